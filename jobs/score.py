@@ -1,0 +1,6 @@
+"""`recam score` as a Ray job: ray job submit --working-dir . -- python jobs/score.py FLAGS"""
+
+from recam.cli import main
+
+if __name__ == "__main__":
+    main("score")

@@ -1,0 +1,3 @@
+from recam.cli import main
+
+main()

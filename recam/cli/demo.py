@@ -1,0 +1,32 @@
+"""`recam demo`."""
+
+from recam.cli import console, options
+from recam.report.terminal import print_metrics, print_training
+from recam.settings import Hardware
+
+
+def demo(
+    output: options.Output = "runs/demo",
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Train the cascade on a bundled sample with --preset small, then summarize and score.
+
+    Example: recam demo --output runs/demo
+    """
+
+    def work() -> console.Document:
+        from recam.engine.demo import demo
+
+        return demo(output, Hardware(workers, verbose=verbose))
+
+    def show(result: console.Document) -> None:
+        print_training(result["training"])
+        print()
+        print_metrics(result["metrics"])
+        print(
+            f"The sample is small, model-written and model-labelled, so this is no benchmark. The files are in {output}."
+        )
+
+    console.run(work, show, as_json, verbose)

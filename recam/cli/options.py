@@ -1,0 +1,39 @@
+"""Flags that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+from recam import settings
+
+
+def _trimmed(name: str | None) -> str | None:
+    return (name or "").strip() or None
+
+
+Output = Annotated[str, Option(metavar="DIR", help="A local folder or an s3:// URI.")]
+Preset = Annotated[
+    settings.Preset, Option(help="paper: RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small.")
+]
+Model = Annotated[
+    str | None, Option(metavar="M", help="A masked LM in place of the preset's: hub name, folder or URI.")
+]
+Context = Annotated[
+    settings.Context | None,
+    Option(help="What the model reads with the question. Each system has its own default."),
+]
+Summarizer = Annotated[str | None, Option(metavar="M", help="A seq2seq model in place of the preset's.")]
+MaxTokens = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="Cut the context so that it and the question take this many tokens."),
+]
+Subtask = Annotated[
+    str | None,
+    Option(metavar="NAME", callback=_trimmed, help="The subtask of all rows, whatever their field or path says."),
+]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="By default one for each GPU, or else for each node.")]
+Device = Annotated[settings.Device, Option(help="auto uses GPUs if the cluster has any, or can grow to.")]
+Precision = Annotated[settings.Precision, Option(help="auto is bf16 where the hardware has it, else fp32.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that was made with other settings.")]
+Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+Verbose = Annotated[bool, Option("--verbose", help="Show what Ray and Transformers print.")]

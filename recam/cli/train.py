@@ -1,0 +1,97 @@
+"""`recam train`."""
+
+import math
+from typing import Annotated
+
+from typer import Argument, Option
+
+from recam.cli import console, options
+from recam.errors import UsageError
+from recam.report.terminal import print_training
+from recam.settings import PRESETS, Device, Hardware, ModelChoices, Precision, Preset, Recipe, TrainJob
+
+_DEFAULT = Recipe()
+
+
+def train(
+    system: Annotated[str, Argument(metavar="SYSTEM", help="mlm, top5, classifier or cascade.")],
+    train: Annotated[list[str], Option(metavar="INPUT", help="Labelled rows. May be repeated.")],
+    output: options.Output,
+    dev: Annotated[
+        list[str] | None,
+        Option(metavar="INPUT", help="Rows to report on, and to keep out of training. May be repeated."),
+    ] = None,
+    preset: options.Preset = Preset.PAPER,
+    model: options.Model = None,
+    context: options.Context = None,
+    summarizer: options.Summarizer = None,
+    max_tokens: options.MaxTokens = None,
+    subtask: options.Subtask = None,
+    epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the training rows.")] = _DEFAULT.epochs,
+    learning_rate: Annotated[float, Option(metavar="X", help="Adam's, which stays constant.")] = _DEFAULT.learning_rate,
+    batch_size: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="For all workers together. By default 2, and 8 for the classifier."),
+    ] = None,
+    top_layers: Annotated[
+        str | None,
+        Option(metavar="N|all", help="Train only these layers and the head. paper: all. small: 4."),
+    ] = None,
+    dropout: Annotated[bool, Option(help="Without it, any number of workers reach the same weights.")] = True,
+    holdout: Annotated[
+        float,
+        Option(metavar="X", help="The share of training rows that picks the checkpoint. 0 keeps the last."),
+    ] = _DEFAULT.holdout,
+    evaluations_per_epoch: Annotated[
+        int, Option(min=1, metavar="N", help="Each also writes a checkpoint.")
+    ] = _DEFAULT.evaluations_per_epoch,
+    dev_rows: Annotated[
+        int | None, Option(min=0, metavar="N", help="Report on a sample of --dev, to save time.")
+    ] = None,
+    seed: Annotated[
+        int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes the split, the order and dropout.")
+    ] = _DEFAULT.seed,
+    workers: options.Workers = None,
+    device: options.Device = Device.AUTO,
+    precision: options.Precision = Precision.AUTO,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Fine-tune a system, and leave a folder that `recam score --system` takes.
+
+    Example: recam train cascade --train train.jsonl --dev dev.jsonl --output s3://models/cascade
+    """
+    if not 0 < learning_rate < math.inf:
+        raise UsageError(f"--learning-rate must be above 0, not {learning_rate}.")
+    if not 0 <= holdout < 1:
+        raise UsageError(f"--holdout must be at least 0 and below 1, not {holdout}.")
+    recipe = Recipe(
+        epochs=epochs,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        top_layers=PRESETS[preset].top_layers if top_layers is None else _layer_count(top_layers),
+        dropout=dropout,
+        holdout=holdout,
+        evaluations_per_epoch=evaluations_per_epoch,
+        dev_rows=dev_rows,
+        seed=seed,
+    )
+    choices = ModelChoices(preset, model, context, summarizer, max_tokens)
+    hardware = Hardware(workers, device, precision, verbose)
+    job = TrainJob(system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite)
+
+    def work() -> console.Document:
+        from recam.engine.train import train
+
+        return train(job)
+
+    console.run(work, print_training, as_json, verbose)
+
+
+def _layer_count(text: str) -> int | None:
+    if text == "all":
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise UsageError(f"--top-layers takes a number from 1, or 'all', not '{text}'.")
+    return int(text)

@@ -1,0 +1,79 @@
+"""From the flags to complete descriptions of systems, with their weights pinned."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+
+from recam.errors import UsageError
+from recam.settings import ANY_SUBTASK, PRESETS, Context, ModelChoices, ModelRef, StageSpec, SystemSpec
+from recam.store import files, models, trained
+from recam.systems import DEFAULT_SYSTEM, STAGES, SYSTEMS
+
+log = logging.getLogger(__name__)
+
+
+def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Sequence[ModelRef]) -> dict[str, SystemSpec]:
+    """Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`."""
+    systems: dict[str, SystemSpec] = {}
+    choose = cache(lambda system: _choose_system(system, choices, known))
+    for argument in arguments or [DEFAULT_SYSTEM]:
+        subtask, equals, system = argument.partition("=")
+        if not equals or "/" in subtask:  # a path may hold "=" too
+            subtask, system = ANY_SUBTASK, argument
+        if subtask in systems:
+            which = "every subtask" if subtask == ANY_SUBTASK else f"subtask {subtask}"
+            raise UsageError(f"--system is given twice for {which}. Write --system 1=DIR --system 2=DIR.")
+        systems[subtask] = choose(system)
+    return systems
+
+
+def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:
+    if name not in SYSTEMS:
+        raise UsageError(f"There is no system called '{name}'. Choose from {', '.join(SYSTEMS)}.")
+    preset = PRESETS[choices.preset]
+    model = models.pin(choices.model or preset.model, known)
+    stages = [
+        StageSpec(name=stage.name, model=model, context=stage.default_context, max_tokens=stage.default_max_tokens)
+        for stage in SYSTEMS[name]
+    ]
+    return _with_choices(SystemSpec(name=name, stages=tuple(stages), summarizer=None), choices, known)
+
+
+def _choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    if argument in SYSTEMS:
+        stages = SYSTEMS[argument]
+        # One model cannot be both a masked LM and a classifier.
+        if any(stage.needs_training for stage in stages) and (len(stages) > 1 or not choices.model):
+            raise UsageError(
+                f"{argument} has to be trained first. Run `recam train {argument}`, and give its folder as --system."
+            )
+        return named_system(argument, choices, known)
+    stored = trained.open_system(files.normalize(argument))
+    if stored is None:
+        raise UsageError(
+            f"'{argument}' is neither a system ({', '.join(SYSTEMS)}) nor a folder that `recam train` finished."
+        )
+    if choices.model:
+        raise UsageError(f"{argument} has its own weights. Leave out --model, or give a system's name.")
+    system = _with_choices(stored, choices, known)
+    if system != stored:
+        log.warning("%s was trained with other settings than the flags give; the flags win.", argument)
+    return system
+
+
+def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    stages = []
+    for stage in system.stages:
+        context = choices.context or stage.context
+        if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone
+            context = STAGES[stage.name].default_context
+        stages.append(
+            stage.model_copy(update={"context": context, "max_tokens": choices.max_tokens or stage.max_tokens})
+        )
+    summarizer = None
+    if any(stage.context.summarizes for stage in stages):
+        summarizer = system.summarizer
+        if choices.summarizer or not summarizer or not summarizer.on_hub:
+            name = choices.summarizer or (summarizer.name if summarizer else PRESETS[choices.preset].summarizer)
+            summarizer = models.pin(name, [*known, *system.models])
+    return system.model_copy(update={"stages": tuple(stages), "summarizer": summarizer})

@@ -1,0 +1,85 @@
+"""Joining the cluster that a job was submitted to, or starting a private Ray on this machine."""
+
+import logging
+import os
+import secrets
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+from ray._private import ray_constants
+
+import recam
+from recam.errors import UsageError, first_line
+
+_WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+def is_local() -> bool:
+    """Whether the job starts its own Ray. `ray job submit` sets RAY_ADDRESS."""
+    return not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
+def forbid_cloud_lookups() -> None:
+    """Call before S3 is first used. Off a cluster, the AWS clients would probe EC2's metadata address."""
+    if is_local():
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@contextmanager
+def connected(verbose: bool) -> Iterator[None]:
+    """A Ray that the caller had connected to is used as it is, and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
+    with tempfile.TemporaryDirectory(prefix="recam-") as home:
+        try:
+            if is_local():
+                _start(Path(home), options)
+            else:
+                _join(options)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(options: dict) -> None:
+    # A submitted job brings its own code and variables, and Ray refuses a second set that overlaps them.
+    submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    runtime_env = None if submitted else {"py_modules": [recam], "env_vars": _WORKER_ENVIRONMENT}
+    try:
+        ray.init(runtime_env=runtime_env, **options)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UsageError(
+            f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {first_line(error)}.\n"
+            "Send the job with `ray job submit`, or unset RAY_ADDRESS to run on this machine."
+        ) from error
+
+
+def _start(home: Path, options: dict) -> None:
+    # Without this file in its home, Ray asks the cloud providers' metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="disabled",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on every system: listen on loopback, and ask no DNS server
+        GLOO_SOCKET_IFNAME=loopback,
+        NCCL_SOCKET_IFNAME=loopback,
+        PYTHONUSERBASE=site.getuserbase(),
+        **_WORKER_ENVIRONMENT,
+    )
+    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    real_home = str(Path.home())
+    os.environ["HOME"] = str(home)
+    try:
+        # Workers get the real home back, for the user's AWS profile and model cache.
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": real_home}}, **options)
+    finally:
+        os.environ["HOME"] = real_home

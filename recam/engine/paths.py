@@ -1,0 +1,60 @@
+"""Making sure, before any model loads, that every worker can reach what a job reads and writes."""
+
+import socket
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from recam.errors import UsageError
+from recam.store import files
+
+
+def output_folder(location: str) -> str:
+    output = files.normalize(location)
+    if files.in_job_folder(output):
+        raise UsageError(
+            f"{location} is inside Ray's temporary working folder, which is deleted after the job. "
+            "Give an s3:// URI or an absolute path."
+        )
+    if files.stat(output):
+        raise UsageError(f"{location} is a file. Give a folder for --output.")
+    return output
+
+
+@contextmanager
+def shared_paths(output: str, inputs: Iterable[str]) -> Iterator[list[str]]:
+    """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
+    # A file that only this run knows tells a shared disk from a folder of the same name.
+    probe = files.join(output, f".probe-{uuid.uuid4().hex}")
+    files.write(probe, b"")
+    try:
+        local = [uri for uri in (*inputs, probe) if not files.is_s3(uri)]
+        here = ray.get_runtime_context().get_node_id()
+        others = [
+            node["NodeID"]
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
+        ]
+        check = ray.remote(num_cpus=0)(require_visible)
+        ray.get(
+            [
+                check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(local)
+                for node in (others if local else [])
+            ]
+        )
+        yield local
+    finally:
+        files.delete(probe)
+
+
+def require_visible(paths: Sequence[str]) -> None:
+    for path in map(Path, paths):
+        if not path.exists():
+            raise UsageError(
+                f"The node {socket.gethostname()} cannot see {path.parent if path.name.startswith('.probe-') else path}. "
+                "Use an s3:// URI, or a disk that every node mounts."
+            )

@@ -1,0 +1,187 @@
+"""The training job: read and split the rows, fine-tune on Ray Train, and publish a folder that describes itself."""
+
+import logging
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+import ray.train
+from ray.train.torch import TorchTrainer
+from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from recam.engine import cluster
+from recam.engine.capacity import place, started_here
+from recam.engine.choices import named_system
+from recam.engine.failures import worker_errors
+from recam.engine.paths import output_folder, shared_paths
+from recam.engine.provenance import library_versions
+from recam.engine.rendezvous import torch_config
+from recam.engine.train_worker import Assignment, Outcome, train_system
+from recam.errors import UsageError
+from recam.records import Question, Rejection
+from recam.settings import SystemSpec, TrainJob, differences, digest
+from recam.store import files, trained
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+from recam.systems import STAGES
+from recam.systems.splits import Splits, split, without_dev_rows
+
+log = logging.getLogger(__name__)
+
+
+def train(job: TrainJob) -> dict[str, Any]:
+    """Returns the content of system.json."""
+    cluster.forbid_cloud_lookups()
+    output = output_folder(job.output)
+    stored = None if job.overwrite else trained.read_description(output)
+    system = named_system(job.system, job.choices, SystemSpec(**stored["system"]).models if stored else [])
+    _check_job(job, system, output)
+    splits, rejections, also_in_dev = _read_rows(job, output)
+    system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
+
+    settings = {
+        "system": system.model_dump(mode="json"),
+        "recipe": job.recipe.model_dump(mode="json"),
+        "precision": job.hardware.precision.value,
+        "data": digest([[_content(row) for row in rows] for rows in vars(splits).values()]),
+    }
+    if stored:
+        if changes := differences({name: stored[name] for name in settings}, settings):
+            raise UsageError(
+                f"{output} holds a system that was trained otherwise: {changes}.\n"
+                "Choose another --output, or pass --overwrite to replace it."
+            )
+        log.info("%s is already trained on these rows with these settings.", output)
+        return stored
+
+    # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
+    run = files.join(output, "checkpoints", digest(settings))
+    if job.overwrite:
+        files.delete_folder(files.join(output, "checkpoints"))
+    with cluster.connected(job.hardware.verbose), worker_errors():
+        outcome = _fit(job, system, splits, output, run)
+    rejections += outcome.rejections
+    if rejections:
+        log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(output, "rejected"))
+    record = {
+        **settings,
+        "rows": {**outcome.rows, "also_in_dev": also_in_dev, "rejected": len(rejections)},
+        "stages": outcome.stages,
+        "hardware": outcome.hardware,
+        "versions": library_versions(),
+    }
+    return trained.publish(files.join(run, "draft"), output, record, rejections)
+
+
+def _smallest_batch(job: TrainJob, system: SystemSpec) -> int:
+    return job.recipe.batch_size or min(STAGES[stage.name].batch_size for stage in system.stages)
+
+
+def _check_job(job: TrainJob, system: SystemSpec, output: str) -> None:
+    workers, batch = job.hardware.workers, _smallest_batch(job, system)
+    if workers and workers > batch:
+        raise UsageError(
+            f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
+            f"Pass --batch-size {workers} or more, or --workers {batch}."
+        )
+    if any(model.name == output for model in system.models):
+        raise UsageError(f"{output} holds the model that training starts from. Choose another --output.")
+    if not job.overwrite and files.stat(files.join(output, "config.json")) and not trained.is_ours(output):
+        raise UsageError(f"{output} already holds a model. Choose another --output, or pass --overwrite.")
+
+
+def _read_rows(job: TrainJob, output: str) -> tuple[Splits, list[Rejection], int]:
+    """The splits, the rows that cannot be used, and how many training rows were also in the dev data."""
+    rejections: list[Rejection] = []
+
+    def read(inputs: list[str]) -> list[Question]:
+        rows = [row for shard in list_shards(inputs, output) for row in read_shard(shard, job.subtask)]
+        rejections.extend(row for row in rows if isinstance(row, Rejection))
+        return [row for row in rows if isinstance(row, Question)]
+
+    rows = read(job.train)
+    rejections += [row.rejected("the row has no label to train on") for row in rows if row.label is None]
+    labelled = [row for row in rows if row.label is not None]
+    if not labelled:
+        cause = (
+            f"In row {rejections[0].row} of {rejections[0].source}, {rejections[0].reason}"
+            if rejections
+            else "It is empty"
+        )
+        raise UsageError(f"The training data has no usable row. {cause}.")
+    dev = read(job.dev)
+    if job.dev and not dev:
+        raise UsageError("The dev data has no usable row. Check the files, or leave out --dev.")
+    kept = without_dev_rows(labelled, dev)
+    if not kept:
+        raise UsageError("Every training row also occurs in --dev. Give separate data for the two.")
+    if dropped := len(labelled) - len(kept):
+        log.info("Dropped %d training rows whose question or passage also occurs in --dev.", dropped)
+    return split(kept, dev, job.recipe), rejections, dropped
+
+
+def _content(row: Question) -> tuple[object, ...]:
+    return row.passage, row.text, row.options, row.label
+
+
+def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, run: str) -> Outcome:
+    placement = place(job.hardware, useful=_smallest_batch(job, system))
+    log.info("Training %s on %s.", system.name, placement)
+    logging.getLogger("ray.train").setLevel(logging.INFO if job.hardware.verbose else logging.ERROR)
+    filesystem, storage = files.arrow_location(files.join(output, "checkpoints"))
+    with (
+        shared_paths(output, [model.name for model in system.models if not model.on_hub]) as paths,
+        _logged_progress() as progress,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        assignment = Assignment(
+            system,
+            job.recipe,
+            job.hardware,
+            placement,
+            ray.put(splits),
+            paths,
+            files.join(run, "draft"),
+            progress,
+        )
+        trainer = TorchTrainer(
+            train_system,
+            train_loop_config={"assignment": assignment},
+            torch_config=torch_config(placement.use_gpu, f"{scratch}/workers" if started_here() else None),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.use_gpu,
+                resources_per_worker={"CPU": placement.threads, "GPU": int(placement.use_gpu)},
+            ),
+            run_config=ray.train.RunConfig(
+                name=files.basename(run),
+                storage_path=storage,
+                storage_filesystem=filesystem,
+                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+            ),
+        )
+        return trainer.fit().return_value
+
+
+@contextmanager
+def _logged_progress() -> Iterator[Queue]:
+    """Workers' own output stays in Ray's logs, so their news comes through a queue."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+
+    def relay() -> None:
+        for news in iter(queue.get, None):
+            log.info("%s", news)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield queue
+    finally:
+        queue.put(None)
+        thread.join()
+        queue.shutdown()

@@ -1,0 +1,1 @@
+"""Model code for one device: tokens, batches, forward passes and the training step."""

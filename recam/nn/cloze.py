@@ -1,0 +1,68 @@
+"""Laying out a question, one option and a context as a model's input."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from recam.nn.tokens import Input, PlainTokenizer
+from recam.records import GAP, Question
+
+_SPACES = re.compile(r"[ \t\r\n]+")  # a second space before the gap would count as a token of the option
+
+
+@dataclass(frozen=True)
+class Filled:
+    """A question's tokens around its gap, and in it."""
+
+    before: tuple[int, ...]
+    gap: tuple[int, ...]
+    after: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.before) + len(self.gap) + len(self.after)
+
+    def with_gap(self, gap: Sequence[int]) -> "Filled":
+        return replace(self, gap=tuple(gap))
+
+
+class Cloze:
+    """The question and the context as one running text, which masked LMs read better than a sentence pair.
+
+    The question is never cut. The context is, to keep within `max_tokens`.
+    """
+
+    def __init__(self, tokenizer: PlainTokenizer, max_tokens: int, question_first: bool) -> None:
+        self._tokenizer = tokenizer
+        self._max_tokens = max_tokens
+        self._question_first = question_first
+
+    def fill(self, question: Question, with_context: bool) -> list[Filled]:
+        """The question with each option. A word's tokens depend on what precedes it, so it is tokenized in place."""
+        space = " " if with_context and not self._question_first else ""
+        before, _, after = _SPACES.sub(" ", space + question.text).partition(GAP)
+        tokenized = self._tokenizer.pieces([before + option + after for option in question.options])
+        filled = []
+        for option, pieces in zip(question.options, tokenized, strict=True):
+            start = sum(piece.stop <= len(before) and piece.start < len(before.rstrip(" ")) for piece in pieces)
+            stop = sum(piece.start < len(before) + len(option) for piece in pieces)
+            ids = tuple(piece.id for piece in pieces)
+            filled.append(Filled(ids[:start], ids[start:stop], ids[stop:]))
+        return filled
+
+    def context_ids(self, contexts: Sequence[str]) -> list[list[int]]:
+        return self._tokenizer.ids([f" {text}" if text and self._question_first else text for text in contexts])
+
+    def length(self, options: Sequence[Filled]) -> int:
+        """The tokens that the question takes, with its longest option and no context."""
+        return max(map(len, options)) + self._tokenizer.overhead
+
+    def room(self, options: Sequence[Filled]) -> int:
+        """The tokens left for the context. Every option gets the same, so that their scores compare."""
+        return max(0, self._max_tokens - self.length(options))
+
+    def encode(self, filled: Filled, context: Sequence[int]) -> Input:
+        """The output is wanted at the gap."""
+        leading, trailing = ((), context) if self._question_first else (context, ())
+        before = (*self._tokenizer.opening, *leading, *filled.before)
+        ids = (*before, *filled.gap, *filled.after, *trailing, *self._tokenizer.closing)
+        return Input(ids, range(len(before), len(before) + len(filled.gap)))

@@ -1,0 +1,133 @@
+"""A Hugging Face encoder that runs its head only where an output is wanted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
+
+from recam.errors import UsageError
+from recam.nn import packed
+from recam.nn.batching import padded
+from recam.nn.frozen import freeze_linears
+from recam.nn.pretrained import load_pretrained, position_limit
+from recam.nn.runtime import Runtime
+from recam.nn.tokens import Input, PlainTokenizer
+from recam.settings import Recipe
+
+
+class Encoder(ABC):
+    """The layers compute in the runtime's precision. Embeddings, heads and trained weights stay in fp32."""
+
+    roberta_head: str
+
+    def __init__(self, folder: Path, runtime: Runtime, recipe: Recipe | None = None) -> None:
+        """With a `recipe`, the weights that it trains get gradients."""
+        self.runtime = runtime
+        self._folder = folder
+        self.model, tokenizer = self._load(training=recipe is not None)
+        self.tokenizer = PlainTokenizer(tokenizer)
+        self.mask_id: int = tokenizer.mask_token_id
+        self.position_limit = position_limit(self.model, tokenizer)
+        self.token_budget = 2048 if runtime.on_cpu else 8192 if recipe else 32768
+        self._pad_id = tokenizer.pad_token_id or 0
+        self._packed = runtime.on_cpu and self.model.config.model_type in packed.MODEL_TYPES
+        self._frozen_layers = nn.ModuleList()
+        self._freeze(recipe.top_layers if recipe else 0)
+        self.model.to(runtime.device)
+
+    def logits(self, batch: Sequence[Input]) -> Tensor:
+        """One fp32 row for each wanted position of each sequence, in order."""
+        if not self._packed:
+            with self.runtime.autocast():
+                return self._padded_logits(batch)
+        with self.runtime.autocast():
+            hidden = packed.packed_hidden_states(self.model.base_model, batch)
+        return getattr(self.model, self.roberta_head)(hidden.float()[:, None]).flatten(1)
+
+    def set_dropout(self, on: bool) -> None:
+        """Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU."""
+        self.model.train(on)
+        self._frozen_layers.eval()
+
+    def trained_weights(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    def save(self, weights: dict[str, Tensor], folder: Path) -> None:
+        """Write the starting model with `weights` in it. It is read afresh, since freezing rounds weights."""
+        model, tokenizer = self._load(training=True)
+        model.load_state_dict(weights, strict=False)
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+
+    @abstractmethod
+    def _load(self, training: bool) -> tuple[Any, Any]:
+        """The model in fp32, and its tokenizer."""
+
+    @abstractmethod
+    def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
+        """`logits` through the model's own forward pass."""
+
+    def _padded(self, batch: Sequence[Input]) -> dict[str, Tensor]:
+        return padded([sequence.ids for sequence in batch], self._pad_id, self.runtime.device)
+
+    def _freeze(self, top_layers: int | None) -> None:
+        """Leave only the top layers and the head trainable: everything if None, and nothing if 0."""
+        if top_layers is None:
+            return
+        base, depth = self.model.base_model, self.model.config.num_hidden_layers
+        stacks = (module for module in base.modules() if isinstance(module, nn.ModuleList) and len(module) == depth)
+        layers = next(stacks, nn.ModuleList())
+        if top_layers and not layers:
+            raise UsageError(f"{self._folder} has no separate layers to choose from. Pass --top-layers all.")
+        frozen = max(0, len(layers) - top_layers)
+        # The masked LM's output matrix is the embedding table, and so freezes with it.
+        (base if top_layers else self.model).requires_grad_(False)
+        layers[frozen:].requires_grad_(True)
+        if top_layers and getattr(base, "pooler", None):
+            base.pooler.requires_grad_(True)
+        self._frozen_layers.extend(layers[:frozen])
+        freeze_linears(self._frozen_layers, self.runtime, prepack=self._packed)
+
+
+class MaskedEncoder(Encoder):
+    """Logits over the vocabulary."""
+
+    roberta_head = "lm_head"
+
+    def _load(self, training: bool) -> tuple[Any, Any]:
+        model, tokenizer = load_pretrained(AutoModelForMaskedLM, self._folder, torch.float32)
+        if model.config.is_encoder_decoder or tokenizer.mask_token_id is None:
+            raise UsageError(f"{self._folder} is no masked language model. Use one such as RoBERTa or BERT.")
+        return model, tokenizer
+
+    def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
+        rows = [row for row, sequence in enumerate(batch) for _ in sequence.wanted]
+        columns = [position for sequence in batch for position in sequence.wanted]
+
+        # Each architecture names its head differently, but all feed it the base model's output.
+        def keep_wanted(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            output.last_hidden_state = output.last_hidden_state[rows, columns].float()[None]
+            # In bf16, logits near 30 are 0.125 apart, and options would tie.
+            torch.set_autocast_enabled(self.runtime.device.type, False)
+
+        with self.model.base_model.register_forward_hook(keep_wanted):
+            return self.model(**self._padded(batch)).logits[0]
+
+
+class BinaryEncoder(Encoder):
+    """Two logits for a whole sequence, whose wanted position is its first."""
+
+    roberta_head = "classifier"
+
+    def _load(self, training: bool) -> tuple[Any, Any]:
+        labels = {"id2label": {0: "wrong", 1: "right"}, "label2id": {"wrong": 0, "right": 1}}
+        return load_pretrained(
+            AutoModelForSequenceClassification, self._folder, torch.float32, new_head=training, **labels
+        )
+
+    def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
+        return self.model(**self._padded(batch)).logits.float()

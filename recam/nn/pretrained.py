@@ -1,0 +1,44 @@
+"""Opening Hugging Face models from a folder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoTokenizer
+
+from recam.errors import UsageError, first_line
+
+_UNSTATED_LIMIT = 512
+_NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
+
+
+def load_pretrained(
+    auto_class: Any, folder: Path, dtype: torch.dtype, new_head: bool = False, **config: Any
+) -> tuple[Any, Any]:
+    """The model and its tokenizer. Weights that the folder lacks are an error, unless a head is to be trained."""
+    try:
+        model, loading = auto_class.from_pretrained(
+            folder, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=new_head, **config
+        )
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise UsageError(f"{folder} does not open with {auto_class.__name__}: {first_line(error)}.") from error
+    if loading["missing_keys"] and not new_head:
+        raise UsageError(
+            f"{folder} lacks weights that {type(model).__name__} needs, such as {min(loading['missing_keys'])}. "
+            "Use a model of that kind, or make one with `recam train`."
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # what Transformers makes up when the files are missing
+        raise UsageError(f"{folder} holds no tokenizer. Save the model's tokenizer into it.")
+    return model.eval(), tokenizer
+
+
+def position_limit(model: Any, tokenizer: Any) -> int:
+    """The longest input that `model` takes."""
+    positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if getattr(table, "padding_idx", None) is not None:  # RoBERTa counts positions from after its padding id
+        positions -= table.padding_idx + 1  # type: ignore[union-attr]
+    limit = min(positions, tokenizer.model_max_length)
+    return limit if limit < _NO_LIMIT else _UNSTATED_LIMIT

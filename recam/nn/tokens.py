@@ -1,0 +1,73 @@
+"""Turning users' text into tokens, so that no text can pass for a control token."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from recam.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Piece:
+    id: int
+    start: int  # in characters
+    stop: int
+
+
+@dataclass(frozen=True)
+class Input:
+    """One sequence for a model, and the positions whose output is wanted."""
+
+    ids: tuple[int, ...]
+    wanted: range
+
+
+class PlainTokenizer:
+    """A Hugging Face tokenizer to which `<mask>` and `</s>` in a text are just characters."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        if not getattr(tokenizer, "backend_tokenizer", None):
+            raise UsageError(
+                f"The tokenizer of {tokenizer.name_or_path} has no tokenizer.json form. Use another model."
+            )
+        # A copy, so that the tokenizer that is saved with a trained model stays as it was.
+        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True
+        self._control = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        framed = self._backend.encode("a")
+        text = [position for position, segment in enumerate(framed.sequence_ids) if segment is not None]
+        self.opening, self.closing = tuple(framed.ids[: text[0]]), tuple(framed.ids[text[-1] + 1 :])
+        self.overhead = len(self.opening) + len(self.closing)
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [
+            ids if self._control.isdisjoint(ids) else [plain for token in ids for plain in self._plain(token)]
+            for ids in (encoding.ids for encoding in encodings)
+        ]
+
+    def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
+        """Like `ids`, with where each token stands in its text."""
+        return [
+            [
+                Piece(plain, *span)
+                for token, span in zip(encoding.ids, encoding.offsets, strict=True)
+                for plain in self._plain(token)
+            ]
+            for encoding in self._backend.encode_batch(list(texts), add_special_tokens=False)
+        ]
+
+    def word(self, token: int) -> str:
+        return self._backend.decode([token], skip_special_tokens=False).strip()
+
+    def _plain(self, token: int) -> list[int]:
+        # A SentencePiece vocabulary holds the control tokens too, and finds them whatever it is told.
+        if token not in self._control:
+            return [token]
+        text = self._backend.id_to_token(token) or ""
+        spelt = self._backend.encode(f"{text[:1]} {text[1:]}", add_special_tokens=False).ids
+        return [piece for piece in spelt if piece not in self._control]

@@ -1,0 +1,46 @@
+"""What passes between the readers, the systems and the writers."""
+
+from dataclasses import dataclass
+
+GAP = "@placeholder"
+UNSPECIFIED = "unspecified"
+EXCERPT_LENGTH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """A row that could not be used."""
+
+    source: str
+    row: int
+    reason: str
+    excerpt: str
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A checked row: `text` holds exactly one gap, and `label` indexes `options`."""
+
+    passage: str
+    text: str
+    options: tuple[str, ...]
+    label: int | None = None
+    subtask: str = UNSPECIFIED
+    source: str = ""
+    row: int = 0
+    id: str = ""
+
+    def rejected(self, reason: str) -> Rejection:
+        return Rejection(self.source, self.row, reason, self.text[:EXCERPT_LENGTH])
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A system's answer to one question. `prediction` and `decided_by` are None where it abstains."""
+
+    prediction: int | None
+    probabilities: tuple[float, ...]
+    decided_by: str | None
+    truncated: bool
+    summary: str | None = None
+    top_words: tuple[str, ...] = ()

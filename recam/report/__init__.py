@@ -1,0 +1,1 @@
+"""Showing stored results to people."""

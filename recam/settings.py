@@ -1,0 +1,192 @@
+"""Settings: what users ask for, and the complete descriptions that workers get and folders store."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Context(StrEnum):
+    """What a model reads with the question."""
+
+    PASSAGE = "passage"
+    NONE = "none"
+    SUMMARY = "summary"
+    SUMMARY3 = "summary3"
+    FIT = "fit"
+
+    @property
+    def summarizes(self) -> bool:
+        return self not in (Context.PASSAGE, Context.NONE)
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    GPU = "gpu"
+
+
+class Precision(StrEnum):
+    AUTO = "auto"
+    FP32 = "fp32"
+    BF16 = "bf16"
+
+
+class Preset(StrEnum):
+    PAPER = "paper"
+    SMALL = "small"
+
+
+@dataclass(frozen=True)
+class PresetValues:
+    model: str
+    summarizer: str
+    top_layers: int | None
+
+
+PRESETS = {
+    Preset.PAPER: PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", top_layers=None),
+    Preset.SMALL: PresetValues("FacebookAI/roberta-base", "google-t5/t5-small", top_layers=4),
+}
+
+
+@dataclass(frozen=True)
+class ModelChoices:
+    """The flags that shape a system. None leaves the choice to the preset, the system or its folder."""
+
+    preset: Preset = Preset.PAPER
+    model: str | None = None
+    context: Context | None = None
+    summarizer: str | None = None
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where and how fast a job runs."""
+
+    workers: int | None = None
+    device: Device = Device.AUTO
+    precision: Precision = Precision.AUTO
+    verbose: bool = False
+
+
+@dataclass(frozen=True)
+class ScoreJob:
+    inputs: list[str]
+    output: str
+    systems: list[str] = field(default_factory=list)
+    choices: ModelChoices = ModelChoices()
+    hardware: Hardware = Hardware()
+    subtask: str | None = None
+    overwrite: bool = False
+
+
+class Stored(BaseModel):
+    """A value that is written to an output folder, and so is part of its format."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Recipe(Stored):
+    """How to train. The defaults are those of Shukla et al., where they give one."""
+
+    epochs: int = 1
+    learning_rate: float = 1e-5
+    batch_size: int | None = None  # None: each stage's own
+    top_layers: int | None = None  # None: every weight
+    dropout: bool = True
+    holdout: float = 0.1
+    evaluations_per_epoch: int = 2
+    dev_rows: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    system: str
+    train: list[str]
+    output: str
+    dev: list[str] = field(default_factory=list)
+    choices: ModelChoices = ModelChoices()
+    recipe: Recipe = field(default_factory=Recipe)
+    hardware: Hardware = Hardware()
+    subtask: str | None = None
+    overwrite: bool = False
+
+
+class ModelRef(Stored):
+    """Exact weights: a hub name with its commit, or a folder with a digest of its files."""
+
+    name: str
+    revision: str
+    on_hub: bool
+
+
+class StageSpec(Stored):
+    """One model of a system, and what it reads. `max_tokens` None means all that the model can take."""
+
+    name: str
+    model: ModelRef
+    context: Context
+    max_tokens: int | None
+
+
+class SystemSpec(Stored):
+    """Everything that decides a system's answers."""
+
+    name: str
+    stages: tuple[StageSpec, ...]
+    summarizer: ModelRef | None
+    trained_on: tuple[str, ...] = ()
+
+    @property
+    def models(self) -> list[ModelRef]:
+        return [stage.model for stage in self.stages] + ([self.summarizer] if self.summarizer else [])
+
+
+ANY_SUBTASK = "*"
+
+
+class ScoreSettings(Stored):
+    """Everything that decides a scoring run's rows. Its digest is the run's fingerprint."""
+
+    systems: dict[str, SystemSpec]  # by subtask, or ANY_SUBTASK
+    subtask: str | None
+    precision: Precision
+
+    def system_for(self, subtask: str) -> SystemSpec | None:
+        return self.systems.get(subtask) or self.systems.get(ANY_SUBTASK)
+
+    @property
+    def models(self) -> list[ModelRef]:
+        return [model for system in self.systems.values() for model in system.models]
+
+    @property
+    def fingerprint(self) -> str:
+        # Without defaults, so that a setting added later leaves earlier results valid.
+        return digest(self.model_dump(mode="json", exclude_defaults=True))
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value, the same on every machine."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
+    """The first few settings that differ, as `name was A, is B`."""
+    old, new = dict(_leaves(before, "")), dict(_leaves(after, ""))
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    return "; ".join(f"{name} was {old.get(name)}, is {new.get(name)}" for name in changed[:3])
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list | tuple):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(child, f"{path}.{key}")
+    else:
+        yield path.removeprefix("."), value

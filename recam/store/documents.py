@@ -1,0 +1,32 @@
+"""The small JSON files of an output folder."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from recam.errors import UsageError
+from recam.records import Rejection
+from recam.store import files
+
+
+def write_document(uri: str, document: dict[str, Any]) -> None:
+    files.write(uri, (json.dumps(document, indent=2) + "\n").encode())
+
+
+def read_document(uri: str, format_version: int) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    if not files.stat(uri):
+        return None
+    try:
+        document = json.loads(files.read(uri))
+        version = int(document["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{uri} is damaged or was not written by recam. Use another folder.") from error
+    if version > format_version:
+        raise UsageError(f"{uri} has format {version}, and this recam reads up to {format_version}. Upgrade recam.")
+    return document
+
+
+def write_rejections(uri: str, rejections: Iterable[Rejection]) -> None:
+    files.write(uri, "".join(json.dumps(asdict(rejection)) + "\n" for rejection in rejections).encode())

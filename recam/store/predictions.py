@@ -1,0 +1,88 @@
+"""A scored slice as one Parquet file. Its counts and rejected rows are in the footer, so all commit at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from recam.errors import RecamError
+from recam.metrics import Counts
+from recam.records import Answer, Question, Rejection
+from recam.store import files
+
+SCHEMA = pa.schema(
+    {
+        "source": pa.string(),
+        "row": pa.int64(),
+        "id": pa.string(),
+        "subtask": pa.string(),
+        "prediction": pa.int32(),
+        "answer": pa.string(),
+        "probabilities": pa.list_(pa.float32()),
+        "label": pa.int32(),
+        "decided_by": pa.string(),
+        "truncated": pa.bool_(),
+        "summary": pa.string(),
+        "question": pa.string(),
+        "options": pa.list_(pa.string()),
+        "passage_words": pa.int32(),
+        "top_words": pa.list_(pa.string()),
+    }
+)
+_FOOTER_KEY = b"recam"
+
+
+@dataclass
+class Footer:
+    format_version: int
+    source: str
+    counts: Counts
+    rejections: list[Rejection]
+
+
+_FOOTER = TypeAdapter(Footer)
+
+
+def write_slice(
+    uri: str, source: str, answered: Sequence[tuple[Question, Answer]], rejections: Sequence[Rejection]
+) -> None:
+    counts = Counts(rejected=len(rejections))
+    for question, answer in answered:
+        counts.record(question.subtask, question.label, answer.prediction)
+    rows = [_row(question, answer) for question, answer in answered]
+    footer = Footer(1, source, counts, sorted(rejections, key=lambda rejection: rejection.row))
+    content = pa.BufferOutputStream()
+    with pq.ParquetWriter(content, SCHEMA, compression="zstd") as writer:
+        writer.write_table(pa.Table.from_pylist(rows, SCHEMA).sort_by("row"))
+        writer.add_key_value_metadata({_FOOTER_KEY: _FOOTER.dump_json(footer)})
+    files.write(uri, content.getvalue().to_pybytes())
+
+
+def read_footer(uri: str) -> Footer:
+    with files.open_file(uri) as file:
+        try:
+            return _FOOTER.validate_json(pq.read_metadata(file).metadata[_FOOTER_KEY])
+        except (ValueError, KeyError, TypeError) as error:
+            raise RecamError(f"{uri} is damaged. Delete it and run the command again.") from error
+
+
+def _row(question: Question, answer: Answer) -> dict[str, object]:
+    return {
+        "source": question.source,
+        "row": question.row,
+        "id": question.id,
+        "subtask": question.subtask,
+        "prediction": answer.prediction,
+        "answer": None if answer.prediction is None else question.options[answer.prediction],
+        "probabilities": answer.probabilities,
+        "label": question.label,
+        "decided_by": answer.decided_by,
+        "truncated": answer.truncated,
+        "summary": answer.summary,
+        "question": question.text,
+        "options": question.options,
+        "passage_words": len(question.passage.split()),
+        "top_words": answer.top_words,
+    }

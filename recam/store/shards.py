@@ -1,0 +1,59 @@
+"""From the INPUT arguments to the files that they stand for."""
+
+import logging
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from recam.errors import UsageError
+from recam.store import files
+from recam.store.files import File
+
+EXTENSIONS = (".jsonl", ".ndjson", ".json")
+_WILDCARD = re.compile(r"[*?\[]")
+
+log = logging.getLogger(__name__)
+
+
+def list_shards(inputs: Iterable[str], output: str) -> list[File]:
+    """Every shard once, by name, and nothing from inside `output`. An input without a shard is an error."""
+    shards: dict[str, File] = {}
+    for location in inputs:
+        found = [file for file in _expand(files.normalize(location)) if not file.uri.startswith(f"{output}/")]
+        readable = {file.uri: file for file in found if file.uri.strip().lower().endswith(EXTENSIONS)}
+        unread = [file.uri for file in found if file.uri not in readable]
+        if not readable:
+            cause = f"{unread[0]} is of another type" if unread else "check the path"
+            raise UsageError(f"No JSON Lines file ({', '.join(EXTENSIONS)}) at {location}: {cause}.")
+        for uri in unread:
+            log.warning("Not read, since it is not a JSON Lines file: %s", uri)
+        shards |= readable
+    return [shards[uri] for uri in sorted(shards)]
+
+
+def _expand(location: str) -> list[File]:
+    if file := files.stat(location):
+        return [file]
+    # A folder may really be called "run[1]", so the literal name goes first.
+    root, pattern = location, ["**"]
+    found = files.walk(root)
+    if not found and (wildcard := _WILDCARD.search(location)):
+        fixed, slash, _ = location[: wildcard.start()].rpartition("/")
+        root, pattern = fixed or slash or ".", location[len(fixed + slash) :].split("/")
+        found = files.walk(root)
+    below_root = ((file, PurePosixPath(file.uri).relative_to(root).parts) for file in found)
+    return [file for file, names in below_root if not _hidden(names) and _matches(names, pattern)]
+
+
+def _hidden(names: tuple[str, ...]) -> bool:
+    return names[-1] == "_SUCCESS" or any(name.startswith(".") for name in names)
+
+
+def _matches(names: tuple[str, ...], pattern: list[str]) -> bool:
+    """Match as a shell does, where a folder that matches brings all that is in it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_matches(names[skipped:], pattern[1:]) for skipped in range(len(names)))
+    return bool(names) and fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])

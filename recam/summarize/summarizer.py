@@ -1,0 +1,89 @@
+"""Summaries from any Hugging Face sequence-to-sequence model."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
+
+from recam.nn.batching import map_batched, padded
+from recam.nn.pretrained import load_pretrained, position_limit
+from recam.nn.runtime import Runtime
+from recam.nn.tokens import PlainTokenizer
+
+_REMEMBERED = 100_000
+_UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
+
+
+@dataclass(frozen=True)
+class Summary:
+    text: str
+    truncated: bool  # the summarizer read only the start of the passage
+
+
+class Summarizer:
+    """Loads its model at the first passage, and summarizes a passage that it has met lately only once."""
+
+    def __init__(self, fetch: Callable[[], Path], runtime: Runtime) -> None:
+        self._fetch = fetch
+        self._runtime = runtime
+        self._known: dict[bytes, Summary] = {}
+
+    def __call__(self, passages: Sequence[str]) -> list[Summary]:
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
+        new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
+        if new:
+            self._known.update(zip(new, self._generator.summarize(list(new.values())), strict=True))
+        return [self._known[key] for key in keys]
+
+    @cached_property
+    def _generator(self) -> "_Generator":
+        return _Generator(self._fetch(), self._runtime)
+
+
+class _Generator:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self._model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype)
+        self._model.to(runtime.device)
+        self._tokenizer = PlainTokenizer(self._decoder)
+        self._room = position_limit(self._model, self._decoder) - self._tokenizer.overhead
+
+        # T5 keeps its prefix and search settings here, not in its generation settings.
+        task = dict((getattr(self._model.config, "task_specific_params", None) or {}).get("summarization", {}))
+        self._prefix = task.pop("prefix", None) or ""
+        settings = self._model.generation_config
+        settings.update(**{**task, "do_sample": False, "num_return_sequences": 1})
+        if settings.max_length is None and settings.max_new_tokens is None:
+            settings.max_new_tokens = _UNSTATED_LENGTH
+        # Each beam holds its own copy of the passage's keys and values.
+        self._token_budget = (16_384 if runtime.on_cpu else 65_536) // (settings.num_beams or 1)
+
+    def summarize(self, passages: list[str]) -> list[Summary]:
+        tokens = self._tokenizer.ids([self._prefix + passage for passage in passages])
+        inputs = [(*self._tokenizer.opening, *ids[: self._room], *self._tokenizer.closing) for ids in tokens]
+        # A short passage still needs room for its summary's beams.
+        lengths = [max(len(ids), _UNSTATED_LENGTH) for ids in inputs]
+        texts = map_batched(self._generate, inputs, lengths, self._token_budget)
+        return [Summary(text, len(ids) > self._room) for text, ids in zip(texts, tokens, strict=True)]
+
+    @torch.inference_mode()
+    def _generate(self, batch: list[tuple[int, ...]]) -> list[str]:
+        output = self._model.generate(
+            **padded(batch, self._decoder.pad_token_id or 0, self._model.device),
+            past_key_values=_BeamCache(DynamicCache(), DynamicCache()),
+        )
+        texts = self._decoder.batch_decode(output, skip_special_tokens=True)
+        return [" ".join(text.replace("<n>", " ").split()) for text in texts]  # <n> is Pegasus's line break
+
+
+class _BeamCache(EncoderDecoderCache):
+    """A passage's beams all hold the same encoder keys and values, so reordering those would change nothing."""
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self.self_attention_cache.reorder_cache(beam_idx)

@@ -1,0 +1,48 @@
+"""`classifier` (Shukla et al.): whether the question, filled with an option, is right for the context."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from random import Random
+
+from recam.nn.encoder import BinaryEncoder
+from recam.nn.optimizer import Example
+from recam.nn.tokens import Input
+from recam.records import Answer
+from recam.settings import Context
+from recam.systems.stage import Reading, Stage, among_options, likeliest
+
+WRONG, RIGHT = 0, 1
+
+
+class Classifier(Stage):
+    name = "classifier"
+    encoder_class = BinaryEncoder
+    default_context = Context.SUMMARY
+    default_max_tokens = 128
+    batch_size = 8
+    needs_training = True
+
+    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
+        inputs = [self._filled(reading, index) for reading in readings for index in range(len(reading.options))]
+        log_odds = iter(self.infer(inputs, lambda _, scores: (scores[:, RIGHT] - scores[:, WRONG]).tolist()))
+        answers = []
+        for reading in readings:
+            probabilities = among_options(list(islice(log_odds, len(reading.options))))
+            answers.append(
+                Answer(likeliest(probabilities), probabilities, self.name, reading.truncated, reading.summary)
+            )
+        return answers
+
+    def examples(self, reading: Reading, random: Random) -> list[Example]:
+        """The right option and one wrong one, which keeps the classes even."""
+        right = reading.question.label
+        assert right is not None
+        wrong = random.choice([index for index in range(len(reading.options)) if index != right])
+        return [
+            Example(self._filled(reading, right), (RIGHT,)),
+            Example(self._filled(reading, wrong), (WRONG,)),
+        ]
+
+    def _filled(self, reading: Reading, option: int) -> Input:
+        return replace(self.cloze.encode(reading.options[option], reading.context), wanted=range(1))

@@ -1,0 +1,96 @@
+"""`mlm`: the masked LM's probabilities, compared among the options alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from random import Random
+from statistics import fmean
+
+from torch import Tensor
+
+from recam.nn.cloze import Filled
+from recam.nn.encoder import MaskedEncoder
+from recam.nn.optimizer import Example
+from recam.nn.tokens import Input
+from recam.records import Answer
+from recam.settings import Context
+from recam.systems.stage import Reading, Stage, among_options, likeliest
+
+TOP_WORDS = 5
+
+Gap = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class GapScores:
+    options: list[float]  # each option's mean log-probability, over as many masks as it has tokens
+    top_words: tuple[str, ...]  # for a gap of one token, likeliest first
+
+
+class Mlm(Stage):
+    name = "mlm"
+    encoder_class = MaskedEncoder
+    default_context = Context.PASSAGE
+    batch_size = 2
+    question_first = True
+
+    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
+        answers = []
+        for reading, scores in zip(readings, self.score(readings), strict=True):
+            probabilities = among_options(scores.options)
+            prediction = self.choose(reading.question.options, probabilities, scores.top_words)
+            decided_by = None if prediction is None else self.name
+            answers.append(
+                Answer(
+                    prediction,
+                    probabilities,
+                    decided_by,
+                    reading.truncated,
+                    reading.summary,
+                    scores.top_words,
+                )
+            )
+        return answers
+
+    def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:
+        return likeliest(probabilities)
+
+    def examples(self, reading: Reading, random: Random) -> list[Example]:
+        assert reading.question.label is not None
+        right = reading.options[reading.question.label]
+        return [Example(self._masked(reading, right, len(right.gap)), right.gap)]
+
+    def score(self, readings: Sequence[Reading]) -> list[GapScores]:
+        """Options with equally many tokens give the same masked input, and so share a pass through the model."""
+        asked: dict[Input, set[Gap]] = defaultdict(set)
+        plans = []
+        for reading in readings:
+            plan = [(self._masked(reading, option, len(option.gap)), option.gap) for option in reading.options]
+            for masked, gap in plan:
+                asked[masked].add(gap)
+            shortest = min(reading.options, key=lambda option: len(option.gap))
+            one_mask = self._masked(reading, shortest, 1)
+            asked.setdefault(one_mask, set())
+            plans.append((plan, one_mask))
+
+        def reduce(batch: list[Input], log_probabilities: Tensor) -> list[tuple[dict[Gap, float], list[int]]]:
+            starts = list(accumulate((len(masked.wanted) for masked in batch), initial=0))[:-1]
+            gaps = [(start, gap) for start, masked in zip(starts, batch, strict=True) for gap in asked[masked]]
+            rows = [start + offset for start, gap in gaps for offset in range(len(gap))]
+            # One lookup for the whole batch, since each would wait for the GPU.
+            values = iter(log_probabilities[rows, [token for _, gap in gaps for token in gap]].tolist())
+            means = [{gap: fmean(islice(values, len(gap))) for gap in asked[masked]} for masked in batch]
+            return list(zip(means, log_probabilities[starts].topk(TOP_WORDS).indices.tolist(), strict=True))
+
+        results = dict(zip(asked, self.infer(list(asked), reduce), strict=True))
+        return [
+            GapScores(
+                [results[masked][0][gap] for masked, gap in plan],
+                tuple(map(self.encoder.tokenizer.word, results[one_mask][1])),
+            )
+            for plan, one_mask in plans
+        ]
+
+    def _masked(self, reading: Reading, option: Filled, masks: int) -> Input:
+        return self.cloze.encode(option.with_gap([self.encoder.mask_id] * masks), reading.context)

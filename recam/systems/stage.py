@@ -1,0 +1,125 @@
+"""What every stage of a system does, in scoring and in training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from recam.errors import RecamError
+from recam.nn.batching import map_batched
+from recam.nn.cloze import Cloze, Filled
+from recam.nn.encoder import Encoder
+from recam.nn.optimizer import Example
+from recam.nn.runtime import Runtime
+from recam.nn.tokens import Input
+from recam.records import Answer, Question
+from recam.settings import Context, Recipe, StageSpec
+from recam.summarize.policies import Summarize, choose_contexts
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A question as one stage sees it."""
+
+    question: Question
+    options: list[Filled]
+    context: list[int]  # cut to fit
+    truncated: bool
+    summary: str | None
+
+
+class Stage(ABC):
+    """One model and the way it reads. A subclass gives `answer` and `examples`."""
+
+    name: ClassVar[str]
+    encoder_class: ClassVar[type[Encoder]]
+    default_context: ClassVar[Context]
+    default_max_tokens: ClassVar[int | None] = None
+    batch_size: ClassVar[int]
+    question_first: ClassVar[bool] = False
+    needs_training: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        spec: StageSpec,
+        folder: Path,
+        runtime: Runtime,
+        summarize: Summarize,
+        recipe: Recipe | None = None,
+    ) -> None:
+        self.encoder = self.encoder_class(folder, runtime, recipe)
+        limit = self.encoder.position_limit
+        self.cloze = Cloze(self.encoder.tokenizer, min(spec.max_tokens or limit, limit), self.question_first)
+        self._policy = spec.context
+        self._summarize = summarize
+
+    @abstractmethod
+    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
+        """One answer for each reading, in order, and whatever else is in `readings`."""
+
+    @abstractmethod
+    def examples(self, reading: Reading, random: Random) -> list[Example]:
+        """What one epoch learns from a labelled reading: the same number for each, and no chance but `random`."""
+
+    def refusal(self, question: Question) -> str | None:
+        """Why this model cannot read `question`, if it cannot."""
+        options = self._fill(question)
+        length = self.cloze.length(options)
+        if length > self.encoder.position_limit:
+            return f"the question has {length} tokens, and the model takes {self.encoder.position_limit}"
+        if not all(option.gap for option in options):
+            return "an option holds nothing that the model can read"
+        return None
+
+    def read(self, questions: Sequence[Question]) -> list[Reading]:
+        """Choose each question's context, and tokenize. `refusal` must have passed them all."""
+        options = [self._fill(question) for question in questions]
+        rooms = [self.cloze.room(filled) for filled in options]
+        passages = [question.passage for question in questions]
+        contexts = choose_contexts(
+            self._policy,
+            passages,
+            lambda index: len(self.cloze.context_ids([passages[index]])[0]) <= rooms[index],
+            self._summarize,
+        )
+        tokens = self.cloze.context_ids([context.text for context in contexts])
+        return [
+            Reading(
+                question,
+                filled,
+                ids[:room],
+                truncated=context.truncated or len(ids) > room,
+                summary=context.text if context.is_summary else None,
+            )
+            for question, filled, room, context, ids in zip(questions, options, rooms, contexts, tokens, strict=True)
+        ]
+
+    def infer(self, inputs: Sequence[Input], reduce: Callable[[list[Input], Tensor], list[Result]]) -> list[Result]:
+        """Run the model. `reduce` turns a batch's log-probabilities into one small result for each input."""
+
+        def run(batch: list[Input]) -> list[Result]:
+            logits = self.encoder.logits(batch)
+            if not logits.isfinite().all():
+                raise RecamError(f"The {self.name} model gave scores that are not finite. Check its weights.")
+            return reduce(batch, logits.log_softmax(-1))
+
+        with torch.no_grad():
+            return map_batched(run, inputs, [len(one.ids) for one in inputs], self.encoder.token_budget)
+
+    def _fill(self, question: Question) -> list[Filled]:
+        return self.cloze.fill(question, with_context=bool(question.passage) and self._policy is not Context.NONE)
+
+
+def among_options(log_scores: Sequence[float]) -> tuple[float, ...]:
+    return tuple(torch.tensor(log_scores, dtype=torch.float64).softmax(0).tolist())
+
+
+def likeliest(probabilities: Sequence[float]) -> int:
+    return probabilities.index(max(probabilities))

@@ -1,0 +1,20 @@
+"""`top5` (Shukla et al.): the first of the masked LM's five likeliest words that is an option, or no answer."""
+
+from collections.abc import Sequence
+
+from recam.settings import Context
+from recam.systems.mlm import Mlm
+
+
+class Top5(Mlm):
+    name = "top5"
+    default_context = Context.FIT
+    question_first = False
+
+    def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:
+        for word in top_words:
+            # An uncased model knows no capitals. Between options that differ only in them, the likelier wins.
+            matches = [index for index, option in enumerate(options) if option.casefold() == word.casefold()]
+            if matches:
+                return max(matches, key=probabilities.__getitem__)
+        return None

@@ -1,0 +1,163 @@
+"""Fine-tuning one stage. Every worker runs the same calls in the same order, and each gets the same results."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recam.errors import RecamError
+from recam.nn.optimizer import Example, SharedAdam, Team
+from recam.records import Question
+from recam.settings import Recipe
+from recam.systems.splits import Splits
+from recam.systems.stage import Reading, Stage
+
+_PROGRESS_LINES = 20
+_LEAST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Accuracies after `step`, on held-out and dev rows; None where there are no such rows."""
+
+    step: int
+    loss: float | None  # the training loss since the last evaluation
+    held_out: float | None
+    held_out_loss: float | None
+    dev: float | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    step: int
+    steps: int
+    loss: float | None  # since the last progress report
+    evaluation: Evaluation | None
+
+    def __str__(self) -> str:
+        parts = [f"{self.stage}: step {self.step} of {self.steps}"]
+        if self.loss is not None:
+            parts.append(f"loss {self.loss:.3f}")
+        if self.evaluation:
+            accuracies = {"held-out": self.evaluation.held_out, "dev": self.evaluation.dev}
+            parts += [f"{rows} accuracy {value:.1%}" for rows, value in accuracies.items() if value is not None]
+        return ", ".join(parts)
+
+
+class StageTraining:
+    def __init__(self, stage: Stage, splits: Splits, recipe: Recipe, team: Team) -> None:
+        self._stage, self._recipe, self._team = stage, recipe, team
+        self._train = team.gather(self._read_share(splits.train))
+        self._held_out = self._read_share(splits.held_out)
+        self._dev = self._read_share(splits.dev)
+        self._batch_size = recipe.batch_size or stage.batch_size
+        self._epoch_steps = math.ceil(len(self._examples(epoch=0)) / self._batch_size)
+        self._optimizer = SharedAdam(stage.encoder, recipe.learning_rate, team)
+        self._evaluations: list[Evaluation] = []
+        self.best_weights: dict[str, Tensor] = {}
+
+    def run(self) -> Iterator[Progress]:
+        """Train to the end. `state` can be saved after any progress that has an evaluation."""
+        steps = self._epoch_steps * self._recipe.epochs
+        parts = self._recipe.evaluations_per_epoch
+        evaluate_after = {math.ceil(self._epoch_steps * part / parts) for part in range(1, parts + 1)}
+        if not self._evaluations:
+            yield Progress(self._stage.name, 0, steps, None, self._evaluate(0, None))
+        done = reported = evaluated = self._evaluations[-1].step
+        losses: dict[int, float] = {}
+        for step, batch in enumerate(self._batches(), start=1):
+            if step <= done:
+                continue
+            losses[step] = self._step(step, batch)
+            evaluation = None
+            if (step - 1) % self._epoch_steps + 1 in evaluate_after:
+                evaluation = self._evaluate(step, fmean(losses[n] for n in range(evaluated + 1, step + 1)))
+                evaluated = step
+            if evaluation or step % math.ceil(steps / _PROGRESS_LINES) == 0:
+                loss = fmean(losses[n] for n in range(reported + 1, step + 1))
+                reported = step
+                yield Progress(self._stage.name, step, steps, loss, evaluation)
+
+    def report(self) -> dict[str, Any]:
+        start, kept = self._evaluations[0], self._best()
+        return {
+            "name": self._stage.name,
+            "batch_size": self._batch_size,
+            "evaluations": [vars(evaluation) for evaluation in self._evaluations],
+            "kept_step": kept.step,
+            "helped": None if kept.held_out is None else kept.held_out > (start.held_out or 0),
+        }
+
+    def state(self) -> dict[str, Any]:
+        """All that `restore` needs. The data order and dropout follow from the seed and the step."""
+        return {
+            "weights": self._weights(),
+            "best_weights": self.best_weights,
+            "optimizer": self._optimizer.adam.state_dict(),
+            "evaluations": [vars(evaluation) for evaluation in self._evaluations],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._stage.encoder.model.load_state_dict(state["weights"], strict=False)
+        self.best_weights = state["best_weights"]
+        self._optimizer.adam.load_state_dict(state["optimizer"])
+        self._evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
+
+    def _read_share(self, questions: Sequence[Question]) -> list[Reading]:
+        return self._stage.read(self._team.share(questions))
+
+    def _examples(self, epoch: int) -> list[Example]:
+        random = Random(f"{self._recipe.seed} {epoch}")
+        readings = random.sample(self._train, len(self._train))
+        # A row's examples stay side by side, so that each batch has its classes in even parts.
+        return [example for reading in readings for example in self._stage.examples(reading, random)]
+
+    def _batches(self) -> Iterator[list[Example]]:
+        for epoch in range(self._recipe.epochs):
+            examples = self._examples(epoch)
+            for start in range(0, len(examples), self._batch_size):
+                yield examples[start : start + self._batch_size]
+
+    def _step(self, step: int, batch: list[Example]) -> float:
+        torch.manual_seed(Random(f"{self._recipe.seed} {step} {self._team.rank}").getrandbits(32))
+        self._stage.encoder.set_dropout(self._recipe.dropout)
+        loss = self._optimizer.step(batch)
+        if not math.isfinite(loss):
+            raise RecamError(f"The loss of {self._stage.name} is {loss} at step {step}. Lower --learning-rate.")
+        return loss
+
+    def _evaluate(self, step: int, loss: float | None) -> Evaluation:
+        self._stage.encoder.set_dropout(False)
+        held_out, held_out_loss = self._measure(self._held_out)
+        dev, _ = self._measure(self._dev)
+        evaluation = Evaluation(step, loss, held_out, held_out_loss, dev)
+        self._evaluations.append(evaluation)
+        if self._best() is evaluation:
+            self.best_weights = {name: weight.to("cpu", copy=True) for name, weight in self._weights().items()}
+        return evaluation
+
+    def _measure(self, share: list[Reading]) -> tuple[float | None, float | None]:
+        """Accuracy, and the mean of -log(the right option's probability), over every worker's rows."""
+        marks = []
+        for reading, answer in zip(share, self._stage.answer(share), strict=True):
+            label = reading.question.label
+            assert label is not None
+            marks.append((answer.prediction == label, -math.log(max(answer.probabilities[label], _LEAST_PROBABILITY))))
+        marks = self._team.gather(marks)
+        return (fmean(right for right, _ in marks), fmean(loss for _, loss in marks)) if marks else (None, None)
+
+    def _best(self) -> Evaluation:
+        """By held-out rows alone, and the last if there are none. An untrained head is never worth keeping."""
+        candidates = self._evaluations[self._stage.needs_training :] or self._evaluations
+        if candidates[0].held_out is None:
+            return candidates[-1]
+        return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self._stage.encoder.trained_weights().items()}

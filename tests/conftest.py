@@ -1,0 +1,89 @@
+import os
+import shutil
+import socket
+import tempfile
+import uuid
+from pathlib import Path
+
+# Before Ray, boto3 or Transformers is imported: the tests talk to this machine and the model hub only.
+HOME = Path(tempfile.mkdtemp(prefix="rc"))
+(HOME / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"))
+for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_"))]:
+    del os.environ[name]
+with socket.socket() as probe:
+    probe.bind(("127.0.0.1", 0))
+    S3_PORT = probe.getsockname()[1]
+os.environ.update(
+    HOME=str(HOME),
+    XDG_CACHE_HOME=str(HOME / "cache"),
+    RAY_TMPDIR=str(HOME),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="disabled",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_AUTH_TOKEN=uuid.uuid4().hex,
+    RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
+    GLOO_SOCKET_IFNAME=next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL=f"http://127.0.0.1:{S3_PORT}",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+)
+
+import boto3  # noqa: E402
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+from moto.server import ThreadedMotoServer  # noqa: E402
+
+from tests import tiny  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", S3_PORT, verbose=False)
+    server.start()
+    yield boto3.client("s3")
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = uuid.uuid4().hex
+    s3.create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("bucket") + "/folder"
+
+
+@pytest.fixture(scope="session")
+def roberta(tmp_path_factory):
+    return tiny.roberta(tmp_path_factory.mktemp("roberta"))
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    return tiny.bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def pegasus(tmp_path_factory):
+    return tiny.pegasus(tmp_path_factory.mktemp("pegasus"))
+
+
+@pytest.fixture(scope="session")
+def recam_data():
+    if "RECAM_DATA" not in os.environ:
+        pytest.skip("RECAM_DATA does not name a folder with the ReCAM files")
+    return Path(os.environ["RECAM_DATA"]).resolve()

@@ -1,0 +1,97 @@
+import json
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+from random import Random
+from unittest import mock
+
+import pyarrow.parquet as pq
+import torch
+
+from recam.cli import main
+from recam.nn.runtime import Runtime
+from recam.settings import ModelRef, StageSpec
+from recam.store import files
+from recam.store.rows import parse_row
+from recam.summarize.summarizer import Summary
+from recam.systems import STAGES
+from tests.tiny import SAMPLE
+
+ROOT = Path(__file__).parent.parent
+FP32 = Runtime(torch.device("cpu"), torch.float32)
+BF16 = Runtime(torch.device("cpu"), torch.bfloat16)
+COLOURS = ["red", "green", "blue", "black", "white"]
+
+
+def questions(rows=SAMPLE):
+    return [parse_row(json.dumps(row).encode(), "rows.jsonl", index, None) for index, row in enumerate(rows)]
+
+
+def colour_rows(count, seed=0):
+    """A task that a tiny model can learn and chance cannot: the answer is always `green`."""
+    random = Random(seed)
+    words = SAMPLE[0]["article"].split()
+    rows = []
+    for index in range(count):
+        options = random.sample(COLOURS, len(COLOURS))
+        passage = " ".join(random.choices(words, k=random.randint(4, 12)))
+        question = f"The ferry {seed} {index} is @placeholder."
+        rows.append({"article": passage, "question": question, "options": options, "label": options.index("green")})
+    return rows
+
+
+def write_rows(uri, rows):
+    files.write(str(uri), "".join(json.dumps(row) + "\n" for row in rows).encode())
+    return str(uri)
+
+
+def read_json(uri):
+    return json.loads(files.read(str(uri)))
+
+
+def read_predictions(output):
+    filesystem, path = files.arrow_location(f"{output}/predictions")
+    table = pq.read_table(path, filesystem=filesystem)
+    return table.sort_by([("source", "ascending"), ("row", "ascending")]).to_pylist()
+
+
+def read_rejections(output):
+    return [json.loads(line) for file in files.walk(f"{output}/rejected") for line in files.read(file.uri).splitlines()]
+
+
+def model_ref(folder):
+    return ModelRef(name=str(folder), revision="test", on_hub=False)
+
+
+def first_words(passages):
+    """A stand-in for a summarizer."""
+    return [Summary(" ".join(passage.split()[:5]), False) for passage in passages]
+
+
+def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, summarize=first_words):
+    spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens)
+    return STAGES[name](spec, Path(folder), runtime, summarize, recipe)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+def recam(*arguments):
+    """Run the command in this process, which saves importing torch and starting Ray each time."""
+    out, err = StringIO(), StringIO()
+    with mock.patch.object(sys, "argv", ["recam", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as end:
+            return Finished(end.code or 0, out.getvalue(), err.getvalue())

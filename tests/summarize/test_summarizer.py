@@ -1,0 +1,65 @@
+import pytest
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from recam.errors import UsageError
+from recam.nn.tokens import PlainTokenizer
+from recam.store import models
+from recam.summarize.summarizer import Summarizer
+from tests.helpers import BF16, FP32
+from tests.tiny import POSITIONS, SAMPLE
+
+PASSAGES = [row["article"] for row in SAMPLE[:4]] + [" ".join(row["article"] for row in SAMPLE[:14]), "Rain."]
+
+
+@pytest.fixture(scope="module")
+def t5():
+    return models.fetch(models.pin("google-t5/t5-small"))
+
+
+def generated(folder, texts, limit, **settings):
+    model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    for text in texts:
+        inputs = tokenizer(text, truncation=True, max_length=limit, return_tensors="pt", return_token_type_ids=False)
+        yield tokenizer.decode(model.generate(**inputs, **settings)[0], skip_special_tokens=True).strip()
+
+
+def test_random_pegasus_equals_generate(pegasus):
+    summaries = Summarizer(lambda: pegasus, FP32)(PASSAGES)
+    assert [summary.text for summary in summaries] == list(generated(pegasus, PASSAGES, POSITIONS))
+    assert len({summary.text for summary in summaries}) == len(PASSAGES)
+    assert [summary.truncated for summary in summaries] == [False] * 4 + [True, False]
+
+
+def test_real_t5_equals_generate_with_its_summarization_settings(t5):
+    settings = {"num_beams": 4, "length_penalty": 2.0, "min_length": 30, "max_length": 200}
+    passages = PASSAGES[2:5]
+    texts = [f"summarize: {passage}" for passage in passages]
+    expected = list(generated(t5, texts, 512, early_stopping=True, no_repeat_ngram_size=3, **settings))
+    assert [summary.text for summary in Summarizer(lambda: t5, FP32)(passages)] == expected
+
+
+def test_bf16_summarizes(pegasus):
+    assert all(summary.text for summary in Summarizer(lambda: pegasus, BF16)(PASSAGES))
+
+
+def test_a_passage_is_summarized_once(pegasus, monkeypatch):
+    summarizer = Summarizer(lambda: pegasus, FP32)
+    asked, summarize = [], summarizer._generator.summarize
+    monkeypatch.setattr(summarizer._generator, "summarize", lambda texts: asked.extend(texts) or summarize(texts))
+    first = summarizer([PASSAGES[0], PASSAGES[1], PASSAGES[0]])
+    assert summarizer([PASSAGES[1], PASSAGES[2]])[0] == first[1]
+    assert first[0] == first[2]
+    assert asked == PASSAGES[:3]
+
+
+@pytest.mark.parametrize("model", ["pegasus", "t5"])
+def test_sentencepiece_control_tokens_stay_text(request, model):
+    tokenizer = AutoTokenizer.from_pretrained(request.getfixturevalue(model))
+    [ids] = PlainTokenizer(tokenizer).ids(["one </s> two<pad>three <extra_id_0>"])
+    assert set(ids).isdisjoint(set(tokenizer.all_special_ids) - {tokenizer.unk_token_id})
+    assert "pad>" in tokenizer.decode(ids)
+
+
+def test_a_model_that_cannot_summarize_is_a_clear_error(roberta):
+    with pytest.raises(UsageError, match="does not open with AutoModelForSeq2SeqLM"):
+        Summarizer(lambda: roberta, FP32)(["Rain."])

@@ -1,0 +1,167 @@
+"""Our scores against a plain Transformers forward pass, one row at a time."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from recam.nn.runtime import Runtime
+from recam.records import GAP, Question
+from recam.settings import Precision, Recipe
+from recam.store import models
+from tests.helpers import BF16, load_stage, questions
+from tests.tiny import POSITIONS
+
+ROWS = questions()[:12]
+
+
+def running_text(question, word, question_first):
+    filled = question.text.replace(GAP, word)
+    return f"{filled} {question.passage}" if question_first else f"{question.passage} {filled}"
+
+
+@torch.no_grad()
+def plain_scores(folder, rows, question_first):
+    model, tokenizer = AutoModelForMaskedLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    for question in rows:
+        offset = running_text(question, GAP, question_first).index(GAP)
+        scores = []
+        for option in question.options:
+            text = running_text(question, option, question_first)
+            ids = torch.tensor(tokenizer(text).input_ids)
+            gap = slice(*(len(tokenizer(text[:end].rstrip()).input_ids) - 1 for end in (offset, offset + len(option))))
+            masked = ids.clone()
+            masked[gap] = tokenizer.mask_token_id
+            log_probabilities = model(masked[None]).logits[0, gap].log_softmax(-1)
+            scores.append(log_probabilities.gather(1, ids[gap, None]).mean().item())
+        yield scores
+
+
+def short(rows):
+    return [replace(row, passage=" ".join(row.passage.split()[: 8 + row.row])) for row in rows]
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])  # the packed path, and the padded one
+@pytest.mark.parametrize("name", ["mlm", "top5"])
+def test_option_scores_equal_a_plain_forward_pass_in_any_batch(request, architecture, name):
+    folder, rows = request.getfixturevalue(architecture), short(ROWS)
+    stage = load_stage(name, folder)
+    readings = stage.read(rows)
+    assert {len(option.gap) for reading in readings for option in reading.options} >= {1, 4}
+    expected = list(plain_scores(folder, rows, stage.question_first))
+    for budget in (1, 200, 10_000):
+        stage.encoder.token_budget = budget
+        actual = [scores.options for scores in stage.score(readings)]
+        torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+def test_real_roberta_equals_a_plain_forward_pass():
+    folder = models.fetch(models.pin("FacebookAI/roberta-base"))
+    rows = [
+        ROWS[0],
+        Question("It rained all day.", f"{GAP} weather spoilt the fair .", ("Wet", "Unseasonable", "dry")),
+        Question("She asked to be left alone.", f'She wants "{GAP}" , please', ("privacy", "solitariness")),
+    ]
+    stage = load_stage("mlm", folder)
+    scores = stage.score(stage.read(rows))
+    torch.testing.assert_close([row.options for row in scores], list(plain_scores(folder, rows, True)), atol=1e-4, rtol=0)
+    assert "safety" in scores[0].top_words
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_top_words_are_the_models_five_likeliest(request, architecture):
+    folder, row = request.getfixturevalue(architecture), short(ROWS)[0]
+    model, tokenizer = AutoModelForMaskedLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(running_text(row, GAP, False).replace(f" {GAP}", tokenizer.mask_token)).input_ids
+    top = model(torch.tensor([ids])).logits[0, ids.index(tokenizer.mask_token_id)].topk(5).indices
+    stage = load_stage("top5", folder)
+    assert stage.answer(stage.read([row]))[0].top_words == tuple(tokenizer.decode([token]).strip() for token in top)
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path):
+    untrained = load_stage("classifier", request.getfixturevalue(architecture), recipe=Recipe())
+    untrained.encoder.save(untrained.encoder.trained_weights(), tmp_path)
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    stage, rows = load_stage("classifier", tmp_path), short(ROWS)
+    for row, answer in zip(rows, stage.answer(stage.read(rows)), strict=True):
+        texts = [running_text(row, option, False) for option in row.options]
+        logits = torch.cat([model(torch.tensor([tokenizer(text).input_ids])).logits for text in texts])
+        assert answer.probabilities == pytest.approx((logits[:, 1] - logits[:, 0]).softmax(0).tolist(), abs=1e-4)
+        assert answer.prediction == logits.softmax(-1)[:, 1].argmax()
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    folder = request.getfixturevalue(architecture)
+    exact = load_stage("mlm", folder)
+    fast = load_stage("mlm", folder, runtime=BF16 if device == "cpu" else Runtime.choose(True, Precision.BF16))
+    readings = exact.read(ROWS)
+    scores = [[row.options for row in stage.score(readings)] for stage in (exact, fast)]
+    assert scores[0] != scores[1]
+    torch.testing.assert_close(*scores, atol=0.15, rtol=0)
+    logits = fast.encoder.logits([fast.cloze.encode(readings[0].options[0], [])])
+    assert not torch.equal(logits, logits.bfloat16().float())
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_the_head_sees_only_the_gaps(request, architecture):
+    stage = load_stage("mlm", request.getfixturevalue(architecture))
+    seen = []
+    stage.encoder.model.get_output_embeddings().register_forward_hook(lambda _, x, __: seen.append(x[0].numel() // 32))
+    stage.answer(stage.read([replace(row, options=("red", "green")) for row in ROWS]))
+    assert sum(seen) == len(ROWS)
+
+
+@pytest.mark.parametrize("name", ["mlm", "top5"])
+@pytest.mark.parametrize("max_tokens", [5, 40, None, 10_000])
+def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
+    stage = load_stage(name, roberta, max_tokens=max_tokens)
+    long, empty = stage.read([replace(ROWS[0], passage=ROWS[0].passage * 20), replace(ROWS[0], passage="")])
+    assert long.truncated and not empty.truncated
+    decode = AutoTokenizer.from_pretrained(roberta).decode
+    inputs = [stage.cloze.encode(option, long.context) for option in long.options]
+    for option, encoded in zip(ROWS[0].options, inputs, strict=True):
+        assert ROWS[0].text.replace(GAP, option) in decode(encoded.ids)
+        assert decode(encoded.ids[encoded.wanted.start : encoded.wanted.stop]) == f" {option}"
+    limit = max(min(max_tokens or POSITIONS, POSITIONS), stage.cloze.length(long.options))
+    assert max(len(encoded.ids) for encoded in inputs) == limit
+    assert len(stage.answer([long, empty])) == 2
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_control_tokens_and_gaps_in_text_stay_text(request, architecture):
+    folder = request.getfixturevalue(architecture)
+    tokenizer, stage = AutoTokenizer.from_pretrained(folder), load_stage("mlm", folder)
+    tricky = "<mask> </s> <pad> [MASK] [SEP]"
+    [reading] = stage.read([Question(f"{tricky} {GAP}", f"{tricky} {GAP}.", ("red", tokenizer.mask_token))])
+    for option in reading.options:
+        ids = stage.cloze.encode(option, reading.context).ids
+        assert set(ids[1:-1]).isdisjoint(tokenizer.all_special_ids)
+    assert tokenizer.decode(reading.context).replace(" ", "").lower() == (tricky + GAP).replace(" ", "").lower()
+
+
+def test_extra_spaces_in_a_question_change_nothing(roberta):
+    stage = load_stage("mlm", roberta)
+    clean, spaced = stage.read([ROWS[0], replace(ROWS[0], text=ROWS[0].text.replace(" ", " \t "))])
+    assert clean.options == spaced.options
+
+
+def test_a_question_that_the_model_cannot_read_is_refused(bert):
+    stage = load_stage("mlm", bert)
+    assert stage.refusal(ROWS[0]) is None
+    assert f"the model takes {POSITIONS}" in stage.refusal(replace(ROWS[0], text="ferry " * POSITIONS + GAP))
+    assert "holds nothing" in stage.refusal(replace(ROWS[0], options=("red", "\x07")))
+
+
+@pytest.mark.parametrize(
+    ("top_words", "expected"),
+    [(["a", "blue", "red"], 1), (["a", "b", "c", "d", "e"], None), (["green"], 3), (["RED"], 0), (["gree"], None)],
+)
+def test_top5_takes_the_first_word_that_is_an_option(roberta, top_words, expected):
+    options, probabilities = ("red", "blue", "green", "Green"), (0.6, 0.1, 0.1, 0.2)
+    assert load_stage("top5", roberta).choose(options, probabilities, top_words) == expected
