@@ -36,6 +36,8 @@ def connected(verbose: bool) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    if not verbose:
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data's own actors set off an error message
     options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
     with tempfile.TemporaryDirectory(prefix="recam-") as home:
         try:

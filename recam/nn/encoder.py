@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ class Encoder(ABC):
         self.tokenizer = PlainTokenizer(tokenizer)
         self.mask_id: int = tokenizer.mask_token_id
         self.position_limit = position_limit(self.model, tokenizer)
-        self.token_budget = 2048 if runtime.on_cpu else 8192 if recipe else 32768
+        self.token_budget = 1024 if runtime.on_cpu else 8192 if recipe else 32768
         self._pad_id = tokenizer.pad_token_id or 0
         self._packed = runtime.on_cpu and self.model.config.model_type in packed.MODEL_TYPES
         self._frozen_layers = nn.ModuleList()
@@ -45,7 +46,7 @@ class Encoder(ABC):
             with self.runtime.autocast():
                 return self._padded_logits(batch)
         with self.runtime.autocast():
-            hidden = packed.packed_hidden_states(self.model.base_model, batch)
+            hidden = packed.packed_hidden_states(self.model.base_model, batch, self.runtime.fused_attention_pays)
         return getattr(self.model, self.roberta_head)(hidden.float()[:, None]).flatten(1)
 
     def set_dropout(self, on: bool) -> None:
@@ -91,6 +92,8 @@ class Encoder(ABC):
             base.pooler.requires_grad_(True)
         self._frozen_layers.extend(layers[:frozen])
         freeze_linears(self._frozen_layers, self.runtime, prepack=self._packed)
+        if self._packed and not top_layers:
+            freeze_linears(getattr(self.model, self.roberta_head), replace(self.runtime, dtype=torch.float32), True)
 
 
 class MaskedEncoder(Encoder):

@@ -30,6 +30,11 @@ class Runtime:
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
 
+    @property
+    def fused_attention_pays(self) -> bool:
+        """On a CPU without AMX, torch's fused kernel is no faster in bf16 than in fp32, while plain products are."""
+        return not self.on_cpu or self.dtype is torch.float32 or bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype is torch.bfloat16)
 

@@ -49,16 +49,16 @@ class Summarizer:
 
 class _Generator:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
-        self._model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype)
+        attention = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
+        self._model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
         self._model.to(runtime.device)
         self._tokenizer = PlainTokenizer(self._decoder)
         self._room = position_limit(self._model, self._decoder) - self._tokenizer.overhead
 
-        # T5 keeps its prefix and search settings here, not in its generation settings.
-        task = dict((getattr(self._model.config, "task_specific_params", None) or {}).get("summarization", {}))
-        self._prefix = task.pop("prefix", None) or ""
+        tasks = getattr(self._model.config, "task_specific_params", None) or {}
+        self._prefix = tasks.get("summarization", {}).get("prefix") or ""  # T5 must be told what to do
         settings = self._model.generation_config
-        settings.update(**{**task, "do_sample": False, "num_return_sequences": 1})
+        settings.update(do_sample=False, num_return_sequences=1)
         if settings.max_length is None and settings.max_new_tokens is None:
             settings.max_new_tokens = _UNSTATED_LENGTH
         # Each beam holds its own copy of the passage's keys and values.

@@ -30,12 +30,9 @@ def test_random_pegasus_equals_generate(pegasus):
     assert [summary.truncated for summary in summaries] == [False] * 4 + [True, False]
 
 
-def test_real_t5_equals_generate_with_its_summarization_settings(t5):
-    settings = {"num_beams": 4, "length_penalty": 2.0, "min_length": 30, "max_length": 200}
-    passages = PASSAGES[2:5]
-    texts = [f"summarize: {passage}" for passage in passages]
-    expected = list(generated(t5, texts, 512, early_stopping=True, no_repeat_ngram_size=3, **settings))
-    assert [summary.text for summary in Summarizer(lambda: t5, FP32)(passages)] == expected
+def test_real_t5_equals_generate(t5):
+    expected = generated(t5, [f"summarize: {passage}" for passage in PASSAGES], 512, max_new_tokens=64)
+    assert [summary.text for summary in Summarizer(lambda: t5, FP32)(PASSAGES)] == list(expected)
 
 
 def test_bf16_summarizes(pegasus):

@@ -65,7 +65,9 @@ def test_real_roberta_equals_a_plain_forward_pass():
     ]
     stage = load_stage("mlm", folder)
     scores = stage.score(stage.read(rows))
-    torch.testing.assert_close([row.options for row in scores], list(plain_scores(folder, rows, True)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        [row.options for row in scores], list(plain_scores(folder, rows, True)), atol=1e-4, rtol=0
+    )
     assert "safety" in scores[0].top_words
 
 
@@ -83,7 +85,10 @@ def test_top_words_are_the_models_five_likeliest(request, architecture):
 def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path):
     untrained = load_stage("classifier", request.getfixturevalue(architecture), recipe=Recipe())
     untrained.encoder.save(untrained.encoder.trained_weights(), tmp_path)
-    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    model, tokenizer = (
+        AutoModelForSequenceClassification.from_pretrained(tmp_path),
+        AutoTokenizer.from_pretrained(tmp_path),
+    )
     stage, rows = load_stage("classifier", tmp_path), short(ROWS)
     for row, answer in zip(rows, stage.answer(stage.read(rows)), strict=True):
         texts = [running_text(row, option, False) for option in row.options]
