@@ -169,7 +169,17 @@ class ScoreSettings(Stored):
     @property
     def fingerprint(self) -> str:
         # Without defaults, so that a setting added later leaves earlier results valid.
-        return digest(self.model_dump(mode="json", exclude_defaults=True))
+        return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
+
+
+def _without_places(value: Any) -> Any:
+    """Weights are the same weights in any folder."""
+    if isinstance(value, dict):
+        return value["revision"] if "on_hub" in value else {key: _without_places(child) for key, child in value.items()}
+    return [_without_places(child) for child in value] if isinstance(value, list) else value
+
+
+DIGEST = "[0-9a-f]{16}"  # what `digest` gives, as a regular expression
 
 
 def digest(value: Any) -> str:

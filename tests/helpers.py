@@ -95,3 +95,9 @@ def recam(*arguments):
             main()
         except SystemExit as end:
             return Finished(end.code or 0, out.getvalue(), err.getvalue())
+
+
+def upload(folder, uri):
+    for path in Path(folder).iterdir():
+        files.copy(str(path), f"{uri}/{path.name}")
+    return uri

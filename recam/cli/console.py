@@ -24,7 +24,7 @@ def run(job: Callable[[], Document], show: Callable[[Document], None], as_json: 
     handler.setFormatter(_Printable())
     log = logging.getLogger("recam")
     log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # Ray prints to stdout
         if not verbose:
             warnings.simplefilter("ignore")

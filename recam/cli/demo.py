@@ -25,8 +25,6 @@ def demo(
         print_training(result["training"])
         print()
         print_metrics(result["metrics"])
-        print(
-            f"The sample is small, model-written and model-labelled, so this is no benchmark. The files are in {output}."
-        )
+        print(f"The sample is small, model-written and model-labelled: no benchmark. The files are in {output}.")
 
     console.run(work, show, as_json, verbose)

@@ -32,7 +32,6 @@ class Placement:
     workers: int
     threads: int  # for each worker, and the CPUs that it reserves
     use_gpu: bool
-    available_now: int  # the rest must wait for the autoscaler
 
     def __str__(self) -> str:
         workers = f"{self.workers} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
@@ -42,7 +41,7 @@ class Placement:
 def place(hardware: Hardware, useful: int | None = None) -> Placement:
     """Place the job on the connected cluster. `useful` caps the number of workers if the user gave none."""
     live = [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return plan(hardware, live, _largest_cluster() or live, useful)
+    return plan(hardware, live, _largest_cluster(), useful)
 
 
 def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], useful: int | None) -> Placement:
@@ -67,7 +66,7 @@ def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], usef
         )
     widest = _THREADS_PER_GPU if use_gpu else max(node.cpus for node in nodes)
     threads = next(threads for threads in range(widest, 0, -1) if room(nodes, threads, use_gpu) >= workers)
-    return Placement(workers, threads, use_gpu, min(workers, room(live, threads, use_gpu)))
+    return Placement(workers, threads, use_gpu)
 
 
 def nodes_in_config(config: dict[str, Any]) -> list[Node]:

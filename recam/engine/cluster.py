@@ -7,7 +7,7 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import ray
@@ -36,18 +36,31 @@ def connected(verbose: bool) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    if not verbose:
-        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray Data's own actors set off an error message
     options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
     with tempfile.TemporaryDirectory(prefix="recam-") as home:
         try:
-            if is_local():
-                _start(Path(home), options)
-            else:
-                _join(options)
+            with nullcontext() if verbose else _core_silenced():
+                if is_local():
+                    _start(Path(home), options)
+                else:
+                    _join(options)
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _core_silenced() -> Iterator[None]:
+    """Ray's core logs a false alarm for Ray Data's own actors, and it announces the setting that stops that."""
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    stderr = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def _join(options: dict) -> None:

@@ -1,9 +1,15 @@
 """Bringing errors from workers back to the user as they were raised."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ray.exceptions import RayError
+from ray.train import TrainingFailedError
+
 from recam.errors import RecamError, UsageError
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -14,7 +20,18 @@ def worker_errors() -> Iterator[None]:
     except Exception as error:
         if own := _find_own(error):
             raise own from None
+        if isinstance(error, RayError | TrainingFailedError):
+            log.debug("%s", error)
+            raise RecamError(
+                f"A worker failed: {_last_line(error)}\n"
+                "Run the command again to go on from the last commit, with --verbose to see more."
+            ) from error
         raise
+
+
+def _last_line(error: Exception) -> str:
+    """Ray puts the worker's traceback in its message, and the cause is at the end."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1]
 
 
 def _find_own(error: object) -> RecamError | None:

@@ -12,6 +12,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from recam.errors import UsageError
 from recam.store import files
 
+_PROBE = ".probe-"
+
 
 def output_folder(location: str) -> str:
     output = files.normalize(location)
@@ -29,7 +31,7 @@ def output_folder(location: str) -> str:
 def shared_paths(output: str, inputs: Iterable[str]) -> Iterator[list[str]]:
     """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
     # A file that only this run knows tells a shared disk from a folder of the same name.
-    probe = files.join(output, f".probe-{uuid.uuid4().hex}")
+    probe = files.join(output, _PROBE + uuid.uuid4().hex)
     files.write(probe, b"")
     try:
         local = [uri for uri in (*inputs, probe) if not files.is_s3(uri)]
@@ -51,10 +53,10 @@ def shared_paths(output: str, inputs: Iterable[str]) -> Iterator[list[str]]:
         files.delete(probe)
 
 
-def require_visible(paths: Sequence[str]) -> None:
-    for path in map(Path, paths):
+def require_visible(uris: Sequence[str]) -> None:
+    for path in (Path(uri) for uri in uris if not files.is_s3(uri)):
         if not path.exists():
             raise UsageError(
-                f"The node {socket.gethostname()} cannot see {path.parent if path.name.startswith('.probe-') else path}. "
+                f"The node {socket.gethostname()} cannot see {path.parent if path.name.startswith(_PROBE) else path}. "
                 "Use an s3:// URI, or a disk that every node mounts."
             )

@@ -4,6 +4,7 @@ import logging
 import pickle
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -13,7 +14,7 @@ from recam.engine import cluster
 from recam.engine.capacity import Placement, place
 from recam.engine.choices import choose_systems
 from recam.engine.failures import worker_errors
-from recam.engine.paths import output_folder, shared_paths
+from recam.engine.paths import output_folder, require_visible, shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.score_actor import SLICES_AT_ONCE, Order, Receipt, ScoreActor
 from recam.errors import RecamError, UsageError
@@ -22,9 +23,10 @@ from recam.store import files
 from recam.store.files import File
 from recam.store.results import Results, stored_settings
 from recam.store.shards import list_shards
-from recam.store.slices import cut
+from recam.store.slices import Slice, cut
 
 _PROGRESS_SECONDS = 10
+_RETRIES = 5  # of a slice whose worker died; Ray's default would repeat a crash for ever
 
 log = logging.getLogger(__name__)
 
@@ -74,15 +76,16 @@ def _score_shards(
     shards: list[File], settings: ScoreSettings, hardware: Hardware, output: str, results: Results
 ) -> list[dict[str, Any]]:
     """Returns the kinds of hardware that did the work."""
-    place(hardware)  # an impossible request fails here, before any shard is read
+    placement = place(hardware)  # an impossible request fails here, before any shard is read
     inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
     with shared_paths(output, inputs) as paths:
-        cut_remotely = ray.remote(cut)
-        cuts = ray.get([cut_remotely.remote(shard) for shard in shards])
+        log.info("Shards to cut into slices: %d.", len(shards))
+        cuts = ray.get([_cut.remote(shard) for shard in shards])
         orders = [Order(part, results.destination(part)) for parts in cuts for part in parts if not results.has(part)]
         # The largest first, so that no worker ends the job alone on a long one.
         orders.sort(key=lambda order: order.part.start - order.part.stop)
-        placement = place(hardware, useful=len(orders))
+        if placement.workers > len(orders):
+            placement = place(replace(hardware, workers=len(orders)))
         total, done = sum(order.part.rows for order in orders), 0
         log.info("Scoring %d rows in %d slices on %s.", total, len(orders), placement)
 
@@ -99,17 +102,22 @@ def _score_shards(
     return [{**kind, "workers": placement.workers} for kind in kinds]
 
 
+@ray.remote
+def _cut(shard: File) -> list[Slice]:
+    require_visible([shard.uri])
+    return cut(shard)
+
+
 def _run(
     orders: list[Order], settings: ScoreSettings, hardware: Hardware, placement: Placement, paths: list[str]
 ) -> Iterator[Receipt]:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = hardware.verbose
     logging.getLogger("ray.data").setLevel(logging.INFO if hardware.verbose else logging.ERROR)
-    workers = min(placement.workers, len(orders))
+    context.execution_no_progress_timeout_s = -1  # a slice on a CPU, or the wait for a GPU node, can take hours
+    # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
     pool = ray.data.ActorPoolStrategy(
-        min_size=1,
-        max_size=workers,
-        initial_size=workers if hardware.workers else min(max(placement.available_now, 1), workers),
+        size=placement.workers,
         max_concurrent_calls_per_actor=SLICES_AT_ONCE,
         max_tasks_in_flight_per_actor=SLICES_AT_ONCE,
         enable_true_multi_threading=True,
@@ -122,9 +130,11 @@ def _run(
         compute=pool,
         num_cpus=placement.threads,
         num_gpus=int(placement.use_gpu),
+        max_task_retries=_RETRIES,
     )
-    for row in outcomes.iter_rows():
-        outcome = pickle.loads(row["outcome"])
-        if isinstance(outcome, RecamError):
-            raise outcome
-        yield outcome
+    # Without prefetching, which would hold each outcome back until the next.
+    for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+        for outcome in map(pickle.loads, batch["outcome"]):
+            if isinstance(outcome, RecamError):
+                raise outcome
+            yield outcome

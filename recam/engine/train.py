@@ -1,6 +1,8 @@
 """The training job: read and split the rows, fine-tune on Ray Train, and publish a folder that describes itself."""
 
 import logging
+import os
+import signal
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -59,9 +61,7 @@ def train(job: TrainJob) -> dict[str, Any]:
         return stored
 
     # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
-    run = files.join(output, "checkpoints", digest(settings))
-    if job.overwrite:
-        files.delete_folder(files.join(output, "checkpoints"))
+    run = files.join(trained.checkpoints(output), digest(settings))
     with cluster.connected(job.hardware.verbose), worker_errors():
         outcome = _fit(job, system, splits, output, run)
     rejections += outcome.rejections
@@ -132,7 +132,8 @@ def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, run: st
     placement = place(job.hardware, useful=_smallest_batch(job, system))
     log.info("Training %s on %s.", system.name, placement)
     logging.getLogger("ray.train").setLevel(logging.INFO if job.hardware.verbose else logging.ERROR)
-    filesystem, storage = files.arrow_location(files.join(output, "checkpoints"))
+    os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"  # a job's own files are named relative to its working folder
+    filesystem, storage = files.arrow_location(trained.checkpoints(output))
     with (
         shared_paths(output, [model.name for model in system.models if not model.on_hub]) as paths,
         _logged_progress() as progress,
@@ -164,7 +165,23 @@ def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, run: st
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             ),
         )
-        return trainer.fit().return_value
+        with _ordinary_interrupt():
+            return trainer.fit().return_value
+
+
+@contextmanager
+def _ordinary_interrupt() -> Iterator[None]:
+    """Ray Train answers Ctrl-C by exiting with code 0, and leaves its handler in place afterwards."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as end:
+        if end.code:
+            raise
+        raise KeyboardInterrupt from None
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager

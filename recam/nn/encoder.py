@@ -1,7 +1,7 @@
 """A Hugging Face encoder that runs its head only where an output is wanted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,8 +43,7 @@ class Encoder(ABC):
     def logits(self, batch: Sequence[Input]) -> Tensor:
         """One fp32 row for each wanted position of each sequence, in order."""
         if not self._packed:
-            with self.runtime.autocast():
-                return self._padded_logits(batch)
+            return self._padded_logits(batch)
         with self.runtime.autocast():
             hidden = packed.packed_hidden_states(self.model.base_model, batch, self.runtime.fused_attention_pays)
         return getattr(self.model, self.roberta_head)(hidden.float()[:, None]).flatten(1)
@@ -72,8 +71,20 @@ class Encoder(ABC):
     def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
         """`logits` through the model's own forward pass."""
 
-    def _padded(self, batch: Sequence[Input]) -> dict[str, Tensor]:
-        return padded([sequence.ids for sequence in batch], self._pad_id, self.runtime.device)
+    def _forward(self, batch: Sequence[Input], select: Callable[[Tensor], Tensor]) -> Tensor:
+        """The model's own pass over a padded batch, with its head in fp32 on what `select` keeps."""
+
+        # Each architecture names its head differently, but all feed it the base model's output.
+        def before_head(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            output.last_hidden_state = select(output.last_hidden_state).float()
+            if getattr(output, "pooler_output", None) is not None:
+                output.pooler_output = output.pooler_output.float()
+            # In bf16, logits near 30 are 0.125 apart, and options would tie.
+            torch.set_autocast_enabled(self.runtime.device.type, False)
+
+        inputs = padded([sequence.ids for sequence in batch], self._pad_id, self.runtime.device)
+        with self.runtime.autocast(), self.model.base_model.register_forward_hook(before_head):
+            return self.model(**inputs).logits
 
     def _freeze(self, top_layers: int | None) -> None:
         """Leave only the top layers and the head trainable: everything if None, and nothing if 0."""
@@ -110,15 +121,7 @@ class MaskedEncoder(Encoder):
     def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
         rows = [row for row, sequence in enumerate(batch) for _ in sequence.wanted]
         columns = [position for sequence in batch for position in sequence.wanted]
-
-        # Each architecture names its head differently, but all feed it the base model's output.
-        def keep_wanted(_module: nn.Module, _inputs: Any, output: Any) -> None:
-            output.last_hidden_state = output.last_hidden_state[rows, columns].float()[None]
-            # In bf16, logits near 30 are 0.125 apart, and options would tie.
-            torch.set_autocast_enabled(self.runtime.device.type, False)
-
-        with self.model.base_model.register_forward_hook(keep_wanted):
-            return self.model(**self._padded(batch)).logits[0]
+        return self._forward(batch, lambda hidden: hidden[rows, columns][None])[0]
 
 
 class BinaryEncoder(Encoder):
@@ -133,4 +136,4 @@ class BinaryEncoder(Encoder):
         )
 
     def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
-        return self.model(**self._padded(batch)).logits.float()
+        return self._forward(batch, lambda hidden: hidden)

@@ -24,9 +24,12 @@ def load_pretrained(
         tokenizer = AutoTokenizer.from_pretrained(folder)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise UsageError(f"{folder} does not open with {auto_class.__name__}: {first_line(error)}.") from error
-    if loading["missing_keys"] and not new_head:
+    # Pegasus-XSum's file leaves out its position tables, which are computed and not learnt.
+    computed = tuple(name for name, module in model.named_modules() if "Sinusoidal" in type(module).__name__)
+    missing = [name for name in loading["missing_keys"] if not name.startswith(computed)]
+    if missing and not new_head:
         raise UsageError(
-            f"{folder} lacks weights that {type(model).__name__} needs, such as {min(loading['missing_keys'])}. "
+            f"{folder} lacks weights that {type(model).__name__} needs, such as {min(missing)}. "
             "Use a model of that kind, or make one with `recam train`."
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what Transformers makes up when the files are missing

@@ -1,10 +1,11 @@
 """One set of file operations for local paths and s3:// URIs."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -131,17 +132,6 @@ def copy(source: str, target: str) -> None:
             _client().upload_file(source, *_split(target))
 
 
-def move(source: str, target: str) -> None:
-    """If this is interrupted, the file is at one place or both."""
-    if is_s3(source) or is_s3(target):
-        copy(source, target)
-        delete(source)
-    else:
-        with _explained(target):
-            Path(target).parent.mkdir(parents=True, exist_ok=True)
-            Path(source).replace(target)
-
-
 def delete(uri: str) -> None:
     """A file that is already gone is no error."""
     with _explained(uri):
@@ -152,13 +142,19 @@ def delete(uri: str) -> None:
             Path(uri).unlink(missing_ok=True)
 
 
-def delete_folder(folder: str) -> None:
-    if is_s3(folder):
-        for file in walk(folder):
-            delete(file.uri)
-    elif Path(folder).is_dir():
-        with _explained(folder):
-            shutil.rmtree(folder)
+def matching(folder: str, pattern: str) -> list[File]:
+    """The files whose path below `folder` matches the regular expression."""
+    return [file for file in walk(folder) if re.fullmatch(pattern, file.uri.removeprefix(f"{folder}/"))]
+
+
+def delete_matching(folder: str, pattern: str) -> None:
+    """By pattern, since a user's own files may be in a folder of the same name. Emptied folders go too."""
+    for file in matching(folder, pattern):
+        delete(file.uri)
+        if not is_s3(folder):
+            with suppress(OSError):  # the first that is not empty
+                for parent in Path(file.uri).relative_to(folder).parents:
+                    (folder / parent).rmdir()
 
 
 def arrow_location(uri: str) -> tuple[fs.FileSystem, str]:

@@ -55,7 +55,7 @@ def fetch(model: ModelRef) -> Path:
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             draft = folder.with_suffix(".draft")
-            files.delete_folder(str(draft))
+            files.delete_matching(str(draft), ".*")
             for file in _model_files(model.name):
                 files.copy(file.uri, str(draft / files.basename(file.uri)))
             if pin_folder(model.name) != model:
@@ -98,7 +98,7 @@ def _content_id(file: File) -> str:
 def _hub_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, hub.errors.HFValidationError) as error:
+    except Exception as error:  # the hub's client and its transports share no base class
         raise UsageError(
             f"{name} is no folder, and the model hub did not give it: {first_line(error.__cause__ or error)}.\n"
             "Check the name and HF_TOKEN, or choose another hub name, folder or s3:// URI "

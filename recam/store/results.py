@@ -15,7 +15,7 @@ from typing import Any
 
 from recam.metrics import Counts, summarize_counts
 from recam.records import Rejection
-from recam.settings import ScoreSettings, digest
+from recam.settings import DIGEST, ScoreSettings, digest
 from recam.store import files
 from recam.store.documents import read_document, write_document, write_rejections
 from recam.store.files import File
@@ -23,7 +23,8 @@ from recam.store.predictions import Footer, read_footer
 from recam.store.slices import Slice
 
 FORMAT_VERSION = 1
-_SLICE_NAME = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})-([0-9a-f]{16})-(\d+)-of-(\d+)\.parquet")
+_STEM = rf"({DIGEST})-({DIGEST})-({DIGEST})-(\d+)-of-(\d+)"
+_SLICE_NAME = re.compile(rf"{_STEM}\.parquet")
 _PARALLEL_READS = 16
 
 log = logging.getLogger(__name__)
@@ -50,8 +51,16 @@ class SliceName:
 
 
 def stored_settings(folder: str) -> ScoreSettings | None:
+    """Those of the results in `folder`. A run that failed before its first slice has left none."""
     run = read_document(files.join(folder, "run.json"), FORMAT_VERSION)
-    return ScoreSettings.model_validate(run["settings"]) if run else None
+    if not run or not files.walk(files.join(folder, "predictions")):
+        return None
+    return ScoreSettings.model_validate(run["settings"])
+
+
+def _finished(names: set[SliceName]) -> set[Origin]:
+    present = Counter((name.origin, name.count) for name in names)
+    return {origin for (origin, count), found in present.items() if found == count}
 
 
 class Results:
@@ -72,8 +81,7 @@ class Results:
         self._replacing = any(self._outdated(name) for name in published)
 
     def unfinished_shards(self) -> list[File]:
-        present = Counter((name.origin, name.count) for name in self._done)
-        finished = {origin for (origin, count), found in present.items() if found == count}
+        finished = _finished(self._done)
         return [shard for shard, origin in self._origins.items() if origin not in finished]
 
     def has(self, part: Slice) -> bool:
@@ -92,15 +100,19 @@ class Results:
         """Swap in the replacements, and derive rejected/ and metrics.json. Returns the metrics."""
         self._run["hardware"] = hardware or (self._stored_run() or {}).get("hardware", [])
         self._mark_incomplete()
-        for name in filter(self._outdated, self._names(self._predictions)):
-            files.delete(files.join(self._predictions, str(name)))
+        published = self._names(self._predictions)
+        # Part of a shard that is no longer an input can never be completed, and must not pass for all of it.
+        kept = _finished(published) | set(self._current.values())
+        for name in published:
+            if self._outdated(name) or name.origin not in kept:
+                files.delete(files.join(self._predictions, str(name)))
         for name in self._names(self._staging):
             if name.origin == self._current.get(name.origin.source):
-                files.move(files.join(self._staging, str(name)), files.join(self._predictions, str(name)))
-        files.delete_folder(self._staging)
+                files.copy(files.join(self._staging, str(name)), files.join(self._predictions, str(name)))
+        files.delete_matching(self._staging, _SLICE_NAME.pattern)
 
         counts, reused, vanished = Counts(), 0, set()
-        files.delete_folder(files.join(self._folder, "rejected"))
+        files.delete_matching(files.join(self._folder, "rejected"), rf"{_STEM}\.jsonl")
         for name, footer in self._footers():
             counts = Counts.total([counts, footer.counts])
             reused += footer.counts.scored.total() if name in self._done else 0

@@ -17,17 +17,21 @@ log = logging.getLogger(__name__)
 
 
 def list_shards(inputs: Iterable[str], output: str) -> list[File]:
-    """Every shard once, by name, and nothing from inside `output`. An input without a shard is an error."""
+    """Every shard once, by name, passing over `output`. An input without a shard is an error."""
     shards: dict[str, File] = {}
     for location in inputs:
-        found = [file for file in _expand(files.normalize(location)) if not file.uri.startswith(f"{output}/")]
+        uri = files.normalize(location)
+        expanded = _expand(uri)
+        found = [file for file in expanded if file.uri == uri or not file.uri.startswith(f"{output}/")]
+        if expanded and not found:
+            raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
         readable = {file.uri: file for file in found if file.uri.strip().lower().endswith(EXTENSIONS)}
         unread = [file.uri for file in found if file.uri not in readable]
         if not readable:
             cause = f"{unread[0]} is of another type" if unread else "check the path"
             raise UsageError(f"No JSON Lines file ({', '.join(EXTENSIONS)}) at {location}: {cause}.")
-        for uri in unread:
-            log.warning("Not read, since it is not a JSON Lines file: %s", uri)
+        for name in unread:
+            log.warning("Not read, since it is not a JSON Lines file: %s", name)
         shards |= readable
     return [shards[uri] for uri in sorted(shards)]
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from recam.records import Rejection
-from recam.settings import SystemSpec
+from recam.settings import DIGEST, SystemSpec
 from recam.store import files, models
 from recam.store.documents import read_document, write_document, write_rejections
 
 FORMAT_VERSION = 1
+_RUN_FILE = f"{DIGEST}/.*"
 
 
 def read_description(folder: str) -> dict[str, Any] | None:
@@ -35,9 +36,14 @@ def stage_folder(folder: str, system: SystemSpec, stage: str) -> str:
     return folder if stage == system.stages[0].name else files.join(folder, stage)
 
 
+def checkpoints(folder: str) -> str:
+    """Where unfinished runs keep their state and their finished stages."""
+    return files.join(folder, "checkpoints")
+
+
 def is_ours(folder: str) -> bool:
     """Whether `recam train` has written here, even if it did not finish."""
-    return bool(read_description(folder) or files.walk(files.join(folder, "checkpoints")))
+    return bool(read_description(folder) or files.matching(checkpoints(folder), _RUN_FILE))
 
 
 def publish(draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection]) -> dict[str, Any]:
@@ -45,10 +51,10 @@ def publish(draft: str, folder: str, record: dict[str, Any], rejections: Sequenc
     files.delete(files.join(folder, "system.json"))
     for file in files.walk(draft):
         files.copy(file.uri, folder + file.uri.removeprefix(draft))
-    files.delete_folder(files.join(folder, "rejected"))
+    files.delete_matching(files.join(folder, "rejected"), r"rows\.jsonl")
     if rejections:
         write_rejections(files.join(folder, "rejected", "rows.jsonl"), rejections)
     description = {"format_version": FORMAT_VERSION, **record}
     write_document(files.join(folder, "system.json"), description)
-    files.delete_folder(draft)
+    files.delete_matching(checkpoints(folder), _RUN_FILE)
     return description

@@ -1,4 +1,7 @@
+import shutil
+
 import pytest
+import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from recam.errors import UsageError
@@ -28,6 +31,15 @@ def test_random_pegasus_equals_generate(pegasus):
     assert [summary.text for summary in summaries] == list(generated(pegasus, PASSAGES, POSITIONS))
     assert len({summary.text for summary in summaries}) == len(PASSAGES)
     assert [summary.truncated for summary in summaries] == [False] * 4 + [True, False]
+
+
+def test_pegasus_opens_as_it_is_published_with_no_position_tables_and_no_safetensors(pegasus, tmp_path):
+    shutil.copytree(pegasus, tmp_path, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
+    weights = AutoModelForSeq2SeqLM.from_pretrained(pegasus).state_dict()
+    torch.save(
+        {name: weights[name] for name in weights if "embed_positions" not in name}, tmp_path / "pytorch_model.bin"
+    )
+    assert Summarizer(lambda: tmp_path, FP32)(PASSAGES) == Summarizer(lambda: pegasus, FP32)(PASSAGES)
 
 
 def test_real_t5_equals_generate(t5):

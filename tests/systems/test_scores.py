@@ -1,6 +1,7 @@
 """Our scores against a plain Transformers forward pass, one row at a time."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 import torch
@@ -110,6 +111,13 @@ def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, 
     assert scores[0] != scores[1]
     torch.testing.assert_close(*scores, atol=0.15, rtol=0)
     logits = fast.encoder.logits([fast.cloze.encode(readings[0].options[0], [])])
+    assert not torch.equal(logits, logits.bfloat16().float())
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_the_classifiers_head_is_in_fp32_too(request, architecture):
+    stage = load_stage("classifier", request.getfixturevalue(architecture), runtime=BF16, recipe=Recipe())
+    logits = stage.encoder.logits([example.input for example in stage.examples(stage.read(ROWS)[0], Random(0))])
     assert not torch.equal(logits, logits.bfloat16().float())
 
 

@@ -1,0 +1,62 @@
+# A GPU cluster on AWS: `ray up cluster.yaml`. docs/clusters.md says how to create the two roles first.
+cluster_name: recam
+max_workers: 8
+upscaling_speed: 8 # a job asks for all its GPUs at once
+idle_timeout_minutes: 5
+auth_mode: token
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  container_name: recam
+  run_options: ["--ulimit nofile=65536:65536"]
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: { CPU: 0 } # it runs the drivers and no models
+    node_config:
+      InstanceType: m6i.xlarge
+      # Docker and a current driver. Ray's default image has a driver that is too old for torch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+      IamInstanceProfile: { Name: recam-head }
+      # Two hops, since the container is one away from the instance's credentials.
+      MetadataOptions: { HttpTokens: required, HttpPutResponseHopLimit: 2 }
+      BlockDeviceMappings:
+        - { DeviceName: /dev/sda1, Ebs: { VolumeSize: 200, VolumeType: gp3 } }
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: { CPU: 8, GPU: 1 }
+    node_config:
+      InstanceType: g5.2xlarge # an A10G: 24 GB, and native bf16
+      ImageId: *image
+      IamInstanceProfile: { Name: recam-worker }
+      MetadataOptions: { HttpTokens: required, HttpPutResponseHopLimit: 2 }
+      BlockDeviceMappings:
+        - { DeviceName: /dev/sda1, Ebs: { VolumeSize: 200, VolumeType: gp3 } }
+
+file_mounts:
+  ~/constraints.txt: ./constraints.txt
+
+# Only the libraries: recam itself comes with each job. Torch is too large to install per job.
+setup_commands:
+  - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub pyarrow
+    pydantic pyyaml rich sentencepiece torch transformers typer
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --object-manager-port=8076 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --dashboard-host=127.0.0.1 --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

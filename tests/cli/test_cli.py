@@ -1,0 +1,66 @@
+import subprocess
+import sys
+
+import pytest
+
+from recam.report.terminal import print_metrics, print_training
+from tests.helpers import colour_rows, recam, write_rows
+
+
+def test_help_imports_neither_ray_nor_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "recam", "score", "--help"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert "--summarizer" in finished.stdout and "typer" in imported
+    assert imported.isdisjoint({"ray", "torch", "transformers", "pyarrow"})
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("score missing.jsonl --output out", "No JSON Lines file"),
+        ("score rows.jsonl --output rows.jsonl", "is a file"),
+        ("score rows.jsonl --output runtime_resources/working_dir_files/job/out", "temporary working folder"),
+        ("train mln --train rows.jsonl --output out", "Choose from mlm"),
+        ("train mlm --train rows.jsonl --output out --workers 3", "Pass --batch-size 3 or more, or --workers 2"),
+        ("train mlm --train rows.jsonl --output out --dev rows.jsonl", "Every training row also occurs in --dev"),
+        ("train mlm --train unlabelled.jsonl --output out", "no label"),
+        ("train mlm --train rows.jsonl --output out --top-layers 0", "--top-layers takes"),
+        ("train mlm --train rows.jsonl --output out --holdout 1", "--holdout must"),
+        ("train mlm --train rows.jsonl --output out --learning-rate nan", "--learning-rate must"),
+        ("train mlm --train rows.jsonl --output {roberta} --overwrite", "that training starts from"),
+        ("train mlm --train rows.jsonl --output {bert}", "already holds a model"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_exit_code_2(roberta, bert, tmp_path, monkeypatch, command, message):
+    monkeypatch.chdir(tmp_path)
+    write_rows("rows.jsonl", colour_rows(4))
+    write_rows("unlabelled.jsonl", [{**row, "label": None} for row in colour_rows(4)])
+    finished = recam(*command.format(roberta=roberta, bert=bert).split(), "--model", roberta)
+    assert (finished.code, finished.out) == (2, "")
+    assert message in finished.err and len(finished.err.splitlines()) <= 2
+
+
+def test_a_subtasks_name_stays_text_in_the_table(capsys):
+    subtask = {"scored": 3, "labelled": 0, "correct": 0, "accuracy": None, "ci95": None}
+    rows = {"read": 3, "scored": 3, "rejected": 0, "reused": 0}
+    print_metrics({"rows": rows, "subtasks": {"[/b]:x:\x1b[2J": subtask}})
+    assert "[/b]:x:\\x1b[2J" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("kept", "helped", "verdict"),
+    [
+        (0, False, "training did not help, so the starting weights are kept."),
+        (9, True, "helped: held-out accuracy went from 50.00% to 60.00%. Dev accuracy fell from 80.00% to 70.00%."),
+    ],
+)
+def test_the_summary_says_whether_training_helped(capsys, kept, helped, verdict):
+    evaluations = [
+        {"step": 0, "loss": None, "held_out": 0.5, "dev": 0.8},
+        {"step": 9, "loss": 1.0, "held_out": 0.6, "dev": 0.7},
+    ]
+    rows = dict.fromkeys(["train", "held_out", "also_in_dev", "rejected", "dev"], 1)
+    stage = {"name": "mlm", "evaluations": evaluations, "kept_step": kept, "helped": helped}
+    print_training({"rows": rows, "stages": [stage]})
+    assert verdict in capsys.readouterr().out

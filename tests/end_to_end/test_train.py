@@ -1,0 +1,112 @@
+import shutil
+import signal
+import sys
+
+import pytest
+import torch
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from recam.settings import PRESETS, Preset, PresetValues
+from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
+
+TRAIN, DEV = colour_rows(30), colour_rows(7, seed=1)
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    write_rows(folder / "Task_1_train.jsonl", [*TRAIN, *DEV[:2], {**TRAIN[0], "label": None}])
+    write_rows(folder / "Task_2_dev.jsonl", DEV)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def train(folder, roberta, pegasus):
+    # 27 rows in batches of 2 leave one worker without a row in the last step, and both evaluations are uneven.
+    return lambda output, *flags: recam(
+        *("train", "cascade", "--train", folder / "Task_1_train.jsonl", "--dev", folder / "Task_2_dev.jsonl"),
+        *("--output", folder / output, "--model", roberta, "--summarizer", pegasus, "--learning-rate", 1e-3),
+        *("--no-dropout", "--precision", "fp32", "--json", *flags),
+    )
+
+
+@pytest.fixture(scope="module")
+def runs(train, local_ray):
+    return {workers: train(str(workers), "--workers", workers) for workers in (1, 2)}
+
+
+def weights(folder):
+    classifier = AutoModelForSequenceClassification.from_pretrained(folder / "classifier")
+    return {"top5": AutoModelForMaskedLM.from_pretrained(folder).state_dict(), "classifier": classifier.state_dict()}
+
+
+def test_one_and_two_workers_reach_the_same_weights(runs, folder, roberta):
+    one, two = runs[1].json, runs[2].json
+    assert (one["hardware"]["workers"], two["hardware"]["workers"]) == (1, 2)
+    alone, shared = weights(folder / "1"), weights(folder / "2")
+    for state in (*alone.values(), *shared.values()):
+        # Softmax ignores a key's bias, so its gradient is rounding noise, which Adam scales up to full steps.
+        for name in [name for name in state if name.endswith("key.bias")]:
+            del state[name]
+    torch.testing.assert_close(alone, shared, atol=2e-4, rtol=0)
+    start = AutoModelForMaskedLM.from_pretrained(roberta).lm_head.dense.weight
+    assert (shared["top5"]["lm_head.dense.weight"] - start).abs().max() > 5e-3
+    for first, second in zip(one["stages"], two["stages"], strict=True):
+        assert first["evaluations"] == [pytest.approx(evaluation, abs=1e-3) for evaluation in second["evaluations"]]
+
+
+def test_every_row_is_accounted_for(runs, folder):
+    assert runs[2].json["rows"] == {"train": 27, "held_out": 3, "dev": 7, "also_in_dev": 2, "rejected": 1}
+    assert [row["row"] for row in read_rejections(folder / "2")] == [32]
+    assert "top5: step 0 of 14, held-out accuracy" in runs[2].err
+    assert "classifier: step 7 of 7, loss" in runs[2].err and "dev accuracy" in runs[2].err
+
+
+def test_the_folder_describes_itself_wherever_it_is_moved(runs, folder, tmp_path):
+    moved = shutil.copytree(folder / "2", tmp_path / "moved")
+    assert AutoTokenizer.from_pretrained(moved).mask_token == "<mask>"
+    rows = write_rows(tmp_path / "Task_2.jsonl", [*DEV, {**DEV[0], "options": ["unheard", "unseen"], "label": 0}])
+    metrics = recam("score", rows, "--system", f"2={moved}", "--output", tmp_path / "out", "--json").json
+    assert metrics["subtasks"]["3-1"] == metrics["subtasks"]["2"]
+    last = read_predictions(tmp_path / "out")[-1]
+    assert last["decided_by"] == "classifier" and last["summary"]
+    stages = read_json(tmp_path / "out/run.json")["settings"]["systems"]["2"]["stages"]
+    assert [stage["model"]["name"] for stage in stages] == [str(moved), str(moved / "classifier")]
+
+
+def test_the_same_command_is_done_already_and_another_is_refused(runs, train):
+    again = train("2")
+    assert again.json == runs[2].json and "already trained" in again.err
+    refused = train("2", "--epochs", 2)
+    assert refused.code == 2 and "recipe.epochs was 1, is 2" in refused.err
+
+
+def test_a_run_that_died_before_publishing_resumes_from_its_checkpoint(runs, train, folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("recam.store.trained.publish", lambda *_: sys.exit(1))
+        assert train("died", "--workers", 1).code == 1
+    resumed = train("died", "--workers", 2)
+    assert "classifier: resuming after step 7" in resumed.err and "top5: step" not in resumed.err
+    assert resumed.json["stages"] == runs[1].json["stages"]
+    torch.testing.assert_close(weights(folder / "died"), weights(folder / "1"), atol=0, rtol=0)
+
+
+def test_ctrl_c_is_no_success(runs, train, monkeypatch):
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    monkeypatch.setattr("recam.engine.train.TorchTrainer.fit", lambda _: sys.exit(0))  # as Ray's handler does
+    assert train("interrupted").code == 130
+
+
+def test_a_workers_error_is_one_line(train, pegasus):
+    failed = train("failed", "--model", pegasus, "--workers", 2)
+    assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
+
+
+def test_the_demo_trains_and_scores_both_subtasks(roberta, pegasus, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, Preset.SMALL, PresetValues(str(roberta), str(pegasus), top_layers=1))
+    finished = recam("demo", "--output", tmp_path)
+    assert finished.code == 0 and "model-labelled" in finished.out and "95% interval" in finished.out
+    subtasks = read_json(tmp_path / "results/metrics.json")["subtasks"]
+    assert {name: subtask["labelled"] for name, subtask in subtasks.items()} == {"1": 8, "2": 8}

@@ -1,0 +1,81 @@
+import pytest
+
+from recam.errors import UsageError
+from recam.store import files
+from recam.store.shards import list_shards
+
+NAMES = ["a.jsonl", "B #1 100%?.JSONL", "deep/c.ndjson", "run[1]/d.json"]
+
+
+@pytest.fixture
+def corpus(folder):
+    for name in [*NAMES, "_SUCCESS", ".a.jsonl", ".git/e.jsonl", "notes.txt", "out/metrics.json"]:
+        files.write(f"{folder}/{name}", name.encode())
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        (["", "a.jsonl"], NAMES),
+        (["*.jsonl"], NAMES[:1]),
+        (["**/*.ndjson"], NAMES[2:3]),
+        (["d*"], NAMES[2:3]),
+        (["run[1]/"], NAMES[3:]),
+        ([NAMES[1]], NAMES[1:2]),
+    ],
+)
+def test_files_folders_and_globs(corpus, inputs, expected):
+    shards = list_shards([f"{corpus}/{name}" for name in inputs], f"{corpus}/out")
+    assert [files.read(shard.uri).decode() for shard in shards] == sorted(expected)
+
+
+def test_a_file_that_is_not_read_is_named(corpus, caplog):
+    list_shards([corpus], f"{corpus}/out")
+    assert [record.args for record in caplog.records if record.name.startswith("recam")] == [(f"{corpus}/notes.txt",)]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a", "check the path"), ("x*", "check"), ("notes.txt", "another type")])
+def test_an_input_without_shards_is_an_error(corpus, name, cause):
+    with pytest.raises(UsageError, match=cause):
+        list_shards([corpus, f"{corpus}/{name}"], f"{corpus}/out")
+
+
+def test_only_a_file_that_is_named_is_read_from_the_output_folder(corpus):
+    assert len(list_shards([f"{corpus}/a.jsonl"], corpus)) == 1
+    with pytest.raises(UsageError, match="lies in the output folder"):
+        list_shards([corpus], corpus)
+
+
+def test_a_missing_bucket_is_named(s3):
+    with pytest.raises(UsageError, match=r"s3://nowhere/in.*NoSuchBucket"):
+        list_shards(["s3://nowhere/in"], "")
+
+
+def test_a_whole_bucket_is_an_input(bucket):
+    files.write(f"{bucket}/a.jsonl", b"")
+    assert [shard.uri for shard in list_shards([f"{bucket}/"], "/out")] == [f"{bucket}/a.jsonl"]
+
+
+def test_copy_and_delete(folder, tmp_path_factory):
+    local = str(tmp_path_factory.mktemp("local") / "file")
+    files.write(local, b"content")
+    files.copy(local, f"{folder}/a/one")
+    files.copy(f"{folder}/a/one", f"{folder}/ab/two")
+    files.copy(f"{folder}/ab/two", f"{local}.back")
+    assert files.read(f"{local}.back") == b"content"
+    files.delete_matching(f"{folder}/a", ".*")
+    assert [file.uri for file in files.walk(folder)] == [f"{folder}/ab/two"]
+
+
+def test_a_jobs_own_files_have_the_same_name_in_every_job(tmp_path, monkeypatch):
+    job = tmp_path / "runtime_resources" / "working_dir_files" / "_ray_pkg_1"
+    files.write(f"{job}/data/a.jsonl", b"")
+    monkeypatch.chdir(job)
+    for location in ("./data", f"{job}/data/*.jsonl", ".", "*"):
+        assert [shard.uri for shard in list_shards([location], "/out")] == ["data/a.jsonl"]
+
+
+def test_another_scheme_is_refused():
+    with pytest.raises(UsageError, match="neither a local path nor an s3://"):
+        files.normalize("gs://bucket/in")
