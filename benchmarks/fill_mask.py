@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from transformers import pipeline
+from transformers import logging, pipeline
 
 from recam.records import GAP, Question
 from recam.settings import PRESETS, Preset
@@ -20,6 +20,7 @@ from recam.store.slices import read_shard
 
 def pipeline_rate(model: str, questions: list[Question], sample_size: int) -> float:
     """In fp32, one row at a time. Loading and one warm-up row are not counted."""
+    logging.set_verbosity_error()  # it warns of every target
     fill_mask = pipeline("fill-mask", model, dtype="float32")
     tokenizer = fill_mask.tokenizer
 
@@ -45,6 +46,7 @@ def main() -> None:
     parser.add_argument("inputs", nargs="+")
     parser.add_argument("--output", required=True, help="a new folder for recam's results")
     parser.add_argument("--model", default=PRESETS[Preset.PAPER].model)
+    parser.add_argument("--system", default="mlm", choices=["mlm", "top5"], help="either reads the passage")
     parser.add_argument("--sample", type=int, default=60, help="rows for the pipeline")
     arguments = parser.parse_args()
     if files.walk(files.normalize(arguments.output)):
@@ -52,6 +54,7 @@ def main() -> None:
     folder = models.fetch(models.pin(arguments.model))  # neither side pays for the download
 
     command = ["score", *arguments.inputs, "--output", arguments.output, "--model", arguments.model, "--json"]
+    command += ["--system", arguments.system, "--context", "passage"]
     started = time.perf_counter()
     finished = subprocess.run([sys.executable, "-m", "recam", *command], stdout=subprocess.PIPE, check=True)
     seconds = time.perf_counter() - started

@@ -38,14 +38,14 @@ class Placement:
         return f"{workers} with {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.workers > 1)}"
 
 
-def place(hardware: Hardware, useful: int | None = None) -> Placement:
-    """Place the job on the connected cluster. `useful` caps the number of workers if the user gave none."""
+def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
+    """Place a job on the connected cluster: training if it has a `batch_size`, else scoring."""
     live = [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return plan(hardware, live, _largest_cluster(), useful)
+    return plan(hardware, live, _largest_cluster(), batch_size)
 
 
-def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], useful: int | None) -> Placement:
-    """By default one worker for each GPU, or else for each node. The CPUs are divided among them."""
+def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None) -> Placement:
+    """By default one worker for each GPU, or else a few for each node. The CPUs are divided among them."""
 
     def room(nodes: Sequence[Node], threads: int, use_gpu: bool) -> int:
         return sum(node.room(threads, use_gpu) for node in nodes)
@@ -57,8 +57,11 @@ def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], usef
     if not most:
         remedy = "Add GPU nodes, or pass --device cpu" if use_gpu else "Add worker nodes"
         raise UsageError(f"This cluster has no {kind} for a worker, and cannot grow to have one. {remedy}.")
-    default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
-    workers = hardware.workers or min(default, useful or default)
+    # One scoring worker on all of a node's cores would stall whenever Ray's own processes took one of them.
+    # Training workers wait for each other at every step, so there a second one gains nothing.
+    per_node = 1 if batch_size else 2
+    default = most if use_gpu else sum(min(node.cpus, per_node) for node in nodes)
+    workers = hardware.workers or min(default, batch_size or default)
     if workers > most:
         raise UsageError(
             f"{workers} workers need a {kind} each, and this cluster can give at most {most}. "

@@ -3,6 +3,7 @@
 import logging
 import pickle
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -122,6 +123,7 @@ def _run(
         max_tasks_in_flight_per_actor=SLICES_AT_ONCE,
         enable_true_multi_threading=True,
     )
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_task_retries has no other way in yet
     dataset = ray.data.from_items([{"order": pickle.dumps(order)} for order in orders], override_num_blocks=len(orders))
     outcomes = dataset.map_batches(
         ScoreActor,

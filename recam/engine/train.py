@@ -129,7 +129,7 @@ def _content(row: Question) -> tuple[object, ...]:
 
 
 def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, run: str) -> Outcome:
-    placement = place(job.hardware, useful=_smallest_batch(job, system))
+    placement = place(job.hardware, _smallest_batch(job, system))
     log.info("Training %s on %s.", system.name, placement)
     logging.getLogger("ray.train").setLevel(logging.INFO if job.hardware.verbose else logging.ERROR)
     os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"  # a job's own files are named relative to its working folder

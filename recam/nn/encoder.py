@@ -103,6 +103,8 @@ class Encoder(ABC):
             base.pooler.requires_grad_(True)
         self._frozen_layers.extend(layers[:frozen])
         freeze_linears(self._frozen_layers, self.runtime, prepack=self._packed)
+        if self._packed:
+            packed.fuse_activations(self._frozen_layers)
         if self._packed and not top_layers:
             freeze_linears(getattr(self.model, self.roberta_head), replace(self.runtime, dtype=torch.float32), True)
 

@@ -13,13 +13,13 @@ class PrepackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
+        self.fuse_gelu = False
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().to(dtype), _TYPICAL_ROWS)
         self._bias = None if linear.bias is None else linear.bias.detach().to(dtype)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(
-            inputs.to(self._weight.dtype), self._weight, self._bias, "none", [], ""
-        )
+        then = ("gelu", [], "none") if self.fuse_gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(inputs.to(self._weight.dtype), self._weight, self._bias, *then)
 
 
 def freeze_linears(module: nn.Module, runtime: Runtime, prepack: bool) -> None:

@@ -8,9 +8,11 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+from transformers.activations import GELUActivation
 
+from recam.nn.frozen import PrepackedLinear
 from recam.nn.tokens import Input
 
 MODEL_TYPES = ("roberta", "xlm-roberta")
@@ -73,3 +75,11 @@ def _plain_attention(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, drop
     return torch.cat(
         [functional.dropout((query @ key.mT).softmax(-1), dropout) @ value for query, key, value in groups]
     )
+
+
+def fuse_activations(layers: nn.ModuleList) -> None:
+    """Have oneDNN apply GELU while the feed-forward product is still in the cache."""
+    for feed_forward in (layer.get_submodule("intermediate") for layer in layers):
+        dense, activation = feed_forward.dense, feed_forward.intermediate_act_fn
+        if isinstance(dense, PrepackedLinear) and isinstance(activation, GELUActivation):
+            dense.fuse_gelu, feed_forward.intermediate_act_fn = True, nn.Identity()

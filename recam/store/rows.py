@@ -47,7 +47,8 @@ def _fields(line: bytes) -> dict[str, Any]:
     if len(line) > MAX_ROW_BYTES:
         raise _BadRow("the row is longer than the limit of 1 MiB")
     try:
-        record = json.loads(line.decode("utf-8-sig"), strict=False)
+        # Python writes a missing number as NaN.
+        record = json.loads(line.decode("utf-8-sig"), strict=False, parse_constant=lambda _: None)
     except UnicodeDecodeError as error:
         raise _BadRow("the row is not UTF-8; save the file as UTF-8") from error
     except (ValueError, RecursionError) as error:
@@ -70,7 +71,7 @@ def _text(fields: dict[str, Any], name: str) -> str:
 
 
 def _as_text(value: Any, name: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise _BadRow(f"'{name}' is not text")
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     try:
@@ -109,7 +110,7 @@ def _options(fields: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _label(value: Any, option_count: int) -> int | None:
-    if value is None or value != value or not str(value).strip():  # pandas writes a missing number as NaN
+    if value is None or not str(value).strip():
         return None
     match = re.fullmatch(r"(\d{1,9})(\.0*)?", str(value).strip())
     if not match or int(match[1]) >= option_count:
