@@ -62,7 +62,7 @@ def _choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRe
 
 
 def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
-    stages = []
+    stages: list[StageSpec] = []
     for stage in system.stages:
         context = choices.context or stage.context
         if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone

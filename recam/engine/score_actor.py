@@ -12,7 +12,7 @@ from recam.engine.paths import require_visible
 from recam.engine.worker import start_worker
 from recam.errors import RecamError
 from recam.records import Answer, Question, Rejection
-from recam.settings import Hardware, ScoreSettings
+from recam.settings import Hardware, ScoreSettings, SystemSpec
 from recam.store.predictions import write_slice
 from recam.store.slices import Slice, read_slice
 from recam.systems.chain import Scorer
@@ -62,7 +62,7 @@ class ScoreActor:
                 rejections.append(row)
             else:
                 by_subtask[row.subtask].append(row)
-        by_system = defaultdict(list)
+        by_system: dict[SystemSpec, list[Question]] = defaultdict(list)
         for subtask, questions in by_subtask.items():
             if system := self._settings.system_for(subtask):
                 by_system[system] += questions

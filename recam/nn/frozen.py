@@ -18,8 +18,10 @@ class PrepackedLinear(nn.Module):
         self._bias = None if linear.bias is None else linear.bias.detach().to(dtype)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        then = ("gelu", [], "none") if self.fuse_gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(inputs.to(self._weight.dtype), self._weight, self._bias, *then)
+        activation, approximation = ("gelu", "none") if self.fuse_gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(
+            inputs.to(self._weight.dtype), self._weight, self._bias, activation, [], approximation
+        )
 
 
 def freeze_linears(module: nn.Module, runtime: Runtime, prepack: bool) -> None:

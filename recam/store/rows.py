@@ -47,8 +47,7 @@ def _fields(line: bytes) -> dict[str, Any]:
     if len(line) > MAX_ROW_BYTES:
         raise _BadRow("the row is longer than the limit of 1 MiB")
     try:
-        # Python writes a missing number as NaN.
-        record = json.loads(line.decode("utf-8-sig"), strict=False, parse_constant=lambda _: None)
+        record = json.loads(line.decode("utf-8-sig"), strict=False, parse_constant=_constant)
     except UnicodeDecodeError as error:
         raise _BadRow("the row is not UTF-8; save the file as UTF-8") from error
     except (ValueError, RecursionError) as error:
@@ -62,6 +61,10 @@ def _fields(line: bytes) -> dict[str, Any]:
         if value is not None and fields.setdefault(name, value) != value:
             raise _BadRow(f"two fields stand for {name!r} and differ; keep one")
     return fields
+
+
+def _constant(name: str) -> str | None:
+    return None if name == "NaN" else name  # Python writes a missing number as NaN
 
 
 def _text(fields: dict[str, Any], name: str) -> str:

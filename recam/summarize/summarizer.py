@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,7 +50,7 @@ class Summarizer:
 
 class _Generator:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
-        attention = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
+        attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
         self._model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
         self._model.to(runtime.device)
         self._tokenizer = PlainTokenizer(self._decoder)
