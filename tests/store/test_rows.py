@@ -56,7 +56,10 @@ def test_ids_are_text(given, read):
         ({**ROW, "option_1": " "}, "option 1 is empty"),
         ({**ROW, "option_1": None}, "has 1 options"),
         ({**ROW, "options": ["a", "b"]}, "differ"),
-        *[({**ROW, "label": label}, "not an option's number") for label in (2, -1, 0.5, float("inf"), True, "dry", "\ud800")],
+        *[
+            ({**ROW, "label": label}, "not an option's number")
+            for label in (2, -1, 0.5, float("inf"), True, "dry", "\ud800")
+        ],
     ],
 )
 def test_a_bad_row_is_rejected_with_its_cause(row, reason):
