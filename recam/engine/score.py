@@ -88,7 +88,7 @@ def _score_shards(
         if placement.workers > len(orders):
             placement = place(replace(hardware, workers=len(orders)))
         total, done = sum(order.part.rows for order in orders), 0
-        log.info("Scoring %d rows in %d slices on %s.", total, len(orders), placement)
+        log.info("Scoring %d rows on %s.", total, placement)
 
         results.begin()
         kinds: list[dict[str, Any]] = []
