@@ -31,9 +31,7 @@ Subtask = Annotated[
     str | None,
     Option(metavar="NAME", callback=_trimmed, help="The subtask of all rows, whatever their field or path says."),
 ]
-Workers = Annotated[
-    int | None, Option(min=1, metavar="N", help="By default one for each GPU, or else one or two for each node.")
-]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="By default one for each GPU, or else for each node.")]
 Device = Annotated[settings.Device, Option(help="auto uses GPUs if the cluster has any, or can grow to.")]
 Precision = Annotated[settings.Precision, Option(help="auto is bf16 where the hardware has it, else fp32.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that was made with other settings.")]

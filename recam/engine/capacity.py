@@ -45,7 +45,7 @@ def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
 
 
 def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None) -> Placement:
-    """By default one worker for each GPU, or else a few for each node. The CPUs are divided among them."""
+    """By default one worker for each GPU, or else for each node. The CPUs are divided among them."""
 
     def room(nodes: Sequence[Node], threads: int, use_gpu: bool) -> int:
         return sum(node.room(threads, use_gpu) for node in nodes)
@@ -57,10 +57,7 @@ def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batc
     if not most:
         remedy = "Add GPU nodes, or pass --device cpu" if use_gpu else "Add worker nodes"
         raise UsageError(f"This cluster has no {kind} for a worker, and cannot grow to have one. {remedy}.")
-    # One scoring worker on all of a node's cores would stall whenever Ray's own processes took one of them.
-    # Training workers wait for each other at every step, so there a second one gains nothing.
-    per_node = 1 if batch_size else 2
-    default = most if use_gpu else sum(min(node.cpus, per_node) for node in nodes)
+    default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
     workers = hardware.workers or min(default, batch_size or default)
     if workers > most:
         raise UsageError(

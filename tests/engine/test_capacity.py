@@ -10,14 +10,13 @@ LAPTOP, HEAD, GPU_NODE = Node(2, 0), Node(0, 0), Node(16, 4)
 @pytest.mark.parametrize(
     ("hardware", "live", "largest", "batch_size", "expected"),
     [
-        (Hardware(), [LAPTOP], [], None, Placement(2, 1, False)),
-        (Hardware(), [LAPTOP], [], 2, Placement(1, 2, False)),
+        (Hardware(), [LAPTOP], [], None, Placement(1, 2, False)),
         (Hardware(2), [LAPTOP], [], None, Placement(2, 1, False)),
         (Hardware(3), [HEAD, Node(8, 0), Node(8, 0)], [], None, Placement(3, 4, False)),
         (Hardware(), [LAPTOP, GPU_NODE], [], None, Placement(4, 4, True)),
         (Hardware(), [GPU_NODE], [], 2, Placement(2, 4, True)),
         (Hardware(), [Node(2, 2)], [], None, Placement(2, 1, True)),
-        (Hardware(device=Device.CPU), [GPU_NODE], [], None, Placement(2, 8, False)),
+        (Hardware(device=Device.CPU), [GPU_NODE], [], None, Placement(1, 16, False)),
         (Hardware(), [HEAD], [HEAD, GPU_NODE, GPU_NODE], None, Placement(8, 4, True)),
     ],
 )
