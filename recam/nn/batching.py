@@ -1,6 +1,7 @@
 """Batches by token budget."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
@@ -31,12 +32,40 @@ def map_batched(
     items: Sequence[Item],
     lengths: Sequence[int],
     budget: int,
+    side_by_side: bool = False,
 ) -> list[Result]:
-    """Apply `function` batch by batch, and give the results in the order of `items`."""
+    """Apply `function` batch by batch, and give the results in the order of `items`.
+
+    `side_by_side` divides torch's threads between batches, so `function` must be safe to call from several.
+    """
     results: dict[int, Result] = {}
-    for batch in token_batches(lengths, budget):
+
+    def run(batch: list[int]) -> None:
         results.update(zip(batch, function([items[index] for index in batch]), strict=True))
+
+    batches = list(token_batches(lengths, budget))
+    if side_by_side and min(len(batches), torch.get_num_threads()) > 1:
+        _run_side_by_side(run, batches)
+    else:
+        for batch in batches:
+            run(batch)
     return [results[index] for index in range(len(items))]
+
+
+def _run_side_by_side(run: Callable[[list[int]], None], batches: list[list[int]]) -> None:
+    """Threads that share a batch wait for each other after every operation. With a batch each, they never do."""
+    threads = torch.get_num_threads()
+    streams = max(count for count in range(1, len(batches) + 1) if threads % count == 0)
+
+    def take_share() -> None:
+        torch.get_num_threads()  # a thread's first question resets it to the process's number
+        torch.set_num_threads(threads // streams)
+
+    try:
+        with ThreadPoolExecutor(streams, initializer=take_share) as pool:
+            list(pool.map(run, batches))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def padded(batch: Sequence[Sequence[int]], pad_id: int, device: torch.device) -> dict[str, Tensor]:

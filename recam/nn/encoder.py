@@ -35,14 +35,14 @@ class Encoder(ABC):
         self.position_limit = position_limit(self.model, tokenizer)
         self.token_budget = 1024 if runtime.on_cpu else 8192 if recipe else 32768
         self._pad_id = tokenizer.pad_token_id or 0
-        self._packed = runtime.on_cpu and self.model.config.model_type in packed.MODEL_TYPES
+        self.packed = runtime.on_cpu and self.model.config.model_type in packed.MODEL_TYPES
         self._frozen_layers = nn.ModuleList()
         self._freeze(recipe.top_layers if recipe else 0)
         self.model.to(runtime.device)
 
     def logits(self, batch: Sequence[Input]) -> Tensor:
         """One fp32 row for each wanted position of each sequence, in order."""
-        if not self._packed:
+        if not self.packed:
             return self._padded_logits(batch)
         with self.runtime.autocast():
             hidden = packed.packed_hidden_states(self.model.base_model, batch, self.runtime.fused_attention_pays)
@@ -102,10 +102,10 @@ class Encoder(ABC):
         if top_layers and getattr(base, "pooler", None):
             base.pooler.requires_grad_(True)
         self._frozen_layers.extend(layers[:frozen])
-        freeze_linears(self._frozen_layers, self.runtime, prepack=self._packed)
-        if self._packed:
+        freeze_linears(self._frozen_layers, self.runtime, prepack=self.packed)
+        if self.packed:
             packed.fuse_activations(self._frozen_layers)
-        if self._packed and not top_layers:
+        if self.packed and not top_layers:
             freeze_linears(getattr(self.model, self.roberta_head), replace(self.runtime, dtype=torch.float32), True)
 
 

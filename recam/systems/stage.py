@@ -104,14 +104,16 @@ class Stage(ABC):
     def infer(self, inputs: Sequence[Input], reduce: Callable[[list[Input], Tensor], list[Result]]) -> list[Result]:
         """Run the model. `reduce` turns a batch's log-probabilities into one small result for each input."""
 
+        @torch.no_grad()
         def run(batch: list[Input]) -> list[Result]:
             logits = self.encoder.logits(batch)
             if not logits.isfinite().all():
                 raise RecamError(f"The {self.name} model gave scores that are not finite. Check its weights.")
             return reduce(batch, logits.log_softmax(-1))
 
-        with torch.no_grad():
-            return map_batched(run, inputs, [len(one.ids) for one in inputs], self.encoder.token_budget)
+        lengths = [len(one.ids) for one in inputs]
+        # The padded pass hooks the model, so two cannot run at once.
+        return map_batched(run, inputs, lengths, self.encoder.token_budget, side_by_side=self.encoder.packed)
 
     def _fill(self, question: Question) -> list[Filled]:
         return self.cloze.fill(question, with_context=bool(question.passage) and self._policy is not Context.NONE)
