@@ -5,12 +5,30 @@ class RecamError(Exception):
     """The job failed."""
 
     exit_code = 1
+    result: dict | None = None  # of a job that got far enough to have one to show
 
 
 class UsageError(RecamError):
     """The command or its input is wrong."""
 
     exit_code = 2
+
+
+class ShardError(UsageError):
+    """One whole file cannot be read. A scoring run goes on with the others."""
+
+    def __init__(self, source: str, reason: str) -> None:
+        super().__init__(source, reason)
+        self.source, self.reason = source, reason
+
+    def __str__(self) -> str:
+        return f"{self.source} cannot be read: {self.reason}."
+
+
+class GateError(RecamError):
+    """The job finished, but its new rows failed a quality gate."""
+
+    exit_code = 3
 
 
 def first_line(error: BaseException) -> str:

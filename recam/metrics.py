@@ -21,9 +21,17 @@ class Counts:
     labelled: Counter[str] = field(default_factory=Counter)
     correct: Counter[str] = field(default_factory=Counter)
     rejected: int = 0
+    confidence: dict[str, float] = field(default_factory=dict)  # the sum of the chosen options' probabilities
 
-    def record(self, subtask: str, label: int | None, prediction: int | None) -> None:
+    def accuracy(self, subtask: str) -> float | None:
+        return self.correct[subtask] / self.labelled[subtask] if self.labelled[subtask] else None
+
+    def mean_confidence(self, subtask: str) -> float | None:
+        return self.confidence.get(subtask, 0) / self.scored[subtask] if self.scored[subtask] else None
+
+    def record(self, subtask: str, label: int | None, prediction: int | None, confidence: float = 0) -> None:
         self.scored[subtask] += 1
+        self.confidence[subtask] = self.confidence.get(subtask, 0) + confidence
         if label is not None:
             self.labelled[subtask] += 1
             self.correct[subtask] += prediction == label
@@ -36,6 +44,8 @@ class Counts:
             total.labelled.update(part.labelled)
             total.correct.update(part.correct)
             total.rejected += part.rejected
+            for subtask, confidence in part.confidence.items():
+                total.confidence[subtask] = total.confidence.get(subtask, 0) + confidence
         return total
 
 

@@ -1,5 +1,6 @@
 """What passes between the readers, the systems and the writers."""
 
+import math
 from dataclasses import dataclass
 
 GAP = "@placeholder"
@@ -35,6 +36,12 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
+class Summary:
+    text: str
+    truncated: bool  # the summarizer read only the start of the passage
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     """A system's answer to one question. `prediction` and `decided_by` are None where it abstains."""
 
@@ -44,3 +51,7 @@ class Answer:
     truncated: bool
     summary: str | None = None
     top_words: tuple[str, ...] = ()
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(sum(self.probabilities))

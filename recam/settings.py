@@ -76,6 +76,15 @@ class Hardware:
 
 
 @dataclass(frozen=True)
+class Gates:
+    """Limits on a run's new rows, as shares. An int for `max_rejected` is a number of rows."""
+
+    min_accuracy: float | None = None
+    max_drop: float | None = None
+    max_rejected: int | float | None = None
+
+
+@dataclass(frozen=True)
 class ScoreJob:
     inputs: list[str]
     output: str
@@ -84,6 +93,11 @@ class ScoreJob:
     hardware: Hardware = Hardware()
     subtask: str | None = None
     overwrite: bool = False
+    summary_cache: str | None = None
+    prune: bool = False
+    retry_rejected: bool = False
+    gates: Gates = Gates()
+    nightly: bool = False
 
 
 class Stored(BaseModel):
@@ -117,6 +131,7 @@ class TrainJob:
     hardware: Hardware = Hardware()
     subtask: str | None = None
     overwrite: bool = False
+    summary_cache: str | None = None
 
 
 class ModelRef(Stored):

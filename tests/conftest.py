@@ -14,6 +14,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_"))]:
 with socket.socket() as probe:
     probe.bind(("127.0.0.1", 0))
     S3_PORT = probe.getsockname()[1]
+OTHER_S3 = os.environ.get("RECAM_S3_SERVER")  # the address of a real one, in place of moto
 os.environ.update(
     HOME=str(HOME),
     XDG_CACHE_HOME=str(HOME / "cache"),
@@ -25,19 +26,19 @@ os.environ.update(
     RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
     GLOO_SOCKET_IFNAME=next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
     AWS_EC2_METADATA_DISABLED="true",
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_ACCESS_KEY_ID="test-key-id",
+    AWS_SECRET_ACCESS_KEY="test-secret",
     AWS_DEFAULT_REGION="us-east-1",
-    AWS_ENDPOINT_URL=f"http://127.0.0.1:{S3_PORT}",
+    AWS_ENDPOINT_URL=OTHER_S3 or f"http://127.0.0.1:{S3_PORT}",
     HF_HUB_DISABLE_PROGRESS_BARS="1",
 )
 
 import boto3  # noqa: E402
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
-from moto.server import ThreadedMotoServer  # noqa: E402
 
 from tests import tiny  # noqa: E402
+from tests.s3_server import S3Server  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -48,11 +49,20 @@ def pytest_unconfigure():
 
 
 @pytest.fixture(scope="session")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", S3_PORT, verbose=False)
+def moto():
+    if OTHER_S3:
+        pytest.skip("it needs a server that can be made to fail")
+    server = S3Server(S3_PORT)
     server.start()
-    yield boto3.client("s3")
+    yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3(request):
+    if not OTHER_S3:
+        request.getfixturevalue("moto")
+    return boto3.client("s3")
 
 
 @pytest.fixture
@@ -87,3 +97,9 @@ def recam_data():
     if "RECAM_DATA" not in os.environ:
         pytest.skip("RECAM_DATA does not name a folder with the ReCAM files")
     return Path(os.environ["RECAM_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_s3():
+    if not OTHER_S3:
+        pytest.skip("RECAM_S3_SERVER names no real S3 server")

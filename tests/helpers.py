@@ -12,10 +12,10 @@ import torch
 
 from recam.cli import main
 from recam.nn.runtime import Runtime
+from recam.records import Summary
 from recam.settings import ModelRef, StageSpec
 from recam.store import files
 from recam.store.rows import parse_row
-from recam.summarize.summarizer import Summary
 from recam.systems import STAGES
 from tests.tiny import SAMPLE
 
@@ -72,7 +72,7 @@ def first_words(passages):
 
 def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, summarize=first_words):
     spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens)
-    return STAGES[name](spec, Path(folder), runtime, summarize, recipe)
+    return STAGES[name].stage_class(spec, Path(folder), runtime, summarize, recipe)
 
 
 @dataclass

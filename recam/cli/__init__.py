@@ -4,8 +4,9 @@ import sys
 
 import typer
 
+from recam.cli.data import data
 from recam.cli.demo import demo
-from recam.cli.score import score
+from recam.cli.score import NIGHTLY_HELP, score
 from recam.cli.train import train
 from recam.errors import RecamError
 from recam.report.terminal import printable
@@ -19,6 +20,8 @@ app = typer.Typer(
 )
 for command in (demo, train, score):
     app.command()(command)
+app.command("nightly", help=NIGHTLY_HELP)(score)
+app.add_typer(data, name="data")
 
 
 def main(*command: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
 
+from recam.errors import RecamError
 from recam.report.terminal import printable
 
 Document = dict[str, Any]
@@ -25,13 +26,26 @@ def run(job: Callable[[], Document], show: Callable[[Document], None], as_json: 
     log = logging.getLogger("recam")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+    def print_result(result: Document) -> None:
+        if as_json:
+            print(json.dumps(result, indent=2))
+        else:
+            show(result)
+
+    try:
+        result = _quietly(job, verbose)
+    except RecamError as error:
+        if error.result is not None:
+            print_result(error.result)
+        raise
+    print_result(result)
+
+
+def _quietly(job: Callable[[], Document], verbose: bool) -> Document:
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # Ray prints to stdout
         if not verbose:
             warnings.simplefilter("ignore")
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
             os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-        result = job()
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        show(result)
+        return job()

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from recam import settings
 
@@ -11,6 +11,7 @@ def _trimmed(name: str | None) -> str | None:
     return (name or "").strip() or None
 
 
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs, local or s3://.")]
 Output = Annotated[str, Option(metavar="DIR", help="A local folder or an s3:// URI.")]
 Preset = Annotated[
     settings.Preset, Option(help="paper: RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small.")
@@ -23,6 +24,9 @@ Context = Annotated[
     Option(help="What the model reads with the question. Each system has its own default."),
 ]
 Summarizer = Annotated[str | None, Option(metavar="M", help="A seq2seq model in place of the preset's.")]
+SummaryCache = Annotated[
+    str | None, Option(metavar="DIR", help="Keep summaries here, to share them between outputs and systems.")
+]
 MaxTokens = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Cut the context so that it and the question take this many tokens."),

@@ -1,16 +1,25 @@
-"""`recam score`."""
+"""`recam score` and `recam nightly`, which take the same flags."""
 
+import math
 from typing import Annotated
 
-from typer import Argument, Option
+import typer
+from typer import Option
 
 from recam.cli import console, options
-from recam.report.terminal import print_metrics
-from recam.settings import Device, Hardware, ModelChoices, Precision, Preset, ScoreJob
+from recam.errors import UsageError
+from recam.report.terminal import print_metrics, print_plan
+from recam.settings import Device, Gates, Hardware, ModelChoices, Precision, Preset, ScoreJob
+
+NIGHTLY_HELP = """Score what is new, compare it with the run before, and keep a record even of a run that fails.
+
+Example: recam nightly s3://corpus/shards --output s3://corpus/results --max-drop 5% --max-rejected 1%
+"""
 
 
 def score(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs, local or s3://.")],
+    command: typer.Context,
+    inputs: options.Inputs,
     output: options.Output,
     system: Annotated[
         list[str] | None,
@@ -23,12 +32,26 @@ def score(
     model: options.Model = None,
     context: options.Context = None,
     summarizer: options.Summarizer = None,
+    summary_cache: options.SummaryCache = None,
     max_tokens: options.MaxTokens = None,
     subtask: options.Subtask = None,
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
     overwrite: options.Overwrite = False,
+    prune: Annotated[bool, Option("--prune", help="Remove the results of shards that are no longer inputs.")] = False,
+    retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try the rejected rows again.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what the run would do, and do nothing.")] = False,
+    min_accuracy: Annotated[
+        str | None, Option(metavar="SHARE", help="Exit with 3 if the new rows do worse than this: 0.8 or 80%.")
+    ] = None,
+    max_drop: Annotated[
+        str | None,
+        Option(metavar="SHARE", help="Likewise if their accuracy, or else confidence, is this far below the earlier."),
+    ] = None,
+    max_rejected: Annotated[
+        str | None, Option(metavar="SHARE|N", help="Likewise if more of them are rejected: 0.01, 1% or 100 rows.")
+    ] = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -36,6 +59,12 @@ def score(
 
     Example: recam score s3://corpus/shards --output s3://corpus/results
     """
+    counted = max_rejected is not None and max_rejected.strip().isdecimal()
+    gates = Gates(
+        _share("--min-accuracy", min_accuracy),
+        _share("--max-drop", max_drop),
+        int(max_rejected or 0) if counted else _share("--max-rejected", max_rejected),
+    )
     job = ScoreJob(
         inputs,
         output,
@@ -44,11 +73,29 @@ def score(
         Hardware(workers, device, precision, verbose),
         subtask,
         overwrite,
+        summary_cache,
+        prune,
+        retry_rejected,
+        gates,
+        nightly=command.info_name == "nightly",
     )
 
     def work() -> console.Document:
-        from recam.engine.score import score
+        from recam.engine.score import plan, score
 
-        return score(job)
+        return plan(job) if dry_run else score(job)
 
-    console.run(work, print_metrics, as_json, verbose)
+    console.run(work, print_plan if dry_run else print_metrics, as_json, verbose)
+
+
+def _share(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    number = text.strip().removesuffix("%")
+    try:
+        share = round(float(number) / (100 if number != text.strip() else 1), 12)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise UsageError(f"{flag} takes a share from 0 to 1, or a percentage such as 5%, not '{text}'.")
+    return share

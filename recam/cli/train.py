@@ -25,6 +25,7 @@ def train(
     model: options.Model = None,
     context: options.Context = None,
     summarizer: options.Summarizer = None,
+    summary_cache: options.SummaryCache = None,
     max_tokens: options.MaxTokens = None,
     subtask: options.Subtask = None,
     epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the training rows.")] = _DEFAULT.epochs,
@@ -79,7 +80,7 @@ def train(
     )
     choices = ModelChoices(preset, model, context, summarizer, max_tokens)
     hardware = Hardware(workers, device, precision, verbose)
-    job = TrainJob(system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite)
+    job = TrainJob(system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite, summary_cache)
 
     def work() -> console.Document:
         from recam.engine.train import train

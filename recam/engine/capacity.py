@@ -39,7 +39,7 @@ class Placement:
 
 
 def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
-    """Place a job on the connected cluster: training if it has a `batch_size`, else scoring."""
+    """Place a job on the connected cluster. Unless it asks for more, it gets no more workers than `batch_size`."""
     live = [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     return plan(hardware, live, _largest_cluster(), batch_size)
 

@@ -9,25 +9,23 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray._private import ray_constants
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import recam
+from recam.engine.locations import is_local
 from recam.errors import UsageError, first_line
 
 _WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
-def is_local() -> bool:
-    """Whether the job starts its own Ray. `ray job submit` sets RAY_ADDRESS."""
-    return not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "") in ("", "local")
-
-
-def forbid_cloud_lookups() -> None:
-    """Call before S3 is first used. Off a cluster, the AWS clients would probe EC2's metadata address."""
-    if is_local():
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+def beside_driver() -> dict[str, Any]:
+    """Options for an actor that must live as long as the driver, and needs no CPU of its own."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": here}
 
 
 @contextmanager

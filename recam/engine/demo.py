@@ -4,7 +4,7 @@ from importlib.resources import files as package_files
 from typing import Any
 
 from recam.engine import cluster
-from recam.engine.paths import output_folder
+from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.engine.score import score
 from recam.engine.train import train
 from recam.settings import PRESETS, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
@@ -14,7 +14,7 @@ SAMPLE_FILES = ("train.jsonl", "dev.jsonl")
 
 
 def demo(location: str, hardware: Hardware) -> dict[str, Any]:
-    cluster.forbid_cloud_lookups()
+    forbid_cloud_lookups()
     output = output_folder(location)
     # Copied beside the results, where every worker can read them and users can see the format.
     train_rows, dev_rows = (files.join(output, "sample", name) for name in SAMPLE_FILES)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ray.exceptions import RayError
-from ray.train import TrainingFailedError
 
-from recam.errors import RecamError, UsageError
+from recam.errors import RecamError
 
 log = logging.getLogger(__name__)
 
@@ -18,27 +17,27 @@ def worker_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if own := _find_own(error):
+        if own := find_own(error):
             raise own from None
-        if isinstance(error, RayError | TrainingFailedError):
+        if isinstance(error, RayError):
             log.debug("%s", error)
             raise RecamError(
-                f"A worker failed: {_last_line(error)}\n"
+                f"A worker failed: {last_line(error)}\n"
                 "Run the command again to go on from the last commit, with --verbose to see more."
             ) from error
         raise
 
 
-def _last_line(error: Exception) -> str:
+def last_line(error: Exception) -> str:
     """Ray puts the worker's traceback in its message, and the cause is at the end."""
     return (str(error).strip() or type(error).__name__).splitlines()[-1]
 
 
-def _find_own(error: object) -> RecamError | None:
-    if type(error) in (RecamError, UsageError):  # Ray's wrappers are subclasses, with tracebacks as messages
-        assert isinstance(error, RecamError)
+def find_own(error: object) -> RecamError | None:
+    # Ray's wrappers are subclasses of both, with tracebacks as messages.
+    if isinstance(error, RecamError) and not isinstance(error, RayError):
         return error
     if not isinstance(error, BaseException):
         return None
     causes = [getattr(error, "cause", None), error.__cause__, *getattr(error, "worker_failures", {}).values()]
-    return next(filter(None, map(_find_own, causes)), None)
+    return next(filter(None, map(find_own, causes)), None)

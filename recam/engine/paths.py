@@ -3,38 +3,27 @@
 import socket
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recam.errors import UsageError
-from recam.store import files
+from recam.errors import RecamError, UsageError
+from recam.store import files, s3
 
 _PROBE = ".probe-"
 
 
-def output_folder(location: str) -> str:
-    output = files.normalize(location)
-    if files.in_job_folder(output):
-        raise UsageError(
-            f"{location} is inside Ray's temporary working folder, which is deleted after the job. "
-            "Give an s3:// URI or an absolute path."
-        )
-    if files.stat(output):
-        raise UsageError(f"{location} is a file. Give a folder for --output.")
-    return output
-
-
 @contextmanager
-def shared_paths(output: str, inputs: Iterable[str]) -> Iterator[list[str]]:
+def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list[str]]:
     """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
     # A file that only this run knows tells a shared disk from a folder of the same name.
-    probe = files.join(output, _PROBE + uuid.uuid4().hex)
-    files.write(probe, b"")
+    probes = [files.join(output, _PROBE + uuid.uuid4().hex) for output in outputs]
     try:
-        local = [uri for uri in (*inputs, probe) if not files.is_s3(uri)]
+        for probe in probes:
+            files.write(probe, b"")
+        local = [uri for uri in (*inputs, *probes) if not files.is_s3(uri)]
         here = ray.get_runtime_context().get_node_id()
         others = [
             node["NodeID"]
@@ -50,7 +39,9 @@ def shared_paths(output: str, inputs: Iterable[str]) -> Iterator[list[str]]:
         )
         yield local
     finally:
-        files.delete(probe)
+        for probe in probes:
+            with suppress(RecamError), s3.impatiently():  # a leftover is harmless, and must not hide another error
+                files.delete(probe)
 
 
 def require_visible(uris: Sequence[str]) -> None:

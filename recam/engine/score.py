@@ -1,59 +1,96 @@
-"""The scoring job: list shards, cut the unfinished ones into slices, score those on Ray Data, and publish."""
+"""The scoring job: list shards, score what is missing, publish, and judge the new rows."""
 
 import logging
-import pickle
-import time
-import warnings
-from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-import ray
-import ray.data
-
-from recam.engine import cluster
-from recam.engine.capacity import Placement, place
+from recam import gates
 from recam.engine.choices import choose_systems
-from recam.engine.failures import worker_errors
-from recam.engine.paths import output_folder, require_visible, shared_paths
+from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
-from recam.engine.score_actor import SLICES_AT_ONCE, Order, Receipt, ScoreActor
-from recam.errors import RecamError, UsageError
-from recam.settings import Hardware, ScoreJob, ScoreSettings, differences
-from recam.store import files
+from recam.errors import GateError, RecamError, ShardError, UsageError, first_line
+from recam.settings import ScoreJob, ScoreSettings, differences
+from recam.store import files, s3
 from recam.store.files import File
-from recam.store.results import Results, stored_settings
+from recam.store.history import RunRecord
+from recam.store.lease import leased
+from recam.store.results import Publication, Results, stored_settings
 from recam.store.shards import list_shards
-from recam.store.slices import Slice, cut
 
-_PROGRESS_SECONDS = 10
-_RETRIES = 5  # of a slice whose worker died; Ray's default would repeat a crash for ever
+_NAMED_SHARDS = 20
 
 log = logging.getLogger(__name__)
 
 
-def score(job: ScoreJob) -> dict[str, Any]:
-    """Returns the content of metrics.json."""
-    cluster.forbid_cloud_lookups()
-    output = output_folder(job.output)
-    shards = list_shards(job.inputs, output)
-    settings = _settings(job, output)
-    results = Results(output, settings, shards, {"versions": library_versions()})
-    hardware = []
-    if unfinished := results.unfinished_shards():
-        with cluster.connected(job.hardware.verbose), worker_errors():
-            hardware = _score_shards(unfinished, settings, job.hardware, output, results)
-    metrics = results.publish(hardware)
+@dataclass
+class Work:
+    """What came of the workers' part."""
 
-    rows, rejected = metrics["rows"], files.join(output, "rejected")
-    if first := results.first_rejection() if rows["rejected"] else None:
-        log.warning(
-            "%d of %d rows were rejected, and are listed in %s. One is row %d of %s: %s.",
-            *(rows["rejected"], rows["read"], rejected, first.row, first.source, first.reason),
-        )
-    if not rows["scored"]:
-        raise UsageError("No row could be scored." if rows["read"] else "The input holds no rows.")
-    return metrics
+    hardware: list[dict[str, Any]] = field(default_factory=list)
+    unreadable: list[ShardError] = field(default_factory=list)
+
+
+def score(job: ScoreJob) -> dict[str, Any]:
+    """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        record = RunRecord(output)
+        if job.nightly:
+            record.write("unfinished")  # which is all that a killed run can leave
+    try:
+        return _score(job, output, record)
+    except BaseException as error:
+        if job.nightly and getattr(error, "result", None) is None:
+            with suppress(RecamError), s3.impatiently():
+                record.write("failed", error=first_line(error) if isinstance(error, Exception) else "interrupted")
+        raise
+
+
+def plan(job: ScoreJob) -> dict[str, Any]:
+    """What `score` would do. It reads no shard and writes nothing."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        shards, _ = _shards_and_cache(job, output)
+        results = Results(output, _settings(job, output), shards, {})
+    to_read, vanished = results.shards_to_read(job.retry_rejected), results.vanished_sources()
+    removed = job.prune or results.overwrites
+    return {
+        "shards": {state: [shard.uri for shard in found] for state, found in results.shards_by_state().items()},
+        "to_read": {"shards": len(to_read), "bytes": sum(shard.size for shard in to_read)},
+        "overwrites": results.overwrites,
+        "vanished": {"kept": [] if removed else vanished, "removed": vanished if removed else []},
+    }
+
+
+def _score(job: ScoreJob, output: str, record: RunRecord) -> dict[str, Any]:
+    with s3.impatiently():
+        shards, cache = _shards_and_cache(job, output)
+    with leased(output) as lease:
+        settings = _settings(job, output)
+        results = Results(output, settings, shards, {"versions": library_versions()}, lease.require)
+        work = Work()
+        if results.shards_to_read(job.retry_rejected):
+            from recam.engine.score_pool import score_shards  # Ray takes seconds to import
+
+            work = Work(*score_shards(job, settings, results, output, cache, lease.claim))
+        publication = results.publish(job.prune, work.unreadable)
+        _warn(job, output, results, publication, work)
+        error = _judge(job, publication, work, record, settings)
+        # After the record, so that rows never stop being new before they have been judged.
+        results.complete(publication, work.hardware)
+    result = {**publication.metrics, "night": record.content} if job.nightly else publication.metrics
+    if error:
+        error.result = result
+        raise error
+    return result
+
+
+def _shards_and_cache(job: ScoreJob, output: str) -> tuple[list[File], str]:
+    cache = output_folder(job.summary_cache) if job.summary_cache else files.join(output, "summaries")
+    return list_shards(job.inputs, output, cache), cache
 
 
 def _settings(job: ScoreJob, output: str) -> ScoreSettings:
@@ -73,70 +110,45 @@ def _settings(job: ScoreJob, output: str) -> ScoreSettings:
     return settings
 
 
-def _score_shards(
-    shards: list[File], settings: ScoreSettings, hardware: Hardware, output: str, results: Results
-) -> list[dict[str, Any]]:
-    """Returns the kinds of hardware that did the work."""
-    placement = place(hardware)  # an impossible request fails here, before any shard is read
-    inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
-    with shared_paths(output, inputs) as paths:
-        log.info("Shards to cut into slices: %d.", len(shards))
-        cuts = ray.get([_cut.remote(shard) for shard in shards])
-        orders = [Order(part, results.destination(part)) for parts in cuts for part in parts if not results.has(part)]
-        # The largest first, so that no worker ends the job alone on a long one.
-        orders.sort(key=lambda order: order.part.start - order.part.stop)
-        if placement.workers > len(orders):
-            placement = place(replace(hardware, workers=len(orders)))
-        total, done = sum(order.part.rows for order in orders), 0
-        log.info("Scoring %d rows on %s.", total, placement)
-
-        results.begin()
-        kinds: list[dict[str, Any]] = []
-        started = logged = time.monotonic()
-        for receipt in _run(orders, settings, hardware, placement, paths):
-            done += receipt.rows
-            if receipt.hardware not in kinds:
-                kinds.append(receipt.hardware)
-            if (now := time.monotonic()) - logged >= _PROGRESS_SECONDS:
-                log.info("%d of %d rows, %.1f a second", done, total, done / (now - started))
-                logged = now
-    return [{**kind, "workers": placement.workers} for kind in kinds]
+def _warn(job: ScoreJob, output: str, results: Results, publication: Publication, work: Work) -> None:
+    vanished = results.vanished_sources()
+    fate = "are removed" if job.prune or results.overwrites else "stay and count until --prune"
+    for source in vanished[:_NAMED_SHARDS]:
+        log.warning("Not among the inputs; its earlier results %s: %s", fate, source)
+    if len(vanished) > _NAMED_SHARDS:
+        log.warning("So it is for %d more shards.", len(vanished) - _NAMED_SHARDS)
+    if first := publication.first_rejection:
+        rows = publication.metrics["rows"]
+        log.warning(
+            "%d of %d rows were rejected, and are listed in %s. One is row %d of %s: %s.",
+            *(rows["rejected"], rows["read"], files.join(output, "rejected"), first.row, first.source, first.reason),
+        )
+    for error in work.unreadable[1:]:
+        log.warning("%s", error)
+    if job.gates.min_accuracy is not None and publication.new.scored and not publication.new.labelled:
+        log.warning("--min-accuracy has nothing to judge, since no new row has a label.")
 
 
-@ray.remote
-def _cut(shard: File) -> list[Slice]:
-    require_visible([shard.uri])
-    return cut(shard)
-
-
-def _run(
-    orders: list[Order], settings: ScoreSettings, hardware: Hardware, placement: Placement, paths: list[str]
-) -> Iterator[Receipt]:
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = hardware.verbose
-    logging.getLogger("ray.data").setLevel(logging.INFO if hardware.verbose else logging.ERROR)
-    context.execution_no_progress_timeout_s = -1  # a slice on a CPU, or the wait for a GPU node, can take hours
-    # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
-    pool = ray.data.ActorPoolStrategy(
-        size=placement.workers,
-        max_concurrent_calls_per_actor=SLICES_AT_ONCE,
-        max_tasks_in_flight_per_actor=SLICES_AT_ONCE,
-        enable_true_multi_threading=True,
+def _judge(
+    job: ScoreJob, publication: Publication, work: Work, record: RunRecord, settings: ScoreSettings
+) -> RecamError | None:
+    """Write the run's record, and give what it should end with."""
+    rows = publication.metrics["rows"]
+    failures = list(gates.failed_gates(job.gates, publication.new, publication.before))
+    error: RecamError | None = None
+    if work.unreadable:
+        error = UsageError(f"{work.unreadable[0]}\nMend or remove it, and run again. All readable files are done.")
+    elif not rows["scored"]:
+        error = UsageError("No row could be scored." if rows["read"] else "The input holds no rows.")
+    elif failures:
+        error = GateError(f"The results are written, but the new rows failed a gate: {'; '.join(failures)}.")
+    record.write(
+        "done" if not error else "gate_failed" if isinstance(error, GateError) else "failed",
+        error=first_line(error) if error else None,
+        fingerprint=settings.fingerprint,
+        rows=rows,
+        new=gates.describe(publication.new),
+        before=gates.describe(publication.before),
+        failed_gates=failures,
     )
-    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_task_retries has no other way in yet
-    dataset = ray.data.from_items([{"order": pickle.dumps(order)} for order in orders], override_num_blocks=len(orders))
-    outcomes = dataset.map_batches(
-        ScoreActor,
-        fn_constructor_args=(settings, hardware, placement, paths),
-        batch_size=1,
-        compute=pool,
-        num_cpus=placement.threads,
-        num_gpus=int(placement.use_gpu),
-        max_task_retries=_RETRIES,
-    )
-    # Without prefetching, which would hold each outcome back until the next.
-    for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-        for outcome in map(pickle.loads, batch["outcome"]):
-            if isinstance(outcome, RecamError):
-                raise outcome
-            yield outcome
+    return error

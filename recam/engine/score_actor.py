@@ -2,85 +2,123 @@
 
 import pickle
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recam.engine.capacity import Placement
 from recam.engine.paths import require_visible
-from recam.engine.worker import start_worker
+from recam.engine.witness import Outcome, answer_witnessed
 from recam.errors import RecamError
 from recam.records import Answer, Question, Rejection
 from recam.settings import Hardware, ScoreSettings, SystemSpec
-from recam.store.predictions import write_slice
-from recam.store.slices import Slice, read_slice
-from recam.systems.chain import Scorer
+from recam.store.lease import Claim
+from recam.store.predictions import read_predictions, write_slice
+from recam.store.slices import Slice, SliceReader
 
-SLICES_AT_ONCE = 2
+if TYPE_CHECKING:
+    from recam.systems.chain import Scorer
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What holds for every slice of a run."""
+
+    settings: ScoreSettings
+    hardware: Hardware
+    paths: list[str]
+    summary_cache: str
+    claim: Claim
 
 
 @dataclass(frozen=True)
 class Order:
     part: Slice
     destination: str
+    only_rejected: bool  # the slice is committed already, and keeps its predictions
 
 
 @dataclass(frozen=True)
 class Receipt:
-    rows: int
+    destination: str
     hardware: dict[str, Any]
 
 
 class ScoreActor:
     """Takes an order and gives a receipt, so rows pass through neither the driver nor the object store.
 
-    It works on two slices at once: one has the models, while the other is being read or written. Needing no
-    CPU beyond the actors' own, the job cannot starve when they hold all that the cluster has.
+    Needing no CPU beyond the actors' own, the job cannot starve when they hold all that the cluster has.
     """
 
-    def __init__(self, settings: ScoreSettings, hardware: Hardware, placement: Placement, paths: list[str]) -> None:
+    def __init__(self, briefing: Briefing, placement: Placement, witness: Any) -> None:
         # Nothing here may fail, since Ray would report it as a dead actor.
-        self._settings, self._hardware, self._placement, self._paths = settings, hardware, placement, paths
+        self._briefing, self._placement, self._witness = briefing, placement, witness
+        self._checked_paths = False
+        self._reader = SliceReader()
         self._model_thread = ThreadPoolExecutor(1)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
         return {"outcome": [pickle.dumps(self._try(pickle.loads(order))) for order in batch["order"]]}
 
     def _try(self, order: Order) -> Receipt | RecamError:
-        # Returned, since Ray Data prints a traceback for whatever is raised.
+        # Returned, since whatever is raised counts as a crash.
         try:
             return self._fulfil(order)
         except RecamError as error:
             return error
 
     def _fulfil(self, order: Order) -> Receipt:
-        scorer = self._model_thread.submit(lambda: self._scorer).result()
-        rejections, by_subtask = [], defaultdict(list)
-        for row in read_slice(order.part, self._settings.subtask):
-            if isinstance(row, Rejection):
-                rejections.append(row)
-            else:
-                by_subtask[row.subtask].append(row)
-        by_system: dict[SystemSpec, list[Question]] = defaultdict(list)
-        for subtask, questions in by_subtask.items():
-            if system := self._settings.system_for(subtask):
-                by_system[system] += questions
-            else:
-                rejections += [row.rejected(f"no --system is given for subtask {subtask}") for row in questions]
+        if not self._checked_paths:
+            require_visible(self._briefing.paths)
+            self._checked_paths = True
+        kept = read_predictions(order.destination) if order.only_rejected else []
+        scored = {prediction["row"] for prediction in kept}
+        rows = [row for row in self._reader.read(order.part, self._briefing.settings.subtask) if row.row not in scored]
+        questions = [row for row in rows if isinstance(row, Question)]
+        outcomes = self._model_thread.submit(self._answer_slice, order.destination, questions).result()
 
-        answered: list[tuple[Question, Answer]] = []
-        for system, questions in by_system.items():
-            outcomes = self._model_thread.submit(scorer.answer, system, questions).result()
-            for question, outcome in zip(questions, outcomes, strict=True):
-                if isinstance(outcome, Rejection):
-                    rejections.append(outcome)
-                else:
-                    answered.append((question, outcome))
-        write_slice(order.destination, order.part.shard.uri, answered, rejections)
-        return Receipt(order.part.rows, {**scorer.runtime.describe(), "threads": self._placement.threads})
+        pairs = zip(questions, outcomes, strict=True)
+        answered = [(question, outcome) for question, outcome in pairs if isinstance(outcome, Answer)]
+        rejections = [row for row in (*rows, *outcomes) if isinstance(row, Rejection)]
+        self._briefing.claim.confirm()  # the driver may be stalled, and another run publishing
+        write_slice(order.destination, order.part.shard.uri, answered, rejections, kept)
+        return Receipt(order.destination, {**self._scorer.runtime.describe(), "threads": self._placement.threads})
+
+    def _answer_slice(self, name: str, questions: list[Question]) -> list[Outcome]:
+        def prove_health() -> None:
+            for system in self._by_system(questions):
+                if system:
+                    self._scorer.exercise(system)
+
+        scorer = self._scorer
+        try:
+            return answer_witnessed(self._witness, name, questions, self._answer, prove_health)
+        finally:
+            scorer.save_summaries()
+
+    def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        for system, share in self._by_system(questions).items():
+            if system:
+                answers = self._scorer.answer(system, share)
+            else:
+                answers = [one.rejected(f"no --system is given for subtask {one.subtask}") for one in share]
+            outcomes.update(zip((question.row for question in share), answers, strict=True))
+        return [outcomes[question.row] for question in questions]
+
+    def _by_system(self, questions: Sequence[Question]) -> dict[SystemSpec | None, list[Question]]:
+        by_subtask = defaultdict(list)
+        for question in questions:
+            by_subtask[question.subtask].append(question)
+        by_system: dict[SystemSpec | None, list[Question]] = defaultdict(list)
+        for subtask, share in by_subtask.items():
+            by_system[self._briefing.settings.system_for(subtask)] += share
+        return by_system
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        require_visible(self._paths)
-        return start_worker(self._hardware, self._placement)
+    def _scorer(self) -> "Scorer":
+        from recam.engine.worker import start_worker  # the driver imports this module, and needs no torch
+
+        return start_worker(self._briefing.hardware, self._placement, self._briefing.summary_cache)

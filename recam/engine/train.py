@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,36 +13,41 @@ import ray
 import ray.train
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Queue
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recam.engine import cluster
 from recam.engine.capacity import place, started_here
 from recam.engine.choices import named_system
-from recam.engine.failures import worker_errors
-from recam.engine.paths import output_folder, shared_paths
+from recam.engine.failures import find_own, last_line, worker_errors
+from recam.engine.locations import forbid_cloud_lookups, output_folder
+from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.rendezvous import torch_config
 from recam.engine.train_worker import Assignment, Outcome, train_system
-from recam.errors import UsageError
+from recam.errors import RecamError, UsageError
 from recam.records import Question, Rejection
 from recam.settings import SystemSpec, TrainJob, differences, digest
-from recam.store import files, trained
+from recam.store import files, s3, trained
+from recam.store.lease import Lease, leased
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 from recam.systems import STAGES
 from recam.systems.splits import Splits, split, without_dev_rows
+
+_RESTARTS = 3
 
 log = logging.getLogger(__name__)
 
 
 def train(job: TrainJob) -> dict[str, Any]:
     """Returns the content of system.json."""
-    cluster.forbid_cloud_lookups()
-    output = output_folder(job.output)
-    stored = None if job.overwrite else trained.read_description(output)
-    system = named_system(job.system, job.choices, SystemSpec(**stored["system"]).models if stored else [])
-    _check_job(job, system, output)
-    splits, rejections, also_in_dev = _read_rows(job, output)
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        cache = output_folder(job.summary_cache) if job.summary_cache else files.join(output, "summaries")
+        stored = None if job.overwrite else trained.read_description(output)
+        system = named_system(job.system, job.choices, SystemSpec(**stored["system"]).models if stored else [])
+        _check_job(job, system, output)
+        splits, rejections, also_in_dev = _read_rows(job, output, cache)
     system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
     settings = {
@@ -51,6 +56,29 @@ def train(job: TrainJob) -> dict[str, Any]:
         "precision": job.hardware.precision.value,
         "data": digest([[_content(row) for row in rows] for rows in vars(splits).values()]),
     }
+    with leased(output) as lease:
+        if not job.overwrite and (finished := _already_trained(output, settings)):
+            return finished
+        # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
+        run = files.join(trained.checkpoints(output), digest(settings))
+        with cluster.connected(job.hardware.verbose), worker_errors():
+            outcome = _with_restarts(lambda: _fit(job, system, splits, output, cache, run), lease)
+        rejections += outcome.rejections
+        if rejections:
+            log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(output, "rejected"))
+        record = {
+            **settings,
+            "rows": {**outcome.rows, "also_in_dev": also_in_dev, "rejected": len(rejections)},
+            "stages": outcome.stages,
+            "hardware": outcome.hardware,
+            "versions": library_versions(),
+        }
+        lease.require()
+        return trained.publish(files.join(run, "draft"), output, record, rejections)
+
+
+def _already_trained(output: str, settings: dict[str, Any]) -> dict[str, Any] | None:
+    stored = trained.read_description(output)
     if stored:
         if changes := differences({name: stored[name] for name in settings}, settings):
             raise UsageError(
@@ -58,27 +86,31 @@ def train(job: TrainJob) -> dict[str, Any]:
                 "Choose another --output, or pass --overwrite to replace it."
             )
         log.info("%s is already trained on these rows with these settings.", output)
-        return stored
+    return stored
 
-    # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
-    run = files.join(trained.checkpoints(output), digest(settings))
-    with cluster.connected(job.hardware.verbose), worker_errors():
-        outcome = _fit(job, system, splits, output, run)
-    rejections += outcome.rejections
-    if rejections:
-        log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(output, "rejected"))
-    record = {
-        **settings,
-        "rows": {**outcome.rows, "also_in_dev": also_in_dev, "rejected": len(rejections)},
-        "stages": outcome.stages,
-        "hardware": outcome.hardware,
-        "versions": library_versions(),
-    }
-    return trained.publish(files.join(run, "draft"), output, record, rejections)
+
+def _with_restarts(fit: Callable[[], Outcome], lease: Lease) -> Outcome:
+    """Not Ray's `max_failures`, which would repeat a mistake of the user's too."""
+    restarts = 0
+    while True:
+        lease.require()
+        try:
+            return fit()
+        except ray.train.TrainingFailedError as error:
+            if own := find_own(error):
+                raise own from None
+            log.debug("%s", error)
+            if restarts == _RESTARTS:
+                raise RecamError(
+                    f"Training failed {restarts + 1} times: {last_line(error)}\n"
+                    "Run the command again to go on from the last checkpoint, with --verbose to see more."
+                ) from error
+            restarts += 1
+            log.warning("A worker failed. Going on from the last checkpoint.")
 
 
 def _smallest_batch(job: TrainJob, system: SystemSpec) -> int:
-    return job.recipe.batch_size or min(STAGES[stage.name].batch_size for stage in system.stages)
+    return job.recipe.batch_size or min(STAGES[stage.name].stage_class.batch_size for stage in system.stages)
 
 
 def _check_job(job: TrainJob, system: SystemSpec, output: str) -> None:
@@ -94,12 +126,12 @@ def _check_job(job: TrainJob, system: SystemSpec, output: str) -> None:
         raise UsageError(f"{output} already holds a model. Choose another --output, or pass --overwrite.")
 
 
-def _read_rows(job: TrainJob, output: str) -> tuple[Splits, list[Rejection], int]:
+def _read_rows(job: TrainJob, *outputs: str) -> tuple[Splits, list[Rejection], int]:
     """The splits, the rows that cannot be used, and how many training rows were also in the dev data."""
     rejections: list[Rejection] = []
 
     def read(inputs: list[str]) -> list[Question]:
-        rows = [row for shard in list_shards(inputs, output) for row in read_shard(shard, job.subtask)]
+        rows = [row for shard in list_shards(inputs, *outputs) for row in read_shard(shard, job.subtask)]
         rejections.extend(row for row in rows if isinstance(row, Rejection))
         return [row for row in rows if isinstance(row, Question)]
 
@@ -128,14 +160,15 @@ def _content(row: Question) -> tuple[object, ...]:
     return row.passage, row.text, row.options, row.label
 
 
-def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, run: str) -> Outcome:
+def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: str, run: str) -> Outcome:
     placement = place(job.hardware, _smallest_batch(job, system))
     log.info("Training %s on %s.", system.name, placement)
     logging.getLogger("ray.train").setLevel(logging.INFO if job.hardware.verbose else logging.ERROR)
     os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"  # a job's own files are named relative to its working folder
     filesystem, storage = files.arrow_location(trained.checkpoints(output))
+    written = [output, cache] if job.summary_cache else [output]
     with (
-        shared_paths(output, [model.name for model in system.models if not model.on_hub]) as paths,
+        shared_paths(written, [model.name for model in system.models if not model.on_hub]) as paths,
         _logged_progress() as progress,
         tempfile.TemporaryDirectory() as scratch,
     ):
@@ -147,6 +180,7 @@ def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, run: st
             ray.put(splits),
             paths,
             files.join(run, "draft"),
+            cache,
             progress,
         )
         trainer = TorchTrainer(
@@ -187,8 +221,7 @@ def _ordinary_interrupt() -> Iterator[None]:
 @contextmanager
 def _logged_progress() -> Iterator[Queue]:
     """Workers' own output stays in Ray's logs, so their news comes through a queue."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+    queue = Queue(actor_options=cluster.beside_driver())
 
     def relay() -> None:
         for news in iter(queue.get, None):

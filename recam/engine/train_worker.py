@@ -34,6 +34,7 @@ class Assignment:
     splits: ray.ObjectRef
     paths: list[str]
     draft: str  # where finished stages wait for the others
+    summary_cache: str
     progress: Queue
 
 
@@ -48,7 +49,7 @@ class Outcome:
 def train_system(config: dict[str, Assignment]) -> Outcome:
     job, team = config["assignment"], Team()
     require_visible(job.paths)
-    scorer = start_worker(job.hardware, job.placement)
+    scorer = start_worker(job.hardware, job.placement, job.summary_cache)
     saved = _last_checkpoint()
     reports: list[dict[str, Any]] = saved.get("reports", [])
     splits: Splits = ray.get(job.splits)
@@ -61,6 +62,7 @@ def train_system(config: dict[str, Assignment]) -> Outcome:
             continue
         _tell(job, team, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
         training = StageTraining(stage, splits, job.recipe, team)
+        scorer.save_summaries()
         if state := saved.pop("training", None):
             training.restore(state)
             _tell(job, team, f"{spec.name}: resuming after step {state['evaluations'][-1]['step']}")
@@ -100,7 +102,8 @@ def _checkpoint(team: Team, state: dict[str, Any], metrics: dict[str, Any]) -> N
     """Every worker must report, or the others wait for it. All hold the same state, so one saves it."""
     with tempfile.TemporaryDirectory() as folder:
         if team.rank == 0:
-            torch.save(state, Path(folder) / _STATE_FILE)
+            with files.explained(folder), (Path(folder) / _STATE_FILE).open("wb") as file:
+                torch.save(state, file)
         ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder) if team.rank == 0 else None)
 
 

@@ -1,6 +1,7 @@
 """What every scoring or training worker does first."""
 
 import os
+from functools import partial
 
 import torch
 import transformers
@@ -9,14 +10,16 @@ from recam.engine.capacity import Placement
 from recam.nn.runtime import Runtime
 from recam.settings import Hardware
 from recam.store import models
+from recam.store.summaries import SummaryCache
 from recam.systems.chain import Scorer
 
 
-def start_worker(hardware: Hardware, placement: Placement) -> Scorer:
+def start_worker(hardware: Hardware, placement: Placement, summary_cache: str) -> Scorer:
     """Call on the thread that will run the models."""
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
     if not hardware.verbose:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-    return Scorer(models.fetch, Runtime.choose(placement.use_gpu, hardware.precision))
+    runtime = Runtime.choose(placement.use_gpu, hardware.precision)
+    return Scorer(models.fetch, runtime, partial(SummaryCache, summary_cache))

@@ -1,5 +1,6 @@
 """Batches by token budget."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -36,12 +37,27 @@ def map_batched(
 ) -> list[Result]:
     """Apply `function` batch by batch, and give the results in the order of `items`.
 
+    A batch that runs out of memory is halved, and the batches after it keep below its size.
     `side_by_side` divides torch's threads between batches, so `function` must be safe to call from several.
     """
     results: dict[int, Result] = {}
 
+    too_much = math.inf
+
     def run(batch: list[int]) -> None:
-        results.update(zip(batch, function([items[index] for index in batch]), strict=True))
+        nonlocal too_much
+        size = len(batch) * lengths[batch[0]]
+        if size < too_much or len(batch) == 1:
+            try:
+                results.update(zip(batch, function([items[index] for index in batch]), strict=True))
+                return
+            except (RuntimeError, MemoryError) as error:
+                if len(batch) == 1 or not _is_out_of_memory(error):
+                    raise
+                too_much = min(too_much, size)
+        # Outside the handler, whose traceback still holds the tensors.
+        run(batch[: len(batch) // 2])
+        run(batch[len(batch) // 2 :])
 
     batches = list(token_batches(lengths, budget))
     if side_by_side and min(len(batches), torch.get_num_threads()) > 1:
@@ -50,6 +66,11 @@ def map_batched(
         for batch in batches:
             run(batch)
     return [results[index] for index in range(len(items))]
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # On a CPU, torch raises a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
 
 
 def _run_side_by_side(run: Callable[[list[int]], None], batches: list[list[int]]) -> None:

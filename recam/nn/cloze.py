@@ -8,6 +8,7 @@ from recam.nn.tokens import Input, PlainTokenizer
 from recam.records import GAP, Question
 
 _SPACES = re.compile(r"[ \t\r\n]+")  # a second space before the gap would count as a token of the option
+_SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Cloze:
         self._tokenizer = tokenizer
         self._max_tokens = max_tokens
         self._question_first = question_first
+        [self._line_break] = tokenizer.ids(["\n"])
 
     def fill(self, question: Question, with_context: bool) -> list[Filled]:
         """The question with each option. A word's tokens depend on what precedes it, so it is tokenized in place."""
@@ -59,6 +61,16 @@ class Cloze:
     def room(self, options: Sequence[Filled]) -> int:
         """The tokens left for the context. Every option gets the same, so that their scores compare."""
         return max(0, self._max_tokens - self.length(options))
+
+    def cut(self, context: list[int], room: int) -> list[int]:
+        """A question that follows half a sentence reads as its rest. So that cut is at a sentence's end, if near."""
+        if len(context) <= room or self._question_first:
+            return context[:room]
+        for stop in range(room - len(self._line_break), room // 2, -1):
+            word = self._tokenizer.word
+            if _SENTENCE_END.search(word(context[stop - 1])) and not word(context[stop])[:1].isdigit():
+                return context[:stop] + self._line_break
+        return context[:room]
 
     def encode(self, filled: Filled, context: Sequence[int]) -> Input:
         """The output is wanted at the gap."""

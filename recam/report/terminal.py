@@ -17,6 +17,50 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         table,
         "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
     )
+    if "night" in metrics:
+        _print_night(metrics["night"])
+
+
+def _print_night(record: dict[str, Any]) -> None:
+    table = _table("Subtask", "New rows", "Accuracy", "Before", "Confidence", "Before")
+    for name, new in record["new"]["subtasks"].items():
+        before = record["before"]["subtasks"].get(name, {})
+        shares = (_percent(rows.get(measure)) for measure in ("accuracy", "confidence") for rows in (new, before))
+        table.add_row(printable(name), f"{new['scored']:,}", *shares)
+    print()
+    _print(table, "New rows: {scored:,} scored, {rejected:,} rejected.".format(**record["new"]))
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    shards, vanished = plan["shards"], plan["vanished"]
+    named = {state: shards[state] for state in ("new", "changed", "unfinished")}
+    named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}
+    lines = [f"{state}: {printable(source)}" for state, sources in named.items() for source in sources]
+    lines.append("Shards: " + ", ".join(f"{len(sources):,} {state}" for state, sources in shards.items()) + ".")
+    if plan["overwrites"]:
+        lines.append("The earlier results have other settings, and would all be replaced.")
+    lines.append(
+        "A run would read {shards:,} shards of {bytes:,} bytes. Nothing was changed.".format(**plan["to_read"])
+    )
+    print(*lines, sep="\n")
+
+
+def print_check(report: dict[str, Any]) -> None:
+    table = _table("File", "Usable", "Labelled", "Rejected", "Subtasks")
+    problems = []
+    for file in report["files"]:
+        counts = (f"{file[column]:,}" for column in ("usable", "labelled", "rejected"))
+        table.add_row(printable(file["source"]), *counts, printable(", ".join(sorted(file["subtasks"]))))
+        if file["unreadable"]:
+            problems.append("{source} cannot be read: {unreadable}.".format(**file))
+    problems += ["Row {row} of {source}: {reason}.".format(**rejection) for rejection in report["rejections"]]
+    total = "Rows: {read:,} read, {usable:,} usable ({labelled:,} labelled), {rejected:,} rejected."
+    _print(table, *map(printable, problems), total.format(**report["rows"]))
+
+
+def print_sharding(result: dict[str, Any]) -> None:
+    rows = "Rows: {read:,} read, {written:,} written, {rejected:,} rejected.".format(**result["rows"])
+    print(f"{result['shards']:,} shards in {printable(result['output'])}. {rows}")
 
 
 def print_training(description: dict[str, Any]) -> None:

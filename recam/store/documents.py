@@ -16,10 +16,11 @@ def write_document(uri: str, document: dict[str, Any]) -> None:
 
 def read_document(uri: str, format_version: int) -> dict[str, Any] | None:
     """None if there is no such file."""
-    if not files.stat(uri):
+    found = files.read_versioned(uri)
+    if found is None:
         return None
     try:
-        document = json.loads(files.read(uri))
+        document = json.loads(found[0])
         version = int(document["format_version"])
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{uri} is damaged or was not written by recam. Use another folder.") from error
@@ -29,4 +30,8 @@ def read_document(uri: str, format_version: int) -> dict[str, Any] | None:
 
 
 def write_rejections(uri: str, rejections: Iterable[Rejection]) -> None:
-    files.write(uri, "".join(json.dumps(asdict(rejection)) + "\n" for rejection in rejections).encode())
+    files.write(uri, b"".join(map(rejection_line, rejections)))
+
+
+def rejection_line(rejection: Rejection) -> bytes:
+    return (json.dumps(asdict(rejection)) + "\n").encode()

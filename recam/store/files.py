@@ -1,5 +1,8 @@
 """One set of file operations for local paths and s3:// URIs."""
 
+import errno
+import hashlib
+import io
 import os
 import re
 import shutil
@@ -11,18 +14,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import boto3
-import pyarrow as pa
-from boto3.exceptions import Boto3Error
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from filelock import FileLock
 from pyarrow import fs
 
-from recam.errors import RecamError, UsageError, first_line
+from recam.errors import RecamError, ShardError, UsageError, first_line
+from recam.store import s3
 
-S3 = "s3://"
+S3 = s3.SCHEME
+PARALLEL_REQUESTS = 16
+DRAFT = r"\.[0-9a-f]{32}\.draft"  # what a killed process leaves of a local write
 _JOB_FOLDER = "/runtime_resources/working_dir_files/"
-_S3_MISTAKES = {"NoSuchBucket", "InvalidAccessKeyId", "SignatureDoesNotMatch", "AccessDenied", "403"}
+_IF_ABSENT = {"IfNoneMatch": "*"}
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,13 @@ def in_job_folder(uri: str) -> bool:
 
 def normalize(location: str) -> str:
     """The one spelling of a location that means the same to every worker and in every run."""
+    # Neither message repeats the location, which may hold a key.
     if location.lower().startswith(S3):
+        if re.search("[:@]", s3.split(location[len(S3) :])[0]):
+            raise UsageError("An s3:// URI takes no keys or port. Use the AWS key variables and AWS_ENDPOINT_URL.")
         return S3 + location[len(S3) :].rstrip("/")
     if "://" in location or not location:
-        raise UsageError(f"'{location}' is neither a local path nor an s3:// URI.")
+        raise UsageError(f"'{''.join(location.partition('://')[:2])}' is neither a local path nor an s3:// URI.")
     path = Path(location).expanduser().resolve()
     # Each node and each job has its own copy of the working folder, and runs inside it.
     return os.path.relpath(path) if in_job_folder(str(path)) else str(path)
@@ -62,83 +67,141 @@ def basename(uri: str) -> str:
 
 def stat(uri: str) -> File | None:
     """The file at `uri`, or None if there is a folder or nothing."""
-    with _explained(uri):
-        if not is_s3(uri):
+    if not is_s3(uri):
+        with explained(uri):
             return _local_file(Path(uri)) if Path(uri).is_file() else None
-        bucket, key = _split(uri)
-        # A listing, since HEAD answers alike for a missing key and a missing bucket.
-        first = _client().list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", [])
-        return next((_s3_file(bucket, entry) for entry in first if entry["Key"] == key), None)
+    bucket, key = s3.split(uri)
+    # A listing, since HEAD answers alike for a missing key and a missing bucket.
+    first = s3.request(uri, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
+    return next((_s3_file(bucket, entry) for entry in first.get("Contents", []) if entry["Key"] == key), None)
 
 
 def walk(folder: str, recursive: bool = True) -> list[File]:
     """The files in `folder` by name; none if it does not exist."""
-    with _explained(folder):
-        if is_s3(folder):
-            bucket, key = _split(folder)
-            pages = (
-                _client()
-                .get_paginator("list_objects_v2")
-                .paginate(Bucket=bucket, Prefix=key and f"{key}/", Delimiter="" if recursive else "/")
-            )
-            entries = (entry for page in pages for entry in page.get("Contents", []))
-            found = [_s3_file(bucket, entry) for entry in entries if not entry["Key"].endswith("/")]
-        elif Path(folder).is_dir():
-            listing = fs.LocalFileSystem().get_file_info(fs.FileSelector(folder, recursive=recursive))
-            found = [_local_file(Path(entry.path)) for entry in listing if entry.is_file]
-        else:
-            found = []
+    found = []
+    if is_s3(folder):
+        bucket, key = s3.split(folder)
+        query = {"Bucket": bucket, "Prefix": key and f"{key}/", "Delimiter": "" if recursive else "/"}
+        while True:
+            page = s3.request(folder, lambda client: client.list_objects_v2(**query))
+            found += [_s3_file(bucket, entry) for entry in page.get("Contents", []) if not entry["Key"].endswith("/")]
+            if not page["IsTruncated"]:
+                break
+            query["ContinuationToken"] = page["NextContinuationToken"]
+    else:
+        with explained(folder):
+            selector = fs.FileSelector(folder, recursive=recursive)
+            for entry in fs.LocalFileSystem().get_file_info(selector) if Path(folder).is_dir() else []:
+                with suppress(FileNotFoundError):  # another process's draft
+                    found += [_local_file(Path(entry.path))] if entry.is_file else []
     return sorted(found, key=lambda file: file.uri)
 
 
-@contextmanager
-def open_file(uri: str) -> Iterator[pa.NativeFile]:
-    """A file that can seek, and reads only what is asked of it."""
-    with _explained(uri):
-        filesystem, path = arrow_location(uri)
-        with filesystem.open_input_file(path) as file:
-            yield file
+class Opened(io.RawIOBase):
+    """Bytes `start` to `stop` of one version of a file. It fetches only what is asked of it, and holds nothing open.
+
+    It raises only recam's own errors, so an OSError from a parser on top of it means that the content is damaged.
+    """
+
+    def __init__(self, file: File, start: int = 0, stop: int | None = None) -> None:
+        self._file, self._position, self._stop = file, start, file.size if stop is None else stop
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._stop)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._stop - self._position)
+        if size <= 0:
+            return 0
+        content = _read_range(self._file, self._position, size)
+        if content is None:
+            raise ShardError(self._file.uri, "it changed or vanished while it was being read; run the command again")
+        memoryview(buffer).cast("B")[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def read(uri: str) -> bytes:
-    with open_file(uri) as file:
-        return file.read()
+    found = read_versioned(uri)
+    if found is None:
+        raise RecamError(f"{uri} does not exist.")
+    return found[0]
+
+
+def read_versioned(uri: str) -> tuple[bytes, str] | None:
+    """The content, and what `write_if` takes for it. None if there is no such file."""
+    if is_s3(uri):
+        return _get(uri)
+    with explained(uri), suppress(FileNotFoundError):
+        content = Path(uri).read_bytes()
+        return content, hashlib.sha256(content).hexdigest()
+    return None
 
 
 def write(uri: str, content: bytes) -> None:
     """Readers see the old file or the whole new one, never a part."""
-    with _explained(uri):
-        if is_s3(uri):
-            bucket, key = _split(uri)
-            _client().put_object(Bucket=bucket, Key=key, Body=content)
-        else:
-            with _replacing(Path(uri)) as draft:
-                draft.write_bytes(content)
+    if is_s3(uri):
+        bucket, key = s3.split(uri)
+        s3.request(uri, lambda client: client.put_object(Bucket=bucket, Key=key, Body=content))
+    else:
+        with explained(uri), _replacing(Path(uri)) as draft:
+            draft.write_bytes(content)
+
+
+def write_if(uri: str, content: bytes, version: str | None) -> bool:
+    """Write only if the file still has that version, or with None, only if there is none. Says whether it wrote."""
+    if is_s3(uri):
+        bucket, key = s3.split(uri)
+        put = {"Bucket": bucket, "Key": key, "Body": content, **({"IfMatch": version} if version else _IF_ABSENT)}
+        return s3.request(uri, lambda client: s3.conditional(lambda: client.put_object(**put))) is not None
+    with explained(uri), FileLock(Path(uri).with_name(f".{basename(uri)}.lock"), timeout=10):
+        found = read_versioned(uri)
+        if unchanged := (found and found[1]) == version:
+            write(uri, content)
+        return unchanged
 
 
 def copy(source: str, target: str) -> None:
     """Copy one file of any size, atomically like `write`."""
-    with _explained(f"{source} -> {target}"):
-        if not is_s3(target):
-            with _replacing(Path(target)) as draft:
-                if is_s3(source):
-                    _client().download_file(*_split(source), str(draft))
-                else:
-                    shutil.copyfile(source, draft)
-        elif is_s3(source):
-            bucket, key = _split(source)
-            _client().copy({"Bucket": bucket, "Key": key}, *_split(target))
-        else:
-            _client().upload_file(source, *_split(target))
+    if not is_s3(target):
+        with explained(f"{source} -> {target}"), _replacing(Path(target)) as draft:
+            if is_s3(source):
+                s3.request(source, lambda client: client.download_file(*s3.split(source), str(draft)))
+            else:
+                shutil.copyfile(source, draft)
+    elif is_s3(source):
+        bucket, key = s3.split(source)
+        s3.request(target, lambda client: client.copy({"Bucket": bucket, "Key": key}, *s3.split(target)))
+    else:
+        with explained(source):
+            s3.request(target, lambda client: client.upload_file(source, *s3.split(target)))
+
+
+def move(source: str, target: str) -> None:
+    """Within one disk or bucket. If it is interrupted, both may exist."""
+    if is_s3(source):
+        copy(source, target)
+        delete(source)
+    else:
+        with explained(f"{source} -> {target}"):
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            Path(source).replace(target)
 
 
 def delete(uri: str) -> None:
     """A file that is already gone is no error."""
-    with _explained(uri):
-        if is_s3(uri):
-            bucket, key = _split(uri)
-            _client().delete_object(Bucket=bucket, Key=key)
-        else:
+    if is_s3(uri):
+        bucket, key = s3.split(uri)
+        s3.request(uri, lambda client: client.delete_object(Bucket=bucket, Key=key))
+    else:
+        with explained(uri):
             Path(uri).unlink(missing_ok=True)
 
 
@@ -151,15 +214,15 @@ def delete_matching(folder: str, pattern: str) -> None:
     """By pattern, since a user's own files may be in a folder of the same name. Emptied folders go too."""
     for file in matching(folder, pattern):
         delete(file.uri)
-        if not is_s3(folder):
-            with suppress(OSError):  # the first that is not empty
-                for parent in Path(file.uri).relative_to(folder).parents:
-                    (folder / parent).rmdir()
+    if not is_s3(folder):
+        for emptied, _, _ in os.walk(folder, topdown=False):
+            with suppress(OSError):  # it is not empty
+                Path(emptied).rmdir()
 
 
 def arrow_location(uri: str) -> tuple[fs.FileSystem, str]:
     if is_s3(uri):
-        return _arrow_bucket(_split(uri)[0]), uri.removeprefix(S3)
+        return _arrow_bucket(s3.split(uri)[0]), uri.removeprefix(S3)
     return fs.LocalFileSystem(), str(Path(uri).absolute())
 
 
@@ -167,16 +230,6 @@ def arrow_location(uri: str) -> tuple[fs.FileSystem, str]:
 def _arrow_bucket(bucket: str) -> fs.FileSystem:
     # Only `from_uri` honours AWS_ENDPOINT_URL. It gets the bucket alone, since keys may hold ?, # or %.
     return fs.FileSystem.from_uri(S3 + bucket)[0]
-
-
-@cache
-def _client() -> Any:
-    return boto3.Session().client("s3", config=Config(retries={"mode": "standard"}, max_pool_connections=32))
-
-
-def _split(uri: str) -> tuple[str, str]:
-    bucket, _, key = uri.removeprefix(S3).partition("/")
-    return bucket, key
 
 
 def _s3_file(bucket: str, entry: dict[str, Any]) -> File:
@@ -188,31 +241,51 @@ def _local_file(path: Path) -> File:
     return File(str(path), status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
 
 
+def _get(uri: str, **conditions: str) -> tuple[bytes, str] | None:
+    bucket, key = s3.split(uri)
+
+    def send(client: Any) -> tuple[bytes, str] | None:
+        response = s3.conditional(lambda: client.get_object(Bucket=bucket, Key=key, **conditions))
+        return response and (response["Body"].read(), response["ETag"])
+
+    return s3.request(uri, send)
+
+
+def _read_range(file: File, start: int, size: int) -> bytes | None:
+    """None if the file is no longer that version."""
+    if is_s3(file.uri):
+        found = _get(file.uri, Range=f"bytes={start}-{start + size - 1}", IfMatch=f'"{file.version}"')
+        return found[0] if found else None
+    with explained(file.uri), suppress(FileNotFoundError), Path(file.uri).open("rb") as stream:
+        content = os.pread(stream.fileno(), size, start)
+        # Ray gives each node its own copy of a job's files, with its own modification times.
+        if _local_file(Path(file.uri)) == file or in_job_folder(file.uri):
+            return content
+    return None
+
+
 @contextmanager
 def _replacing(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")  # Parquet readers pass over hidden files
     try:
         yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())  # or a power cut could leave the name without the content
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def _explained(uri: str) -> Iterator[None]:
+def explained(path: str) -> Iterator[None]:
+    """Turn a local disk's errors into ours."""
     try:
         yield
-    except NoCredentialsError as error:
-        raise UsageError(
-            f"No AWS credentials for {uri}. Set AWS_PROFILE or the AWS key variables; "
-            "to use this machine's EC2 role, set AWS_EC2_METADATA_DISABLED=false."
-        ) from error
-    except ClientError as error:
-        kind = UsageError if error.response["Error"]["Code"] in _S3_MISTAKES else RecamError
-        raise kind(f"{uri}: {first_line(error)}. Check the bucket's name and your rights to it.") from error
-    except (BotoCoreError, Boto3Error) as error:
-        raise RecamError(f"{uri}: {first_line(error)}. Check the URI and AWS_ENDPOINT_URL.") from error
     except OSError as error:
-        kind = UsageError if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else RecamError
-        raise kind(f"{uri}: {error.strerror or first_line(error)}.") from error
+        cause = f"{path}: {error.strerror or first_line(error)}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise RecamError(f"{cause} Free some space and run the command again; finished work is kept.") from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise UsageError(f"{cause} Check the path and your rights to it.") from error
+        raise RecamError(cause) from error

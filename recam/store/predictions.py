@@ -1,7 +1,9 @@
 """A scored slice as one Parquet file. Its counts and rejected rows are in the footer, so all commit at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +13,7 @@ from recam.errors import RecamError
 from recam.metrics import Counts
 from recam.records import Answer, Question, Rejection
 from recam.store import files
+from recam.store.files import File, Opened
 
 SCHEMA = pa.schema(
     {
@@ -33,6 +36,8 @@ SCHEMA = pa.schema(
 )
 _FOOTER_KEY = b"recam"
 
+Prediction = dict[str, Any]  # one row of SCHEMA
+
 
 @dataclass
 class Footer:
@@ -46,13 +51,15 @@ _FOOTER = TypeAdapter(Footer)
 
 
 def write_slice(
-    uri: str, source: str, answered: Sequence[tuple[Question, Answer]], rejections: Sequence[Rejection]
+    uri: str,
+    source: str,
+    answered: Sequence[tuple[Question, Answer]],
+    rejections: Sequence[Rejection],
+    kept: Sequence[Prediction] = (),
 ) -> None:
-    counts = Counts(rejected=len(rejections))
-    for question, answer in answered:
-        counts.record(question.subtask, question.label, answer.prediction)
-    rows = [_row(question, answer) for question, answer in answered]
-    footer = Footer(1, source, counts, sorted(rejections, key=lambda rejection: rejection.row))
+    """`kept` are rows of the same slice, from `read_predictions`."""
+    rows = [*kept, *(_row(question, answer) for question, answer in answered)]
+    footer = Footer(1, source, _count(rows, len(rejections)), sorted(rejections, key=lambda rejection: rejection.row))
     content = pa.BufferOutputStream()
     with pq.ParquetWriter(content, SCHEMA, compression="zstd") as writer:
         writer.write_table(pa.Table.from_pylist(rows, SCHEMA).sort_by("row"))
@@ -60,15 +67,36 @@ def write_slice(
     files.write(uri, content.getvalue().to_pybytes())
 
 
-def read_footer(uri: str) -> Footer:
-    with files.open_file(uri) as file:
-        try:
-            return _FOOTER.validate_json(pq.read_metadata(file).metadata[_FOOTER_KEY])
-        except (ValueError, KeyError, TypeError) as error:
-            raise RecamError(f"{uri} is damaged. Delete it and run the command again.") from error
+def read_predictions(uri: str) -> list[Prediction]:
+    with _damage_explained(uri):
+        return pq.ParquetFile(pa.BufferReader(files.read(uri))).read().to_pylist()
 
 
-def _row(question: Question, answer: Answer) -> dict[str, object]:
+def read_footer(file: File) -> Footer:
+    with _damage_explained(file.uri):
+        footer = _FOOTER.validate_json(pq.read_metadata(Opened(file)).metadata[_FOOTER_KEY])
+    if footer.counts.scored and not footer.counts.confidence:  # the field is optional
+        footer.counts = _count(read_predictions(file.uri), footer.counts.rejected)
+    return footer
+
+
+@contextmanager
+def _damage_explained(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, OSError) as error:
+        raise RecamError(f"{uri} is damaged. Delete it and run the command again.") from error
+
+
+def _count(rows: Sequence[Prediction], rejected: int) -> Counts:
+    counts = Counts(rejected=rejected)
+    for row in rows:
+        chosen = row["prediction"]
+        counts.record(row["subtask"], row["label"], chosen, 0 if chosen is None else row["probabilities"][chosen])
+    return counts
+
+
+def _row(question: Question, answer: Answer) -> Prediction:
     return {
         "source": question.source,
         "row": question.row,

@@ -1,70 +1,112 @@
-"""From one line of JSON to a checked question, or the reason why it is none."""
+"""From one row of any format to a checked question, or the reason why it is none."""
 
+import ast
 import json
+import math
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from recam.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Question, Rejection
 
 MAX_ROW_BYTES = 1 << 20
+TOO_LONG = "the row is longer than the limit of 1 MiB"
 MAX_OPTIONS = 26
 _OPTION_FIELD = re.compile(r"option_?(\d{1,9})")
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
-_ALIASES = {"passage": "article"}
+_FIELDS = {name: name for name in ("article", "question", "options", "label", "id", "subtask")} | {"passage": "article"}
+_JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """What a reader gives for a row that it cannot divide into fields."""
+
+    reason: str
+    start: bytes
+
+
+# One JSON object, or a table's column names with this row's cells.
+RawRow = bytes | Iterable[tuple[str, Any]] | Flaw
 
 
 class _BadRow(ValueError):
     pass
 
 
+@lru_cache(maxsize=64)
 def subtask_from_path(uri: str) -> str:
     """The mention that is nearest to the file's own name decides."""
     mentions = _SUBTASK_IN_PATH.findall(f"/{uri}")
     return "".join(mentions[-1]) if mentions else UNSPECIFIED
 
 
-def parse_row(line: bytes, source: str, row: int, subtask: str | None) -> Question | Rejection:
+def field_name(written: str) -> str | None:
+    """The field that a key or a column stands for, or None if it is of no use to us."""
+    name = "_".join(written.lower().replace("-", " ").split())
+    return f"option_{int(match[1])}" if (match := _OPTION_FIELD.fullmatch(name)) else _FIELDS.get(name)
+
+
+_recent_field_name = lru_cache(maxsize=256)(field_name)
+
+
+def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Question | Rejection:
     """`subtask`, if given, overrules the row's own and the path's."""
+    if isinstance(raw, Flaw):
+        return Rejection(source, row, raw.reason, _excerpt(raw.start))
+    fields: dict[str, Any] = {}
     try:
-        fields = _fields(line)
+        _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, fields)
         options = _options(fields)
-        return Question(
+        question = Question(
             passage=_text(fields, "article"),
             text=_question(fields),
             options=options,
             label=_label(fields.get("label"), len(options)),
-            subtask=subtask or _name(fields, "subtask").strip() or subtask_from_path(source),
+            subtask=subtask or _name(fields, "subtask") or subtask_from_path(source),
             source=source,
             row=row,
             id=_name(fields, "id") or str(row),
         )
-    except _BadRow as error:
-        excerpt = line[: 4 * EXCERPT_LENGTH].decode(errors="replace").strip()[:EXCERPT_LENGTH]
-        return Rejection(source, row, str(error), excerpt)
+        texts = (question.passage, question.text, question.id, question.subtask, *options)
+        if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
+            raise _BadRow(TOO_LONG)
+        return question
+    except (_BadRow, UnicodeDecodeError) as error:
+        reason = str(error) if isinstance(error, _BadRow) else "the row is not UTF-8; save the file as UTF-8"
+        cells = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items())
+        return Rejection(source, row, reason, _excerpt(raw if isinstance(raw, bytes) else cells.encode()))
 
 
-def _fields(line: bytes) -> dict[str, Any]:
+def _excerpt(start: bytes) -> str:
+    return start[: 4 * EXCERPT_LENGTH].decode(errors="replace").strip()[:EXCERPT_LENGTH]
+
+
+def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
     if len(line) > MAX_ROW_BYTES:
-        raise _BadRow("the row is longer than the limit of 1 MiB")
+        raise _BadRow(TOO_LONG)
+    text = line.decode("utf-8-sig")
     try:
-        record = json.loads(line.decode("utf-8-sig"), strict=False, parse_constant=_constant)
-    except UnicodeDecodeError as error:
-        raise _BadRow("the row is not UTF-8; save the file as UTF-8") from error
+        record = _JSON.decode(text)
     except (ValueError, RecursionError) as error:
         raise _BadRow(f"the row is not JSON ({error}); write one object a line, in UTF-8") from error
-    if not isinstance(record, dict):
+    if not isinstance(record, tuple):
         raise _BadRow("the row is not a JSON object; write one object a line")
-    fields: dict[str, Any] = {}
-    for key, value in record.items():
-        name = "_".join(key.lower().replace("-", " ").split())
-        name = f"option_{int(match[1])}" if (match := _OPTION_FIELD.fullmatch(name)) else _ALIASES.get(name, name)
-        if value is not None and fields.setdefault(name, value) != value:
+    return record
+
+
+def _collect(pairs: Iterable[tuple[str, Any]], fields: dict[str, Any]) -> None:
+    for key, value in pairs:
+        name = _recent_field_name(key)
+        # Python writes a missing number as NaN.
+        if name is None or value is None or (isinstance(value, float) and math.isnan(value)):
+            continue
+        value = value.decode() if isinstance(value, bytes) else value
+        if fields.setdefault(name, value) != value:
             raise _BadRow(f"two fields stand for {name!r} and differ; keep one")
-    return fields
-
-
-def _constant(name: str) -> str | None:
-    return None if name == "NaN" else name  # Python writes a missing number as NaN
 
 
 def _text(fields: dict[str, Any], name: str) -> str:
@@ -74,8 +116,9 @@ def _text(fields: dict[str, Any], name: str) -> str:
 
 
 def _as_text(value: Any, name: str) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+    if value is None or isinstance(value, bool | list | tuple | dict) or value != value:
         raise _BadRow(f"'{name}' is not text")
+    value = value.decode() if isinstance(value, bytes) else value
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     try:
         text.encode()
@@ -99,9 +142,7 @@ def _options(fields: dict[str, Any]) -> tuple[str, ...]:
     numbered = [name for name in fields if _OPTION_FIELD.fullmatch(name)]
     options = [_text(fields, f"option_{index}") for index in range(len(numbered))]
     if "options" in fields:
-        if not isinstance(fields["options"], list):
-            raise _BadRow("'options' is not a list")
-        listed = [_as_text(option, "options") for option in fields["options"]]
+        listed = [_as_text(option, "options") for option in _as_list(fields["options"])]
         if options and options != listed:
             raise _BadRow("'options' and 'option_0', 'option_1', ... differ; keep one form")
         options = listed
@@ -110,6 +151,17 @@ def _options(fields: dict[str, Any]) -> tuple[str, ...]:
     if "" in options:
         raise _BadRow(f"option {options.index('')} is empty")
     return tuple(options)
+
+
+def _as_list(options: Any) -> list[Any]:
+    """A cell of text holds a list as JSON or, from pandas, as Python writes it."""
+    for parse in (json.loads, ast.literal_eval):
+        if isinstance(options, str):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                options = parse(options.strip())
+    if not isinstance(options, list):
+        raise _BadRow("""'options' is not a list such as ["one", "two"]""")
+    return options
 
 
 def _label(value: Any, option_count: int) -> int | None:

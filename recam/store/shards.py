@@ -9,29 +9,30 @@ from pathlib import PurePosixPath
 from recam.errors import UsageError
 from recam.store import files
 from recam.store.files import File
+from recam.store.readers import KNOWN_TYPES, is_readable
 
-EXTENSIONS = (".jsonl", ".ndjson", ".json")
 _WILDCARD = re.compile(r"[*?\[]")
 
 log = logging.getLogger(__name__)
 
 
-def list_shards(inputs: Iterable[str], output: str) -> list[File]:
-    """Every shard once, by name, passing over `output`. An input without a shard is an error."""
+def list_shards(inputs: Iterable[str], *outputs: str) -> list[File]:
+    """Every shard once, by name, passing over the folders `outputs`. An input without a shard is an error."""
     shards: dict[str, File] = {}
+    written = tuple(f"{output}/" for output in outputs)
     for location in inputs:
         uri = files.normalize(location)
         expanded = _expand(uri)
-        found = [file for file in expanded if file.uri == uri or not file.uri.startswith(f"{output}/")]
+        found = [file for file in expanded if file.uri == uri or not file.uri.startswith(written)]
         if expanded and not found:
             raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
-        readable = {file.uri: file for file in found if file.uri.strip().lower().endswith(EXTENSIONS)}
+        readable = {file.uri: file for file in found if is_readable(file.uri)}
         unread = [file.uri for file in found if file.uri not in readable]
         if not readable:
             cause = f"{unread[0]} is of another type" if unread else "check the path"
-            raise UsageError(f"No JSON Lines file ({', '.join(EXTENSIONS)}) at {location}: {cause}.")
+            raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
         for name in unread:
-            log.warning("Not read, since it is not a JSON Lines file: %s", name)
+            log.warning("Not read, since its type is not known: %s", name)
         shards |= readable
     return [shards[uri] for uri in sorted(shards)]
 
@@ -51,7 +52,7 @@ def _expand(location: str) -> list[File]:
 
 
 def _hidden(names: tuple[str, ...]) -> bool:
-    return names[-1] == "_SUCCESS" or any(name.startswith(".") for name in names)
+    return names[-1].upper() == "_SUCCESS" or any(name.startswith(".") for name in names)
 
 
 def _matches(names: tuple[str, ...], pattern: list[str]) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from recam.records import Summary
 from recam.settings import Context
-from recam.summarize.summarizer import Summary
 
 Summarize = Callable[[Sequence[str]], list[Summary]]
 

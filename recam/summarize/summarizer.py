@@ -1,11 +1,10 @@
 """Summaries from any Hugging Face sequence-to-sequence model."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -15,33 +14,49 @@ from recam.nn.batching import map_batched, padded
 from recam.nn.pretrained import load_pretrained, position_limit
 from recam.nn.runtime import Runtime
 from recam.nn.tokens import PlainTokenizer
+from recam.records import Summary
 
 _REMEMBERED = 100_000
 _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
 
-@dataclass(frozen=True)
-class Summary:
-    text: str
-    truncated: bool  # the summarizer read only the start of the passage
+class Shelf(Protocol):
+    """Where one model's summaries outlast a run, by their passages' SHA-256."""
+
+    def find(self, keys: Sequence[bytes]) -> dict[bytes, Summary]: ...
+
+    def add(self, summaries: Mapping[bytes, Summary]) -> None: ...
+
+    def save(self) -> None: ...
 
 
 class Summarizer:
-    """Loads its model at the first passage, and summarizes a passage that it has met lately only once."""
+    """Loads its model at the first passage that it has not met lately, and that is not on the shelf."""
 
-    def __init__(self, fetch: Callable[[], Path], runtime: Runtime) -> None:
-        self._fetch = fetch
-        self._runtime = runtime
+    def __init__(self, fetch: Callable[[], Path], runtime: Runtime, shelf: Shelf | None = None) -> None:
+        self._fetch, self._runtime, self._shelf = fetch, runtime, shelf
         self._known: dict[bytes, Summary] = {}
 
     def __call__(self, passages: Sequence[str]) -> list[Summary]:
         if len(self._known) > _REMEMBERED:
             self._known.clear()
         keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
+        if self._shelf and (unknown := [key for key in keys if key not in self._known]):
+            self._known.update(self._shelf.find(unknown))
         new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
         if new:
-            self._known.update(zip(new, self._generator.summarize(list(new.values())), strict=True))
+            made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
+            self._known.update(made)
+            if self._shelf:
+                self._shelf.add(made)
         return [self._known[key] for key in keys]
+
+    def save(self) -> None:
+        if self._shelf:
+            self._shelf.save()
+
+    def exercise(self) -> None:
+        self._generator.summarize(["Rain fell."])
 
     @cached_property
     def _generator(self) -> "_Generator":

@@ -6,9 +6,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from recam.nn.runtime import Runtime
-from recam.records import Answer, Question, Rejection
+from recam.records import GAP, Answer, Question, Rejection, Summary
 from recam.settings import ModelRef, Recipe, StageSpec, SystemSpec
-from recam.summarize.summarizer import Summarizer
+from recam.summarize.summarizer import Shelf, Summarizer
 from recam.systems import STAGES
 from recam.systems.stage import Stage
 
@@ -16,14 +16,30 @@ from recam.systems.stage import Stage
 class Scorer:
     """One worker's models. Each is loaded when first needed, and shared between the systems that use it."""
 
-    def __init__(self, fetch: Callable[[ModelRef], Path], runtime: Runtime) -> None:
+    def __init__(
+        self, fetch: Callable[[ModelRef], Path], runtime: Runtime, shelf: Callable[[ModelRef], Shelf] | None = None
+    ) -> None:
         self.runtime = runtime
-        self._fetch = fetch
+        self._fetch, self._shelf = fetch, shelf
         self._stage = cache(self.load_stage)
-        self._summarizer = cache(lambda model: Summarizer(partial(fetch, model), runtime))
+        self._summarizers: dict[ModelRef, Summarizer] = {}
 
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Stage:
-        return STAGES[spec.name](spec, self._fetch(spec.model), self.runtime, self._summarizer(summarizer), recipe)
+        summarize = self._summarizer(summarizer) if summarizer else _no_summaries
+        return STAGES[spec.name].stage_class(spec, self._fetch(spec.model), self.runtime, summarize, recipe)
+
+    def save_summaries(self) -> None:
+        for summarizer in self._summarizers.values():
+            summarizer.save()
+
+    def exercise(self, system: SystemSpec) -> None:
+        """Load and run each of the system's models on a harmless row."""
+        question = Question("", GAP, ("yes", "no"))
+        for spec in system.stages:
+            stage = self._stage(spec, system.summarizer)
+            stage.answer(stage.read([question]))
+        if system.summarizer:
+            self._summarizer(system.summarizer).exercise()
 
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
         """One outcome for each question, in order."""
@@ -33,16 +49,30 @@ class Scorer:
             if not undecided:
                 break
             stage = self._stage(spec, system.summarizer)
+            filled = {index: stage.fill(question) for index, question in undecided.items()}
             for index, question in list(undecided.items()):
-                if reason := stage.refusal(question):
+                if reason := stage.refusal(question, filled[index]):
                     outcomes[index] = undecided.pop(index).rejected(reason)
-            answers = stage.answer(stage.read(list(undecided.values())))
+            answers = stage.answer(stage.read(list(undecided.values()), [filled[index] for index in undecided]))
             for index, answer in zip(list(undecided), answers, strict=True):
+                if not answer.is_finite:
+                    outcomes[index] = undecided.pop(index).rejected(f"the {spec.name} model's scores are not finite")
+                    continue
                 earlier = outcomes.get(index)
                 outcomes[index] = _after(earlier, answer) if isinstance(earlier, Answer) else answer
                 if answer.prediction is not None:
                     del undecided[index]
         return [outcomes[index] for index in range(len(questions))]
+
+    def _summarizer(self, model: ModelRef) -> Summarizer:
+        if model not in self._summarizers:
+            shelf = self._shelf(model) if self._shelf else None
+            self._summarizers[model] = Summarizer(partial(self._fetch, model), self.runtime, shelf)
+        return self._summarizers[model]
+
+
+def _no_summaries(passages: Sequence[str]) -> list[Summary]:
+    raise AssertionError("a system whose context summarizes has a summarizer")
 
 
 def _after(earlier: Answer, answer: Answer) -> Answer:

@@ -9,7 +9,6 @@ from recam.nn.encoder import BinaryEncoder
 from recam.nn.optimizer import Example
 from recam.nn.tokens import Input
 from recam.records import Answer
-from recam.settings import Context
 from recam.systems.stage import Reading, Stage, among_options, likeliest
 
 WRONG, RIGHT = 0, 1
@@ -18,10 +17,7 @@ WRONG, RIGHT = 0, 1
 class Classifier(Stage):
     name = "classifier"
     encoder_class = BinaryEncoder
-    default_context = Context.SUMMARY
-    default_max_tokens = 128
     batch_size = 8
-    needs_training = True
 
     def answer(self, readings: Sequence[Reading]) -> list[Answer]:
         inputs = [self._filled(reading, index) for reading in readings for index in range(len(reading.options))]

@@ -14,7 +14,6 @@ from recam.nn.encoder import MaskedEncoder
 from recam.nn.optimizer import Example
 from recam.nn.tokens import Input
 from recam.records import Answer
-from recam.settings import Context
 from recam.systems.stage import Reading, Stage, among_options, likeliest
 
 TOP_WORDS = 5
@@ -31,7 +30,6 @@ class GapScores:
 class Mlm(Stage):
     name = "mlm"
     encoder_class = MaskedEncoder
-    default_context = Context.PASSAGE
     batch_size = 2
     question_first = True
 

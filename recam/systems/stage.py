@@ -1,5 +1,6 @@
 """What every stage of a system does, in scoring and in training."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from typing import ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from recam.errors import RecamError
 from recam.nn.batching import map_batched
 from recam.nn.cloze import Cloze, Filled
 from recam.nn.encoder import Encoder
@@ -40,11 +40,8 @@ class Stage(ABC):
 
     name: ClassVar[str]
     encoder_class: ClassVar[type[Encoder]]
-    default_context: ClassVar[Context]
-    default_max_tokens: ClassVar[int | None] = None
     batch_size: ClassVar[int]
     question_first: ClassVar[bool] = False
-    needs_training: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -68,9 +65,9 @@ class Stage(ABC):
     def examples(self, reading: Reading, random: Random) -> list[Example]:
         """What one epoch learns from a labelled reading: the same number for each, and no chance but `random`."""
 
-    def refusal(self, question: Question) -> str | None:
-        """Why this model cannot read `question`, if it cannot."""
-        options = self._fill(question)
+    def refusal(self, question: Question, options: Sequence[Filled] | None = None) -> str | None:
+        """Why this model cannot read `question`, if it cannot. `options` is its `fill`, if that is at hand."""
+        options = options or self.fill(question)
         length = self.cloze.length(options)
         if length > self.encoder.position_limit:
             return f"the question has {length} tokens, and the model takes {self.encoder.position_limit}"
@@ -78,9 +75,9 @@ class Stage(ABC):
             return "an option holds nothing that the model can read"
         return None
 
-    def read(self, questions: Sequence[Question]) -> list[Reading]:
+    def read(self, questions: Sequence[Question], options: Sequence[list[Filled]] | None = None) -> list[Reading]:
         """Choose each question's context, and tokenize. `refusal` must have passed them all."""
-        options = [self._fill(question) for question in questions]
+        options = options or [self.fill(question) for question in questions]
         rooms = [self.cloze.room(filled) for filled in options]
         passages = [question.passage for question in questions]
         contexts = choose_contexts(
@@ -94,7 +91,7 @@ class Stage(ABC):
             Reading(
                 question,
                 filled,
-                ids[:room],
+                self.cloze.cut(ids, room),
                 truncated=context.truncated or len(ids) > room,
                 summary=context.text if context.is_summary else None,
             )
@@ -106,21 +103,22 @@ class Stage(ABC):
 
         @torch.no_grad()
         def run(batch: list[Input]) -> list[Result]:
-            logits = self.encoder.logits(batch)
-            if not logits.isfinite().all():
-                raise RecamError(f"The {self.name} model gave scores that are not finite. Check its weights.")
-            return reduce(batch, logits.log_softmax(-1))
+            return reduce(batch, self.encoder.logits(batch).log_softmax(-1))
 
         lengths = [len(one.ids) for one in inputs]
         # The padded pass hooks the model, so two cannot run at once.
         return map_batched(run, inputs, lengths, self.encoder.token_budget, side_by_side=self.encoder.packed)
 
-    def _fill(self, question: Question) -> list[Filled]:
+    def fill(self, question: Question) -> list[Filled]:
         return self.cloze.fill(question, with_context=bool(question.passage) and self._policy is not Context.NONE)
 
 
 def among_options(log_scores: Sequence[float]) -> tuple[float, ...]:
-    return tuple(torch.tensor(log_scores, dtype=torch.float64).softmax(0).tolist())
+    """A softmax, which is all NaN if a score is NaN or none is finite."""
+    highest = max(log_scores)
+    weights = [math.exp(score - highest) for score in log_scores]
+    total = sum(weights)
+    return tuple(weight / total for weight in weights)
 
 
 def likeliest(probabilities: Sequence[float]) -> int:

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from recam.settings import Context
 from recam.systems.mlm import Mlm
 
 
 class Top5(Mlm):
     name = "top5"
-    default_context = Context.FIT
     question_first = False
 
     def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:

@@ -14,6 +14,7 @@ from recam.errors import RecamError
 from recam.nn.optimizer import Example, SharedAdam, Team
 from recam.records import Question
 from recam.settings import Recipe
+from recam.systems import STAGES
 from recam.systems.splits import Splits
 from recam.systems.stage import Reading, Stage
 
@@ -146,6 +147,8 @@ class StageTraining:
         """Accuracy, and the mean of -log(the right option's probability), over every worker's rows."""
         marks = []
         for reading, answer in zip(share, self._stage.answer(share), strict=True):
+            if not answer.is_finite:
+                raise RecamError(f"The {self._stage.name} model gave scores that are not finite. Check its weights.")
             label = reading.question.label
             assert label is not None
             marks.append((answer.prediction == label, -math.log(max(answer.probabilities[label], _LEAST_PROBABILITY))))
@@ -154,7 +157,7 @@ class StageTraining:
 
     def _best(self) -> Evaluation:
         """By held-out rows alone, and the last if there are none. An untrained head is never worth keeping."""
-        candidates = self._evaluations[self._stage.needs_training :] or self._evaluations
+        candidates = self._evaluations[STAGES[self._stage.name].needs_training :] or self._evaluations
         if candidates[0].held_out is None:
             return candidates[-1]
         return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))

@@ -18,7 +18,11 @@ def test_help_imports_neither_ray_nor_torch():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("score missing.jsonl --output out", "No JSON Lines file"),
+        ("score missing.jsonl --output out", "No file of a known type"),
+        ("score rows.jsonl --output rows.jsonl/out", "Check the path"),
+        ("nightly rows.jsonl --output out --min-accuracy 80", "from 0 to 1, or a percentage"),
+        ("nightly rows.jsonl --output out --max-drop nan", "from 0 to 1, or a percentage"),
+        ("nightly rows.jsonl --output out --max-rejected -1", "from 0 to 1, or a percentage"),
         ("score rows.jsonl --output rows.jsonl", "is a file"),
         ("score rows.jsonl --output runtime_resources/working_dir_files/job/out", "temporary working folder"),
         ("train mln --train rows.jsonl --output out", "Choose from mlm"),

@@ -86,13 +86,20 @@ def test_a_job_trains_and_scores_from_and_to_s3(nodes, s3, bucket, roberta, pega
     sources = {row["source"] for row in read_predictions(f"{bucket}/results")}
     assert sources == {f"{bucket}/corpus/subtask=1/a.jsonl", "data/Task_2_shipped.jsonl"}
 
+    log = submit(
+        *(nodes, tmp_path, "jobs/nightly.py", f"{bucket}/corpus/*/*.jsonl"),
+        *("--system", f"{bucket}/system", "--output", f"{bucket}/results/", "--prune", "--max-rejected", "0"),
+    )
+    assert "40 scored (40 reused)" in log and "New rows: 0 scored" in log
+    assert len(files.walk(f"{bucket}/results/history")) == 2
+
 
 def test_a_path_that_another_node_cannot_see_is_refused(nodes, tmp_path):
     with (
         ray.init(nodes.address),
         pytest.raises(UsageError, match=r"^The node .* cannot see .*absent\. Use an s3://"),
         worker_errors(),
-        shared_paths(str(tmp_path), [str(tmp_path / "absent")]),
+        shared_paths([str(tmp_path)], [str(tmp_path / "absent")]),
     ):
         pass
     assert list(tmp_path.iterdir()) == []

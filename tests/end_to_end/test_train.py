@@ -1,6 +1,8 @@
+import os
 import shutil
 import signal
 import sys
+import time
 
 import pytest
 import torch
@@ -110,3 +112,29 @@ def test_the_demo_trains_and_scores_both_subtasks(roberta, pegasus, tmp_path, mo
     assert finished.code == 0 and "model-labelled" in finished.out and "95% interval" in finished.out
     subtasks = read_json(tmp_path / "results/metrics.json")["subtasks"]
     assert {name: subtask["labelled"] for name, subtask in subtasks.items()} == {"1": 8, "2": 8}
+
+
+def test_a_killed_worker_is_replaced_and_training_ends_where_it_would_have(runs, train, folder, monkeypatch):
+    killed = folder / "was-killed"
+
+    def train_and_die_once(config):
+        from recam.engine.train_worker import train_system
+        from recam.systems.training import StageTraining
+
+        take_step = StageTraining._step
+
+        def step(self, number, batch):
+            if number == 12 and self._team.rank == 1 and not killed.exists():
+                killed.touch()
+                time.sleep(2)  # for the checkpoint of step 7 to be registered
+                os.kill(os.getpid(), signal.SIGKILL)
+            return take_step(self, number, batch)
+
+        StageTraining._step = step
+        return train_system(config)
+
+    monkeypatch.setattr("recam.engine.train.train_system", train_and_die_once)
+    resumed = train("killed", "--workers", 2)
+    assert killed.exists() and "top5: resuming after step 7" in resumed.err
+    assert resumed.json["stages"] == runs[2].json["stages"]
+    torch.testing.assert_close(weights(folder / "killed"), weights(folder / "2"), atol=0, rtol=0)

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from recam.errors import UsageError
@@ -79,3 +81,26 @@ def test_a_jobs_own_files_have_the_same_name_in_every_job(tmp_path, monkeypatch)
 def test_another_scheme_is_refused():
     with pytest.raises(UsageError, match="neither a local path nor an s3://"):
         files.normalize("gs://bucket/in")
+
+
+def test_a_conditional_write_needs_the_version_that_is_there(folder):
+    uri = f"{folder}/lease"
+    assert not files.write_if(uri, b"0", '"' + "0" * 32 + '"')
+    assert files.write_if(uri, b"1", None) and not files.write_if(uri, b"2", None)
+    _, version = files.read_versioned(uri)
+    assert files.write_if(uri, b"3", version) and not files.write_if(uri, b"4", version)
+    assert files.read(uri) == b"3"
+
+
+def test_a_listing_goes_past_one_page(bucket):
+    names = [f"{bucket}/many/{number:04}" for number in range(1003)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda uri: files.write(uri, b""), names))
+    assert [file.uri for file in files.walk(f"{bucket}/many")] == names
+
+
+@pytest.mark.parametrize("location", ["s3://id:hunter2@bucket/in", "https://id:hunter2@host/in?Signature=hunter2"])
+def test_a_key_in_a_uri_is_refused_and_not_repeated(location):
+    with pytest.raises(UsageError) as refusal:
+        files.normalize(location)
+    assert "hunter2" not in str(refusal.value)

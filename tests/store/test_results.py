@@ -1,30 +1,15 @@
 import itertools
+import json
+import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 from recam.errors import RecamError, UsageError
-from recam.records import Answer
-from recam.settings import ScoreSettings
-from recam.store import files, trained
-from recam.store.predictions import write_slice
-from recam.store.results import Results, stored_settings
-from recam.store.shards import list_shards
-from recam.store.slices import cut, read_slice
-from tests.helpers import colour_rows, read_json, read_predictions, write_rows
-
-
-def run(folder, subtask="x", stop_after=None):
-    """Score with a stand-in for the models. Returns the number of slices that it took."""
-    shards = list_shards([f"{folder}/in"], f"{folder}/out")
-    results = Results(f"{folder}/out", ScoreSettings(systems={}, subtask=subtask, precision="auto"), shards, {})
-    parts = [part for shard in results.unfinished_shards() for part in cut(shard) if not results.has(part)]
-    results.begin()
-    for part in parts[:stop_after]:
-        answered = [(row, Answer(0, (1.0,), "test", False)) for row in read_slice(part, subtask)]
-        write_slice(results.destination(part), part.shard.uri, answered, [])
-    if stop_after is None:
-        results.publish([])
-    return len(parts)
+from recam.store import files, ledger, trained
+from recam.store.results import stored_settings
+from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, write_rows
+from tests.stand_in import run
 
 
 def rows(folder):
@@ -43,12 +28,12 @@ def corpus(folder):
 
 
 def test_an_interrupted_run_does_only_what_is_missing(corpus):
-    assert run(corpus, stop_after=2) == 4
+    assert run(corpus, stop_after=2).slices == 4
     assert not files.stat(f"{corpus}/out/metrics.json")
-    assert run(corpus) == 2
+    assert run(corpus).slices == 2
     assert rows(corpus) == expected(a=70, b=5)
     assert read_json(f"{corpus}/out/metrics.json")["rows"] == {"read": 75, "scored": 75, "rejected": 0, "reused": 64}
-    assert run(corpus) == 0
+    assert run(corpus).slices == 0
 
 
 def test_a_changed_shard_replaces_its_results_and_a_vanished_one_keeps_them(corpus):
@@ -56,7 +41,7 @@ def test_a_changed_shard_replaces_its_results_and_a_vanished_one_keeps_them(corp
     write_rows(f"{corpus}/in/a.jsonl", colour_rows(3))
     write_rows(f"{corpus}/in/empty.jsonl", [])
     files.delete(f"{corpus}/in/b.jsonl")
-    assert run(corpus) == 2
+    assert run(corpus).slices == 2
     assert rows(corpus) == expected(a=3, b=5)
 
 
@@ -89,11 +74,11 @@ def test_a_failed_overwrite_leaves_the_earlier_results(corpus):
     assert rows(corpus) == expected(a=70, b=5)
     assert stored_settings(f"{corpus}/out").subtask == "x"
     assert list(read_json(f"{corpus}/out/metrics.json")["subtasks"]) == ["x"]
-    assert run(corpus, "y") == 1
+    assert run(corpus, "y").slices == 1
     assert rows(corpus) == expected("y", a=70, b=5)
 
 
-@pytest.mark.parametrize("operation", ["delete", "copy", "write"])
+@pytest.mark.parametrize("operation", ["delete", "move", "write"])
 def test_publishing_can_die_at_any_step(tmp_path, monkeypatch, operation):
     real = getattr(files, operation)
     for fatal in itertools.count():
@@ -125,3 +110,94 @@ def test_a_newer_or_damaged_folder_is_refused(tmp_path, content, message):
     (tmp_path / "run.json").write_bytes(content)
     with pytest.raises(UsageError, match=message):
         stored_settings(str(tmp_path))
+
+
+def test_prune_removes_a_vanished_shards_predictions_and_rejections(corpus):
+    write_rows(f"{corpus}/in/b.jsonl", [{}, *colour_rows(2)])
+    run(corpus)
+    files.delete(f"{corpus}/in/b.jsonl")
+    run(corpus)
+    assert len(read_rejections(f"{corpus}/out")) == 1
+    assert run(corpus, prune=True).publication.metrics["rows"] == {
+        "read": 70,
+        "scored": 70,
+        "rejected": 0,
+        "reused": 70,
+    }
+    assert (rows(corpus), read_rejections(f"{corpus}/out")) == (expected(a=70), [])
+
+
+def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(corpus, monkeypatch):
+    write_rows(f"{corpus}/in/c.jsonl", [{}])
+    first = run(corpus).publication.metrics
+    monkeypatch.setattr(files.Opened, "readinto", lambda *_: pytest.fail("opened"))
+    monkeypatch.setattr(files, "delete", pytest.fail)
+    assert run(corpus).publication.metrics == {**first, "rows": {**first["rows"], "reused": 75}}
+
+
+def test_rows_stay_new_until_a_run_finishes_whichever_run_scored_them(corpus):
+    run(corpus)
+    write_rows(f"{corpus}/in/c.jsonl", colour_rows(40))
+    run(corpus, stop_after=1)
+    night = run(corpus).publication
+    assert (night.new.scored["x"], night.before.scored["x"], night.metrics["rows"]["reused"]) == (40, 75, 107)
+    assert not run(corpus).publication.new.scored
+
+
+def test_a_shard_that_cannot_be_read_keeps_its_earlier_results_and_is_listed(corpus):
+    run(corpus)
+    files.write(f"{corpus}/in/b.jsonl", b'[{"article": "cut off')
+    [listed] = run(corpus, prune=True).publication.metrics["unreadable"]
+    assert listed["source"] == f"{corpus}/in/b.jsonl" and rows(corpus) == expected(a=70, b=5)
+    with pytest.raises(UsageError, match=r"b\.jsonl cannot be read.*\n.*not overwritten"):
+        run(corpus, "y")
+    assert rows(corpus) == expected(a=70, b=5) and files.stat(f"{corpus}/out/metrics.json")
+
+
+def test_an_overwrite_that_scores_nothing_leaves_the_earlier_results(corpus):
+    run(corpus)
+    with pytest.raises(UsageError, match="No row could be scored: refused"):
+        run(corpus, "y", refuse=True)
+    assert rows(corpus) == expected(a=70, b=5) and stored_settings(f"{corpus}/out").subtask == "x"
+
+
+def test_an_unfinished_overwrite_outlasts_a_run_with_the_old_settings(corpus):
+    run(corpus)
+    run(corpus, "y", stop_after=3)
+    run(corpus)
+    assert run(corpus, "y").slices == 1
+
+
+def test_a_deleted_slice_is_scored_again_and_a_damaged_one_is_named(corpus):
+    run(corpus)
+    first, second, *_ = files.walk(f"{corpus}/out/predictions")
+    files.delete(first.uri)
+    assert run(corpus).slices == 1 and rows(corpus) == expected(a=70, b=5)
+    files.write(second.uri, b"damaged")
+    with pytest.raises(RecamError, match=f"{second.uri} is damaged. Delete it"):
+        run(corpus)
+
+
+def test_a_folder_with_no_ledger_and_no_confidence_in_its_footers_opens_whole(tmp_path):
+    write_rows(tmp_path / "in/a.jsonl", colour_rows(70))
+    run(tmp_path)
+    (tmp_path / "out/ledger.json").unlink()
+    for path in (tmp_path / "out/predictions").iterdir():
+        footer, table = json.loads(pq.read_metadata(path).metadata[b"recam"]), pq.read_table(path)
+        del footer["counts"]["confidence"]
+        pq.write_table(table.replace_schema_metadata({"recam": json.dumps(footer)}), path)
+    write_rows(tmp_path / "in/b.jsonl", colour_rows(40))
+    run(tmp_path, stop_after=1)
+    night = run(tmp_path)
+    assert (night.slices, night.publication.new.scored["x"]) == (1, 40)
+    assert night.publication.before.mean_confidence("x") == 0.75
+
+
+def test_all_that_is_derived_can_be_lost(tmp_path):
+    write_rows(tmp_path / "in/a.jsonl", [{}, *colour_rows(3)])
+    run(tmp_path)
+    known = ledger.read_ledger(f"{tmp_path}/out")
+    shutil.rmtree(tmp_path / "out/rejected")
+    (tmp_path / "out/ledger.json").write_text("{")
+    assert run(tmp_path).slices == 0
+    assert len(read_rejections(tmp_path / "out")) == 1 and ledger.read_ledger(f"{tmp_path}/out") == known

@@ -1,8 +1,8 @@
 import pytest
 
+from recam.records import Summary
 from recam.settings import Context
 from recam.summarize.policies import ContextText, choose_contexts
-from recam.summarize.summarizer import Summary
 
 PASSAGES = ["a b", "c d e f g h i", ""]
 

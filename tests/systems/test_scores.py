@@ -178,3 +178,16 @@ def test_a_question_that_the_model_cannot_read_is_refused(bert):
 def test_top5_takes_the_first_word_that_is_an_option(roberta, top_words, expected):
     options, probabilities = ("red", "blue", "green", "Green"), (0.6, 0.1, 0.1, 0.2)
     assert load_stage("top5", roberta).choose(options, probabilities, top_words) == expected
+
+
+@pytest.mark.parametrize(("sentence", "ending"), [("The ferry costs 2.5 pounds. ", "pounds.\n"), ("ferry ", "ferry")])
+def test_a_passage_before_the_question_is_cut_at_a_sentences_end_if_it_has_one(roberta, sentence, ending):
+    tokenizer, question = AutoTokenizer.from_pretrained(roberta), replace(ROWS[0], passage=sentence * 200)
+    stage = load_stage("top5", roberta)
+    [reading] = stage.read([question])
+    assert reading.truncated
+    whole, room = stage.cloze.context_ids([question.passage])[0], stage.cloze.room(reading.options)
+    assert room // 2 < len(reading.context) <= room
+    for fewer in range(room - 20, room + 1):
+        context = stage.cloze.cut(whole, fewer)
+        assert len(context) <= fewer and tokenizer.decode(context).endswith(ending)

@@ -1,0 +1,50 @@
+"""`recam data`."""
+
+from typing import Annotated
+
+from typer import Option, Typer
+
+from recam.cli import console, options
+from recam.report.terminal import print_check, print_sharding
+
+data = Typer(help="Check input files, or turn them into even shards.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@data.command()
+def check(
+    inputs: options.Inputs,
+    show: Annotated[int, Option(min=0, metavar="N", help="How many bad rows to list.")] = 20,
+    as_json: options.Json = False,
+) -> None:
+    """Read every row as a run would, without a model, and say what is wrong.
+
+    Example: recam data check s3://corpus/shards
+    """
+
+    def work() -> console.Document:
+        from recam.engine.data import check
+
+        return check(inputs, show)
+
+    console.run(work, print_check, as_json, verbose=False)
+
+
+@data.command()
+def shard(
+    inputs: options.Inputs,
+    output: options.Output,
+    rows: Annotated[int, Option(min=1, metavar="N", help="The most rows in a shard.")] = 65_536,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the shards that the output holds.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Turn files of any size and format into Parquet shards of even size.
+
+    Example: recam data shard export.csv.gz --output s3://corpus/shards/december
+    """
+
+    def work() -> console.Document:
+        from recam.engine.data import shard
+
+        return shard(inputs, output, rows, overwrite)
+
+    console.run(work, print_sharding, as_json, verbose=False)

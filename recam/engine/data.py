@@ -1,0 +1,106 @@
+"""`recam data`: checking and resharding input. Both stream, in this process, with no model and no Ray."""
+
+import logging
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from recam.engine.locations import forbid_cloud_lookups, output_folder
+from recam.errors import ShardError, UsageError
+from recam.records import Question, Rejection
+from recam.store import files, s3
+from recam.store.documents import rejection_line
+from recam.store.files import File
+from recam.store.question_files import write_questions
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+
+REJECTED_FILE = ".rejected.jsonl"  # hidden, so that scoring the folder passes over it
+_OWN_FILES = r"part-\d+\.parquet|_SUCCESS|\.rejected\.jsonl"
+
+log = logging.getLogger(__name__)
+
+
+def check(inputs: Sequence[str], shown: int) -> dict[str, Any]:
+    """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        shards = list_shards(inputs)
+    rejections: list[Rejection] = []
+    reports = [_check_shard(shard, rejections, shown) for shard in shards]
+    rows = {name: sum(report[name] for report in reports) for name in ("read", "usable", "labelled", "rejected")}
+    result = {"rows": rows, "files": reports, "rejections": [asdict(rejection) for rejection in rejections]}
+    unreadable = sum(report["unreadable"] is not None for report in reports)
+    if unreadable or rows["rejected"] or not rows["read"]:
+        problem = f"{rows['rejected']} rows would be rejected, and {unreadable} files cannot be read."
+        error = UsageError(problem if unreadable or rows["read"] else "The input holds no rows.")
+        error.result = result
+        raise error
+    return result
+
+
+def _check_shard(shard: File, rejections: list[Rejection], shown: int) -> dict[str, Any]:
+    subtasks: Counter[str] = Counter()
+    labelled, rejected, unreadable = 0, 0, None
+    try:
+        for row in read_shard(shard, None):
+            if isinstance(row, Question):
+                subtasks[row.subtask] += 1
+                labelled += row.label is not None
+            else:
+                rejected += 1
+                if len(rejections) < shown:
+                    rejections.append(row)
+    except ShardError as error:
+        subtasks, labelled, rejected, unreadable = Counter(), 0, 0, error.reason
+    counts = {"read": subtasks.total() + rejected, "usable": subtasks.total(), "labelled": labelled}
+    return {"source": shard.uri, **counts, "rejected": rejected, "subtasks": dict(subtasks), "unreadable": unreadable}
+
+
+def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
+    """The input is read twice: to count it and find any unreadable file, and then to write."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(location)
+        shards = list_shards(inputs, output)
+    if any(file.uri.startswith(f"{output}/") for file in shards):
+        raise UsageError(f"{location} holds an input. Choose another --output.")
+    if files.walk(output) and not overwrite:
+        raise UsageError(
+            f"{location} is not empty. Choose another --output, or pass --overwrite to replace its shards."
+        )
+
+    def rows() -> Iterator[Question | Rejection]:
+        return (row for file in shards for row in read_shard(file, None))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        usable, rejected, bad_rows = 0, 0, Path(scratch, REJECTED_FILE)
+        with files.explained(scratch), bad_rows.open("wb") as listing:
+            for row in rows():
+                usable += isinstance(row, Question)
+                if isinstance(row, Rejection):
+                    rejected += 1
+                    listing.write(rejection_line(row))
+        if not usable:
+            raise UsageError("The input holds no usable row. `recam data check` gives the reasons.")
+        files.delete(files.join(output, "_SUCCESS"))
+        files.delete_matching(output, _OWN_FILES)
+        if rejected:
+            files.copy(str(bad_rows), files.join(output, REJECTED_FILE))
+            log.warning("%d rows were left out. %s gives the reasons.", rejected, files.join(output, REJECTED_FILE))
+
+    count = math.ceil(usable / most_rows)
+    questions = (row for row in rows() if isinstance(row, Question))
+    for number in range(count):
+        size = usable // count + (number < usable % count)
+        write_questions(files.join(output, f"part-{number:05}.parquet"), questions, size)
+    files.write(files.join(output, "_SUCCESS"), b"")
+    return {
+        "output": output,
+        "shards": count,
+        "rows": {"read": usable + rejected, "written": usable, "rejected": rejected},
+    }

@@ -1,0 +1,31 @@
+"""Where a job runs and writes. Ray is not imported, so that a run with nothing to do never pays for it."""
+
+import os
+import sys
+
+from recam.errors import UsageError
+from recam.store import files
+
+
+def is_local() -> bool:
+    """Whether the job starts its own Ray. `ray job submit` sets RAY_ADDRESS."""
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return not connected and os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
+def forbid_cloud_lookups() -> None:
+    """Call before S3 is first used. Off a cluster, the AWS clients would probe EC2's metadata address."""
+    if is_local():
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+
+def output_folder(location: str) -> str:
+    output = files.normalize(location)
+    if files.in_job_folder(output):
+        raise UsageError(
+            f"{location} is inside Ray's temporary working folder, which is deleted after the job. "
+            "Give an s3:// URI or an absolute path."
+        )
+    if files.stat(output):
+        raise UsageError(f"{location} is a file. Give a folder to write to.")
+    return output

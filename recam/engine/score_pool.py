@@ -1,0 +1,184 @@
+"""Getting slices scored on Ray Data, in as many rounds as it takes.
+
+Ray does not retry a slice whose worker died: it would wait for ever for a node that never returns, and would repeat
+for ever a row that kills its process. The slice is left uncommitted, and the next round takes it up.
+"""
+
+import logging
+import pickle
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import ray
+import ray.data
+from ray.exceptions import RayError
+
+from recam.engine import cluster
+from recam.engine.capacity import Placement, place
+from recam.engine.failures import last_line, worker_errors
+from recam.engine.paths import require_visible, shared_paths
+from recam.engine.score_actor import Briefing, Order, Receipt, ScoreActor
+from recam.engine.witness import Witness
+from recam.errors import RecamError, ShardError
+from recam.settings import Hardware, ScoreJob, ScoreSettings
+from recam.store import files
+from recam.store.files import File
+from recam.store.lease import Claim
+from recam.store.results import Results
+from recam.store.slices import Slice, cut
+
+_SLICES_AT_ONCE = 2  # one has the models, while the other is being read or written
+_PROGRESS_SECONDS = 10
+_FRUITLESS_ROUNDS = 4
+_LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn
+_CUTS_AT_ONCE = 256
+
+log = logging.getLogger(__name__)
+
+
+def score_shards(
+    job: ScoreJob, settings: ScoreSettings, results: Results, output: str, cache: str, claim: Claim
+) -> tuple[list[dict[str, Any]], list[ShardError]]:
+    """Returns the kinds of hardware that did the work, and the shards that could not be read."""
+    shards = results.shards_to_read(job.retry_rejected)
+    inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
+    written = [output, cache] if job.summary_cache else [output]
+    with cluster.connected(job.hardware.verbose), worker_errors():
+        place(job.hardware)  # an impossible request fails here, before any shard is read
+        with shared_paths(written, inputs) as paths:
+            log.info("Shards to cut into slices: %d.", len(shards))
+            orders, unreadable = _orders(shards, results, job.retry_rejected)
+            results.begin(order.destination for order in orders)
+            rounds = _Rounds(Briefing(settings, job.hardware, paths, cache, claim), orders)
+            if orders:
+                rounds.run()
+    return rounds.hardware, unreadable + list(rounds.unreadable.values())
+
+
+def _orders(shards: list[File], results: Results, retry_rejected: bool) -> tuple[list[Order], list[ShardError]]:
+    """The largest shards first, so that no worker ends the job alone on a long slice, and each in its own order."""
+    shards = sorted(shards, key=lambda shard: -shard.size)
+    orders: list[Order] = []
+    unreadable = []
+    for start in range(0, len(shards), _CUTS_AT_ONCE):
+        for parts in ray.get([_cut.remote(shard) for shard in shards[start : start + _CUTS_AT_ONCE]]):
+            if isinstance(parts, ShardError):
+                unreadable.append(parts)
+                continue
+            for part in parts:
+                committed = results.committed(part) is not None
+                if not committed or (retry_rejected and results.has_rejections(part)):
+                    orders.append(Order(part, results.destination(part), only_rejected=committed))
+    return orders, unreadable
+
+
+@ray.remote
+def _cut(shard: File) -> list[Slice] | ShardError:
+    require_visible([shard.uri])
+    try:
+        return cut(shard)
+    except ShardError as error:
+        return error
+
+
+class _Rounds:
+    def __init__(self, briefing: Briefing, orders: list[Order]) -> None:
+        self._briefing = briefing
+        self._open = {order.destination: order for order in orders}
+        self._total, self._done = sum(order.part.rows for order in orders), 0
+        self._started = self._logged = time.monotonic()
+        self.hardware: list[dict[str, Any]] = []
+        self.unreadable: dict[str, ShardError] = {}
+
+    def run(self) -> None:
+        witness = ray.remote(Witness).options(**cluster.beside_driver()).remote()
+        hardware, fruitless, progress = self._briefing.hardware, 0, (len(self._open), 0)
+        placement = self._place(hardware)
+        log.info("Scoring %d rows on %s.", self._total, placement)
+        isolating = False
+        while True:
+            failure = self._round(placement, witness, 1 if isolating else _SLICES_AT_ONCE)
+            self._forget_committed()
+            if not self._open:
+                return
+            news = ray.get(witness.news.remote())
+            isolating, earlier, progress = news.has_suspects, progress, (len(self._open), news.rows_tried_alone)
+            fruitless = fruitless + 1 if progress == earlier else 0
+            if fruitless == _FRUITLESS_ROUNDS:
+                raise RecamError(
+                    f"Workers keep failing, whatever the rows: {news.last_error or failure or 'their processes die'}.\n"
+                    "Check their memory, or see more with --verbose. The same command goes on from the last commit."
+                )
+            log.warning("Workers failed, and left %d slices unfinished. Trying those again.", len(self._open))
+            # The pool may have lost a node, and then works with the actors that it can start.
+            placement = replace(placement, workers=min(placement.workers, len(self._open)))
+
+    def _place(self, hardware: Hardware) -> Placement:
+        placement = place(hardware)
+        return place(replace(hardware, workers=len(self._open))) if placement.workers > len(self._open) else placement
+
+    def _round(self, placement: Placement, witness: Any, at_once: int) -> str | None:
+        """Returns Ray's reason, if it ended the round early."""
+        try:
+            for outcome in _run(list(self._open.values()), self._briefing, placement, witness, at_once):
+                if isinstance(outcome, ShardError):
+                    self.unreadable[outcome.source] = outcome
+                elif isinstance(outcome, RecamError):
+                    raise outcome
+                else:
+                    self._note(outcome, placement)
+        except RayError as error:
+            log.debug("%s", error)
+            return last_line(error)
+        return None
+
+    def _note(self, receipt: Receipt, placement: Placement) -> None:
+        self._done += self._open.pop(receipt.destination).part.rows
+        if not any(receipt.hardware.items() <= kind.items() for kind in self.hardware):
+            self.hardware.append({**receipt.hardware, "workers": placement.workers})
+        if (now := time.monotonic()) - self._logged >= _PROGRESS_SECONDS:
+            log.info("%d of %d rows, %.1f a second", self._done, self._total, self._done / (now - self._started))
+            self._logged = now
+
+    def _forget_committed(self) -> None:
+        """A worker may have died between its commit and its receipt."""
+        folders = {uri.rpartition("/")[0] for uri in self._open}
+        present = {file.uri for folder in folders for file in files.walk(folder)}
+        for uri, order in list(self._open.items()):
+            if order.part.shard.uri in self.unreadable or (uri in present and not order.only_rejected):
+                self._done += self._open.pop(uri).part.rows
+
+
+def _run(
+    orders: list[Order], briefing: Briefing, placement: Placement, witness: Any, at_once: int
+) -> Iterator[Receipt | RecamError]:
+    verbose = briefing.hardware.verbose
+    logging.getLogger("ray.data").setLevel(logging.INFO if verbose else logging.CRITICAL)
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_task_retries has no other way in yet
+    dataset = ray.data.from_items([{"order": pickle.dumps(order)} for order in orders], override_num_blocks=len(orders))
+    context = dataset.context  # a copy, so that a caller's own datasets never drop blocks
+    context.enable_progress_bars = context.print_on_execution_start = verbose
+    context.execution_no_progress_timeout_s = -1  # a slice on a CPU, or the wait for a GPU node, can take hours
+    context.max_errored_blocks = _LOSSES_PER_WORKER * placement.workers  # a block is an order, never a row
+    # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
+    pool = ray.data.ActorPoolStrategy(
+        size=placement.workers,
+        max_concurrent_calls_per_actor=at_once,
+        max_tasks_in_flight_per_actor=at_once,
+        enable_true_multi_threading=True,
+    )
+    outcomes = dataset.map_batches(
+        ScoreActor,
+        fn_constructor_args=(briefing, placement, witness),
+        batch_size=1,
+        compute=pool,
+        num_cpus=placement.threads,
+        num_gpus=int(placement.use_gpu),
+        max_task_retries=0,
+    )
+    # Without prefetching, which would hold each outcome back until the next.
+    for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+        yield from map(pickle.loads, batch["outcome"])

@@ -1,0 +1,109 @@
+"""Finding the row that kills its process. A dead worker can tell nothing, so each says beforehand what it is doing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from recam.errors import RecamError, first_line
+from recam.records import Answer, Question, Rejection
+
+# One crash proves nothing, since a lost node looks the same. This holds for a slice, and then for a row by itself.
+CRASHES = 2
+
+Outcome = Answer | Rejection
+Attempt = tuple[str, int | None]  # a slice, and a row of it or None for all
+
+
+@dataclass(frozen=True)
+class News:
+    has_suspects: bool
+    rows_tried_alone: int
+    last_error: str | None
+
+
+class Witness:
+    """A Ray actor beside the driver. An attempt that began and never ended has crashed."""
+
+    def __init__(self) -> None:
+        self._unended: Counter[Attempt] = Counter()
+        self._errors: dict[Attempt, str] = {}
+        self._outcomes: defaultdict[str, dict[int, Outcome]] = defaultdict(dict)
+        self._rows_tried_alone = 0
+
+    def begin(self, attempt: Attempt) -> tuple[int, str | None]:
+        """How often it has crashed before, and with what error, if it raised one."""
+        self._unended[attempt] += 1
+        self._rows_tried_alone += attempt[1] is not None
+        return self._unended[attempt] - 1, self._errors.get(attempt)
+
+    def fail(self, attempt: Attempt, error: str) -> None:
+        self._errors[attempt] = error
+
+    def end(self, attempt: Attempt, outcome: Outcome | None = None) -> None:
+        name, row = attempt
+        del self._unended[attempt]
+        if row is None:
+            self._outcomes.pop(name, None)
+        elif outcome:
+            self._outcomes[name][row] = outcome
+
+    def outcomes(self, name: str) -> dict[int, Outcome]:
+        return self._outcomes[name]
+
+    def news(self) -> News:
+        last_error = next(reversed(self._errors.values()), None)
+        return News(any(count >= CRASHES for count in self._unended.values()), self._rows_tried_alone, last_error)
+
+
+def answer_witnessed(
+    witness: Any,
+    name: str,
+    questions: Sequence[Question],
+    answer: Callable[[Sequence[Question]], list[Outcome]],
+    prove_health: Callable[[], None],
+) -> list[Outcome]:
+    """All at once, or row by row if this slice has been crashing. `prove_health` must crash if any row would."""
+    with _attempt(witness, (name, None)) as (crashes, _):
+        if crashes < CRASHES:
+            outcomes = answer(questions)
+        else:
+            prove_health()
+            known = ray.get(witness.outcomes.remote(name))
+            outcomes = [known.get(one.row) or _answer_alone(witness, name, one, answer) for one in questions]
+    ray.get(witness.end.remote((name, None)))
+    return outcomes
+
+
+def _answer_alone(
+    witness: Any, name: str, question: Question, answer: Callable[[Sequence[Question]], list[Outcome]]
+) -> Outcome:
+    with _attempt(witness, (name, question.row)) as (crashes, error):
+        if crashes < CRASHES:
+            [outcome] = answer([question])
+        else:
+            cause = f" ({error})" if error else ""
+            outcome = question.rejected(
+                f"it crashed its worker {crashes} times when scored alone{cause}; --retry-rejected tries it again"
+            )
+    ray.get(witness.end.remote((name, question.row), outcome))
+    return outcome
+
+
+@contextmanager
+def _attempt(witness: Any, attempt: Attempt) -> Iterator[tuple[int, str | None]]:
+    """An unexpected error counts as a crash. The process may be spoilt, as after a CUDA fault, so the slice ends."""
+    earlier = ray.get(witness.begin.remote(attempt))
+    try:
+        yield earlier
+    except RecamError:
+        raise
+    except BaseException as error:  # a panic in a Rust library is no Exception
+        message = f"{type(error).__name__}: {first_line(error)}"
+        ray.get(witness.fail.remote(attempt, message))
+        if isinstance(error, Exception):
+            raise
+        raise RuntimeError(message) from error

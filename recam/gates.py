@@ -1,0 +1,43 @@
+"""Judging a run's new rows alone, so that millions of old ones cannot hide a bad night."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from recam.metrics import Counts
+from recam.settings import Gates
+
+
+def describe(counts: Counts) -> dict[str, Any]:
+    subtasks = {
+        name: {
+            "scored": scored,
+            "labelled": counts.labelled[name],
+            "accuracy": counts.accuracy(name),
+            "confidence": counts.mean_confidence(name),
+        }
+        for name, scored in sorted(counts.scored.items())
+    }
+    return {"scored": counts.scored.total(), "rejected": counts.rejected, "subtasks": subtasks}
+
+
+def failed_gates(gates: Gates, new: Counts, before: Counts) -> Iterator[str]:
+    """One sentence for each failure. Each subtask is judged by itself."""
+    for name in sorted(new.scored):
+        accuracy = new.accuracy(name)
+        if gates.min_accuracy is not None and accuracy is not None and accuracy < gates.min_accuracy:
+            yield f"subtask {name}: accuracy {accuracy:.2%} is below --min-accuracy {gates.min_accuracy:.2%}"
+        measure, now, then = "accuracy", accuracy, before.accuracy(name)
+        if now is None or then is None:
+            measure, now, then = "mean confidence", new.mean_confidence(name), before.mean_confidence(name)
+        # Rounded, since 0.8 - 0.7 is more than 0.1 in floating point.
+        if (
+            gates.max_drop is not None
+            and now is not None
+            and then is not None
+            and round(then - now, 9) > gates.max_drop
+        ):
+            yield f"subtask {name}: {measure} fell from {then:.2%} to {now:.2%}, past --max-drop {gates.max_drop:.2%}"
+    read, limit = new.scored.total() + new.rejected, gates.max_rejected
+    if limit is not None and read and (new.rejected if isinstance(limit, int) else new.rejected / read) > limit:
+        shown = limit if isinstance(limit, int) else f"{limit:.2%}"
+        yield f"{new.rejected} of {read} rows were rejected, past --max-rejected {shown}"

@@ -1,0 +1,24 @@
+"""history/: one small record for each run."""
+
+import time
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+
+from recam.store import files
+from recam.store.documents import write_document
+
+FORMAT_VERSION = 1
+
+
+class RunRecord:
+    """Its name is the run's alone, so it needs no lease, and names sort by time."""
+
+    def __init__(self, folder: str) -> None:
+        now, self._started = datetime.now(UTC), time.monotonic()
+        self._uri = files.join(folder, "history", f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}.json")
+        self.content: dict[str, Any] = {"format_version": FORMAT_VERSION, "started": now.isoformat(timespec="seconds")}
+
+    def write(self, status: str, **facts: Any) -> None:
+        self.content |= {"status": status, "seconds": round(time.monotonic() - self._started, 1), **facts}
+        write_document(self._uri, self.content)

@@ -1,0 +1,48 @@
+"""Checked questions as a Parquet shard that recam reads back."""
+
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recam.records import UNSPECIFIED, Question
+from recam.store import files
+
+_SCHEMA = pa.schema(
+    {
+        "article": pa.string(),
+        "question": pa.string(),
+        "options": pa.list_(pa.string()),
+        "label": pa.int32(),
+        "id": pa.string(),
+        "subtask": pa.string(),
+        "original_source": pa.string(),
+        "original_row": pa.int64(),
+    }
+)
+_GROUP_ROWS = 1024
+
+
+def write_questions(uri: str, questions: Iterator[Question], count: int) -> None:
+    """Take the next `count` of `questions`."""
+    taken = islice(questions, count)
+    with files.explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
+        with pq.ParquetWriter(draft.name, _SCHEMA, compression="zstd") as writer:
+            while group := list(islice(taken, _GROUP_ROWS)):
+                writer.write_table(pa.Table.from_pylist([_row(question) for question in group], _SCHEMA))
+        files.copy(draft.name, uri)
+
+
+def _row(question: Question) -> dict[str, object]:
+    return {
+        "article": question.passage,
+        "question": question.text,
+        "options": question.options,
+        "label": question.label,
+        "id": question.id,
+        "subtask": None if question.subtask == UNSPECIFIED else question.subtask,
+        "original_source": question.source,
+        "original_row": question.row,
+    }

@@ -1,0 +1,33 @@
+"""One reader for each kind of input file. A file's name decides its kind."""
+
+from recam.store import files
+from recam.store.files import File
+from recam.store.readers.base import Reader
+from recam.store.readers.delimited import open_delimited
+from recam.store.readers.json_text import open_json
+from recam.store.readers.parquet import ParquetReader
+
+KNOWN_TYPES = ".jsonl, .ndjson, .json, .csv or .tsv, also with .gz or .zst, and .parquet"
+_CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
+_OPENERS = {
+    "jsonl": open_json,
+    "ndjson": open_json,
+    "json": open_json,
+    "csv": open_delimited,
+    "tsv": open_delimited,
+    "parquet": lambda shard, _: ParquetReader(shard),  # `.parquet.gzip` names the codec inside the file
+}
+
+
+def is_readable(uri: str) -> bool:
+    return _type_and_codec(uri)[0] in _OPENERS
+
+
+def open_reader(shard: File) -> Reader:
+    kind, codec = _type_and_codec(shard.uri)
+    return _OPENERS[kind](shard, codec)
+
+
+def _type_and_codec(uri: str) -> tuple[str, str | None]:
+    *_, before, last = ["", "", *(part.strip() for part in files.basename(uri).lower().split(".")[1:])]
+    return (before, _CODECS[last]) if last in _CODECS else (last, None)

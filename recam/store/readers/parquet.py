@@ -1,0 +1,48 @@
+"""Parquet. Spans are counted in row groups, and only the columns that are used are fetched."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recam.store.files import File, Opened
+from recam.store.readers.base import ROW_STEP, Index, Reader, Span, damage_explained
+from recam.store.rows import RawRow, field_name
+
+
+@contextmanager
+def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
+    """Reads page by page, since one row group may be larger than the memory."""
+    with damage_explained(file, "Parquet"):
+        yield pq.ParquetFile(Opened(file), buffer_size=1 << 20, pre_buffer=False)
+
+
+class ParquetReader(Reader):
+    def index(self) -> Index:
+        with open_parquet(self.shard) as table:
+            sizes = [table.metadata.row_group(group).num_rows for group in range(table.num_row_groups)]
+        *firsts, total = accumulate(sizes, initial=0)
+
+        def span(first: int, _stop: int) -> Span:
+            group = bisect_right(firsts, first) - 1
+            return Span(firsts[group], group) if total else Span()
+
+        return Index(total, span)
+
+    def rows(self, span: Span) -> Iterator[RawRow]:
+        with open_parquet(self.shard) as table:
+            names = table.schema_arrow.names
+            used = [name for name in dict.fromkeys(names) if field_name(name)] or names[:1]
+            for group in range(span.start or 0, table.num_row_groups):
+                for batch in table.iter_batches(ROW_STEP, [group], used, use_threads=False):
+                    columns = list(zip(batch.schema.names, batch.columns, strict=True))
+                    yield from (_cells(columns, row) for row in range(batch.num_rows))
+
+
+def _cells(columns: list[tuple[str, pa.Array]], row: int) -> Iterator[tuple[str, Any]]:
+    """Lazily, so that a row that is passed over costs next to nothing."""
+    return ((name, column[row].as_py()) for name, column in columns)

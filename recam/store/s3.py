@@ -1,0 +1,124 @@
+"""Requests to S3, repeated while the server is away, and its refusals in words."""
+
+import logging
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import boto3
+from boto3.exceptions import Boto3Error, RetriesExceededError, S3UploadFailedError
+from botocore import exceptions as failures
+from botocore.config import Config
+
+from recam.errors import RecamError, UsageError, first_line
+
+SCHEME = "s3://"
+_DENIED = {"AccessDenied", "403"}
+_WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"}
+_BUSY = {"SlowDown", "RequestTimeout", "ConditionalRequestConflict", "TooManyRequests"}
+_BROKEN_LINK = (
+    failures.ConnectionError,
+    failures.HTTPClientError,
+    failures.IncompleteReadError,
+    RetriesExceededError,
+)
+_LONGEST_PAUSE = 5.0
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Patience:
+    """Seconds for which a request is repeated."""
+
+    away: float = 900
+    denied: float = 30  # S3 under load denies in passing
+
+
+_patience = _Patience()
+
+
+@contextmanager
+def impatiently() -> Iterator[None]:
+    """For a job's first requests, where a failure is more likely a mistake than an outage."""
+    global _patience
+    usual, _patience = _patience, _Patience(away=15, denied=0)
+    try:
+        yield
+    finally:
+        _patience = usual
+
+
+def split(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix(SCHEME).partition("/")
+    return bucket, key
+
+
+def request(uri: str, send: Callable[[Any], Result]) -> Result:
+    """`send` gets the client, and may be called many times. botocore's own retries do not cover a response's body."""
+    started, pause = time.monotonic(), 0.1
+    while True:
+        try:
+            return send(_client())
+        except (failures.BotoCoreError, failures.ClientError, Boto3Error) as wrapped:
+            error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
+            if time.monotonic() - started >= _seconds_to_insist(error):
+                raise _explained(uri, error) from None
+        if pause < _LONGEST_PAUSE <= 2 * pause:
+            log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _patience.away)
+        time.sleep(random.uniform(pause / 2, pause))
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def conditional(send: Callable[[], Result]) -> Result | None:
+    """None if the object is not there, or is not the version that `send` names."""
+    try:
+        return send()
+    except failures.ClientError as error:
+        if _code(error) in ("NoSuchKey", "PreconditionFailed"):
+            return None
+        raise
+
+
+@cache
+def _client() -> Any:
+    config = Config(retries={"total_max_attempts": 1}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
+    try:
+        return boto3.Session().client("s3", config=config)
+    except ValueError:  # its message would repeat the address, with any password in it
+        raise UsageError("AWS_ENDPOINT_URL is not a valid address. Write it as https://HOST:PORT.") from None
+
+
+def _code(error: BaseException) -> str:
+    return str(error.response.get("Error", {}).get("Code")) if isinstance(error, failures.ClientError) else ""
+
+
+def _seconds_to_insist(error: BaseException) -> float:
+    status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
+    if isinstance(error, _BROKEN_LINK) or status in (429, 500, 502, 503, 504) or _code(error) in _BUSY:
+        return _patience.away
+    return _patience.denied if _code(error) in _DENIED else 0
+
+
+def _explained(uri: str, error: BaseException) -> RecamError:
+    if isinstance(error, failures.NoCredentialsError | failures.PartialCredentialsError | failures.ProfileNotFound):
+        return UsageError(
+            f"No AWS credentials for {uri}. Set AWS_PROFILE or the AWS key variables; "
+            "to use this machine's EC2 role, set AWS_EC2_METADATA_DISABLED=false."
+        )
+    # A server's own words may quote a key, so only its code is shown.
+    code = _code(error)
+    if code in _WRONG_KEYS:
+        return UsageError(f"{uri}: S3 does not accept the keys ({code}). Check AWS_PROFILE or the AWS key variables.")
+    if code in _DENIED or code in ("NoSuchBucket", "InvalidBucketName"):
+        return UsageError(f"{uri}: S3 answers {code}. Check the bucket's name, your keys and your rights to it.")
+    if isinstance(error, failures.ParamValidationError):
+        return UsageError(f"{uri} is no valid S3 location. Write s3://BUCKET/KEY.")
+    cause = f"S3 answers {code}" if code else re.sub(r"//[^/\s]*@", "//", first_line(error))
+    return RecamError(f"{uri}: {cause}. Check the server and AWS_ENDPOINT_URL, and run the command again.")

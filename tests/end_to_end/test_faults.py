@@ -1,0 +1,342 @@
+"""Faults in real Ray processes, on a head and two worker nodes. Each run is compared with an unbroken one, in fp32."""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import ray
+import torch
+from ray.cluster_utils import Cluster
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+from recam.engine import score_pool
+from recam.engine.score_actor import ScoreActor
+from recam.store import files, lease
+from tests.formats import compressed, delimited, json_lines, parquet, saved
+from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, upload
+from tests.s3_server import error
+
+ODD_ROW = 40  # of a.jsonl; its passage alone holds the character "~"
+ROWS = colour_rows(180)
+ROWS[ODD_ROW]["article"] += "~"
+SHARDS = {
+    "a.jsonl": json_lines([*ROWS[:70], {"question": "No gap."}]),
+    "b.csv.gz": compressed(delimited(ROWS[70:140]), "gzip"),
+    "c.parquet": parquet(ROWS[140:]),
+}
+NODE = {"num_gpus": 0, "object_store_memory": 100 << 20}
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 6}
+    nodes = Cluster()
+    try:
+        nodes.add_node(num_cpus=0, include_dashboard=False, _system_config=quick, **NODE)
+        for _ in range(2):
+            nodes.add_node(num_cpus=1, **NODE)
+        with ray.init(nodes.address, log_to_driver=False):
+            yield nodes
+    finally:
+        nodes.shutdown()
+
+
+def command(folder, model):
+    if not files.walk(f"{folder}/in"):
+        for name, content in SHARDS.items():
+            saved(folder, f"in/{name}", content)
+    return [
+        "score",
+        f"{folder}/in",
+        "--output",
+        f"{folder}/out",
+        "--model",
+        str(model),
+        "--precision",
+        "fp32",
+        "--json",
+    ]
+
+
+def outcome(folder):
+    def short(rows):
+        return [{**row, "source": files.basename(row["source"])} for row in rows]
+
+    return short(read_predictions(f"{folder}/out")), short(read_rejections(f"{folder}/out"))
+
+
+@pytest.fixture(scope="module")
+def unbroken(nodes, roberta, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    assert recam(*command(folder, roberta)).json["rows"] == {"read": 181, "scored": 180, "rejected": 1, "reused": 0}
+    return outcome(folder)
+
+
+def assert_unbroken(folder, unbroken, odd_row_rejected_for=None):
+    (predictions, rejections), (expected, expected_rejections) = outcome(folder), unbroken
+    if odd_row_rejected_for:
+        expected = expected[:ODD_ROW] + expected[ODD_ROW + 1 :]
+        odd = rejections.pop(0)
+        assert (odd["source"], odd["row"]) == ("a.jsonl", ODD_ROW) and odd_row_rejected_for in odd["reason"]
+    assert predictions == [{**row, "probabilities": pytest.approx(row["probabilities"], abs=1e-4)} for row in expected]
+    assert rejections == expected_rejections
+    rows = read_json(f"{folder}/out/metrics.json")["rows"]
+    assert (rows["read"], rows["scored"]) == (181, len(expected))
+
+
+class Workers:
+    """Puts faults into the workers, and notes each row that they finish scoring."""
+
+    def __init__(self, monkeypatch, folder):
+        self._monkeypatch, self._scored = monkeypatch, folder / "scored"
+
+    def inject(self, at_start=lambda: None, before_scoring=lambda questions: None):
+        scored = self._scored
+
+        class Faulty(ScoreActor):
+            def __init__(self, *arguments):
+                super().__init__(*arguments)
+                at_start()
+
+            def _answer(self, questions):
+                before_scoring(questions)
+                outcomes = super()._answer(questions)
+                with scored.open("a") as notes:
+                    notes.write("".join(f"{question.text}\n" for question in questions))
+                return outcomes
+
+        self._monkeypatch.setattr(score_pool, "ScoreActor", Faulty)
+
+    def rows_scored(self):
+        return len(self._scored.read_text().splitlines()) if self._scored.exists() else 0
+
+
+@pytest.fixture
+def workers(monkeypatch, tmp_path, unbroken):
+    return Workers(monkeypatch, tmp_path)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(workers, unbroken, roberta, tmp_path):
+    killed, halved = tmp_path / "killed", tmp_path / "halved"
+
+    def at_start():
+        from recam.nn.encoder import Encoder
+
+        commit, logits = Path.replace, Encoder.logits
+
+        def die_once(draft, target):
+            if "00001-of" in target.name and not killed.exists():
+                killed.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return commit(draft, target)
+
+        def in_little_memory(self, batch):
+            if len(batch) > 5:
+                halved.touch()
+                torch.empty(1 << 58)
+            return logits(self, batch)
+
+        Path.replace, Encoder.logits = die_once, in_little_memory
+
+    workers.inject(at_start)
+    assert recam(*command(tmp_path, roberta), "--workers", 1).code == 0
+    assert killed.exists() and halved.exists()
+    assert_unbroken(tmp_path, unbroken)
+    assert workers.rows_scored() <= 180 + 2 * 32
+    assert not list((tmp_path / "out/predictions").glob(".*"))
+
+
+def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(workers, unbroken, roberta, tmp_path):
+    deaths = tmp_path / "deaths"
+
+    def before_scoring(questions):
+        if any("~" in question.passage for question in questions):
+            with deaths.open("a") as notes:
+                print(len(questions), file=notes)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    workers.inject(before_scoring=before_scoring)
+    assert recam(*command(tmp_path, roberta)).code == 0
+    assert deaths.read_text().split() == ["32", "32", "1", "1"]
+    assert_unbroken(tmp_path, unbroken, "crashed its worker 2 times when scored alone")
+
+    workers.inject()
+    before = workers.rows_scored()
+    assert recam(*command(tmp_path, roberta), "--retry-rejected", "--workers", 1).json["rows"]["reused"] == 179
+    assert workers.rows_scored() == before + 1
+    assert_unbroken(tmp_path, unbroken)
+
+
+def test_workers_that_fail_on_any_row_fail_the_run_and_reject_nothing(workers, roberta, tmp_path):
+    def broken(self):
+        raise ValueError("the driver is too old")
+
+    workers.inject(lambda: setattr(ScoreActor, "_scorer", property(broken)))
+    failed = recam(*command(tmp_path, roberta), "--workers", 1)
+    assert failed.code == 1 and "Workers keep failing" in failed.err and "the driver is too old" in failed.err
+    assert not files.walk(f"{tmp_path}/out/predictions") and not files.walk(f"{tmp_path}/out/rejected")
+
+
+def test_scores_that_are_not_finite_and_a_full_disk(workers, unbroken, roberta, tmp_path):
+    spoilt = shutil.copytree(roberta, tmp_path / "model")
+    model = AutoModelForMaskedLM.from_pretrained(roberta)
+    # The output layer gets its own copy of the table, so that only inputs with that token are spoilt.
+    model.config.tie_word_embeddings = False
+    model.lm_head.decoder.weight = torch.nn.Parameter(model.lm_head.decoder.weight.clone())
+    model.lm_head.decoder.bias = torch.nn.Parameter(model.lm_head.decoder.bias.clone())
+    model.get_input_embeddings().weight.data[AutoTokenizer.from_pretrained(roberta).vocab["~"]] = torch.nan
+    model.save_pretrained(spoilt)
+
+    def at_start():
+        writes, write = itertools.count(), Path.write_bytes
+
+        def fill_up(path, content):
+            if next(writes) >= 3:
+                write(path, content[:99])
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return write(path, content)
+
+        Path.write_bytes = fill_up
+
+    workers.inject(at_start)
+    failed = recam(*command(tmp_path, spoilt), "--workers", 1)
+    assert failed.code == 1 and "No space left on device. Free some space" in failed.err.splitlines()[-1]
+    assert not files.stat(f"{tmp_path}/out/metrics.json")
+    committed = len(read_predictions(tmp_path / "out"))
+
+    workers.inject()
+    assert recam(*command(tmp_path, spoilt), "--workers", 2).json["rows"]["reused"] == committed > 0
+    assert_unbroken(tmp_path, unbroken, "not finite")
+
+
+def test_s3_answers_503_and_is_away_for_a_while(workers, unbroken, moto, bucket, roberta):
+    requests, commits, outages = itertools.count(), itertools.count(), []
+
+    def go_away():
+        moto.stop()
+        time.sleep(4)
+        moto.start()
+
+    def intercept(request, answer):
+        if next(requests) % 5 == 0:
+            return error(503, "SlowDown")
+        if request.method == "PUT" and "/predictions/" in request.path and next(commits) == 2:
+            outages.append(threading.Thread(target=go_away))
+            outages[0].start()
+        return answer()
+
+    arguments = command(bucket, upload(roberta, f"{bucket}/model"))
+    workers.inject()
+    with moto.intercepting(intercept):
+        finished = recam(*arguments, "--workers", 1, "--verbose")
+    outages[0].join()
+    assert finished.code == 0, finished.err
+    assert_unbroken(bucket, unbroken)
+    assert workers.rows_scored() == 180
+    written = b"".join(files.read(file.uri) for file in files.walk(f"{bucket}/out")).decode("latin-1")
+    for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN"):
+        assert os.environ[key] not in written + finished.out + finished.err
+
+
+KILLED_DRIVER = """
+import os, signal, sys
+from recam.cli import main
+from recam.engine import score_pool
+from recam.store import files, lease
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+lease.EXPIRY_SECONDS = 0.1
+if sys.argv.pop(1) == "scoring":
+    score_pool._Rounds._note = die
+else:
+    move = files.move
+    files.move = lambda *arguments: die(move(*arguments))
+main()
+"""
+
+
+def test_a_driver_killed_while_scoring_and_then_while_publishing(nodes, unbroken, roberta, tmp_path, monkeypatch):
+    arguments = [*command(tmp_path, roberta), "--workers", "1"]
+    saved(tmp_path, "in/a.jsonl", json_lines(ROWS[:3]))
+    saved(tmp_path, "in/b.csv.gz", b"")
+    assert recam(*arguments).json["rows"]["scored"] == 43
+    earlier = outcome(tmp_path)
+    for name in ("a.jsonl", "b.csv.gz"):
+        saved(tmp_path, f"in/{name}", SHARDS[name])
+
+    def killed_while(phase):
+        driver = [sys.executable, "-c", KILLED_DRIVER, phase, *arguments]
+        ended = subprocess.run(
+            driver, env={**os.environ, "RAY_ADDRESS": nodes.address}, capture_output=True, timeout=300
+        )
+        assert ended.returncode == -signal.SIGKILL, ended.stderr
+
+    killed_while("scoring")
+    assert files.walk(f"{tmp_path}/out/staging") and outcome(tmp_path) == earlier
+    killed_while("publishing")
+    assert not files.stat(f"{tmp_path}/out/metrics.json")
+
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.1)
+    monkeypatch.delattr(score_pool, "score_shards")
+    assert recam(*arguments).json["rows"]["reused"] == 180
+    assert_unbroken(tmp_path, unbroken)
+
+
+def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_path):
+    flags = ["--context", "summary", "--summarizer", pegasus, "--summary-cache", tmp_path / "cache", "--workers", 1]
+    first = command(tmp_path, roberta)
+    first[1] += "/c.parquet"
+    assert recam(*first, *flags).code == 0
+
+    def at_start():
+        from recam.summarize import summarizer
+
+        del summarizer._Generator
+
+    workers.inject(at_start)
+    reordered = saved(tmp_path, "other.jsonl", json_lines(ROWS[:139:-1]))
+    second = ["score", reordered.uri, "--output", tmp_path / "second", "--model", roberta, "--system", "top5"]
+    assert recam(*second, *flags, "--json").json["rows"]["scored"] == 40
+    summaries = [[row["summary"] for row in read_predictions(tmp_path / name)] for name in ("out", "second")]
+    assert all(summaries[0]) and summaries[0] == summaries[1][::-1]
+    assert len(files.walk(f"{tmp_path}/cache")) == 2
+
+
+def test_a_node_is_removed_and_never_comes_back(nodes, workers, unbroken, roberta, tmp_path):
+    doomed, busy = next(iter(nodes.worker_nodes)), tmp_path / "busy"
+    doomed_id = doomed.node_id
+
+    def before_scoring(questions):
+        if ray.get_runtime_context().get_node_id() == doomed_id:
+            busy.touch()
+            time.sleep(300)
+        while not busy.exists():
+            time.sleep(0.1)
+
+    remover = threading.Thread(
+        target=lambda: (wait_until(busy.exists), nodes.remove_node(doomed, allow_graceful=False))
+    )
+    remover.start()
+    workers.inject(before_scoring=before_scoring)
+    finished = recam(*command(tmp_path, roberta), "--workers", 2)
+    remover.join()
+    assert finished.code == 0 and "Trying those again" in finished.err
+    assert_unbroken(tmp_path, unbroken)
+    assert workers.rows_scored() == 180

@@ -1,0 +1,53 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from recam.store import files
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+from tests.formats import delimited, saved
+from tests.helpers import colour_rows, recam, write_rows
+
+
+@pytest.fixture
+def corpus(folder):
+    write_rows(f"{folder}/in/Task_1.jsonl", [*colour_rows(20), {"question": "\x1b[2J"}])
+    saved(folder, "in/b.csv", delimited([{**row, "label": None, "id": "007"} for row in colour_rows(5)]))
+    return folder
+
+
+def usable(location):
+    rows = (row for shard in list_shards([location]) for row in read_shard(shard, None))
+    return [replace(row, source="", row=0) for row in rows if hasattr(row, "options")]
+
+
+def test_check_names_every_fault_and_exits_with_2(corpus):
+    saved(corpus, "in/c.parquet", b"no")
+    saved(corpus, "in/notes.txt", b"")
+    checked = recam("data", "check", f"{corpus}/in")
+    assert checked.code == 2 and "notes.txt" in checked.err
+    assert f"Row 20 of {corpus}/in/Task_1.jsonl: the row has 0 options" in checked.out
+    assert "c.parquet cannot be read" in checked.out
+    report = json.loads(recam("data", "check", f"{corpus}/in", "--json", "--show", 0).out)
+    assert report["rows"] == {"read": 26, "usable": 25, "labelled": 20, "rejected": 1} and not report["rejections"]
+    assert recam("data", "check", f"{corpus}/in/b.csv", "--json").json["files"][0]["subtasks"] == {"unspecified": 5}
+
+
+def test_shards_are_even_and_hold_the_same_questions(corpus):
+    result = recam("data", "shard", f"{corpus}/in", "--output", f"{corpus}/even", "--rows", 10, "--json").json
+    assert result["rows"] == {"read": 26, "written": 25, "rejected": 1}
+    assert [len(list(read_shard(shard, None))) for shard in list_shards([f"{corpus}/even"])] == [9, 8, 8]
+    assert usable(f"{corpus}/even") == usable(f"{corpus}/in")
+    assert json.loads(files.read(f"{corpus}/even/.rejected.jsonl"))["row"] == 20
+
+
+def test_sharding_replaces_nothing_unasked_and_never_its_input(corpus):
+    command = ["data", "shard", f"{corpus}/in", "--output", f"{corpus}/even"]
+    recam(*command, "--rows", 10)
+    assert "is not empty" in recam(*command).err
+    own_input = recam("data", "shard", f"{corpus}/even/part-00000.parquet", *command[3:], "--overwrite")
+    assert own_input.code == 2 and "holds an input" in own_input.err
+    assert recam(*command, "--overwrite").code == 0 and len(list_shards([f"{corpus}/even"])) == 1
+    saved(corpus, "in/c.parquet", b"no")
+    assert recam(*command, "--overwrite").code == 2 and len(usable(f"{corpus}/even")) == 25

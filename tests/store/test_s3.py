@@ -1,0 +1,78 @@
+import itertools
+import threading
+
+import pytest
+
+from recam.errors import RecamError, UsageError
+from recam.store import files, s3
+from tests.s3_server import error
+
+
+@pytest.fixture
+def fresh_client():
+    s3._client.cache_clear()
+    yield
+    s3._client.cache_clear()
+
+
+@pytest.mark.parametrize("refusal", [(503, "SlowDown"), (500, "InternalError"), (403, "AccessDenied")])
+def test_every_operation_outlasts_passing_errors(moto, bucket, tmp_path, monkeypatch, refusal):
+    monkeypatch.setattr(s3.random, "uniform", lambda *_: 0)
+    seen = set()
+
+    def refuse_each_request_once(request, answer):
+        key = (request.method, request.full_path)
+        return answer() if key in seen else seen.add(key) or error(*refusal)
+
+    with moto.intercepting(refuse_each_request_once):
+        files.write(f"{bucket}/a", b"content")
+        files.move(f"{bucket}/a", f"{bucket}/b")
+        files.copy(f"{bucket}/b", f"{tmp_path}/c")
+        files.copy(f"{tmp_path}/c", f"{bucket}/d")
+        files.delete(f"{bucket}/b")
+        [left] = files.walk(bucket)
+        assert files.Opened(left, 3).read() == b"tent" and files.stat(left.uri) == left
+
+
+def test_a_body_that_breaks_off_is_fetched_again(moto, bucket):
+    files.write(f"{bucket}/a", b"content")
+    requests = itertools.count()
+
+    def break_off_once(_, answer):
+        response = answer()
+        if next(requests) == 0:
+            response.response = [b"con"]
+        return response
+
+    with moto.intercepting(break_off_once):
+        assert files.read(f"{bucket}/a") == b"content"
+    assert next(requests) == 2
+
+
+def test_a_server_that_is_away_is_waited_for_but_not_for_ever(moto, bucket, monkeypatch):
+    moto.stop()
+    try:
+        with monkeypatch.context() as patch, pytest.raises(RecamError, match=r"Could not connect.*AWS_ENDPOINT_URL"):
+            patch.setattr(s3._patience, "away", 0.2)
+            files.write(f"{bucket}/a", b"")
+    finally:
+        threading.Timer(0.5, moto.start).start()
+    files.write(f"{bucket}/a", b"back")
+    assert files.read(f"{bucket}/a") == b"back"
+
+
+def test_a_servers_words_are_not_repeated_since_they_may_hold_a_key(moto, bucket):
+    with (
+        moto.intercepting(lambda *_: error(403, "InvalidAccessKeyId", "test-key-id is unknown")),
+        pytest.raises(UsageError, match="does not accept the keys") as refusal,
+    ):
+        files.walk(bucket)
+    assert "test-key-id" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
+def test_a_real_server_refuses_wrong_keys(real_s3, bucket, fresh_client, monkeypatch, variable):
+    monkeypatch.setenv(variable, "hunter2")
+    with s3.impatiently(), pytest.raises(UsageError, match="keys") as refusal:
+        files.walk(bucket)
+    assert "hunter2" not in str(refusal.value)

@@ -1,0 +1,34 @@
+import hashlib
+
+from recam.records import Summary
+from recam.settings import ModelRef
+from recam.store import files
+from recam.store.summaries import SummaryCache
+
+MODEL = ModelRef(name="a/summarizer", revision="one", on_hub=True)
+SUMMARIES = {hashlib.sha256(b"%d" % n).digest(): Summary(f"£{n}", n % 2 == 0) for n in range(600)}
+KEYS = list(SUMMARIES)
+
+
+def fill(folder):
+    cache = SummaryCache(folder, MODEL)
+    for key in KEYS[:590]:
+        cache.add({key: SUMMARIES[key]})
+    cache.save()
+    cache.save()
+
+
+def test_summaries_are_kept_in_batches_by_passage_and_weights(folder):
+    assert SummaryCache(folder, MODEL).find(KEYS) == {}
+    fill(folder)
+    assert len(files.walk(folder)) == 3
+    moved = SummaryCache(folder, MODEL.model_copy(update={"name": "elsewhere"}))
+    near_miss = KEYS[1][:8] + bytes(24)
+    assert moved.find([*KEYS[::7], near_miss]) == {key: SUMMARIES[key] for key in KEYS[:590:7]}
+    assert SummaryCache(folder, MODEL.model_copy(update={"revision": "two"})).find(KEYS) == {}
+
+
+def test_a_damaged_batch_costs_only_its_own_summaries(folder):
+    fill(folder)
+    files.write(min(files.walk(folder), key=lambda file: file.size).uri, b"damaged")
+    assert sorted(SummaryCache(folder, MODEL).find(KEYS)) == sorted(KEYS[:512])
