@@ -36,6 +36,12 @@ class Counts:
             self.labelled[subtask] += 1
             self.correct[subtask] += prediction == label
 
+    def since(self, earlier: "Counts") -> "Counts":
+        """The rows that these counts have gained."""
+        confidence = {name: total - earlier.confidence.get(name, 0) for name, total in self.confidence.items()}
+        gained = (self.scored - earlier.scored, self.labelled - earlier.labelled, self.correct - earlier.correct)
+        return Counts(*gained, max(0, self.rejected - earlier.rejected), confidence)
+
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":
         total = cls()

@@ -31,6 +31,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_ENDPOINT_URL=OTHER_S3 or f"http://127.0.0.1:{S3_PORT}",
     HF_HUB_DISABLE_PROGRESS_BARS="1",
+    OMP_WAIT_POLICY="PASSIVE",  # test processes share the cores
 )
 
 import boto3  # noqa: E402

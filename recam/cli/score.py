@@ -11,7 +11,7 @@ from recam.errors import UsageError
 from recam.report.terminal import print_metrics, print_plan
 from recam.settings import Device, Gates, Hardware, ModelChoices, Precision, Preset, ScoreJob
 
-NIGHTLY_HELP = """Score what is new, compare it with the run before, and keep a record even of a run that fails.
+NIGHTLY_HELP = """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
 
 Example: recam nightly s3://corpus/shards --output s3://corpus/results --max-drop 5% --max-rejected 1%
 """

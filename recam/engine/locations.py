@@ -29,3 +29,7 @@ def output_folder(location: str) -> str:
     if files.stat(output):
         raise UsageError(f"{location} is a file. Give a folder to write to.")
     return output
+
+
+def summary_folder(location: str | None, output: str) -> str:
+    return output_folder(location) if location else files.join(output, "summaries")

@@ -19,7 +19,8 @@ _PROBE = ".probe-"
 def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list[str]]:
     """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
     # A file that only this run knows tells a shared disk from a folder of the same name.
-    probes = [files.join(output, _PROBE + uuid.uuid4().hex) for output in outputs]
+    outermost = [output for output in outputs if not output.startswith(tuple(f"{other}/" for other in outputs))]
+    probes = [files.join(output, _PROBE + uuid.uuid4().hex) for output in outermost]
     try:
         for probe in probes:
             files.write(probe, b"")

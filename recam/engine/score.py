@@ -7,7 +7,7 @@ from typing import Any
 
 from recam import gates
 from recam.engine.choices import choose_systems
-from recam.engine.locations import forbid_cloud_lookups, output_folder
+from recam.engine.locations import forbid_cloud_lookups, output_folder, summary_folder
 from recam.engine.provenance import library_versions
 from recam.errors import GateError, RecamError, ShardError, UsageError, first_line
 from recam.settings import ScoreJob, ScoreSettings, differences
@@ -89,7 +89,7 @@ def _score(job: ScoreJob, output: str, record: RunRecord) -> dict[str, Any]:
 
 
 def _shards_and_cache(job: ScoreJob, output: str) -> tuple[list[File], str]:
-    cache = output_folder(job.summary_cache) if job.summary_cache else files.join(output, "summaries")
+    cache = summary_folder(job.summary_cache, output)
     return list_shards(job.inputs, output, cache), cache
 
 
@@ -135,13 +135,16 @@ def _judge(
     """Write the run's record, and give what it should end with."""
     rows = publication.metrics["rows"]
     failures = list(gates.failed_gates(job.gates, publication.new, publication.before))
-    error: RecamError | None = None
-    if work.unreadable:
-        error = UsageError(f"{work.unreadable[0]}\nMend or remove it, and run again. All readable files are done.")
-    elif not rows["scored"]:
-        error = UsageError("No row could be scored." if rows["read"] else "The input holds no rows.")
-    elif failures:
-        error = GateError(f"The results are written, but the new rows failed a gate: {'; '.join(failures)}.")
+    problems = [f"{error} Mend or remove it, and run again." for error in work.unreadable[:1]]
+    if not problems and (not rows["scored"] or (publication.new.rejected and not publication.new.scored)):
+        problems.append(
+            f"No {'new ' * bool(rows['scored'])}row could be scored." if rows["read"] else "The input holds no rows."
+        )
+    error: RecamError | None = UsageError(*problems) if problems else None
+    # A gate goes first, since its rows are judged only this once.
+    if failures and rows["scored"]:
+        verdict = f"The results are written, but the new rows failed a gate: {'; '.join(failures)}."
+        error = GateError("\n".join([verdict, *problems]))
     record.write(
         "done" if not error else "gate_failed" if isinstance(error, GateError) else "failed",
         error=first_line(error) if error else None,

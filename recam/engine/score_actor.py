@@ -92,11 +92,9 @@ class ScoreActor:
                 if system:
                     self._scorer.exercise(system)
 
-        scorer = self._scorer
-        try:
-            return answer_witnessed(self._witness, name, questions, self._answer, prove_health)
-        finally:
-            scorer.save_summaries()
+        outcomes = answer_witnessed(self._witness, name, questions, self._answer, prove_health)
+        self._scorer.save_summaries()
+        return outcomes
 
     def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}

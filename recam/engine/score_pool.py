@@ -45,10 +45,9 @@ def score_shards(
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     shards = results.shards_to_read(job.retry_rejected)
     inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
-    written = [output, cache] if job.summary_cache else [output]
     with cluster.connected(job.hardware.verbose), worker_errors():
         place(job.hardware)  # an impossible request fails here, before any shard is read
-        with shared_paths(written, inputs) as paths:
+        with shared_paths([output, cache], inputs) as paths:
             log.info("Shards to cut into slices: %d.", len(shards))
             orders, unreadable = _orders(shards, results, job.retry_rejected)
             results.begin(order.destination for order in orders)
@@ -94,7 +93,7 @@ class _Rounds:
         self.unreadable: dict[str, ShardError] = {}
 
     def run(self) -> None:
-        witness = ray.remote(Witness).options(**cluster.beside_driver()).remote()
+        witness: Any = ray.remote(Witness).options(**cluster.beside_driver()).remote()
         hardware, fruitless, progress = self._briefing.hardware, 0, (len(self._open), 0)
         placement = self._place(hardware)
         log.info("Scoring %d rows on %s.", self._total, placement)

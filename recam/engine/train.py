@@ -18,7 +18,7 @@ from recam.engine import cluster
 from recam.engine.capacity import place, started_here
 from recam.engine.choices import named_system
 from recam.engine.failures import find_own, last_line, worker_errors
-from recam.engine.locations import forbid_cloud_lookups, output_folder
+from recam.engine.locations import forbid_cloud_lookups, output_folder, summary_folder
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.rendezvous import torch_config
@@ -27,7 +27,7 @@ from recam.errors import RecamError, UsageError
 from recam.records import Question, Rejection
 from recam.settings import SystemSpec, TrainJob, differences, digest
 from recam.store import files, s3, trained
-from recam.store.lease import Lease, leased
+from recam.store.lease import Claim, Lease, leased
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 from recam.systems import STAGES
@@ -43,7 +43,7 @@ def train(job: TrainJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
-        cache = output_folder(job.summary_cache) if job.summary_cache else files.join(output, "summaries")
+        cache = summary_folder(job.summary_cache, output)
         stored = None if job.overwrite else trained.read_description(output)
         system = named_system(job.system, job.choices, SystemSpec(**stored["system"]).models if stored else [])
         _check_job(job, system, output)
@@ -62,7 +62,7 @@ def train(job: TrainJob) -> dict[str, Any]:
         # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
         with cluster.connected(job.hardware.verbose), worker_errors():
-            outcome = _with_restarts(lambda: _fit(job, system, splits, output, cache, run), lease)
+            outcome = _with_restarts(lambda: _fit(job, system, splits, output, cache, run, lease.claim), lease)
         rejections += outcome.rejections
         if rejections:
             log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(output, "rejected"))
@@ -160,15 +160,14 @@ def _content(row: Question) -> tuple[object, ...]:
     return row.passage, row.text, row.options, row.label
 
 
-def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: str, run: str) -> Outcome:
+def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: str, run: str, claim: Claim) -> Outcome:
     placement = place(job.hardware, _smallest_batch(job, system))
     log.info("Training %s on %s.", system.name, placement)
     logging.getLogger("ray.train").setLevel(logging.INFO if job.hardware.verbose else logging.ERROR)
     os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"  # a job's own files are named relative to its working folder
     filesystem, storage = files.arrow_location(trained.checkpoints(output))
-    written = [output, cache] if job.summary_cache else [output]
     with (
-        shared_paths(written, [model.name for model in system.models if not model.on_hub]) as paths,
+        shared_paths([output, cache], [model.name for model in system.models if not model.on_hub]) as paths,
         _logged_progress() as progress,
         tempfile.TemporaryDirectory() as scratch,
     ):
@@ -181,6 +180,7 @@ def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: 
             paths,
             files.join(run, "draft"),
             cache,
+            claim,
             progress,
         )
         trainer = TorchTrainer(

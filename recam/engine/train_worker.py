@@ -18,6 +18,7 @@ from recam.nn.optimizer import Team
 from recam.records import Question, Rejection
 from recam.settings import Hardware, Recipe, SystemSpec
 from recam.store import files, trained
+from recam.store.lease import Claim
 from recam.systems.splits import Splits
 from recam.systems.stage import Stage
 from recam.systems.training import StageTraining
@@ -35,6 +36,7 @@ class Assignment:
     paths: list[str]
     draft: str  # where finished stages wait for the others
     summary_cache: str
+    claim: Claim
     progress: Queue
 
 
@@ -69,6 +71,7 @@ def train_system(config: dict[str, Assignment]) -> Outcome:
         for progress in training.run():
             _tell(job, team, progress)
             if progress.evaluation and progress.step:
+                job.claim.confirm()
                 _checkpoint(team, {"reports": reports, "training": training.state()}, vars(progress.evaluation))
         reports.append(training.report())
         if team.rank == 0:

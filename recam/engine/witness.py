@@ -13,6 +13,7 @@ from recam.records import Answer, Question, Rejection
 
 # One crash proves nothing, since a lost node looks the same. This holds for a slice, and then for a row by itself.
 CRASHES = 2
+_HOPELESS = 24  # lone attempts with no answer among them: then the fault is not in the rows
 
 Outcome = Answer | Rejection
 Attempt = tuple[str, int | None]  # a slice, and a row of it or None for all
@@ -21,7 +22,7 @@ Attempt = tuple[str, int | None]  # a slice, and a row of it or None for all
 @dataclass(frozen=True)
 class News:
     has_suspects: bool
-    rows_tried_alone: int
+    rows_tried_alone: int  # it stops growing when that leads nowhere
     last_error: str | None
 
 
@@ -32,12 +33,14 @@ class Witness:
         self._unended: Counter[Attempt] = Counter()
         self._errors: dict[Attempt, str] = {}
         self._outcomes: defaultdict[str, dict[int, Outcome]] = defaultdict(dict)
-        self._rows_tried_alone = 0
+        self._rows_tried_alone = self._since_answer = 0
 
     def begin(self, attempt: Attempt) -> tuple[int, str | None]:
         """How often it has crashed before, and with what error, if it raised one."""
         self._unended[attempt] += 1
-        self._rows_tried_alone += attempt[1] is not None
+        if attempt[1] is not None:
+            self._since_answer += 1
+            self._rows_tried_alone += self._since_answer <= _HOPELESS
         return self._unended[attempt] - 1, self._errors.get(attempt)
 
     def fail(self, attempt: Attempt, error: str) -> None:
@@ -50,6 +53,8 @@ class Witness:
             self._outcomes.pop(name, None)
         elif outcome:
             self._outcomes[name][row] = outcome
+        if isinstance(outcome, Answer):
+            self._since_answer = 0
 
     def outcomes(self, name: str) -> dict[int, Outcome]:
         return self._outcomes[name]

@@ -120,7 +120,10 @@ class Opened(io.RawIOBase):
         size = min(len(buffer), self._stop - self._position)
         if size <= 0:
             return 0
-        content = _read_range(self._file, self._position, size)
+        try:
+            content = _read_range(self._file, self._position, size)
+        except UsageError as refusal:  # this file is forbidden or archived, and others may not be
+            raise ShardError(self._file.uri, str(refusal).removeprefix(f"{self._file.uri}: ").rstrip(".")) from None
         if content is None:
             raise ShardError(self._file.uri, "it changed or vanished while it was being read; run the command again")
         memoryview(buffer).cast("B")[: len(content)] = content
@@ -282,6 +285,8 @@ def explained(path: str) -> Iterator[None]:
     """Turn a local disk's errors into ours."""
     try:
         yield
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} holds a file whose name is not UTF-8: {error.object!r}. Rename it.") from error
     except OSError as error:
         cause = f"{path}: {error.strerror or first_line(error)}."
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -6,6 +6,7 @@ It spares a rerun from opening each slice, and it tells which rows are new since
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Final, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -15,7 +16,7 @@ from recam.store import files
 from recam.store.files import File
 from recam.store.predictions import read_footer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ Entries = dict[str, Entry]  # by the slice's name
 
 @dataclass
 class _Ledger:
-    format_version: int
+    format_version: Literal[1]
     slices: Entries
 
 
@@ -39,7 +40,7 @@ _LEDGER = TypeAdapter(_Ledger)
 
 
 def read_ledger(folder: str) -> Entries | None:
-    """None if it is absent or damaged, since the slices hold all that it does."""
+    """None if it is absent, damaged or of another version, since the slices hold all that it does."""
     found = files.read_versioned(files.join(folder, "ledger.json"))
     try:
         return _LEDGER.validate_json(found[0]).slices if found else None

@@ -130,7 +130,12 @@ class Results:
         metrics = summarize_counts(counts, reused, self._settings)
         if unreadable:
             metrics["unreadable"] = [{"source": error.source, "reason": error.reason} for error in unreadable]
-        new = Counts.total(entry.counts for name, entry in ledger.items() if name not in self._before)
+        # A slice gains rows when its rejected ones are tried again.
+        new = Counts.total(
+            entry.counts.since(self._before[name].counts) if name in self._before else entry.counts
+            for name, entry in ledger.items()
+            if entry != self._before.get(name)
+        )
         before = Counts.total(entry.counts for entry in self._before.values())
         return Publication(metrics, new, before, first_rejection, ledger)
 

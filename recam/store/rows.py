@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from recam.errors import first_line
 from recam.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Question, Rejection
 
 MAX_ROW_BYTES = 1 << 20
@@ -17,6 +18,7 @@ TOO_LONG = "the row is longer than the limit of 1 MiB"
 MAX_OPTIONS = 26
 _OPTION_FIELD = re.compile(r"option_?(\d{1,9})")
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
+_BETWEEN_QUOTED = re.compile(r"""(?<=['"])\s+(?=['"])""")
 _FIELDS = {name: name for name in ("article", "question", "options", "label", "id", "subtask")} | {"passage": "article"}
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
 
@@ -75,8 +77,10 @@ def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Questi
         if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
             raise _BadRow(TOO_LONG)
         return question
-    except (_BadRow, UnicodeDecodeError) as error:
-        reason = str(error) if isinstance(error, _BadRow) else "the row is not UTF-8; save the file as UTF-8"
+    except (ValueError, OverflowError) as error:
+        reason = str(error) if isinstance(error, _BadRow) else f"a field cannot be read ({first_line(error)})"
+        if isinstance(error, UnicodeDecodeError):
+            reason = "the row is not UTF-8; save the file as UTF-8"
         cells = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items())
         return Rejection(source, row, reason, _excerpt(raw if isinstance(raw, bytes) else cells.encode()))
 
@@ -99,14 +103,18 @@ def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
 
 
 def _collect(pairs: Iterable[tuple[str, Any]], fields: dict[str, Any]) -> None:
+    has_passage = False
     for key, value in pairs:
         name = _recent_field_name(key)
+        has_passage |= name == "article"
         # Python writes a missing number as NaN.
-        if name is None or value is None or (isinstance(value, float) and math.isnan(value)):
+        if name is None or value is None or value == [] or (isinstance(value, float) and math.isnan(value)):
             continue
         value = value.decode() if isinstance(value, bytes) else value
         if fields.setdefault(name, value) != value:
             raise _BadRow(f"two fields stand for {name!r} and differ; keep one")
+    if has_passage:
+        fields.setdefault("article", "")  # tables do not tell an empty text from none
 
 
 def _text(fields: dict[str, Any], name: str) -> str:
@@ -154,7 +162,9 @@ def _options(fields: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _as_list(options: Any) -> list[Any]:
-    """A cell of text holds a list as JSON or, from pandas, as Python writes it."""
+    """A cell of text holds a list as JSON or, from pandas, as Python or NumPy writes it."""
+    if isinstance(options, str) and "," not in options:
+        options = _BETWEEN_QUOTED.sub(",", options)
     for parse in (json.loads, ast.literal_eval):
         if isinstance(options, str):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

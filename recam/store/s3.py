@@ -69,6 +69,8 @@ def request(uri: str, send: Callable[[Any], Result]) -> Result:
         except (failures.BotoCoreError, failures.ClientError, Boto3Error) as wrapped:
             error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
             if time.monotonic() - started >= _seconds_to_insist(error):
+                if _code(error) in _DENIED:
+                    _patience.denied = min(_patience.denied, 1)  # or each of many forbidden files would take as long
                 raise _explained(uri, error) from None
         if pause < _LONGEST_PAUSE <= 2 * pause:
             log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _patience.away)
@@ -99,8 +101,14 @@ def _code(error: BaseException) -> str:
     return str(error.response.get("Error", {}).get("Code")) if isinstance(error, failures.ClientError) else ""
 
 
+def _is_malformed_key(error: BaseException) -> bool:
+    return isinstance(error, failures.HTTPClientError) and isinstance(error.kwargs.get("error"), ValueError)
+
+
 def _seconds_to_insist(error: BaseException) -> float:
     status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
+    if _is_malformed_key(error):
+        return 0
     if isinstance(error, _BROKEN_LINK) or status in (429, 500, 502, 503, 504) or _code(error) in _BUSY:
         return _patience.away
     return _patience.denied if _code(error) in _DENIED else 0
@@ -112,12 +120,16 @@ def _explained(uri: str, error: BaseException) -> RecamError:
             f"No AWS credentials for {uri}. Set AWS_PROFILE or the AWS key variables; "
             "to use this machine's EC2 role, set AWS_EC2_METADATA_DISABLED=false."
         )
+    if _is_malformed_key(error):  # its message quotes the header, key and all
+        return UsageError("An AWS key or token holds a line break or another stray character. Check their variables.")
     # A server's own words may quote a key, so only its code is shown.
     code = _code(error)
     if code in _WRONG_KEYS:
         return UsageError(f"{uri}: S3 does not accept the keys ({code}). Check AWS_PROFILE or the AWS key variables.")
     if code in _DENIED or code in ("NoSuchBucket", "InvalidBucketName"):
         return UsageError(f"{uri}: S3 answers {code}. Check the bucket's name, your keys and your rights to it.")
+    if code == "InvalidObjectState":
+        return UsageError(f"{uri}: S3 has archived it. Restore it, or leave it out.")
     if isinstance(error, failures.ParamValidationError):
         return UsageError(f"{uri} is no valid S3 location. Write s3://BUCKET/KEY.")
     cause = f"S3 answers {code}" if code else re.sub(r"//[^/\s]*@", "//", first_line(error))

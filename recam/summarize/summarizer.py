@@ -55,8 +55,9 @@ class Summarizer:
         if self._shelf:
             self._shelf.save()
 
-    def exercise(self) -> None:
-        self._generator.summarize(["Rain fell."])
+    def exercise(self, passage: str) -> None:
+        """Run the model, whatever is known already, and keep nothing."""
+        self._generator.summarize([passage])
 
     @cached_property
     def _generator(self) -> "_Generator":

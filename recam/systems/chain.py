@@ -12,6 +12,8 @@ from recam.summarize.summarizer import Shelf, Summarizer
 from recam.systems import STAGES
 from recam.systems.stage import Stage
 
+_LONG_PASSAGE = "Rain fell all day. " * 2000
+
 
 class Scorer:
     """One worker's models. Each is loaded when first needed, and shared between the systems that use it."""
@@ -33,13 +35,15 @@ class Scorer:
             summarizer.save()
 
     def exercise(self, system: SystemSpec) -> None:
-        """Load and run each of the system's models on a harmless row."""
+        """Load and run each of the system's models on a harmless row of the greatest length."""
         question = Question("", GAP, ("yes", "no"))
         for spec in system.stages:
             stage = self._stage(spec, system.summarizer)
-            stage.answer(stage.read([question]))
+            [reading] = stage.read([question])
+            [context] = stage.cloze.context_ids([_LONG_PASSAGE])
+            stage.answer([replace(reading, context=context[: stage.cloze.room(reading.options)])])
         if system.summarizer:
-            self._summarizer(system.summarizer).exercise()
+            self._summarizer(system.summarizer).exercise(_LONG_PASSAGE)
 
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
         """One outcome for each question, in order."""

@@ -179,6 +179,7 @@ def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(worke
     before = workers.rows_scored()
     assert recam(*command(tmp_path, roberta), "--retry-rejected", "--workers", 1).json["rows"]["reused"] == 179
     assert workers.rows_scored() == before + 1
+    assert read_json(files.walk(f"{tmp_path}/out/history")[-1].uri)["new"]["scored"] == 1
     assert_unbroken(tmp_path, unbroken)
 
 

@@ -106,6 +106,19 @@ def test_an_unreadable_file_fails_the_run_only_after_the_others_are_done(nightly
     assert "unreadable" not in nightly("--json").json
 
 
+def test_an_unreadable_file_does_not_hide_a_failed_gate(nightly, tmp_path):
+    write_rows(tmp_path / "in/new.jsonl", rows(wrong=5))
+    files.write(f"{tmp_path}/in/broken.jsonl.gz", b"plain")
+    failed = nightly("--min-accuracy", 0.5)
+    assert failed.code == 3 and "accuracy 0.00%" in failed.err and "broken.jsonl.gz cannot be read" in failed.err
+
+
+def test_a_night_that_rejects_all_its_rows_fails_without_any_gate(nightly, tmp_path):
+    write_rows(tmp_path / "in/new.jsonl", rows(bad=5))
+    failed = nightly()
+    assert failed.code == 2 and "No new row could be scored" in failed.err
+
+
 def test_a_dry_run_says_what_would_happen_and_changes_nothing(nightly, tmp_path):
     for name in ("same", "gone"):
         write_rows(tmp_path / f"in/{name}.jsonl", rows(1))

@@ -104,3 +104,9 @@ def test_a_key_in_a_uri_is_refused_and_not_repeated(location):
     with pytest.raises(UsageError) as refusal:
         files.normalize(location)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_file_name_that_is_not_utf8_is_named(tmp_path):
+    (tmp_path / "caf\udce9.txt").touch()
+    with pytest.raises(UsageError, match=r"name is not UTF-8.*caf"):
+        files.walk(str(tmp_path))

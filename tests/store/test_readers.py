@@ -39,6 +39,7 @@ GOOD = b"%d,Rain.,It is @placeholder.,wet,dry\n"
 SAME = {
     "a.jsonl": json_lines(ROWS),
     "A .NDJSON ": codecs.BOM_UTF8 + json_lines(RENAMED, "\r\n\r\n").rstrip(),
+    "mac.jsonl": json_lines(ROWS, "\r"),
     "listed.json": json_lines(LISTED),
     "array.json": json_array(FLOAT_LABELS),
     "indented.jsonl": codecs.BOM_UTF8 + json_array(LISTED, 2),
@@ -101,6 +102,21 @@ def test_a_tsv_that_was_written_without_quoting_keeps_its_quotes(tmp_path):
     assert [row.passage for row in read(tmp_path, "a.tsv", lines)] == ['"Rain" fell.'] * 2
 
 
+@pytest.mark.parametrize(("delimiter", "second"), [(b"\t", Question), (b",", Rejection)])
+def test_two_stray_quotes_do_not_merge_the_rows_between_them(tmp_path, delimiter, second):
+    lines = [GOOD % number for number in range(5)]
+    lines[1], lines[3] = lines[1].replace(b"Rain.", b'"Rain.'), lines[3].replace(b"Rain.", b'Rain."')
+    rows = read(tmp_path, "a.csv", (HEADER + b"".join(lines)).replace(b",", delimiter))
+    assert [type(row) for row in rows] == [Question, second, Question, Question, Question]
+
+
+def test_a_parquet_cell_that_python_cannot_hold_rejects_its_row_alone(tmp_path):
+    table = pa.Table.from_pylist(LISTED).set_column(0, "id", pa.array([0, 1 << 60, 0], pa.timestamp("ms")))
+    pa.parquet.write_table(table, tmp_path / "made")
+    rows = read(tmp_path, "a.parquet", (tmp_path / "made").read_bytes())
+    assert [type(row) for row in rows] == [Question, Rejection, Question]
+
+
 def test_a_bad_value_in_an_array_takes_no_neighbour_with_it(tmp_path):
     good = json_array(LISTED[2])
     rows = read(tmp_path, "a.json", b"[" + b",".join([good, b'{"a": nope}', b"7", b'"text"', good]) + b"]")
@@ -141,7 +157,14 @@ UNREADABLE = {
     "plain.jsonl.gz": (json_lines(ROWS), "is no gzip file"),
     "cut.parquet": (parquet(ROWS)[:-9], "is no Parquet file"),
     "page.parquet": (b"PAR1" + b"\xff" * 20 + parquet(ROWS)[24:], "damaged"),
-    "cut.json": (json_array(ROWS)[:-20], "lacks a closing quote or bracket"),
+    "cut.json": (json_array(ROWS)[:-20], "a quote or bracket is missing"),
+    "unclosed.json": (json_array(ROWS)[:-1], "a quote or bracket is missing"),
+    "brace.json": (json_array(ROWS).replace(b"}, {", b", {", 1), "a quote or bracket is missing"),
+    "quotes.json": (json_array(ROWS[2:] * 9).replace(b"Plain.", b'5" disk', 2), "a quote or bracket is missing"),
+    "wrapped.json": (json_array({"version": 1, "data": ROWS}), "inside one object"),
+    "columns.json": (json_array({name: {"0": ROWS[0][name]} for name in ROWS[0]}, 2), "inside one object"),
+    "wide.jsonl": (json_lines(ROWS).decode().encode("utf-16"), "not UTF-8"),
+    "packed.jsonl": (compressed(json_lines(ROWS), "gzip"), "add .gz"),
     "headless.csv": (GOOD % 0, "no header names the columns"),
     "wide.csv": (delimited(ROWS).decode().encode("utf-16"), "not UTF-8"),
 }

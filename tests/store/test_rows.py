@@ -19,6 +19,8 @@ def parse(row, subtask=None, source="a.jsonl"):
         ROW,
         {f" {name.upper().replace('_', ' ')} ": value for name, value in ROW.items()},
         {**ROW, "label": "1"},
+        {**ROW, "options": []},
+        {**ROW, "options": "['wet'\n 'dry']"},
         {**ROW, "label": 1.0},
         {**ROW, "option_0": " wet ", "option_2": None, "extra": [1], "Extra": 2, "id": None},
         {"passage": "Rain.", "question": ROW["question"], "options": ["wet", "dry"], "label": 1},
@@ -48,7 +50,7 @@ def test_ids_are_text(given, read):
         ('{"article": "£"}'.encode("latin-1"), "not UTF-8"),
         ({**ROW, "question": "No gap."}, "0 times"),
         ({**ROW, "question": "@placeholder @placeholder"}, "2 times"),
-        ({**ROW, "article": None}, "'article' is missing"),
+        ({name: ROW[name] for name in ROW if name != "article"}, "'article' is missing"),
         ({**ROW, "article": ["a"]}, "'article' is not text"),
         ({**ROW, "article": "\ud800"}, "surrogate"),
         ({**ROW, "passage": "Sun."}, "two fields"),
@@ -92,3 +94,7 @@ def test_the_flag_beats_the_field_and_the_field_beats_the_path():
     assert parse({**ROW, "subtask": 2}, "x", "Task_1_a.jsonl").subtask == "x"
     assert parse({**ROW, "subtask": 2}, None, "Task_1_a.jsonl").subtask == "2"
     assert parse(ROW, None, "Task_1_a.jsonl").subtask == "1"
+
+
+def test_a_null_passage_is_an_empty_one():
+    assert parse({**ROW, "article": None}).passage == ""

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from recam.errors import RecamError, UsageError
+from recam.errors import RecamError, ShardError, UsageError
 from recam.store import files, s3
 from tests.s3_server import error
 
@@ -76,3 +76,19 @@ def test_a_real_server_refuses_wrong_keys(real_s3, bucket, fresh_client, monkeyp
     with s3.impatiently(), pytest.raises(UsageError, match="keys") as refusal:
         files.walk(bucket)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"])
+def test_a_key_that_ends_in_a_line_break_is_not_quoted(bucket, fresh_client, monkeypatch, variable):
+    monkeypatch.setenv(variable, "hunter2\n")
+    with pytest.raises(UsageError, match="holds a line break") as refusal:
+        files.walk(bucket)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("code", ["InvalidObjectState", "AccessDenied"])
+def test_an_archived_or_forbidden_object_is_that_shards_fault_alone(moto, bucket, code):
+    files.write(f"{bucket}/a", b"content")
+    file = files.stat(f"{bucket}/a")
+    with s3.impatiently(), moto.intercepting(lambda *_: error(403, code)), pytest.raises(ShardError):
+        files.Opened(file).read()

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import IO
 
 from recam.errors import ShardError
+from recam.records import GAP
 from recam.store.files import File
 from recam.store.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
 from recam.store.rows import MAX_ROW_BYTES, TOO_LONG, Flaw, RawRow, field_name
@@ -86,6 +87,8 @@ class Delimited(TextReader):
             cells = _cells(feed(), self.delimiter)
         except csv.Error:
             cells = None
+        if used > 1 and self._is_whole_row(first) and self._is_whole_row(ahead[used - 1][1]):
+            cells = None  # two stray quotes, which would make one cell of all the rows between them
         if cells is not None and not "".join(cells).strip(" \t\r\n"):
             return None, used
         if cells is not None and self._fits(cells):
@@ -99,14 +102,16 @@ class Delimited(TextReader):
             reason = f"the row has {len(cells)} cells and the header {len(self.columns)}; quote cells with delimiters"
         return Flaw(reason, first.encode(_BYTES)), 1
 
+    def _is_whole_row(self, line: str) -> bool:
+        cells = line.rstrip("\r\n").split(self.delimiter)
+        return self._fits(cells) and GAP in cells[self.columns.index("question")]
+
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= len(self.columns) and not "".join(cells[len(self.columns) :]).strip()
 
     def _named(self, cells: list[str]) -> RawRow:
-        """An empty cell is a missing field, except that a passage may be empty."""
-        named = [(name, cell.encode(_BYTES)) for name, cell in zip(self.columns, cells, strict=False) if name]
-        filled = [(name, cell) for name, cell in named if cell.strip()]
-        return filled if "article" in dict(filled) else [("article", b""), *filled]
+        named = ((name, cell.encode(_BYTES)) for name, cell in zip(self.columns, cells, strict=False) if name)
+        return [(name, cell if cell.strip() else None) for name, cell in named]
 
 
 def _lines(stream: IO[bytes]) -> Iterator[Line]:

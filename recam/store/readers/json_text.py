@@ -1,42 +1,63 @@
 """JSON Lines, and JSON whose objects are in an array or run over several lines."""
 
 import codecs
+import json
 import re
+from abc import abstractmethod
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import IO
 
 from recam.errors import ShardError
+from recam.records import Rejection
 from recam.store.files import File
 from recam.store.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
-from recam.store.rows import MAX_ROW_BYTES, RawRow
+from recam.store.rows import MAX_ROW_BYTES, RawRow, parse_row
 
-_NOT_LINES = re.compile(rb'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*")')
+_NOT_LINES = re.compile(rb'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*"|\{[^\n]*\}\r+\{)')
 _MARK = re.compile(rb'\\.?|["{}\[\],]', re.DOTALL)
+_CLOSING = {b"{": b"}", b"[": b"]"}
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,?\s*\{")
+_NESTED_QUESTIONS = re.compile(rb'"question"\s*:\s*[\[{]|[\[,]\s*\{[^{]*"question"', re.IGNORECASE)
 
 
 def open_json(shard: File, codec: str | None) -> Reader:
     with open_text(shard, codec, buffer_bytes=HEAD_BYTES) as stream:
         head = stream.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in head[:16]:
+        raise ShardError(shard.uri, "it is not UTF-8 text; save it as UTF-8 or, if it is compressed, add .gz or .zst")
     return (JsonValues if _NOT_LINES.match(head) else JsonLines)(shard, codec)
 
 
-class JsonLines(TextReader):
+class _Json(TextReader):
+    """Damage in which any number of rows may hide makes the file unreadable. It must not count as one bad row."""
+
+    @abstractmethod
+    def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]: ...
+
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
-        for offset, line in lines(stream, (b"\n",)):
-            line = line.removesuffix(b"\n").removesuffix(b"\r")
-            if _is_row(line):
-                yield offset, line
+        values = (found for found in self.values(stream, at_start) if _is_row(found[1]))
+        first = list(islice(values, 2))
+        if at_start and len(first) == 1 and _NESTED_QUESTIONS.search(first[0][1]) and _is_bad(first[0][1]):
+            raise ShardError(self.shard.uri, "its rows are inside one object; write an array, or one object a line")
+        return chain(first, values)
 
 
-class JsonValues(TextReader):
+class JsonLines(_Json):
+    def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]:
+        return ((offset, line.removesuffix(b"\n").removesuffix(b"\r")) for offset, line in lines(stream, (b"\n",)))
+
+
+class JsonValues(_Json):
     """Only finds where each value ends, for `json` to parse.
 
     A streaming parser would give no offsets, would hold an overlong row whole, and would stop at one bad value.
     """
 
-    def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
+    def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]:
         value, value_offset, chunk_offset = b"", 0, 0
-        depth, quoted, escaped = 0, False, False
+        open_arrays, quoted, escaped = 0, False, False
+        awaited = bytearray()  # the brackets that would close the value
         while chunk := stream.read(HEAD_BYTES):
             marks, escaped, taken = _MARK.finditer(chunk, escaped), False, 0
             for found in marks:
@@ -45,23 +66,40 @@ class JsonValues(TextReader):
                 quoted ^= mark == b'"'
                 if quoted or mark[:1] in b'"\\':
                     continue
-                separates = depth == 0 and mark in b"[],"
-                if not separates:
-                    depth = max(0, depth + (mark in b"{[") - (mark in b"}]"))
-                if depth == 0:
+                if separates := not awaited and mark in b"[],":
+                    open_arrays += (mark == b"[") - (mark == b"]")
+                elif mark in _CLOSING:
+                    awaited += _CLOSING[mark]
+                elif mark != b"," and (not awaited or awaited.pop() != mark[0]):
+                    raise self._unbalanced(value_offset)
+                if not awaited:
                     value += chunk[taken : found.start() if separates else found.end()]
-                    if _is_row(value):
-                        yield value_offset, value
+                    if _BETWEEN_OBJECTS.search(value) and not _is_json(value):
+                        raise self._unbalanced(value_offset)
+                    yield value_offset, value
                     taken = found.end()
                     value, value_offset = b"", chunk_offset + taken
             value = (value + chunk[taken:])[: MAX_ROW_BYTES + 1]
             chunk_offset += len(chunk)
-        if depth or quoted:
-            # Any number of rows may hide in it, so it cannot count as one bad row.
-            raise ShardError(self.shard.uri, f"the JSON value at byte {value_offset} lacks a closing quote or bracket")
-        if _is_row(value):
-            yield value_offset, value
+        if awaited or quoted or (at_start and open_arrays):
+            raise self._unbalanced(value_offset)
+        yield value_offset, value
+
+    def _unbalanced(self, offset: int) -> ShardError:
+        return ShardError(self.shard.uri, f"a quote or bracket is missing or stray in the JSON after byte {offset}")
 
 
 def _is_row(text: bytes) -> bool:
     return len(text) > MAX_ROW_BYTES or bool(text.removeprefix(codecs.BOM_UTF8).strip())
+
+
+def _is_bad(value: bytes) -> bool:
+    return isinstance(parse_row(value, "", 0, None), Rejection)
+
+
+def _is_json(value: bytes) -> bool:
+    try:
+        json.loads(value.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True

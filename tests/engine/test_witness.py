@@ -1,0 +1,16 @@
+from recam.engine.witness import Witness
+from recam.records import Answer
+
+
+def test_crashes_count_as_progress_only_while_some_rows_are_answered():
+    witness = Witness()
+
+    def progress_in(crashes):
+        before = witness.news().rows_tried_alone
+        for row in range(crashes):
+            witness.begin(("slice", row))
+        return witness.news().rows_tried_alone - before
+
+    assert (progress_in(100), progress_in(5)) == (24, 0)
+    witness.end(("slice", 0), Answer(0, (1.0,), "test", False))
+    assert progress_in(5) == 5
