@@ -22,6 +22,7 @@ _WEIGHT_FILES = [
     "pytorch_model*.bin",
 ]  # by preference; Pegasus-XSum has only the second
 _MODEL_FILES = _TEXT_FILES + _WEIGHT_FILES
+_OWN_FILES = ("system.json", "lease.json")  # what training keeps beside a model
 
 
 def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
@@ -82,7 +83,7 @@ def _model_files(folder: str) -> list[File]:
     return [
         file
         for file in files.walk(folder, recursive=False)
-        if any(map(Path(file.uri).match, _MODEL_FILES)) and files.basename(file.uri) != "system.json"
+        if any(map(Path(file.uri).match, _MODEL_FILES)) and files.basename(file.uri) not in _OWN_FILES
     ]
 
 

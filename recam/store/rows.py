@@ -18,6 +18,7 @@ TOO_LONG = "the row is longer than the limit of 1 MiB"
 MAX_OPTIONS = 26
 _OPTION_FIELD = re.compile(r"option_?(\d{1,9})")
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?")
 _BETWEEN_QUOTED = re.compile(r"""(?<=['"])\s+(?=['"])""")
 _FIELDS = {name: name for name in ("article", "question", "options", "label", "id", "subtask")} | {"passage": "article"}
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
@@ -68,7 +69,7 @@ def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Questi
             text=_question(fields),
             options=options,
             label=_label(fields.get("label"), len(options)),
-            subtask=subtask or _name(fields, "subtask") or subtask_from_path(source),
+            subtask=subtask or _subtask(fields) or subtask_from_path(source),
             source=source,
             row=row,
             id=_name(fields, "id") or str(row),
@@ -139,6 +140,11 @@ def _name(fields: dict[str, Any], name: str) -> str:
     return _text(fields, name) if name in fields else ""
 
 
+def _subtask(fields: dict[str, Any]) -> str:
+    name = _name(fields, "subtask")
+    return match[1] if (match := _WHOLE_NUMBER.fullmatch(name)) else name
+
+
 def _question(fields: dict[str, Any]) -> str:
     text = _text(fields, "question")
     if (gaps := text.count(GAP)) != 1:
@@ -177,7 +183,7 @@ def _as_list(options: Any) -> list[Any]:
 def _label(value: Any, option_count: int) -> int | None:
     if value is None or not str(value).strip():
         return None
-    match = re.fullmatch(r"(\d{1,9})(\.0*)?", str(value).strip())
+    match = _WHOLE_NUMBER.fullmatch(str(value).strip())
     if not match or int(match[1]) >= option_count:
         raise _BadRow(f"the label {value!r:.40} is not an option's number, 0 to {option_count - 1}")
     return int(match[1])

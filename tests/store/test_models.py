@@ -11,7 +11,8 @@ from tests.helpers import upload
 
 def test_a_folders_revision_follows_its_content_alone(roberta, tmp_path):
     folder = shutil.copytree(roberta, tmp_path / "model", copy_function=shutil.copyfile)
-    (folder / "notes.md").write_text("Not part of the model.")
+    for name in ("notes.md", "lease.json"):
+        (folder / name).write_text("Not part of the model.")
     assert models.pin(str(folder)).revision == models.pin(str(roberta)).revision
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-4] + b"\x01\x02\x03\x04")

@@ -93,6 +93,7 @@ def test_subtask_from_path(path, subtask):
 def test_the_flag_beats_the_field_and_the_field_beats_the_path():
     assert parse({**ROW, "subtask": 2}, "x", "Task_1_a.jsonl").subtask == "x"
     assert parse({**ROW, "subtask": 2}, None, "Task_1_a.jsonl").subtask == "2"
+    assert parse({**ROW, "subtask": "2.0"}).subtask == "2"
     assert parse(ROW, None, "Task_1_a.jsonl").subtask == "1"
 
 
