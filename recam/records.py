@@ -53,5 +53,9 @@ class Answer:
     top_words: tuple[str, ...] = ()
 
     @property
+    def confidence(self) -> float:
+        return 0 if self.prediction is None else self.probabilities[self.prediction]
+
+    @property
     def is_finite(self) -> bool:
         return math.isfinite(sum(self.probabilities))

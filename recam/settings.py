@@ -63,6 +63,7 @@ class ModelChoices:
     context: Context | None = None
     summarizer: str | None = None
     max_tokens: int | None = None
+    reread_below: float | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Hardware:
     device: Device = Device.AUTO
     precision: Precision = Precision.AUTO
     verbose: bool = False
+    tuned_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ class StageSpec(Stored):
     model: ModelRef
     context: Context
     max_tokens: int | None
+    reread_below: float | None = None
 
 
 class SystemSpec(Stored):

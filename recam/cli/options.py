@@ -1,10 +1,12 @@
 """Flags that several commands share."""
 
+import math
 from typing import Annotated
 
 from typer import Argument, Option
 
 from recam import settings
+from recam.errors import UsageError
 
 
 def _trimmed(name: str | None) -> str | None:
@@ -38,6 +40,23 @@ Subtask = Annotated[
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="By default one for each GPU, or else for each node.")]
 Device = Annotated[settings.Device, Option(help="auto uses GPUs if the cluster has any, or can grow to.")]
 Precision = Annotated[settings.Precision, Option(help="auto is bf16 where the hardware has it, else fp32.")]
+TunedGpu = Annotated[
+    bool,
+    Option("--tuned-gpu", help="Use packed rows, CUDA graphs and compilation. Check them first with `recam bench`."),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that was made with other settings.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show what Ray and Transformers print.")]
+
+
+def share(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    number = text.strip().removesuffix("%")
+    try:
+        value = round(float(number) / (100 if number != text.strip() else 1), 12)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 1:
+        raise UsageError(f"{flag} takes a share from 0 to 1, or a percentage such as 5%, not '{text}'.")
+    return value

@@ -1,13 +1,11 @@
 """`recam score` and `recam nightly`, which take the same flags."""
 
-import math
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from recam.cli import console, options
-from recam.errors import UsageError
 from recam.report.terminal import print_metrics, print_plan
 from recam.settings import Device, Gates, Hardware, ModelChoices, Precision, Preset, ScoreJob
 
@@ -34,10 +32,18 @@ def score(
     summarizer: options.Summarizer = None,
     summary_cache: options.SummaryCache = None,
     max_tokens: options.MaxTokens = None,
+    reread_below: Annotated[
+        str | None,
+        Option(
+            metavar="SHARE",
+            help="Read 128 tokens first, and the rest only if less sure than this, say 0.9. Changes a few answers.",
+        ),
+    ] = None,
     subtask: options.Subtask = None,
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
+    tuned_gpu: options.TunedGpu = False,
     overwrite: options.Overwrite = False,
     prune: Annotated[bool, Option("--prune", help="Remove the results of shards that are no longer inputs.")] = False,
     retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try the rejected rows again.")] = False,
@@ -61,16 +67,16 @@ def score(
     """
     counted = max_rejected is not None and max_rejected.strip().isdecimal()
     gates = Gates(
-        _share("--min-accuracy", min_accuracy),
-        _share("--max-drop", max_drop),
-        int(max_rejected or 0) if counted else _share("--max-rejected", max_rejected),
+        options.share("--min-accuracy", min_accuracy),
+        options.share("--max-drop", max_drop),
+        int(max_rejected or 0) if counted else options.share("--max-rejected", max_rejected),
     )
     job = ScoreJob(
         inputs,
         output,
         system or [],
-        ModelChoices(preset, model, context, summarizer, max_tokens),
-        Hardware(workers, device, precision, verbose),
+        ModelChoices(preset, model, context, summarizer, max_tokens, options.share("--reread-below", reread_below)),
+        Hardware(workers, device, precision, verbose, tuned_gpu),
         subtask,
         overwrite,
         summary_cache,
@@ -86,16 +92,3 @@ def score(
         return plan(job) if dry_run else score(job)
 
     console.run(work, print_plan if dry_run else print_metrics, as_json, verbose)
-
-
-def _share(flag: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    number = text.strip().removesuffix("%")
-    try:
-        share = round(float(number) / (100 if number != text.strip() else 1), 12)
-    except ValueError:
-        share = math.nan
-    if not 0 <= share <= 1:
-        raise UsageError(f"{flag} takes a share from 0 to 1, or a percentage such as 5%, not '{text}'.")
-    return share

@@ -55,6 +55,7 @@ def train(
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
+    tuned_gpu: options.TunedGpu = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -79,7 +80,7 @@ def train(
         seed=seed,
     )
     choices = ModelChoices(preset, model, context, summarizer, max_tokens)
-    hardware = Hardware(workers, device, precision, verbose)
+    hardware = Hardware(workers, device, precision, verbose, tuned_gpu)
     job = TrainJob(system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite, summary_cache)
 
     def work() -> console.Document:

@@ -67,9 +67,8 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
         context = choices.context or stage.context
         if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone
             context = STAGES[stage.name].default_context
-        stages.append(
-            stage.model_copy(update={"context": context, "max_tokens": choices.max_tokens or stage.max_tokens})
-        )
+        limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
+        stages.append(stage.model_copy(update={"context": context, **limits}))
     summarizer = None
     if any(stage.context.summarizes for stage in stages):
         summarizer = system.summarizer

@@ -3,9 +3,8 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from recam.engine.capacity import Placement
@@ -57,7 +56,8 @@ class ScoreActor:
         self._briefing, self._placement, self._witness = briefing, placement, witness
         self._checked_paths = False
         self._reader = SliceReader()
-        self._model_thread = ThreadPoolExecutor(1)
+        self._starting = Lock()
+        self._started: Scorer | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
         return {"outcome": [pickle.dumps(self._try(pickle.loads(order))) for order in batch["order"]]}
@@ -77,7 +77,7 @@ class ScoreActor:
         scored = {prediction["row"] for prediction in kept}
         rows = [row for row in self._reader.read(order.part, self._briefing.settings.subtask) if row.row not in scored]
         questions = [row for row in rows if isinstance(row, Question)]
-        outcomes = self._model_thread.submit(self._answer_slice, order.destination, questions).result()
+        outcomes = self._answer_slice(order.destination, questions)
 
         pairs = zip(questions, outcomes, strict=True)
         answered = [(question, outcome) for question, outcome in pairs if isinstance(outcome, Answer)]
@@ -115,8 +115,11 @@ class ScoreActor:
             by_system[self._briefing.settings.system_for(subtask)] += share
         return by_system
 
-    @cached_property
+    @property
     def _scorer(self) -> "Scorer":
         from recam.engine.worker import start_worker  # the driver imports this module, and needs no torch
 
-        return start_worker(self._briefing.hardware, self._placement, self._briefing.summary_cache)
+        with self._starting:
+            briefing = self._briefing
+            self._started = self._started or start_worker(briefing.hardware, self._placement, briefing.summary_cache)
+            return self._started

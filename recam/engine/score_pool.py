@@ -30,7 +30,7 @@ from recam.store.lease import Claim
 from recam.store.results import Results
 from recam.store.slices import Slice, cut
 
-_SLICES_AT_ONCE = 2  # one has the models, while the other is being read or written
+_SLICES_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
 _PROGRESS_SECONDS = 10
 _FRUITLESS_ROUNDS = 4
 _LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn

@@ -86,7 +86,7 @@ def _readable(stage: Stage, splits: Splits, rejections: list[Rejection]) -> Spli
     """Move the rows that the stage's model cannot read to `rejections`."""
 
     def keep(questions: list[Question]) -> list[Question]:
-        reasons = [(question, stage.refusal(question)) for question in questions]
+        reasons = list(zip(questions, map(stage.refusal, stage.fill(questions)), strict=True))
         rejections.extend(question.rejected(reason) for question, reason in reasons if reason)
         return [question for question, reason in reasons if not reason]
 

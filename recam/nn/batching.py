@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def token_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+def token_batches(lengths: Sequence[int], budget: int, shortest: int = 0) -> Iterator[list[int]]:
     """Each index once, in batches of like lengths that fit `budget` when padded. A longer item goes alone.
 
-    The longest come first, so that a lack of memory shows at once.
+    The longest come first, so that a lack of memory shows at once. No item counts for less than `shortest`.
     """
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if batch and (len(batch) + 1) * lengths[batch[0]] > budget:
+        if batch and (len(batch) + 1) * max(lengths[batch[0]], shortest) > budget:
             yield batch
             batch = []
         batch.append(index)
@@ -34,6 +34,7 @@ def map_batched(
     lengths: Sequence[int],
     budget: int,
     side_by_side: bool = False,
+    shortest: int = 0,
 ) -> list[Result]:
     """Apply `function` batch by batch, and give the results in the order of `items`.
 
@@ -46,20 +47,20 @@ def map_batched(
 
     def run(batch: list[int]) -> None:
         nonlocal too_much
-        size = len(batch) * lengths[batch[0]]
+        size = len(batch) * max(lengths[batch[0]], shortest)
         if size < too_much or len(batch) == 1:
             try:
                 results.update(zip(batch, function([items[index] for index in batch]), strict=True))
                 return
             except (RuntimeError, MemoryError) as error:
-                if len(batch) == 1 or not _is_out_of_memory(error):
+                if len(batch) == 1 or not is_out_of_memory(error):
                     raise
                 too_much = min(too_much, size)
         # Outside the handler, whose traceback still holds the tensors.
         run(batch[: len(batch) // 2])
         run(batch[len(batch) // 2 :])
 
-    batches = list(token_batches(lengths, budget))
+    batches = list(token_batches(lengths, budget, shortest))
     if side_by_side and min(len(batches), torch.get_num_threads()) > 1:
         _run_side_by_side(run, batches)
     else:
@@ -68,7 +69,7 @@ def map_batched(
     return [results[index] for index in range(len(items))]
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     # On a CPU, torch raises a plain RuntimeError.
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
 
@@ -91,8 +92,8 @@ def _run_side_by_side(run: Callable[[list[int]], None], batches: list[list[int]]
 
 def padded(batch: Sequence[Sequence[int]], pad_id: int, device: torch.device) -> dict[str, Tensor]:
     """The arguments of a Hugging Face model."""
-    rows = [torch.tensor(ids) for ids in batch]
-    return {
-        "input_ids": pad_sequence(rows, batch_first=True, padding_value=pad_id).to(device),
-        "attention_mask": pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(device),
-    }
+    lengths = np.array([len(ids) for ids in batch])
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(filled.shape, pad_id, np.int64)
+    ids[filled] = np.concatenate(batch)
+    return {"input_ids": torch.from_numpy(ids).to(device), "attention_mask": torch.from_numpy(filled).to(device).long()}

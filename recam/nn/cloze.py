@@ -1,10 +1,12 @@
 """Laying out a question, one option and a context as a model's input."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from operator import itemgetter
 
-from recam.nn.tokens import Input, PlainTokenizer
+from recam.nn.tokens import Input, Located, PlainTokenizer
 from recam.records import GAP, Question
 
 _SPACES = re.compile(r"[ \t\r\n]+")  # a second space before the gap would count as a token of the option
@@ -23,7 +25,7 @@ class Filled:
         return len(self.before) + len(self.gap) + len(self.after)
 
     def with_gap(self, gap: Sequence[int]) -> "Filled":
-        return replace(self, gap=tuple(gap))
+        return Filled(self.before, tuple(gap), self.after)
 
 
 class Cloze:
@@ -38,18 +40,16 @@ class Cloze:
         self._question_first = question_first
         [self._line_break] = tokenizer.ids(["\n"])
 
-    def fill(self, question: Question, with_context: bool) -> list[Filled]:
-        """The question with each option. A word's tokens depend on what precedes it, so it is tokenized in place."""
+    def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
+        """Each question with each option. A word's tokens depend on what precedes it, so it is tokenized in place."""
         space = " " if with_context and not self._question_first else ""
-        before, _, after = _SPACES.sub(" ", space + question.text).partition(GAP)
-        tokenized = self._tokenizer.pieces([before + option + after for option in question.options])
-        filled = []
-        for option, pieces in zip(question.options, tokenized, strict=True):
-            start = sum(piece.stop <= len(before) and piece.start < len(before.rstrip(" ")) for piece in pieces)
-            stop = sum(piece.start < len(before) + len(option) for piece in pieces)
-            ids = tuple(piece.id for piece in pieces)
-            filled.append(Filled(ids[:start], ids[start:stop], ids[stop:]))
-        return filled
+        parts = [_SPACES.sub(" ", (space if one.passage else "") + one.text).partition(GAP) for one in questions]
+        choices = [
+            [(before, option, after) for option in one.options]
+            for one, (before, _, after) in zip(questions, parts, strict=True)
+        ]
+        tokens = iter(self._tokenizer.located(["".join(choice) for own in choices for choice in own]))
+        return [[_around_gap(next(tokens), before, option) for before, option, _ in own] for own in choices]
 
     def context_ids(self, contexts: Sequence[str]) -> list[list[int]]:
         return self._tokenizer.ids([f" {text}" if text and self._question_first else text for text in contexts])
@@ -78,3 +78,10 @@ class Cloze:
         before = (*self._tokenizer.opening, *leading, *filled.before)
         ids = (*before, *filled.gap, *filled.after, *trailing, *self._tokenizer.closing)
         return Input(ids, range(len(before), len(before) + len(filled.gap)))
+
+
+def _around_gap(tokens: Located, before: str, option: str) -> Filled:
+    words_end = len(before.rstrip(" "))
+    start = bisect_left(tokens.spans, True, key=lambda span: span[1] > len(before) or span[0] >= words_end)
+    stop = bisect_left(tokens.spans, len(before) + len(option), key=itemgetter(0))
+    return Filled(tokens.ids[:start], tokens.ids[start:stop], tokens.ids[stop:])

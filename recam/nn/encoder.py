@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
 from recam.errors import UsageError
-from recam.nn import packed
 from recam.nn.batching import padded
 from recam.nn.frozen import freeze_linears
+from recam.nn.packed import MODEL_TYPES, PackedRoberta
 from recam.nn.pretrained import load_pretrained, position_limit
 from recam.nn.runtime import Runtime
 from recam.nn.tokens import Input, PlainTokenizer
@@ -33,19 +33,25 @@ class Encoder(ABC):
         self.tokenizer = PlainTokenizer(tokenizer)
         self.mask_id: int = tokenizer.mask_token_id
         self.position_limit = position_limit(self.model, tokenizer)
-        self.token_budget = 1024 if runtime.on_cpu else 8192 if recipe else 32768
         self._pad_id = tokenizer.pad_token_id or 0
-        self.packed = runtime.on_cpu and self.model.config.model_type in packed.MODEL_TYPES
-        self._frozen_layers = nn.ModuleList()
-        self._freeze(recipe.top_layers if recipe else 0)
+        self._frozen_layers = self._freeze(recipe.top_layers if recipe else 0)
+        self.packed: PackedRoberta | None = None
+        if runtime.tuned and self.model.config.model_type in MODEL_TYPES:
+            self.packed = PackedRoberta(self.model.base_model, len(self._frozen_layers), runtime)
+            if not recipe:
+                freeze_linears(getattr(self.model, self.roberta_head), replace(runtime, dtype=torch.float32))
+        for module in self._frozen_layers.modules():
+            if isinstance(module, nn.Linear):
+                module.to(runtime.dtype)
         self.model.to(runtime.device)
+        self.token_budget = min(runtime.token_budget(), 8192) if recipe else runtime.token_budget()
 
     def logits(self, batch: Sequence[Input]) -> Tensor:
         """One fp32 row for each wanted position of each sequence, in order."""
         if not self.packed:
             return self._padded_logits(batch)
         with self.runtime.autocast():
-            hidden = packed.packed_hidden_states(self.model.base_model, batch, self.runtime.fused_attention_pays)
+            hidden = self.packed.hidden_states(batch)
         return getattr(self.model, self.roberta_head)(hidden.float()[:, None]).flatten(1)
 
     def set_dropout(self, on: bool) -> None:
@@ -86,10 +92,10 @@ class Encoder(ABC):
         with self.runtime.autocast(), self.model.base_model.register_forward_hook(before_head):
             return self.model(**inputs).logits
 
-    def _freeze(self, top_layers: int | None) -> None:
-        """Leave only the top layers and the head trainable: everything if None, and nothing if 0."""
+    def _freeze(self, top_layers: int | None) -> nn.ModuleList:
+        """Leave only the top layers and the head trainable: all if None, and nothing if 0. Returns the other layers."""
         if top_layers is None:
-            return
+            return nn.ModuleList()
         base, depth = self.model.base_model, self.model.config.num_hidden_layers
         stacks = (module for module in base.modules() if isinstance(module, nn.ModuleList) and len(module) == depth)
         layers = next(stacks, nn.ModuleList())
@@ -101,12 +107,7 @@ class Encoder(ABC):
         layers[frozen:].requires_grad_(True)
         if top_layers and getattr(base, "pooler", None):
             base.pooler.requires_grad_(True)
-        self._frozen_layers.extend(layers[:frozen])
-        freeze_linears(self._frozen_layers, self.runtime, prepack=self.packed)
-        if self.packed:
-            packed.fuse_activations(self._frozen_layers)
-        if self.packed and not top_layers:
-            freeze_linears(getattr(self.model, self.roberta_head), replace(self.runtime, dtype=torch.float32), True)
+        return nn.ModuleList(list(layers)[:frozen])
 
 
 class MaskedEncoder(Encoder):

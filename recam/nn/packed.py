@@ -1,85 +1,74 @@
-"""RoBERTa's layers over sequences laid end to end, so that no work is spent on padding.
+"""RoBERTa's layers over sequences laid end to end.
 
-Shapes: T tokens of all sequences, W wanted positions, L tokens of one sequence, H width, N heads, D = H / N.
+Transformers' attention interface could take packed rows too, but not join projections or cut the last layer short.
+Shapes: T tokens of all sequences, W wanted positions, H width.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from transformers.activations import GELUActivation
 
-from recam.nn.frozen import PrepackedLinear
+from recam.nn.attention import Packing, pack
+from recam.nn.compiled import CompiledWhenRepaid
+from recam.nn.frozen import ACTIVATIONS, FrozenLinear, freeze_linears
+from recam.nn.runtime import Runtime
 from recam.nn.tokens import Input
 
 MODEL_TYPES = ("roberta", "xlm-roberta")
 
-Attend = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+
+class PackedRoberta:
+    def __init__(self, roberta: Any, frozen_layers: int, runtime: Runtime) -> None:
+        """The lowest `frozen_layers` are changed in place, and no longer serve the model's own forward pass."""
+        self._embeddings, self._layers, self._runtime = roberta.embeddings, roberta.encoder.layer, runtime
+        self._after_attention = CompiledWhenRepaid(_after_attention, runtime)
+        activation = roberta.config.hidden_act
+        for layer in self._layers[:frozen_layers]:
+            attention, feed_forward = layer.attention.self, layer.intermediate
+            if layer is not self._layers[-1]:
+                attention.joined = FrozenLinear(runtime, attention.query, attention.key, attention.value)
+                del attention.query, attention.key, attention.value
+            if activation in ACTIVATIONS:
+                feed_forward.dense = FrozenLinear(runtime, feed_forward.dense, activation=activation)
+                feed_forward.intermediate_act_fn = nn.Identity()
+            freeze_linears(layer, runtime)
+
+    def hidden_states(self, batch: Sequence[Input]) -> Tensor:
+        """The last layer's output at the wanted positions, [W, H]."""
+        lengths = [len(sequence.ids) for sequence in batch]
+        starts = accumulate(lengths, initial=0)
+        places = [start + place for start, sequence in zip(starts, batch, strict=False) for place in sequence.wanted]
+        # Sent to the device before the layers start, since a later copy would wait for them.
+        wanted = torch.tensor(places, device=self._runtime.device)
+        ids, positions = pack([sequence.ids for sequence in batch], self._runtime.device)
+        hidden_TH = self._embeddings(
+            input_ids=ids[None],
+            position_ids=positions[None] + self._embeddings.padding_idx + 1,
+            token_type_ids=torch.zeros_like(ids[None]),
+        )[0]
+
+        *lower, last = self._layers
+        packing = Packing(lengths, lengths, self._runtime)
+        for layer in lower:
+            hidden_TH = self._after_attention(layer, _attention(layer, packing, hidden_TH, hidden_TH), hidden_TH)
+        # Nothing reads the last layer's other positions, so they serve as keys and values only.
+        packing = Packing([len(sequence.wanted) for sequence in batch], lengths, self._runtime)
+        return _after_attention(last, _attention(last, packing, hidden_TH[wanted], hidden_TH), hidden_TH[wanted])
 
 
-def packed_hidden_states(roberta: Any, batch: Sequence[Input], fused_attention: bool) -> Tensor:
-    """The last layer's output at the wanted positions, [W, H]."""
-    lengths = [len(sequence.ids) for sequence in batch]
-    first_position = roberta.embeddings.padding_idx + 1
-    ids = torch.tensor([[token for sequence in batch for token in sequence.ids]])
-    positions = torch.cat([torch.arange(length) for length in lengths])[None] + first_position
-    hidden_TH = roberta.embeddings(input_ids=ids, position_ids=positions, token_type_ids=torch.zeros_like(ids))[0]
-
-    attend = _fused_attention if fused_attention else _plain_attention
-    *lower, last = roberta.encoder.layer
-    for layer in lower:
-        hidden_TH = _layer(layer, attend, hidden_TH, lengths, hidden_TH, lengths)
-    # Nothing reads the last layer's other positions, so they serve as keys and values only.
-    starts = accumulate(lengths, initial=0)
-    wanted = [start + position for start, sequence in zip(starts, batch, strict=False) for position in sequence.wanted]
-    return _layer(last, attend, hidden_TH[wanted], [len(sequence.wanted) for sequence in batch], hidden_TH, lengths)
-
-
-def _layer(
-    layer: Any, attend: Attend, asking: Tensor, asking_lengths: list[int], hidden_TH: Tensor, lengths: list[int]
-) -> Tensor:
+def _attention(layer: Any, packing: Packing, asking: Tensor, hidden_TH: Tensor) -> Tensor:
     attention = layer.attention.self
-    heads = attention.num_attention_heads
-    dropout = attention.dropout.p if attention.training else 0.0
+    if hasattr(attention, "joined"):
+        query, key, value = attention.joined(hidden_TH).chunk(3, -1)
+    else:
+        query, key, value = attention.query(asking), attention.key(hidden_TH), attention.value(hidden_TH)
+    dropout = attention.dropout.p if attention.training else 0
+    return packing.attend(query, key, value, attention.num_attention_heads, dropout)
 
-    def per_sequence(projected: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
-        return projected.unflatten(-1, (heads, -1)).transpose(0, 1).split(sizes, dim=1)
 
-    attended = [
-        attend(query, key, value, dropout).transpose(0, 1)
-        for query, key, value in zip(
-            per_sequence(attention.query(asking), asking_lengths),
-            per_sequence(attention.key(hidden_TH), lengths),
-            per_sequence(attention.value(hidden_TH), lengths),
-            strict=True,
-        )
-    ]
-    mixed = layer.attention.output(torch.cat(attended).flatten(1), asking)
+def _after_attention(layer: Any, attended: Tensor, asking: Tensor) -> Tensor:
+    mixed = layer.attention.output(attended, asking)
     return layer.output(layer.intermediate(mixed), mixed)
-
-
-def _fused_attention(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
-    return functional.scaled_dot_product_attention(query_NLD[None], key_NLD[None], value_NLD[None], None, dropout)[0]
-
-
-def _plain_attention(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
-    query_NLD = query_NLD.contiguous() * query_NLD.shape[-1] ** -0.5
-    # Softmax ignores what all keys share. Without it the scores are smaller, and bf16 rounds them less.
-    key_NLD = key_NLD.contiguous()
-    key_NLD = key_NLD - key_NLD.mean(1, keepdim=True)
-    few = 2 * torch.get_num_threads()  # heads whose scores stay in the cores' caches
-    groups = zip(query_NLD.split(few), key_NLD.split(few), value_NLD.contiguous().split(few), strict=True)
-    return torch.cat(
-        [functional.dropout((query @ key.mT).softmax(-1), dropout) @ value for query, key, value in groups]
-    )
-
-
-def fuse_activations(layers: nn.ModuleList) -> None:
-    """Have oneDNN apply GELU while the feed-forward product is still in the cache."""
-    for feed_forward in (layer.get_submodule("intermediate") for layer in layers):
-        dense, activation = feed_forward.dense, feed_forward.intermediate_act_fn
-        if isinstance(dense, PrepackedLinear) and isinstance(activation, GELUActivation):
-            dense.fuse_gelu, feed_forward.intermediate_act_fn = True, nn.Identity()

@@ -1,6 +1,7 @@
 """The device and number format that a worker computes in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from threading import RLock
 from typing import Any
 
 import torch
@@ -9,31 +10,56 @@ from recam.errors import UsageError
 from recam.settings import Precision
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
+_BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
     dtype: torch.dtype  # never float16: Pegasus overflows in it
+    tuned_gpu: bool = False
+    # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
+    turn: RLock = field(default_factory=RLock, compare=False, repr=False)
 
     @classmethod
-    def choose(cls, use_gpu: bool, precision: Precision) -> "Runtime":
+    def choose(cls, use_gpu: bool, precision: Precision, tuned_gpu: bool = False) -> "Runtime":
         if use_gpu and not torch.cuda.is_available():
             raise UsageError(
                 f"Ray offers a GPU, but torch {torch.__version__} cannot use it. "
                 "Install torch's CUDA build and a driver, or pass --device cpu."
             )
         bf16 = _has_native_bf16(use_gpu) if precision is Precision.AUTO else precision is Precision.BF16
-        return cls(torch.device("cuda" if use_gpu else "cpu"), torch.bfloat16 if bf16 else torch.float32)
+        device = torch.device("cuda" if use_gpu else "cpu")
+        return cls(device, torch.bfloat16 if bf16 else torch.float32, use_gpu and tuned_gpu)
 
     @property
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
 
     @property
+    def tuned(self) -> bool:
+        """Whether our own layers and search replace Transformers'."""
+        return self.on_cpu or self.tuned_gpu
+
+    @property
+    def has_varlen(self) -> bool:
+        return self.tuned_gpu and self.dtype is torch.bfloat16
+
+    @property
     def fused_attention_pays(self) -> bool:
         """On a CPU without AMX, torch's fused kernel is no faster in bf16 than in fp32, while plain products are."""
         return not self.on_cpu or self.dtype is torch.float32 or bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+    def free_bytes(self) -> int:
+        """Of the GPU, with what torch holds and does not use."""
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
+
+    def token_budget(self) -> int:
+        """For one batch of an encoder, without gradients."""
+        if self.on_cpu:
+            return 1024  # what stays in a core's cache
+        return min(65_536, self.free_bytes() // 4 // _BYTES_PER_TOKEN) if self.tuned_gpu else 32_768
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype is torch.bfloat16)

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
 from recam.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Piece:
-    id: int
-    start: int  # in characters
-    stop: int
+class Located(NamedTuple):
+    ids: tuple[int, ...]
+    spans: list[tuple[int, int]]  # in characters
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # hashing its tokens would be slow
 class Input:
     """One sequence for a model, and the positions whose output is wanted."""
 
@@ -42,6 +41,7 @@ class PlainTokenizer:
         text = [position for position, segment in enumerate(framed.sequence_ids) if segment is not None]
         self.opening, self.closing = tuple(framed.ids[: text[0]]), tuple(framed.ids[text[-1] + 1 :])
         self.overhead = len(self.opening) + len(self.closing)
+        self.word = cache(self._word)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
@@ -50,18 +50,18 @@ class PlainTokenizer:
             for ids in (encoding.ids for encoding in encodings)
         ]
 
-    def pieces(self, texts: Sequence[str]) -> list[list[Piece]]:
-        """Like `ids`, with where each token stands in its text."""
-        return [
-            [
-                Piece(plain, *span)
-                for token, span in zip(encoding.ids, encoding.offsets, strict=True)
-                for plain in self._plain(token)
-            ]
-            for encoding in self._backend.encode_batch(list(texts), add_special_tokens=False)
-        ]
+    def located(self, texts: Sequence[str]) -> list[Located]:
+        """Like `ids`, with where each token starts and stops in its text."""
+        located = []
+        for encoding in self._backend.encode_batch(list(texts), add_special_tokens=False):
+            ids, spans = encoding.ids, encoding.offsets
+            if not self._control.isdisjoint(ids):
+                spans = [span for token, span in zip(ids, spans, strict=True) for _ in self._plain(token)]
+                ids = [plain for token in ids for plain in self._plain(token)]
+            located.append(Located(tuple(ids), spans))
+        return located
 
-    def word(self, token: int) -> str:
+    def _word(self, token: int) -> str:
         return self._backend.decode([token], skip_special_tokens=False).strip()
 
     def _plain(self, token: int) -> list[int]:

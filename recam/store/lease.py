@@ -4,6 +4,7 @@ import _thread
 import json
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -114,6 +115,13 @@ def leased(folder: str) -> Iterator[Lease]:
             except RecamError as error:
                 log.debug("The lease was not renewed: %s", error)
 
+    def stop_if_lost(*_: object) -> None:
+        if losses:
+            raise KeyboardInterrupt
+
+    # A shell's background job ignores Ctrl-C, and would ignore the interruption with it.
+    if deaf := in_main_thread and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, stop_if_lost)
     renewer = threading.Thread(target=keep_renewing, daemon=True)
     try:
         renewer.start()
@@ -127,6 +135,8 @@ def leased(folder: str) -> Iterator[Lease]:
             raise losses[0] from None
         raise
     finally:
+        if deaf:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         if not renewer.is_alive():
             lease.release()
 

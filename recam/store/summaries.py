@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from threading import RLock
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ class SummaryCache:
     def __init__(self, cache: str, summarizer: ModelRef) -> None:
         self._folder = files.join(cache, f"v{FORMAT_VERSION}", summarizer.revision)
         self._unsaved: dict[bytes, Summary] = {}
+        self._changing = RLock()
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, Summary]:
         batches, prefixes, owners = self._index
@@ -48,13 +50,17 @@ class SummaryCache:
             return {key: summary for found in pool.map(summaries_in, holders) for key, summary in found.items()}
 
     def add(self, summaries: Mapping[bytes, Summary]) -> None:
-        self._unsaved.update(summaries)
-        if len(self._unsaved) >= _WORTH_A_FILE:
-            self.save()
+        with self._changing:
+            self._unsaved.update(summaries)
+            if len(self._unsaved) >= _WORTH_A_FILE:
+                self.save()
 
     def save(self) -> None:
-        if not self._unsaved:
-            return
+        with self._changing:
+            if self._unsaved:
+                self._write_unsaved()
+
+    def _write_unsaved(self) -> None:
         summaries = self._unsaved.values()
         columns = [list(self._unsaved), [one.text for one in summaries], [one.truncated for one in summaries]]
         content = pa.BufferOutputStream()

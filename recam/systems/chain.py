@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from recam.nn.runtime import Runtime
@@ -16,14 +16,17 @@ _LONG_PASSAGE = "Rain fell all day. " * 2000
 
 
 class Scorer:
-    """One worker's models. Each is loaded when first needed, and shared between the systems that use it."""
+    """One worker's models. Each is loaded when first needed, and shared between the systems that use it.
+
+    Several threads may ask at once. They take turns with the models, and tokenize and write while they wait.
+    """
 
     def __init__(
         self, fetch: Callable[[ModelRef], Path], runtime: Runtime, shelf: Callable[[ModelRef], Shelf] | None = None
     ) -> None:
         self.runtime = runtime
         self._fetch, self._shelf = fetch, shelf
-        self._stage = cache(self.load_stage)
+        self._stages: dict[tuple[StageSpec, ModelRef | None], Stage] = {}
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Stage:
@@ -31,7 +34,7 @@ class Scorer:
         return STAGES[spec.name].stage_class(spec, self._fetch(spec.model), self.runtime, summarize, recipe)
 
     def save_summaries(self) -> None:
-        for summarizer in self._summarizers.values():
+        for summarizer in list(self._summarizers.values()):
             summarizer.save()
 
     def exercise(self, system: SystemSpec) -> None:
@@ -53,11 +56,11 @@ class Scorer:
             if not undecided:
                 break
             stage = self._stage(spec, system.summarizer)
-            filled = {index: stage.fill(question) for index, question in undecided.items()}
-            for index, question in list(undecided.items()):
-                if reason := stage.refusal(question, filled[index]):
+            filled = dict(zip(undecided, stage.fill(list(undecided.values())), strict=True))
+            for index, options in filled.items():
+                if reason := stage.refusal(options):
                     outcomes[index] = undecided.pop(index).rejected(reason)
-            answers = stage.answer(stage.read(list(undecided.values()), [filled[index] for index in undecided]))
+            answers = stage.decide(stage.read(list(undecided.values()), [filled[index] for index in undecided]))
             for index, answer in zip(list(undecided), answers, strict=True):
                 if not answer.is_finite:
                     outcomes[index] = undecided.pop(index).rejected(f"the {spec.name} model's scores are not finite")
@@ -67,6 +70,13 @@ class Scorer:
                 if answer.prediction is not None:
                     del undecided[index]
         return [outcomes[index] for index in range(len(questions))]
+
+    def _stage(self, spec: StageSpec, summarizer: ModelRef | None) -> Stage:
+        key = spec, summarizer
+        if key not in self._stages:  # asked first without the lock, which is held whenever a model runs
+            with self.runtime.turn:
+                self._stages[key] = self._stages.get(key) or self.load_stage(spec, summarizer)
+        return self._stages[key]
 
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:

@@ -57,20 +57,21 @@ class Mlm(Stage):
     def examples(self, reading: Reading, random: Random) -> list[Example]:
         assert reading.question.label is not None
         right = reading.options[reading.question.label]
-        return [Example(self._masked(reading, right, len(right.gap)), right.gap)]
+        return [Example(self.cloze.encode(self._masked(right, len(right.gap)), reading.context), right.gap)]
 
     def score(self, readings: Sequence[Reading]) -> list[GapScores]:
         """Options with equally many tokens give the same masked input, and so share a pass through the model."""
+        inputs: list[Input] = []
         asked: dict[Input, set[Gap]] = defaultdict(set)
         plans = []
         for reading in readings:
-            plan = [(self._masked(reading, option, len(option.gap)), option.gap) for option in reading.options]
-            for masked, gap in plan:
-                asked[masked].add(gap)
             shortest = min(reading.options, key=lambda option: len(option.gap))
-            one_mask = self._masked(reading, shortest, 1)
-            asked.setdefault(one_mask, set())
-            plans.append((plan, one_mask))
+            masked = [self._masked(option, len(option.gap)) for option in reading.options] + [self._masked(shortest, 1)]
+            places = {one: len(inputs) + number for number, one in enumerate(dict.fromkeys(masked))}
+            inputs += [self.cloze.encode(one, reading.context) for one in places]
+            plans.append([places[one] for one in masked])
+            for number, option in zip(plans[-1], reading.options, strict=False):
+                asked[inputs[number]].add(option.gap)
 
         def reduce(batch: list[Input], log_probabilities: Tensor) -> list[tuple[dict[Gap, float], list[int]]]:
             starts = list(accumulate((len(masked.wanted) for masked in batch), initial=0))[:-1]
@@ -81,14 +82,14 @@ class Mlm(Stage):
             means = [{gap: fmean(islice(values, len(gap))) for gap in asked[masked]} for masked in batch]
             return list(zip(means, log_probabilities[starts].topk(TOP_WORDS).indices.tolist(), strict=True))
 
-        results = dict(zip(asked, self.infer(list(asked), reduce), strict=True))
+        results = self.infer(inputs, reduce)
         return [
             GapScores(
-                [results[masked][0][gap] for masked, gap in plan],
+                [results[number][0][option.gap] for number, option in zip(numbers, reading.options, strict=True)],
                 tuple(map(self.encoder.tokenizer.word, results[one_mask][1])),
             )
-            for plan, one_mask in plans
+            for reading, (*numbers, one_mask) in zip(readings, plans, strict=True)
         ]
 
-    def _masked(self, reading: Reading, option: Filled, masks: int) -> Input:
-        return self.cloze.encode(option.with_gap([self.encoder.mask_id] * masks), reading.context)
+    def _masked(self, option: Filled, masks: int) -> Filled:
+        return option.with_gap([self.encoder.mask_id] * masks)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from typing import ClassVar, TypeVar
@@ -22,6 +22,8 @@ from recam.settings import Context, Recipe, StageSpec
 from recam.summarize.policies import Summarize, choose_contexts
 
 Result = TypeVar("Result")
+
+SKIM_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Stage(ABC):
         self.encoder = self.encoder_class(folder, runtime, recipe)
         limit = self.encoder.position_limit
         self.cloze = Cloze(self.encoder.tokenizer, min(spec.max_tokens or limit, limit), self.question_first)
-        self._policy = spec.context
+        self._policy, self._reread_below = spec.context, spec.reread_below
         self._summarize = summarize
 
     @abstractmethod
@@ -65,9 +67,23 @@ class Stage(ABC):
     def examples(self, reading: Reading, random: Random) -> list[Example]:
         """What one epoch learns from a labelled reading: the same number for each, and no chance but `random`."""
 
-    def refusal(self, question: Question, options: Sequence[Filled] | None = None) -> str | None:
-        """Why this model cannot read `question`, if it cannot. `options` is its `fill`, if that is at hand."""
-        options = options or self.fill(question)
+    def decide(self, readings: Sequence[Reading]) -> list[Answer]:
+        """`answer`, from the start of each context alone where the settings allow that and the model is sure."""
+        if self._reread_below is None:
+            return self.answer(readings)
+        skimmed = list(map(self._skimmed, readings))
+        answers = self.answer(skimmed)
+        unsure = [
+            index
+            for index, answer in enumerate(answers)
+            if skimmed[index] is not readings[index] and not answer.confidence >= self._reread_below
+        ]
+        for index, answer in zip(unsure, self.answer([readings[index] for index in unsure]), strict=True):
+            answers[index] = answer
+        return answers
+
+    def refusal(self, options: Sequence[Filled]) -> str | None:
+        """Why this model cannot read a question with this `fill`, if it cannot."""
         length = self.cloze.length(options)
         if length > self.encoder.position_limit:
             return f"the question has {length} tokens, and the model takes {self.encoder.position_limit}"
@@ -77,25 +93,26 @@ class Stage(ABC):
 
     def read(self, questions: Sequence[Question], options: Sequence[list[Filled]] | None = None) -> list[Reading]:
         """Choose each question's context, and tokenize. `refusal` must have passed them all."""
-        options = options or [self.fill(question) for question in questions]
+        options = options or self.fill(questions)
         rooms = [self.cloze.room(filled) for filled in options]
         passages = [question.passage for question in questions]
-        contexts = choose_contexts(
-            self._policy,
-            passages,
-            lambda index: len(self.cloze.context_ids([passages[index]])[0]) <= rooms[index],
-            self._summarize,
+        tokens = (
+            dict(zip(passages, self.cloze.context_ids(passages), strict=True)) if self._policy is Context.FIT else {}
         )
-        tokens = self.cloze.context_ids([context.text for context in contexts])
+        contexts = choose_contexts(
+            self._policy, passages, lambda index: len(tokens[passages[index]]) <= rooms[index], self._summarize
+        )
+        others = list({context.text for context in contexts} - tokens.keys())
+        tokens.update(zip(others, self.cloze.context_ids(others), strict=True))
         return [
             Reading(
                 question,
                 filled,
-                self.cloze.cut(ids, room),
-                truncated=context.truncated or len(ids) > room,
+                self.cloze.cut(tokens[context.text], room),
+                truncated=context.truncated or len(tokens[context.text]) > room,
                 summary=context.text if context.is_summary else None,
             )
-            for question, filled, room, context, ids in zip(questions, options, rooms, contexts, tokens, strict=True)
+            for question, filled, room, context in zip(questions, options, rooms, contexts, strict=True)
         ]
 
     def infer(self, inputs: Sequence[Input], reduce: Callable[[list[Input], Tensor], list[Result]]) -> list[Result]:
@@ -107,10 +124,18 @@ class Stage(ABC):
 
         lengths = [len(one.ids) for one in inputs]
         # The padded pass hooks the model, so two cannot run at once.
-        return map_batched(run, inputs, lengths, self.encoder.token_budget, side_by_side=self.encoder.packed)
+        side_by_side = self.encoder.runtime.on_cpu and self.encoder.packed is not None
+        with self.encoder.runtime.turn:
+            return map_batched(run, inputs, lengths, self.encoder.token_budget, side_by_side)
 
-    def fill(self, question: Question) -> list[Filled]:
-        return self.cloze.fill(question, with_context=bool(question.passage) and self._policy is not Context.NONE)
+    def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
+        return self.cloze.fill(questions, with_context=self._policy is not Context.NONE)
+
+    def _skimmed(self, reading: Reading) -> Reading:
+        room = max(0, SKIM_TOKENS - self.cloze.length(reading.options))
+        if len(reading.context) <= room:
+            return reading
+        return replace(reading, context=self.cloze.cut(reading.context, room), truncated=True)
 
 
 def among_options(log_scores: Sequence[float]) -> tuple[float, ...]:

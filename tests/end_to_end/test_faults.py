@@ -309,7 +309,7 @@ def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_p
     def at_start():
         from recam.summarize import summarizer
 
-        del summarizer._Generator
+        del summarizer.Generator
 
     workers.inject(at_start)
     reordered = saved(tmp_path, "other.jsonl", json_lines(ROWS[:139:-1]))

@@ -4,14 +4,14 @@ from collections import Counter
 
 from recam.store import models
 from recam.store.shards import list_shards
-from recam.store.slices import cut, read_slice
+from recam.store.slices import read_shard
 from recam.systems.splits import without_dev_rows
 from tests.helpers import load_stage
 
 
 def read(*patterns):
     shards = list_shards(map(str, patterns), "/nowhere")
-    return [row for shard in shards for part in cut(shard) for row in read_slice(part, None)]
+    return [row for shard in shards for row in read_shard(shard, None)]
 
 
 def test_every_row_is_read_and_the_overlap_with_dev_is_dropped(recam_data):

@@ -1,7 +1,9 @@
 import itertools
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -50,13 +52,16 @@ def test_one_of_many_newcomers_takes_over_a_lease_that_is_not_renewed(folder, mo
     winner.claim.confirm()
 
 
-def test_a_run_that_loses_it_is_stopped_and_leaves_the_new_holder_alone(folder):
+@pytest.mark.parametrize("ctrl_c", [signal.default_int_handler, signal.SIG_IGN], ids=["foreground", "background"])
+def test_a_run_that_loses_it_is_stopped_and_leaves_the_new_holder_alone(folder, ctrl_c, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, ctrl_c)))
     with pytest.raises(LeaseLost, match="taken over"), leased(folder) as held:
         while not files.write_if(held.claim.uri, b'{"run": "other"}', files.read_versioned(held.claim.uri)[1]):
             pass
         for _ in range(600):
             time.sleep(0.05)
     assert files.read(held.claim.uri) == b'{"run": "other"}'
+    assert signal.getsignal(signal.SIGINT) is ctrl_c
 
 
 def test_a_write_whose_answer_is_lost_does_not_lose_it(moto, bucket):

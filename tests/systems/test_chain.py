@@ -5,7 +5,7 @@ import pytest
 
 from recam.records import GAP, Question
 from recam.settings import Recipe, StageSpec, SystemSpec
-from recam.summarize.summarizer import _Generator
+from recam.summarize.generator import Generator
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5
 from tests.helpers import FP32, load_stage, model_ref
@@ -39,8 +39,8 @@ def test_the_classifier_and_the_summarizer_do_not_load_unless_a_row_needs_them(c
 
 
 def test_rows_fall_through_and_each_summary_is_made_once(cascade, monkeypatch):
-    summarized, summarize = [], _Generator.summarize
-    monkeypatch.setattr(_Generator, "summarize", lambda self, texts: summarized.extend(texts) or summarize(self, texts))
+    summarized, summarize = [], Generator.summarize
+    monkeypatch.setattr(Generator, "summarize", lambda self, texts: summarized.extend(texts) or summarize(self, texts))
     rows = [
         question("Decided.", "red", "blue"),
         question("Open.", "green", "blue"),

@@ -142,7 +142,8 @@ def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
         assert ROWS[0].text.replace(GAP, option) in decode(encoded.ids)
         assert decode(encoded.ids[encoded.wanted.start : encoded.wanted.stop]) == f" {option}"
     limit = max(min(max_tokens or POSITIONS, POSITIONS), stage.cloze.length(long.options))
-    assert max(len(encoded.ids) for encoded in inputs) == limit
+    longest = max(len(encoded.ids) for encoded in inputs)
+    assert longest == limit if stage.question_first else limit / 2 < longest <= limit  # cut at a sentence's end
     assert len(stage.answer([long, empty])) == 2
 
 
@@ -166,9 +167,9 @@ def test_extra_spaces_in_a_question_change_nothing(roberta):
 
 def test_a_question_that_the_model_cannot_read_is_refused(bert):
     stage = load_stage("mlm", bert)
-    assert stage.refusal(ROWS[0]) is None
-    assert f"the model takes {POSITIONS}" in stage.refusal(replace(ROWS[0], text="ferry " * POSITIONS + GAP))
-    assert "holds nothing" in stage.refusal(replace(ROWS[0], options=("red", "\x07")))
+    rows = [ROWS[0], replace(ROWS[0], text="ferry " * POSITIONS + GAP), replace(ROWS[0], options=("red", "\x07"))]
+    usable, long, blank = map(stage.refusal, stage.fill(rows))
+    assert usable is None and f"the model takes {POSITIONS}" in long and "holds nothing" in blank
 
 
 @pytest.mark.parametrize(

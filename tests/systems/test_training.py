@@ -33,7 +33,7 @@ def test_each_epoch_sees_every_row_once_with_even_classes(roberta, monkeypatch):
     list(start(roberta, name="classifier")[1].run())
     assert [len(batch) for batch in batches] == [8, 8, 8, 8, 8, 2] * 2
     assert all(sum(example.targets[0] for example in batch) * 2 == len(batch) for batch in batches)
-    right = Counter(example.input for batch in batches for example in batch if example.targets == (1,))
+    right = Counter(example.input.ids for batch in batches for example in batch if example.targets == (1,))
     assert list(right.values()) == [2] * 21
 
 

@@ -1,0 +1,68 @@
+"""What bf16 and --reread-below do to the accuracy of `mlm`, on a CPU.
+
+fp32 is slow, so it scores only the close rows: those whose best two options are within --close of each other in
+log-probability. No other can change its answer unless rounding moves a gap that far, and the largest move is printed.
+
+python benchmarks/same_answers.py 'Task_?_dev.jsonl' --output runs/same-answers.json
+"""
+
+import argparse
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from recam.engine.choices import named_system
+from recam.nn.runtime import Runtime
+from recam.records import Answer, Question
+from recam.settings import ModelChoices, Precision
+from recam.store import models
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+from recam.systems.chain import Scorer
+from recam.systems.stage import SKIM_TOKENS
+
+
+def answers(rows: Sequence[Question], precision: Precision, max_tokens: int | None = None) -> dict[Question, Answer]:
+    system = named_system("mlm", ModelChoices(max_tokens=max_tokens))
+    outcomes = Scorer(models.fetch, Runtime.choose(False, precision)).answer(system, rows)
+    return {row: outcome for row, outcome in zip(rows, outcomes, strict=True) if isinstance(outcome, Answer)}
+
+
+def gap(answer: Answer, ranked_by: Answer) -> float:
+    first, second, *_ = sorted(range(len(answer.probabilities)), key=lambda option: -ranked_by.probabilities[option])
+    return math.log(answer.probabilities[first] / answer.probabilities[second])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("inputs", nargs="+")
+    parser.add_argument("--output", required=True, type=Path, help="a file for each row's probabilities")
+    parser.add_argument("--close", type=float, default=0.6)
+    parser.add_argument("--reread-below", type=float, default=0.9)
+    arguments = parser.parse_args()
+    read = (row for shard in list_shards(arguments.inputs) for row in read_shard(shard, None))
+    rows = [row for row in read if isinstance(row, Question)]
+
+    bf16 = answers(rows, Precision.BF16)
+    fp32 = answers([row for row in bf16 if gap(bf16[row], bf16[row]) < arguments.close], Precision.FP32)
+    skimmed = answers(rows, Precision.BF16, SKIM_TOKENS)
+    sure = {row: answer for row, answer in skimmed.items() if answer.confidence >= arguments.reread_below}
+    variants = {"bf16": bf16, "fp32": bf16 | fp32, "reread": bf16 | sure}
+    probabilities = {name: [answer.probabilities for answer in variant.values()] for name, variant in variants.items()}
+    arguments.output.write_text(json.dumps(probabilities))
+
+    largest = max(abs(gap(fp32[row], bf16[row]) - gap(bf16[row], bf16[row])) for row in fp32)
+    print(f"{len(fp32)} close rows; the largest move of a gap is {largest:.3f}")
+    for subtask in sorted({row.subtask for row in bf16}):
+        own = [row for row in bf16 if row.subtask == subtask]
+        reread = sum(row not in sure and skimmed[row].truncated for row in own)
+        print(f"subtask {subtask}: {len(own)} rows, {reread / len(own):.1%} reread")
+        for name, variant in variants.items():
+            right = sum(variant[row].prediction == row.label for row in own)
+            changed = sum(variant[row].prediction != bf16[row].prediction for row in own)
+            print(f"  {name}: {right} right, {right / len(own):.2%}; {changed} answers differ from bf16's")
+
+
+if __name__ == "__main__":
+    main()
