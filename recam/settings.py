@@ -136,6 +136,46 @@ class TrainJob:
     summary_cache: str | None = None
 
 
+class Work(StrEnum):
+    """What `recam bench` times."""
+
+    SCORING = "scoring"
+    SUMMARIES = "summaries"
+    CASCADE = "cascade"
+    TRAINING = "training"
+
+
+@dataclass(frozen=True)
+class BenchJob:
+    inputs: list[str]  # none: made-up rows
+    works: list[Work]
+    choices: ModelChoices
+    hardware: Hardware
+    random_model: bool
+    random_summarizer: bool
+    rows: int | None  # in a round
+    rounds: int
+    through_ray: bool
+
+
+@dataclass(frozen=True)
+class ScaleJob:
+    inputs: list[str]  # none: made-up rows
+    output: str
+    workers: list[int]  # rising
+    systems: list[str]
+    choices: ModelChoices
+    hardware: Hardware
+    repeats: int
+    rows: int | None
+    grow: bool
+    train: bool
+    batch_size: int | None
+    simulate: float | None  # a stand-in's rows a second
+    hourly_price: float | None
+    overwrite: bool
+
+
 class ModelRef(Stored):
     """Exact weights: a hub name with its commit, or a folder with a digest of its files."""
 

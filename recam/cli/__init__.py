@@ -4,8 +4,10 @@ import sys
 
 import typer
 
+from recam.cli.bench import bench
 from recam.cli.data import data
 from recam.cli.demo import demo
+from recam.cli.scale import scale
 from recam.cli.score import NIGHTLY_HELP, score
 from recam.cli.train import train
 from recam.errors import RecamError
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, score):
+for command in (demo, train, score, bench, scale):
     app.command()(command)
 app.command("nightly", help=NIGHTLY_HELP)(score)
 app.add_typer(data, name="data")

@@ -14,6 +14,16 @@ def _trimmed(name: str | None) -> str | None:
 
 
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or globs, local or s3://.")]
+OptionalInputs = Annotated[
+    list[str] | None, Argument(metavar="[INPUT...]", help="By default, made-up rows as long as those of the dev files.")
+]
+Systems = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME|DIR",
+        help="mlm (the default), top5, or a folder from `recam train`. Repeat as 1=DIR, 2=DIR for one each.",
+    ),
+]
 Output = Annotated[str, Option(metavar="DIR", help="A local folder or an s3:// URI.")]
 Preset = Annotated[
     settings.Preset, Option(help="paper: RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small.")
@@ -32,6 +42,13 @@ SummaryCache = Annotated[
 MaxTokens = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Cut the context so that it and the question take this many tokens."),
+]
+RereadBelow = Annotated[
+    str | None,
+    Option(
+        metavar="SHARE",
+        help="Read 128 tokens first, and the rest only if less sure than this, say 0.9. Changes a few answers.",
+    ),
 ]
 Subtask = Annotated[
     str | None,

@@ -19,26 +19,14 @@ def score(
     command: typer.Context,
     inputs: options.Inputs,
     output: options.Output,
-    system: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME|DIR",
-            help="mlm (the default), top5, or a folder from `recam train`. Repeat as 1=DIR, 2=DIR for one each.",
-        ),
-    ] = None,
+    system: options.Systems = None,
     preset: options.Preset = Preset.PAPER,
     model: options.Model = None,
     context: options.Context = None,
     summarizer: options.Summarizer = None,
     summary_cache: options.SummaryCache = None,
     max_tokens: options.MaxTokens = None,
-    reread_below: Annotated[
-        str | None,
-        Option(
-            metavar="SHARE",
-            help="Read 128 tokens first, and the rest only if less sure than this, say 0.9. Changes a few answers.",
-        ),
-    ] = None,
+    reread_below: options.RereadBelow = None,
     subtask: options.Subtask = None,
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,

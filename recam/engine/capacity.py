@@ -30,11 +30,13 @@ class Node:
 @dataclass(frozen=True)
 class Placement:
     workers: int
-    threads: int  # for each worker, and the CPUs that it reserves
+    threads: int  # for each worker, and the CPUs that it reserves; none for a simulated one
     use_gpu: bool
 
     def __str__(self) -> str:
         workers = f"{self.workers} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
+        if not self.threads:
+            return f"{self.workers} simulated worker{'s' * (self.workers > 1)}"
         return f"{workers} with {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.workers > 1)}"
 
 

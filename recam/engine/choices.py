@@ -56,7 +56,7 @@ def _choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRe
     if choices.model:
         raise UsageError(f"{argument} has its own weights. Leave out --model, or give a system's name.")
     system = _with_choices(stored, choices, known)
-    if system != stored:
+    if system != stored and (choices.context or choices.max_tokens or choices.summarizer):
         log.warning("%s was trained with other settings than the flags give; the flags win.", argument)
     return system
 

@@ -28,6 +28,11 @@ def beside_driver() -> dict[str, Any]:
     return {"num_cpus": 0, "scheduling_strategy": here}
 
 
+def quieten(dataset: Any, verbose: bool) -> None:
+    logging.getLogger("ray.data").setLevel(logging.INFO if verbose else logging.CRITICAL)
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = verbose
+
+
 @contextmanager
 def connected(verbose: bool) -> Iterator[None]:
     """A Ray that the caller had connected to is used as it is, and left running."""

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recam import gates
 from recam.engine.choices import choose_systems
@@ -18,6 +18,9 @@ from recam.store.lease import leased
 from recam.store.results import Publication, Results, stored_settings
 from recam.store.shards import list_shards
 
+if TYPE_CHECKING:
+    from recam.engine.trial import Trial
+
 _NAMED_SHARDS = 20
 
 log = logging.getLogger(__name__)
@@ -31,7 +34,7 @@ class Work:
     unreadable: list[ShardError] = field(default_factory=list)
 
 
-def score(job: ScoreJob) -> dict[str, Any]:
+def score(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
     """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
     forbid_cloud_lookups()
     with s3.impatiently():
@@ -40,7 +43,7 @@ def score(job: ScoreJob) -> dict[str, Any]:
         if job.nightly:
             record.write("unfinished")  # which is all that a killed run can leave
     try:
-        return _score(job, output, record)
+        return _score(job, output, record, trial)
     except BaseException as error:
         if job.nightly and getattr(error, "result", None) is None:
             with suppress(RecamError), s3.impatiently():
@@ -65,17 +68,17 @@ def plan(job: ScoreJob) -> dict[str, Any]:
     }
 
 
-def _score(job: ScoreJob, output: str, record: RunRecord) -> dict[str, Any]:
+def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None") -> dict[str, Any]:
     with s3.impatiently():
         shards, cache = _shards_and_cache(job, output)
     with leased(output) as lease:
-        settings = _settings(job, output)
+        settings = (trial and trial.settings) or _settings(job, output)
         results = Results(output, settings, shards, {"versions": library_versions()}, lease.require)
         work = Work()
         if results.shards_to_read(job.retry_rejected):
             from recam.engine.score_pool import score_shards  # Ray takes seconds to import
 
-            work = Work(*score_shards(job, settings, results, output, cache, lease.claim))
+            work = Work(*score_shards(job, settings, results, output, cache, lease.claim, trial))
         publication = results.publish(job.prune, work.unreadable)
         _warn(job, output, results, publication, work)
         error = _judge(job, publication, work, record, settings)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from recam.engine.capacity import Placement
 from recam.engine.paths import require_visible
+from recam.engine.trial import Trial
 from recam.engine.witness import Outcome, answer_witnessed
 from recam.errors import RecamError
 from recam.records import Answer, Question, Rejection
@@ -30,6 +31,7 @@ class Briefing:
     paths: list[str]
     summary_cache: str
     claim: Claim
+    trial: Trial | None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from recam.engine.capacity import Placement, place
 from recam.engine.failures import last_line, worker_errors
 from recam.engine.paths import require_visible, shared_paths
 from recam.engine.score_actor import Briefing, Order, Receipt, ScoreActor
+from recam.engine.trial import Trial
+from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
 from recam.errors import RecamError, ShardError
 from recam.settings import Hardware, ScoreJob, ScoreSettings
@@ -40,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ScoreJob, settings: ScoreSettings, results: Results, output: str, cache: str, claim: Claim
+    job: ScoreJob, settings: ScoreSettings, results: Results, output: str, cache: str, claim: Claim, trial: Trial | None
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     shards = results.shards_to_read(job.retry_rejected)
@@ -51,7 +53,7 @@ def score_shards(
             log.info("Shards to cut into slices: %d.", len(shards))
             orders, unreadable = _orders(shards, results, job.retry_rejected)
             results.begin(order.destination for order in orders)
-            rounds = _Rounds(Briefing(settings, job.hardware, paths, cache, claim), orders)
+            rounds = _Rounds(Briefing(settings, job.hardware, paths, cache, claim, trial), orders)
             if orders:
                 rounds.run()
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
@@ -116,6 +118,8 @@ class _Rounds:
             placement = replace(placement, workers=min(placement.workers, len(self._open)))
 
     def _place(self, hardware: Hardware) -> Placement:
+        if self._briefing.trial:
+            return self._briefing.trial.placement
         placement = place(hardware)
         return place(replace(hardware, workers=len(self._open))) if placement.workers > len(self._open) else placement
 
@@ -154,12 +158,10 @@ class _Rounds:
 def _run(
     orders: list[Order], briefing: Briefing, placement: Placement, witness: Any, at_once: int
 ) -> Iterator[Receipt | RecamError]:
-    verbose = briefing.hardware.verbose
-    logging.getLogger("ray.data").setLevel(logging.INFO if verbose else logging.CRITICAL)
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_task_retries has no other way in yet
     dataset = ray.data.from_items([{"order": pickle.dumps(order)} for order in orders], override_num_blocks=len(orders))
     context = dataset.context  # a copy, so that a caller's own datasets never drop blocks
-    context.enable_progress_bars = context.print_on_execution_start = verbose
+    cluster.quieten(dataset, briefing.hardware.verbose)
     context.execution_no_progress_timeout_s = -1  # a slice on a CPU, or the wait for a GPU node, can take hours
     context.max_errored_blocks = _LOSSES_PER_WORKER * placement.workers  # a block is an order, never a row
     # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
@@ -170,7 +172,7 @@ def _run(
         enable_true_multi_threading=True,
     )
     outcomes = dataset.map_batches(
-        ScoreActor,
+        TrialActor if briefing.trial else ScoreActor,
         fn_constructor_args=(briefing, placement, witness),
         batch_size=1,
         compute=pool,

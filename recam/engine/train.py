@@ -1,9 +1,6 @@
 """The training job: read and split the rows, fine-tune on Ray Train, and publish a folder that describes itself."""
 
 import logging
-import os
-import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,18 +8,17 @@ from typing import Any
 
 import ray
 import ray.train
-from ray.train.torch import TorchTrainer
 from ray.util.queue import Queue
 
 from recam.engine import cluster
-from recam.engine.capacity import place, started_here
+from recam.engine.capacity import place
 from recam.engine.choices import named_system
 from recam.engine.failures import find_own, last_line, worker_errors
 from recam.engine.locations import forbid_cloud_lookups, output_folder, summary_folder
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
-from recam.engine.rendezvous import torch_config
 from recam.engine.train_worker import Assignment, Outcome, train_system
+from recam.engine.trainer import run_on_workers
 from recam.errors import RecamError, UsageError
 from recam.records import Question, Rejection
 from recam.settings import SystemSpec, TrainJob, differences, digest
@@ -163,13 +159,9 @@ def _content(row: Question) -> tuple[object, ...]:
 def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: str, run: str, claim: Claim) -> Outcome:
     placement = place(job.hardware, _smallest_batch(job, system))
     log.info("Training %s on %s.", system.name, placement)
-    logging.getLogger("ray.train").setLevel(logging.INFO if job.hardware.verbose else logging.ERROR)
-    os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"  # a job's own files are named relative to its working folder
-    filesystem, storage = files.arrow_location(trained.checkpoints(output))
     with (
         shared_paths([output, cache], [model.name for model in system.models if not model.on_hub]) as paths,
         _logged_progress() as progress,
-        tempfile.TemporaryDirectory() as scratch,
     ):
         assignment = Assignment(
             system,
@@ -183,39 +175,7 @@ def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: 
             claim,
             progress,
         )
-        trainer = TorchTrainer(
-            train_system,
-            train_loop_config={"assignment": assignment},
-            torch_config=torch_config(placement.use_gpu, f"{scratch}/workers" if started_here() else None),
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=placement.workers,
-                use_gpu=placement.use_gpu,
-                resources_per_worker={"CPU": placement.threads, "GPU": int(placement.use_gpu)},
-            ),
-            run_config=ray.train.RunConfig(
-                name=files.basename(run),
-                storage_path=storage,
-                storage_filesystem=filesystem,
-                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
-            ),
-        )
-        with _ordinary_interrupt():
-            return trainer.fit().return_value
-
-
-@contextmanager
-def _ordinary_interrupt() -> Iterator[None]:
-    """Ray Train answers Ctrl-C by exiting with code 0, and leaves its handler in place afterwards."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit as end:
-        if end.code:
-            raise
-        raise KeyboardInterrupt from None
-    finally:
-        if signal.getsignal(signal.SIGINT) is not handler:
-            signal.signal(signal.SIGINT, handler)
+        return run_on_workers(train_system, assignment, placement, run, job.hardware.verbose)
 
 
 @contextmanager

@@ -59,7 +59,7 @@ def train_system(config: dict[str, Assignment]) -> Outcome:
     for position, spec in enumerate(job.system.stages):
         torch.manual_seed(job.recipe.seed)  # a new head must start alike on every worker
         stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = _readable(stage, splits, rejections)
+        splits = readable(stage, splits, rejections)
         if position < len(reports):
             continue
         _tell(job, team, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
@@ -82,7 +82,7 @@ def train_system(config: dict[str, Assignment]) -> Outcome:
     return Outcome(reports, rows, rejections, hardware)
 
 
-def _readable(stage: Stage, splits: Splits, rejections: list[Rejection]) -> Splits:
+def readable(stage: Stage, splits: Splits, rejections: list[Rejection]) -> Splits:
     """Move the rows that the stage's model cannot read to `rejections`."""
 
     def keep(questions: list[Question]) -> list[Question]:

@@ -7,6 +7,7 @@ Shapes: L layers, B passages, K beams, S tokens of a passage, M tokens of a summ
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from recam.nn.seq2seq import Attend, Seq2Seq
 class BeamCache:
     def __init__(self, model: Seq2Seq, rules: Rules, passages: int, source_length: int) -> None:
         self._model, self._beams = model, rules.beams
-        like = {"dtype": model.runtime.dtype, "device": model.runtime.device}
+        like: dict[str, Any] = {"dtype": model.runtime.dtype, "device": model.runtime.device}
         slots, head_width = rules.max_length * rules.beams, model.width // model.heads
         self._own_L2BNMD = torch.empty(model.layers, 2, passages, model.heads, slots, head_width, **like)
         self._source = torch.empty(model.layers, 2, passages * source_length * model.width, **like)

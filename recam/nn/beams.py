@@ -6,6 +6,7 @@ All of it stays on the device and changes in place, so that a step can be a CUDA
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +31,7 @@ class Phase:
 class Beams:
     def __init__(self, passages: int, rules: Rules, device: torch.device) -> None:
         self._rules = rules
-        whole = {"dtype": torch.long, "device": device}
+        whole: dict[str, Any] = {"dtype": torch.long, "device": device}
         self.position = torch.zeros(1, **whole)  # of the newest token
         self.tokens_BKM = torch.zeros(passages, rules.beams, rules.max_length, **whole)
         self.ancestors_BKM = torch.zeros_like(self.tokens_BKM)  # the beam that a beam was, at each position

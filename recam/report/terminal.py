@@ -8,12 +8,12 @@ from rich.table import Column, Table
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
-    table = _table("Subtask", "Scored", "Labelled", "Correct", "Accuracy", "95% interval")
+    table = new_table("Subtask", "Scored", "Labelled", "Correct", "Accuracy", "95% interval")
     for name, subtask in metrics["subtasks"].items():
         interval = " to ".join(map(_percent, subtask["ci95"] or [None]))
         counts = (f"{subtask[column]:,}" for column in ("scored", "labelled", "correct"))
         table.add_row(printable(name), *counts, _percent(subtask["accuracy"]), interval)
-    _print(
+    print_table(
         table,
         "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
     )
@@ -22,13 +22,13 @@ def print_metrics(metrics: dict[str, Any]) -> None:
 
 
 def _print_night(record: dict[str, Any]) -> None:
-    table = _table("Subtask", "New rows", "Accuracy", "Before", "Confidence", "Before")
+    table = new_table("Subtask", "New rows", "Accuracy", "Before", "Confidence", "Before")
     for name, new in record["new"]["subtasks"].items():
         before = record["before"]["subtasks"].get(name, {})
         shares = (_percent(rows.get(measure)) for measure in ("accuracy", "confidence") for rows in (new, before))
         table.add_row(printable(name), f"{new['scored']:,}", *shares)
     print()
-    _print(table, "New rows: {scored:,} scored, {rejected:,} rejected.".format(**record["new"]))
+    print_table(table, "New rows: {scored:,} scored, {rejected:,} rejected.".format(**record["new"]))
 
 
 def print_plan(plan: dict[str, Any]) -> None:
@@ -46,7 +46,7 @@ def print_plan(plan: dict[str, Any]) -> None:
 
 
 def print_check(report: dict[str, Any]) -> None:
-    table = _table("File", "Usable", "Labelled", "Rejected", "Subtasks")
+    table = new_table("File", "Usable", "Labelled", "Rejected", "Subtasks")
     problems = []
     for file in report["files"]:
         counts = (f"{file[column]:,}" for column in ("usable", "labelled", "rejected"))
@@ -55,7 +55,7 @@ def print_check(report: dict[str, Any]) -> None:
             problems.append("{source} cannot be read: {unreadable}.".format(**file))
     problems += ["Row {row} of {source}: {reason}.".format(**rejection) for rejection in report["rejections"]]
     total = "Rows: {read:,} read, {usable:,} usable ({labelled:,} labelled), {rejected:,} rejected."
-    _print(table, *map(printable, problems), total.format(**report["rows"]))
+    print_table(table, *map(printable, problems), total.format(**report["rows"]))
 
 
 def print_sharding(result: dict[str, Any]) -> None:
@@ -64,7 +64,7 @@ def print_sharding(result: dict[str, Any]) -> None:
 
 
 def print_training(description: dict[str, Any]) -> None:
-    table = _table("Stage", "Step", "Loss", "Held-out accuracy", "Dev accuracy", "")
+    table = new_table("Stage", "Step", "Loss", "Held-out accuracy", "Dev accuracy", "")
     for stage in description["stages"]:
         for evaluation in stage["evaluations"]:
             table.add_row(
@@ -79,7 +79,7 @@ def print_training(description: dict[str, Any]) -> None:
         "Rows: {train:,} trained on, {held_out:,} held out, {also_in_dev:,} dropped as also in dev, "
         "{rejected:,} rejected; {dev:,} dev rows reported."
     )
-    _print(table, rows.format(**description["rows"]), *map(_verdict, description["stages"]))
+    print_table(table, rows.format(**description["rows"]), *map(_verdict, description["stages"]))
 
 
 def printable(text: str) -> str:
@@ -102,12 +102,12 @@ def _verdict(stage: dict[str, Any]) -> str:
     return f"{stage['name']}: {verdict}"
 
 
-def _table(first: str, *others: str) -> Table:
+def new_table(first: str, *others: str) -> Table:
     columns = [Column(first, overflow="fold"), *(Column(header, justify="right") for header in others)]
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
 
 
-def _print(table: Table, *lines: str) -> None:
+def print_table(table: Table, *lines: str) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(table)
     console.print("", *lines, sep="\n", soft_wrap=True)

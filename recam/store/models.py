@@ -1,11 +1,13 @@
 """Model weights: pinned once by the driver, then fetched once per node."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub as hub
 from filelock import FileLock
@@ -63,6 +65,14 @@ def fetch(model: ModelRef) -> Path:
                 raise RecamError(f"{model.name} changed while the job ran. Run the command again.")
             draft.rename(folder)
     return folder
+
+
+def fetch_config(model: ModelRef) -> dict[str, Any]:
+    """Without the weights."""
+    if not model.on_hub:
+        return json.loads(files.read(files.join(model.name, "config.json")))
+    with _hub_errors(model.name):
+        return json.loads(Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision)).read_bytes())
 
 
 def _fetch_from_hub(model: ModelRef) -> Path:

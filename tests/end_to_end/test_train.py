@@ -97,7 +97,7 @@ def test_a_run_that_died_before_publishing_resumes_from_its_checkpoint(runs, tra
 
 def test_ctrl_c_is_no_success(runs, train, monkeypatch):
     assert signal.getsignal(signal.SIGINT) in (signal.default_int_handler, signal.SIG_IGN)  # and not Ray's
-    monkeypatch.setattr("recam.engine.train.TorchTrainer.fit", lambda _: sys.exit(0))  # as Ray's handler does
+    monkeypatch.setattr("recam.engine.trainer.TorchTrainer.fit", lambda _: sys.exit(0))  # as Ray's handler does
     assert train("interrupted").code == 130
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks against peers, and the rows and models that they run on."""

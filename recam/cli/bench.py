@@ -1,0 +1,57 @@
+"""`recam bench`."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+from typer import Option
+
+from recam.cli import console, options
+from recam.report.speed import print_bench
+from recam.settings import BenchJob, Device, Hardware, ModelChoices, Precision, Preset, Work
+
+
+def bench(
+    inputs: options.OptionalInputs = None,
+    only: Annotated[list[Work] | None, Option(help="Time this work alone. May be repeated.")] = None,
+    preset: options.Preset = Preset.PAPER,
+    model: options.Model = None,
+    summarizer: options.Summarizer = None,
+    random_weights: Annotated[
+        bool, Option("--random-weights", help="Build the models from their configs. The default ones then need no hub.")
+    ] = False,
+    random_summarizer: Annotated[
+        bool, Option("--random-summarizer", help="The same for the summarizer alone.")
+    ] = False,
+    reread_below: options.RereadBelow = None,
+    rows: Annotated[
+        int | None, Option(min=1, metavar="N", help="In each round. By default it suits the device.")
+    ] = None,
+    rounds: Annotated[int, Option(min=1, metavar="N", help="The turns that each contender takes.")] = 2,
+    ray: Annotated[bool, Option(help="Run the cascade through Ray, if that is installed.")] = True,
+    device: options.Device = Device.AUTO,
+    precision: options.Precision = Precision.AUTO,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Time scoring, summaries, the cascade and training against their peers, on this machine.
+
+    Example: recam bench --random-weights --only scoring
+    """
+    job = BenchJob(
+        inputs or [],
+        only or list(Work),
+        ModelChoices(preset, model, summarizer=summarizer, reread_below=options.share("--reread-below", reread_below)),
+        Hardware(device=device, precision=precision, verbose=verbose),
+        random_model=random_weights,
+        random_summarizer=random_weights or random_summarizer,
+        rows=rows,
+        rounds=rounds,
+        through_ray=ray and find_spec("ray") is not None,
+    )
+
+    def work() -> console.Document:
+        from recam.engine.bench import bench
+
+        return bench(job)
+
+    console.run(work, print_bench, as_json, verbose)

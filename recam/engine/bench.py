@@ -1,0 +1,139 @@
+"""The benchmark job: find its rows and models, and time each work on this machine."""
+
+import gc
+import logging
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from recam.bench import random_models
+from recam.bench.workload import made_up_rows, samples
+from recam.bench.works import Heat, Works
+from recam.engine.locations import forbid_cloud_lookups
+from recam.engine.provenance import library_versions
+from recam.errors import UsageError
+from recam.nn.runtime import Runtime
+from recam.records import Question
+from recam.settings import PRESETS, BenchJob, Device, Work
+from recam.store import models
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+
+FORMAT_VERSION = 1
+# Rows in a round, on a CPU and on a GPU.
+_ROWS = {Work.SCORING: (32, 4096), Work.SUMMARIES: (16, 512), Work.CASCADE: (32, 2048), Work.TRAINING: (4, 256)}
+_CPU_PRACTICE_ROWS = 8
+_SPARE_ROWS = 1024  # so that a small sample can be drawn from every length
+_MOST_ROWS_READ = 100_000
+
+log = logging.getLogger(__name__)
+
+
+def bench(job: BenchJob) -> dict[str, Any]:
+    forbid_cloud_lookups()
+    if not job.hardware.verbose:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+    if job.hardware.device is Device.GPU and not torch.cuda.is_available():
+        raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
+    use_gpu = job.hardware.device is not Device.CPU and torch.cuda.is_available()
+    runtime = Runtime.choose(use_gpu, job.hardware.precision, tuned_gpu=True)
+    heats = _heats(job, use_gpu)
+    results = {}
+    with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
+        folders = _Folders(job, [row for heat in heats.values() for row in (*heat.practice, *heat.rows)], Path(scratch))
+        if {Work.SUMMARIES, Work.CASCADE} & heats.keys():
+            folders.check("summarizer")  # a missing model should not show after minutes of timing
+        works = Works(runtime, cache(folders.make), job.choices.reread_below)
+        for work, heat in heats.items():
+            log.info("Timing %s on %d rows.", work, len(heat.rows))
+            if work is not Work.CASCADE:
+                results[work.value] = getattr(works, work)(heat)
+            elif job.through_ray:
+                from recam.engine.bench_on_ray import contenders_on_ray
+
+                with contenders_on_ray(job, runtime, scratch) as on_ray:
+                    results[work.value] = works.cascade(heat, on_ray)
+            else:
+                results[work.value] = works.cascade(heat, None)
+            gc.collect()
+            torch.cuda.empty_cache()
+    return {
+        "format_version": FORMAT_VERSION,
+        "hardware": {**runtime.describe(), "threads": torch.get_num_threads()},
+        "versions": library_versions(),
+        "made_up_rows": not job.inputs,
+        "models": folders.used,
+        "works": results,
+    }
+
+
+def _heats(job: BenchJob, use_gpu: bool) -> dict[Work, Heat]:
+    read = (row for shard in list_shards(job.inputs) for row in read_shard(shard, None))
+    given = list(islice((row for row in read if isinstance(row, Question) and row.passage), _MOST_ROWS_READ))
+    heats = {}
+    for work in (work for work in Work if work in job.works):
+        size = _ROWS[work][use_gpu]
+        size = job.rows or (max(1, min(size, len(given) // (job.rounds + 1))) if job.inputs else size)
+        practice_size = size if use_gpu else min(size, _CPU_PRACTICE_ROWS)
+        needed = job.rounds * size + practice_size
+        rows = given if job.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
+        if len(rows) < needed:
+            raise UsageError(
+                f"{job.rounds} rounds and a warm-up need {needed} usable rows with a passage, and the input has "
+                f"{len(rows)}. Lower --rows or --rounds, or leave out the input to use made-up rows."
+            )
+        rounds = samples(rows, job.rounds, size)
+        timed = {id(row) for sample in rounds for row in sample}
+        parts = [*samples([row for row in rows if id(row) not in timed], 1, practice_size), *rounds]
+        practice, *rounds = map(random_models.with_real_coverage, parts) if job.random_model else parts
+        heats[work] = Heat(practice, rounds)
+    return heats
+
+
+class _Folders:
+    """The models as folders on this machine."""
+
+    def __init__(self, job: BenchJob, rows: Sequence[Question], scratch: Path) -> None:
+        preset = PRESETS[job.choices.preset]
+        self._names = {
+            "mlm": job.choices.model or preset.model,
+            "summarizer": job.choices.summarizer or preset.summarizer,
+        }
+        self._random = {"mlm": job.random_model, "summarizer": job.random_summarizer}
+        self._rows, self._scratch = rows, scratch
+        self.used: dict[str, dict[str, Any]] = {}
+
+    def check(self, role: str) -> None:
+        name = self._names[role]
+        if not (self._random[role] and name in random_models.KNOWN_CONFIGS):
+            try:
+                models.pin(name)
+            except UsageError as error:
+                remedy = (
+                    "" if self._random[role] else "\n--random-summarizer times the presets' Pegasus without the hub."
+                )
+                raise UsageError(f"{error}{remedy}") from error
+
+    def make(self, role: str) -> Path:
+        folder = self._scratch / role
+        if role == "classifier":
+            random_models.write_classifier(self.make("mlm"), folder)
+            return folder
+        name, random = self._names[role], self._random[role]
+        self.used[role] = {"name": name, "random_weights": random}
+        if not random:
+            return models.fetch(models.pin(name))
+        if role == "summarizer":
+            self.used[role]["new_tokens"] = random_models.NEW_TOKENS
+        if not folder.exists():
+            log.info("Making %s with random weights.", name)
+            write = random_models.write_masked_lm if role == "mlm" else random_models.write_summarizer
+            write(random_models.KNOWN_CONFIGS.get(name) or models.fetch_config(models.pin(name)), self._rows, folder)
+        return folder

@@ -1,0 +1,115 @@
+"""The scaling experiment: the same job at several numbers of workers, again and again, with nothing reused."""
+
+import logging
+import math
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from recam.bench.workload import made_up_rows
+from recam.engine import cluster
+from recam.engine.capacity import Placement, place
+from recam.engine.failures import worker_errors
+from recam.engine.locations import forbid_cloud_lookups, output_folder
+from recam.engine.provenance import library_versions
+from recam.engine.scale_scoring import ScoringRuns
+from recam.errors import RecamError, UsageError
+from recam.records import Question
+from recam.report.scaling import plot
+from recam.scaling import Run, summarize
+from recam.settings import ScaleJob
+from recam.store import files, s3
+from recam.store.documents import write_document
+from recam.store.question_files import write_questions
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+
+FORMAT_VERSION = 1
+MADE_UP_ROWS = 256  # for each worker at the highest count
+
+log = logging.getLogger(__name__)
+
+
+def scale(job: ScaleJob) -> dict[str, Any]:
+    """Returns the content of scale.json, which is written after every run."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        if not job.overwrite and files.stat(files.join(output, "scale.json")):
+            raise UsageError(f"{output} holds an experiment already. Choose another --output, or pass --overwrite.")
+    scratch = files.join(output, f"scratch-{uuid.uuid4().hex[:8]}")
+    runs: list[Run] = []
+    try:
+        trials = _trials(job, scratch)
+        with cluster.connected(job.hardware.verbose), worker_errors():
+            # The same threads at every count, or fewer workers would only be wider ones.
+            each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.workers)))
+            shards = _corpus(job, output, scratch)
+            files.delete(files.join(output, "scale.png"))
+            # Back and forth, so that a drift in the machine's speed does not pass for scaling.
+            for workers in (
+                count for repeat in range(job.repeats) for count in job.workers[:: -1 if repeat % 2 else 1]
+            ):
+                runs.append(trials.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
+                log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.workers), runs[-1])
+                result = _describe(job, trials.describe(), runs)
+                write_document(files.join(output, "scale.json"), result)
+    finally:
+        with suppress(RecamError), s3.impatiently():
+            files.delete_matching(scratch, ".*")
+    files.write(files.join(output, "scale.png"), plot(result))
+    return result
+
+
+def _trials(job: ScaleJob, scratch: str) -> Any:
+    if not job.train:
+        return ScoringRuns(job, scratch)
+    from recam.engine.scale_training import TrainingRuns  # it imports torch
+
+    return TrainingRuns(job, scratch)
+
+
+def _corpus(job: ScaleJob, output: str, scratch: str) -> list[str]:
+    """The inputs as they are, or else one shard for each worker at the highest count."""
+    shards, most = list_shards(job.inputs, output), max(job.workers)
+    if shards and not job.rows and not job.grow:
+        return [shard.uri for shard in shards]
+
+    def usable() -> Iterator[Question]:
+        return (row for shard in shards for row in read_shard(shard, None) if isinstance(row, Question))
+
+    if job.rows:
+        total = job.rows * most if job.grow else job.rows
+    else:
+        total = sum(1 for _ in usable()) // most * most if shards else MADE_UP_ROWS * most
+    needed = max(total, most)
+    found = sum(1 for _ in islice(usable(), needed)) if shards else total
+    if found < needed:
+        raise UsageError(
+            f"The experiment needs {needed:,} usable rows, and has {found:,}. A row that came twice would be reused. "
+            "Change --rows or --workers, or leave out the input to use made-up rows."
+        )
+    rows = usable() if shards else made_up_rows()
+    uris = [files.join(scratch, "corpus", f"{number:04}.parquet") for number in range(most)]
+    for number, uri in enumerate(uris):
+        write_questions(uri, rows, math.ceil((total - number) / most))
+    return uris
+
+
+def _describe(job: ScaleJob, setup: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "work": "training" if job.train else "scoring",
+        "simulated": bool(job.simulate),
+        "corpus": "growing" if job.grow else "fixed",
+        "made_up_rows": not job.inputs,
+        "complete": len(runs) == job.repeats * len(job.workers),
+        "hourly_price": job.hourly_price,
+        **setup,
+        "versions": library_versions(),
+        "counts": summarize(runs, job.hourly_price),
+        "runs": [vars(run) for run in runs],
+    }

@@ -1,0 +1,113 @@
+"""Training's steps as a run of a scaling experiment. Evaluation and checkpoints are left out."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import ray.train
+import torch
+
+from recam.engine.capacity import Placement
+from recam.engine.choices import named_system
+from recam.engine.failures import find_own, last_line
+from recam.engine.paths import require_visible, shared_paths
+from recam.engine.train_worker import readable
+from recam.engine.trainer import run_on_workers
+from recam.engine.worker import start_worker
+from recam.errors import RecamError, UsageError
+from recam.nn.optimizer import Team
+from recam.records import Question
+from recam.scaling import Run
+from recam.settings import PRESETS, Hardware, Recipe, ScaleJob, SystemSpec
+from recam.store import files
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+from recam.systems import DEFAULT_SYSTEM, STAGES
+from recam.systems.splits import Splits
+from recam.systems.training import StageTraining
+
+_COMPARED_ROWS = 32
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    system: SystemSpec
+    recipe: Recipe
+    hardware: Hardware
+    placement: Placement
+    rows: ray.ObjectRef
+    paths: list[str]
+    summary_cache: str
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    rows: int
+    seconds: float
+    answers: list[int | None]
+    hardware: dict[str, Any]
+
+
+class TrainingRuns:
+    def __init__(self, job: ScaleJob, scratch: str) -> None:
+        if len(job.systems) > 1:
+            raise UsageError("--train takes one --system.")
+        self._system = named_system((job.systems or [DEFAULT_SYSTEM])[0], job.choices)
+        most = max(job.workers)
+        batch = job.batch_size or most * max(STAGES[stage.name].stage_class.batch_size for stage in self._system.stages)
+        if batch < most:
+            raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
+        # Without dropout, so that every count reaches the same weights.
+        top_layers = PRESETS[job.choices.preset].top_layers
+        self._recipe = Recipe(
+            batch_size=batch, top_layers=top_layers, dropout=False, holdout=0, evaluations_per_epoch=1
+        )
+        self._job, self._scratch = job, scratch
+        self._first: dict[int, _Outcome] = {}  # by the number of shards, since other rows train other weights
+
+    def run(self, placement: Placement, shards: list[str]) -> Run:
+        read = (row for shard in list_shards(shards) for row in read_shard(shard, None))
+        rows = [row for row in read if isinstance(row, Question) and row.label is not None]
+        if not rows:
+            raise UsageError("The input has no labelled row to train on.")
+        folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
+        with shared_paths([folder], [model.name for model in self._system.models if not model.on_hub]) as paths:
+            hardware = self._job.hardware
+            assignment = _Assignment(self._system, self._recipe, hardware, placement, ray.put(rows), paths, folder)
+            try:
+                outcome = run_on_workers(_train, assignment, placement, files.join(folder, "run"), hardware.verbose)
+            except ray.train.TrainingFailedError as error:
+                raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
+        startup = time.perf_counter() - started - outcome.seconds
+        first = self._first.setdefault(len(shards), outcome)
+        same = (
+            []
+            if first is outcome
+            else [one == other for one, other in zip(first.answers, outcome.answers, strict=True)]
+        )
+        return Run(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
+
+    def describe(self) -> dict[str, Any]:
+        settings = {"system": self._system.model_dump(mode="json"), "recipe": self._recipe.model_dump(mode="json")}
+        return {"settings": settings, "hardware": next(iter(self._first.values())).hardware}
+
+
+def _train(config: dict[str, _Assignment]) -> _Outcome:
+    job, team = config["assignment"], Team()
+    require_visible(job.paths)
+    scorer = start_worker(job.hardware, job.placement, job.summary_cache)
+    splits, seconds, answers = Splits(ray.get(job.rows), [], []), 0.0, []
+    for spec in job.system.stages:
+        torch.manual_seed(job.recipe.seed)
+        stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
+        splits = readable(stage, splits, [])
+        # Each step ends in a collective call, and so does the evaluation before the first: all workers keep time.
+        moments = [time.perf_counter() for _ in StageTraining(stage, splits, job.recipe, team).run()]
+        seconds += moments[-1] - moments[0]
+        share = stage.read(team.share(splits.train[:_COMPARED_ROWS]))
+        answers += team.gather([answer.prediction for answer in stage.answer(share)])
+    return _Outcome(
+        len(splits.train), seconds, answers, {**scorer.runtime.describe(), "threads": job.placement.threads}
+    )

@@ -1,0 +1,70 @@
+"""Benchmarks and scaling experiments as tables on stdout."""
+
+from typing import Any
+
+from recam.report.terminal import new_table, print_table, printable
+
+
+def print_bench(bench: dict[str, Any]) -> None:
+    for work, result in bench["works"].items():
+        contenders = result["contenders"]
+        table = new_table(f"{work.capitalize()}, {result['rows']:,} rows", "Rows a second", "Ratio", "By round", "Same")
+        lines = []
+        for one in contenders:
+            rounds = f"{min(one['ratio_by_round']):.2f} to {max(one['ratio_by_round']):.2f}"
+            ratios = ("", "") if one is contenders[0] else (f"{one['ratio']:.2f}", rounds)
+            table.add_row(one["name"], _rate(one["rows_per_second"]), *ratios, _share(one["same_answers"]))
+            startup = "" if one["startup_seconds"] is None else f"; {one['startup_seconds']:.0f} s of start-up apart"
+            lines.append(f"{one['name']}: {one['settings']}{startup}.")
+        if result["reference"]:
+            lines.append(f"Same: the share of answers that equal those of {result['reference']}.")
+        if result["matrix_share"]:
+            rate = result["matrix_flop_per_second"] / 1e9
+            lines.append(
+                f"{contenders[0]['name']} reaches {result['matrix_share']:.0%} of the matrix rate, {rate:,.0f} GFLOP/s."
+            )
+        print_table(table, *lines, "")
+    print("A ratio is the first line's speed over that line's, on the same rows.")
+    print("On {device}; threads: {threads}.".format(**bench["hardware"]))
+    for model in bench["models"].values():
+        length = f", and every summary has {model['new_tokens']} new tokens" if "new_tokens" in model else ""
+        print(f"{printable(model['name'])} has {'random' if model['random_weights'] else 'its own'} weights{length}.")
+    if bench["made_up_rows"]:
+        print("The rows are made up, with the lengths of the ReCAM dev files.")
+
+
+def print_scaling(experiment: dict[str, Any]) -> None:
+    priced = experiment["hourly_price"] is not None
+    headers = ["Rows", "Rows a second", "Speed-up", "Efficiency", "Start-up", "Agreement", *["Cost"] * priced]
+    table = new_table("Workers", *headers)
+    for count in experiment["counts"]:
+        table.add_row(
+            str(count["workers"]),
+            f"{count['rows']:,}",
+            _rate(count["rows_per_second"]),
+            f"{count['speedup']:.2f}",
+            _share(count["efficiency"]),
+            f"{count['startup_seconds']:.0f} s",
+            _share(count["agreement"]),
+            *([f"{count['cost_per_million_rows']:,.2f}"] if priced else []),
+        )
+    cost = [f"Cost is for a million rows, at {experiment['hourly_price']:g} an hour for each worker."] if priced else []
+    print_table(table, f"{scaling_title(experiment)}.", "Rates are medians, and leave out start-up.", *cost)
+
+
+def scaling_title(experiment: dict[str, Any]) -> str:
+    work = f"A simulation of {experiment['work']}" if experiment["simulated"] else experiment["work"].capitalize()
+    corpus = f"a {experiment['corpus']} corpus" + " of made-up rows" * experiment["made_up_rows"]
+    hardware = experiment["hardware"]
+    threads = (
+        "" if experiment["simulated"] else " in {precision}, threads for each worker: {threads}".format(**hardware)
+    )
+    return f"{work} on {corpus}, with {hardware['device']}{threads}"
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+def _share(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
