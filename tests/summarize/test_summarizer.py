@@ -5,6 +5,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from recam.errors import UsageError
+from recam.nn.beam_search import BeamSearch
 from recam.nn.tokens import PlainTokenizer
 from recam.store import models
 from recam.summarize.summarizer import Summarizer
@@ -45,6 +46,13 @@ def test_pegasus_opens_as_it_is_published_with_no_position_tables_and_no_safeten
 def test_real_t5_equals_generate(t5):
     expected = generated(t5, [f"summarize: {passage}" for passage in PASSAGES], 512, max_new_tokens=64)
     assert [summary.text for summary in Summarizer(lambda: t5, FP32)(PASSAGES)] == list(expected)
+
+
+def test_real_bart_equals_generate():
+    bart, passages = models.fetch(models.pin("facebook/bart-large-cnn")), PASSAGES[:2]
+    summarizer = Summarizer(lambda: bart, FP32)
+    assert [summary.text for summary in summarizer(passages)] == list(generated(bart, passages, 1024))
+    assert isinstance(summarizer._generator.search, BeamSearch)
 
 
 def test_bf16_summarizes(pegasus):

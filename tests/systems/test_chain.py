@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from recam.settings import Recipe, StageSpec, SystemSpec
 from recam.summarize.generator import Generator
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5
-from tests.helpers import FP32, load_stage, model_ref
+from tests.helpers import FP32, load_stage, model_ref, questions
 
 LONG = "The ferry is late. " * 40
 
@@ -56,3 +57,29 @@ def test_rows_fall_through_and_each_summary_is_made_once(cascade, monkeypatch):
     [alone] = scorer.answer(cascade.model_copy(update={"stages": cascade.stages[1:]}), rows[1:2])
     assert alone.probabilities == pytest.approx(answers[1].probabilities, abs=1e-5)
     assert replace(alone, probabilities=()) == replace(answers[1], probabilities=(), top_words=())
+
+
+def test_threads_that_ask_at_once_get_the_answers_of_one(cascade):
+    rows = [question(f"{LONG} {number}", "green", "blue") for number in range(8)]
+    alone = [Scorer(lambda model: Path(model.name), FP32).answer(cascade, [row]) for row in rows]
+    fetched = []
+    scorer = Scorer(lambda model: fetched.append(model) or Path(model.name), FP32)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda row: scorer.answer(cascade, [row]), rows)) == alone
+    assert len(fetched) == len(set(fetched)) == 3
+
+
+def test_only_unsure_rows_are_read_again_in_full(roberta, monkeypatch):
+    def answers(**limits):
+        spec = StageSpec(name="mlm", model=model_ref(roberta), context="passage", **{"max_tokens": None, **limits})
+        system = SystemSpec(name="mlm", stages=[spec], summarizer=None)
+        return Scorer(lambda model: Path(model.name), FP32).answer(system, questions()[:16])
+
+    monkeypatch.setattr("recam.systems.stage.SKIM_TOKENS", 60)
+    skimmed, whole = answers(max_tokens=60), answers()
+    threshold = sum(sorted(answer.confidence for answer in skimmed)[7:9]) / 2
+    for answer, quick, slow in zip(answers(reread_below=threshold), skimmed, whole, strict=True):
+        expected = quick if quick.confidence >= threshold else slow
+        assert answer.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+        assert answer.truncated == expected.truncated
+        assert quick.probabilities != pytest.approx(slow.probabilities, abs=1e-5)
