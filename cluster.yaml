@@ -48,8 +48,8 @@ file_mounts:
 
 # Only the libraries: recam itself comes with each job. Torch is too large to install per job.
 setup_commands:
-  - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub matplotlib
-    numpy pyarrow pydantic pyyaml rich sentencepiece torch transformers typer
+  - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub jinja2
+    matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece torch transformers typer
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -63,18 +63,21 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
+def accuracy_of(correct: int, labelled: int) -> dict[str, Any]:
+    return {
+        "labelled": labelled,
+        "correct": correct,
+        "accuracy": round(correct / labelled, 4) if labelled else None,
+        "ci95": [round(bound, 4) for bound in wilson_interval(correct, labelled)] if labelled else None,
+    }
+
+
 def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> dict[str, Any]:
     """The content of metrics.json."""
-    subtasks = {}
-    for subtask, scored in counts.scored.items():
-        labelled, correct = counts.labelled[subtask], counts.correct[subtask]
-        subtasks[subtask] = {
-            "scored": scored,
-            "labelled": labelled,
-            "correct": correct,
-            "accuracy": round(correct / labelled, 4) if labelled else None,
-            "ci95": [round(bound, 4) for bound in wilson_interval(correct, labelled)] if labelled else None,
-        }
+    subtasks = {
+        subtask: {"scored": scored, **accuracy_of(counts.correct[subtask], counts.labelled[subtask])}
+        for subtask, scored in counts.scored.items()
+    }
     for (trained_on, scored_on), crossing in CROSSINGS.items():
         system = settings.system_for(scored_on)
         if scored_on in subtasks and system and system.trained_on == (trained_on,):

@@ -36,6 +36,12 @@ class Precision(StrEnum):
     BF16 = "bf16"
 
 
+class Similarity(StrEnum):
+    DOT = "dot"
+    COSINE = "cosine"
+    EUCLIDEAN = "euclidean"
+
+
 class Preset(StrEnum):
     PAPER = "paper"
     SMALL = "small"
@@ -46,10 +52,12 @@ class PresetValues:
     model: str
     summarizer: str
     top_layers: int | None
+    t5: str = "google-t5/t5-small"
+    bert: str = "google-bert/bert-base-uncased"
 
 
 PRESETS = {
-    Preset.PAPER: PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", top_layers=None),
+    Preset.PAPER: PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", None, t5="google-t5/t5-large"),
     Preset.SMALL: PresetValues("FacebookAI/roberta-base", "google-t5/t5-small", top_layers=4),
 }
 
@@ -64,6 +72,18 @@ class ModelChoices:
     summarizer: str | None = None
     max_tokens: int | None = None
     reread_below: float | None = None
+    similarity: Similarity | None = None
+    vectors: str | None = None
+
+
+@dataclass(frozen=True)
+class Caches:
+    summaries: str
+    embeddings: str | None = None
+
+    @property
+    def folders(self) -> list[str]:
+        return [folder for folder in (self.summaries, self.embeddings) if folder]
 
 
 @dataclass(frozen=True)
@@ -100,6 +120,7 @@ class ScoreJob:
     retry_rejected: bool = False
     gates: Gates = Gates()
     nightly: bool = False
+    embedding_cache: str | None = None
 
 
 class Stored(BaseModel):
@@ -114,10 +135,10 @@ class Recipe(Stored):
     epochs: int = 1
     learning_rate: float = 1e-5
     batch_size: int | None = None  # None: each stage's own
-    top_layers: int | None = None  # None: every weight
+    top_layers: int | None = None  # None: every weight; 0: only a head of the system's own
     dropout: bool = True
     holdout: float = 0.1
-    evaluations_per_epoch: int = 2
+    evaluations_per_epoch: int | float = 2
     dev_rows: int | None = None
     seed: int = 0
 
@@ -134,6 +155,20 @@ class TrainJob:
     subtask: str | None = None
     overwrite: bool = False
     summary_cache: str | None = None
+    embedding_cache: str | None = None
+
+
+@dataclass(frozen=True)
+class ReproduceJob:
+    data: str
+    output: str
+    only: list[str]
+    labels: str | None
+    choices: ModelChoices
+    models: dict[str, str]  # by the names of PresetValues
+    recipe: dict[str, Any]  # in place of each system's own
+    hardware: Hardware
+    overwrite: bool
 
 
 class Work(StrEnum):
@@ -192,6 +227,8 @@ class StageSpec(Stored):
     context: Context
     max_tokens: int | None
     reread_below: float | None = None
+    similarity: Similarity | None = None
+    vectors: str | None = None
 
 
 class SystemSpec(Stored):

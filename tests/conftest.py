@@ -94,6 +94,16 @@ def pegasus(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    return tiny.t5(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def vectors(tmp_path_factory):
+    return tiny.vectors(tmp_path_factory.mktemp("vectors"))
+
+
+@pytest.fixture(scope="session")
 def recam_data():
     if "RECAM_DATA" not in os.environ:
         pytest.skip("RECAM_DATA does not name a folder with the ReCAM files")

@@ -70,8 +70,11 @@ def first_words(passages):
     return [Summary(" ".join(passage.split()[:5]), False) for passage in passages]
 
 
-def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, summarize=first_words):
-    spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens)
+def load_stage(
+    name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, summarize=first_words, **own
+):
+    settings = {**STAGES[name].settings, **own}
+    spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens, **settings)
     return STAGES[name].stage_class(spec, Path(folder), runtime, summarize, recipe)
 
 

@@ -3,6 +3,7 @@
 import json
 from importlib.resources import files
 
+import numpy as np
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -61,17 +62,39 @@ def bert(folder):
     return save(hf.BertForMaskedLM, config, tokenizer, folder)
 
 
-def pegasus(folder):
-    """Pegasus-XSum's architecture and search, but narrow and shallow."""
+def sentencepiece_tokenizer(*more_special):
     words = sorted({f"▁{word}" for text in CORPUS for word in text.split()})
-    vocabulary = [(token, 0.0) for token in ("<pad>", "</s>", "<unk>")]
+    vocabulary = [(token, 0.0) for token in ("<pad>", "</s>", "<unk>", *more_special)]
     vocabulary += [(piece, -5.0) for piece in [*words, "▁", *map(chr, range(33, 127))]]
     backend = Tokenizer(models.Unigram(vocabulary, unk_id=2))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     backend.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
-    tokenizer = hf.PreTrainedTokenizerFast(
-        tokenizer_object=backend, pad_token="<pad>", eos_token="</s>", unk_token="<unk>"
-    )
+    special = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, extra_special_tokens=list(more_special), **special)
+
+
+def t5(folder):
+    tokenizer = sentencepiece_tokenizer("<extra_id_0>", "<extra_id_1>")
+    tokenizer.model_max_length = 2 * POSITIONS
+    shape = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
+    config = hf.T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **shape)
+    return save(hf.T5ForConditionalGeneration, config, tokenizer, folder)
+
+
+def vectors(folder):
+    """A spaCy pipeline."""
+    import spacy
+
+    pipeline = spacy.blank("en")
+    for word in sorted({word for text in CORPUS for word in text.split()}):
+        pipeline.vocab.set_vector(word, np.random.default_rng(list(word.encode())).normal(size=8).astype("f"))
+    pipeline.to_disk(folder)
+    return folder
+
+
+def pegasus(folder):
+    """Pegasus-XSum's architecture and search, but narrow and shallow."""
+    tokenizer = sentencepiece_tokenizer()
     stacks = {
         f"{stack}_{name}": size
         for stack in ("encoder", "decoder")

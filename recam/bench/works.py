@@ -25,7 +25,7 @@ from recam.bench.peers import (
 from recam.bench.race import Contender, Rows, Run, fastest, race, timed, warmed
 from recam.errors import first_line
 from recam.nn.beam_rules import Rules
-from recam.nn.optimizer import SharedAdam, Team
+from recam.nn.optimizer import SharedOptimizer, Team
 from recam.nn.runtime import Runtime
 from recam.records import Answer
 from recam.settings import ModelRef, Recipe, StageSpec, SystemSpec
@@ -105,7 +105,7 @@ class Works:
         def trainer(runtime: Runtime) -> Run:
             stage = Scorer(_folder, runtime).load_stage(spec, None, recipe)
             stage.encoder.set_dropout(True)
-            adam = SharedAdam(stage.encoder, recipe.learning_rate, Team())
+            adam = SharedOptimizer(stage.encoder, recipe.learning_rate, Team())
 
             def train(rows: Rows) -> list[float]:
                 readings = stage.read([replace(row, label=row.label or 0) for row in rows])

@@ -7,6 +7,8 @@ import typer
 from recam.cli.bench import bench
 from recam.cli.data import data
 from recam.cli.demo import demo
+from recam.cli.explain import analyze, explain
+from recam.cli.reproduce import reproduce
 from recam.cli.scale import scale
 from recam.cli.score import NIGHTLY_HELP, score
 from recam.cli.train import train
@@ -20,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, score, bench, scale):
+for command in (demo, train, score, explain, analyze, reproduce, bench, scale):
     app.command()(command)
 app.command("nightly", help=NIGHTLY_HELP)(score)
 app.add_typer(data, name="data")

@@ -5,9 +5,33 @@ from typing import Annotated
 from typer import Option, Typer
 
 from recam.cli import console, options
-from recam.report.terminal import print_check, print_sharding
+from recam.report.terminal import print_check, print_fetch, print_sharding
 
-data = Typer(help="Check input files, or turn them into even shards.", no_args_is_help=True, rich_markup_mode=None)
+data = Typer(
+    help="Fetch the official files, check input files, or turn them into even shards.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+@data.command()
+def fetch(
+    output: options.Output = "data",
+    source: Annotated[str | None, Option(metavar="URL", help="A mirror of the organisers' data folder.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that differ from the official ones.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Download the organisers' files from GitHub, and check them.
+
+    Example: recam data fetch --output data
+    """
+
+    def work() -> console.Document:
+        from recam.engine.data import fetch
+
+        return fetch(output, source, overwrite)
+
+    console.run(work, print_fetch, as_json, verbose=False)
 
 
 @data.command()

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -21,7 +21,8 @@ Systems = Annotated[
     list[str] | None,
     Option(
         metavar="NAME|DIR",
-        help="mlm (the default), top5, or a folder from `recam train`. Repeat as 1=DIR, 2=DIR for one each.",
+        help="mlm (the default), top5, top5-cosine, t5, or a folder from `recam train`. "
+        "Repeat as 1=DIR, 2=DIR for one each.",
     ),
 ]
 Output = Annotated[str, Option(metavar="DIR", help="A local folder or an s3:// URI.")]
@@ -29,7 +30,8 @@ Preset = Annotated[
     settings.Preset, Option(help="paper: RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small.")
 ]
 Model = Annotated[
-    str | None, Option(metavar="M", help="A masked LM in place of the preset's: hub name, folder or URI.")
+    str | None,
+    Option(metavar="M", help="In place of the one that the preset gives the system: hub name, folder or URI."),
 ]
 Context = Annotated[
     settings.Context | None,
@@ -38,6 +40,18 @@ Context = Annotated[
 Summarizer = Annotated[str | None, Option(metavar="M", help="A seq2seq model in place of the preset's.")]
 SummaryCache = Annotated[
     str | None, Option(metavar="DIR", help="Keep summaries here, to share them between outputs and systems.")
+]
+EmbeddingCache = Annotated[
+    str | None, Option(metavar="DIR", help="Keep the frozen vectors of bert-s, bert-c and mlp here, to share them.")
+]
+Vectors = Annotated[
+    str | None, Option(metavar="NAME|DIR", help="The spaCy pipeline of top5-cosine. By default en_core_web_md.")
+]
+Epochs = Annotated[
+    int | None, Option(min=1, metavar="N", help="Passes over the training rows. Each system has its own.")
+]
+TopLayers = Annotated[
+    str | None, Option(metavar="N|all", help="Train only these layers and the head. paper: all. small: 4.")
 ]
 MaxTokens = Annotated[
     int | None,
@@ -64,6 +78,16 @@ TunedGpu = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that was made with other settings.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show what Ray and Transformers print.")]
+
+
+def recipe(top_layers: str | None, **flags: Any) -> dict[str, Any]:
+    """The fields of a Recipe that the user has given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    if top_layers is None:
+        return given
+    if top_layers != "all" and (not top_layers.isdecimal() or int(top_layers) < 1):
+        raise UsageError(f"--top-layers takes a number from 1, or 'all', not '{top_layers}'.")
+    return {**given, "top_layers": None if top_layers == "all" else int(top_layers)}
 
 
 def share(flag: str, text: str | None) -> float | None:

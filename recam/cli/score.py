@@ -25,6 +25,8 @@ def score(
     context: options.Context = None,
     summarizer: options.Summarizer = None,
     summary_cache: options.SummaryCache = None,
+    embedding_cache: options.EmbeddingCache = None,
+    vectors: options.Vectors = None,
     max_tokens: options.MaxTokens = None,
     reread_below: options.RereadBelow = None,
     subtask: options.Subtask = None,
@@ -63,7 +65,15 @@ def score(
         inputs,
         output,
         system or [],
-        ModelChoices(preset, model, context, summarizer, max_tokens, options.share("--reread-below", reread_below)),
+        ModelChoices(
+            preset,
+            model,
+            context,
+            summarizer,
+            max_tokens,
+            options.share("--reread-below", reread_below),
+            vectors=vectors,
+        ),
         Hardware(workers, device, precision, verbose, tuned_gpu),
         subtask,
         overwrite,
@@ -72,6 +82,7 @@ def score(
         retry_rejected,
         gates,
         nightly=command.info_name == "nightly",
+        embedding_cache=embedding_cache,
     )
 
     def work() -> console.Document:

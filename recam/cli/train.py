@@ -8,13 +8,14 @@ from typer import Argument, Option
 from recam.cli import console, options
 from recam.errors import UsageError
 from recam.report.terminal import print_training
-from recam.settings import PRESETS, Device, Hardware, ModelChoices, Precision, Preset, Recipe, TrainJob
+from recam.settings import Device, Hardware, ModelChoices, Precision, Preset, Recipe, Similarity, TrainJob
+from recam.systems import TRAINABLE, recipe_for
 
 _DEFAULT = Recipe()
 
 
 def train(
-    system: Annotated[str, Argument(metavar="SYSTEM", help="mlm, top5, classifier or cascade.")],
+    system: Annotated[str, Argument(metavar="SYSTEM", help=f"One of {', '.join(TRAINABLE)}.")],
     train: Annotated[list[str], Option(metavar="INPUT", help="Labelled rows. May be repeated.")],
     output: options.Output,
     dev: Annotated[
@@ -26,26 +27,27 @@ def train(
     context: options.Context = None,
     summarizer: options.Summarizer = None,
     summary_cache: options.SummaryCache = None,
+    embedding_cache: options.EmbeddingCache = None,
+    similarity: Annotated[Similarity | None, Option(help="For bert-s. By default dot.")] = None,
     max_tokens: options.MaxTokens = None,
     subtask: options.Subtask = None,
-    epochs: Annotated[int, Option(min=1, metavar="N", help="Passes over the training rows.")] = _DEFAULT.epochs,
-    learning_rate: Annotated[float, Option(metavar="X", help="Adam's, which stays constant.")] = _DEFAULT.learning_rate,
+    epochs: options.Epochs = None,
+    learning_rate: Annotated[
+        float | None, Option(metavar="X", help="It stays constant. Each system has its own.")
+    ] = None,
     batch_size: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="For all workers together. By default 2, and 8 for the classifier."),
+        Option(min=1, metavar="N", help="For all workers together. Each system has its own."),
     ] = None,
-    top_layers: Annotated[
-        str | None,
-        Option(metavar="N|all", help="Train only these layers and the head. paper: all. small: 4."),
-    ] = None,
+    top_layers: options.TopLayers = None,
     dropout: Annotated[bool, Option(help="Without it, any number of workers reach the same weights.")] = True,
     holdout: Annotated[
         float,
         Option(metavar="X", help="The share of training rows that picks the checkpoint. 0 keeps the last."),
     ] = _DEFAULT.holdout,
     evaluations_per_epoch: Annotated[
-        int, Option(min=1, metavar="N", help="Each also writes a checkpoint.")
-    ] = _DEFAULT.evaluations_per_epoch,
+        int | None, Option(min=1, metavar="N", help="Each also writes a checkpoint.")
+    ] = None,
     dev_rows: Annotated[
         int | None, Option(min=0, metavar="N", help="Report on a sample of --dev, to save time.")
     ] = None,
@@ -64,24 +66,27 @@ def train(
 
     Example: recam train cascade --train train.jsonl --dev dev.jsonl --output s3://models/cascade
     """
-    if not 0 < learning_rate < math.inf:
+    if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise UsageError(f"--learning-rate must be above 0, not {learning_rate}.")
     if not 0 <= holdout < 1:
         raise UsageError(f"--holdout must be at least 0 and below 1, not {holdout}.")
-    recipe = Recipe(
+    chosen = options.recipe(
+        top_layers,
         epochs=epochs,
         learning_rate=learning_rate,
         batch_size=batch_size,
-        top_layers=PRESETS[preset].top_layers if top_layers is None else _layer_count(top_layers),
         dropout=dropout,
         holdout=holdout,
         evaluations_per_epoch=evaluations_per_epoch,
         dev_rows=dev_rows,
         seed=seed,
     )
-    choices = ModelChoices(preset, model, context, summarizer, max_tokens)
+    recipe = recipe_for(system, preset, **chosen)
+    choices = ModelChoices(preset, model, context, summarizer, max_tokens, similarity=similarity)
     hardware = Hardware(workers, device, precision, verbose, tuned_gpu)
-    job = TrainJob(system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite, summary_cache)
+    job = TrainJob(
+        system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite, summary_cache, embedding_cache
+    )
 
     def work() -> console.Document:
         from recam.engine.train import train
@@ -89,11 +94,3 @@ def train(
         return train(job)
 
     console.run(work, print_training, as_json, verbose)
-
-
-def _layer_count(text: str) -> int | None:
-    if text == "all":
-        return None
-    if not text.isdecimal() or int(text) < 1:
-        raise UsageError(f"--top-layers takes a number from 1, or 'all', not '{text}'.")
-    return int(text)

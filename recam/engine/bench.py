@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from recam.bench import random_models
 from recam.bench.workload import made_up_rows, samples
@@ -18,6 +17,7 @@ from recam.bench.works import Heat, Works
 from recam.engine.locations import forbid_cloud_lookups
 from recam.engine.provenance import library_versions
 from recam.errors import UsageError
+from recam.nn.pretrained import quieten_transformers
 from recam.nn.runtime import Runtime
 from recam.records import Question
 from recam.settings import PRESETS, BenchJob, Device, Work
@@ -37,9 +37,7 @@ log = logging.getLogger(__name__)
 
 def bench(job: BenchJob) -> dict[str, Any]:
     forbid_cloud_lookups()
-    if not job.hardware.verbose:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+    quieten_transformers(job.hardware.verbose)
     if job.hardware.device is Device.GPU and not torch.cuda.is_available():
         raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
     use_gpu = job.hardware.device is not Device.CPU and torch.cuda.is_available()

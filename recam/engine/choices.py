@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 from recam.errors import UsageError
 from recam.settings import ANY_SUBTASK, PRESETS, Context, ModelChoices, ModelRef, StageSpec, SystemSpec
 from recam.store import files, models, trained
-from recam.systems import DEFAULT_SYSTEM, STAGES, SYSTEMS
+from recam.systems import DEFAULT_SYSTEM, STAGES, SYSTEMS, stages_of
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +30,19 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
 
 
 def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:
-    if name not in SYSTEMS:
-        raise UsageError(f"There is no system called '{name}'. Choose from {', '.join(SYSTEMS)}.")
-    preset = PRESETS[choices.preset]
-    model = models.pin(choices.model or preset.model, known)
-    stages = [
-        StageSpec(name=stage.name, model=model, context=stage.default_context, max_tokens=stage.default_max_tokens)
-        for stage in SYSTEMS[name]
-    ]
-    return _with_choices(SystemSpec(name=name, stages=tuple(stages), summarizer=None), choices, known)
+    stages = tuple(
+        StageSpec(
+            name=kind.name,
+            model=models.pin(choices.model or getattr(PRESETS[choices.preset], kind.model), known),
+            context=kind.default_context,
+            max_tokens=kind.default_max_tokens,
+            **kind.settings,
+        )
+        for kind in stages_of(name)
+    )
+    if name not in SYSTEMS and (choices.context or choices.summarizer):
+        raise UsageError(f"A {name} reads the passage and starts from --model. Leave out --context and --summarizer.")
+    return _with_choices(SystemSpec(name=name, stages=stages, summarizer=None), choices, known)
 
 
 def _choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
@@ -53,6 +59,8 @@ def _choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRe
         raise UsageError(
             f"'{argument}' is neither a system ({', '.join(SYSTEMS)}) nor a folder that `recam train` finished."
         )
+    if stored.name not in SYSTEMS:
+        raise UsageError(f"{argument} holds a {stored.name}, and no system. Give it as --summarizer.")
     if choices.model:
         raise UsageError(f"{argument} has its own weights. Leave out --model, or give a system's name.")
     system = _with_choices(stored, choices, known)
@@ -68,7 +76,7 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
         if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone
             context = STAGES[stage.name].default_context
         limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
-        stages.append(stage.model_copy(update={"context": context, **limits}))
+        stages.append(stage.model_copy(update={"context": context, **limits, **_own_settings(stage, choices)}))
     summarizer = None
     if any(stage.context.summarizes for stage in stages):
         summarizer = system.summarizer
@@ -76,3 +84,14 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
             name = choices.summarizer or (summarizer.name if summarizer else PRESETS[choices.preset].summarizer)
             summarizer = models.pin(name, [*known, *system.models])
     return system.model_copy(update={"stages": tuple(stages), "summarizer": summarizer})
+
+
+def _own_settings(stage: StageSpec, choices: ModelChoices) -> dict[str, Any]:
+    vectors = (
+        files.normalize(choices.vectors) if choices.vectors and Path(choices.vectors).is_dir() else choices.vectors
+    )
+    given = {name: value for name, value in {"similarity": choices.similarity, "vectors": vectors}.items() if value}
+    for name in given.keys() - STAGES[stage.name].settings.keys():
+        owners = " and ".join(kind.name for kind in STAGES.values() if name in kind.settings)
+        raise UsageError(f"--{name} is for {owners}, not for {stage.name}. Leave it out.")
+    return given

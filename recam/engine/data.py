@@ -1,4 +1,4 @@
-"""`recam data`: checking and resharding input. Both stream, in this process, with no model and no Ray."""
+"""`recam data`: fetching, checking and resharding input, in this process, with no model and no Ray."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from typing import Any
 from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.errors import ShardError, UsageError
 from recam.records import Question, Rejection
-from recam.store import files, s3
+from recam.store import files, official, s3
 from recam.store.documents import rejection_line
 from recam.store.files import File
 from recam.store.question_files import write_questions
@@ -23,6 +23,18 @@ REJECTED_FILE = ".rejected.jsonl"  # hidden, so that scoring the folder passes o
 _OWN_FILES = r"part-\d+\.parquet|_SUCCESS|\.rejected\.jsonl"
 
 log = logging.getLogger(__name__)
+
+
+def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(location)
+    result: dict[str, Any] = {"output": output, "downloaded": [], "present": []}
+    for file in official.FILES:
+        state = "downloaded" if official.fetch(file, source or official.SOURCE, output, overwrite) else "present"
+        log.info("%s: %s", file.name, state)
+        result[state].append(file.name)
+    return result
 
 
 def check(inputs: Sequence[str], shown: int) -> dict[str, Any]:

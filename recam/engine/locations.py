@@ -4,6 +4,7 @@ import os
 import sys
 
 from recam.errors import UsageError
+from recam.settings import Caches
 from recam.store import files
 
 
@@ -31,5 +32,6 @@ def output_folder(location: str) -> str:
     return output
 
 
-def summary_folder(location: str | None, output: str) -> str:
-    return output_folder(location) if location else files.join(output, "summaries")
+def cache_folders(output: str, summaries: str | None, embeddings: str | None) -> Caches:
+    in_output = files.join(output, "summaries")
+    return Caches(output_folder(summaries) if summaries else in_output, embeddings and output_folder(embeddings))

@@ -20,11 +20,11 @@ from recam.errors import RecamError, UsageError
 from recam.nn.optimizer import Team
 from recam.records import Question
 from recam.scaling import Run
-from recam.settings import PRESETS, Hardware, Recipe, ScaleJob, SystemSpec
+from recam.settings import Caches, Hardware, Recipe, ScaleJob, SystemSpec
 from recam.store import files
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
-from recam.systems import DEFAULT_SYSTEM, STAGES
+from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
 from recam.systems.splits import Splits
 from recam.systems.training import StageTraining
 
@@ -39,7 +39,7 @@ class _Assignment:
     placement: Placement
     rows: ray.ObjectRef
     paths: list[str]
-    summary_cache: str
+    caches: Caches
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,14 @@ class TrainingRuns:
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.
-        top_layers = PRESETS[job.choices.preset].top_layers
-        self._recipe = Recipe(
-            batch_size=batch, top_layers=top_layers, dropout=False, holdout=0, evaluations_per_epoch=1
+        self._recipe = recipe_for(
+            self._system.name,
+            job.choices.preset,
+            epochs=1,
+            batch_size=batch,
+            dropout=False,
+            holdout=0,
+            evaluations_per_epoch=1,
         )
         self._job, self._scratch = job, scratch
         self._first: dict[int, _Outcome] = {}  # by the number of shards, since other rows train other weights
@@ -75,7 +80,9 @@ class TrainingRuns:
         folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
         with shared_paths([folder], [model.name for model in self._system.models if not model.on_hub]) as paths:
             hardware = self._job.hardware
-            assignment = _Assignment(self._system, self._recipe, hardware, placement, ray.put(rows), paths, folder)
+            assignment = _Assignment(
+                self._system, self._recipe, hardware, placement, ray.put(rows), paths, Caches(folder)
+            )
             try:
                 outcome = run_on_workers(_train, assignment, placement, files.join(folder, "run"), hardware.verbose)
             except ray.train.TrainingFailedError as error:
@@ -97,7 +104,7 @@ class TrainingRuns:
 def _train(config: dict[str, _Assignment]) -> _Outcome:
     job, team = config["assignment"], Team()
     require_visible(job.paths)
-    scorer = start_worker(job.hardware, job.placement, job.summary_cache)
+    scorer = start_worker(job.hardware, job.placement, job.caches)
     splits, seconds, answers = Splits(ray.get(job.rows), [], []), 0.0, []
     for spec in job.system.stages:
         torch.manual_seed(job.recipe.seed)

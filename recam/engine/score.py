@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from recam import gates
 from recam.engine.choices import choose_systems
-from recam.engine.locations import forbid_cloud_lookups, output_folder, summary_folder
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
 from recam.errors import GateError, RecamError, ShardError, UsageError, first_line
-from recam.settings import ScoreJob, ScoreSettings, differences
+from recam.settings import Caches, ScoreJob, ScoreSettings, differences
 from recam.store import files, s3
 from recam.store.files import File
 from recam.store.history import RunRecord
@@ -70,7 +70,7 @@ def plan(job: ScoreJob) -> dict[str, Any]:
 
 def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None") -> dict[str, Any]:
     with s3.impatiently():
-        shards, cache = _shards_and_cache(job, output)
+        shards, caches = _shards_and_cache(job, output)
     with leased(output) as lease:
         settings = (trial and trial.settings) or _settings(job, output)
         results = Results(output, settings, shards, {"versions": library_versions()}, lease.require)
@@ -78,7 +78,7 @@ def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None")
         if results.shards_to_read(job.retry_rejected):
             from recam.engine.score_pool import score_shards  # Ray takes seconds to import
 
-            work = Work(*score_shards(job, settings, results, output, cache, lease.claim, trial))
+            work = Work(*score_shards(job, settings, results, output, caches, lease.claim, trial))
         publication = results.publish(job.prune, work.unreadable)
         _warn(job, output, results, publication, work)
         error = _judge(job, publication, work, record, settings)
@@ -91,9 +91,9 @@ def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None")
     return result
 
 
-def _shards_and_cache(job: ScoreJob, output: str) -> tuple[list[File], str]:
-    cache = summary_folder(job.summary_cache, output)
-    return list_shards(job.inputs, output, cache), cache
+def _shards_and_cache(job: ScoreJob, output: str) -> tuple[list[File], Caches]:
+    caches = cache_folders(output, job.summary_cache, job.embedding_cache)
+    return list_shards(job.inputs, output, *caches.folders), caches
 
 
 def _settings(job: ScoreJob, output: str) -> ScoreSettings:

@@ -13,7 +13,7 @@ from recam.engine.trial import Trial
 from recam.engine.witness import Outcome, answer_witnessed
 from recam.errors import RecamError
 from recam.records import Answer, Question, Rejection
-from recam.settings import Hardware, ScoreSettings, SystemSpec
+from recam.settings import Caches, Hardware, ScoreSettings, SystemSpec
 from recam.store.lease import Claim
 from recam.store.predictions import read_predictions, write_slice
 from recam.store.slices import Slice, SliceReader
@@ -29,7 +29,7 @@ class Briefing:
     settings: ScoreSettings
     hardware: Hardware
     paths: list[str]
-    summary_cache: str
+    caches: Caches
     claim: Claim
     trial: Trial | None
 
@@ -123,5 +123,5 @@ class ScoreActor:
 
         with self._starting:
             briefing = self._briefing
-            self._started = self._started or start_worker(briefing.hardware, self._placement, briefing.summary_cache)
+            self._started = self._started or start_worker(briefing.hardware, self._placement, briefing.caches)
             return self._started

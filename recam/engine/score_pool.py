@@ -25,7 +25,7 @@ from recam.engine.trial import Trial
 from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
 from recam.errors import RecamError, ShardError
-from recam.settings import Hardware, ScoreJob, ScoreSettings
+from recam.settings import Caches, Hardware, ScoreJob, ScoreSettings
 from recam.store import files
 from recam.store.files import File
 from recam.store.lease import Claim
@@ -42,18 +42,24 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ScoreJob, settings: ScoreSettings, results: Results, output: str, cache: str, claim: Claim, trial: Trial | None
+    job: ScoreJob,
+    settings: ScoreSettings,
+    results: Results,
+    output: str,
+    caches: Caches,
+    claim: Claim,
+    trial: Trial | None,
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     shards = results.shards_to_read(job.retry_rejected)
     inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
     with cluster.connected(job.hardware.verbose), worker_errors():
         place(job.hardware)  # an impossible request fails here, before any shard is read
-        with shared_paths([output, cache], inputs) as paths:
+        with shared_paths([output, *caches.folders], inputs) as paths:
             log.info("Shards to cut into slices: %d.", len(shards))
             orders, unreadable = _orders(shards, results, job.retry_rejected)
             results.begin(order.destination for order in orders)
-            rounds = _Rounds(Briefing(settings, job.hardware, paths, cache, claim, trial), orders)
+            rounds = _Rounds(Briefing(settings, job.hardware, paths, caches, claim, trial), orders)
             if orders:
                 rounds.run()
     return rounds.hardware, unreadable + list(rounds.unreadable.values())

@@ -13,20 +13,21 @@ from ray.util.queue import Queue
 from recam.engine import cluster
 from recam.engine.capacity import place
 from recam.engine.choices import named_system
+from recam.engine.embed import embed
 from recam.engine.failures import find_own, last_line, worker_errors
-from recam.engine.locations import forbid_cloud_lookups, output_folder, summary_folder
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.train_worker import Assignment, Outcome, train_system
 from recam.engine.trainer import run_on_workers
 from recam.errors import RecamError, UsageError
 from recam.records import Question, Rejection
-from recam.settings import SystemSpec, TrainJob, differences, digest
+from recam.settings import Caches, SystemSpec, TrainJob, differences, digest
 from recam.store import files, s3, trained
 from recam.store.lease import Claim, Lease, leased
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
-from recam.systems import STAGES
+from recam.systems import STAGES, stages_of
 from recam.systems.splits import Splits, split, without_dev_rows
 
 _RESTARTS = 3
@@ -39,11 +40,11 @@ def train(job: TrainJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
-        cache = summary_folder(job.summary_cache, output)
+        caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
         stored = None if job.overwrite else trained.read_description(output)
         system = named_system(job.system, job.choices, SystemSpec(**stored["system"]).models if stored else [])
         _check_job(job, system, output)
-        splits, rejections, also_in_dev = _read_rows(job, output, cache)
+        splits, rejections, also_in_dev = _read_rows(job, output, *caches.folders)
     system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
     settings = {
@@ -58,7 +59,7 @@ def train(job: TrainJob) -> dict[str, Any]:
         # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
         with cluster.connected(job.hardware.verbose), worker_errors():
-            outcome = _with_restarts(lambda: _fit(job, system, splits, output, cache, run, lease.claim), lease)
+            outcome = _with_restarts(lambda: _fit(job, system, splits, output, caches, run, lease.claim), lease)
         rejections += outcome.rejections
         if rejections:
             log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(output, "rejected"))
@@ -105,12 +106,12 @@ def _with_restarts(fit: Callable[[], Outcome], lease: Lease) -> Outcome:
             log.warning("A worker failed. Going on from the last checkpoint.")
 
 
-def _smallest_batch(job: TrainJob, system: SystemSpec) -> int:
-    return job.recipe.batch_size or min(STAGES[stage.name].stage_class.batch_size for stage in system.stages)
+def smallest_batch(job: TrainJob) -> int:
+    return job.recipe.batch_size or min(stage.stage_class.batch_size for stage in stages_of(job.system))
 
 
 def _check_job(job: TrainJob, system: SystemSpec, output: str) -> None:
-    workers, batch = job.hardware.workers, _smallest_batch(job, system)
+    workers, batch = job.hardware.workers, smallest_batch(job)
     if workers and workers > batch:
         raise UsageError(
             f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
@@ -156,11 +157,13 @@ def _content(row: Question) -> tuple[object, ...]:
     return row.passage, row.text, row.options, row.label
 
 
-def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: str, run: str, claim: Claim) -> Outcome:
-    placement = place(job.hardware, _smallest_batch(job, system))
+def _fit(
+    job: TrainJob, system: SystemSpec, splits: Splits, output: str, caches: Caches, run: str, claim: Claim
+) -> Outcome:
+    placement = place(job.hardware, smallest_batch(job))
     log.info("Training %s on %s.", system.name, placement)
     with (
-        shared_paths([output, cache], [model.name for model in system.models if not model.on_hub]) as paths,
+        shared_paths([output, *caches.folders], [model.name for model in system.models if not model.on_hub]) as paths,
         _logged_progress() as progress,
     ):
         assignment = Assignment(
@@ -171,10 +174,15 @@ def _fit(job: TrainJob, system: SystemSpec, splits: Splits, output: str, cache: 
             ray.put(splits),
             paths,
             files.join(run, "draft"),
-            cache,
+            caches,
             claim,
             progress,
         )
+        for spec in system.stages:
+            if STAGES[spec.name].embeds:
+                rows = [row for part in vars(splits).values() for row in part]
+                log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(rows))
+                embed(assignment, spec, rows)
         return run_on_workers(train_system, assignment, placement, run, job.hardware.verbose)
 
 

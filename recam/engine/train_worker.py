@@ -16,7 +16,7 @@ from recam.engine.worker import start_worker
 from recam.errors import UsageError
 from recam.nn.optimizer import Team
 from recam.records import Question, Rejection
-from recam.settings import Hardware, Recipe, SystemSpec
+from recam.settings import Caches, Hardware, Recipe, SystemSpec
 from recam.store import files, trained
 from recam.store.lease import Claim
 from recam.systems.splits import Splits
@@ -35,7 +35,7 @@ class Assignment:
     splits: ray.ObjectRef
     paths: list[str]
     draft: str  # where finished stages wait for the others
-    summary_cache: str
+    caches: Caches
     claim: Claim
     progress: Queue
 
@@ -51,7 +51,7 @@ class Outcome:
 def train_system(config: dict[str, Assignment]) -> Outcome:
     job, team = config["assignment"], Team()
     require_visible(job.paths)
-    scorer = start_worker(job.hardware, job.placement, job.summary_cache)
+    scorer = start_worker(job.hardware, job.placement, job.caches)
     saved = _last_checkpoint()
     reports: list[dict[str, Any]] = saved.get("reports", [])
     splits: Splits = ray.get(job.splits)
@@ -120,6 +120,6 @@ def _last_checkpoint() -> dict[str, Any]:
 
 def _export(stage: Stage, training: StageTraining, target: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        stage.encoder.save(training.best_weights, Path(folder))
+        stage.learner.save(training.best_weights, Path(folder))
         for path in Path(folder).iterdir():
             files.copy(str(path), files.join(target, path.name))

@@ -1,26 +1,30 @@
 """A Hugging Face encoder that runs its head only where an output is wanted."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
 from recam.errors import UsageError
-from recam.nn.batching import padded
+from recam.nn.batching import map_batched, padded, token_batches
 from recam.nn.frozen import freeze_linears
+from recam.nn.optimizer import Example, Learner
 from recam.nn.packed import MODEL_TYPES, PackedRoberta
 from recam.nn.pretrained import load_pretrained, position_limit
 from recam.nn.runtime import Runtime
 from recam.nn.tokens import Input, PlainTokenizer
 from recam.settings import Recipe
 
+Result = TypeVar("Result")
 
-class Encoder(ABC):
+
+class Encoder(Learner):
     """The layers compute in the runtime's precision. Embeddings, heads and trained weights stay in fp32."""
 
     roberta_head: str
@@ -53,6 +57,25 @@ class Encoder(ABC):
         with self.runtime.autocast():
             hidden = self.packed.hidden_states(batch)
         return getattr(self.model, self.roberta_head)(hidden.float()[:, None]).flatten(1)
+
+    def map(self, function: Callable[[list[Input]], list[Result]], inputs: Sequence[Input]) -> list[Result]:
+        """Apply `function`, which runs the model, to batches of a good size, without gradients."""
+        # The padded pass hooks the model, so two cannot run at once.
+        side_by_side = self.runtime.on_cpu and self.packed is not None
+        with self.runtime.turn:
+            lengths = [len(one.ids) for one in inputs]
+            return map_batched(torch.no_grad()(function), inputs, lengths, self.token_budget, side_by_side)
+
+    def losses(self, examples: Sequence[Example]) -> Iterator[Tensor]:
+        for indices in token_batches([len(example.input.ids) for example in examples], self.token_budget):
+            batch = [examples[index] for index in indices]
+            logits = self.logits([example.input for example in batch])
+            targets = torch.tensor([target for example in batch for target in example.targets], device=logits.device)
+            weights = [1 / len(example.targets) for example in batch for _ in example.targets]
+            yield functional.cross_entropy(logits, targets, reduction="none") @ logits.new_tensor(weights)
+
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.trained_weights().values(), learning_rate, fused=True)
 
     def set_dropout(self, on: bool) -> None:
         """Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU."""

@@ -1,15 +1,15 @@
 """One optimizer step over a batch that any number of workers share."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, distributed
-from torch.nn import functional
+from torch import Tensor, distributed, nn
 
-from recam.nn.batching import token_batches
-from recam.nn.encoder import Encoder
+from recam.nn.runtime import Runtime
 from recam.nn.tokens import Input
 
 Item = TypeVar("Item")
@@ -19,6 +19,29 @@ Item = TypeVar("Item")
 class Example:
     input: Input
     targets: tuple[int, ...]  # a class for each wanted position
+
+
+class Learner(ABC):
+    """The part of a stage that training changes."""
+
+    runtime: Runtime
+
+    @abstractmethod
+    def trained_weights(self) -> dict[str, nn.Parameter]: ...
+
+    @abstractmethod
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer: ...
+
+    @abstractmethod
+    def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
+        """Parts that add up to the sum of the examples' losses. Each is small enough for the memory."""
+
+    @abstractmethod
+    def set_dropout(self, on: bool) -> None: ...
+
+    @abstractmethod
+    def save(self, weights: dict[str, Tensor], folder: Path) -> None:
+        """Write all that scoring needs, with `weights` in place of the trained ones."""
 
 
 class Team:
@@ -45,37 +68,29 @@ class Team:
             distributed.all_reduce(tensor)
 
 
-class SharedAdam:
-    """Adam on the mean loss of a whole batch, however the batch is divided."""
+class SharedOptimizer:
+    """Steps on the mean loss of a whole batch, however the batch is divided."""
 
-    def __init__(self, encoder: Encoder, learning_rate: float, team: Team) -> None:
-        self._encoder = encoder
+    def __init__(self, learner: Learner, learning_rate: float, team: Team) -> None:
+        self._learner = learner
         self._team = team
-        weights = list(encoder.trained_weights().values())
-        self.adam = torch.optim.Adam(weights, lr=learning_rate, fused=True)
+        weights = list(learner.trained_weights().values())
+        self.optimizer = learner.optimizer(learning_rate)
         # The gradients and the loss are views of one buffer. So a step is exactly one collective call on
         # every worker, even on one whose share is empty, and no worker can be left waiting.
         sizes = [weight.numel() for weight in weights]
-        self._sums = torch.zeros(sum(sizes) + 1, device=encoder.runtime.device)
+        self._sums = torch.zeros(sum(sizes) + 1, device=learner.runtime.device)
         *gradients, self._loss = self._sums.split([*sizes, 1])
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient.view_as(weight)
 
-    def step(self, batch: Sequence[Example]) -> float:
+    def step(self, batch: Sequence[Any]) -> float:
         """Every worker passes the same batch, and gets its mean loss."""
         self._sums.zero_()
-        share = self._team.share(batch)
-        for indices in token_batches([len(example.input.ids) for example in share], self._encoder.token_budget):
-            loss = self._summed_loss([share[index] for index in indices]) / len(batch)
+        for summed in self._learner.losses(self._team.share(batch)):
+            loss = summed / len(batch)
             loss.backward()
             self._loss += loss.detach()
         self._team.add_up(self._sums)
-        self.adam.step()
+        self.optimizer.step()
         return self._loss.item()
-
-    def _summed_loss(self, examples: list[Example]) -> Tensor:
-        logits = self._encoder.logits([example.input for example in examples])
-        targets = [target for example in examples for target in example.targets]
-        weights = [1 / len(example.targets) for example in examples for _ in example.targets]
-        losses = functional.cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="none")
-        return losses @ logits.new_tensor(weights)

@@ -5,12 +5,18 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, logging
 
 from recam.errors import UsageError, first_line
 
 _UNSTATED_LIMIT = 512
 _NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
+
+
+def quieten_transformers(verbose: bool) -> None:
+    if not verbose:
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
 
 
 def load_pretrained(

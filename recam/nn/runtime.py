@@ -18,6 +18,7 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype  # never float16: Pegasus overflows in it
     tuned_gpu: bool = False
+    differentiable: bool = False  # through frozen layers too
     # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
     turn: RLock = field(default_factory=RLock, compare=False, repr=False)
 
@@ -39,7 +40,7 @@ class Runtime:
     @property
     def tuned(self) -> bool:
         """Whether our own layers and search replace Transformers'."""
-        return self.on_cpu or self.tuned_gpu
+        return (self.on_cpu or self.tuned_gpu) and not self.differentiable
 
     @property
     def has_varlen(self) -> bool:

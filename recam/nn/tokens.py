@@ -1,11 +1,12 @@
 """Turning users' text into tokens, so that no text can pass for a control token."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 from recam.errors import UsageError
 
@@ -37,6 +38,7 @@ class PlainTokenizer:
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
         self._control = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        self.token_id: Callable[[str], int] = tokenizer.convert_tokens_to_ids
         framed = self._backend.encode("a")
         text = [position for position, segment in enumerate(framed.sequence_ids) if segment is not None]
         self.opening, self.closing = tuple(framed.ids[: text[0]]), tuple(framed.ids[text[-1] + 1 :])
@@ -60,6 +62,14 @@ class PlainTokenizer:
                 ids = [plain for token in ids for plain in self._plain(token)]
             located.append(Located(tuple(ids), spans))
         return located
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The text that each token adds, which is none until a character is complete."""
+        stream = DecodeStream(skip_special_tokens=False)
+        return [stream.step(self._backend, token) or "" for token in ids]
+
+    def is_control(self, token: int) -> bool:
+        return token in self._control
 
     def _word(self, token: int) -> str:
         return self._backend.decode([token], skip_special_tokens=False).strip()

@@ -10,9 +10,8 @@ from rich.table import Column, Table
 def print_metrics(metrics: dict[str, Any]) -> None:
     table = new_table("Subtask", "Scored", "Labelled", "Correct", "Accuracy", "95% interval")
     for name, subtask in metrics["subtasks"].items():
-        interval = " to ".join(map(_percent, subtask["ci95"] or [None]))
         counts = (f"{subtask[column]:,}" for column in ("scored", "labelled", "correct"))
-        table.add_row(printable(name), *counts, _percent(subtask["accuracy"]), interval)
+        table.add_row(printable(name), *counts, percent(subtask["accuracy"]), interval(subtask["ci95"]))
     print_table(
         table,
         "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
@@ -25,7 +24,7 @@ def _print_night(record: dict[str, Any]) -> None:
     table = new_table("Subtask", "New rows", "Accuracy", "Before", "Confidence", "Before")
     for name, new in record["new"]["subtasks"].items():
         before = record["before"]["subtasks"].get(name, {})
-        shares = (_percent(rows.get(measure)) for measure in ("accuracy", "confidence") for rows in (new, before))
+        shares = (percent(rows.get(measure)) for measure in ("accuracy", "confidence") for rows in (new, before))
         table.add_row(printable(name), f"{new['scored']:,}", *shares)
     print()
     print_table(table, "New rows: {scored:,} scored, {rejected:,} rejected.".format(**record["new"]))
@@ -71,8 +70,8 @@ def print_training(description: dict[str, Any]) -> None:
                 stage["name"],
                 str(evaluation["step"]),
                 "-" if evaluation["loss"] is None else f"{evaluation['loss']:.3f}",
-                _percent(evaluation["held_out"]),
-                _percent(evaluation["dev"]),
+                percent(evaluation["held_out"]),
+                percent(evaluation["dev"]),
                 "kept" if evaluation["step"] == stage["kept_step"] else "",
             )
     rows = (
@@ -95,10 +94,10 @@ def _verdict(stage: dict[str, Any]) -> str:
     elif kept is start:
         verdict = "training did not help, so the starting weights are kept."
     else:
-        change = f"{_percent(start['held_out'])} to {_percent(kept['held_out'])}"
+        change = f"{percent(start['held_out'])} to {percent(kept['held_out'])}"
         verdict = f"training {'helped' if stage['helped'] else 'did not help'}: held-out accuracy went from {change}."
     if start["dev"] is not None and kept["dev"] < start["dev"]:
-        verdict += f" Dev accuracy fell from {_percent(start['dev'])} to {_percent(kept['dev'])}."
+        verdict += f" Dev accuracy fell from {percent(start['dev'])} to {percent(kept['dev'])}."
     return f"{stage['name']}: {verdict}"
 
 
@@ -113,5 +112,14 @@ def print_table(table: Table, *lines: str) -> None:
     console.print("", *lines, sep="\n", soft_wrap=True)
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.2%}"
+
+
+def interval(bounds: list[float] | None) -> str:
+    return " to ".join(map(percent, bounds)) if bounds else "-"
+
+
+def print_fetch(result: dict[str, Any]) -> None:
+    counts = f"{len(result['downloaded'])} downloaded, {len(result['present'])} there already"
+    print(f"The official files are in {printable(result['output'])}, and checked: {counts}.")

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from recam.errors import RecamError
-from recam.metrics import Counts
+from recam.errors import RecamError, UsageError
+from recam.metrics import FORMAT_VERSION, Counts
 from recam.records import Answer, Question, Rejection
 from recam.store import files
+from recam.store.documents import read_document
 from recam.store.files import File, Opened
 
 SCHEMA = pa.schema(
@@ -70,6 +71,14 @@ def write_slice(
 def read_predictions(uri: str) -> list[Prediction]:
     with _damage_explained(uri):
         return pq.ParquetFile(pa.BufferReader(files.read(uri))).read().to_pylist()
+
+
+def each_prediction(results: str) -> Iterator[Prediction]:
+    """Of a finished run, one slice at a time."""
+    if not read_document(files.join(results, "metrics.json"), FORMAT_VERSION):
+        raise UsageError(f"{results} holds no finished run. Give the --output of a `recam score` that has ended.")
+    for file in files.matching(files.join(results, "predictions"), r"[^.].*\.parquet"):
+        yield from read_predictions(file.uri)
 
 
 def read_footer(file: File) -> Footer:

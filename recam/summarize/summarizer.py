@@ -1,34 +1,23 @@
 """Summaries from any Hugging Face sequence-to-sequence model, each made once."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import Protocol
 
 from recam.nn.runtime import Runtime
+from recam.nn.shelf import Shelf
 from recam.records import Summary
 from recam.summarize.generator import Generator
 
 _REMEMBERED = 100_000
 
 
-class Shelf(Protocol):
-    """Where one model's summaries outlast a run, by their passages' SHA-256."""
-
-    def find(self, keys: Sequence[bytes]) -> dict[bytes, Summary]: ...
-
-    def add(self, summaries: Mapping[bytes, Summary]) -> None: ...
-
-    def save(self) -> None:
-        """May be called while another thread adds."""
-
-
 class Summarizer:
     """Loads its model at the first passage that it has not met lately, and that is not on the shelf."""
 
-    def __init__(self, fetch: Callable[[], Path], runtime: Runtime, shelf: Shelf | None = None) -> None:
+    def __init__(self, fetch: Callable[[], Path], runtime: Runtime, shelf: Shelf[Summary] | None = None) -> None:
         self._fetch, self._runtime, self._shelf = fetch, runtime, shelf
         self._known: dict[bytes, Summary] = {}
         self._asking = Lock()

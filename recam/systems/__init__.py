@@ -3,40 +3,83 @@
 The table names each stage's class and does not import it, so that a driver can plan a run without torch.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from recam.settings import Context
+from recam.errors import UsageError
+from recam.settings import PRESETS, Context, Preset, Recipe, Similarity
 
 if TYPE_CHECKING:
     from recam.systems.stage import Stage
+
+_HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an epoch
 
 
 @dataclass(frozen=True)
 class StageKind:
     name: str
     path: str
-    default_context: Context
+    default_context: Context = Context.PASSAGE
     default_max_tokens: int | None = None
     needs_training: bool = False
+    model: str = "model"  # which of a preset's models it starts from
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the fields of StageSpec that only it has
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # where its training differs from Recipe's defaults
+    embeds: bool = False  # it trains on frozen vectors, which are computed beforehand
 
     @property
     def stage_class(self) -> "type[Stage]":
         return resolve_name(f"{__name__}.{self.path}")
 
 
-_MLM = StageKind("mlm", "mlm:Mlm", Context.PASSAGE)
+def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any) -> StageKind:
+    recipe = {"epochs": epochs, "learning_rate": learning_rate, "top_layers": 0}
+    return StageKind(name, path, needs_training=True, model="bert", recipe=recipe, **others)
+
+
 _TOP5 = StageKind("top5", "top5:Top5", Context.FIT)
 _CLASSIFIER = StageKind("classifier", "classifier:Classifier", Context.SUMMARY, 128, needs_training=True)
 
 DEFAULT_SYSTEM = "mlm"
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
-    "mlm": (_MLM,),
+    "mlm": (StageKind("mlm", "mlm:Mlm"),),
     "top5": (_TOP5,),
     "classifier": (_CLASSIFIER,),
     "cascade": (_TOP5, _CLASSIFIER),
+    "top5-cosine": (
+        replace(_TOP5, name="top5-cosine", path="top5_cosine:Top5Cosine", settings={"vectors": "en_core_web_md"}),
+    ),
+    "t5": (StageKind("t5", "t5:T5", model="t5", recipe={"learning_rate": 1e-4}),),
+    "bert-s": (_head("bert-s", "bert_s:BertS", 100, 1e-3, embeds=True, settings={"similarity": Similarity.DOT}),),
+    "bert-c": (_head("bert-c", "bert_c:BertC", 100, 1e-3, embeds=True),),
+    "mlp": (_head("mlp", "mlp:Mlp", 100, 1e-2, embeds=True),),
+    "ga-reader": (_head("ga-reader", "ga_reader:GaReader", 5, 1e-3),),
 }
+# It trains as a system does, and its folder serves as --summarizer.
+_SUMMARIZER = StageKind("summarizer", "summarizer:SummarizerTuning", model="summarizer", recipe={"learning_rate": 1e-4})
 
-STAGES = {stage.name: stage for stages in SYSTEMS.values() for stage in stages}
+TRAINABLE = {**SYSTEMS, _SUMMARIZER.name: (_SUMMARIZER,)}
+STAGES = {stage.name: stage for stages in TRAINABLE.values() for stage in stages}
+
+
+def stages_of(system: str) -> tuple[StageKind, ...]:
+    if system not in TRAINABLE:
+        raise UsageError(f"There is no system called '{system}'. Choose from {', '.join(TRAINABLE)}.")
+    return TRAINABLE[system]
+
+
+def is_head(system: str) -> bool:
+    return stages_of(system)[0].recipe.get("top_layers") == 0
+
+
+def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
+    """The system's own, except for what the user has chosen."""
+    own = stages_of(system)[0].recipe
+    if is_head(system):
+        if "top_layers" in chosen:
+            raise UsageError(f"{system} trains a head on a frozen model. Leave out --top-layers.")
+        own = {**own, "evaluations_per_epoch": _HEAD_EVALUATIONS / chosen.get("epochs", own["epochs"])}
+    return Recipe(**{"top_layers": PRESETS[preset].top_layers, **own, **chosen})

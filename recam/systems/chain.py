@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from recam.nn.runtime import Runtime
+from recam.nn.shelf import Shelf
 from recam.records import GAP, Answer, Question, Rejection, Summary
 from recam.settings import ModelRef, Recipe, StageSpec, SystemSpec
-from recam.summarize.summarizer import Shelf, Summarizer
+from recam.summarize.summarizer import Summarizer
 from recam.systems import STAGES
-from recam.systems.stage import Stage
+from recam.systems.stage import Stage, VectorShelves
 
 _LONG_PASSAGE = "Rain fell all day. " * 2000
 
@@ -22,16 +23,21 @@ class Scorer:
     """
 
     def __init__(
-        self, fetch: Callable[[ModelRef], Path], runtime: Runtime, shelf: Callable[[ModelRef], Shelf] | None = None
+        self,
+        fetch: Callable[[ModelRef], Path],
+        runtime: Runtime,
+        shelf: Callable[[ModelRef], Shelf[Summary]] | None = None,
+        vector_shelf: VectorShelves | None = None,
     ) -> None:
         self.runtime = runtime
-        self._fetch, self._shelf = fetch, shelf
+        self._fetch, self._shelf, self._vector_shelf = fetch, shelf, vector_shelf
         self._stages: dict[tuple[StageSpec, ModelRef | None], Stage] = {}
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Stage:
         summarize = self._summarizer(summarizer) if summarizer else _no_summaries
-        return STAGES[spec.name].stage_class(spec, self._fetch(spec.model), self.runtime, summarize, recipe)
+        stage_class = STAGES[spec.name].stage_class
+        return stage_class(spec, self._fetch(spec.model), self.runtime, summarize, recipe, self._vector_shelf)
 
     def save_summaries(self) -> None:
         for summarizer in list(self._summarizers.values()):
@@ -41,7 +47,7 @@ class Scorer:
         """Load and run each of the system's models on a harmless row of the greatest length."""
         question = Question("", GAP, ("yes", "no"))
         for spec in system.stages:
-            stage = self._stage(spec, system.summarizer)
+            stage = self.stage(spec, system.summarizer)
             [reading] = stage.read([question])
             [context] = stage.cloze.context_ids([_LONG_PASSAGE])
             stage.answer([replace(reading, context=context[: stage.cloze.room(reading.options)])])
@@ -55,7 +61,7 @@ class Scorer:
         for spec in system.stages:
             if not undecided:
                 break
-            stage = self._stage(spec, system.summarizer)
+            stage = self.stage(spec, system.summarizer)
             filled = dict(zip(undecided, stage.fill(list(undecided.values())), strict=True))
             for index, options in filled.items():
                 if reason := stage.refusal(options):
@@ -71,7 +77,7 @@ class Scorer:
                     del undecided[index]
         return [outcomes[index] for index in range(len(questions))]
 
-    def _stage(self, spec: StageSpec, summarizer: ModelRef | None) -> Stage:
+    def stage(self, spec: StageSpec, summarizer: ModelRef | None) -> Stage:
         key = spec, summarizer
         if key not in self._stages:  # asked first without the lock, which is held whenever a model runs
             with self.runtime.turn:

@@ -9,7 +9,7 @@ from recam.nn.encoder import BinaryEncoder
 from recam.nn.optimizer import Example
 from recam.nn.tokens import Input
 from recam.records import Answer
-from recam.systems.stage import Reading, Stage, among_options, likeliest
+from recam.systems.stage import Reading, Stage
 
 WRONG, RIGHT = 0, 1
 
@@ -22,18 +22,11 @@ class Classifier(Stage):
     def answer(self, readings: Sequence[Reading]) -> list[Answer]:
         inputs = [self._filled(reading, index) for reading in readings for index in range(len(reading.options))]
         log_odds = iter(self.infer(inputs, lambda _, scores: (scores[:, RIGHT] - scores[:, WRONG]).tolist()))
-        answers = []
-        for reading in readings:
-            probabilities = among_options(list(islice(log_odds, len(reading.options))))
-            answers.append(
-                Answer(likeliest(probabilities), probabilities, self.name, reading.truncated, reading.summary)
-            )
-        return answers
+        return [self.likeliest(reading, list(islice(log_odds, len(reading.options)))) for reading in readings]
 
     def examples(self, reading: Reading, random: Random) -> list[Example]:
         """The right option and one wrong one, which keeps the classes even."""
-        right = reading.question.label
-        assert right is not None
+        right = reading.label
         wrong = random.choice([index for index in range(len(reading.options)) if index != right])
         return [
             Example(self._filled(reading, right), (RIGHT,)),

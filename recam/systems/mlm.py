@@ -55,8 +55,7 @@ class Mlm(Stage):
         return likeliest(probabilities)
 
     def examples(self, reading: Reading, random: Random) -> list[Example]:
-        assert reading.question.label is not None
-        right = reading.options[reading.question.label]
+        right = reading.options[reading.label]
         return [Example(self.cloze.encode(self._masked(right, len(right.gap)), reading.context), right.gap)]
 
     def score(self, readings: Sequence[Reading]) -> list[GapScores]:

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from recam.nn.batching import map_batched
 from recam.nn.cloze import Cloze, Filled
 from recam.nn.encoder import Encoder
-from recam.nn.optimizer import Example
+from recam.nn.optimizer import Learner
 from recam.nn.runtime import Runtime
+from recam.nn.shelf import Shelf
 from recam.nn.tokens import Input
 from recam.records import Answer, Question
 from recam.settings import Context, Recipe, StageSpec
@@ -24,6 +24,9 @@ from recam.summarize.policies import Summarize, choose_contexts
 Result = TypeVar("Result")
 
 SKIM_TOKENS = 128
+_LEAST_PROBABILITY = 1e-12
+
+VectorShelves = Callable[[str], Shelf[np.ndarray]]  # by the encoder's identity
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,21 @@ class Reading:
     context: list[int]  # cut to fit
     truncated: bool
     summary: str | None
+    vectors: Tensor | None = None  # from `Stage.prepare`
+
+    @property
+    def label(self) -> int:
+        assert self.question.label is not None
+        return self.question.label
+
+    def with_gap(self, token: int) -> Filled:
+        """The question with one token in its gap, whatever the options' order."""
+        return min(self.options, key=lambda option: (option.before, option.after)).with_gap([token])
+
+
+class Mark(NamedTuple):
+    accuracy: float
+    loss: float
 
 
 class Stage(ABC):
@@ -44,6 +62,7 @@ class Stage(ABC):
     encoder_class: ClassVar[type[Encoder]]
     batch_size: ClassVar[int]
     question_first: ClassVar[bool] = False
+    trains_encoder: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -52,20 +71,45 @@ class Stage(ABC):
         runtime: Runtime,
         summarize: Summarize,
         recipe: Recipe | None = None,
+        vector_shelf: VectorShelves | None = None,
     ) -> None:
-        self.encoder = self.encoder_class(folder, runtime, recipe)
+        """With a `recipe`, it is to be trained."""
+        self.spec, self.recipe, self.vector_shelf = spec, recipe, vector_shelf
+        self.encoder = self.encoder_class(folder, runtime, recipe if self.trains_encoder else None)
         limit = self.encoder.position_limit
         self.cloze = Cloze(self.encoder.tokenizer, min(spec.max_tokens or limit, limit), self.question_first)
         self._policy, self._reread_below = spec.context, spec.reread_below
         self._summarize = summarize
+        self.learner = self.load_learner(folder)
 
     @abstractmethod
     def answer(self, readings: Sequence[Reading]) -> list[Answer]:
         """One answer for each reading, in order, and whatever else is in `readings`."""
 
     @abstractmethod
-    def examples(self, reading: Reading, random: Random) -> list[Example]:
+    def examples(self, reading: Reading, random: Random) -> list[Any]:
         """What one epoch learns from a labelled reading: the same number for each, and no chance but `random`."""
+
+    def load_learner(self, folder: Path) -> Learner:
+        return self.encoder
+
+    def prepare(self, readings: Sequence[Reading]) -> list[Reading]:
+        """Add what training would otherwise compute again in every epoch."""
+        return list(readings)
+
+    def marks(self, readings: Sequence[Reading]) -> list[Mark]:
+        """How well it does on each labelled reading. The loss is NaN where the scores are not finite."""
+        return [
+            Mark(
+                answer.prediction == reading.label,
+                -math.log(max(answer.probabilities[reading.label], _LEAST_PROBABILITY)),
+            )
+            for reading, answer in zip(readings, self.answer(readings), strict=True)
+        ]
+
+    def loss(self, reading: Reading) -> Tensor:
+        """Of a labelled reading's right option, as a function of the input's embeddings."""
+        return next(self.learner.losses(self.examples(reading, Random(0))[:1]))
 
     def decide(self, readings: Sequence[Reading]) -> list[Answer]:
         """`answer`, from the start of each context alone where the settings allow that and the model is sure."""
@@ -117,16 +161,11 @@ class Stage(ABC):
 
     def infer(self, inputs: Sequence[Input], reduce: Callable[[list[Input], Tensor], list[Result]]) -> list[Result]:
         """Run the model. `reduce` turns a batch's log-probabilities into one small result for each input."""
+        return self.encoder.map(lambda batch: reduce(batch, self.encoder.logits(batch).log_softmax(-1)), inputs)
 
-        @torch.no_grad()
-        def run(batch: list[Input]) -> list[Result]:
-            return reduce(batch, self.encoder.logits(batch).log_softmax(-1))
-
-        lengths = [len(one.ids) for one in inputs]
-        # The padded pass hooks the model, so two cannot run at once.
-        side_by_side = self.encoder.runtime.on_cpu and self.encoder.packed is not None
-        with self.encoder.runtime.turn:
-            return map_batched(run, inputs, lengths, self.encoder.token_budget, side_by_side)
+    def likeliest(self, reading: Reading, log_scores: Sequence[float]) -> Answer:
+        probabilities = among_options(log_scores)
+        return Answer(likeliest(probabilities), probabilities, self.name, reading.truncated, reading.summary)
 
     def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
         return self.cloze.fill(questions, with_context=self._policy is not Context.NONE)

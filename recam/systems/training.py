@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from recam.errors import RecamError
-from recam.nn.optimizer import Example, SharedAdam, Team
+from recam.nn.optimizer import SharedOptimizer, Team
 from recam.records import Question
 from recam.settings import Recipe
 from recam.systems import STAGES
@@ -19,7 +19,6 @@ from recam.systems.splits import Splits
 from recam.systems.stage import Reading, Stage
 
 _PROGRESS_LINES = 20
-_LEAST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,15 @@ class StageTraining:
         self._dev = self._read_share(splits.dev)
         self._batch_size = recipe.batch_size or stage.batch_size
         self._epoch_steps = math.ceil(len(self._examples(epoch=0)) / self._batch_size)
-        self._optimizer = SharedAdam(stage.encoder, recipe.learning_rate, team)
+        self._optimizer = SharedOptimizer(stage.learner, recipe.learning_rate, team)
         self._evaluations: list[Evaluation] = []
         self.best_weights: dict[str, Tensor] = {}
 
     def run(self) -> Iterator[Progress]:
         """Train to the end. `state` can be saved after any progress that has an evaluation."""
         steps = self._epoch_steps * self._recipe.epochs
-        parts = self._recipe.evaluations_per_epoch
-        evaluate_after = {math.ceil(self._epoch_steps * part / parts) for part in range(1, parts + 1)}
+        parts = min(steps, max(1, round(self._recipe.epochs * self._recipe.evaluations_per_epoch)))
+        evaluate_after = {math.ceil(steps * part / parts) for part in range(1, parts + 1)}
         if not self._evaluations:
             yield Progress(self._stage.name, 0, steps, None, self._evaluate(0, None))
         done = reported = evaluated = self._evaluations[-1].step
@@ -77,7 +76,7 @@ class StageTraining:
                 continue
             losses[step] = self._step(step, batch)
             evaluation = None
-            if (step - 1) % self._epoch_steps + 1 in evaluate_after:
+            if step in evaluate_after:
                 evaluation = self._evaluate(step, fmean(losses[n] for n in range(evaluated + 1, step + 1)))
                 evaluated = step
             if evaluation or step % math.ceil(steps / _PROGRESS_LINES) == 0:
@@ -100,41 +99,42 @@ class StageTraining:
         return {
             "weights": self._weights(),
             "best_weights": self.best_weights,
-            "optimizer": self._optimizer.adam.state_dict(),
+            "optimizer": self._optimizer.optimizer.state_dict(),
             "evaluations": [vars(evaluation) for evaluation in self._evaluations],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._stage.encoder.model.load_state_dict(state["weights"], strict=False)
+        for name, weight in self._weights().items():
+            weight.copy_(state["weights"][name])
         self.best_weights = state["best_weights"]
-        self._optimizer.adam.load_state_dict(state["optimizer"])
+        self._optimizer.optimizer.load_state_dict(state["optimizer"])
         self._evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
 
     def _read_share(self, questions: Sequence[Question]) -> list[Reading]:
-        return self._stage.read(self._team.share(questions))
+        return self._stage.prepare(self._stage.read(self._team.share(questions)))
 
-    def _examples(self, epoch: int) -> list[Example]:
+    def _examples(self, epoch: int) -> list[Any]:
         random = Random(f"{self._recipe.seed} {epoch}")
         readings = random.sample(self._train, len(self._train))
         # A row's examples stay side by side, so that each batch has its classes in even parts.
         return [example for reading in readings for example in self._stage.examples(reading, random)]
 
-    def _batches(self) -> Iterator[list[Example]]:
+    def _batches(self) -> Iterator[list[Any]]:
         for epoch in range(self._recipe.epochs):
             examples = self._examples(epoch)
             for start in range(0, len(examples), self._batch_size):
                 yield examples[start : start + self._batch_size]
 
-    def _step(self, step: int, batch: list[Example]) -> float:
+    def _step(self, step: int, batch: list[Any]) -> float:
         torch.manual_seed(Random(f"{self._recipe.seed} {step} {self._team.rank}").getrandbits(32))
-        self._stage.encoder.set_dropout(self._recipe.dropout)
+        self._stage.learner.set_dropout(self._recipe.dropout)
         loss = self._optimizer.step(batch)
         if not math.isfinite(loss):
             raise RecamError(f"The loss of {self._stage.name} is {loss} at step {step}. Lower --learning-rate.")
         return loss
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
-        self._stage.encoder.set_dropout(False)
+        self._stage.learner.set_dropout(False)
         held_out, held_out_loss = self._measure(self._held_out)
         dev, _ = self._measure(self._dev)
         evaluation = Evaluation(step, loss, held_out, held_out_loss, dev)
@@ -144,15 +144,10 @@ class StageTraining:
         return evaluation
 
     def _measure(self, share: list[Reading]) -> tuple[float | None, float | None]:
-        """Accuracy, and the mean of -log(the right option's probability), over every worker's rows."""
-        marks = []
-        for reading, answer in zip(share, self._stage.answer(share), strict=True):
-            if not answer.is_finite:
-                raise RecamError(f"The {self._stage.name} model gave scores that are not finite. Check its weights.")
-            label = reading.question.label
-            assert label is not None
-            marks.append((answer.prediction == label, -math.log(max(answer.probabilities[label], _LEAST_PROBABILITY))))
-        marks = self._team.gather(marks)
+        """Accuracy and loss, over every worker's rows."""
+        marks = self._team.gather(self._stage.marks(share))
+        if not all(math.isfinite(mark.loss) for mark in marks):
+            raise RecamError(f"The {self._stage.name} model gave scores that are not finite. Check its weights.")
         return (fmean(right for right, _ in marks), fmean(loss for _, loss in marks)) if marks else (None, None)
 
     def _best(self) -> Evaluation:
@@ -163,4 +158,4 @@ class StageTraining:
         return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: weight.detach() for name, weight in self._stage.encoder.trained_weights().items()}
+        return {name: weight.detach() for name, weight in self._stage.learner.trained_weights().items()}

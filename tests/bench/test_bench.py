@@ -12,8 +12,8 @@ from recam.bench import flop, random_models
 from recam.bench.peers import PlainMlm
 from recam.bench.race import Contender, Lap, race
 from recam.bench.workload import made_up_rows, samples
-from recam.summarize.generator import Generator
 from recam.settings import Recipe
+from recam.summarize.generator import Generator
 from tests.helpers import FP32, colour_rows, load_stage, read_json, recam, write_rows
 
 ROWS = list(islice(made_up_rows(), 256))
@@ -45,7 +45,9 @@ def test_samples_share_no_row_and_have_the_lengths_of_the_whole():
 def test_the_work_that_counts_is_what_torch_counts_for_one_pass(roberta):
     rows = [replace(row, options=("red", "green")) for row in ROWS[:4]]
     stage = load_stage("mlm", roberta, recipe=Recipe())
-    inputs = [stage.examples(replace(one, question=replace(one.question, label=0)), None)[0] for one in stage.read(rows)]
+    inputs = [
+        stage.examples(replace(one, question=replace(one.question, label=0)), None)[0] for one in stage.read(rows)
+    ]
     with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         stage.encoder.packed.hidden_states([example.input for example in inputs])
     counted = flop.of_scoring(PlainMlm(roberta, FP32.device, FP32.dtype), rows)
@@ -81,6 +83,8 @@ def test_in_fp32_every_peer_gives_our_answers_and_keeps_its_threads(roberta, peg
 def test_the_table_says_what_was_timed_and_on_what(roberta, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", colour_rows(12))
     out = recam("bench", rows, "--model", roberta, "--only", "scoring", "--reread-below", "90%").out
-    assert all(text in out for text in ("Scoring, 8 rows", "--reread-below 0.9", "of the matrix rate", "its own weights"))
+    assert all(
+        text in out for text in ("Scoring, 8 rows", "--reread-below 0.9", "of the matrix rate", "its own weights")
+    )
     short = recam("bench", rows, "--model", roberta, "--only", "scoring", "--rows", 6)
     assert short.code == 2 and "need 18 usable rows" in short.err

@@ -40,6 +40,7 @@ def test_each_subtask_can_have_its_own_system():
     [
         (["cascade"], "recam train cascade"),
         (["classifier"], "recam train classifier"),
+        (["bert-s"], "recam train bert-s"),
         (["mln"], "mlm, top5, classifier, cascade"),
         (["/models/lr=1"], "'/models/lr=1' is neither"),
         (["mlm", "top5"], "twice for every subtask"),

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM
 
-from recam.nn.optimizer import SharedAdam, Team
+from recam.nn.optimizer import SharedOptimizer, Team
 from recam.settings import Recipe
 from tests.helpers import load_stage, questions
 
@@ -16,7 +16,7 @@ def test_a_step_has_the_gradients_of_transformers_own_loss(request, architecture
     stage = load_stage("mlm", folder, recipe=Recipe())
     stage.encoder.token_budget = budget
     batch = [stage.examples(reading, Random(0))[0] for reading in stage.read(questions()[:5])]
-    loss = SharedAdam(stage.encoder, 1e-3, Team()).step(batch)
+    loss = SharedOptimizer(stage.encoder, 1e-3, Team()).step(batch)
 
     model, losses = AutoModelForMaskedLM.from_pretrained(folder), []
     for example in batch:

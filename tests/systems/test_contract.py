@@ -4,30 +4,52 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from recam.nn.optimizer import Team
 from recam.records import GAP, Rejection
-from recam.settings import Recipe, StageSpec, SystemSpec
+from recam.settings import Recipe, SystemSpec
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
+from recam.systems.salience import salient_words
 from recam.systems.splits import split
 from recam.systems.training import StageTraining
 from tests.helpers import FP32, colour_rows, load_stage, model_ref, questions
 
 UNSEEN = questions(colour_rows(20, seed=1))
+MIXED = [*UNSEEN[:3], *questions()[:5], replace(UNSEEN[3], passage="", options=("red", "green"), label=1)]
+
+VARIANTS = [(name, None) for name in SYSTEMS] + [("bert-s", "cosine"), ("bert-s", "euclidean")]
 
 
-@pytest.fixture(scope="module", params=SYSTEMS)
-def system(request, roberta, tmp_path_factory):
-    recipe = Recipe(epochs=4, learning_rate=3e-3, batch_size=8, dropout=False, evaluations_per_epoch=1)
-    stages = []
-    for kind in SYSTEMS[request.param]:
-        stage, folder = load_stage(kind.name, roberta, recipe=recipe), tmp_path_factory.mktemp(kind.name)
+@pytest.fixture(scope="module", params=VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
+def trained(request, roberta, bert, t5, vectors, tmp_path_factory):
+    """The saved system, and its first stage's probabilities before it was saved."""
+    name, similarity = request.param
+    recipe = Recipe(epochs=4, learning_rate=3e-3, batch_size=8, dropout=False, holdout=0, evaluations_per_epoch=1)
+    stages, unsaved = [], []
+    for kind in SYSTEMS[name]:
+        own = (
+            {"similarity": similarity}
+            if similarity
+            else {"vectors": str(vectors)}
+            if "vectors" in kind.settings
+            else {}
+        )
+        torch.manual_seed(0)
+        stage = load_stage(kind.name, {"model": roberta, "bert": bert, "t5": t5}[kind.model], recipe=recipe, **own)
         training = StageTraining(stage, split(questions(colour_rows(120)), [], recipe), recipe, Team())
         list(training.run())
-        stage.encoder.save(training.best_weights, folder)
-        stages.append(StageSpec(name=kind.name, model=model_ref(folder), context="passage", max_tokens=None))
-    return SystemSpec(name=request.param, stages=stages, summarizer=None)
+        folder = tmp_path_factory.mktemp(kind.name)
+        stage.learner.save(training.best_weights, folder)
+        stages.append(stage.spec.model_copy(update={"model": model_ref(folder)}))
+        unsaved.append([answer.probabilities for answer in stage.answer(stage.read(MIXED))])
+    return SystemSpec(name=name, stages=stages, summarizer=None), unsaved[0]
+
+
+@pytest.fixture
+def system(trained):
+    return trained[0]
 
 
 @pytest.fixture
@@ -35,13 +57,29 @@ def scorer():
     return Scorer(lambda model: Path(model.name), FP32)
 
 
-def test_it_learns_what_chance_cannot_and_keeps_it_when_saved(system, scorer):
+def test_it_learns_what_chance_cannot(system, scorer):
     answers = scorer.answer(system, UNSEEN)
     assert sum(answer.prediction == row.label for answer, row in zip(answers, UNSEEN, strict=True)) >= 18
 
 
+def test_it_saves_and_loads_to_the_same_answers(trained, scorer):
+    system, unsaved = trained
+    answers = scorer.answer(system.model_copy(update={"stages": system.stages[:1]}), MIXED)
+    torch.testing.assert_close([answer.probabilities for answer in answers], unsaved, atol=1e-4, rtol=0)
+
+
+def test_it_can_say_how_much_each_word_mattered(system):
+    scorer = Scorer(lambda model: Path(model.name), replace(FP32, differentiable=True))
+    for spec in system.stages:
+        stage = scorer.stage(spec, None)
+        words = salient_words(stage, stage.read([replace(UNSEEN[0], passage="Safety first")])[0], option=1)
+        assert sum(word.salience for word in words) == pytest.approx(1)
+        shares = {word.text.strip().lower(): word.salience for word in words}
+        assert shares["safety"] > 0 and shares["ferry"] > 0
+
+
 def test_the_batch_changes_no_answer(system, scorer):
-    rows = UNSEEN[:3] + questions()[:5]
+    rows = MIXED
     for row, together in zip(rows, scorer.answer(system, rows), strict=True):
         [alone] = scorer.answer(system, [row])
         assert alone.prediction == together.prediction
@@ -50,16 +88,19 @@ def test_the_batch_changes_no_answer(system, scorer):
 
 
 def test_the_order_of_the_options_changes_no_word(system, scorer):
+    if system.name == "t5":
+        pytest.skip("the options are part of its input, in their order")
+
     def words(rows):
         answers = zip(rows, scorer.answer(system, rows), strict=True)
         return [None if answer.prediction is None else row.options[answer.prediction] for row, answer in answers]
 
-    rows = UNSEEN[:3] + questions()[:5]
+    rows = MIXED
     assert words([replace(row, options=row.options[::-1]) for row in rows]) == words(rows)
 
 
 def test_a_question_that_is_too_long_spares_its_neighbours(system, scorer):
-    long = replace(UNSEEN[1], text="ferry " * 200 + GAP)
+    long = replace(UNSEEN[1], text="ferry " * 300 + GAP)
     outcomes = scorer.answer(system, [UNSEEN[0], long, UNSEEN[2]])
     assert [isinstance(outcome, Rejection) for outcome in outcomes] == [False, True, False]
     assert outcomes[1].row == long.row

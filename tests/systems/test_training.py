@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from recam.errors import RecamError
-from recam.nn.optimizer import SharedAdam, Team
+from recam.nn.optimizer import SharedOptimizer, Team
 from recam.settings import Recipe
 from recam.systems.splits import Splits
 from recam.systems.training import StageTraining
@@ -29,7 +29,7 @@ def start(folder, splits=GOOD, recipe=QUICK, name="mlm", runtime=FP32):
 
 def test_each_epoch_sees_every_row_once_with_even_classes(roberta, monkeypatch):
     batches = []
-    monkeypatch.setattr(SharedAdam, "step", lambda _, batch: batches.append(batch) or 1.0)
+    monkeypatch.setattr(SharedOptimizer, "step", lambda _, batch: batches.append(batch) or 1.0)
     list(start(roberta, name="classifier")[1].run())
     assert [len(batch) for batch in batches] == [8, 8, 8, 8, 8, 2] * 2
     assert all(sum(example.targets[0] for example in batch) * 2 == len(batch) for batch in batches)

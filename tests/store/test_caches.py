@@ -3,7 +3,7 @@ import hashlib
 from recam.records import Summary
 from recam.settings import ModelRef
 from recam.store import files
-from recam.store.summaries import SummaryCache
+from recam.store.caches import SummaryCache
 
 MODEL = ModelRef(name="a/summarizer", revision="one", on_hub=True)
 SUMMARIES = {hashlib.sha256(b"%d" % n).digest(): Summary(f"£{n}", n % 2 == 0) for n in range(600)}

@@ -1,0 +1,85 @@
+"""Why a system answered as it did: one question's explanation, and a run's error analysis."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from recam.report.terminal import interval, new_table, percent, print_table, printable
+
+_TOP_WORDS = 10
+
+
+def print_explanation(explanation: dict[str, Any]) -> None:
+    table = new_table("Option", "Probability", "")
+    for option in _options(explanation):
+        table.add_row(printable(option["text"]), percent(option["probability"]), option["note"])
+    print_table(table, *map(printable, _remarks(explanation)), "")
+    text = Text()
+    for word in _shaded(explanation):
+        paleness = round(255 * (1 - word["strength"]))
+        style = f"black on rgb(255,{(255 + paleness) // 2},{paleness})" if word["strength"] > 0.15 else ""
+        text.append(word["space"]).append(printable(word["text"]), style)
+    Console().print(text)
+    words = sorted(explanation["words"], key=lambda word: -word["salience"])[:_TOP_WORDS]
+    listed = ", ".join(f"{printable(word['text'].strip())} {word['salience']:.0%}" for word in words)
+    print(f"\nMattered most: {listed}.")
+
+
+def explanation_page(explanation: dict[str, Any]) -> bytes:
+    from jinja2 import Environment, PackageLoader
+
+    template = Environment(loader=PackageLoader(__package__), autoescape=True).get_template("explanation.html")
+    parts = {"options": _options(explanation), "remarks": _remarks(explanation), "words": _shaded(explanation)}
+    return template.render(question=explanation["question"], **parts).encode()
+
+
+def print_analysis(analysis: dict[str, Any]) -> None:
+    table = new_table("Subtask", "Decided by", "Rows", "Accuracy", "95% interval", "In the top five")
+    for name, subtask in analysis["subtasks"].items():
+        for branch, rows in {"all": subtask, **subtask["branches"]}.items():
+            figures = f"{rows['rows']:,}", percent(rows["accuracy"]), interval(rows["ci95"])
+            first = rows is subtask
+            table.add_row(printable(name) * first, branch, *figures, percent(rows["top5_coverage"]) * first)
+    lines = ["In the top five: the rows where one of the masked LM's five likeliest words is an option."]
+    if analysis["mistakes"]:
+        lines += ["", "The surest mistakes:"]
+    for row in analysis["mistakes"]:
+        options, chosen = row["options"], row["prediction"]
+        answer = "none" if chosen is None else f"{options[chosen]} ({row['confidence']:.0%}, by {row['decided_by']})"
+        preferred = f" The model preferred: {', '.join(row['top_words'])}." * bool(row["top_words"])
+        lines += ["", f"Row {row['row']} of {row['source']}", f"  {row['question']}"]
+        lines.append(f"  Right: {options[row['label']]}. Answered: {answer}.{preferred}")
+    print_table(table, *map(printable, lines))
+
+
+def _options(explanation: dict[str, Any]) -> list[dict[str, Any]]:
+    marked = {"answer": explanation["prediction"], "right": explanation["label"]}
+    return [
+        {"text": text, "probability": share, "note": ", ".join(note for note, own in marked.items() if own == index)}
+        for index, (text, share) in enumerate(zip(explanation["options"], explanation["probabilities"], strict=True))
+    ]
+
+
+def _remarks(explanation: dict[str, Any]) -> list[str]:
+    branch, explained = explanation["decided_by"], explanation["options"][explanation["explained"]]
+    remarks = [f"Decided by {branch}." if branch else f"{explanation['system']} abstains."]
+    if explanation["top_words"]:
+        remarks.append(f"The model's top five words: {', '.join(explanation['top_words'])}.")
+    if explanation["truncated"]:
+        remarks.append("The passage was cut.")
+    return [*remarks, f"Below is what it read. The darker a word, the more it mattered to '{explained}'."]
+
+
+def _shaded(explanation: dict[str, Any]) -> list[dict[str, Any]]:
+    words = explanation["words"]
+    strongest = max(word["salience"] for word in words) or 1
+    return [
+        {
+            **word,
+            "space": " " * (index > 0 and word["text"][0].isspace()),
+            "text": word["text"].strip(),
+            "strength": word["salience"] / strongest,
+        }
+        for index, word in enumerate(words)
+    ]

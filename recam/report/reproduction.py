@@ -1,0 +1,30 @@
+"""The papers' tables, with our figures beside theirs."""
+
+from typing import Any
+
+from recam.report.terminal import interval, new_table, percent, print_table
+
+
+def print_reproduction(reproduction: dict[str, Any]) -> None:
+    for result in reproduction["tables"]:
+        table = new_table("Row", "Subtask", "Ours", "95% interval", "The paper")
+        unchanged = set()
+        for row in result["rows"]:
+            for index, (column, figure) in enumerate(row["figures"].items()):
+                ours = percent(figure.get("accuracy")), interval(figure.get("ci95"))
+                table.add_row(row["name"] * (not index), column, *ours, percent(figure["paper"]))
+                unchanged |= {f"{stage} for subtask {column[-1]}" for stage in figure.get("kept_starting_weights", [])}
+        print(f"{result['title']}: {_scored_on(result, reproduction['trained_on'])}\n")
+        notes = [f"Training did not help, and the starting weights were kept: {', '.join(sorted(unchanged))}.", ""]
+        print_table(table, *notes * bool(unchanged))
+    smaller = ", which are smaller and easier than the papers' train files" * (reproduction["trained_on"] == "trial")
+    print(f"With --preset {reproduction['preset']}, trained on the {reproduction['trained_on']} files{smaller}.")
+
+
+def _scored_on(table: dict[str, Any], trained_on: str) -> str:
+    if table["split"] is None:
+        cause = "trained on" if trained_on == "trial" else "missing"
+        return f"not run, since the {table['paper_split']} files are {cause}"
+    if table["split"] != table["paper_split"]:
+        return f"OURS IS ON {table['split'].upper()}, in place of {table['paper_split']}, which needs --labels"
+    return f"on {table['split']}"

@@ -1,0 +1,25 @@
+"""`bert-c` (Markchom and Liang): `bert-s` with a perceptron in place of the similarity."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from recam.systems.embedded import Embedded, TanhNetwork, perceptron
+from recam.systems.stage import Reading
+
+
+class _Compared(TanhNetwork):
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.perceptron = perceptron(2 * width)
+
+    def forward(self, readings: Sequence[Reading]) -> Tensor:
+        return self.perceptron(torch.cat(self.pairs(readings), 1))
+
+
+class BertC(Embedded):
+    name = "bert-c"
+
+    def network(self) -> _Compared:
+        return _Compared(self.width)

@@ -1,0 +1,33 @@
+"""`bert-s` (Markchom and Liang): the option whose vector is most similar to the gap's, after a tanh layer each."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from recam.settings import Similarity
+from recam.systems.embedded import Embedded, TanhNetwork
+from recam.systems.stage import Reading
+
+SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
+    Similarity.DOT: torch.linalg.vecdot,
+    Similarity.COSINE: torch.cosine_similarity,
+    Similarity.EUCLIDEAN: lambda gaps, options: 1 / (1 + (gaps - options).norm(dim=1)),
+}
+
+
+class _Similar(TanhNetwork):
+    def __init__(self, width: int, similarity: Similarity) -> None:
+        super().__init__(width)
+        self._similarity = SIMILARITIES[similarity]
+
+    def forward(self, readings: Sequence[Reading]) -> Tensor:
+        return self._similarity(*self.pairs(readings))
+
+
+class BertS(Embedded):
+    name = "bert-s"
+
+    def network(self) -> _Similar:
+        assert self.spec.similarity
+        return _Similar(self.width, self.spec.similarity)

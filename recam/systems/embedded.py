@@ -1,0 +1,100 @@
+"""What `bert-s`, `bert-c` and `mlp` (Markchom and Liang) share: frozen vectors for the gap and for each option."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recam.nn.cloze import Filled
+from recam.nn.shelf import Shelf
+from recam.nn.tokens import Input
+from recam.nn.vectors import VectorEncoder
+from recam.records import Question
+from recam.systems.head import Headed, Network, for_each_option
+from recam.systems.stage import Reading
+
+_REGULARIZATION = 0.001
+
+
+class Embedded(Headed):
+    encoder: VectorEncoder
+    encoder_class = VectorEncoder
+
+    @property
+    def width(self) -> int:
+        return self.encoder.model.config.hidden_size
+
+    def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
+        separator = self.encoder.tokenizer.closing
+        return [[replace(one, after=one.after + separator) for one in own] for own in super().fill(questions)]
+
+    def prepare(self, readings: Sequence[Reading]) -> list[Reading]:
+        inputs = [one for reading in readings if reading.vectors is None for one in self._inputs(reading)]
+        vectors = iter(self.encoder.embed(inputs, self._shelf) if inputs else [])
+        return [
+            replace(reading, vectors=torch.from_numpy(np.stack(list(islice(vectors, 1 + len(reading.options))))))
+            if reading.vectors is None
+            else reading
+            for reading in readings
+        ]
+
+    def loss(self, reading: Reading) -> Tensor:
+        vectors = torch.cat([self.encoder.vectors([one]) for one in self._inputs(reading)])
+        return super().loss(replace(reading, vectors=vectors))
+
+    def _inputs(self, reading: Reading) -> list[Input]:
+        """`[CLS] question [SEP] passage [SEP]`, and then `[CLS] option [SEP]` for each."""
+        alone = [self.cloze.encode(Filled((), option.gap, ()), ()) for option in reading.options]
+        return [self.cloze.encode(reading.with_gap(self.encoder.mask_id), reading.context), *alone]
+
+    @cached_property
+    def _shelf(self) -> Shelf[np.ndarray] | None:
+        return self.vector_shelf(self.encoder.identity) if self.vector_shelf else None
+
+
+class VectorNetwork(Network):
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        # The paper gives only the learning rate. The rest are the defaults of Keras, whose terms it uses.
+        return torch.optim.RMSprop(self.parameters(), learning_rate, alpha=0.9, eps=1e-7)
+
+    def pairs(self, readings: Sequence[Reading]) -> tuple[Tensor, Tensor]:
+        """A row for each option: its gap's vector, and its own."""
+        vectors = [reading.vectors for reading in readings if reading.vectors is not None]
+        device = next(self.parameters()).device
+        gaps, options = torch.stack([own[0] for own in vectors]), torch.cat([own[1:] for own in vectors])
+        gaps, options = self.adapt(gaps.to(device), options.to(device))
+        return for_each_option(gaps, readings), options
+
+    def adapt(self, gaps: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
+        return gaps, options
+
+
+class TanhNetwork(VectorNetwork):
+    """A regularized tanh layer for the gap, and one that all options share."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gap, self.option = dense(width, width), dense(width, width)
+
+    def adapt(self, gaps: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
+        return self.gap(gaps).tanh(), self.option(options).tanh()
+
+    def loss(self, logits: Tensor, readings: Sequence[Reading]) -> Tensor:
+        weights = (self.gap.weight.flatten(), self.option.weight.flatten())
+        l1_and_l2 = sum(weight.abs().sum() + weight @ weight for weight in weights)
+        return super().loss(logits, readings) + len(readings) * _REGULARIZATION * l1_and_l2
+
+
+def dense(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def perceptron(inputs: int) -> nn.Module:
+    return nn.Sequential(dense(inputs, 512), nn.ReLU(), dense(512, 128), nn.ReLU(), dense(128, 1), nn.Flatten(0))

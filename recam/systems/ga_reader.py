@@ -1,0 +1,102 @@
+"""`ga-reader`: the Gated-Attention Reader of Dhingra et al. (2017), with the settings of the task's organisers.
+
+Its word vectors are the frozen embedding table of the model that it is given.
+Shapes: B rows, P tokens of a passage, Q of a question, L of any text, E the table's width, H both directions' states.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from recam.nn.batching import padded
+from recam.nn.encoder import MaskedEncoder
+from recam.systems.head import Headed, Network, for_each_option
+from recam.systems.stage import Reading
+
+_STATES = 128
+_DROPOUT = 0.5
+
+
+@dataclass(frozen=True)
+class _Texts:
+    vectors: Tensor  # [B, L, width]
+    present: Tensor  # [B, L]
+
+    def weighed(self, scores: Tensor) -> Tensor:
+        """The vectors' mean for each row of `scores`, [B, any, L], under its softmax."""
+        return scores.masked_fill(~self.present[:, None], -math.inf).softmax(-1) @ self.vectors
+
+
+class _BothWays(nn.Module):
+    """A bidirectional LSTM that never reads padding before a text. Packed sequences would be several times slower."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.onward, self.back = (nn.LSTM(width, _STATES, batch_first=True) for _ in range(2))
+        self.dropout = nn.Dropout(_DROPOUT)
+
+    def train(self, mode: bool = True) -> "_BothWays":
+        self.dropout.train(mode)  # cuDNN gives an LSTM no gradient outside training mode
+        return self
+
+    def forward(self, texts: _Texts) -> _Texts:
+        vectors, device = self.dropout(texts.vectors), texts.present.device
+        rows, places = (torch.arange(size, device=device) for size in texts.present.shape)
+        mirrored = rows[:, None], torch.where(texts.present, texts.present.sum(1, keepdim=True) - 1 - places, places)
+        states = self.onward(vectors)[0], self.back(vectors[mirrored])[0][mirrored]
+        return replace(texts, vectors=torch.cat(states, -1))
+
+
+class _Reader(Network):
+    def __init__(self, width: int, look_up: Callable[[Sequence[Reading]], tuple[_Texts, _Texts, _Texts]]) -> None:
+        super().__init__()
+        self._look_up = look_up
+        self.passage, self.gate, self.question, self.option = (_BothWays(width) for _ in range(4))
+        self.gated_passage = _BothWays(2 * _STATES)
+        self.ask, self.compare = nn.Linear(2 * _STATES, 2 * _STATES), nn.Linear(4 * _STATES, 2 * _STATES)
+
+    def forward(self, readings: Sequence[Reading]) -> Tensor:
+        passages, questions, options = self._look_up(readings)
+        passages, gates = self.passage(passages), self.gate(questions)
+        gated_BPH = passages.vectors * gates.weighed(passages.vectors @ gates.vectors.mT)
+        passages = self.gated_passage(replace(passages, vectors=gated_BPH))
+        places = [len(reading.with_gap(0).before) for reading in readings]
+        gaps_BH = self.question(questions).vectors[range(len(readings)), places]
+        found_BH = passages.weighed(self.ask(gaps_BH)[:, None] @ passages.vectors.mT)[:, 0]
+        options = self.option(options)
+        meanings = (options.vectors * options.present[..., None]).sum(1) / options.present.sum(1, keepdim=True)
+        wanted_BH = self.compare(torch.cat([found_BH, gaps_BH], 1))
+        return torch.linalg.vecdot(for_each_option(wanted_BH, readings), meanings)
+
+
+class GaReader(Headed):
+    name = "ga-reader"
+    encoder_class = MaskedEncoder
+
+    def network(self) -> _Reader:
+        return _Reader(self.encoder.model.get_input_embeddings().embedding_dim, self._look_up)
+
+    def _look_up(self, readings: Sequence[Reading]) -> tuple[_Texts, _Texts, _Texts]:
+        """The passages, each with its closing token so that none is empty; the questions; and all options."""
+        inputs = [self.cloze.encode(one.with_gap(self.encoder.mask_id), one.context).ids for one in readings]
+        whole, start = self._vectors(inputs).vectors, len(self.encoder.tokenizer.opening)
+        ends = [start + len(reading.with_gap(0)) for reading in readings]
+        return (
+            _stacked([own[end : len(ids)] for own, end, ids in zip(whole, ends, inputs, strict=True)]),
+            _stacked([own[start:end] for own, end in zip(whole, ends, strict=True)]),
+            self._vectors([option.gap for reading in readings for option in reading.options]),
+        )
+
+    def _vectors(self, texts: Sequence[Sequence[int]]) -> _Texts:
+        tokens = padded(texts, 0, self.encoder.runtime.device)
+        vectors = self.encoder.model.get_input_embeddings()(tokens["input_ids"])
+        # BERT's are a tenth the size of GloVe's, and it normalizes them too.
+        return _Texts(nn.functional.layer_norm(vectors, vectors.shape[-1:]), tokens["attention_mask"].bool())
+
+
+def _stacked(texts: list[Tensor]) -> _Texts:
+    present = [text.new_ones(len(text), dtype=torch.bool) for text in texts]
+    return _Texts(*(nn.utils.rnn.pad_sequence(each, batch_first=True) for each in (texts, present)))

@@ -1,0 +1,58 @@
+"""`top5-cosine` (Shukla et al.): `top5`, or else the option that is nearest to one of the five words."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recam.errors import UsageError, first_line
+from recam.records import Answer
+from recam.systems.stage import Reading
+from recam.systems.top5 import Top5
+
+
+class Top5Cosine(Top5):
+    name = "top5-cosine"
+
+    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
+        answers = super().answer(readings)
+        if self.recipe:  # the vectors are not trained, so training needs no spaCy
+            return answers
+        with self.encoder.runtime.turn:
+            return [
+                replace(answer, decided_by=Top5.name)
+                if answer.prediction is not None
+                else replace(answer, prediction=self._nearest(reading.question.options, answer), decided_by="cosine")
+                for reading, answer in zip(readings, answers, strict=True)
+            ]
+
+    def _nearest(self, options: Sequence[str], answer: Answer) -> int:
+        nearness = (self._unit_vectors(options) @ self._unit_vectors(answer.top_words).T).max(1).round(6)
+        # spaCy's words share vectors, and some have none, so there are ties. The masked LM breaks them.
+        return max(range(len(options)), key=lambda option: (nearness[option], answer.probabilities[option]))
+
+    def _unit_vectors(self, texts: Sequence[str]) -> np.ndarray:
+        vectors = np.array([self._spacy.make_doc(text).vector for text in texts], np.float64)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+    @cached_property
+    def _spacy(self) -> Any:
+        assert self.spec.vectors
+        return load_vectors(self.spec.vectors)
+
+
+def load_vectors(name: str) -> Any:
+    try:
+        import spacy
+
+        pipeline = spacy.load(name)
+    except (ImportError, OSError) as error:
+        raise UsageError(
+            f"top5-cosine needs spaCy and its vectors {name}: {first_line(error)}.\n"
+            "Run `pip install spacy && python -m spacy download en_core_web_md`, or give a folder as --vectors."
+        ) from error
+    if not pipeline.vocab.vectors.n_keys:
+        raise UsageError(f"The spaCy pipeline {name} has no word vectors. Use one such as en_core_web_md.")
+    return pipeline

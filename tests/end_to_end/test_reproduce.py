@@ -1,0 +1,45 @@
+import pytest
+
+from recam.engine import train
+from recam.store import files, official
+from tests.helpers import colour_rows, read_json, read_predictions, recam, write_rows
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_repeats_nothing(
+    bert, bucket, monkeypatch
+):
+    for number, file in enumerate(official.FILES):
+        if file.split in ("trial", "dev"):
+            write_rows(f"{bucket}/data/{file.name}", colour_rows(40 if file.split == "trial" else 10, number))
+    cached, fit = [], train.run_on_workers
+    monkeypatch.setattr(
+        train, "run_on_workers", lambda *job: cached.append(files.walk(f"{bucket}/out/embeddings")) or fit(*job)
+    )
+    flags = ("--only", "bert-s-cosine", "--bert-model", bert, "--epochs", 10, "--workers", 2, "--json")
+    command = ("reproduce", "--data", f"{bucket}/data", "--output", f"{bucket}/out", *flags)
+    result = recam(*command).json
+    [table] = result["tables"]
+    figures = table["rows"][0]["figures"]
+    assert [(one["labelled"], one["accuracy"] >= 0.9, one["paper"]) for one in figures.values()] == [
+        (10, True, 0.34),
+        (10, True, 0.31),
+    ]
+    assert read_json(f"{figures['1']['run']}/metrics.json")["subtasks"]["1"]["correct"] == figures["1"]["correct"]
+    assert (
+        read_json(f"{bucket}/out/systems/bert-s-cosine-2/system.json")["system"]["stages"][0]["similarity"] == "cosine"
+    )
+    # A file from each Ray Data job and each scoring run, and none from training.
+    assert [*map(len, cached), len(files.walk(f"{bucket}/out/embeddings"))] == [1, 3, 4]
+    assert recam(*command).json == result == read_json(f"{bucket}/out/reproduce.json") and len(cached) == 2
+
+
+def test_a_trained_summarizer_serves_as_a_summarizer_and_not_as_a_system(roberta, t5, tmp_path):
+    rows, folder = write_rows(tmp_path / "rows.jsonl", colour_rows(40)), tmp_path / "summarizer"
+    flags = ("--model", t5, "--epochs", 8, "--learning-rate", 5e-3, "--holdout", 0, "--evaluations-per-epoch", 1)
+    assert recam("train", "summarizer", "--train", rows, "--output", folder, *flags).code == 0
+    assert "Give it as --summarizer" in recam("score", rows, "--output", tmp_path / "out", "--system", folder).err
+    flags = ("--model", roberta, "--summarizer", folder, "--context", "summary")
+    assert recam("score", rows, "--output", tmp_path / "out", *flags).code == 0
+    assert all(row["summary"].startswith("The ferry") for row in read_predictions(tmp_path / "out"))
