@@ -95,6 +95,7 @@ class Hardware:
     precision: Precision = Precision.AUTO
     verbose: bool = False
     tuned_gpu: bool = False
+    compile_at_once: bool = False  # for a timing, whose warm-up should pay for it
 
 
 @dataclass(frozen=True)

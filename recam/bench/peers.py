@@ -84,7 +84,9 @@ class PlainMlm(Plain):
 
     def __call__(self, rows: Rows) -> list[int]:
         logits = self.gap_logits([f"{self.masked(row.text)} {row.passage}" for row in rows])
-        return [int(own[self.first_tokens(row.options)].argmax()) for row, own in zip(rows, logits, strict=True)]
+        owners = [index for index, row in enumerate(rows) for _ in row.options]
+        scores = logits[owners, self.first_tokens([option for row in rows for option in row.options])].cpu()
+        return [int(own.argmax()) for own in scores.split([len(row.options) for row in rows])]
 
     def masked(self, question: str) -> str:
         return question.replace(GAP, self.tokenizer.mask_token)
@@ -98,7 +100,7 @@ class PlainMlm(Plain):
 
     @torch.inference_mode()
     def gap_logits(self, texts: Sequence[str]) -> torch.Tensor:
-        return torch.cat([self.model(**batch).logits[self.gaps(batch)] for batch in self.batches(texts)]).cpu()
+        return torch.cat([self.model(**batch).logits[self.gaps(batch)] for batch in self.batches(texts)])
 
 
 class PlainSummarizer(Plain):

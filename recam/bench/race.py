@@ -1,5 +1,6 @@
 """Timing contenders on the same rows. They take turns, since a shared machine's speed drifts."""
 
+import gc
 import logging
 import math
 import time
@@ -113,6 +114,11 @@ def _describe(contender: Contender, ours: Contender, reference: Contender | None
         "same_answers": same if reference else None,
         "startup_seconds": sum(startups) / len(startups) if startups else None,
     }
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def matrix_rate(runtime: Runtime) -> float:

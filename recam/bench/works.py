@@ -60,7 +60,9 @@ class Works:
         ours = [self._scorer(name, runtime, self.system("mlm"), heat) for name, runtime in self._variants]
         if self._reread_below is not None:
             system = self.system("mlm", self._reread_below)
-            ours.append(self._scorer(f"recam --reread-below {self._reread_below}", self._runtime, system, heat))
+            ours.append(
+                self._scorer(f"{ours[0].name} --reread-below {self._reread_below}", self._runtime, system, heat)
+            )
         paper = PlainMlm(self._folder_of("mlm"), self._runtime.device, torch.float32)
         reference = warmed("(a) the paper's recipe", str(paper), paper, heat.practice[:1])
         guide = self._at_its_best(PlainMlm, "mlm", heat)

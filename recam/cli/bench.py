@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from recam.cli import console, options
+from recam.errors import UsageError
 from recam.report.speed import print_bench
 from recam.settings import BenchJob, Device, Hardware, ModelChoices, Precision, Preset, Work
 
@@ -17,7 +18,8 @@ def bench(
     model: options.Model = None,
     summarizer: options.Summarizer = None,
     random_weights: Annotated[
-        bool, Option("--random-weights", help="Build the models from their configs. The default ones then need no hub.")
+        bool,
+        Option("--random-weights", help="Build the models from their configs, as without INPUT. That needs no hub."),
     ] = False,
     random_summarizer: Annotated[
         bool, Option("--random-summarizer", help="The same for the summarizer alone.")
@@ -30,18 +32,23 @@ def bench(
     ray: Annotated[bool, Option(help="Run the cascade through Ray, if that is installed.")] = True,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
+    tuned_gpu: Annotated[bool, Option("--tuned-gpu", help="Time that flag's paths beside the default ones.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Time scoring, summaries, the cascade and training against their peers, on this machine.
 
-    Example: recam bench --random-weights --only scoring
+    Example: recam bench --only scoring
     """
+    if reread_below and ((only and Work.SCORING not in only) or random_weights or not inputs):
+        raise UsageError("--reread-below needs scoring among the works, real weights, and real rows as INPUT.")
+    # Real models would treat made-up rows unlike real ones: few answers among the top five, and odd summaries.
+    random_weights = random_weights or not inputs
     job = BenchJob(
         inputs or [],
         only or list(Work),
         ModelChoices(preset, model, summarizer=summarizer, reread_below=options.share("--reread-below", reread_below)),
-        Hardware(device=device, precision=precision, verbose=verbose),
+        Hardware(device=device, precision=precision, verbose=verbose, tuned_gpu=tuned_gpu),
         random_model=random_weights,
         random_summarizer=random_weights or random_summarizer,
         rows=rows,

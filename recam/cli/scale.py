@@ -51,14 +51,19 @@ def scale(
     for flag, value in {"--simulate": simulate, "--hourly-price": hourly_price}.items():
         if value is not None and not 0 < value < math.inf:
             raise UsageError(f"{flag} must be above 0, not {value}.")
-    if train and simulate:
-        raise UsageError("--simulate stands in for scoring only. Leave out --train.")
+    of_models = {"--train": train, "--system": system, "--model": model, "--context": context}
+    of_models |= {"--summarizer": summarizer, "--max-tokens": max_tokens, "--tuned-gpu": tuned_gpu}
+    if simulate and (given := [flag for flag, value in of_models.items() if value]):
+        raise UsageError(f"--simulate runs no model. Leave out {given[0]}.")
+    counts = _counts(workers)
+    if rows and not grow and rows < counts[-1]:
+        raise UsageError(f"{counts[-1]} workers need at least as many rows. Raise --rows.")
     if batch_size and not train:
         raise UsageError("--batch-size is for training, since scoring sizes its own batches. Add --train.")
     job = ScaleJob(
         inputs or [],
         output,
-        _counts(workers),
+        counts,
         system or [],
         ModelChoices(preset, model, context, summarizer, max_tokens),
         Hardware(None, device, precision, verbose, tuned_gpu),

@@ -1,9 +1,9 @@
 """The benchmark job: find its rows and models, and time each work on this machine."""
 
-import gc
 import logging
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from recam.bench import random_models
+from recam.bench.race import release_memory
 from recam.bench.workload import made_up_rows, samples
 from recam.bench.works import Heat, Works
 from recam.engine.locations import forbid_cloud_lookups
@@ -27,7 +28,7 @@ from recam.store.slices import read_shard
 
 FORMAT_VERSION = 1
 # Rows in a round, on a CPU and on a GPU.
-_ROWS = {Work.SCORING: (32, 4096), Work.SUMMARIES: (16, 512), Work.CASCADE: (32, 2048), Work.TRAINING: (4, 256)}
+_ROWS = {Work.SCORING: (32, 4096), Work.SUMMARIES: (16, 512), Work.CASCADE: (32, 8192), Work.TRAINING: (4, 256)}
 _CPU_PRACTICE_ROWS = 8
 _SPARE_ROWS = 1024  # so that a small sample can be drawn from every length
 _MOST_ROWS_READ = 100_000
@@ -41,7 +42,7 @@ def bench(job: BenchJob) -> dict[str, Any]:
     if job.hardware.device is Device.GPU and not torch.cuda.is_available():
         raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
     use_gpu = job.hardware.device is not Device.CPU and torch.cuda.is_available()
-    runtime = Runtime.choose(use_gpu, job.hardware.precision, tuned_gpu=True)
+    runtime = replace(Runtime.choose(use_gpu, job.hardware.precision, job.hardware.tuned_gpu), compile_at_once=True)
     heats = _heats(job, use_gpu)
     results = {}
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
@@ -60,8 +61,7 @@ def bench(job: BenchJob) -> dict[str, Any]:
                     results[work.value] = works.cascade(heat, on_ray)
             else:
                 results[work.value] = works.cascade(heat, None)
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
     return {
         "format_version": FORMAT_VERSION,
         "hardware": {**runtime.describe(), "threads": torch.get_num_threads()},

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from recam.bench.peers import PlainCascade, precision_name
-from recam.bench.race import Contender, Lap, Rows
+from recam.bench.race import Contender, Lap, Rows, release_memory
 from recam.engine import cluster
 from recam.engine.capacity import Placement, place
 from recam.engine.failures import worker_errors
@@ -30,13 +30,15 @@ from recam.store.question_files import write_questions
 def contenders_on_ray(
     job: BenchJob, runtime: Runtime, scratch: str
 ) -> Iterator[Callable[[SystemSpec, PlainCascade], list[Contender]]]:
-    hardware = replace(job.hardware, workers=1, device=Device.CPU if runtime.on_cpu else Device.GPU, tuned_gpu=True)
+    device = Device.CPU if runtime.on_cpu else Device.GPU
+    hardware = replace(job.hardware, workers=1, device=device, compile_at_once=True)
 
     def ours(system: SystemSpec, rows: Rows) -> Lap:
         folder = files.join(scratch, uuid.uuid4().hex)
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
         settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision=hardware.precision)
+        release_memory()  # the worker shares this process's GPU
         with timed_trial(placement, settings=settings) as trial:
             score(ScoreJob([corpus], output, hardware=hardware), trial)
         slices = files.walk(files.join(output, "predictions"))
@@ -61,6 +63,7 @@ def _guide(peer: PlainCascade, placement: Placement, rows: Rows) -> Lap:
     """`map_batches`, as Ray's guide to batch inference has it. It neither reads nor writes a file."""
     items = [{"place": place, "row": pickle.dumps(row)} for place, row in enumerate(rows)]
     batch_size = max(peer.mlm.batch_size, peer.summarizer.batch_size)
+    release_memory()
     with timed_trial(placement) as trial:
         dataset = ray.data.from_items(items)
         cluster.quieten(dataset, verbose=False)

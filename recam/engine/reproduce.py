@@ -44,12 +44,22 @@ def reproduce(job: ReproduceJob) -> dict[str, Any]:
     document = {
         "format_version": FORMAT_VERSION,
         "preset": job.choices.preset,
+        "overrides": _overrides(job),
         "trained_on": steps.data.training,
+        "altered_files": steps.data.altered,
         "versions": library_versions(),
         "tables": results,
     }
     write_document(files.join(steps.output, "reproduce.json"), document)
     return document
+
+
+def _overrides(job: ReproduceJob) -> dict[str, Any]:
+    """The flags that depart from the preset."""
+    choices = {"summarizer": job.choices.summarizer, "max_tokens": job.choices.max_tokens}
+    models = {role if role == "model" else f"{role}_model": name for role, name in job.models.items()}
+    recipe = {name: "all" if value is None else value for name, value in job.recipe.items()}
+    return {name: value for name, value in (models | choices | recipe).items() if value}
 
 
 class _Steps:

@@ -23,6 +23,7 @@ class OfficialData:
                     if file.split is split and (split, file.subtask) not in self._files
                 )
                 raise UsageError(f"{location} lacks {missing}. Run `recam data fetch`, or give its folder as --data.")
+        self.altered = official.altered(self._files)
         self._test_labels = {subtask: self._checked_labels(labels, subtask) for subtask in SUBTASKS} if labels else {}
 
     def file(self, split: Split, subtask: str) -> str:

@@ -28,7 +28,9 @@ from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 
 FORMAT_VERSION = 1
-MADE_UP_ROWS = 256  # for each worker at the highest count
+# For each worker at the highest count: on a CPU, and on a GPU or its stand-in.
+_MADE_UP_ROWS = (256, 65_536)
+_TELLING_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,9 @@ def scale(job: ScaleJob) -> dict[str, Any]:
         with cluster.connected(job.hardware.verbose), worker_errors():
             # The same threads at every count, or fewer workers would only be wider ones.
             each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.workers)))
-            shards = _corpus(job, output, scratch)
+            shards = _corpus(
+                job, output, scratch, _MADE_UP_ROWS[bool(job.simulate or (each.use_gpu and not job.train))]
+            )
             files.delete(files.join(output, "scale.png"))
             # Back and forth, so that a drift in the machine's speed does not pass for scaling.
             for workers in (
@@ -60,6 +64,8 @@ def scale(job: ScaleJob) -> dict[str, Any]:
     finally:
         with suppress(RecamError), s3.impatiently():
             files.delete_matching(scratch, ".*")
+    if (shortest := min(run.seconds for run in runs)) < _TELLING_SECONDS:
+        log.warning("A run took only %.1f s, so fixed costs weigh heavily. Use more rows.", shortest)
     files.write(files.join(output, "scale.png"), plot(result))
     return result
 
@@ -72,7 +78,7 @@ def _trials(job: ScaleJob, scratch: str) -> Any:
     return TrainingRuns(job, scratch)
 
 
-def _corpus(job: ScaleJob, output: str, scratch: str) -> list[str]:
+def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
     shards, most = list_shards(job.inputs, output), max(job.workers)
     if shards and not job.rows and not job.grow:
@@ -84,7 +90,7 @@ def _corpus(job: ScaleJob, output: str, scratch: str) -> list[str]:
     if job.rows:
         total = job.rows * most if job.grow else job.rows
     else:
-        total = sum(1 for _ in usable()) // most * most if shards else MADE_UP_ROWS * most
+        total = sum(1 for _ in usable()) // most * most if shards else made_up * most
     needed = max(total, most)
     found = sum(1 for _ in islice(usable(), needed)) if shards else total
     if found < needed:

@@ -1,6 +1,7 @@
 """The scoring job as a run of a scaling experiment."""
 
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from recam.engine.capacity import Placement
@@ -26,7 +27,7 @@ class ScoringRuns:
     def run(self, placement: Placement, shards: list[str]) -> Run:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
         with timed_trial(placement, self._job.simulate, self._settings) as trial:
-            metrics = score(ScoreJob(shards, output, hardware=self._job.hardware), trial)
+            metrics = score(ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), trial)
         self._hardware = (read_document(files.join(output, "run.json"), FORMAT_VERSION) or {})["hardware"]
         agreement = (0, 0) if self._job.simulate else self._compare(output)
         files.delete_matching(output, ".*")

@@ -70,7 +70,7 @@ class TrainingRuns:
             evaluations_per_epoch=1,
         )
         self._job, self._scratch = job, scratch
-        self._first: dict[int, _Outcome] = {}  # by the number of shards, since other rows train other weights
+        self._first: _Outcome | None = None
 
     def run(self, placement: Placement, shards: list[str]) -> Run:
         read = (row for shard in list_shards(shards) for row in read_shard(shard, None))
@@ -88,17 +88,15 @@ class TrainingRuns:
             except ray.train.TrainingFailedError as error:
                 raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
         startup = time.perf_counter() - started - outcome.seconds
-        first = self._first.setdefault(len(shards), outcome)
-        same = (
-            []
-            if first is outcome
-            else [one == other for one, other in zip(first.answers, outcome.answers, strict=True)]
-        )
+        same = []
+        if self._first and not self._job.grow:  # other rows train other weights
+            same = [one == other for one, other in zip(self._first.answers, outcome.answers, strict=True)]
+        self._first = self._first or outcome
         return Run(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
 
     def describe(self) -> dict[str, Any]:
         settings = {"system": self._system.model_dump(mode="json"), "recipe": self._recipe.model_dump(mode="json")}
-        return {"settings": settings, "hardware": next(iter(self._first.values())).hardware}
+        return {"settings": settings, "hardware": self._first and self._first.hardware}
 
 
 def _train(config: dict[str, _Assignment]) -> _Outcome:
@@ -110,11 +108,19 @@ def _train(config: dict[str, _Assignment]) -> _Outcome:
         torch.manual_seed(job.recipe.seed)
         stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
         splits = readable(stage, splits, [])
-        # Each step ends in a collective call, and so does the evaluation before the first: all workers keep time.
-        moments = [time.perf_counter() for _ in StageTraining(stage, splits, job.recipe, team).run()]
-        seconds += moments[-1] - moments[0]
+        seconds += _epoch_seconds(StageTraining(stage, splits, job.recipe, team))
         share = stage.read(team.share(splits.train[:_COMPARED_ROWS]))
         answers += team.gather([answer.prediction for answer in stage.answer(share)])
     return _Outcome(
         len(splits.train), seconds, answers, {**scorer.runtime.describe(), "threads": job.placement.threads}
     )
+
+
+def _epoch_seconds(training: StageTraining) -> float:
+    """At the pace of the middle steps, since the first allocates the optimizer and the last copies the weights."""
+    # Each step ends in a collective call, so all workers keep time.
+    moments = [(time.perf_counter(), progress) for progress in training.run() if not progress.evaluation]
+    if len(moments) < 2:
+        raise UsageError("Timing needs three steps or more. Give more rows, or a smaller --batch-size.")
+    (started, first), (ended, last) = moments[0], moments[-1]
+    return (ended - started) / (last.step - first.step) * last.steps

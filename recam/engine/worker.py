@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -20,7 +21,8 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches) -> Sc
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
     quieten_transformers(hardware.verbose)
     runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu)
-    if placement.use_gpu:
+    runtime = replace(runtime, compile_at_once=hardware.compile_at_once)
+    if runtime.tuned_gpu:
         # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
         sys.setswitchinterval(1e-4)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None

@@ -29,6 +29,8 @@ class Packing:
             attended = varlen_attn(query, key, value, *self._bounds, *longest)
             assert isinstance(attended, Tensor)
             return attended.flatten(1)
+        if self._runtime.tuned_gpu:
+            return self._attend_padded(query, key, value, dropout)
         attend = _fused if self._runtime.fused_attention_pays else _plain
         sequences = zip(
             query.transpose(0, 1).split(self._query_lengths, 1),
@@ -38,6 +40,21 @@ class Packing:
         )
         return torch.cat([attend(*sequence, dropout) for sequence in sequences]).flatten(1)
 
+    def _attend_padded(self, query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, dropout: float) -> Tensor:
+        """The varlen kernel has no dropout and no fp32, and a call for each sequence would leave a GPU idle."""
+        queries_BL, keys_BL, visible_BL, real_T = self._padding
+        padded = (one.transpose(1, 2) for one in (query_TND[queries_BL], key_TND[keys_BL], value_TND[keys_BL]))
+        attended = functional.scaled_dot_product_attention(
+            *padded, attn_mask=visible_BL[:, None, None], dropout_p=dropout
+        )
+        return attended.transpose(1, 2).flatten(0, 1)[real_T].flatten(1)
+
+    @cached_property
+    def _padding(self) -> list[Tensor]:
+        """Where each padded query and key comes from, which keys are real, and where the real queries went."""
+        (queries, asking), (keys, visible) = _padded_places(self._query_lengths), _padded_places(self._key_lengths)
+        return [one.to(self._runtime.device) for one in (queries, keys, visible, asking.flatten().nonzero()[:, 0])]
+
     @cached_property
     def _bounds(self) -> tuple[Tensor, Tensor]:
         queries, keys = (
@@ -45,6 +62,11 @@ class Packing:
             for lengths in (self._query_lengths, self._key_lengths)
         )
         return queries, keys
+
+
+def _padded_places(lengths: Sequence[int]) -> tuple[Tensor, Tensor]:
+    sizes, positions = torch.tensor(lengths)[:, None], torch.arange(max(lengths))
+    return sizes.cumsum(0) - sizes + positions % sizes, positions < sizes
 
 
 def _fused(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:

@@ -16,6 +16,7 @@ from recam.nn.compiled import Replayed
 from recam.nn.seq2seq import Seq2Seq
 
 _CPU_BEAMS = 192  # in one batch: enough that a step's products outweigh reading the weights
+_CPU_BYTES = 3 << 30  # Linux would kill the worker, and give it no chance to halve its batch
 _GPU_BEAMS = 4096
 
 
@@ -33,7 +34,7 @@ class BeamSearch:
     def __init__(self, model: Seq2Seq, rules: Rules, longest_passage: int) -> None:
         self._model, self._rules, self._longest = model, rules, longest_passage
         self._workspace: _Workspace | None = None
-        self._batch_size = max(1, _CPU_BEAMS // max(rules.beams, 4) if model.runtime.on_cpu else self._fitting_a_gpu())
+        self._batch_size = max(1, self._fitting_passages())
 
     def __call__(self, passages: Sequence[Sequence[int]]) -> list[list[int]]:
         """Each passage's best summary, with its start and end tokens."""
@@ -43,10 +44,12 @@ class BeamSearch:
             self._search, passages, list(map(len, passages)), size * self._longest, shortest=self._longest
         )
 
-    def _fitting_a_gpu(self) -> int:
+    def _fitting_passages(self) -> int:
         model, rules, runtime = self._model, self._rules, self._model.runtime
         cached = 2 * model.layers * model.width * (self._longest + rules.max_length * rules.beams)
         passage_bytes = cached * runtime.dtype.itemsize + rules.beams * model.words * 6  # logits, in bf16 and fp32
+        if runtime.on_cpu:
+            return min(_CPU_BEAMS // max(rules.beams, 4), _CPU_BYTES // passage_bytes)
         return min(_GPU_BEAMS // rules.beams, runtime.free_bytes() // 2 // passage_bytes)
 
     @torch.no_grad()

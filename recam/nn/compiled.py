@@ -1,6 +1,7 @@
 """Spending less on launching GPU kernels: fusing them by compilation, and replaying them as CUDA graphs."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -24,13 +25,15 @@ class CompiledWhenRepaid:
 
     def __init__(self, function: Callable[..., Tensor], runtime: Runtime) -> None:
         self._plain, self._enabled = function, runtime.tuned_gpu
+        self._at_once = runtime.compile_at_once
         self._compiled: Callable[..., Tensor] | None = None
         self._first_call: float | None = None
 
     def __call__(self, *arguments: Any) -> Tensor:
         self._first_call = self._first_call or time.monotonic()
+        repaid = self._at_once or time.monotonic() - self._first_call >= REPAID_AFTER_SECONDS
         # Not in training, where a resumed run must round as an unbroken one does.
-        if not self._enabled or torch.is_grad_enabled() or time.monotonic() - self._first_call < REPAID_AFTER_SECONDS:
+        if not self._enabled or torch.is_grad_enabled() or not repaid:
             return self._plain(*arguments)
         self._compiled = self._compiled or torch.compile(self._plain, dynamic=True)
         try:
@@ -49,16 +52,19 @@ class Replayed(Generic[Shape]):
 
     def __init__(self, runtime: Runtime) -> None:
         self._enabled = runtime.tuned_gpu
-        self._replays: dict[Shape, Callable[[], None] | None] = {}
+        self._replays: dict[Shape, Callable[[], None]] = {}
+        self._warm: set[tuple[Shape, int]] = set()  # by thread, since each has its own handles of cuBLAS and cuDNN
         self._pool: Any = None
 
     def __call__(self, step: Callable[[Shape], None], shape: Shape) -> None:
-        if not self._enabled or shape not in self._replays:
-            self._replays[shape] = None
-            step(shape)
+        if shape not in self._replays and (shape, threading.get_ident()) in self._warm:
+            self._replays[shape] = self._record(lambda: step(shape))
+        if replay := self._replays.get(shape):
+            replay()
             return
-        replay = self._replays[shape] = self._replays[shape] or self._record(lambda: step(shape))
-        replay()
+        step(shape)
+        if self._enabled:
+            self._warm.add((shape, threading.get_ident()))
 
     def _record(self, step: Callable[[], None]) -> Callable[[], None]:
         # No step keeps a tensor that it made, so all graphs can share their memory.

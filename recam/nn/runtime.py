@@ -18,6 +18,7 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype  # never float16: Pegasus overflows in it
     tuned_gpu: bool = False
+    compile_at_once: bool = False
     differentiable: bool = False  # through frozen layers too
     # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
     turn: RLock = field(default_factory=RLock, compare=False, repr=False)

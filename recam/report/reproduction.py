@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from recam.report.terminal import interval, new_table, percent, print_table
+from recam.report.terminal import interval, new_table, percent, print_table, printable
 
 
 def print_reproduction(reproduction: dict[str, Any]) -> None:
@@ -18,7 +18,11 @@ def print_reproduction(reproduction: dict[str, Any]) -> None:
         notes = [f"Training did not help, and the starting weights were kept: {', '.join(sorted(unchanged))}.", ""]
         print_table(table, *notes * bool(unchanged))
     smaller = ", which are smaller and easier than the papers' train files" * (reproduction["trained_on"] == "trial")
-    print(f"With --preset {reproduction['preset']}, trained on the {reproduction['trained_on']} files{smaller}.")
+    flags = {"preset": reproduction["preset"], **reproduction["overrides"]}
+    given = printable(" ".join(f"--{name.replace('_', '-')} {value}" for name, value in flags.items()))
+    print(f"With {given}, trained on the {reproduction['trained_on']} files{smaller}.")
+    if altered := reproduction["altered_files"]:
+        print(f"These differ from the official files: {', '.join(altered)}.")
 
 
 def _scored_on(table: dict[str, Any], trained_on: str) -> str:

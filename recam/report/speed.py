@@ -35,7 +35,7 @@ def print_bench(bench: dict[str, Any]) -> None:
 
 def print_scaling(experiment: dict[str, Any]) -> None:
     priced = experiment["hourly_price"] is not None
-    headers = ["Rows", "Rows a second", "Speed-up", "Efficiency", "Start-up", "Agreement", *["Cost"] * priced]
+    headers = ["Rows", "Rows a second", "Speed-up", "Efficiency", "Start-up", "Same", *["Cost"] * priced]
     table = new_table("Workers", *headers)
     for count in experiment["counts"]:
         table.add_row(
@@ -48,8 +48,9 @@ def print_scaling(experiment: dict[str, Any]) -> None:
             _share(count["agreement"]),
             *([f"{count['cost_per_million_rows']:,.2f}"] if priced else []),
         )
+    same = "Same: the share of answers that equal the first run's."
     cost = [f"Cost is for a million rows, at {experiment['hourly_price']:g} an hour for each worker."] if priced else []
-    print_table(table, f"{scaling_title(experiment)}.", "Rates are medians, and leave out start-up.", *cost)
+    print_table(table, f"{scaling_title(experiment)}.", "Rates are medians, and leave out start-up.", same, *cost)
 
 
 def scaling_title(experiment: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import zlib
 from io import BytesIO
 from zipfile import BadZipFile, ZipFile
 
@@ -21,7 +22,7 @@ def read_labels(location: str, subtask: str) -> dict[int, int]:
         # The cells are numbers, so none of them holds a separator.
         lines = re.sub("[;\t]", ",", text).splitlines()
         rows = [(number, cells) for number, cells in enumerate(csv.reader(lines), 1) if "".join(cells).strip()]
-    except (BadZipFile, UnicodeDecodeError, csv.Error) as error:
+    except (BadZipFile, RuntimeError, zlib.error, UnicodeDecodeError, csv.Error) as error:
         raise UsageError(
             f"{where} cannot be read: {first_line(error)}. Give a folder or zip of UTF-8 files."
         ) from error

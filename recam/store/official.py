@@ -77,6 +77,13 @@ def locate(folder: str) -> dict[tuple[Split, str], str]:
     found: dict[tuple[Split, str], str] = {}
     for file in files.walk(folder):
         key = by_name.get(files.basename(file.uri).casefold())
-        if key and found.setdefault(key, file.uri) != file.uri:
-            raise UsageError(f"Both {found[key]} and {file.uri} could be meant. Remove one, or give a folder with one.")
+        # With links followed, as in the predictions.
+        if key and found.setdefault(key, uri := files.normalize(file.uri)) != uri:
+            raise UsageError(f"Both {found[key]} and {uri} could be meant. Remove one, or give a folder with one.")
     return found
+
+
+def altered(located: dict[tuple[Split, str], str]) -> list[str]:
+    """The names of those that differ from the official ones."""
+    present = ((file, located.get((file.split, file.subtask))) for file in FILES)
+    return [file.name for file, uri in present if uri and not file.matches(files.read(uri))]

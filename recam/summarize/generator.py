@@ -25,7 +25,7 @@ class Generator:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
         model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
-        self._tokenizer = PlainTokenizer(self._decoder)
+        self._tokenizer, self._turn = PlainTokenizer(self._decoder), runtime.turn
         limit = position_limit(model, self._decoder)
         self._room = limit - self._tokenizer.overhead
         self._prefix = task_prefix(model.config)
@@ -39,9 +39,9 @@ class Generator:
 
     def summarize(self, passages: list[str]) -> list[Summary]:
         tokens = self._tokenizer.ids([self._prefix + passage for passage in passages])
-        summaries = self.search(
-            [(*self._tokenizer.opening, *ids[: self._room], *self._tokenizer.closing) for ids in tokens]
-        )
+        inputs = [(*self._tokenizer.opening, *ids[: self._room], *self._tokenizer.closing) for ids in tokens]
+        with self._turn:
+            summaries = self.search(inputs)
         texts = self._decoder.batch_decode(summaries, skip_special_tokens=True)
         return [
             Summary(" ".join(text.replace("<n>", " ").split()), len(ids) > self._room)  # <n> is Pegasus's line break
@@ -55,8 +55,10 @@ def task_prefix(config: Any) -> str:
 
 
 def complete_settings(settings: Any) -> Any:
-    """One summary, without sampling, and of a stated length."""
-    settings.update(do_sample=False, num_return_sequences=1)
+    """One summary, without sampling, of a stated length, and as plain tokens."""
+    settings.update(do_sample=False, num_return_sequences=1, return_dict_in_generate=None)
+    # Fine-tuning often leaves the cache off, and `generate` would then feed ours every token again.
+    settings.update(use_cache=True, cache_implementation=None)
     if settings.max_length is None and settings.max_new_tokens is None:
         settings.max_new_tokens = _UNSTATED_LENGTH
     return settings

@@ -32,7 +32,7 @@ class Summarizer:
 
     def exercise(self, passage: str) -> None:
         """Run the model, whatever is known already, and keep nothing."""
-        with self._runtime.turn:
+        with self._asking:
             self._generator.summarize([passage])
 
     def _summarize(self, passages: Sequence[str]) -> list[Summary]:
@@ -43,8 +43,7 @@ class Summarizer:
             self._known.update(self._shelf.find(unknown))
         new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
         if new:
-            with self._runtime.turn:
-                made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
+            made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
             self._known.update(made)
             if self._shelf:
                 self._shelf.add(made)
@@ -52,4 +51,5 @@ class Summarizer:
 
     @cached_property
     def _generator(self) -> Generator:
-        return Generator(self._fetch(), self._runtime)
+        with self._runtime.turn:
+            return Generator(self._fetch(), self._runtime)

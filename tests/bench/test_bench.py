@@ -66,7 +66,7 @@ def test_random_models_cover_as_many_rows_and_write_as_many_tokens_as_real_ones(
 
 def test_in_fp32_every_peer_gives_our_answers_and_keeps_its_threads(roberta, pegasus):
     threads = torch.get_num_threads()
-    models = ("--model", roberta, "--summarizer", pegasus, "--random-weights")
+    models = ("--model", roberta, "--summarizer", pegasus)
     result = recam("bench", *models, "--rows", 4, "--no-ray", "--precision", "fp32", "--device", "cpu", "--json").json
     assert result["hardware"]["threads"] == threads
     assert result["models"]["summarizer"] == {"name": str(pegasus), "random_weights": True, "new_tokens": 28}
@@ -86,5 +86,6 @@ def test_the_table_says_what_was_timed_and_on_what(roberta, tmp_path):
     assert all(
         text in out for text in ("Scoring, 8 rows", "--reread-below 0.9", "of the matrix rate", "its own weights")
     )
+    assert "real rows as INPUT" in recam("bench", "--reread-below", 0.9).err
     short = recam("bench", rows, "--model", roberta, "--only", "scoring", "--rows", 6)
     assert short.code == 2 and "need 18 usable rows" in short.err

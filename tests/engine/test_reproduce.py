@@ -29,7 +29,7 @@ def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
 
     def score(job):
         lab.scored.append(job)
-        for uri in job.inputs:
+        for uri in map(files.normalize, job.inputs):
             rows = [row for row in read_shard(files.stat(uri), None) if isinstance(row, Question)]
             at_home = f"-{rows[0].subtask}-on-" in job.output
             words = ["green" if at_home or row.row % 2 == 0 else "red" for row in rows]
@@ -75,7 +75,8 @@ def test_every_row_is_there_and_each_system_is_trained_and_scored_once(lab):
         assert len({(job.summary_cache, job.embedding_cache) for job in jobs}) == 1
     assert len(lab.trained) == 16 and {job.hardware.workers for job in lab.trained if job.system == "cascade"} == {2}
     for job in lab.trained:
-        scored = {uri for run in lab.scored if job.output in (*run.systems, run.choices.model) for uri in run.inputs}
+        own = {job.output, f"{job.output}/classifier"}
+        scored = {uri for run in lab.scored if own & {*run.systems, run.choices.model} for uri in run.inputs}
         assert result["trained_on"] == "train" and names(job.train) == {"train"}
         assert scored and scored <= set(job.dev)
 
@@ -88,6 +89,20 @@ def test_without_train_files_the_trial_files_are_trained_on_and_never_scored(lab
     assert "starting weights were kept: t5" in out
     assert [job.system for job in lab.trained] == ["t5", "t5", "mlp", "mlp"]
     assert names(uri for job in lab.scored for uri in job.inputs) == {"dev"}
+
+
+def test_departures_from_the_preset_and_the_official_files_are_named(lab):
+    out = lab.run("--only", "t5", "--epochs", 2, "--top-layers", "all").out
+    assert "--t5-model" in out and "--epochs 2" in out and "--top-layers all" in out
+    assert "differ from the official files: Task_1_Imperceptibility.jsonl" in out
+
+
+def test_linked_files_give_the_same_figures(lab, tmp_path):
+    (tmp_path / "links").mkdir()
+    for file in official.FILES:
+        (tmp_path / "links" / file.name).symlink_to(lab.data / file.path)
+    table = lab.run("--data", tmp_path / "links", "--only", "t5", "--json").json["tables"][0]
+    assert accuracies(table) == {"t5": [1, 1]}
 
 
 def test_with_labels_the_test_files_are_scored(lab, tmp_path):

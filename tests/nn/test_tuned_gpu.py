@@ -1,6 +1,8 @@
 """What --tuned-gpu switches on. Its logic is tested on the CPU, and the whole of it where there is a GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -42,6 +44,27 @@ def test_the_varlen_kernel_is_given_the_bounds_of_each_sequence(roberta, pegasus
     assert max(calls) > 1
 
 
+def test_attention_in_one_padded_call_equals_that_by_sequence():
+    query, key, value = torch.randn(4, 8), torch.randn(10, 8), torch.randn(10, 8)
+    padded, looped = (
+        attention.Packing([1, 2, 1], [3, 6, 1], runtime).attend(query, key, value, heads=2)
+        for runtime in (replace(FP32, tuned_gpu=True), FP32)
+    )
+    torch.testing.assert_close(padded, looped)
+
+
+def test_a_step_is_recorded_only_on_a_thread_that_has_run_it(monkeypatch):
+    calls = []
+    monkeypatch.setattr(compiled.Replayed, "_record", lambda self, step: partial(calls.append, "replayed"))
+    replayed = partial(compiled.Replayed(replace(FP32, tuned_gpu=True)), calls.append, "run")
+    with ThreadPoolExecutor(1) as other:
+        replayed()
+        other.submit(replayed).result()
+        replayed()
+        other.submit(replayed).result()
+    assert calls == ["run", "run", "replayed", "replayed"]
+
+
 def test_compilation_waits_for_a_long_job_and_a_failed_one_is_given_up(monkeypatch):
     attempts = []
 
@@ -53,6 +76,8 @@ def test_compilation_waits_for_a_long_job_and_a_failed_one_is_given_up(monkeypat
     double = compiled.CompiledWhenRepaid(lambda ones: 2 * ones, replace(FP32, tuned_gpu=True))
     with torch.no_grad():
         assert (double(1), attempts) == (2, [])
+        timed = compiled.CompiledWhenRepaid(abs, replace(FP32, tuned_gpu=True, compile_at_once=True))
+        assert (timed(-1), attempts.pop()) == (1, -1)
         monkeypatch.setattr(compiled, "REPAID_AFTER_SECONDS", 0)
         assert (double(2), double(3), attempts) == (4, 6, [2])
 

@@ -41,3 +41,14 @@ def test_labels_that_are_unclear_are_refused_with_the_cause(tmp_path, content, m
         read_labels(str(tmp_path), "2")
     with pytest.raises(UsageError, match="folder or zip"):
         read_labels(str(tmp_path / "subtask1.csv"), "1")
+
+
+@pytest.mark.parametrize("offset", [8, 10], ids=["password", "compression"])
+def test_a_zip_that_cannot_be_unpacked_is_a_clear_error(tmp_path, offset):
+    with ZipFile(path := tmp_path / "labels.zip", "w") as archive:
+        archive.writestr("subtask1.csv", "0,3")
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\x01\x02") + offset] = 9
+    path.write_bytes(content)
+    with pytest.raises(UsageError, match="cannot be read"):
+        read_labels(str(path), "1")

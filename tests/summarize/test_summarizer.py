@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -9,7 +10,7 @@ from recam.nn.beam_search import BeamSearch
 from recam.nn.tokens import PlainTokenizer
 from recam.store import models
 from recam.summarize.summarizer import Summarizer
-from tests.helpers import BF16, FP32
+from tests.helpers import BF16, FP32, read_json
 from tests.tiny import POSITIONS, SAMPLE
 
 PASSAGES = [row["article"] for row in SAMPLE[:4]] + [" ".join(row["article"] for row in SAMPLE[:14]), "Rain."]
@@ -41,6 +42,19 @@ def test_pegasus_opens_as_it_is_published_with_no_position_tables_and_no_safeten
         {name: weights[name] for name in weights if "embed_positions" not in name}, tmp_path / "pytorch_model.bin"
     )
     assert Summarizer(lambda: tmp_path, FP32)(PASSAGES) == Summarizer(lambda: pegasus, FP32)(PASSAGES)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"use_cache": False}, {"return_dict_in_generate": True}, {"cache_implementation": "static"}]
+)
+@pytest.mark.parametrize("search", [{}, {"repetition_penalty": 1.3}], ids=["ours", "generate"])
+def test_settings_about_how_to_compute_change_no_summary(pegasus, tmp_path, setting, search):
+    shutil.copytree(pegasus, tmp_path, dirs_exist_ok=True)
+    settings = tmp_path / "generation_config.json"
+    settings.write_text(json.dumps(read_json(settings) | setting | search))
+    summarizer = Summarizer(lambda: tmp_path, FP32)
+    assert [one.text for one in summarizer(PASSAGES[:2])] == list(generated(pegasus, PASSAGES[:2], POSITIONS, **search))
+    assert isinstance(summarizer._generator.search, BeamSearch) == (not search)
 
 
 def test_real_t5_equals_generate(t5):
