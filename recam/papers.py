@@ -59,10 +59,16 @@ def _trained(system: str, similarity: Similarity | None = None) -> Setup:
     return Setup(system, Training(system, similarity))
 
 
+_UNTRAINED = Setup("top5-cosine")
 _CASCADE = _trained("cascade")
 _COSINE = Setup("top5-cosine", _CASCADE.training)
 _BERT_S = _trained("bert-s", Similarity.DOT)
-_NO_FIGURES = (None, None)
+
+
+def _with_context(context: Context) -> Row:
+    setup = _UNTRAINED if context is Context.FIT else Setup("top5", context=context)
+    return Row(f"context-{context}", setup, (None, None), branch="top5")
+
 
 TABLES = (
     Table(
@@ -71,8 +77,8 @@ TABLES = (
         (
             Row("classifier", Setup("classifier", _CASCADE.training, "classifier"), (72.69, 73.20)),
             Row("t5", _trained("t5"), (57.20, 57.85)),
-            Row("top5-untrained", Setup("top5", context=Context.FIT), (72.64, 73.36)),
-            Row("top5-cosine-untrained", Setup("top5-cosine"), (77.76, 77.95)),
+            Row("top5-untrained", _UNTRAINED, (72.64, 73.36), branch="top5"),
+            Row("top5-cosine-untrained", _UNTRAINED, (77.76, 77.95)),
             Row("top5", _CASCADE, (81.30, 82.23), branch="top5"),
             Row("top5-cosine", _COSINE, (85.10, 86.03)),
             Row("cascade", _CASCADE, (87.25, 88.40)),
@@ -89,7 +95,7 @@ TABLES = (
     Table(
         "Shukla et al., section 4: the contexts of untrained top5",
         Split.DEV,
-        tuple(Row(f"context-{context}", Setup("top5", context=context), _NO_FIGURES) for context in Context),
+        tuple(map(_with_context, Context)),
     ),
     Table(
         "Markchom and Liang, table 2",

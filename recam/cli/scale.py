@@ -51,7 +51,7 @@ def scale(
     for flag, value in {"--simulate": simulate, "--hourly-price": hourly_price}.items():
         if value is not None and not 0 < value < math.inf:
             raise UsageError(f"{flag} must be above 0, not {value}.")
-    of_models = {"--train": train, "--system": system, "--model": model, "--context": context}
+    of_models: dict[str, object] = {"--train": train, "--system": system, "--model": model, "--context": context}
     of_models |= {"--summarizer": summarizer, "--max-tokens": max_tokens, "--tuned-gpu": tuned_gpu}
     if simulate and (given := [flag for flag, value in of_models.items() if value]):
         raise UsageError(f"--simulate runs no model. Leave out {given[0]}.")

@@ -43,10 +43,10 @@ class Packing:
     def _attend_padded(self, query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, dropout: float) -> Tensor:
         """The varlen kernel has no dropout and no fp32, and a call for each sequence would leave a GPU idle."""
         queries_BL, keys_BL, visible_BL, real_T = self._padding
-        padded = (one.transpose(1, 2) for one in (query_TND[queries_BL], key_TND[keys_BL], value_TND[keys_BL]))
-        attended = functional.scaled_dot_product_attention(
-            *padded, attn_mask=visible_BL[:, None, None], dropout_p=dropout
+        query, key, value = (
+            one.transpose(1, 2) for one in (query_TND[queries_BL], key_TND[keys_BL], value_TND[keys_BL])
         )
+        attended = functional.scaled_dot_product_attention(query, key, value, visible_BL[:, None, None], dropout)
         return attended.transpose(1, 2).flatten(0, 1)[real_T].flatten(1)
 
     @cached_property
