@@ -42,6 +42,13 @@ class Similarity(StrEnum):
     EUCLIDEAN = "euclidean"
 
 
+class Loss(StrEnum):
+    """What the right word competes with while a masked LM trains."""
+
+    VOCABULARY = "vocabulary"
+    OPTIONS = "options"
+
+
 class Preset(StrEnum):
     PAPER = "paper"
     SMALL = "small"
@@ -52,13 +59,16 @@ class PresetValues:
     model: str
     summarizer: str
     top_layers: int | None
-    t5: str = "google-t5/t5-small"
+    t5: str = "google-t5/t5-large"
+    electra: str = "google/electra-large-discriminator"
     bert: str = "google-bert/bert-base-uncased"
 
 
 PRESETS = {
-    Preset.PAPER: PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", None, t5="google-t5/t5-large"),
-    Preset.SMALL: PresetValues("FacebookAI/roberta-base", "google-t5/t5-small", top_layers=4),
+    Preset.PAPER: PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", None),
+    Preset.SMALL: PresetValues(
+        "FacebookAI/roberta-base", "google-t5/t5-small", 4, "google-t5/t5-small", "google/electra-base-discriminator"
+    ),
 }
 
 
@@ -142,6 +152,7 @@ class Recipe(Stored):
     evaluations_per_epoch: int | float = 2
     dev_rows: int | None = None
     seed: int = 0
+    loss: Loss = Loss.VOCABULARY
 
 
 @dataclass(frozen=True)

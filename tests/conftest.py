@@ -89,6 +89,11 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def electra(tmp_path_factory):
+    return tiny.electra(tmp_path_factory.mktemp("electra"))
+
+
+@pytest.fixture(scope="session")
 def pegasus(tmp_path_factory):
     return tiny.pegasus(tmp_path_factory.mktemp("pegasus"))
 

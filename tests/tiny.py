@@ -47,6 +47,18 @@ def roberta(folder):
 
 
 def bert(folder):
+    tokenizer = wordpiece_tokenizer()
+    config = hf.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=POSITIONS, initializer_range=0.2, **SHAPE)
+    return save(hf.BertForMaskedLM, config, tokenizer, folder)
+
+
+def electra(folder):
+    tokenizer = wordpiece_tokenizer()
+    sizes = {"vocab_size": len(tokenizer), "embedding_size": 16, "max_position_embeddings": POSITIONS}
+    return save(hf.ElectraForPreTraining, hf.ElectraConfig(initializer_range=0.2, **sizes, **SHAPE), tokenizer, folder)
+
+
+def wordpiece_tokenizer():
     special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
     special["mask_token"] = "[MASK]"
     words = sorted({word for text in CORPUS for word in text.lower().split() if word.isalpha()})
@@ -57,9 +69,7 @@ def bert(folder):
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
     backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
-    config = hf.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=POSITIONS, initializer_range=0.2, **SHAPE)
-    return save(hf.BertForMaskedLM, config, tokenizer, folder)
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
 
 
 def sentencepiece_tokenizer(*more_special):

@@ -21,7 +21,7 @@ Systems = Annotated[
     list[str] | None,
     Option(
         metavar="NAME|DIR",
-        help="mlm (the default), top5, top5-cosine, t5, or a folder from `recam train`. "
+        help="mlm (the default), electra, top5, top5-cosine, t5, or a folder from `recam train`. "
         "Repeat as 1=DIR, 2=DIR for one each.",
     ),
 ]

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from recam.cli import console, options
 from recam.errors import UsageError
 from recam.report.terminal import print_training
-from recam.settings import Device, Hardware, ModelChoices, Precision, Preset, Recipe, Similarity, TrainJob
+from recam.settings import Device, Hardware, Loss, ModelChoices, Precision, Preset, Recipe, Similarity, TrainJob
 from recam.systems import TRAINABLE, recipe_for
 
 _DEFAULT = Recipe()
@@ -29,6 +29,9 @@ def train(
     summary_cache: options.SummaryCache = None,
     embedding_cache: options.EmbeddingCache = None,
     similarity: Annotated[Similarity | None, Option(help="For bert-s. By default dot.")] = None,
+    loss: Annotated[
+        Loss | None, Option(help="For mlm: what the right word competes with. By default the vocabulary.")
+    ] = None,
     max_tokens: options.MaxTokens = None,
     subtask: options.Subtask = None,
     epochs: options.Epochs = None,
@@ -80,6 +83,7 @@ def train(
         evaluations_per_epoch=evaluations_per_epoch,
         dev_rows=dev_rows,
         seed=seed,
+        loss=loss,
     )
     recipe = recipe_for(system, preset, **chosen)
     choices = ModelChoices(preset, model, context, summarizer, max_tokens, similarity=similarity)

@@ -22,7 +22,7 @@ from recam.engine.train_worker import Assignment, Outcome, train_system
 from recam.engine.trainer import run_on_workers
 from recam.errors import RecamError, UsageError
 from recam.records import Question, Rejection
-from recam.settings import Caches, SystemSpec, TrainJob, differences, digest
+from recam.settings import Caches, Recipe, SystemSpec, TrainJob, differences, digest
 from recam.store import files, s3, trained
 from recam.store.lease import Claim, Lease, leased
 from recam.store.shards import list_shards
@@ -77,7 +77,10 @@ def train(job: TrainJob) -> dict[str, Any]:
 def _already_trained(output: str, settings: dict[str, Any]) -> dict[str, Any] | None:
     stored = trained.read_description(output)
     if stored:
-        if changes := differences({name: stored[name] for name in settings}, settings):
+        # Through the models, which fill in the settings that an earlier recam did not have.
+        completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored["recipe"])}
+        before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
+        if changes := differences({name: before[name] for name in settings}, settings):
             raise UsageError(
                 f"{output} holds a system that was trained otherwise: {changes}.\n"
                 "Choose another --output, or pass --overwrite to replace it."

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
+from transformers import AutoModelForMaskedLM, AutoModelForPreTraining, AutoModelForSequenceClassification
 
 from recam.errors import UsageError
 from recam.nn.batching import map_batched, padded, token_batches
+from recam.nn.examples import Choice, Example
 from recam.nn.frozen import freeze_linears
-from recam.nn.optimizer import Example, Learner
+from recam.nn.optimizer import Learner
 from recam.nn.packed import MODEL_TYPES, PackedRoberta
 from recam.nn.pretrained import load_pretrained, position_limit
 from recam.nn.runtime import Runtime
@@ -58,6 +58,10 @@ class Encoder(Learner):
             hidden = self.packed.hidden_states(batch)
         return getattr(self.model, self.roberta_head)(hidden.float()[:, None]).flatten(1)
 
+    def log_scores(self, batch: Sequence[Input]) -> Tensor:
+        """What options are compared by, in the shape of `logits`."""
+        return self.logits(batch).log_softmax(-1)
+
     def map(self, function: Callable[[list[Input]], list[Result]], inputs: Sequence[Input]) -> list[Result]:
         """Apply `function`, which runs the model, to batches of a good size, without gradients."""
         # The padded pass hooks the model, so two cannot run at once.
@@ -66,13 +70,12 @@ class Encoder(Learner):
             lengths = [len(one.ids) for one in inputs]
             return map_batched(torch.no_grad()(function), inputs, lengths, self.token_budget, side_by_side)
 
-    def losses(self, examples: Sequence[Example]) -> Iterator[Tensor]:
-        for indices in token_batches([len(example.input.ids) for example in examples], self.token_budget):
-            batch = [examples[index] for index in indices]
-            logits = self.logits([example.input for example in batch])
-            targets = torch.tensor([target for example in batch for target in example.targets], device=logits.device)
-            weights = [1 / len(example.targets) for example in batch for _ in example.targets]
-            yield functional.cross_entropy(logits, targets, reduction="none") @ logits.new_tensor(weights)
+    def losses(self, examples: Sequence[Example | Choice]) -> Iterator[Tensor]:
+        lengths = [sum(len(one.ids) for one in example.inputs) for example in examples]
+        for indices in token_batches(lengths, self.token_budget):
+            inputs = [one for index in indices for one in examples[index].inputs]
+            scores = dict(zip(inputs, self.log_scores(inputs).split([len(one.wanted) for one in inputs]), strict=True))
+            yield torch.stack([examples[index].loss(scores) for index in indices]).sum()
 
     def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.trained_weights().values(), learning_rate, fused=True)
@@ -115,6 +118,11 @@ class Encoder(Learner):
         with self.runtime.autocast(), self.model.base_model.register_forward_hook(before_head):
             return self.model(**inputs).logits
 
+    def _forward_at_gaps(self, batch: Sequence[Input]) -> Tensor:
+        rows = [row for row, sequence in enumerate(batch) for _ in sequence.wanted]
+        columns = [position for sequence in batch for position in sequence.wanted]
+        return self._forward(batch, lambda hidden: hidden[rows, columns][None])[0]
+
     def _freeze(self, top_layers: int | None) -> nn.ModuleList:
         """Leave only the top layers and the head trainable: all if None, and nothing if 0. Returns the other layers."""
         if top_layers is None:
@@ -145,9 +153,23 @@ class MaskedEncoder(Encoder):
         return model, tokenizer
 
     def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
-        rows = [row for row, sequence in enumerate(batch) for _ in sequence.wanted]
-        columns = [position for sequence in batch for position in sequence.wanted]
-        return self._forward(batch, lambda hidden: hidden[rows, columns][None])[0]
+        return self._forward_at_gaps(batch)
+
+
+class Discriminator(Encoder):
+    """ELECTRA's one logit for a token: that it was replaced."""
+
+    def log_scores(self, batch: Sequence[Input]) -> Tensor:
+        return -self.logits(batch)
+
+    def _load(self, training: bool) -> tuple[Any, Any]:
+        model, tokenizer = load_pretrained(AutoModelForPreTraining, self._folder, torch.float32)
+        if model.config.model_type != "electra":
+            raise UsageError(f"{self._folder} is no ELECTRA. Use one such as google/electra-large-discriminator.")
+        return model, tokenizer
+
+    def _padded_logits(self, batch: Sequence[Input]) -> Tensor:
+        return self._forward_at_gaps(batch)[:, None]
 
 
 class BinaryEncoder(Encoder):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,15 +9,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from recam.nn.runtime import Runtime
-from recam.nn.tokens import Input
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Example:
-    input: Input
-    targets: tuple[int, ...]  # a class for each wanted position
 
 
 class Learner(ABC):

@@ -46,6 +46,7 @@ DEFAULT_SYSTEM = "mlm"
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
     "mlm": (StageKind("mlm", "mlm:Mlm"),),
+    "electra": (StageKind("electra", "electra:Electra", model="electra"),),
     "top5": (_TOP5,),
     "classifier": (_CLASSIFIER,),
     "cascade": (_TOP5, _CLASSIFIER),
@@ -78,6 +79,8 @@ def is_head(system: str) -> bool:
 def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
     """The system's own, except for what the user has chosen."""
     own = stages_of(system)[0].recipe
+    if "loss" in chosen and system != "mlm":
+        raise UsageError(f"--loss is for mlm, not for {system}. Leave it out.")
     if is_head(system):
         if "top_layers" in chosen:
             raise UsageError(f"{system} trains a head on a frozen model. Leave out --top-layers.")

@@ -6,7 +6,7 @@ from itertools import islice
 from random import Random
 
 from recam.nn.encoder import BinaryEncoder
-from recam.nn.optimizer import Example
+from recam.nn.examples import Example
 from recam.nn.tokens import Input
 from recam.records import Answer
 from recam.systems.stage import Reading, Stage

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from recam.nn.cloze import Filled
 from recam.nn.encoder import MaskedEncoder
-from recam.nn.optimizer import Example
+from recam.nn.examples import Choice, Example
 from recam.nn.tokens import Input
 from recam.records import Answer
+from recam.settings import Loss
 from recam.systems.stage import Reading, Stage, among_options, likeliest
 
 TOP_WORDS = 5
@@ -54,9 +55,12 @@ class Mlm(Stage):
     def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:
         return likeliest(probabilities)
 
-    def examples(self, reading: Reading, random: Random) -> list[Example]:
-        right = reading.options[reading.label]
-        return [Example(self.cloze.encode(self._masked(right, len(right.gap)), reading.context), right.gap)]
+    def examples(self, reading: Reading, random: Random) -> list[Example | Choice]:
+        masked = [self._masked(option, len(option.gap)) for option in reading.options]
+        inputs = {one: self.cloze.encode(one, reading.context) for one in masked}
+        options = tuple(Example(inputs[one], option.gap) for one, option in zip(masked, reading.options, strict=True))
+        competing = self.recipe and self.recipe.loss is Loss.OPTIONS
+        return [Choice(options, reading.label) if competing else options[reading.label]]
 
     def score(self, readings: Sequence[Reading]) -> list[GapScores]:
         """Options with equally many tokens give the same masked input, and so share a pass through the model."""

@@ -160,8 +160,8 @@ class Stage(ABC):
         ]
 
     def infer(self, inputs: Sequence[Input], reduce: Callable[[list[Input], Tensor], list[Result]]) -> list[Result]:
-        """Run the model. `reduce` turns a batch's log-probabilities into one small result for each input."""
-        return self.encoder.map(lambda batch: reduce(batch, self.encoder.logits(batch).log_softmax(-1)), inputs)
+        """Run the model. `reduce` turns a batch's `log_scores` into one small result for each input."""
+        return self.encoder.map(lambda batch: reduce(batch, self.encoder.log_scores(batch)), inputs)
 
     def likeliest(self, reading: Reading, log_scores: Sequence[float]) -> Answer:
         probabilities = among_options(log_scores)

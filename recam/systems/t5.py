@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from recam.nn.cloze import Filled
-from recam.nn.optimizer import Example
+from recam.nn.examples import Example
 from recam.nn.writer import Prompt, Writer
 from recam.records import Answer, Question
 from recam.systems.stage import Reading, Stage

@@ -19,14 +19,18 @@ from tests.helpers import FP32, colour_rows, load_stage, model_ref, questions
 UNSEEN = questions(colour_rows(20, seed=1))
 MIXED = [*UNSEEN[:3], *questions()[:5], replace(UNSEEN[3], passage="", options=("red", "green"), label=1)]
 
-VARIANTS = [(name, None) for name in SYSTEMS] + [("bert-s", "cosine"), ("bert-s", "euclidean")]
+VARIANTS = [(name, None) for name in SYSTEMS] + [("bert-s", "cosine"), ("bert-s", "euclidean"), ("mlm", "options")]
 
 
 @pytest.fixture(scope="module", params=VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
-def trained(request, roberta, bert, t5, vectors, tmp_path_factory):
+def trained(request, roberta, bert, t5, electra, vectors, tmp_path_factory):
     """The saved system, and its first stage's probabilities before it was saved."""
-    name, similarity = request.param
-    recipe = Recipe(epochs=4, learning_rate=3e-3, batch_size=8, dropout=False, holdout=0, evaluations_per_epoch=1)
+    name, variant = request.param
+    similarity, loss = (variant, "vocabulary") if name != "mlm" else (None, variant or "vocabulary")
+    recipe = Recipe(
+        epochs=4, learning_rate=3e-3, batch_size=8, dropout=False, holdout=0, evaluations_per_epoch=1, loss=loss
+    )
+    starts = {"model": roberta, "bert": bert, "t5": t5, "electra": electra}
     stages, unsaved = [], []
     for kind in SYSTEMS[name]:
         own = (
@@ -37,7 +41,7 @@ def trained(request, roberta, bert, t5, vectors, tmp_path_factory):
             else {}
         )
         torch.manual_seed(0)
-        stage = load_stage(kind.name, {"model": roberta, "bert": bert, "t5": t5}[kind.model], recipe=recipe, **own)
+        stage = load_stage(kind.name, starts[kind.model], recipe=recipe, **own)
         training = StageTraining(stage, split(questions(colour_rows(120)), [], recipe), recipe, Team())
         list(training.run())
         folder = tmp_path_factory.mktemp(kind.name)

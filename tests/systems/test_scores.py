@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 import torch
-from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer, ElectraForPreTraining
 
+from recam.errors import UsageError
 from recam.nn.runtime import Runtime
 from recam.records import GAP, Question
 from recam.settings import Precision, Recipe
@@ -96,6 +97,40 @@ def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path)
         logits = torch.cat([model(torch.tensor([tokenizer(text).input_ids])).logits for text in texts])
         assert answer.probabilities == pytest.approx((logits[:, 1] - logits[:, 0]).softmax(0).tolist(), abs=1e-4)
         assert answer.prediction == logits.softmax(-1)[:, 1].argmax()
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+def test_each_loss_of_mlm_is_that_of_the_plain_scores(request, architecture):
+    folder, rows = request.getfixturevalue(architecture), short(ROWS)
+    scores, labels = torch.tensor(list(plain_scores(folder, rows, True))), torch.tensor([row.label for row in rows])
+    for loss, log_probabilities in {"vocabulary": scores, "options": scores.log_softmax(1)}.items():
+        stage = load_stage("mlm", folder, recipe=Recipe(loss=loss))
+        examples = [example for reading in stage.read(rows) for example in stage.examples(reading, Random(0))]
+        expected = -log_probabilities[range(len(rows)), labels].sum()
+        assert sum(stage.learner.losses(examples)).item() == pytest.approx(expected.item(), abs=1e-3)
+
+
+def test_options_of_one_length_share_a_pass_in_training(roberta):
+    stage = load_stage("mlm", roberta, recipe=Recipe(loss="options"))
+    [choice] = stage.examples(stage.read([replace(ROWS[0], options=("red", "green", "blue"), label=0)])[0], Random(0))
+    assert (len(choice.options), len(choice.inputs)) == (3, 1)
+
+
+@torch.no_grad()
+def test_electra_equals_a_plain_forward_pass(electra):
+    model, tokenizer = ElectraForPreTraining.from_pretrained(electra), AutoTokenizer.from_pretrained(electra)
+    stage, rows = load_stage("electra", electra), short(ROWS)
+    for row, answer in zip(rows, stage.answer(stage.read(rows)), strict=True):
+        start, replaced = len(tokenizer(row.text.partition(GAP)[0]).input_ids) - 1, []
+        for option in row.options:
+            logits = model(torch.tensor([tokenizer(running_text(row, option, True)).input_ids])).logits[0]
+            replaced.append(logits[start : start + len(tokenizer.tokenize(option))].mean())
+        assert answer.probabilities == pytest.approx((-torch.stack(replaced)).softmax(0).tolist(), abs=1e-4)
+
+
+def test_electra_refuses_another_kind_of_model(roberta):
+    with pytest.raises(UsageError, match="is no ELECTRA"):
+        load_stage("electra", roberta)
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
