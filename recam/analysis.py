@@ -3,10 +3,10 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from recam.metrics import accuracy_of
+from recam.metrics import Calibration, accuracy_of
 
 FORMAT_VERSION = 1
 ABSTAINED = "abstained"
@@ -20,17 +20,21 @@ class _Tally:
     correct: int = 0
     with_top_words: int = 0
     covered: int = 0
+    calibration: Calibration = field(default_factory=Calibration)
 
     def add(self, row: dict[str, Any]) -> None:
         self.rows += 1
         self.labelled += row["label"] is not None
         self.correct += row["label"] is not None and row["label"] == row["prediction"]
+        if row["label"] is not None and row["prediction"] is not None:
+            self.calibration.add(row["probabilities"][row["prediction"]], row["label"] == row["prediction"])
         self.with_top_words += bool(row["top_words"])
         self.covered += not set(map(str.casefold, row["top_words"])).isdisjoint(map(str.casefold, row["options"]))
 
     def describe(self) -> dict[str, Any]:
         coverage = self.covered / self.with_top_words if self.with_top_words else None
-        return {"rows": self.rows, **accuracy_of(self.correct, self.labelled), "top5_coverage": coverage}
+        accuracy = accuracy_of(self.correct, self.labelled)
+        return {"rows": self.rows, **accuracy, "top5_coverage": coverage, "calibration_error": self.calibration.error}
 
 
 def analyze(predictions: Iterable[dict[str, Any]], shown: int) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from recam.settings import ScoreSettings
 
 FORMAT_VERSION = 1
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
+_COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled")
+_CONFIDENCE_BINS = 10
 
 
 @dataclass
@@ -22,6 +24,8 @@ class Counts:
     correct: Counter[str] = field(default_factory=Counter)
     rejected: int = 0
     confidence: dict[str, float] = field(default_factory=dict)  # the sum of the chosen options' probabilities
+    answered: Counter[str] = field(default_factory=Counter)  # all but the abstentions
+    answered_labelled: Counter[str] = field(default_factory=Counter)
 
     def accuracy(self, subtask: str) -> float | None:
         return self.correct[subtask] / self.labelled[subtask] if self.labelled[subtask] else None
@@ -32,27 +36,44 @@ class Counts:
     def record(self, subtask: str, label: int | None, prediction: int | None, confidence: float = 0) -> None:
         self.scored[subtask] += 1
         self.confidence[subtask] = self.confidence.get(subtask, 0) + confidence
+        self.answered[subtask] += prediction is not None
         if label is not None:
+            self.answered_labelled[subtask] += prediction is not None
             self.labelled[subtask] += 1
             self.correct[subtask] += prediction == label
 
     def since(self, earlier: "Counts") -> "Counts":
         """The rows that these counts have gained."""
         confidence = {name: total - earlier.confidence.get(name, 0) for name, total in self.confidence.items()}
-        gained = (self.scored - earlier.scored, self.labelled - earlier.labelled, self.correct - earlier.correct)
-        return Counts(*gained, max(0, self.rejected - earlier.rejected), confidence)
+        gained = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS}
+        return Counts(rejected=max(0, self.rejected - earlier.rejected), confidence=confidence, **gained)
 
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":
         total = cls()
         for part in parts:
-            total.scored.update(part.scored)
-            total.labelled.update(part.labelled)
-            total.correct.update(part.correct)
+            for name in _COUNTERS:
+                getattr(total, name).update(getattr(part, name))
             total.rejected += part.rejected
             for subtask, confidence in part.confidence.items():
                 total.confidence[subtask] = total.confidence.get(subtask, 0) + confidence
         return total
+
+
+class Calibration:
+    """How far confidence is from accuracy, among answers of like confidence."""
+
+    def __init__(self) -> None:
+        self._answers, self._excess = 0, [0.0] * _CONFIDENCE_BINS
+
+    def add(self, confidence: float, is_right: bool) -> None:
+        self._answers += 1
+        self._excess[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)] += confidence - is_right
+
+    @property
+    def error(self) -> float | None:
+        """The expected calibration error, over bins of equal width."""
+        return round(sum(map(abs, self._excess)) / self._answers, 4) if self._answers else None
 
 
 def wilson_interval(correct: int, total: int) -> tuple[float, float]:
@@ -78,6 +99,11 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
         subtask: {"scored": scored, **accuracy_of(counts.correct[subtask], counts.labelled[subtask])}
         for subtask, scored in counts.scored.items()
     }
+    if settings.min_confidence or counts.answered.total() < counts.scored.total():
+        for name, subtask in subtasks.items():
+            coverage = round(counts.answered[name] / counts.scored[name], 4)
+            accuracy = accuracy_of(counts.correct[name], counts.answered_labelled[name])
+            subtask["answered"] = {"rows": counts.answered[name], "coverage": coverage, **accuracy}
     for (trained_on, scored_on), crossing in CROSSINGS.items():
         system = settings.system_for(scored_on)
         if scored_on in subtasks and system and system.trained_on == (trained_on,):

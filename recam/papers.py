@@ -95,7 +95,7 @@ TABLES = (
     Table(
         "Shukla et al., section 4: the contexts of untrained top5",
         Split.DEV,
-        tuple(map(_with_context, Context)),
+        tuple(_with_context(context) for context in Context if context is not Context.WINDOWS),
     ),
     Table(
         "Markchom and Liang, table 2",

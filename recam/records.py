@@ -1,7 +1,7 @@
 """What passes between the readers, the systems and the writers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 GAP = "@placeholder"
 UNSPECIFIED = "unspecified"
@@ -55,6 +55,9 @@ class Answer:
     @property
     def confidence(self) -> float:
         return 0 if self.prediction is None else self.probabilities[self.prediction]
+
+    def if_as_sure_as(self, confidence: float) -> "Answer":
+        return self if self.confidence >= confidence else replace(self, prediction=None, decided_by=None)
 
     @property
     def is_finite(self) -> bool:

@@ -18,10 +18,11 @@ class Context(StrEnum):
     SUMMARY = "summary"
     SUMMARY3 = "summary3"
     FIT = "fit"
+    WINDOWS = "windows"
 
     @property
     def summarizes(self) -> bool:
-        return self not in (Context.PASSAGE, Context.NONE)
+        return self in (Context.SUMMARY, Context.SUMMARY3, Context.FIT)
 
 
 class Device(StrEnum):
@@ -132,6 +133,7 @@ class ScoreJob:
     gates: Gates = Gates()
     nightly: bool = False
     embedding_cache: str | None = None
+    min_confidence: float | None = None
 
 
 class Stored(BaseModel):
@@ -265,6 +267,7 @@ class ScoreSettings(Stored):
     systems: dict[str, SystemSpec]  # by subtask, or ANY_SUBTASK
     subtask: str | None
     precision: Precision
+    min_confidence: float | None = None
 
     def system_for(self, subtask: str) -> SystemSpec | None:
         return self.systems.get(subtask) or self.systems.get(ANY_SUBTASK)

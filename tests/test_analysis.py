@@ -13,7 +13,7 @@ def answered(row, label, prediction, branch, top_words, confidence=0.6):
 def test_coverage_branches_and_the_surest_mistakes(folder):
     rows = [
         answered(0, 0, 0, "top5", ("red", "pink")),
-        answered(1, 0, 1, "top5", ("blue", "teal"), 0.7),
+        answered(1, 0, 1, "top5", ("blue", "teal"), 0.75),
         answered(2, 1, 0, "classifier", ("pink",), 0.9),
         answered(3, 1, None, None, ("pink",)),
         answered(4, None, 1, "top5", ("blue",), 0.99),
@@ -26,10 +26,11 @@ def test_coverage_branches_and_the_surest_mistakes(folder):
     analysis = recam("analyze", folder, "--json").json
     subtask = analysis["subtasks"]["1"]
     assert (subtask["rows"], subtask["top5_coverage"], subtask["accuracy"]) == (5, 0.6, 0.25)
+    assert subtask["calibration_error"] == round((0.4 + 0.75 + 0.9) / 3, 4)
     branches = {name: (branch["rows"], branch["accuracy"]) for name, branch in subtask["branches"].items()}
     assert branches == {"top5": (3, 0.5), "classifier": (1, 0), "abstained": (1, 0)}
     assert [row["row"] for row in analysis["mistakes"]] == [2, 1, 3]
     assert recam("analyze", folder, "--show", 0, "--json").json == {**analysis, "mistakes": []}
     out = recam("analyze", folder, "--show", 2).out
-    assert "Right: Red. Answered: blue (70%, by top5). The model preferred: blue, teal." in out
+    assert "Right: Red. Answered: blue (75%, by top5). The model preferred: blue, teal." in out
     assert "Row 3" not in out and "\x1b" not in out

@@ -1,6 +1,6 @@
 import pytest
 
-from recam.metrics import Counts, summarize_counts, wilson_interval
+from recam.metrics import Calibration, Counts, summarize_counts, wilson_interval
 from recam.settings import ScoreSettings, SystemSpec
 
 
@@ -23,7 +23,12 @@ def test_an_abstention_is_wrong_and_a_row_without_a_label_is_left_out():
     first, second = Counts(rejected=2), Counts()
     for counts, *row in [(first, "1", 0, 0), (second, "1", 0, None), (second, "1", None, 3), (first, "2", None, None)]:
         counts.record(*row)
-    assert summarize_counts(Counts.total([first, second]), 1, settings()) == {
+    metrics = summarize_counts(Counts.total([first, second]), 1, settings())
+    assert [subtask.pop("answered") for subtask in metrics["subtasks"].values()] == [
+        {"rows": 2, "coverage": 0.6667, "labelled": 1, "correct": 1, "accuracy": 1, "ci95": [0.2065, 1]},
+        {"rows": 0, "coverage": 0, "labelled": 0, "correct": 0, "accuracy": None, "ci95": None},
+    ]
+    assert metrics == {
         "format_version": 1,
         "rows": {"read": 6, "scored": 4, "rejected": 2, "reused": 1},
         "subtasks": {
@@ -31,6 +36,14 @@ def test_an_abstention_is_wrong_and_a_row_without_a_label_is_left_out():
             "2": {"scored": 1, "labelled": 0, "correct": 0, "accuracy": None, "ci95": None},
         },
     }
+
+
+def test_errors_of_confidence_cancel_within_a_bin_and_add_up_between_bins():
+    calibration = Calibration()
+    assert calibration.error is None
+    for confidence, is_right in [(0.5, True), (0.5, False), (1.0, False), (0.25, True)]:
+        calibration.add(confidence, is_right)
+    assert calibration.error == (0 + 1 + 0.75) / 4
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,9 @@ def score(
     vectors: options.Vectors = None,
     max_tokens: options.MaxTokens = None,
     reread_below: options.RereadBelow = None,
+    min_confidence: Annotated[
+        str | None, Option(metavar="SHARE", help="Abstain where the answer's probability is lower: 0.95 or 95%.")
+    ] = None,
     subtask: options.Subtask = None,
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
@@ -83,6 +86,7 @@ def score(
         gates,
         nightly=command.info_name == "nightly",
         embedding_cache=embedding_cache,
+        min_confidence=options.share("--min-confidence", min_confidence),
     )
 
     def work() -> console.Document:

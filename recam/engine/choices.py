@@ -75,6 +75,8 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
         context = choices.context or stage.context
         if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone
             context = STAGES[stage.name].default_context
+        if context is Context.WINDOWS and not STAGES[stage.name].takes_likeliest:
+            raise UsageError(f"{stage.name} answers from one list of top words. Choose another --context than windows.")
         limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
         stages.append(stage.model_copy(update={"context": context, **limits, **_own_settings(stage, choices)}))
     summarizer = None

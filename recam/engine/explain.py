@@ -19,8 +19,8 @@ from recam.store.rows import parse_row
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 from recam.systems.chain import Scorer
+from recam.systems.probabilities import likeliest
 from recam.systems.salience import salient_words
-from recam.systems.stage import likeliest
 
 FORMAT_VERSION = 1
 

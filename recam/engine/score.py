@@ -104,6 +104,7 @@ def _settings(job: ScoreJob, output: str) -> ScoreSettings:
         systems=choose_systems(job.systems, job.choices, known),
         subtask=job.subtask,
         precision=job.hardware.precision,
+        min_confidence=job.min_confidence or None,
     )
     if stored and stored.fingerprint != settings.fingerprint and not job.overwrite:
         raise UsageError(

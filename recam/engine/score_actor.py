@@ -82,7 +82,8 @@ class ScoreActor:
         outcomes = self._answer_slice(order.destination, questions)
 
         pairs = zip(questions, outcomes, strict=True)
-        answered = [(question, outcome) for question, outcome in pairs if isinstance(outcome, Answer)]
+        least = self._briefing.settings.min_confidence or 0
+        answered = [(one, outcome.if_as_sure_as(least)) for one, outcome in pairs if isinstance(outcome, Answer)]
         rejections = [row for row in (*rows, *outcomes) if isinstance(row, Rejection)]
         self._briefing.claim.confirm()  # the driver may be stalled, and another run publishing
         write_slice(order.destination, order.part.shard.uri, answered, rejections, kept)

@@ -62,15 +62,19 @@ class Cloze:
         """The tokens left for the context. Every option gets the same, so that their scores compare."""
         return max(0, self._max_tokens - self.length(options))
 
-    def cut(self, context: list[int], room: int) -> list[int]:
-        """A question that follows half a sentence reads as its rest. So that cut is at a sentence's end, if near."""
-        if len(context) <= room or self._question_first:
-            return context[:room]
-        for stop in range(room - len(self._line_break), room // 2, -1):
-            word = self._tokenizer.word
-            if _SENTENCE_END.search(word(context[stop - 1])) and not word(context[stop])[:1].isdigit():
-                return context[:stop] + self._line_break
-        return context[:room]
+    def windows(self, context: list[int], room: int, most: int) -> tuple[list[list[int]], bool]:
+        """From one to `most` parts that fit `room`, and whether they hold all of the context.
+
+        The last part overlaps the one before, so that a few words alone never count as much as a whole part.
+        """
+        windows: list[list[int]] = []
+        stop = 0
+        while not windows or (room and stop < len(context) and len(windows) < most):
+            start = min(stop, max(0, len(context) - room))
+            length, ending = self._cut(context[start : start + room + 1], room)
+            stop = start + length
+            windows.append(context[start:stop] + ending)
+        return windows, stop == len(context)
 
     def encode(self, filled: Filled, context: Sequence[int]) -> Input:
         """The output is wanted at the gap."""
@@ -78,6 +82,18 @@ class Cloze:
         before = (*self._tokenizer.opening, *leading, *filled.before)
         ids = (*before, *filled.gap, *filled.after, *trailing, *self._tokenizer.closing)
         return Input(ids, range(len(before), len(before) + len(filled.gap)))
+
+    def _cut(self, context: list[int], room: int) -> tuple[int, list[int]]:
+        """How many tokens to keep, and what closes them.
+
+        A question that follows half a sentence reads as its rest. So that cut is at a sentence's end, if near.
+        """
+        if len(context) > room and not self._question_first:
+            word = self._tokenizer.word
+            for stop in range(room - len(self._line_break), room // 2, -1):
+                if _SENTENCE_END.search(word(context[stop - 1])) and not word(context[stop])[:1].isdigit():
+                    return stop, self._line_break
+        return min(len(context), room), []
 
 
 def _around_gap(tokens: Located, before: str, option: str) -> Filled:

@@ -35,13 +35,21 @@ def explanation_page(explanation: dict[str, Any]) -> bytes:
 
 
 def print_analysis(analysis: dict[str, Any]) -> None:
-    table = new_table("Subtask", "Decided by", "Rows", "Accuracy", "95% interval", "In the top five")
+    table = new_table("Subtask", "Decided by", "Rows", "Accuracy", "95% interval", "Off by", "In the top five")
     for name, subtask in analysis["subtasks"].items():
         for branch, rows in {"all": subtask, **subtask["branches"]}.items():
-            figures = f"{rows['rows']:,}", percent(rows["accuracy"]), interval(rows["ci95"])
+            figures = (
+                f"{rows['rows']:,}",
+                percent(rows["accuracy"]),
+                interval(rows["ci95"]),
+                percent(rows["calibration_error"]),
+            )
             first = rows is subtask
             table.add_row(printable(name) * first, branch, *figures, percent(rows["top5_coverage"]) * first)
-    lines = ["In the top five: the rows where one of the masked LM's five likeliest words is an option."]
+    lines = [
+        "Off by: the expected calibration error, which is how far confidence is from accuracy.",
+        "In the top five: the rows where one of the masked LM's five likeliest words is an option.",
+    ]
     if analysis["mistakes"]:
         lines += ["", "The surest mistakes:"]
     for row in analysis["mistakes"]:

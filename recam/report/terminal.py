@@ -16,8 +16,19 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         table,
         "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
     )
+    if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:
+        _print_answered(answered)
     if "night" in metrics:
         _print_night(metrics["night"])
+
+
+def _print_answered(subtasks: dict[str, Any]) -> None:
+    table = new_table("Subtask", "Answered", "Coverage", "Accuracy on those", "95% interval")
+    for name, rows in subtasks.items():
+        shares = percent(rows["coverage"]), percent(rows["accuracy"]), interval(rows["ci95"])
+        table.add_row(printable(name), f"{rows['rows']:,}", *shares)
+    print()
+    print_table(table, "The first table counts an abstention as wrong.")
 
 
 def _print_night(record: dict[str, Any]) -> None:

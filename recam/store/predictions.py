@@ -84,7 +84,7 @@ def each_prediction(results: str) -> Iterator[Prediction]:
 def read_footer(file: File) -> Footer:
     with _damage_explained(file.uri):
         footer = _FOOTER.validate_json(pq.read_metadata(Opened(file)).metadata[_FOOTER_KEY])
-    if footer.counts.scored and not footer.counts.confidence:  # the field is optional
+    if footer.counts.scored and not footer.counts.answered:  # the field is optional, as is `confidence`
         footer.counts = _count(read_predictions(file.uri), footer.counts.rejected)
     return footer
 

@@ -1,4 +1,4 @@
-"""The five context policies."""
+"""Which text each context policy reads."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

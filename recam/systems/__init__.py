@@ -28,6 +28,7 @@ class StageKind:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the fields of StageSpec that only it has
     recipe: Mapping[str, Any] = field(default_factory=dict)  # where its training differs from Recipe's defaults
     embeds: bool = False  # it trains on frozen vectors, which are computed beforehand
+    takes_likeliest: bool = True  # its answer follows from the options' probabilities, so that those can be pooled
 
     @property
     def stage_class(self) -> "type[Stage]":
@@ -39,7 +40,7 @@ def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any
     return StageKind(name, path, needs_training=True, model="bert", recipe=recipe, **others)
 
 
-_TOP5 = StageKind("top5", "top5:Top5", Context.FIT)
+_TOP5 = StageKind("top5", "top5:Top5", Context.FIT, takes_likeliest=False)
 _CLASSIFIER = StageKind("classifier", "classifier:Classifier", Context.SUMMARY, 128, needs_training=True)
 
 DEFAULT_SYSTEM = "mlm"

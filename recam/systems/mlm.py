@@ -15,7 +15,8 @@ from recam.nn.examples import Choice, Example
 from recam.nn.tokens import Input
 from recam.records import Answer
 from recam.settings import Loss
-from recam.systems.stage import Reading, Stage, among_options, likeliest
+from recam.systems.probabilities import among_options, likeliest
+from recam.systems.stage import Reading, Stage
 
 TOP_WORDS = 5
 

@@ -1,11 +1,12 @@
 """What every stage of a system does, in scoring and in training."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,11 +21,12 @@ from recam.nn.tokens import Input
 from recam.records import Answer, Question
 from recam.settings import Context, Recipe, StageSpec
 from recam.summarize.policies import Summarize, choose_contexts
+from recam.systems.probabilities import among_options, floored_log, likeliest
 
 Result = TypeVar("Result")
 
 SKIM_TOKENS = 128
-_LEAST_PROBABILITY = 1e-12
+MAX_WINDOWS = 64
 
 VectorShelves = Callable[[str], Shelf[np.ndarray]]  # by the encoder's identity
 
@@ -39,11 +41,15 @@ class Reading:
     truncated: bool
     summary: str | None
     vectors: Tensor | None = None  # from `Stage.prepare`
+    later_windows: Sequence[list[int]] = ()  # the rest of the context
 
     @property
     def label(self) -> int:
         assert self.question.label is not None
         return self.question.label
+
+    def by_window(self) -> list["Reading"]:
+        return [self, *(replace(self, context=window, vectors=None) for window in self.later_windows)]
 
     def with_gap(self, token: int) -> Filled:
         """The question with one token in its gap, whatever the options' order."""
@@ -100,11 +106,8 @@ class Stage(ABC):
     def marks(self, readings: Sequence[Reading]) -> list[Mark]:
         """How well it does on each labelled reading. The loss is NaN where the scores are not finite."""
         return [
-            Mark(
-                answer.prediction == reading.label,
-                -math.log(max(answer.probabilities[reading.label], _LEAST_PROBABILITY)),
-            )
-            for reading, answer in zip(readings, self.answer(readings), strict=True)
+            Mark(answer.prediction == reading.label, -floored_log(answer.probabilities[reading.label]))
+            for reading, answer in zip(readings, self._read_through(readings), strict=True)
         ]
 
     def loss(self, reading: Reading) -> Tensor:
@@ -114,7 +117,7 @@ class Stage(ABC):
     def decide(self, readings: Sequence[Reading]) -> list[Answer]:
         """`answer`, from the start of each context alone where the settings allow that and the model is sure."""
         if self._reread_below is None:
-            return self.answer(readings)
+            return self._read_through(readings)
         skimmed = list(map(self._skimmed, readings))
         answers = self.answer(skimmed)
         unsure = [
@@ -122,7 +125,7 @@ class Stage(ABC):
             for index, answer in enumerate(answers)
             if skimmed[index] is not readings[index] and not answer.confidence >= self._reread_below
         ]
-        for index, answer in zip(unsure, self.answer([readings[index] for index in unsure]), strict=True):
+        for index, answer in zip(unsure, self._read_through([readings[index] for index in unsure]), strict=True):
             answers[index] = answer
         return answers
 
@@ -148,16 +151,13 @@ class Stage(ABC):
         )
         others = list({context.text for context in contexts} - tokens.keys())
         tokens.update(zip(others, self.cloze.context_ids(others), strict=True))
-        return [
-            Reading(
-                question,
-                filled,
-                self.cloze.cut(tokens[context.text], room),
-                truncated=context.truncated or len(tokens[context.text]) > room,
-                summary=context.text if context.is_summary else None,
-            )
-            for question, filled, room, context in zip(questions, options, rooms, contexts, strict=True)
-        ]
+        most_windows = MAX_WINDOWS if self._policy is Context.WINDOWS else 1
+        readings = []
+        for question, filled, room, context in zip(questions, options, rooms, contexts, strict=True):
+            (first, *later), is_whole = self.cloze.windows(tokens[context.text], room, most_windows)
+            truncated, summary = context.truncated or not is_whole, context.text if context.is_summary else None
+            readings.append(Reading(question, filled, first, truncated, summary, later_windows=later))
+        return readings
 
     def infer(self, inputs: Sequence[Input], reduce: Callable[[list[Input], Tensor], list[Result]]) -> list[Result]:
         """Run the model. `reduce` turns a batch's `log_scores` into one small result for each input."""
@@ -172,18 +172,19 @@ class Stage(ABC):
 
     def _skimmed(self, reading: Reading) -> Reading:
         room = max(0, SKIM_TOKENS - self.cloze.length(reading.options))
-        if len(reading.context) <= room:
+        if len(reading.context) <= room and not reading.later_windows:
             return reading
-        return replace(reading, context=self.cloze.cut(reading.context, room), truncated=True)
+        [start], _ = self.cloze.windows(reading.context, room, 1)
+        return replace(reading, context=start, truncated=True, later_windows=())
+
+    def _read_through(self, readings: Sequence[Reading]) -> list[Answer]:
+        answers = iter(self.answer([window for reading in readings for window in reading.by_window()]))
+        return [_pooled(list(islice(answers, 1 + len(reading.later_windows)))) for reading in readings]
 
 
-def among_options(log_scores: Sequence[float]) -> tuple[float, ...]:
-    """A softmax, which is all NaN if a score is NaN or none is finite."""
-    highest = max(log_scores)
-    weights = [math.exp(score - highest) for score in log_scores]
-    total = sum(weights)
-    return tuple(weight / total for weight in weights)
-
-
-def likeliest(probabilities: Sequence[float]) -> int:
-    return probabilities.index(max(probabilities))
+def _pooled(windows: Sequence[Answer]) -> Answer:
+    if len(windows) == 1:
+        return windows[0]
+    by_option = zip(*(answer.probabilities for answer in windows), strict=True)
+    probabilities = among_options([fmean(map(floored_log, own)) for own in by_option])
+    return replace(windows[0], prediction=likeliest(probabilities), probabilities=probabilities)

@@ -67,6 +67,19 @@ def test_metrics_count_the_predictions_and_are_printed(finished, command):
         assert f"{correct[name] / labelled:.2%}" in finished.out
 
 
+def test_min_confidence_abstains_below_it_and_reports_on_the_rest(finished, command, tmp_path):
+    plain = read_predictions(command[3])
+    least = sum(sorted(max(row["probabilities"]) for row in plain)[59:61]) / 2
+    assert "min_confidence was None" in recam(*command, "--min-confidence", least).err
+    careful = recam(*command, "--output", tmp_path, "--min-confidence", least)
+    expected = [row["prediction"] if max(row["probabilities"]) > least else None for row in plain]
+    assert [row["prediction"] for row in read_predictions(tmp_path)] == expected
+    kept = [choice == row["label"] for row, choice in zip(plain[:70], expected, strict=False) if choice is not None]
+    answered = read_json(tmp_path / "metrics.json")["subtasks"]["1"]["answered"]
+    assert (answered["coverage"], answered["correct"]) == (round(len(kept) / 70, 4), sum(kept))
+    assert f"{answered['coverage']:.2%}" in careful.out
+
+
 def test_bad_rows_are_listed_and_announced(finished, command):
     no_gap, too_long = read_rejections(command[3])
     assert (no_gap["row"], too_long["row"]) == (70, 71)

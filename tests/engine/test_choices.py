@@ -30,6 +30,12 @@ def test_what_the_cascades_stages_read(choices, stages, summarizer):
     assert system.summarizer == summarizer
 
 
+@pytest.mark.parametrize("system", ["top5", "cascade"])
+def test_windows_are_refused_where_they_cannot_be_pooled(system):
+    with pytest.raises(UsageError, match="top5 answers from one list"):
+        named_system(system, ModelChoices(context=Context.WINDOWS), HUB)
+
+
 def test_each_subtask_can_have_its_own_system():
     systems = choose_systems(["1=top5", "mlm"], ModelChoices(), HUB)
     assert {subtask: system.name for subtask, system in systems.items()} == {"1": "top5", "*": "mlm"}
@@ -41,7 +47,7 @@ def test_each_subtask_can_have_its_own_system():
         (["cascade"], "recam train cascade"),
         (["classifier"], "recam train classifier"),
         (["bert-s"], "recam train bert-s"),
-        (["mln"], "mlm, top5, classifier, cascade"),
+        (["mln"], "mlm, electra, top5, classifier, cascade"),
         (["/models/lr=1"], "'/models/lr=1' is neither"),
         (["mlm", "top5"], "twice for every subtask"),
         (["1=mlm", "1=top5"], "twice for subtask 1"),

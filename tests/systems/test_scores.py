@@ -225,5 +225,5 @@ def test_a_passage_before_the_question_is_cut_at_a_sentences_end_if_it_has_one(r
     whole, room = stage.cloze.context_ids([question.passage])[0], stage.cloze.room(reading.options)
     assert room // 2 < len(reading.context) <= room
     for fewer in range(room - 20, room + 1):
-        context = stage.cloze.cut(whole, fewer)
+        [context], _ = stage.cloze.windows(whole, fewer, 1)
         assert len(context) <= fewer and tokenizer.decode(context).endswith(ending)
