@@ -36,6 +36,21 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
+class Passage:
+    """A checked row that questions are made from."""
+
+    text: str
+    summary: str = ""
+    subtask: str = UNSPECIFIED
+    source: str = ""
+    row: int = 0
+    id: str = ""
+
+    def rejected(self, reason: str) -> Rejection:
+        return Rejection(self.source, self.row, reason, self.text[:EXCERPT_LENGTH])
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     text: str
     truncated: bool  # the summarizer read only the start of the passage

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -141,6 +141,11 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    @property
+    def fingerprint(self) -> str:
+        # Without defaults, so that a setting added later leaves earlier results valid.
+        return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
+
 
 class Recipe(Stored):
     """How to train. The defaults are those of Shukla et al., where they give one."""
@@ -170,6 +175,27 @@ class TrainJob:
     overwrite: bool = False
     summary_cache: str | None = None
     embedding_cache: str | None = None
+
+
+@dataclass(frozen=True)
+class EnsembleJob:
+    training: TrainJob
+    members: list[str]  # each NAME, NAME=MODEL or DIR
+    ask_below: float
+    in_passage: bool
+
+
+@dataclass(frozen=True)
+class GenerateJob:
+    inputs: list[str]
+    output: str
+    dev: list[str]
+    preset: Preset
+    model: str | None
+    per_passage: int
+    seed: int
+    hardware: Hardware
+    overwrite: bool
 
 
 @dataclass(frozen=True)
@@ -245,17 +271,43 @@ class StageSpec(Stored):
     vectors: str | None = None
 
 
+class Blend(Stored):
+    """An option's score is the weighted sum of its log-probabilities, plus `in_passage` if the passage holds it."""
+
+    weights: tuple[float, ...]  # one for each member
+    in_passage: float
+
+
+class Ensemble(Stored):
+    members: tuple["SystemSpec", ...]
+    first_alone: Blend
+    together: Blend
+    ask_below: float  # the confidence from which the first member answers alone
+
+
 class SystemSpec(Stored):
-    """Everything that decides a system's answers."""
+    """Everything that decides a system's answers. It has either stages or an ensemble."""
 
     name: str
     stages: tuple[StageSpec, ...]
     summarizer: ModelRef | None
     trained_on: tuple[str, ...] = ()
+    ensemble: Ensemble | None = None
+
+    @property
+    def chains(self) -> tuple["SystemSpec", ...]:
+        """The systems with stages that it is made of."""
+        return self.ensemble.members if self.ensemble else (self,)
+
+    def with_chains(self, chains: Sequence["SystemSpec"]) -> "SystemSpec":
+        if not self.ensemble:
+            return chains[0]
+        return self.model_copy(update={"ensemble": self.ensemble.model_copy(update={"members": tuple(chains)})})
 
     @property
     def models(self) -> list[ModelRef]:
-        return [stage.model for stage in self.stages] + ([self.summarizer] if self.summarizer else [])
+        by_chain = ([*(stage.model for stage in chain.stages), chain.summarizer] for chain in self.chains)
+        return [model for own in by_chain for model in own if model]
 
 
 ANY_SUBTASK = "*"
@@ -275,11 +327,6 @@ class ScoreSettings(Stored):
     @property
     def models(self) -> list[ModelRef]:
         return [model for system in self.systems.values() for model in system.models]
-
-    @property
-    def fingerprint(self) -> str:
-        # Without defaults, so that a setting added later leaves earlier results valid.
-        return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
 
 
 def _without_places(value: Any) -> Any:

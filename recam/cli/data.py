@@ -5,10 +5,11 @@ from typing import Annotated
 from typer import Option, Typer
 
 from recam.cli import console, options
-from recam.report.terminal import print_check, print_fetch, print_sharding
+from recam.report.terminal import print_check, print_fetch, print_generation, print_sharding
+from recam.settings import Device, GenerateJob, Hardware, Precision, Preset
 
 data = Typer(
-    help="Fetch the official files, check input files, or turn them into even shards.",
+    help="Fetch the official files, check input files, turn them into even shards, or make questions.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -72,3 +73,36 @@ def shard(
         return shard(inputs, output, rows, overwrite)
 
     console.run(work, print_sharding, as_json, verbose=False)
+
+
+@data.command()
+def generate(
+    inputs: options.Inputs,
+    output: options.Output,
+    dev: Annotated[
+        list[str] | None, Option(metavar="INPUT", help="Evaluation rows, whose passages are left out. May be repeated.")
+    ] = None,
+    per_passage: Annotated[int, Option(min=1, metavar="N", help="The most questions from one passage.")] = 1,
+    preset: options.Preset = Preset.PAPER,
+    model: options.Model = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Fixes the gaps and the order of the options.")] = 0,
+    workers: options.Workers = None,
+    device: options.Device = Device.AUTO,
+    precision: options.Precision = Precision.AUTO,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Make labelled questions from your own passages, with or without summaries.
+
+    Example: recam data generate articles.csv --dev dev.jsonl --output s3://corpus/generated
+    """
+    hardware = Hardware(workers, device, precision, verbose)
+    job = GenerateJob(inputs, output, dev or [], preset, model, per_passage, seed, hardware, overwrite)
+
+    def work() -> console.Document:
+        from recam.engine.generate import generate
+
+        return generate(job)
+
+    console.run(work, print_generation, as_json, verbose)

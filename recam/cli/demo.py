@@ -1,7 +1,8 @@
 """`recam demo`."""
 
 from recam.cli import console, options
-from recam.report.terminal import print_metrics, print_training
+from recam.report.terminal import print_metrics
+from recam.report.training import print_training
 from recam.settings import Hardware
 
 

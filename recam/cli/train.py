@@ -1,21 +1,34 @@
 """`recam train`."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated
 
 from typer import Argument, Option
 
 from recam.cli import console, options
 from recam.errors import UsageError
-from recam.report.terminal import print_training
-from recam.settings import Device, Hardware, Loss, ModelChoices, Precision, Preset, Recipe, Similarity, TrainJob
-from recam.systems import TRAINABLE, recipe_for
+from recam.report.training import print_ensemble, print_training
+from recam.settings import (
+    Device,
+    EnsembleJob,
+    Hardware,
+    Loss,
+    ModelChoices,
+    Precision,
+    Preset,
+    Recipe,
+    Similarity,
+    TrainJob,
+)
+from recam.systems import ENSEMBLE, TRAINABLE, recipe_for
 
 _DEFAULT = Recipe()
+_ASK_BELOW = 0.95
 
 
 def train(
-    system: Annotated[str, Argument(metavar="SYSTEM", help=f"One of {', '.join(TRAINABLE)}.")],
+    system: Annotated[str, Argument(metavar="SYSTEM", help=f"One of {', '.join(TRAINABLE)}, {ENSEMBLE}.")],
     train: Annotated[list[str], Option(metavar="INPUT", help="Labelled rows. May be repeated.")],
     output: options.Output,
     dev: Annotated[
@@ -32,6 +45,18 @@ def train(
     loss: Annotated[
         Loss | None, Option(help="For mlm: what the right word competes with. By default the vocabulary.")
     ] = None,
+    member: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=M]|DIR", help="For ensemble: a system to combine, the cheapest first. May be repeated."),
+    ] = None,
+    ask_below: Annotated[
+        str | None,
+        Option(metavar="SHARE", help=f"For ensemble: run later members only below this confidence ({_ASK_BELOW})."),
+    ] = None,
+    in_passage: Annotated[
+        bool, Option("--in-passage", help="For ensemble: also learn from whether the passage holds an option.")
+    ] = False,
+    vectors: options.Vectors = None,
     max_tokens: options.MaxTokens = None,
     subtask: options.Subtask = None,
     epochs: options.Epochs = None,
@@ -85,8 +110,18 @@ def train(
         seed=seed,
         loss=loss,
     )
-    recipe = recipe_for(system, preset, **chosen)
-    choices = ModelChoices(preset, model, context, summarizer, max_tokens, similarity=similarity)
+    of_ensemble = {"member": member, "ask_below": ask_below, "in_passage": in_passage}
+    if system == ENSEMBLE:
+        recipe = Recipe(dev_rows=dev_rows, seed=seed)
+        changed = {name: value != getattr(recipe, name) for name, value in chosen.items()}
+        _refuse({**changed, "model": model, "similarity": similarity}, "is for training a member, not the ensemble")
+        if not member:
+            raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
+    else:
+        recipe = recipe_for(system, preset, **chosen)
+        _refuse(of_ensemble, f"is for an ensemble, not for {system}")
+    threshold = options.share("--ask-below", ask_below)
+    choices = ModelChoices(preset, model, context, summarizer, max_tokens, similarity=similarity, vectors=vectors)
     hardware = Hardware(workers, device, precision, verbose, tuned_gpu)
     job = TrainJob(
         system, train, output, dev or [], choices, recipe, hardware, subtask, overwrite, summary_cache, embedding_cache
@@ -94,7 +129,15 @@ def train(
 
     def work() -> console.Document:
         from recam.engine.train import train
+        from recam.engine.train_ensemble import train_ensemble
 
+        if member:
+            return train_ensemble(EnsembleJob(job, member, _ASK_BELOW if threshold is None else threshold, in_passage))
         return train(job)
 
-    console.run(work, print_training, as_json, verbose)
+    console.run(work, print_ensemble if member else print_training, as_json, verbose)
+
+
+def _refuse(flags: Mapping[str, object], why: str) -> None:
+    for name in filter(flags.get, flags):
+        raise UsageError(f"--{name.replace('_', '-')} {why}. Leave it out.")

@@ -16,7 +16,7 @@ from recam.bench.race import Contender, Lap, Rows, release_memory
 from recam.engine import cluster
 from recam.engine.capacity import Placement, place
 from recam.engine.failures import worker_errors
-from recam.engine.score import score
+from recam.engine.score import score_as_step
 from recam.engine.trial import Trial, timed_trial
 from recam.nn.runtime import Runtime
 from recam.records import GAP, Question
@@ -40,7 +40,7 @@ def contenders_on_ray(
         settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision=hardware.precision)
         release_memory()  # the worker shares this process's GPU
         with timed_trial(placement, settings=settings) as trial:
-            score(ScoreJob([corpus], output, hardware=hardware), trial)
+            score_as_step(ScoreJob([corpus], output, hardware=hardware), trial)
         slices = files.walk(files.join(output, "predictions"))
         answers = {row["row"]: row["prediction"] for file in slices for row in read_predictions(file.uri)}
         return Lap(trial.seconds, [answers.get(row) for row in range(len(rows))], trial.startup_seconds)

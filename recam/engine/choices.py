@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from recam.errors import UsageError
 from recam.settings import ANY_SUBTASK, PRESETS, Context, ModelChoices, ModelRef, StageSpec, SystemSpec
 from recam.store import files, models, trained
-from recam.systems import DEFAULT_SYSTEM, STAGES, SYSTEMS, stages_of
+from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Sequence[ModelRef]) -> dict[str, SystemSpec]:
     """Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`."""
     systems: dict[str, SystemSpec] = {}
-    choose = cache(lambda system: _choose_system(system, choices, known))
+    choose = cache(lambda system: choose_system(system, choices, known))
     for argument in arguments or [DEFAULT_SYSTEM]:
         subtask, equals, system = argument.partition("=")
         if not equals or "/" in subtask:  # a path may hold "=" too
@@ -45,28 +46,39 @@ def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = (
     return _with_choices(SystemSpec(name=name, stages=stages, summarizer=None), choices, known)
 
 
-def _choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    untrained = f"{argument} has to be trained first. Run `recam train {argument}`, and give its folder as --system."
     if argument in SYSTEMS:
         stages = SYSTEMS[argument]
         # One model cannot be both a masked LM and a classifier.
         if any(stage.needs_training for stage in stages) and (len(stages) > 1 or not choices.model):
-            raise UsageError(
-                f"{argument} has to be trained first. Run `recam train {argument}`, and give its folder as --system."
-            )
+            raise UsageError(untrained)
         return named_system(argument, choices, known)
     stored = trained.open_system(files.normalize(argument))
+    if stored is None and argument == ENSEMBLE:
+        raise UsageError(untrained)
     if stored is None:
         raise UsageError(
             f"'{argument}' is neither a system ({', '.join(SYSTEMS)}) nor a folder that `recam train` finished."
         )
-    if stored.name not in SYSTEMS:
+    if stored.name not in (*SYSTEMS, ENSEMBLE):
         raise UsageError(f"{argument} holds a {stored.name}, and no system. Give it as --summarizer.")
     if choices.model:
         raise UsageError(f"{argument} has its own weights. Leave out --model, or give a system's name.")
-    system = _with_choices(stored, choices, known)
+    system = stored.with_chains(
+        [
+            _with_choices(chain, for_member(chain.name, choices) if stored.ensemble else choices, known)
+            for chain in stored.chains
+        ]
+    )
     if system != stored and (choices.context or choices.max_tokens or choices.summarizer):
         log.warning("%s was trained with other settings than the flags give; the flags win.", argument)
     return system
+
+
+def for_member(system: str, choices: ModelChoices) -> ModelChoices:
+    """Among several systems, --vectors is for those that read them."""
+    return choices if "vectors" in stages_of(system)[0].settings else replace(choices, vectors=None)
 
 
 def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:

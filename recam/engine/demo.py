@@ -5,7 +5,7 @@ from typing import Any
 
 from recam.engine import cluster
 from recam.engine.locations import forbid_cloud_lookups, output_folder
-from recam.engine.score import score
+from recam.engine.score import score_as_step
 from recam.engine.train import train
 from recam.settings import PRESETS, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
 from recam.store import files
@@ -35,7 +35,7 @@ def demo(location: str, hardware: Hardware) -> dict[str, Any]:
                 overwrite=True,
             )
         )
-        metrics = score(
+        metrics = score_as_step(
             ScoreJob([dev_rows], files.join(output, "results"), [system], hardware=hardware, overwrite=True)
         )
     return {"training": training, "metrics": metrics}

@@ -53,8 +53,9 @@ def explain(question: Question | Rejection, systems: list[str], choices: ModelCh
     [answer] = scorer.answer(system, [question])
     if isinstance(answer, Rejection):
         raise UsageError(f"The question cannot be used: {answer.reason}.")
-    spec = next((spec for spec in system.stages if spec.name == answer.decided_by), system.stages[-1])
-    stage = scorer.stage(spec, system.summarizer)
+    chain = system.chains[0]
+    spec = next((spec for spec in chain.stages if spec.name == answer.decided_by), chain.stages[-1])
+    stage = scorer.stage(spec, chain.summarizer)
     explained = likeliest(answer.probabilities) if answer.prediction is None else answer.prediction
     words = salient_words(stage, stage.read([question])[0], explained)
     return {

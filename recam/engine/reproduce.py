@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from recam.engine import cluster
-from recam.engine.choices import named_system
+from recam.engine.choices import for_member, named_system
 from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
 from recam.engine.reproduce_data import OfficialData
-from recam.engine.score import score
+from recam.engine.score import score_as_step
 from recam.engine.train import smallest_batch, train
 from recam.errors import UsageError
 from recam.metrics import accuracy_of
@@ -155,13 +155,12 @@ class _Steps:
             [self.data.file(split, subtask) for subtask in sorted(subtasks)],
             files.join(self.output, "runs", name),
         )
-        score(ScoreJob(inputs, output, [system], choices, self._job.hardware, **self._shared))
+        score_as_step(ScoreJob(inputs, output, [system], choices, self._job.hardware, **self._shared))
         return output
 
     def _choices(self, system: str, **own: Any) -> ModelChoices:
-        kind, choices = stages_of(system)[0], self._job.choices
-        vectors = choices.vectors if "vectors" in kind.settings else None
-        return replace(choices, model=self._job.models.get(kind.model), vectors=vectors, **own)
+        model = self._job.models.get(stages_of(system)[0].model)
+        return replace(for_member(system, self._job.choices), model=model, **own)
 
 
 def _rows() -> Iterator[tuple[Table, Row]]:

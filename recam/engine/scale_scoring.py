@@ -6,7 +6,7 @@ from typing import Any
 
 from recam.engine.capacity import Placement
 from recam.engine.choices import choose_systems
-from recam.engine.score import score
+from recam.engine.score import score_as_step
 from recam.engine.trial import timed_trial
 from recam.scaling import Run
 from recam.settings import ANY_SUBTASK, ScaleJob, ScoreJob, ScoreSettings, SystemSpec
@@ -27,7 +27,9 @@ class ScoringRuns:
     def run(self, placement: Placement, shards: list[str]) -> Run:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
         with timed_trial(placement, self._job.simulate, self._settings) as trial:
-            metrics = score(ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), trial)
+            metrics = score_as_step(
+                ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), trial
+            )
         self._hardware = (read_document(files.join(output, "run.json"), FORMAT_VERSION) or {})["hardware"]
         agreement = (0, 0) if self._job.simulate else self._compare(output)
         files.delete_matching(output, ".*")

@@ -51,6 +51,15 @@ def score(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
         raise
 
 
+def score_as_step(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
+    """For another job, whose command could not show a failed run's metrics as its own result."""
+    try:
+        return score(job, trial)
+    except RecamError as error:
+        error.result = None
+        raise
+
+
 def plan(job: ScoreJob) -> dict[str, Any]:
     """What `score` would do. It reads no shard and writes nothing."""
     forbid_cloud_lookups()

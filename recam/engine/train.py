@@ -20,15 +20,13 @@ from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.train_worker import Assignment, Outcome, train_system
 from recam.engine.trainer import run_on_workers
+from recam.engine.training_rows import content_digest, read_training_rows
 from recam.errors import RecamError, UsageError
-from recam.records import Question, Rejection
-from recam.settings import Caches, Recipe, SystemSpec, TrainJob, differences, digest
+from recam.settings import Caches, SystemSpec, TrainJob, digest
 from recam.store import files, s3, trained
 from recam.store.lease import Claim, Lease, leased
-from recam.store.shards import list_shards
-from recam.store.slices import read_shard
 from recam.systems import STAGES, stages_of
-from recam.systems.splits import Splits, split, without_dev_rows
+from recam.systems.splits import Splits, keys_of, split
 
 _RESTARTS = 3
 
@@ -41,52 +39,36 @@ def train(job: TrainJob) -> dict[str, Any]:
     with s3.impatiently():
         output = output_folder(job.output)
         caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
-        stored = None if job.overwrite else trained.read_description(output)
-        system = named_system(job.system, job.choices, SystemSpec(**stored["system"]).models if stored else [])
-        _check_job(job, system, output)
-        splits, rejections, also_in_dev = _read_rows(job, output, *caches.folders)
+        system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
+        _check_workers(job)
+        trained.require_free(output, system.models, job.overwrite)
+        read = read_training_rows(job, output, *caches.folders)
+    splits = split(read.labelled, read.dev, job.recipe)
     system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
     settings = {
         "system": system.model_dump(mode="json"),
         "recipe": job.recipe.model_dump(mode="json"),
         "precision": job.hardware.precision.value,
-        "data": digest([[_content(row) for row in rows] for rows in vars(splits).values()]),
+        "data": content_digest(*vars(splits).values()),
     }
     with leased(output) as lease:
-        if not job.overwrite and (finished := _already_trained(output, settings)):
+        if not job.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
         # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
         with cluster.connected(job.hardware.verbose), worker_errors():
             outcome = _with_restarts(lambda: _fit(job, system, splits, output, caches, run, lease.claim), lease)
-        rejections += outcome.rejections
-        if rejections:
-            log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(output, "rejected"))
+        rejections = read.rejections + outcome.rejections
         record = {
             **settings,
-            "rows": {**outcome.rows, "also_in_dev": also_in_dev, "rejected": len(rejections)},
+            "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "rejected": len(rejections)},
             "stages": outcome.stages,
             "hardware": outcome.hardware,
             "versions": library_versions(),
         }
         lease.require()
-        return trained.publish(files.join(run, "draft"), output, record, rejections)
-
-
-def _already_trained(output: str, settings: dict[str, Any]) -> dict[str, Any] | None:
-    stored = trained.read_description(output)
-    if stored:
-        # Through the models, which fill in the settings that an earlier recam did not have.
-        completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored["recipe"])}
-        before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
-        if changes := differences({name: before[name] for name in settings}, settings):
-            raise UsageError(
-                f"{output} holds a system that was trained otherwise: {changes}.\n"
-                "Choose another --output, or pass --overwrite to replace it."
-            )
-        log.info("%s is already trained on these rows with these settings.", output)
-    return stored
+        return trained.publish(files.join(run, "draft"), output, record, rejections, _trained_rows(system, splits))
 
 
 def _with_restarts(fit: Callable[[], Outcome], lease: Lease) -> Outcome:
@@ -113,51 +95,19 @@ def smallest_batch(job: TrainJob) -> int:
     return job.recipe.batch_size or min(stage.stage_class.batch_size for stage in stages_of(job.system))
 
 
-def _check_job(job: TrainJob, system: SystemSpec, output: str) -> None:
+def _check_workers(job: TrainJob) -> None:
     workers, batch = job.hardware.workers, smallest_batch(job)
     if workers and workers > batch:
         raise UsageError(
             f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
             f"Pass --batch-size {workers} or more, or --workers {batch}."
         )
-    if any(model.name == output for model in system.models):
-        raise UsageError(f"{output} holds the model that training starts from. Choose another --output.")
-    if not job.overwrite and files.stat(files.join(output, "config.json")) and not trained.is_ours(output):
-        raise UsageError(f"{output} already holds a model. Choose another --output, or pass --overwrite.")
 
 
-def _read_rows(job: TrainJob, *outputs: str) -> tuple[Splits, list[Rejection], int]:
-    """The splits, the rows that cannot be used, and how many training rows were also in the dev data."""
-    rejections: list[Rejection] = []
-
-    def read(inputs: list[str]) -> list[Question]:
-        rows = [row for shard in list_shards(inputs, *outputs) for row in read_shard(shard, job.subtask)]
-        rejections.extend(row for row in rows if isinstance(row, Rejection))
-        return [row for row in rows if isinstance(row, Question)]
-
-    rows = read(job.train)
-    rejections += [row.rejected("the row has no label to train on") for row in rows if row.label is None]
-    labelled = [row for row in rows if row.label is not None]
-    if not labelled:
-        cause = (
-            f"In row {rejections[0].row} of {rejections[0].source}, {rejections[0].reason}"
-            if rejections
-            else "It is empty"
-        )
-        raise UsageError(f"The training data has no usable row. {cause}.")
-    dev = read(job.dev)
-    if job.dev and not dev:
-        raise UsageError("The dev data has no usable row. Check the files, or leave out --dev.")
-    kept = without_dev_rows(labelled, dev)
-    if not kept:
-        raise UsageError("Every training row also occurs in --dev. Give separate data for the two.")
-    if dropped := len(labelled) - len(kept):
-        log.info("Dropped %d training rows whose question or passage also occurs in --dev.", dropped)
-    return split(kept, dev, job.recipe), rejections, dropped
-
-
-def _content(row: Question) -> tuple[object, ...]:
-    return row.passage, row.text, row.options, row.label
+def _trained_rows(system: SystemSpec, splits: Splits) -> set[str]:
+    """Training may have gone on from a folder that was trained itself."""
+    earlier = (trained.read_row_keys(stage.model.name) or () for stage in system.stages if not stage.model.on_hub)
+    return keys_of(splits.train).union(*earlier)
 
 
 def _fit(

@@ -73,43 +73,14 @@ def print_sharding(result: dict[str, Any]) -> None:
     print(f"{result['shards']:,} shards in {printable(result['output'])}. {rows}")
 
 
-def print_training(description: dict[str, Any]) -> None:
-    table = new_table("Stage", "Step", "Loss", "Held-out accuracy", "Dev accuracy", "")
-    for stage in description["stages"]:
-        for evaluation in stage["evaluations"]:
-            table.add_row(
-                stage["name"],
-                str(evaluation["step"]),
-                "-" if evaluation["loss"] is None else f"{evaluation['loss']:.3f}",
-                percent(evaluation["held_out"]),
-                percent(evaluation["dev"]),
-                "kept" if evaluation["step"] == stage["kept_step"] else "",
-            )
-    rows = (
-        "Rows: {train:,} trained on, {held_out:,} held out, {also_in_dev:,} dropped as also in dev, "
-        "{rejected:,} rejected; {dev:,} dev rows reported."
-    )
-    print_table(table, rows.format(**description["rows"]), *map(_verdict, description["stages"]))
+def print_generation(result: dict[str, Any]) -> None:
+    passages = "Passages: {read:,} read, {used:,} used, {unused:,} not.".format(**result["passages"])
+    print(f"{result['questions']:,} generated questions in {printable(result['output'])}. {passages}")
 
 
 def printable(text: str) -> str:
     """Users' text with its control characters spelt out, so that it cannot steer the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
-
-
-def _verdict(stage: dict[str, Any]) -> str:
-    start = stage["evaluations"][0]
-    kept = next(evaluation for evaluation in stage["evaluations"] if evaluation["step"] == stage["kept_step"])
-    if stage["helped"] is None:
-        verdict = "no rows were held out, so the last step is kept, whether or not training helped."
-    elif kept is start:
-        verdict = "training did not help, so the starting weights are kept."
-    else:
-        change = f"{percent(start['held_out'])} to {percent(kept['held_out'])}"
-        verdict = f"training {'helped' if stage['helped'] else 'did not help'}: held-out accuracy went from {change}."
-    if start["dev"] is not None and kept["dev"] < start["dev"]:
-        verdict += f" Dev accuracy fell from {percent(start['dev'])} to {percent(kept['dev'])}."
-    return f"{stage['name']}: {verdict}"
 
 
 def new_table(first: str, *others: str) -> Table:

@@ -40,7 +40,7 @@ def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
 
 
 def pin_folder(folder: str) -> ModelRef:
-    contents = {files.basename(file.uri): _content_id(file) for file in _model_files(folder)}
+    contents = {files.basename(file.uri): _content_id(file) for file in model_files(folder)}
     if "config.json" not in contents:
         raise UsageError(f"{folder} holds no config.json. Give a model's hub name, or its folder or s3:// URI.")
     return ModelRef(name=folder, revision=digest(contents), on_hub=False)
@@ -59,7 +59,7 @@ def fetch(model: ModelRef) -> Path:
         if not folder.exists():
             draft = folder.with_suffix(".draft")
             files.delete_matching(str(draft), ".*")
-            for file in _model_files(model.name):
+            for file in model_files(model.name):
                 files.copy(file.uri, str(draft / files.basename(file.uri)))
             if pin_folder(model.name) != model:
                 raise RecamError(f"{model.name} changed while the job ran. Run the command again.")
@@ -89,7 +89,7 @@ def _fetch_from_hub(model: ModelRef) -> Path:
     raise UsageError(f"{model.name} has no PyTorch weights on the hub or in its cache. Choose another model.")
 
 
-def _model_files(folder: str) -> list[File]:
+def model_files(folder: str) -> list[File]:
     return [
         file
         for file in files.walk(folder, recursive=False)

@@ -75,18 +75,31 @@ def read_predictions(uri: str) -> list[Prediction]:
 
 def each_prediction(results: str) -> Iterator[Prediction]:
     """Of a finished run, one slice at a time."""
-    if not read_document(files.join(results, "metrics.json"), FORMAT_VERSION):
-        raise UsageError(f"{results} holds no finished run. Give the --output of a `recam score` that has ended.")
-    for file in files.matching(files.join(results, "predictions"), r"[^.].*\.parquet"):
+    for file in _published(results):
         yield from read_predictions(file.uri)
+
+
+def read_outcomes(results: str) -> Iterator[tuple[int, Answer | Rejection]]:
+    """Of a finished run over one shard, each with its row's number."""
+    for file in _published(results):
+        for row in read_predictions(file.uri):
+            details = row["decided_by"], row["truncated"], row["summary"], tuple(row["top_words"])
+            yield row["row"], Answer(row["prediction"], tuple(row["probabilities"]), *details)
+        yield from ((rejection.row, rejection) for rejection in read_footer(file).rejections)
 
 
 def read_footer(file: File) -> Footer:
     with _damage_explained(file.uri):
         footer = _FOOTER.validate_json(pq.read_metadata(Opened(file)).metadata[_FOOTER_KEY])
-    if footer.counts.scored and not footer.counts.answered:  # the field is optional, as is `confidence`
+    if footer.counts.scored and not (footer.counts.confidence and footer.counts.answered):  # they are optional
         footer.counts = _count(read_predictions(file.uri), footer.counts.rejected)
     return footer
+
+
+def _published(results: str) -> list[File]:
+    if not read_document(files.join(results, "metrics.json"), FORMAT_VERSION):
+        raise UsageError(f"{results} holds no finished run. Give the --output of a `recam score` that has ended.")
+    return files.matching(files.join(results, "predictions"), r"[^.].*\.parquet")
 
 
 @contextmanager

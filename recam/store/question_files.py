@@ -25,13 +25,15 @@ _SCHEMA = pa.schema(
 _GROUP_ROWS = 1024
 
 
-def write_questions(uri: str, questions: Iterator[Question], count: int) -> None:
+def write_questions(uri: str, questions: Iterator[Question], count: int, generated: bool = False) -> None:
     """Take the next `count` of `questions`."""
     taken = islice(questions, count)
+    schema = _SCHEMA.append(pa.field("generated", pa.bool_())) if generated else _SCHEMA
     with files.explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
-        with pq.ParquetWriter(draft.name, _SCHEMA, compression="zstd") as writer:
+        with pq.ParquetWriter(draft.name, schema, compression="zstd") as writer:
             while group := list(islice(taken, _GROUP_ROWS)):
-                writer.write_table(pa.Table.from_pylist([_row(question) for question in group], _SCHEMA))
+                rows = [{**_row(question), "generated": generated} for question in group]
+                writer.write_table(pa.Table.from_pylist(rows, schema))
         files.copy(draft.name, uri)
 
 

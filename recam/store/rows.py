@@ -4,14 +4,14 @@ import ast
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from recam.errors import first_line
-from recam.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Question, Rejection
+from recam.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, Rejection
 
 MAX_ROW_BYTES = 1 << 20
 TOO_LONG = "the row is longer than the limit of 1 MiB"
@@ -21,6 +21,7 @@ _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?")
 _BETWEEN_QUOTED = re.compile(r"""(?<=['"])\s+(?=['"])""")
 _FIELDS = {name: name for name in ("article", "question", "options", "label", "id", "subtask")} | {"passage": "article"}
+_PASSAGE_FIELDS = {name: name for name in ("article", "summary", "id", "subtask")} | {"passage": "article"}
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
 
 
@@ -34,6 +35,7 @@ class Flaw:
 
 # One JSON object, or a table's column names with this row's cells.
 RawRow = bytes | Iterable[tuple[str, Any]] | Flaw
+Record = TypeVar("Record")
 
 
 class _BadRow(ValueError):
@@ -47,9 +49,11 @@ def subtask_from_path(uri: str) -> str:
     return "".join(mentions[-1]) if mentions else UNSPECIFIED
 
 
-def field_name(written: str) -> str | None:
+def field_name(written: str, of_passages: bool = False) -> str | None:
     """The field that a key or a column stands for, or None if it is of no use to us."""
     name = "_".join(written.lower().replace("-", " ").split())
+    if of_passages:
+        return _PASSAGE_FIELDS.get(name)
     return f"option_{int(match[1])}" if (match := _OPTION_FIELD.fullmatch(name)) else _FIELDS.get(name)
 
 
@@ -58,11 +62,8 @@ _recent_field_name = lru_cache(maxsize=256)(field_name)
 
 def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Question | Rejection:
     """`subtask`, if given, overrules the row's own and the path's."""
-    if isinstance(raw, Flaw):
-        return Rejection(source, row, raw.reason, _excerpt(raw.start))
-    fields: dict[str, Any] = {}
-    try:
-        _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, fields)
+
+    def build(fields: dict[str, Any]) -> tuple[Question, Iterable[str]]:
         options = _options(fields)
         question = Question(
             passage=_text(fields, "article"),
@@ -74,10 +75,39 @@ def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Questi
             row=row,
             id=_name(fields, "id") or str(row),
         )
-        texts = (question.passage, question.text, question.id, question.subtask, *options)
+        return question, (question.passage, question.text, question.id, question.subtask, *options)
+
+    return _parse(raw, source, row, build, of_passages=False)
+
+
+def parse_passage(raw: RawRow, source: str, row: int) -> Passage | Rejection:
+    def build(fields: dict[str, Any]) -> tuple[Passage, Iterable[str]]:
+        text, summary, name = _text(fields, "article"), _name(fields, "summary"), _name(fields, "id") or str(row)
+        if not text:
+            raise _BadRow("the passage is empty")
+        subtask = _subtask(fields) or subtask_from_path(source)
+        return Passage(text, summary, subtask, source, row, name), (text, summary, subtask, name)
+
+    return _parse(raw, source, row, build, of_passages=True)
+
+
+def _parse(
+    raw: RawRow,
+    source: str,
+    row: int,
+    build: Callable[[dict[str, Any]], tuple[Record, Iterable[str]]],
+    of_passages: bool,
+) -> Record | Rejection:
+    """`build` gives the record and the texts that it holds."""
+    if isinstance(raw, Flaw):
+        return Rejection(source, row, raw.reason, _excerpt(raw.start))
+    fields: dict[str, Any] = {}
+    try:
+        _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, fields, of_passages)
+        record, texts = build(fields)
         if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
             raise _BadRow(TOO_LONG)
-        return question
+        return record
     except (ValueError, OverflowError) as error:
         reason = str(error) if isinstance(error, _BadRow) else f"a field cannot be read ({first_line(error)})"
         if isinstance(error, UnicodeDecodeError):
@@ -103,10 +133,10 @@ def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
     return record
 
 
-def _collect(pairs: Iterable[tuple[str, Any]], fields: dict[str, Any]) -> None:
+def _collect(pairs: Iterable[tuple[str, Any]], fields: dict[str, Any], of_passages: bool) -> None:
     has_passage = False
     for key, value in pairs:
-        name = _recent_field_name(key)
+        name = _recent_field_name(key, of_passages)
         has_passage |= name == "article"
         # Python writes a missing number as NaN.
         if name is None or value is None or value == [] or (isinstance(value, float) and math.isnan(value)):

@@ -1,17 +1,17 @@
 """Cutting shards into slices, the unit of work, retry and commit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from threading import Lock
 
 from recam.errors import ShardError
-from recam.records import Question, Rejection
+from recam.records import Passage, Question, Rejection
 from recam.store.files import File
 from recam.store.readers import open_reader
 from recam.store.readers.base import ROW_STEP, Reader, Span
-from recam.store.rows import RawRow, parse_row
+from recam.store.rows import RawRow, Record, parse_passage, parse_row
 
 # These fix the slices' bounds, so changing one needs a new output format version.
 SLICES_PER_SHARD = 16
@@ -40,9 +40,9 @@ def slice_rows(shard_rows: int) -> int:
     return min(max(steps, 1) * ROW_STEP, MAX_SLICE_ROWS)
 
 
-def cut(shard: File) -> list[Slice]:
+def cut(shard: File, of_passages: bool = False) -> list[Slice]:
     """Index `shard` once. An empty shard gives one empty slice."""
-    reader = open_reader(shard)
+    reader = open_reader(shard, of_passages)
     index = reader.index()
     size = slice_rows(index.rows)
     firsts = range(0, max(index.rows, 1), size)
@@ -65,13 +65,19 @@ class SliceReader:
         self._next_row = 0
 
     def read(self, part: Slice, subtask: str | None) -> list[Question | Rejection]:
+        return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask))
+
+    def read_passages(self, part: Slice) -> list[Passage | Rejection]:
+        return self._read(part, lambda raw, row: parse_passage(raw, part.shard.uri, row))
+
+    def _read(self, part: Slice, parse: Callable[[RawRow, int], Record]) -> list[Record]:
         with self._lock:
             place, earlier, self._place = (part.reader, part.span), self._place, None
             if place != earlier or self._next_row > part.first_row:
                 self._rows, self._next_row = part.reader.rows(part.span), part.span.first_row
             skipped = part.first_row - self._next_row
             raw = islice(self._rows, skipped, skipped + part.rows)
-            rows = list(_parse(raw, part.shard, part.first_row, subtask))
+            rows = [parse(one, row) for row, one in enumerate(raw, start=part.first_row)]
             if len(rows) != part.rows:
                 raise ShardError(part.shard.uri, "it holds fewer rows than its index says")
             self._place, self._next_row = place, part.first_row + part.rows
@@ -79,8 +85,9 @@ class SliceReader:
 
 
 def read_shard(shard: File, subtask: str | None) -> Iterator[Question | Rejection]:
-    return _parse(open_reader(shard).rows(Span()), shard, 0, subtask)
+    return (parse_row(raw, shard.uri, row, subtask) for row, raw in enumerate(open_reader(shard).rows(Span())))
 
 
-def _parse(rows: Iterator[RawRow], shard: File, first_row: int, subtask: str | None) -> Iterator[Question | Rejection]:
-    return (parse_row(raw, shard.uri, row, subtask) for row, raw in enumerate(rows, start=first_row))
+def read_passages(shard: File) -> Iterator[Passage | Rejection]:
+    rows = open_reader(shard, of_passages=True).rows(Span())
+    return (parse_passage(raw, shard.uri, row) for row, raw in enumerate(rows))

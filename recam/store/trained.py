@@ -1,18 +1,24 @@
 """The folder that `recam train` writes: Hugging Face models, and system.json, which is written last.
 
-The first stage's model is the folder itself, so that `from_pretrained` opens it. Later stages have subfolders.
+The first stage's model is the folder itself, so that `from_pretrained` opens it. Later stages have subfolders,
+as have the members of an ensemble.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from recam.errors import UsageError
 from recam.records import Rejection
-from recam.settings import DIGEST, SystemSpec
+from recam.settings import DIGEST, Ensemble, ModelRef, Recipe, StageSpec, SystemSpec, differences
 from recam.store import files, models
 from recam.store.documents import read_document, write_document, write_rejections
 
 FORMAT_VERSION = 1
 _RUN_FILE = f"{DIGEST}/.*"
+_ROW_KEYS = "trained-rows.keys"
+
+log = logging.getLogger(__name__)
 
 
 def read_description(folder: str) -> dict[str, Any] | None:
@@ -25,11 +31,64 @@ def open_system(folder: str) -> SystemSpec | None:
     if description is None:
         return None
     system = SystemSpec.model_validate(description["system"])
-    stages = tuple(
-        stage.model_copy(update={"model": models.pin_folder(stage_folder(folder, system, stage.name))})
-        for stage in system.stages
+
+    def located(chain: SystemSpec, place: str) -> SystemSpec:
+        def pinned(stage: StageSpec) -> StageSpec:
+            if system.ensemble and stage.model.on_hub:  # an untrained member, which was not copied
+                return stage
+            return stage.model_copy(update={"model": models.pin_folder(stage_folder(place, chain, stage.name))})
+
+        return chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))})
+
+    return system.with_chains(
+        [
+            located(chain, _member_folder(folder, index) if system.ensemble else folder)
+            for index, chain in enumerate(system.chains)
+        ]
     )
-    return system.model_copy(update={"stages": stages})
+
+
+def starting_models(folder: str) -> list[ModelRef]:
+    description = read_description(folder)
+    return SystemSpec(**description["system"]).models if description else []
+
+
+def read_row_keys(folder: str) -> set[str] | None:
+    """Those of the rows that the system was trained on; None if it does not say."""
+    found = files.read_versioned(files.join(folder, _ROW_KEYS))
+    return set(found[0].decode().split()) if found else None
+
+
+def require_free(folder: str, sources: Iterable[ModelRef], overwrite: bool) -> None:
+    """Training must spoil neither what it starts from nor a model from elsewhere."""
+    if any(model.name == folder or model.name.startswith(files.join(folder, "members/")) for model in sources):
+        raise UsageError(f"{folder} holds the model that training starts from. Choose another --output.")
+    if not overwrite and files.stat(files.join(folder, "config.json")) and not _is_ours(folder):
+        raise UsageError(f"{folder} already holds a model. Choose another --output, or pass --overwrite.")
+
+
+def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The description of the finished system in `folder`, which must have been trained with `settings`."""
+    stored = read_description(folder)
+    if stored:
+        # Through the classes, which fill in the settings that an earlier recam did not have.
+        completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}
+        before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
+        if changes := differences({name: before.get(name) for name in settings}, settings):
+            raise UsageError(
+                f"{folder} holds a system that was trained otherwise: {changes}.\n"
+                "Choose another --output, or pass --overwrite to replace it."
+            )
+        log.info("%s is already trained on these rows with these settings.", folder)
+    return stored
+
+
+def copy_members(ensemble: Ensemble, folder: str) -> None:
+    for index, member in enumerate(ensemble.members):
+        for stage in member.stages:
+            target = stage_folder(_member_folder(folder, index), member, stage.name)
+            for file in [] if stage.model.on_hub else models.model_files(stage.model.name):
+                files.copy(file.uri, files.join(target, files.basename(file.uri)))
 
 
 def stage_folder(folder: str, system: SystemSpec, stage: str) -> str:
@@ -41,20 +100,29 @@ def checkpoints(folder: str) -> str:
     return files.join(folder, "checkpoints")
 
 
-def is_ours(folder: str) -> bool:
-    """Whether `recam train` has written here, even if it did not finish."""
-    return bool(read_description(folder) or files.matching(checkpoints(folder), _RUN_FILE))
-
-
-def publish(draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection]) -> dict[str, Any]:
+def publish(
+    draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], row_keys: set[str]
+) -> dict[str, Any]:
     """Bring the models from `draft` into `folder` and describe them. Until this, an earlier system stays whole."""
     files.delete(files.join(folder, "system.json"))
+    files.delete_matching(files.join(folder, "members"), r"\d+/.*")
     for file in files.walk(draft):
         files.copy(file.uri, folder + file.uri.removeprefix(draft))
     files.delete_matching(files.join(folder, "rejected"), r"rows\.jsonl")
     if rejections:
         write_rejections(files.join(folder, "rejected", "rows.jsonl"), rejections)
+        log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(folder, "rejected"))
+    files.write(files.join(folder, _ROW_KEYS), "".join(f"{key}\n" for key in sorted(row_keys)).encode())
     description = {"format_version": FORMAT_VERSION, **record}
     write_document(files.join(folder, "system.json"), description)
     files.delete_matching(checkpoints(folder), _RUN_FILE)
     return description
+
+
+def _member_folder(folder: str, index: int) -> str:
+    return files.join(folder, "members", str(index + 1))
+
+
+def _is_ours(folder: str) -> bool:
+    """Whether `recam train` has written here, even if it did not finish."""
+    return bool(read_description(folder) or files.matching(checkpoints(folder), _RUN_FILE))

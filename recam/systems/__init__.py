@@ -44,6 +44,7 @@ _TOP5 = StageKind("top5", "top5:Top5", Context.FIT, takes_likeliest=False)
 _CLASSIFIER = StageKind("classifier", "classifier:Classifier", Context.SUMMARY, 128, needs_training=True)
 
 DEFAULT_SYSTEM = "mlm"
+ENSEMBLE = "ensemble"  # of any of the systems below
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
     "mlm": (StageKind("mlm", "mlm:Mlm"),),
@@ -69,7 +70,7 @@ STAGES = {stage.name: stage for stages in TRAINABLE.values() for stage in stages
 
 def stages_of(system: str) -> tuple[StageKind, ...]:
     if system not in TRAINABLE:
-        raise UsageError(f"There is no system called '{system}'. Choose from {', '.join(TRAINABLE)}.")
+        raise UsageError(f"There is no system called '{system}'. Choose from {', '.join(TRAINABLE)}, {ENSEMBLE}.")
     return TRAINABLE[system]
 
 

@@ -11,6 +11,7 @@ from recam.records import GAP, Answer, Question, Rejection, Summary
 from recam.settings import ModelRef, Recipe, StageSpec, SystemSpec
 from recam.summarize.summarizer import Summarizer
 from recam.systems import STAGES
+from recam.systems.ensemble import answer_together
 from recam.systems.stage import Stage, VectorShelves
 
 _LONG_PASSAGE = "Rain fell all day. " * 2000
@@ -46,16 +47,19 @@ class Scorer:
     def exercise(self, system: SystemSpec) -> None:
         """Load and run each of the system's models on a harmless row of the greatest length."""
         question = Question("", GAP, ("yes", "no"))
-        for spec in system.stages:
-            stage = self.stage(spec, system.summarizer)
-            [reading] = stage.read([question])
-            [context] = stage.cloze.context_ids([_LONG_PASSAGE])
-            stage.answer([replace(reading, context=context[: stage.cloze.room(reading.options)])])
-        if system.summarizer:
-            self._summarizer(system.summarizer).exercise(_LONG_PASSAGE)
+        for chain in system.chains:
+            for spec in chain.stages:
+                stage = self.stage(spec, chain.summarizer)
+                [reading] = stage.read([question])
+                [context] = stage.cloze.context_ids([_LONG_PASSAGE])
+                stage.answer([replace(reading, context=context[: stage.cloze.room(reading.options)])])
+            if chain.summarizer:
+                self._summarizer(chain.summarizer).exercise(_LONG_PASSAGE)
 
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
         """One outcome for each question, in order."""
+        if system.ensemble:
+            return answer_together(system.ensemble, questions, self.answer)
         outcomes: dict[int, Answer | Rejection] = {}
         undecided = dict(enumerate(questions))
         for spec in system.stages:

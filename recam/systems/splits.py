@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 
 from recam.errors import UsageError
-from recam.records import Question
-from recam.settings import Recipe
+from recam.records import GAP, Question
+from recam.settings import Recipe, digest
 
 MAX_HELD_OUT = 1000  # enough to choose between checkpoints; more would only cost time
 
@@ -22,9 +22,20 @@ class Splits:
 
 def without_dev_rows(rows: Sequence[Question], dev: Sequence[Question]) -> list[Question]:
     """The rows that share neither their question nor their passage with a row of `dev`."""
-    questions = {_plain(row.text) for row in dev}
-    passages = {_plain(row.passage) for row in dev} - {""}
-    return [row for row in rows if _plain(row.text) not in questions and _plain(row.passage) not in passages]
+    return without(rows, keys_of(dev))
+
+
+def keys_of(rows: Iterable[Question]) -> set[str]:
+    """What tells the rows' questions and passages again, without holding their text."""
+    return {text_key(text) for row in rows for text in (row.text, row.passage, _restored(row)) if text}
+
+
+def without(rows: Sequence[Question], keys: set[str]) -> list[Question]:
+    return [row for row in rows if keys.isdisjoint(keys_of([row]))]
+
+
+def text_key(text: str) -> str:
+    return digest(_plain(text))
 
 
 def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> Splits:
@@ -41,10 +52,19 @@ def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> 
         raise UsageError(
             f"Of {len(rows)} training rows, none is left after holding some out. Add rows, or pass --holdout 0."
         )
-    reported = [row for row in dev if row.label is not None]
-    if recipe.dev_rows is not None and recipe.dev_rows < len(reported):
-        reported = Random(recipe.seed).sample(reported, recipe.dev_rows)
-    return Splits([row for group in groups for row in group], held_out, reported)
+    return Splits([row for group in groups for row in group], held_out, reported_rows(dev, recipe))
+
+
+def reported_rows(dev: Sequence[Question], recipe: Recipe) -> list[Question]:
+    labelled = [row for row in dev if row.label is not None]
+    if recipe.dev_rows is not None and recipe.dev_rows < len(labelled):
+        return Random(recipe.seed).sample(labelled, recipe.dev_rows)
+    return labelled
+
+
+def _restored(row: Question) -> str:
+    """The passage that a generated row was made from, if its question is that passage's first sentence."""
+    return "" if row.label is None else row.text.replace(GAP, row.options[row.label]) + row.passage
 
 
 def _plain(text: str) -> str:

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from recam.report.terminal import print_metrics, print_training
+from recam.report.terminal import print_metrics
+from recam.report.training import print_training
 from tests.helpers import colour_rows, recam, write_rows
 
 
@@ -33,6 +34,12 @@ def test_help_imports_neither_ray_nor_torch():
         ("train mlp --train rows.jsonl --output out --top-layers 2", "Leave out --top-layers"),
         ("train mlp --train rows.jsonl --output out --similarity dot", "--similarity is for bert-s"),
         ("train summarizer --train rows.jsonl --output out --context none", "Leave out --context"),
+        ("train top5 --train rows.jsonl --output out --loss options", "--loss is for mlm"),
+        ("train mlm --train rows.jsonl --output out --member mlm", "--member is for an ensemble"),
+        ("train ensemble --train rows.jsonl --output out --member mlm --epochs 2", "--epochs is for training a member"),
+        ("score rows.jsonl --output out --system ensemble", "Run `recam train ensemble`"),
+        ("score rows.jsonl --output out --min-confidence 95", "from 0 to 1, or a percentage"),
+        ("data generate rows.jsonl --output {bert}", "holds files that were not generated"),
         ("explain rows.jsonl --row 4", "has no row 4"),
         ("explain rows.jsonl --question @placeholder", "Give either FILE"),
         ("explain --question Why? --option a --option b", "holds @placeholder 0 times"),

@@ -43,7 +43,7 @@ def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
         write_document(f"{job.output}/metrics.json", {"format_version": 1})
 
     monkeypatch.setattr(reproduce, "train", train)
-    monkeypatch.setattr(reproduce, "score", score)
+    monkeypatch.setattr(reproduce, "score_as_step", score)
     monkeypatch.setattr(reproduce.cluster, "connected", lambda verbose: nullcontext())
     models = ("--model", roberta, "--bert-model", bert, "--t5-model", t5, "--summarizer", pegasus, "--vectors", vectors)
     lab.run = lambda *flags: recam("reproduce", "--data", lab.data, "--output", tmp_path / "out", *models, *flags)

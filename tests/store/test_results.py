@@ -63,7 +63,7 @@ def test_a_users_own_files_in_the_output_are_left_alone(corpus):
         files.write(uri, b"mine")
     run(corpus)
     run(corpus, "y")
-    trained.publish(f"{corpus}/draft", f"{corpus}/out", {}, [])
+    trained.publish(f"{corpus}/draft", f"{corpus}/out", {}, [], set())
     assert [files.read(uri) for uri in own] == [b"mine"] * 3
     assert len(files.walk(f"{corpus}/out/staging")) == 1
 
@@ -178,19 +178,21 @@ def test_a_deleted_slice_is_scored_again_and_a_damaged_one_is_named(corpus):
         run(corpus)
 
 
-def test_a_folder_with_no_ledger_and_no_confidence_in_its_footers_opens_whole(tmp_path):
+@pytest.mark.parametrize("absent", ["confidence", "answered"])
+def test_a_folder_with_no_ledger_and_fewer_counts_in_its_footers_opens_whole(tmp_path, absent):
     write_rows(tmp_path / "in/a.jsonl", colour_rows(70))
     run(tmp_path)
     (tmp_path / "out/ledger.json").unlink()
     for path in (tmp_path / "out/predictions").iterdir():
         footer, table = json.loads(pq.read_metadata(path).metadata[b"recam"]), pq.read_table(path)
-        del footer["counts"]["confidence"]
+        del footer["counts"][absent]
         pq.write_table(table.replace_schema_metadata({"recam": json.dumps(footer)}), path)
     write_rows(tmp_path / "in/b.jsonl", colour_rows(40))
     run(tmp_path, stop_after=1)
     night = run(tmp_path)
     assert (night.slices, night.publication.new.scored["x"]) == (1, 40)
     assert night.publication.before.mean_confidence("x") == 0.75
+    assert night.publication.before.answered["x"] == 70
 
 
 def test_all_that_is_derived_can_be_lost(tmp_path):

@@ -8,9 +8,10 @@ import torch
 
 from recam.nn.optimizer import Team
 from recam.records import GAP, Rejection
-from recam.settings import Recipe, SystemSpec
+from recam.settings import Ensemble, Recipe, SystemSpec
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
+from recam.systems.ensemble import learn_blend
 from recam.systems.salience import salient_words
 from recam.systems.splits import split
 from recam.systems.training import StageTraining
@@ -64,6 +65,17 @@ def scorer():
 def test_it_learns_what_chance_cannot(system, scorer):
     answers = scorer.answer(system, UNSEEN)
     assert sum(answer.prediction == row.label for answer, row in zip(answers, UNSEEN, strict=True)) >= 18
+
+
+def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
+    untrained = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).spec], summarizer=None)
+    rows = questions(colour_rows(40, seed=2))
+    answers = [scorer.answer(member, rows) for member in (untrained, system)]
+    alone, together = (learn_blend(rows, own, in_passage=False) for own in (answers[:1], answers))
+    ensemble = Ensemble(members=(untrained, system), first_alone=alone, together=together, ask_below=1)
+    test_it_learns_what_chance_cannot(
+        SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble), scorer
+    )
 
 
 def test_it_saves_and_loads_to_the_same_answers(trained, scorer):

@@ -5,7 +5,7 @@ from recam.store.files import File
 from recam.store.readers.base import Reader
 from recam.store.readers.delimited import open_delimited
 from recam.store.readers.json_text import open_json
-from recam.store.readers.parquet import ParquetReader
+from recam.store.readers.parquet import open_table
 
 KNOWN_TYPES = ".jsonl, .ndjson, .json, .csv or .tsv, also with .gz or .zst, and .parquet"
 _CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
@@ -15,7 +15,7 @@ _OPENERS = {
     "json": open_json,
     "csv": open_delimited,
     "tsv": open_delimited,
-    "parquet": lambda shard, _: ParquetReader(shard),  # `.parquet.gzip` names the codec inside the file
+    "parquet": open_table,
 }
 
 
@@ -23,9 +23,9 @@ def is_readable(uri: str) -> bool:
     return _type_and_codec(uri)[0] in _OPENERS
 
 
-def open_reader(shard: File) -> Reader:
+def open_reader(shard: File, of_passages: bool = False) -> Reader:
     kind, codec = _type_and_codec(shard.uri)
-    return _OPENERS[kind](shard, codec)
+    return _OPENERS[kind](shard, codec, of_passages)
 
 
 def _type_and_codec(uri: str) -> tuple[str, str | None]:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, AnyStr
 
 import pyarrow as pa
@@ -39,6 +39,7 @@ class Reader(ABC):
     """Travels to workers with each slice. A file that cannot be read at all raises ShardError."""
 
     shard: File
+    of_passages: bool = field(default=False, kw_only=True)  # its rows are passages, and not questions
 
     @abstractmethod
     def index(self) -> Index:

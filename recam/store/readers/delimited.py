@@ -28,12 +28,13 @@ _BOM = codecs.BOM_UTF8.decode(_BYTES)
 Line = tuple[int, str]
 
 
-def open_delimited(shard: File, codec: str | None) -> Reader:
-    """The header is the first line that names the passage and the question, and so it shows the delimiter too."""
+def open_delimited(shard: File, codec: str | None, of_passages: bool) -> Reader:
+    """The header is the first line that names the required columns, and so it shows the delimiter too."""
+    required = ["article"] if of_passages else ["article", "question"]
     with open_text(shard, codec, buffer_bytes=HEAD_BYTES) as stream:
         head = [line.removeprefix(_BOM) for _, line in islice(_lines(stream), _HEADER_LINES)]
     if not "".join(head).strip() and len(head) < _HEADER_LINES:
-        return Delimited(shard, codec, ",", (), len(head))
+        return Delimited(shard, codec, ",", (), len(head), of_passages=of_passages)
     for number, line in enumerate(head, start=1):
         try:
             text = line.encode(_BYTES).decode()
@@ -41,12 +42,11 @@ def open_delimited(shard: File, codec: str | None) -> Reader:
             raise ShardError(shard.uri, f"line {number} is not UTF-8; save the file as UTF-8") from None
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
-                columns = tuple(field_name(name) or "" for name in _cells(iter([text]), delimiter))
-                if {"article", "question"} <= set(columns):
-                    return Delimited(shard, codec, delimiter, columns, number)
-    raise ShardError(
-        shard.uri, "no header names the columns 'article' and 'question', between commas, semicolons or tabs"
-    )
+                columns = tuple(field_name(name, of_passages) or "" for name in _cells(iter([text]), delimiter))
+                if set(required) <= set(columns):
+                    return Delimited(shard, codec, delimiter, columns, number, of_passages=of_passages)
+    names = "the column 'article'" if of_passages else "the columns 'article' and 'question'"
+    raise ShardError(shard.uri, f"no header names {names}, between commas, semicolons or tabs")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Delimited(TextReader):
 
     def _is_whole_row(self, line: str) -> bool:
         cells = line.rstrip("\r\n").split(self.delimiter)
-        return self._fits(cells) and GAP in cells[self.columns.index("question")]
+        return not self.of_passages and self._fits(cells) and GAP in cells[self.columns.index("question")]
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= len(self.columns) and not "".join(cells[len(self.columns) :]).strip()

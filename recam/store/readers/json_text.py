@@ -21,12 +21,12 @@ _BETWEEN_OBJECTS = re.compile(rb"\}\s*,?\s*\{")
 _NESTED_QUESTIONS = re.compile(rb'"question"\s*:\s*[\[{]|[\[,]\s*\{[^{]*"question"', re.IGNORECASE)
 
 
-def open_json(shard: File, codec: str | None) -> Reader:
+def open_json(shard: File, codec: str | None, of_passages: bool) -> Reader:
     with open_text(shard, codec, buffer_bytes=HEAD_BYTES) as stream:
         head = stream.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     if b"\0" in head[:16]:
         raise ShardError(shard.uri, "it is not UTF-8 text; save it as UTF-8 or, if it is compressed, add .gz or .zst")
-    return (JsonValues if _NOT_LINES.match(head) else JsonLines)(shard, codec)
+    return (JsonValues if _NOT_LINES.match(head) else JsonLines)(shard, codec, of_passages=of_passages)
 
 
 class _Json(TextReader):
@@ -38,7 +38,8 @@ class _Json(TextReader):
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
         values = (found for found in self.values(stream, at_start) if _is_row(found[1]))
         first = list(islice(values, 2))
-        if at_start and len(first) == 1 and _NESTED_QUESTIONS.search(first[0][1]) and _is_bad(first[0][1]):
+        is_alone = at_start and len(first) == 1 and not self.of_passages
+        if is_alone and _NESTED_QUESTIONS.search(first[0][1]) and _is_bad(first[0][1]):
             raise ShardError(self.shard.uri, "its rows are inside one object; write an array, or one object a line")
         return chain(first, values)
 

@@ -21,6 +21,11 @@ def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(Opened(file), buffer_size=1 << 20, pre_buffer=False)
 
 
+def open_table(shard: File, codec: str | None, of_passages: bool) -> Reader:
+    """In `.parquet.gzip`, the codec is the one inside the file."""
+    return ParquetReader(shard, of_passages=of_passages)
+
+
 class ParquetReader(Reader):
     def index(self) -> Index:
         with open_parquet(self.shard) as table:
@@ -36,7 +41,7 @@ class ParquetReader(Reader):
     def rows(self, span: Span) -> Iterator[RawRow]:
         with open_parquet(self.shard) as table:
             names = table.schema_arrow.names
-            used = [name for name in dict.fromkeys(names) if field_name(name)] or names[:1]
+            used = [name for name in dict.fromkeys(names) if field_name(name, self.of_passages)] or names[:1]
             for group in range(span.start or 0, table.num_row_groups):
                 for batch in table.iter_batches(ROW_STEP, [group], used, use_threads=False):
                     columns = list(zip(batch.schema.names, batch.columns, strict=True))

@@ -1,0 +1,175 @@
+"""Training an ensemble: each member answers the rows in an ordinary scoring job, and the weights follow from that."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from recam.engine import cluster
+from recam.engine.choices import choose_system, for_member
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.engine.provenance import library_versions
+from recam.engine.score import score_as_step
+from recam.engine.training_rows import content_digest, read_training_rows
+from recam.errors import UsageError
+from recam.metrics import Calibration, accuracy_of
+from recam.records import Answer, Question, Rejection
+from recam.settings import Caches, Ensemble, EnsembleJob, ModelChoices, ModelRef, ScoreJob, SystemSpec, TrainJob, digest
+from recam.store import files, s3, trained
+from recam.store.lease import leased
+from recam.store.predictions import read_outcomes
+from recam.store.question_files import write_questions
+from recam.systems import ENSEMBLE, SYSTEMS
+from recam.systems.ensemble import Outcome, answer_together, learn_blend
+from recam.systems.splits import keys_of, reported_rows, without
+
+_FEW_ROWS = 100
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Member:
+    argument: str  # as `recam score --system` takes it
+    choices: ModelChoices
+    system: SystemSpec
+    seen: set[str]  # the keys of the rows that it was trained on
+
+
+def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
+    """Returns the content of system.json."""
+    forbid_cloud_lookups()
+    training = job.training
+    with s3.impatiently():
+        output = output_folder(training.output)
+        caches = cache_folders(output, training.summary_cache, training.embedding_cache)
+        known = [] if training.overwrite else trained.starting_models(output)
+        members = [_member(argument, training.choices, known) for argument in job.members]
+        trained.require_free(output, [model for one in members for model in one.system.models], training.overwrite)
+        read = read_training_rows(training, output, *caches.folders)
+    seen = set().union(*(member.seen for member in members))
+    rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
+    _check_rows(rows, len(read.dev) - len(unseen_dev))
+    dev = reported_rows(unseen_dev, training.recipe)
+    settings = {
+        "members": [member.system.fingerprint for member in members],
+        "ask_below": job.ask_below,
+        "in_passage": job.in_passage,
+        "precision": training.hardware.precision.value,
+        "data": content_digest(rows, dev),
+    }
+    with leased(output) as lease:
+        if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
+            return finished
+        run = files.join(trained.checkpoints(output), digest(settings))
+        outcomes = _ask_members(training, members, rows + dev, run, caches)
+        rejections = read.rejections + _first_rejections(rows + dev, outcomes)
+        learnt, reported = (
+            [row for row in part if all(isinstance(own[row], Answer) for own in outcomes.values())]
+            for part in (rows, dev)
+        )
+        ensemble = _learn(job, [member.system for member in members], learnt, outcomes)
+        subtasks = {row.subtask for row in learnt}.union(*(member.system.trained_on for member in members))
+        system = SystemSpec(
+            name=ENSEMBLE, stages=(), summarizer=None, trained_on=tuple(sorted(subtasks)), ensemble=ensemble
+        )
+        record = {
+            "system": system.model_dump(mode="json"),
+            **settings,
+            "rows": {
+                "train": len(learnt),
+                "seen_by_members": len(read.labelled) - len(rows),
+                "dev": len(reported),
+                "also_in_dev": read.also_in_dev,
+                "rejected": len(rejections),
+            },
+            "results": {"train": _results(ensemble, learnt, outcomes), "dev": _results(ensemble, reported, outcomes)},
+            "versions": library_versions(),
+        }
+        draft = files.join(run, "draft")
+        trained.copy_members(ensemble, draft)
+        lease.require()
+        return trained.publish(draft, output, record, rejections, seen | keys_of(learnt))
+
+
+Outcomes = dict[SystemSpec, dict[Question, Outcome]]
+
+
+def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> _Member:
+    name, _, model = argument.partition("=")
+    if name in SYSTEMS:
+        choices = replace(for_member(name, choices), model=model or None)
+        return _Member(name, choices, choose_system(name, choices, known), set())
+    system = choose_system(argument, ModelChoices(), known)
+    if system.ensemble:
+        raise UsageError(f"{argument} is an ensemble itself. Give its members as --member.")
+    folder = files.normalize(argument)
+    seen = trained.read_row_keys(folder)
+    if seen is None:
+        log.warning("%s does not record the rows that it was trained on. Make sure that --train has none.", argument)
+    return _Member(folder, ModelChoices(), system, seen or set())
+
+
+def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
+    if not rows:
+        raise UsageError(
+            "The members were trained on every row of --train, so those cannot tell how far to trust them. "
+            "Give other rows, or train the members with a --holdout."
+        )
+    if len(rows) < _FEW_ROWS:
+        log.warning("Only %d rows are new to every member, so the weights will be rough.", len(rows))
+    if seen_dev_rows:
+        log.warning("%d rows of --dev are not reported on, since a member was trained on them.", seen_dev_rows)
+
+
+def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question], run: str, caches: Caches) -> Outcomes:
+    shard = files.join(run, "rows.parquet")
+    if not files.stat(shard):  # written again, it would count as changed
+        write_questions(shard, iter(rows), len(rows))
+    outcomes: Outcomes = {}
+    with cluster.connected(job.hardware.verbose):
+        for number, member in enumerate(members, start=1):
+            log.info("Member %d of %d: %s", number, len(members), member.argument)
+            results = files.join(run, f"member-{number}")
+            shared: dict[str, Any] = {"summary_cache": caches.summaries, "embedding_cache": caches.embeddings}
+            score_as_step(ScoreJob([shard], results, [member.argument], member.choices, job.hardware, **shared))
+            outcomes[member.system] = {rows[row]: outcome for row, outcome in read_outcomes(results)}
+    return outcomes
+
+
+def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Rejection]:
+    by_row = ([own[row] for own in outcomes.values()] for row in rows)
+    reasons = ([outcome.reason for outcome in own if isinstance(outcome, Rejection)] for own in by_row)
+    return [row.rejected(own[0]) for row, own in zip(rows, reasons, strict=True) if own]
+
+
+def _learn(job: EnsembleJob, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
+    if not rows:
+        raise UsageError("No training row can be read by every member. Check the rows with `recam score`.")
+    answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]
+    return Ensemble(
+        members=tuple(members),
+        first_alone=learn_blend(rows, answers[:1], job.in_passage),
+        together=learn_blend(rows, answers, job.in_passage),
+        ask_below=job.ask_below,
+    )
+
+
+def _results(ensemble: Ensemble, rows: list[Question], outcomes: Outcomes) -> dict[str, Any]:
+    def recall(member: SystemSpec, questions: Sequence[Question]) -> list[Outcome]:
+        return [outcomes[member][question] for question in questions]
+
+    def measure(answers: Sequence[Any]) -> dict[str, Any]:
+        calibration, correct = Calibration(), 0
+        for row, answer in zip(rows, answers, strict=True):
+            correct += answer.prediction == row.label
+            if answer.prediction is not None:
+                calibration.add(answer.confidence, answer.prediction == row.label)
+        return {**accuracy_of(correct, len(rows)), "calibration_error": calibration.error}
+
+    together: list[Any] = answer_together(ensemble, rows, recall)
+    return {
+        "members": [measure(recall(member, rows)) for member in ensemble.members],
+        "ensemble": measure(together),
+        "all_asked": sum(answer.decided_by == ENSEMBLE for answer in together),
+    }

@@ -1,0 +1,106 @@
+"""`ensemble`: other systems' probabilities, combined with learnt weights. With one member, that calibrates it."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from recam.records import Answer, Question, Rejection
+from recam.settings import Blend, Ensemble, SystemSpec
+from recam.systems import ENSEMBLE
+from recam.systems.probabilities import among_options, floored_log, likeliest
+
+# How far a weight is expected to lie from its neutral value. It keeps few rows from giving extreme ones.
+_MEMBER_SPREAD = 1.0
+_IN_PASSAGE_SPREAD = 3.0
+
+Outcome = Answer | Rejection
+Ask = Callable[[SystemSpec, Sequence[Question]], list[Outcome]]
+
+
+def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask) -> list[Outcome]:
+    """The later members run only on the rows where the first is unsure. Any member's rejection stands."""
+    first, *later = ensemble.members
+    firsts = ask(first, questions)
+    outcomes = [
+        blended(ensemble.first_alone, question, [own], own.decided_by or first.name) if isinstance(own, Answer) else own
+        for question, own in zip(questions, firsts, strict=True)
+    ]
+    unsure = [
+        index
+        for index, outcome in enumerate(outcomes)
+        # 1 asks always, though a probability may round to it.
+        if later
+        and isinstance(outcome, Answer)
+        and (outcome.confidence < ensemble.ask_below or ensemble.ask_below == 1)
+    ]
+    for index, *others in zip(unsure, *(ask(member, [questions[i] for i in unsure]) for member in later), strict=True):
+        rejections = [other for other in others if isinstance(other, Rejection)]
+        answers = [one for one in (firsts[index], *others) if isinstance(one, Answer)]
+        outcomes[index] = (
+            rejections[0] if rejections else blended(ensemble.together, questions[index], answers, ENSEMBLE)
+        )
+    return outcomes
+
+
+def blended(blend: Blend, question: Question, answers: Sequence[Answer], decided_by: str) -> Answer:
+    weights = (*blend.weights, blend.in_passage)
+    scores = [
+        sum(weight * value for weight, value in zip(weights, own, strict=True))
+        for own in _evidence(question, answers, with_passage=bool(blend.in_passage))
+    ]
+    probabilities = among_options(scores)
+    return replace(
+        answers[0],
+        prediction=likeliest(probabilities),
+        probabilities=probabilities,
+        decided_by=decided_by,
+        truncated=any(answer.truncated for answer in answers),
+        summary=next((answer.summary for answer in answers if answer.summary is not None), None),
+        top_words=next((answer.top_words for answer in answers if answer.top_words), ()),
+    )
+
+
+def learn_blend(questions: Sequence[Question], by_member: Sequence[Sequence[Answer]], in_passage: bool) -> Blend:
+    """The weights under which the labels are likeliest. The loss is convex, so there is one such set."""
+    rows = [
+        torch.tensor(_evidence(question, answers, in_passage), dtype=torch.float64)
+        for question, *answers in zip(questions, *by_member, strict=True)
+    ]
+    evidence = nn.utils.rnn.pad_sequence(rows, batch_first=True)  # [rows, options, members + 1]
+    absent = torch.arange(evidence.shape[1]) >= torch.tensor([len(row) for row in rows])[:, None]
+    labels, members = torch.tensor([question.label for question in questions]), len(by_member)
+    neutral = evidence.new_tensor([1 / members] * members + [0])
+    spread = evidence.new_tensor([_MEMBER_SPREAD] * members + [_IN_PASSAGE_SPREAD])
+    weights = neutral.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        scores = (evidence @ weights).masked_fill(absent, -torch.inf)
+        total = (
+            functional.cross_entropy(scores, labels, reduction="sum")
+            + ((weights - neutral) / spread).square().sum() / 2
+        )
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    *of_members, of_passage = (round(weight, 4) for weight in weights.tolist())
+    return Blend(weights=tuple(of_members), in_passage=of_passage)
+
+
+def _evidence(question: Question, answers: Sequence[Answer], with_passage: bool) -> list[list[float]]:
+    """For each option: each member's log-probability, and whether the passage holds it."""
+    passage = _words(question.passage) if with_passage else ""
+    return [
+        [*(floored_log(answer.probabilities[index]) for answer in answers), float(_words(option) in passage)]
+        for index, option in enumerate(question.options)
+    ]
+
+
+def _words(text: str) -> str:
+    return " ".join(["", *re.findall(r"\w+|\S", text.casefold()), ""])

@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+
+from recam.engine import cluster
+from recam.settings import Recipe
+from recam.store import files
+from recam.systems.splits import split
+from tests.helpers import colour_rows, questions, read_predictions, read_rejections, recam, write_rows
+
+TRAIN, DEV = colour_rows(60), colour_rows(20, seed=1)
+TOO_LONG = {**DEV[0], "article": "Other.", "question": "ferry " * 200 + "@placeholder"}
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def test_an_ensemble_learns_on_unseen_rows_and_its_folder_needs_no_other(
+    roberta, electra, tmp_path, bucket, monkeypatch
+):
+    train, dev = write_rows(tmp_path / "train.jsonl", TRAIN), write_rows(tmp_path / "dev.jsonl", [*DEV, TOO_LONG])
+    weak, member, output = shutil.copytree(electra, tmp_path / "weak"), tmp_path / "member", f"{bucket}/ensemble"
+    flags = ("--precision", "fp32", "--json")
+    recipe = ("--loss", "options", "--learning-rate", 3e-3, "--epochs", 2, "--holdout", 0.3)
+    assert recam("train", "mlm", "--train", train, "--model", roberta, "--output", member, *recipe, *flags).code == 0
+
+    command = ("train", "ensemble", "--member", f"electra={weak}", "--member", member, "--output", output)
+    seen = split(questions(TRAIN), [], Recipe(holdout=0.3)).train
+    refused = recam(*command, "--train", write_rows(tmp_path / "seen.jsonl", [TRAIN[row.row] for row in seen]))
+    assert refused.code == 2 and "were trained on every row" in refused.err
+    command += ("--train", train, "--dev", dev)
+    trained = recam(*command, *flags).json
+    assert trained["rows"] == {"train": 18, "seen_by_members": 42, "dev": 20, "also_in_dev": 0, "rejected": 1}
+    assert [(row["source"], row["row"]) for row in read_rejections(output)] == [(dev, 20)]
+    reported = trained["results"]["dev"]
+    assert reported["members"][0]["correct"] < 12 and reported["ensemble"]["correct"] >= 18
+    assert not files.walk(f"{output}/checkpoints")
+
+    with monkeypatch.context() as patch:
+        patch.delattr(cluster, "connected")
+        assert f"{reported['ensemble']['accuracy']:.2%}" in recam(*command, *flags[:2]).out
+        assert "ask_below was 0.95, is 0.5" in recam(*command, *flags, "--ask-below", "50%").err
+        nested = recam("train", "ensemble", "--member", output, "--train", dev, "--output", tmp_path / "nested")
+        assert "is an ensemble itself" in nested.err
+
+    shutil.rmtree(member), shutil.rmtree(weak)
+    scored = recam("score", dev, "--system", output, "--output", tmp_path / "scored", *flags).json
+    assert scored["subtasks"]["unspecified"]["correct"] == reported["ensemble"]["correct"]
+    assert (
+        sum(row["decided_by"] == "ensemble" for row in read_predictions(tmp_path / "scored")) == reported["all_asked"]
+    )
+    assert recam("explain", dev, "--system", output, "--json").json["words"]
+
+
+def test_a_member_that_can_read_no_row_gives_a_message_and_no_result(roberta, tmp_path):
+    train = write_rows(tmp_path / "train.jsonl", [TOO_LONG])
+    failed = recam("train", "ensemble", "--member", f"mlm={roberta}", "--train", train, "--output", tmp_path / "out")
+    assert (failed.code, failed.out) == (2, "") and "the model takes" in failed.err
