@@ -27,6 +27,11 @@ class Counts:
     answered: Counter[str] = field(default_factory=Counter)  # all but the abstentions
     answered_labelled: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def is_whole(self) -> bool:
+        """Stored counts may lack some fields, and are then taken from the rows again."""
+        return not self.scored or bool(self.confidence and self.answered)
+
     def accuracy(self, subtask: str) -> float | None:
         return self.correct[subtask] / self.labelled[subtask] if self.labelled[subtask] else None
 

@@ -27,7 +27,8 @@ Systems = Annotated[
 ]
 Output = Annotated[str, Option(metavar="DIR", help="A local folder or an s3:// URI.")]
 Preset = Annotated[
-    settings.Preset, Option(help="paper: RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small.")
+    settings.Preset,
+    Option(help="paper: large models, such as RoBERTa-large and Pegasus-XSum. small: RoBERTa-base, T5-small."),
 ]
 Model = Annotated[
     str | None,

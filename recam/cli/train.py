@@ -113,7 +113,8 @@ def train(
     of_ensemble = {"member": member, "ask_below": ask_below, "in_passage": in_passage}
     if system == ENSEMBLE:
         recipe = Recipe(dev_rows=dev_rows, seed=seed)
-        changed = {name: value != getattr(recipe, name) for name, value in chosen.items()}
+        always_set = ("dropout", "holdout", "seed", "dev_rows")
+        changed = {name: name not in always_set or value != getattr(recipe, name) for name, value in chosen.items()}
         _refuse({**changed, "model": model, "similarity": similarity}, "is for training a member, not the ensemble")
         if not member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")

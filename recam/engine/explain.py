@@ -12,7 +12,7 @@ from recam.engine.locations import forbid_cloud_lookups
 from recam.errors import UsageError
 from recam.nn.pretrained import quieten_transformers
 from recam.nn.runtime import Runtime
-from recam.records import Question, Rejection
+from recam.records import Answer, Question, Rejection
 from recam.settings import ANY_SUBTASK, ModelChoices
 from recam.store import models
 from recam.store.rows import parse_row
@@ -54,7 +54,9 @@ def explain(question: Question | Rejection, systems: list[str], choices: ModelCh
     if isinstance(answer, Rejection):
         raise UsageError(f"The question cannot be used: {answer.reason}.")
     chain = system.chains[0]
-    spec = next((spec for spec in chain.stages if spec.name == answer.decided_by), chain.stages[-1])
+    [own] = scorer.answer(chain, [question]) if len(chain.stages) > 1 and system.ensemble else [answer]
+    decided_by = own.decided_by if isinstance(own, Answer) else None
+    spec = next((spec for spec in chain.stages if spec.name == decided_by), chain.stages[-1])
     stage = scorer.stage(spec, chain.summarizer)
     explained = likeliest(answer.probabilities) if answer.prediction is None else answer.prediction
     words = salient_words(stage, stage.read([question])[0], explained)

@@ -13,13 +13,14 @@ from recam.engine.failures import worker_errors
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.paths import require_visible, shared_paths
 from recam.errors import UsageError
-from recam.records import Passage, Rejection
+from recam.records import Passage, Question, Rejection
 from recam.settings import Context, GenerateJob, ModelChoices, StageSpec, digest
 from recam.store import s3
-from recam.store.generated import Generated, write_generated
+from recam.store.generated import Generated, stored_models
+from recam.store.lease import leased
 from recam.store.shards import list_shards
-from recam.store.slices import Slice, SliceReader, cut, read_passages
-from recam.systems.splits import text_key
+from recam.store.slices import Slice, SliceReader, cut, read_shard
+from recam.systems.splits import keys_of, text_key
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,8 @@ log = logging.getLogger(__name__)
 class _Briefing:
     job: GenerateJob
     stage: StageSpec
-    excluded: set[str]  # the keys of the passages of --dev
-    output: str
+    excluded: set[str]  # the keys of the rows of --dev
+    folder: Generated
     paths: list[str]
     placement: Placement
 
@@ -38,37 +39,43 @@ def generate(job: GenerateJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
-        shards = list_shards(job.inputs, output)
-        [stage] = named_system("mlm", ModelChoices(job.preset, job.model, Context.NONE)).stages
-        excluded = _dev_passages(job, output)
-        fingerprint = digest([stage.fingerprint, job.per_passage, job.seed, sorted(excluded)])
-        folder = Generated(output, fingerprint, shards, job.overwrite)
-    parts = [part for shard in shards for part in cut(shard, of_passages=True)]
-    if missing := folder.begin(parts):
-        inputs = [shard.uri for shard in shards] + [stage.model.name] * (not stage.model.on_hub)
-        with cluster.connected(job.hardware.verbose), worker_errors():
-            placement = place(job.hardware)
-            with shared_paths([output], inputs) as paths:
-                log.info("Making questions from %d passages on %s.", sum(part.rows for _, part in missing), placement)
-                briefing = _Briefing(job, stage, excluded, output, paths, placement)
+        shards, known = list_shards(job.inputs, output), stored_models(output)
+        choices = ModelChoices(job.preset, job.model, Context.NONE)
+        [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
+        excluded = _dev_keys(job, output)
+    settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
+    folder = Generated(output, digest([stage.fingerprint, settings]))
+    with leased(folder.staging) as lease:
+        if not job.overwrite:
+            folder.require_same_origin(shards)
+        parts = [part for shard in shards for part in cut(shard, of_passages=True)]
+        if missing := folder.missing(parts):
+            inputs = [shard.uri for shard in shards] + [stage.model.name] * (not stage.model.on_hub)
+            with cluster.connected(job.hardware.verbose), worker_errors(), shared_paths([output], inputs) as paths:
+                placement = place(job.hardware)
+                log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
+                briefing = _Briefing(job, stage, excluded, folder, paths, placement)
                 fulfil(missing, partial(_Generator, briefing), placement, job.hardware.verbose)
-    questions, unused, first = folder.complete(parts)
-    read = sum(part.rows for part in parts)
-    cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
-    if not questions:
-        raise UsageError(f"No passage gave a question. {cause}")
+        questions, unused, first = folder.count(parts)
+        cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
+        if not questions:
+            raise UsageError(f"No passage gave a question. {cause}")
+        lease.require()
+        folder.publish(parts, {"model": stage.model.model_dump(), **settings})
     if first:
         log.warning("%d passages gave no question, and are listed in %s. %s", unused, folder.rejected, cause)
+    read = sum(part.rows for part in parts)
     passages = {"read": read, "used": read - unused, "unused": unused}
     return {"output": output, "questions": questions, "passages": passages}
 
 
-def _dev_passages(job: GenerateJob, output: str) -> set[str]:
-    rows = (row for shard in list_shards(job.dev, output) for row in read_passages(shard))
-    keys = {text_key(row.text) for row in rows if isinstance(row, Passage)}
-    if job.dev and not keys:
-        raise UsageError("The dev data has no passage. Check the files, or leave out --dev.")
-    return keys
+def _dev_keys(job: GenerateJob, output: str) -> set[str]:
+    rows = [row for shard in list_shards(job.dev, output) for row in read_shard(shard, None)]
+    for bad in (row for row in rows if isinstance(row, Rejection)):
+        raise UsageError(
+            f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."
+        )
+    return keys_of(row for row in rows if isinstance(row, Question))
 
 
 class _Generator:
@@ -78,17 +85,17 @@ class _Generator:
 
         job = briefing.job
         require_visible(briefing.paths)
-        scorer = start_worker(job.hardware, briefing.placement, cache_folders(briefing.output, None, None))
+        scorer = start_worker(job.hardware, briefing.placement, cache_folders(briefing.folder.staging, None, None))
         self._maker = QuestionMaker(scorer.stage(briefing.stage, None), job.per_passage, job.seed)
-        self._excluded, self._reader = briefing.excluded, SliceReader()
+        self._briefing, self._reader = briefing, SliceReader()
 
-    def __call__(self, order: tuple[str, Slice]) -> None:
-        destination, part = order
+    def __call__(self, part: Slice) -> None:
         rows = [
-            row.rejected("the passage also occurs in --dev")
-            if isinstance(row, Passage) and text_key(row.text) in self._excluded
-            else row
-            for row in self._reader.read_passages(part)
+            self._unless_in_dev(row) if isinstance(row, Passage) else row for row in self._reader.read_passages(part)
         ]
         made = self._maker.make([row for row in rows if isinstance(row, Passage)])
-        write_generated(destination, made + [row for row in rows if isinstance(row, Rejection)])
+        self._briefing.folder.write(part, made + [row for row in rows if isinstance(row, Rejection)])
+
+    def _unless_in_dev(self, passage: Passage) -> Passage | Rejection:
+        is_new = self._briefing.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))
+        return passage if is_new else passage.rejected("the passage or its summary also occurs in --dev")

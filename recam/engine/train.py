@@ -67,8 +67,11 @@ def train(job: TrainJob) -> dict[str, Any]:
             "hardware": outcome.hardware,
             "versions": library_versions(),
         }
+        draft, seen = files.join(run, "draft"), keys_of(splits.train) | trained.rows_seen(system.models)
+        for stage in system.stages:
+            trained.write_row_keys(trained.stage_folder(draft, system, stage.name), seen)
         lease.require()
-        return trained.publish(files.join(run, "draft"), output, record, rejections, _trained_rows(system, splits))
+        return trained.publish(draft, output, record, rejections)
 
 
 def _with_restarts(fit: Callable[[], Outcome], lease: Lease) -> Outcome:
@@ -102,12 +105,6 @@ def _check_workers(job: TrainJob) -> None:
             f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
             f"Pass --batch-size {workers} or more, or --workers {batch}."
         )
-
-
-def _trained_rows(system: SystemSpec, splits: Splits) -> set[str]:
-    """Training may have gone on from a folder that was trained itself."""
-    earlier = (trained.read_row_keys(stage.model.name) or () for stage in system.stages if not stage.model.on_hub)
-    return keys_of(splits.train).union(*earlier)
 
 
 def _fit(

@@ -21,7 +21,7 @@ from recam.store.predictions import read_outcomes
 from recam.store.question_files import write_questions
 from recam.systems import ENSEMBLE, SYSTEMS
 from recam.systems.ensemble import Outcome, answer_together, learn_blend
-from recam.systems.splits import keys_of, reported_rows, without
+from recam.systems.splits import reported_rows, without
 
 _FEW_ROWS = 100
 
@@ -33,7 +33,6 @@ class _Member:
     argument: str  # as `recam score --system` takes it
     choices: ModelChoices
     system: SystemSpec
-    seen: set[str]  # the keys of the rows that it was trained on
 
 
 def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
@@ -45,9 +44,10 @@ def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
         caches = cache_folders(output, training.summary_cache, training.embedding_cache)
         known = [] if training.overwrite else trained.starting_models(output)
         members = [_member(argument, training.choices, known) for argument in job.members]
-        trained.require_free(output, [model for one in members for model in one.system.models], training.overwrite)
+        models = [model for member in members for model in member.system.models]
+        trained.require_free(output, models, training.overwrite, len(members))
         read = read_training_rows(training, output, *caches.folders)
-    seen = set().union(*(member.seen for member in members))
+    seen = trained.rows_seen(models)
     rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
     _check_rows(rows, len(read.dev) - len(unseen_dev))
     dev = reported_rows(unseen_dev, training.recipe)
@@ -56,6 +56,7 @@ def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
         "ask_below": job.ask_below,
         "in_passage": job.in_passage,
         "precision": training.hardware.precision.value,
+        "subtasks": sorted({row.subtask for row in rows}),
         "data": content_digest(rows, dev),
     }
     with leased(output) as lease:
@@ -89,7 +90,7 @@ def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
         draft = files.join(run, "draft")
         trained.copy_members(ensemble, draft)
         lease.require()
-        return trained.publish(draft, output, record, rejections, seen | keys_of(learnt))
+        return trained.publish(draft, output, record, rejections)
 
 
 Outcomes = dict[SystemSpec, dict[Question, Outcome]]
@@ -99,15 +100,11 @@ def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> 
     name, _, model = argument.partition("=")
     if name in SYSTEMS:
         choices = replace(for_member(name, choices), model=model or None)
-        return _Member(name, choices, choose_system(name, choices, known), set())
+        return _Member(name, choices, choose_system(name, choices, known))
     system = choose_system(argument, ModelChoices(), known)
     if system.ensemble:
-        raise UsageError(f"{argument} is an ensemble itself. Give its members as --member.")
-    folder = files.normalize(argument)
-    seen = trained.read_row_keys(folder)
-    if seen is None:
-        log.warning("%s does not record the rows that it was trained on. Make sure that --train has none.", argument)
-    return _Member(folder, ModelChoices(), system, seen or set())
+        raise UsageError(f"{argument} is an ensemble itself. Give the systems that it was made from as --member.")
+    return _Member(files.normalize(argument), ModelChoices(), system)
 
 
 def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:

@@ -1,78 +1,98 @@
-"""The folder that `recam data generate` writes. As in scoring, a shard's name says what it was made from."""
+"""The folder that `recam data generate` writes.
+
+As in scoring, a shard's name says what it was made from, and new shards are built aside. What is no shard is hidden, so
+that reading the folder passes over it.
+"""
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from recam.errors import UsageError
 from recam.records import Question, Rejection
-from recam.settings import digest
+from recam.settings import ModelRef, digest
 from recam.store import files
-from recam.store.documents import write_rejections
+from recam.store.documents import read_document, write_document, write_rejections
 from recam.store.files import File
 from recam.store.question_files import write_questions
 from recam.store.readers.parquet import open_parquet
 from recam.store.slice_names import STEM, Origin, SliceName, list_slices
 from recam.store.slices import Slice
 
-_REJECTED = ".rejected"  # hidden, so that reading the folder passes over it
+FORMAT_VERSION = 1
+_RECORD = ".generated.json"
+
+
+def stored_models(folder: str) -> list[ModelRef]:
+    """Refuses a folder that holds anything else."""
+    record = read_document(files.join(folder, _RECORD), FORMAT_VERSION)
+    if not record and any(not file.uri.startswith(f"{folder}/.") for file in files.walk(folder)):
+        raise UsageError(f"{folder} holds files that were not generated. Choose another --output.")
+    return [ModelRef(**record["model"])] if record else []
 
 
 class Generated:
-    def __init__(self, folder: str, fingerprint: str, inputs: Sequence[File], overwrite: bool) -> None:
+    def __init__(self, folder: str, fingerprint: str) -> None:
         self._folder, self._fingerprint = folder, fingerprint
-        self.rejected = files.join(folder, _REJECTED)
-        present = list_slices(folder)
-        own = {file.uri for file in present.values()} | {files.join(folder, "_SUCCESS")}
-        if any(file.uri not in own and not file.uri.startswith(f"{folder}/.") for file in files.walk(folder)):
-            raise UsageError(f"{folder} holds files that were not generated. Choose another --output.")
+        self.rejected, self.staging = files.join(folder, ".rejected"), files.join(folder, ".staging")
+
+    def require_same_origin(self, inputs: Sequence[File]) -> None:
         sources = {digest(shard.uri) for shard in inputs}
-        if not overwrite and any(
-            name.origin.fingerprint != fingerprint or name.origin.source not in sources for name in present
-        ):
+        origins = {name.origin for name in list_slices(self._folder)}
+        if any(origin.fingerprint != self._fingerprint or origin.source not in sources for origin in origins):
             raise UsageError(
-                f"{folder} holds questions from other inputs or settings. "
+                f"{self._folder} holds questions from other inputs or settings. "
                 "Choose another --output, or pass --overwrite to replace them."
             )
 
-    def begin(self, parts: Sequence[Slice]) -> list[tuple[str, Slice]]:
-        """The slices that are still to do, each with its destination."""
-        files.delete(files.join(self._folder, "_SUCCESS"))
-        present = {file.uri for file in list_slices(self._folder).values()}
-        return [(uri, part) for part in parts if (uri := self._destination(part)) not in present]
+    def missing(self, parts: Sequence[Slice]) -> list[Slice]:
+        present = self._shards()
+        return [part for part in parts if self._name(part) not in present]
 
-    def complete(self, parts: Sequence[Slice]) -> tuple[int, int, Rejection | None]:
-        """Remove what is outdated. Returns the numbers of questions and of unused passages, and the first of those."""
-        current, questions = set(map(self._destination, parts)), 0
-        for file in list_slices(self._folder).values():
-            if file.uri in current:
-                with open_parquet(file) as table:
-                    questions += table.metadata.num_rows
-            else:
-                files.delete(file.uri)
-        unused, first, listings = 0, None, set(map(_listing, current))
-        for file in files.matching(self.rejected, rf"{STEM}\.jsonl"):
-            if file.uri in listings:
-                lines = files.read(file.uri).splitlines()
+    def write(self, part: Slice, made: Sequence[Question | Rejection]) -> None:
+        """The shard goes last, since it marks the slice as done."""
+        name = self._name(part)
+        if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
+            write_rejections(self._listing(name), rejections)
+        questions = [row for row in made if isinstance(row, Question)]
+        write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), generated=True)
+
+    def count(self, parts: Sequence[Slice]) -> tuple[int, int, Rejection | None]:
+        """The numbers of questions and of unused passages, and the first of those."""
+        shards, questions, unused, first = self._shards(), 0, 0, None
+        for name in map(self._name, parts):
+            with open_parquet(shards[name]) as table:
+                questions += table.metadata.num_rows
+            if listing := files.read_versioned(self._listing(name)):
+                lines = listing[0].splitlines()
                 unused, first = unused + len(lines), first or Rejection(**json.loads(lines[0]))
-            else:
-                files.delete(file.uri)
-        if questions:
-            files.write(files.join(self._folder, "_SUCCESS"), b"")
         return questions, unused, first
 
-    def _destination(self, part: Slice) -> str:
+    def publish(self, parts: Sequence[Slice], record: dict[str, Any]) -> None:
+        """What is outdated goes first, so that no row is ever there twice."""
+        current = set(map(self._name, parts))
+        write_document(files.join(self._folder, _RECORD), {"format_version": FORMAT_VERSION, **record})
+        files.delete(files.join(self._folder, "_SUCCESS"))
+        for name, file in list_slices(self._folder).items():
+            if name not in current:
+                files.delete(file.uri)
+        for name, file in list_slices(self.staging).items():
+            if name in current:
+                files.move(file.uri, files.join(self._folder, str(name)))
+            else:
+                files.delete(file.uri)
+        listings = set(map(self._listing, current))
+        for file in files.matching(self.rejected, rf"{STEM}\.jsonl"):
+            if file.uri not in listings:
+                files.delete(file.uri)
+        files.write(files.join(self._folder, "_SUCCESS"), b"")
+
+    def _shards(self) -> dict[SliceName, File]:
+        return list_slices(self.staging) | list_slices(self._folder)
+
+    def _name(self, part: Slice) -> SliceName:
         origin = Origin(digest(part.shard.uri), digest(part.shard.version), self._fingerprint)
-        return files.join(self._folder, str(SliceName(origin, part.index, part.count)))
+        return SliceName(origin, part.index, part.count)
 
-
-def write_generated(destination: str, made: Sequence[Question | Rejection]) -> None:
-    """The shard goes last, since it marks the slice as done."""
-    if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
-        write_rejections(_listing(destination), rejections)
-    questions = [row for row in made if isinstance(row, Question)]
-    write_questions(destination, iter(questions), len(questions), generated=True)
-
-
-def _listing(destination: str) -> str:
-    folder, _, name = destination.rpartition("/")
-    return files.join(folder, _REJECTED, name.replace(".parquet", ".jsonl"))
+    def _listing(self, name: SliceName) -> str:
+        return files.join(self.rejected, str(name).replace(".parquet", ".jsonl"))

@@ -59,7 +59,8 @@ def tally(slices: Mapping[str, File], known: Entries) -> Entries:
         footer = read_footer(slices[name])
         return Entry(slices[name].version, footer.source, footer.counts, next(iter(footer.rejections), None))
 
-    unknown = [name for name, file in slices.items() if name not in known or known[name].version != file.version]
+    usable = {name: entry.version for name, entry in known.items() if entry.counts.is_whole}
+    unknown = [name for name, file in slices.items() if usable.get(name) != file.version]
     with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
         entries = known | dict(zip(unknown, pool.map(read, unknown), strict=True))
     return {name: entries[name] for name in sorted(slices)}

@@ -91,7 +91,7 @@ def read_outcomes(results: str) -> Iterator[tuple[int, Answer | Rejection]]:
 def read_footer(file: File) -> Footer:
     with _damage_explained(file.uri):
         footer = _FOOTER.validate_json(pq.read_metadata(Opened(file)).metadata[_FOOTER_KEY])
-    if footer.counts.scored and not (footer.counts.confidence and footer.counts.answered):  # they are optional
+    if not footer.counts.is_whole:
         footer.counts = _count(read_predictions(file.uri), footer.counts.rejected)
     return footer
 

@@ -86,8 +86,3 @@ class SliceReader:
 
 def read_shard(shard: File, subtask: str | None) -> Iterator[Question | Rejection]:
     return (parse_row(raw, shard.uri, row, subtask) for row, raw in enumerate(open_reader(shard).rows(Span())))
-
-
-def read_passages(shard: File) -> Iterator[Passage | Rejection]:
-    rows = open_reader(shard, of_passages=True).rows(Span())
-    return (parse_passage(raw, shard.uri, row) for row, raw in enumerate(rows))

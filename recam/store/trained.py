@@ -53,17 +53,23 @@ def starting_models(folder: str) -> list[ModelRef]:
     return SystemSpec(**description["system"]).models if description else []
 
 
-def read_row_keys(folder: str) -> set[str] | None:
-    """Those of the rows that the system was trained on; None if it does not say."""
-    found = files.read_versioned(files.join(folder, _ROW_KEYS))
-    return set(found[0].decode().split()) if found else None
+def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
+    """The keys of all rows that recam has trained any of these models on."""
+    keys: set[str] = set()
+    for folder in {model.name for model in weights if not model.on_hub}:
+        if found := files.read_versioned(files.join(folder, _ROW_KEYS)):
+            keys.update(found[0].decode().split())
+        elif read_description(folder):
+            log.warning("%s does not record the rows that it was trained on, so they cannot be kept out.", folder)
+    return keys
 
 
-def require_free(folder: str, sources: Iterable[ModelRef], overwrite: bool) -> None:
+def require_free(folder: str, sources: Iterable[ModelRef], overwrite: bool, members: int = 0) -> None:
     """Training must spoil neither what it starts from nor a model from elsewhere."""
-    if any(model.name == folder or model.name.startswith(files.join(folder, "members/")) for model in sources):
+    places = [folder, *(_member_folder(folder, index) for index in range(members))]
+    if any(model.name in (*places, *_stored_model_folders(folder)) for model in sources):
         raise UsageError(f"{folder} holds the model that training starts from. Choose another --output.")
-    if not overwrite and files.stat(files.join(folder, "config.json")) and not _is_ours(folder):
+    if not overwrite and any(files.stat(files.join(place, "config.json")) for place in places) and not _is_ours(folder):
         raise UsageError(f"{folder} already holds a model. Choose another --output, or pass --overwrite.")
 
 
@@ -87,8 +93,14 @@ def copy_members(ensemble: Ensemble, folder: str) -> None:
     for index, member in enumerate(ensemble.members):
         for stage in member.stages:
             target = stage_folder(_member_folder(folder, index), member, stage.name)
-            for file in [] if stage.model.on_hub else models.model_files(stage.model.name):
-                files.copy(file.uri, files.join(target, files.basename(file.uri)))
+            if not stage.model.on_hub:
+                for file in models.model_files(stage.model.name):
+                    files.copy(file.uri, files.join(target, files.basename(file.uri)))
+                write_row_keys(target, rows_seen(member.models))
+
+
+def write_row_keys(folder: str, keys: set[str]) -> None:
+    files.write(files.join(folder, _ROW_KEYS), "".join(f"{key}\n" for key in sorted(keys)).encode())
 
 
 def stage_folder(folder: str, system: SystemSpec, stage: str) -> str:
@@ -100,23 +112,38 @@ def checkpoints(folder: str) -> str:
     return files.join(folder, "checkpoints")
 
 
-def publish(
-    draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], row_keys: set[str]
-) -> dict[str, Any]:
+def publish(draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection]) -> dict[str, Any]:
     """Bring the models from `draft` into `folder` and describe them. Until this, an earlier system stays whole."""
+    replaced = _stored_model_folders(folder)
     files.delete(files.join(folder, "system.json"))
-    files.delete_matching(files.join(folder, "members"), r"\d+/.*")
+    for place in replaced:  # or what the new system does not write over would still open
+        for name in ("config.json", "model.safetensors", _ROW_KEYS):
+            files.delete(files.join(place, name))
     for file in files.walk(draft):
         files.copy(file.uri, folder + file.uri.removeprefix(draft))
     files.delete_matching(files.join(folder, "rejected"), r"rows\.jsonl")
     if rejections:
         write_rejections(files.join(folder, "rejected", "rows.jsonl"), rejections)
         log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(folder, "rejected"))
-    files.write(files.join(folder, _ROW_KEYS), "".join(f"{key}\n" for key in sorted(row_keys)).encode())
     description = {"format_version": FORMAT_VERSION, **record}
     write_document(files.join(folder, "system.json"), description)
     files.delete_matching(checkpoints(folder), _RUN_FILE)
     return description
+
+
+def _stored_model_folders(folder: str) -> list[str]:
+    try:
+        description = read_description(folder)
+    except UsageError:  # --overwrite replaces a damaged one too
+        return []
+    if not description:
+        return []
+    system = SystemSpec(**description["system"])
+    return [
+        stage_folder(_member_folder(folder, index) if system.ensemble else folder, chain, stage.name)
+        for index, chain in enumerate(system.chains)
+        for stage in chain.stages
+    ]
 
 
 def _member_folder(folder: str, index: int) -> str:

@@ -69,6 +69,8 @@ STAGES = {stage.name: stage for stages in TRAINABLE.values() for stage in stages
 
 
 def stages_of(system: str) -> tuple[StageKind, ...]:
+    if system == ENSEMBLE:
+        raise UsageError("An ensemble fine-tunes nothing of its own. Name one of its members.")
     if system not in TRAINABLE:
         raise UsageError(f"There is no system called '{system}'. Choose from {', '.join(TRAINABLE)}, {ENSEMBLE}.")
     return TRAINABLE[system]

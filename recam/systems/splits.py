@@ -27,7 +27,7 @@ def without_dev_rows(rows: Sequence[Question], dev: Sequence[Question]) -> list[
 
 def keys_of(rows: Iterable[Question]) -> set[str]:
     """What tells the rows' questions and passages again, without holding their text."""
-    return {text_key(text) for row in rows for text in (row.text, row.passage, _restored(row)) if text}
+    return {text_key(text) for row in rows for text in _texts(row) if text}
 
 
 def without(rows: Sequence[Question], keys: set[str]) -> list[Question]:
@@ -62,9 +62,11 @@ def reported_rows(dev: Sequence[Question], recipe: Recipe) -> list[Question]:
     return labelled
 
 
-def _restored(row: Question) -> str:
-    """The passage that a generated row was made from, if its question is that passage's first sentence."""
-    return "" if row.label is None else row.text.replace(GAP, row.options[row.label]) + row.passage
+def _texts(row: Question) -> list[str]:
+    """With the sentence and the whole article that it was cut from, which another row may have cut elsewhere."""
+    answers = row.options if row.label is None else [row.options[row.label]]
+    sentences = [row.text.replace(GAP, answer) for answer in answers]
+    return [row.text, row.passage, *sentences, *(sentence + row.passage for sentence in sentences)]
 
 
 def _plain(text: str) -> str:

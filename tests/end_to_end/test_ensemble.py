@@ -27,6 +27,8 @@ def test_an_ensemble_learns_on_unseen_rows_and_its_folder_needs_no_other(
     seen = split(questions(TRAIN), [], Recipe(holdout=0.3)).train
     refused = recam(*command, "--train", write_rows(tmp_path / "seen.jsonl", [TRAIN[row.row] for row in seen]))
     assert refused.code == 2 and "were trained on every row" in refused.err
+    by_name = ("train", "ensemble", "--train", tmp_path / "seen.jsonl", "--output", tmp_path / "out", "--member")
+    assert "were trained on every row" in recam(*by_name, f"mlm={member}").err
     command += ("--train", train, "--dev", dev)
     trained = recam(*command, *flags).json
     assert trained["rows"] == {"train": 18, "seen_by_members": 42, "dev": 20, "also_in_dev": 0, "rejected": 1}
@@ -41,6 +43,7 @@ def test_an_ensemble_learns_on_unseen_rows_and_its_folder_needs_no_other(
         assert "ask_below was 0.95, is 0.5" in recam(*command, *flags, "--ask-below", "50%").err
         nested = recam("train", "ensemble", "--member", output, "--train", dev, "--output", tmp_path / "nested")
         assert "is an ensemble itself" in nested.err
+        assert "were trained on every row" in recam(*by_name, f"mlm={output}/members/2").err
 
     shutil.rmtree(member), shutil.rmtree(weak)
     scored = recam("score", dev, "--system", output, "--output", tmp_path / "scored", *flags).json

@@ -15,7 +15,9 @@ ROWS = questions()
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
-def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_missing(tmp_path, bucket, monkeypatch):
+def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_missing(
+    bert, tmp_path, bucket, monkeypatch
+):
     (tmp_path / "in").mkdir()
     with (tmp_path / "in/summarized.csv").open("w", encoding="utf-8-sig", newline="") as file:
         rows = [(row.text.replace(GAP, row.options[row.label]), row.passage) for row in ROWS[:40]]
@@ -50,3 +52,8 @@ def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_miss
             "unused": 40 - len(kept),
         }
         assert pq.read_table(path, filesystem=filesystem).to_pylist() == kept
+
+    write_rows(tmp_path / "in/summarized.csv", [])
+    failed = recam(*command, "--overwrite", "--model", bert)
+    assert failed.code == 2 and "No passage gave a question" in failed.err
+    assert pq.read_table(path, filesystem=filesystem).to_pylist() == kept and files.stat(f"{output}/_SUCCESS")

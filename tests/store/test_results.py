@@ -58,13 +58,13 @@ def test_a_run_that_committed_nothing_binds_no_settings(corpus):
 
 
 def test_a_users_own_files_in_the_output_are_left_alone(corpus):
-    own = [f"{corpus}/out/{name}/mine.jsonl" for name in ("staging", "rejected", "checkpoints")]
+    own = [f"{corpus}/out/{name}/mine.jsonl" for name in ("staging", "rejected", "checkpoints", "members/1")]
     for uri in own:
         files.write(uri, b"mine")
     run(corpus)
     run(corpus, "y")
-    trained.publish(f"{corpus}/draft", f"{corpus}/out", {}, [], set())
-    assert [files.read(uri) for uri in own] == [b"mine"] * 3
+    trained.publish(f"{corpus}/draft", f"{corpus}/out", {}, [])
+    assert [files.read(uri) for uri in own] == [b"mine"] * 4
     assert len(files.walk(f"{corpus}/out/staging")) == 1
 
 
@@ -193,6 +193,17 @@ def test_a_folder_with_no_ledger_and_fewer_counts_in_its_footers_opens_whole(tmp
     assert (night.slices, night.publication.new.scored["x"]) == (1, 40)
     assert night.publication.before.mean_confidence("x") == 0.75
     assert night.publication.before.answered["x"] == 70
+
+
+def test_a_ledger_that_lacks_a_count_is_completed(tmp_path):
+    write_rows(tmp_path / "in/a.jsonl", colour_rows(70))
+    expected = run(tmp_path).publication.metrics["subtasks"]
+    ledger = read_json(tmp_path / "out/ledger.json")
+    for entry in ledger["slices"].values():
+        del entry["counts"]["answered"], entry["counts"]["answered_labelled"]
+    (tmp_path / "out/ledger.json").write_text(json.dumps(ledger))
+    again = run(tmp_path).publication
+    assert again.metrics["subtasks"] == expected and not again.new.scored
 
 
 def test_all_that_is_derived_can_be_lost(tmp_path):

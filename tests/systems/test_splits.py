@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from recam.errors import UsageError
+from recam.records import Question
 from recam.settings import Recipe
 from recam.systems.splits import split, without_dev_rows
 from tests.helpers import questions
@@ -18,6 +19,14 @@ def test_a_shared_question_or_passage_drops_a_row_whatever_its_case_and_spaces()
     ]
     rows = [*ROWS[:3], replace(ROWS[3], passage="")]
     assert without_dev_rows(rows, dev) == rows[2:]
+
+
+@pytest.mark.parametrize("label", [1, None])
+def test_the_same_sentence_with_another_gap_or_its_whole_article_drops_a_row(label):
+    dev = Question("It rained.", "The fair was @placeholder.", ("dry", "wet"), label)
+    other_gap = Question("It poured.", "The @placeholder was wet.", ("fair", "day"), 0)
+    whole_article = replace(ROWS[0], passage="The fair was wet. It rained.")
+    assert without_dev_rows([other_gap, whole_article, ROWS[1]], [dev]) == [ROWS[1]]
 
 
 def test_every_row_is_trained_on_or_held_out_and_no_passage_is_both():

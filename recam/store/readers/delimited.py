@@ -44,6 +44,8 @@ def open_delimited(shard: File, codec: str | None, of_passages: bool) -> Reader:
             with suppress(csv.Error):
                 columns = tuple(field_name(name, of_passages) or "" for name in _cells(iter([text]), delimiter))
                 if set(required) <= set(columns):
+                    # A lone column shows no delimiter, and its text is likely to hold the other two.
+                    delimiter = delimiter if len(columns) > 1 else "\t"
                     return Delimited(shard, codec, delimiter, columns, number, of_passages=of_passages)
     names = "the column 'article'" if of_passages else "the columns 'article' and 'question'"
     raise ShardError(shard.uri, f"no header names {names}, between commas, semicolons or tabs")
@@ -104,7 +106,9 @@ class Delimited(TextReader):
 
     def _is_whole_row(self, line: str) -> bool:
         cells = line.rstrip("\r\n").split(self.delimiter)
-        return not self.of_passages and self._fits(cells) and GAP in cells[self.columns.index("question")]
+        if self.of_passages:  # a line of a passage may well hold a comma, but hardly a tab
+            return self.delimiter == "\t" and len(cells) == len(self.columns) > 1
+        return self._fits(cells) and GAP in cells[self.columns.index("question")]
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= len(self.columns) and not "".join(cells[len(self.columns) :]).strip()

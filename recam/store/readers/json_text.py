@@ -12,13 +12,13 @@ from recam.errors import ShardError
 from recam.records import Rejection
 from recam.store.files import File
 from recam.store.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
-from recam.store.rows import MAX_ROW_BYTES, RawRow, parse_row
+from recam.store.rows import MAX_ROW_BYTES, RawRow, parse_passage, parse_row
 
 _NOT_LINES = re.compile(rb'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*"|\{[^\n]*\}\r+\{)')
 _MARK = re.compile(rb'\\.?|["{}\[\],]', re.DOTALL)
 _CLOSING = {b"{": b"}", b"[": b"]"}
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,?\s*\{")
-_NESTED_QUESTIONS = re.compile(rb'"question"\s*:\s*[\[{]|[\[,]\s*\{[^{]*"question"', re.IGNORECASE)
+_NESTED = rb"%b\s*:\s*[\[{]|[\[,]\s*\{[^{]*%b"  # a field that holds many values, or that inner objects have
 
 
 def open_json(shard: File, codec: str | None, of_passages: bool) -> Reader:
@@ -38,10 +38,15 @@ class _Json(TextReader):
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
         values = (found for found in self.values(stream, at_start) if _is_row(found[1]))
         first = list(islice(values, 2))
-        is_alone = at_start and len(first) == 1 and not self.of_passages
-        if is_alone and _NESTED_QUESTIONS.search(first[0][1]) and _is_bad(first[0][1]):
+        if at_start and len(first) == 1 and self._holds_rows(first[0][1]):
             raise ShardError(self.shard.uri, "its rows are inside one object; write an array, or one object a line")
         return chain(first, values)
+
+    def _holds_rows(self, value: bytes) -> bool:
+        field = rb'"(?:article|passage)"' if self.of_passages else rb'"question"'
+        if not re.search(_NESTED % (field, field), value, re.IGNORECASE):
+            return False
+        return isinstance(parse_passage(value, "", 0) if self.of_passages else parse_row(value, "", 0, None), Rejection)
 
 
 class JsonLines(_Json):
@@ -92,10 +97,6 @@ class JsonValues(_Json):
 
 def _is_row(text: bytes) -> bool:
     return len(text) > MAX_ROW_BYTES or bool(text.removeprefix(codecs.BOM_UTF8).strip())
-
-
-def _is_bad(value: bytes) -> bool:
-    return isinstance(parse_row(value, "", 0, None), Rejection)
 
 
 def _is_json(value: bytes) -> bool:
