@@ -1,7 +1,8 @@
 """What bf16 and --reread-below do to the accuracy of `mlm`, on a CPU.
 
-fp32 is slow, so it scores only the close rows: those whose best two options are within --close of each other in
-log-probability. No other can change its answer unless rounding moves a gap that far, and the largest move is printed.
+The precision that is faster on this CPU scores every row. The other scores only the close rows: those whose best two
+options are within --close of each other in log-probability. No other can change its answer unless rounding moves a gap
+that far, and the largest move is printed.
 
 python benchmarks/same_answers.py 'Task_?_dev.jsonl' --output runs/same-answers.json
 """
@@ -44,24 +45,26 @@ def main() -> None:
     read = (row for shard in list_shards(arguments.inputs) for row in read_shard(shard, None))
     rows = [row for row in read if isinstance(row, Question)]
 
-    bf16 = answers(rows, Precision.BF16)
-    fp32 = answers([row for row in bf16 if gap(bf16[row], bf16[row]) < arguments.close], Precision.FP32)
-    skimmed = answers(rows, Precision.BF16, SKIM_TOKENS)
+    fast = Precision(Runtime.choose(False, Precision.AUTO).describe()["precision"])
+    slow = Precision.FP32 if fast is Precision.BF16 else Precision.BF16
+    whole = answers(rows, fast)
+    close = answers([row for row in whole if gap(whole[row], whole[row]) < arguments.close], slow)
+    skimmed = answers(rows, fast, SKIM_TOKENS)
     sure = {row: answer for row, answer in skimmed.items() if answer.confidence >= arguments.reread_below}
-    variants = {"bf16": bf16, "fp32": bf16 | fp32, "reread": bf16 | sure}
+    variants = {fast.value: whole, slow.value: whole | close, "reread": whole | sure}
     probabilities = {name: [answer.probabilities for answer in variant.values()] for name, variant in variants.items()}
     arguments.output.write_text(json.dumps(probabilities))
 
-    largest = max(abs(gap(fp32[row], bf16[row]) - gap(bf16[row], bf16[row])) for row in fp32)
-    print(f"{len(fp32)} close rows; the largest move of a gap is {largest:.3f}")
-    for subtask in sorted({row.subtask for row in bf16}):
-        own = [row for row in bf16 if row.subtask == subtask]
+    largest = max(abs(gap(close[row], whole[row]) - gap(whole[row], whole[row])) for row in close)
+    print(f"{len(close)} close rows; the largest move of a gap is {largest:.3f}")
+    for subtask in sorted({row.subtask for row in whole}):
+        own = [row for row in whole if row.subtask == subtask]
         reread = sum(row not in sure and skimmed[row].truncated for row in own)
         print(f"subtask {subtask}: {len(own)} rows, {reread / len(own):.1%} reread")
         for name, variant in variants.items():
             right = sum(variant[row].prediction == row.label for row in own)
-            changed = sum(variant[row].prediction != bf16[row].prediction for row in own)
-            print(f"  {name}: {right} right, {right / len(own):.2%}; {changed} answers differ from bf16's")
+            changed = sum(variant[row].prediction != whole[row].prediction for row in own)
+            print(f"  {name}: {right} right, {right / len(own):.2%}; {changed} answers differ from {fast}'s")
 
 
 if __name__ == "__main__":
