@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from recam.engine.actors import fulfil
+from recam.engine.assignment import Assignment
 from recam.engine.paths import require_visible
-from recam.engine.train_worker import Assignment
-from recam.engine.worker import start_worker
 from recam.records import Question
 from recam.settings import StageSpec
 
@@ -21,6 +20,8 @@ def embed(job: Assignment, spec: StageSpec, rows: Sequence[Question]) -> None:
 
 class _Embedder:
     def __init__(self, job: Assignment, spec: StageSpec) -> None:
+        from recam.engine.worker import start_worker  # the driver imports this module, and needs no Transformers
+
         require_visible(job.paths)
         self._scorer = start_worker(job.hardware, job.placement, job.caches)
         self._stage = self._scorer.load_stage(spec, job.system.summarizer, job.recipe)

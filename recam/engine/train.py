@@ -11,6 +11,7 @@ import ray.train
 from ray.util.queue import Queue
 
 from recam.engine import cluster
+from recam.engine.assignment import Assignment, Outcome, train_system
 from recam.engine.capacity import place
 from recam.engine.choices import named_system
 from recam.engine.embed import embed
@@ -18,7 +19,6 @@ from recam.engine.failures import find_own, last_line, worker_errors
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
-from recam.engine.train_worker import Assignment, Outcome, train_system
 from recam.engine.trainer import run_on_workers
 from recam.engine.training_rows import content_digest, read_training_rows
 from recam.errors import RecamError, UsageError

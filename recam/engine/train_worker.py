@@ -1,24 +1,20 @@
 """What each Ray Train worker runs: the stages of a system, one after another."""
 
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
 import ray.train
 import torch
-from ray.util.queue import Queue
 
-from recam.engine.capacity import Placement
+from recam.engine.assignment import Assignment, Outcome
 from recam.engine.paths import require_visible
 from recam.engine.worker import start_worker
 from recam.errors import UsageError
 from recam.nn.optimizer import Team
 from recam.records import Question, Rejection
-from recam.settings import Caches, Hardware, Recipe, SystemSpec
 from recam.store import files, trained
-from recam.store.lease import Claim
 from recam.systems.splits import Splits
 from recam.systems.stage import Stage
 from recam.systems.training import StageTraining
@@ -26,30 +22,8 @@ from recam.systems.training import StageTraining
 _STATE_FILE = "state.pt"
 
 
-@dataclass(frozen=True)
-class Assignment:
-    system: SystemSpec
-    recipe: Recipe
-    hardware: Hardware
-    placement: Placement
-    splits: ray.ObjectRef
-    paths: list[str]
-    draft: str  # where finished stages wait for the others
-    caches: Caches
-    claim: Claim
-    progress: Queue
-
-
-@dataclass(frozen=True)
-class Outcome:
-    stages: list[dict[str, Any]]
-    rows: dict[str, int]
-    rejections: list[Rejection]
-    hardware: dict[str, Any]
-
-
-def train_system(config: dict[str, Assignment]) -> Outcome:
-    job, team = config["assignment"], Team()
+def train_stages(job: Assignment) -> Outcome:
+    team = Team()
     require_visible(job.paths)
     scorer = start_worker(job.hardware, job.placement, job.caches)
     saved = _last_checkpoint()
@@ -98,7 +72,7 @@ def readable(stage: Stage, splits: Splits, rejections: list[Rejection]) -> Split
 
 def _tell(job: Assignment, team: Team, news: object) -> None:
     if team.rank == 0:
-        job.progress.put(news)
+        job.progress.put(str(news))  # an object would make the queue import torch, while we wait
 
 
 def _checkpoint(team: Team, state: dict[str, Any], metrics: dict[str, Any]) -> None:

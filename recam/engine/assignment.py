@@ -1,0 +1,40 @@
+"""What passes between a training job and its workers. The driver and Ray's controller read it without Transformers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.queue import Queue
+
+from recam.engine.capacity import Placement
+from recam.records import Rejection
+from recam.settings import Caches, Hardware, Recipe, SystemSpec
+from recam.store.lease import Claim
+
+
+@dataclass(frozen=True)
+class Assignment:
+    system: SystemSpec
+    recipe: Recipe
+    hardware: Hardware
+    placement: Placement
+    splits: ray.ObjectRef
+    paths: list[str]
+    draft: str  # where finished stages wait for the others
+    caches: Caches
+    claim: Claim
+    progress: Queue
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stages: list[dict[str, Any]]
+    rows: dict[str, int]
+    rejections: list[Rejection]
+    hardware: dict[str, Any]
+
+
+def train_system(config: dict[str, Assignment]) -> Outcome:
+    from recam.engine.train_worker import train_stages
+
+    return train_stages(config["assignment"])
