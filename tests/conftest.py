@@ -24,6 +24,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_AUTH_TOKEN=uuid.uuid4().hex,
     RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
+    RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # one process less to start
     GLOO_SOCKET_IFNAME=next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="test-key-id",

@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import ray
 import torch
@@ -317,7 +318,8 @@ def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_p
     assert recam(*second, *flags, "--json").json["rows"]["scored"] == 40
     summaries = [[row["summary"] for row in read_predictions(tmp_path / name)] for name in ("out", "second")]
     assert all(summaries[0]) and summaries[0] == summaries[1][::-1]
-    assert len(files.walk(f"{tmp_path}/cache")) == 2
+    stored = sum(pq.read_metadata(file.uri).num_rows for file in files.walk(f"{tmp_path}/cache"))
+    assert stored == len({row["article"] for row in ROWS[140:]})
 
 
 def test_a_node_is_removed_and_never_comes_back(nodes, workers, unbroken, roberta, tmp_path):

@@ -14,9 +14,11 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
         if file.split in ("trial", "dev"):
             write_rows(f"{bucket}/data/{file.name}", colour_rows(40 if file.split == "trial" else 10, number))
     cached, fit = [], train.run_on_workers
-    monkeypatch.setattr(
-        train, "run_on_workers", lambda *job: cached.append(files.walk(f"{bucket}/out/embeddings")) or fit(*job)
-    )
+
+    def cache_files():
+        return sum(file.uri.endswith(".parquet") for file in files.walk(f"{bucket}/out/embeddings"))
+
+    monkeypatch.setattr(train, "run_on_workers", lambda *job: cached.append(cache_files()) or fit(*job))
     flags = ("--only", "bert-s-cosine", "--bert-model", bert, "--epochs", 10, "--workers", 2, "--json")
     command = ("reproduce", "--data", f"{bucket}/data", "--output", f"{bucket}/out", *flags)
     result = recam(*command).json
@@ -31,7 +33,7 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
         read_json(f"{bucket}/out/systems/bert-s-cosine-2/system.json")["system"]["stages"][0]["similarity"] == "cosine"
     )
     # A file from each Ray Data job and each scoring run, and none from training.
-    assert [*map(len, cached), len(files.walk(f"{bucket}/out/embeddings"))] == [1, 3, 4]
+    assert [*cached, cache_files()] == [1, 3, 4]
     assert recam(*command).json == result == read_json(f"{bucket}/out/reproduce.json") and len(cached) == 2
 
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 
@@ -42,6 +43,11 @@ def runs(train, local_ray):
 def weights(folder):
     classifier = AutoModelForSequenceClassification.from_pretrained(folder / "classifier")
     return {"top5": AutoModelForMaskedLM.from_pretrained(folder).state_dict(), "classifier": classifier.state_dict()}
+
+
+def test_the_driver_needs_no_transformers():
+    check = "import sys, recam.engine.train; sys.exit('transformers' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_one_and_two_workers_reach_the_same_weights(runs, folder, roberta):
@@ -118,7 +124,7 @@ def test_a_killed_worker_is_replaced_and_training_ends_where_it_would_have(runs,
     killed = folder / "was-killed"
 
     def train_and_die_once(config):
-        from recam.engine.train_worker import train_system
+        from recam.engine.assignment import train_system
         from recam.systems.training import StageTraining
 
         take_step = StageTraining._step
