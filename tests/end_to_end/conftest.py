@@ -1,9 +1,22 @@
 import pytest
 
-from recam.engine import cluster
+from recam.engine import cluster, score_pool, train
 
 
 @pytest.fixture(scope="module")
 def local_ray():
     with cluster.connected(verbose=False):
         yield
+
+
+@pytest.fixture
+def worker_in_process(monkeypatch):
+    """Saves the start of Ray Data's and Ray Train's processes, in a test that is not about them."""
+
+    def score(orders, briefing, placement, witness, at_once):
+        return map(score_pool.ScoreActor(briefing, placement, witness)._try, orders)
+
+    monkeypatch.setattr(score_pool, "_run", score)
+    monkeypatch.setattr(train, "run_on_workers", lambda loop, assignment, *_: loop({"assignment": assignment}))
+    monkeypatch.setattr("ray.train.get_checkpoint", lambda: None)
+    monkeypatch.setattr("ray.train.report", lambda *_: None)

@@ -11,7 +11,7 @@ from tests.helpers import colour_rows, questions, read_predictions, read_rejecti
 TRAIN, DEV = colour_rows(60), colour_rows(20, seed=1)
 TOO_LONG = {**DEV[0], "article": "Other.", "question": "ferry " * 200 + "@placeholder"}
 
-pytestmark = pytest.mark.usefixtures("local_ray")
+pytestmark = pytest.mark.usefixtures("local_ray", "worker_in_process")
 
 
 def test_an_ensemble_learns_on_unseen_rows_and_its_folder_needs_no_other(

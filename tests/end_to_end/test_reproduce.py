@@ -37,6 +37,7 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
     assert recam(*command).json == result == read_json(f"{bucket}/out/reproduce.json") and len(cached) == 2
 
 
+@pytest.mark.usefixtures("worker_in_process")
 def test_a_trained_summarizer_serves_as_a_summarizer_and_not_as_a_system(roberta, t5, tmp_path):
     rows, folder = write_rows(tmp_path / "rows.jsonl", colour_rows(40)), tmp_path / "summarizer"
     flags = ("--model", t5, "--epochs", 8, "--learning-rate", 5e-3, "--holdout", 0, "--evaluations-per-epoch", 1)

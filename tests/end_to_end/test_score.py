@@ -67,6 +67,7 @@ def test_metrics_count_the_predictions_and_are_printed(finished, command):
         assert f"{correct[name] / labelled:.2%}" in finished.out
 
 
+@pytest.mark.usefixtures("worker_in_process")
 def test_min_confidence_abstains_below_it_and_reports_on_the_rest(finished, command, tmp_path):
     plain = read_predictions(command[3])
     least = sum(sorted(max(row["probabilities"]) for row in plain)[59:61]) / 2
@@ -112,6 +113,7 @@ def test_an_impossible_request_is_refused(command, tmp_path, flag, value, messag
     assert refused.code == 2 and message in refused.err
 
 
+@pytest.mark.usefixtures("worker_in_process")
 def test_a_run_that_scores_nothing_fails_and_says_why(roberta, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", FIRST[:2])
     failed = recam("score", rows, "--output", tmp_path / "out", "--model", roberta, "--system", "1=mlm")

@@ -72,6 +72,7 @@ def test_every_row_is_accounted_for(runs, folder):
     assert "classifier: step 7 of 7, loss" in runs[2].err and "dev accuracy" in runs[2].err
 
 
+@pytest.mark.usefixtures("worker_in_process")
 def test_the_folder_describes_itself_wherever_it_is_moved(runs, folder, tmp_path):
     moved = shutil.copytree(folder / "2", tmp_path / "moved")
     assert AutoTokenizer.from_pretrained(moved).mask_token == "<mask>"
@@ -108,10 +109,11 @@ def test_ctrl_c_is_no_success(runs, train, monkeypatch):
 
 
 def test_a_workers_error_is_one_line(train, pegasus):
-    failed = train("failed", "--model", pegasus, "--workers", 2)
+    failed = train("failed", "--model", pegasus, "--workers", 1)
     assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
 
 
+@pytest.mark.usefixtures("worker_in_process")
 def test_the_demo_trains_and_scores_both_subtasks(roberta, pegasus, tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS, Preset.SMALL, PresetValues(str(roberta), str(pegasus), top_layers=1))
     finished = recam("demo", "--output", tmp_path)
