@@ -40,12 +40,7 @@ def open_system(folder: str) -> SystemSpec | None:
 
         return chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))})
 
-    return system.with_chains(
-        [
-            located(chain, _member_folder(folder, index) if system.ensemble else folder)
-            for index, chain in enumerate(system.chains)
-        ]
-    )
+    return system.with_chains([located(chain, place) for chain, place in _chain_folders(folder, system)])
 
 
 def starting_models(folder: str) -> list[ModelRef]:
@@ -91,12 +86,13 @@ def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | Non
 
 def copy_members(ensemble: Ensemble, folder: str) -> None:
     for index, member in enumerate(ensemble.members):
+        seen = rows_seen(member.models)
         for stage in member.stages:
             target = stage_folder(_member_folder(folder, index), member, stage.name)
             if not stage.model.on_hub:
                 for file in models.model_files(stage.model.name):
                     files.copy(file.uri, files.join(target, files.basename(file.uri)))
-                write_row_keys(target, rows_seen(member.models))
+                write_row_keys(target, seen)
 
 
 def write_row_keys(folder: str, keys: set[str]) -> None:
@@ -138,12 +134,14 @@ def _stored_model_folders(folder: str) -> list[str]:
         return []
     if not description:
         return []
-    system = SystemSpec(**description["system"])
-    return [
-        stage_folder(_member_folder(folder, index) if system.ensemble else folder, chain, stage.name)
-        for index, chain in enumerate(system.chains)
-        for stage in chain.stages
-    ]
+    chains = _chain_folders(folder, SystemSpec(**description["system"]))
+    return [stage_folder(place, chain, stage.name) for chain, place in chains for stage in chain.stages]
+
+
+def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
+    if not system.ensemble:
+        return [(system, folder)]
+    return [(member, _member_folder(folder, index)) for index, member in enumerate(system.ensemble.members)]
 
 
 def _member_folder(folder: str, index: int) -> str:
