@@ -172,7 +172,7 @@ def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(worke
             os.kill(os.getpid(), signal.SIGKILL)
 
     workers.inject(before_scoring=before_scoring)
-    assert recam(*command(tmp_path, roberta), "--workers", 1).code == 0
+    assert recam(*command(tmp_path, roberta)).code == 0
     assert deaths.read_text().split() == ["32", "32", "1", "1"]
     assert_unbroken(tmp_path, unbroken, "crashed its worker 2 times when scored alone")
 

@@ -60,7 +60,7 @@ def test_it_listens_on_loopback_and_contacts_nothing(roberta, tmp_path):
         )
         while job.poll() is None:
             seen.update(addresses(job))
-            time.sleep(1)
+            time.sleep(0.3)
     assert (tmp_path / "out/system.json").exists(), (tmp_path / "log").read_text()
     assert any("Train" in name for _, name in seen) and any(name == "raylet" for _, name in seen)
     assert {(ip, name) for ip, name in seen if not ipaddress.ip_address(ip).is_loopback} == set()

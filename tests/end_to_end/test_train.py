@@ -109,7 +109,7 @@ def test_ctrl_c_is_no_success(runs, train, monkeypatch):
 
 
 def test_a_workers_error_is_one_line(train, pegasus):
-    failed = train("failed", "--model", pegasus, "--workers", 1)
+    failed = train("failed", "--model", pegasus, "--workers", 2)
     assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
 
 
