@@ -1,6 +1,21 @@
 """Train and score cloze readers for SemEval-2021 Task 4 (ReCAM) on Ray.
 
-The commands and the files that they write are the public interface. The modules are internal.
+The names here, the commands and the files that they write are the public interface. The modules are internal.
 """
 
+from recam.api.jobs import score, train
+from recam.api.predictor import Prediction, Predictor, load, score_dataset
+from recam.errors import GateError, RecamError, UsageError
+
 __version__ = "0.1.0"
+__all__ = [
+    "GateError",
+    "Prediction",
+    "Predictor",
+    "RecamError",
+    "UsageError",
+    "load",
+    "score",
+    "score_dataset",
+    "train",
+]

@@ -12,7 +12,8 @@ from recam.settings import ScoreSettings
 FORMAT_VERSION = 1
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
 _COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled")
-_CONFIDENCE_BINS = 10
+CONFIDENCE_BINS = 10
+Z95 = NormalDist().inv_cdf(0.975)
 
 
 @dataclass
@@ -26,11 +27,6 @@ class Counts:
     confidence: dict[str, float] = field(default_factory=dict)  # the sum of the chosen options' probabilities
     answered: Counter[str] = field(default_factory=Counter)  # all but the abstentions
     answered_labelled: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def is_whole(self) -> bool:
-        """Stored counts may lack some fields, and are then taken from the rows again."""
-        return not self.scored or bool(self.confidence and self.answered)
 
     def accuracy(self, subtask: str) -> float | None:
         return self.correct[subtask] / self.labelled[subtask] if self.labelled[subtask] else None
@@ -69,11 +65,12 @@ class Calibration:
     """How far confidence is from accuracy, among answers of like confidence."""
 
     def __init__(self) -> None:
-        self._answers, self._excess = 0, [0.0] * _CONFIDENCE_BINS
+        self._answers, self._excess = 0, [0.0] * CONFIDENCE_BINS
 
-    def add(self, confidence: float, is_right: bool) -> None:
-        self._answers += 1
-        self._excess[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)] += confidence - is_right
+    def add(self, confidence: float, accuracy: float, answers: int = 1) -> None:
+        """One answer, or the means of several from one bin."""
+        self._answers += answers
+        self._excess[confidence_bin(confidence)] += (confidence - accuracy) * answers
 
     @property
     def error(self) -> float | None:
@@ -81,9 +78,13 @@ class Calibration:
         return round(sum(map(abs, self._excess)) / self._answers, 4) if self._answers else None
 
 
+def confidence_bin(confidence: float) -> int:
+    return min(int(confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
+
+
 def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     """The 95% Wilson score interval, which stays honest for few rows and near 0 or 1."""
-    z = NormalDist().inv_cdf(0.975)
+    z = Z95
     centre = (correct + z * z / 2) / (total + z * z)
     margin = z * math.sqrt(correct * (total - correct) / total + z * z / 4) / (total + z * z)
     return max(0.0, centre - margin), min(1.0, centre + margin)

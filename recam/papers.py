@@ -1,5 +1,6 @@
 """The rows of the two papers' tables, and the system that gives each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -128,3 +129,29 @@ TABLES = (
     ),
 )
 ROW_NAMES = tuple(dict.fromkeys(row.name for table in TABLES for row in table.rows))
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    split: Split
+    subtask: str
+    rows: int
+    content: str  # a digest of what a prediction keeps of each row
+
+
+LABELLED_FILES = (
+    LabelledFile(Split.DEV, "1", 837, "06fe69f5dde24119"),
+    LabelledFile(Split.DEV, "2", 851, "dd41d4d3d8904f06"),
+    LabelledFile(Split.TRIAL, "1", 1000, "788b3cfa2d752a9e"),
+    LabelledFile(Split.TRIAL, "2", 1000, "466b5c29ebb30166"),
+)
+
+
+def figures_on(file: LabelledFile, row_name: str | None) -> Iterator[tuple[str, str, float]]:
+    """Each paper's authors, with its best row there and the one that is called `row_name`."""
+    column = list(COLUMNS).index(file.subtask)
+    for table in (table for table in TABLES if table.split is file.split):
+        figures = {row.name: figure for row in table.rows if (figure := row.figures[column])}
+        for name, figure in figures.items():
+            if name == row_name or figure == max(figures.values()):
+                yield table.title.partition(",")[0], name, figure

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 GAP = "@placeholder"
 UNSPECIFIED = "unspecified"
 EXCERPT_LENGTH = 200
+ANSWER_COLUMNS = ("prediction", "answer", "probabilities", "decided_by", "truncated", "summary", "top_words")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,11 @@ class Answer:
     @property
     def confidence(self) -> float:
         return 0 if self.prediction is None else self.probabilities[self.prediction]
+
+    def columns(self, question: Question) -> dict[str, Any]:
+        """ANSWER_COLUMNS, as users see them."""
+        chosen = None if self.prediction is None else question.options[self.prediction]
+        return {name: chosen if name == "answer" else getattr(self, name) for name in ANSWER_COLUMNS}
 
     def if_as_sure_as(self, confidence: float) -> "Answer":
         return self if self.confidence >= confidence else replace(self, prediction=None, decided_by=None)

@@ -55,6 +55,12 @@ class Preset(StrEnum):
     SMALL = "small"
 
 
+class TrainingPreset(StrEnum):
+    PAPER = Preset.PAPER
+    SMALL = Preset.SMALL
+    BEST = "best"
+
+
 @dataclass(frozen=True)
 class PresetValues:
     model: str
@@ -139,7 +145,7 @@ class ScoreJob:
 class Stored(BaseModel):
     """A value that is written to an output folder, and so is part of its format."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)  # built at first use, which --help never is
 
     @property
     def fingerprint(self) -> str:
@@ -160,6 +166,25 @@ class Recipe(Stored):
     dev_rows: int | None = None
     seed: int = 0
     loss: Loss = Loss.VOCABULARY
+
+
+@dataclass(frozen=True)
+class _Best:
+    """A tuned masked LM reads the start of each passage, and the untuned one reads on where that is unsure."""
+
+    name: str = TrainingPreset.BEST.value
+    tuned_tokens: int = 128
+    context: Context = Context.WINDOWS  # of the untuned one
+
+    @property
+    def recipe(self) -> Recipe:
+        """Its held-out rows are those that the ensemble learns on."""
+        return Recipe(
+            loss=Loss.OPTIONS, learning_rate=4e-6, batch_size=4, top_layers=8, dropout=False, holdout=0.15, dev_rows=0
+        )
+
+
+BEST = _Best()
 
 
 @dataclass(frozen=True)

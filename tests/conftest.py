@@ -40,7 +40,6 @@ import hypothesis  # noqa: E402
 import pytest  # noqa: E402
 
 from tests import tiny  # noqa: E402
-from tests.s3_server import S3Server  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -54,6 +53,8 @@ def pytest_unconfigure():
 def moto():
     if OTHER_S3:
         pytest.skip("it needs a server that can be made to fail")
+    from tests.s3_server import S3Server  # moto is slow to import, and most tests do without it
+
     server = S3Server(S3_PORT)
     server.start()
     yield server

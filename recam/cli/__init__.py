@@ -7,8 +7,9 @@ import typer
 from recam.cli.bench import bench
 from recam.cli.data import data
 from recam.cli.demo import demo
-from recam.cli.explain import analyze, explain
+from recam.cli.question import explain, predict
 from recam.cli.reproduce import reproduce
+from recam.cli.results import analyze, compare, evaluate, report, submission
 from recam.cli.scale import scale
 from recam.cli.score import NIGHTLY_HELP, score
 from recam.cli.train import train
@@ -16,15 +17,17 @@ from recam.errors import RecamError
 from recam.report.terminal import printable
 
 app = typer.Typer(
-    help="Pick the missing abstract word in a passage's summary (SemEval-2021 Task 4), on Ray.",
+    help="Pick the missing abstract word in a passage's summary (SemEval-2021 Task 4), on Ray.\n\nExample: recam demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, train, score, explain, analyze, reproduce, bench, scale):
+for command in (demo, train, score):
     app.command()(command)
 app.command("nightly", help=NIGHTLY_HELP)(score)
+for other in (predict, explain, evaluate, compare, analyze, report, submission, reproduce, bench, scale):
+    app.command()(other)
 app.add_typer(data, name="data")
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from recam.errors import RecamError
@@ -15,16 +15,19 @@ from recam.report.terminal import printable
 Document = dict[str, Any]
 
 
-class _Printable(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since the progress bar swaps it for one that prints above the bar.
+        with suppress(OSError):  # a closed pipe must not end the job
+            print(printable(self.format(record)), file=sys.stderr, flush=True)
 
 
-def run(job: Callable[[], Document], show: Callable[[Document], None], as_json: bool, verbose: bool) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Printable())
+def run(
+    job: Callable[[], Document], show: Callable[[Document], None], as_json: bool, verbose: bool, resumes: bool = False
+) -> None:
+    """A job that `resumes` keeps its finished work when it is stopped."""
     log = logging.getLogger("recam")
-    log.handlers, log.propagate = [handler], False
+    log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
 
     def print_result(result: Document) -> None:
@@ -38,6 +41,9 @@ def run(job: Callable[[], Document], show: Callable[[Document], None], as_json: 
     except RecamError as error:
         if error.result is not None:
             print_result(error.result)
+        raise
+    except KeyboardInterrupt:
+        log.warning("Stopped.%s", " Finished work is kept: run the same command to go on." * resumes)
         raise
     print_result(result)
 

@@ -105,4 +105,4 @@ def generate(
 
         return generate(job)
 
-    console.run(work, print_generation, as_json, verbose)
+    console.run(work, print_generation, as_json, verbose, resumes=True)

@@ -1,7 +1,7 @@
 """`recam demo`."""
 
 from recam.cli import console, options
-from recam.report.terminal import print_metrics
+from recam.report.terminal import print_metrics, print_report
 from recam.report.training import print_training
 from recam.settings import Hardware
 
@@ -26,6 +26,7 @@ def demo(
         print_training(result["training"])
         print()
         print_metrics(result["metrics"])
-        print(f"The sample is small, model-written and model-labelled: no benchmark. The files are in {output}.")
+        print("The sample is small, model-written and model-labelled: no benchmark.")
+        print_report({"report": f"{output.rstrip('/')}/results/report.html"})
 
     console.run(work, show, as_json, verbose)

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Any
 
+import typer
 from typer import Argument, Option
 
 from recam import settings
@@ -26,10 +27,8 @@ Systems = Annotated[
     ),
 ]
 Output = Annotated[str, Option(metavar="DIR", help="A local folder or an s3:// URI.")]
-Preset = Annotated[
-    settings.Preset,
-    Option(help="paper: large models, such as RoBERTa-large and Pegasus-XSum. small: RoBERTa-base, T5-small."),
-]
+PRESET_HELP = "paper: large models, such as RoBERTa-large and Pegasus-XSum. small: RoBERTa-base, T5-small."
+Preset = Annotated[settings.Preset, Option(help=PRESET_HELP)]
 Model = Annotated[
     str | None,
     Option(metavar="M", help="In place of the one that the preset gives the system: hub name, folder or URI."),
@@ -65,6 +64,10 @@ RereadBelow = Annotated[
         help="Read 128 tokens first, and the rest only if less sure than this, say 0.9. Changes a few answers.",
     ),
 ]
+MinConfidence = Annotated[
+    str | None, Option(metavar="SHARE", help="Abstain where the answer's probability is lower: 0.95 or 95%.")
+]
+Results = Annotated[str, Argument(metavar="DIR", help="The output of `recam score`.")]
 Subtask = Annotated[
     str | None,
     Option(metavar="NAME", callback=_trimmed, help="The subtask of all rows, whatever their field or path says."),
@@ -81,14 +84,17 @@ Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show what Ray and Transformers print.")]
 
 
-def recipe(top_layers: str | None, **flags: Any) -> dict[str, Any]:
-    """The fields of a Recipe that the user has given."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    if top_layers is None:
-        return given
-    if top_layers != "all" and (not top_layers.isdecimal() or int(top_layers) < 1):
-        raise UsageError(f"--top-layers takes a number from 1, or 'all', not '{top_layers}'.")
-    return {**given, "top_layers": None if top_layers == "all" else int(top_layers)}
+def keywords(command: typer.Context) -> dict[str, Any]:
+    """The command's arguments, for the Python function that takes the same. A flag that is not given is None."""
+    return {name: None if value == () else value for name, value in command.params.items() if name != "as_json"}
+
+
+def top_layers(text: str | None) -> int | str | None:
+    if text is None or text == "all":
+        return text
+    if not text.isdecimal() or int(text) < 1:
+        raise UsageError(f"--top-layers takes a number from 1, or 'all', not '{text}'.")
+    return int(text)
 
 
 def share(flag: str, text: str | None) -> float | None:
@@ -102,3 +108,9 @@ def share(flag: str, text: str | None) -> float | None:
     if not 0 <= value <= 1:
         raise UsageError(f"{flag} takes a share from 0 to 1, or a percentage such as 5%, not '{text}'.")
     return value
+
+
+def require_suffix(flag: str, name: str | None, *suffixes: str) -> None:
+    """So that a slip cannot write over a file of another kind."""
+    if name and not name.lower().endswith(suffixes):
+        raise UsageError(f"{flag} takes a name that ends in {suffixes[0]}, not '{name}'.")

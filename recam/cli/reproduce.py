@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from recam.api.jobs import recipe_fields
 from recam.cli import console, options
 from recam.papers import ROW_NAMES
 from recam.report.reproduction import print_reproduction
@@ -47,7 +48,7 @@ def reproduce(
         labels,
         ModelChoices(preset, summarizer=summarizer, max_tokens=max_tokens, vectors=vectors),
         {role: name for role, name in {"model": model, "t5": t5_model, "bert": bert_model}.items() if name},
-        options.recipe(top_layers, epochs=epochs),
+        recipe_fields({"top_layers": options.top_layers(top_layers), "epochs": epochs}),
         Hardware(workers, device, precision, verbose, tuned_gpu),
         overwrite,
     )
@@ -57,4 +58,4 @@ def reproduce(
 
         return reproduce(job)
 
-    console.run(work, print_reproduction, as_json, verbose)
+    console.run(work, print_reproduction, as_json, verbose, resumes=True)

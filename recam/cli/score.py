@@ -1,13 +1,14 @@
 """`recam score` and `recam nightly`, which take the same flags."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from recam.api import jobs
 from recam.cli import console, options
-from recam.report.terminal import print_metrics, print_plan
-from recam.settings import Device, Gates, Hardware, ModelChoices, Precision, Preset, ScoreJob
+from recam.report.terminal import print_metrics, print_plan, print_report
+from recam.settings import Device, Precision, Preset
 
 NIGHTLY_HELP = """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
 
@@ -29,9 +30,7 @@ def score(
     vectors: options.Vectors = None,
     max_tokens: options.MaxTokens = None,
     reread_below: options.RereadBelow = None,
-    min_confidence: Annotated[
-        str | None, Option(metavar="SHARE", help="Abstain where the answer's probability is lower: 0.95 or 95%.")
-    ] = None,
+    min_confidence: options.MinConfidence = None,
     subtask: options.Subtask = None,
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
@@ -59,39 +58,17 @@ def score(
     Example: recam score s3://corpus/shards --output s3://corpus/results
     """
     counted = max_rejected is not None and max_rejected.strip().isdecimal()
-    gates = Gates(
-        options.share("--min-accuracy", min_accuracy),
-        options.share("--max-drop", max_drop),
-        int(max_rejected or 0) if counted else options.share("--max-rejected", max_rejected),
-    )
-    job = ScoreJob(
-        inputs,
-        output,
-        system or [],
-        ModelChoices(
-            preset,
-            model,
-            context,
-            summarizer,
-            max_tokens,
-            options.share("--reread-below", reread_below),
-            vectors=vectors,
-        ),
-        Hardware(workers, device, precision, verbose, tuned_gpu),
-        subtask,
-        overwrite,
-        summary_cache,
-        prune,
-        retry_rejected,
-        gates,
-        nightly=command.info_name == "nightly",
-        embedding_cache=embedding_cache,
-        min_confidence=options.share("--min-confidence", min_confidence),
-    )
+    flags: dict[str, Any] = options.keywords(command) | {
+        "reread_below": options.share("--reread-below", reread_below),
+        "min_confidence": options.share("--min-confidence", min_confidence),
+        "min_accuracy": options.share("--min-accuracy", min_accuracy),
+        "max_drop": options.share("--max-drop", max_drop),
+        "max_rejected": int(max_rejected or 0) if counted else options.share("--max-rejected", max_rejected),
+        "nightly": command.info_name == "nightly",
+    }
 
-    def work() -> console.Document:
-        from recam.engine.score import plan, score
+    def show(metrics: console.Document) -> None:
+        print_metrics(metrics)
+        print_report({"report": f"{output.rstrip('/')}/report.html"})
 
-        return plan(job) if dry_run else score(job)
-
-    console.run(work, print_plan if dry_run else print_metrics, as_json, verbose)
+    console.run(lambda: jobs.score(**flags), print_plan if dry_run else show, as_json, verbose, resumes=True)

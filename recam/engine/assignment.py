@@ -1,7 +1,7 @@
 """What passes between a training job and its workers. The driver and Ray's controller read it without Transformers."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.util.queue import Queue
@@ -24,6 +24,15 @@ class Assignment:
     caches: Caches
     claim: Claim
     progress: Queue
+
+
+class News(NamedTuple):
+    """A line from the workers, and how far the stage is."""
+
+    text: str
+    step: int = 0
+    steps: int = 0
+    is_routine: bool = False  # a progress bar says as much
 
 
 @dataclass(frozen=True)

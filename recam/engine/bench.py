@@ -19,9 +19,9 @@ from recam.engine.locations import forbid_cloud_lookups
 from recam.engine.provenance import library_versions
 from recam.errors import UsageError
 from recam.nn.pretrained import quieten_transformers
-from recam.nn.runtime import Runtime
+from recam.nn.runtime import Runtime, wants_gpu
 from recam.records import Question
-from recam.settings import PRESETS, BenchJob, Device, Work
+from recam.settings import PRESETS, BenchJob, Work
 from recam.store import models
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
@@ -39,9 +39,7 @@ log = logging.getLogger(__name__)
 def bench(job: BenchJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     quieten_transformers(job.hardware.verbose)
-    if job.hardware.device is Device.GPU and not torch.cuda.is_available():
-        raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
-    use_gpu = job.hardware.device is not Device.CPU and torch.cuda.is_available()
+    use_gpu = wants_gpu(job.hardware.device)
     runtime = replace(Runtime.choose(use_gpu, job.hardware.precision, job.hardware.tuned_gpu), compile_at_once=True)
     heats = _heats(job, use_gpu)
     results = {}

@@ -1,23 +1,19 @@
 """One question's answer and its reasons, computed in this process."""
 
-import json
 from dataclasses import asdict
-from itertools import islice
 from typing import Any
 
 import torch
 
 from recam.engine.choices import choose_systems
 from recam.engine.locations import forbid_cloud_lookups
+from recam.engine.questions import all_usable
 from recam.errors import UsageError
 from recam.nn.pretrained import quieten_transformers
 from recam.nn.runtime import Runtime
-from recam.records import Answer, Question, Rejection
+from recam.records import Answer, Question
 from recam.settings import ANY_SUBTASK, ModelChoices
 from recam.store import models
-from recam.store.rows import parse_row
-from recam.store.shards import list_shards
-from recam.store.slices import read_shard
 from recam.systems.chain import Scorer
 from recam.systems.probabilities import likeliest
 from recam.systems.salience import salient_words
@@ -25,23 +21,7 @@ from recam.systems.salience import salient_words
 FORMAT_VERSION = 1
 
 
-def typed_question(passage: str, question: str, options: list[str]) -> Question | Rejection:
-    return parse_row(json.dumps({"article": passage, "question": question, "options": options}).encode(), "", 0, None)
-
-
-def stored_question(location: str, row: int) -> Question | Rejection:
-    forbid_cloud_lookups()
-    shard, *others = list_shards([location])
-    if others:
-        raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
-    if found := next(islice(read_shard(shard, None), row, None), None):
-        return found
-    raise UsageError(f"{location} has no row {row}. Rows count from 0.")
-
-
-def explain(question: Question | Rejection, systems: list[str], choices: ModelChoices, verbose: bool) -> dict[str, Any]:
-    if isinstance(question, Rejection):
-        raise UsageError(f"The question cannot be used: {question.reason}.")
+def explain(question: Question, systems: list[str], choices: ModelChoices, verbose: bool) -> dict[str, Any]:
     forbid_cloud_lookups()
     quieten_transformers(verbose)
     chosen = choose_systems(systems, choices, [])
@@ -50,9 +30,7 @@ def explain(question: Question | Rejection, systems: list[str], choices: ModelCh
         raise UsageError(f"No --system is given for subtask {question.subtask}.")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     scorer = Scorer(models.fetch, Runtime(device, torch.float32, differentiable=True))
-    [answer] = scorer.answer(system, [question])
-    if isinstance(answer, Rejection):
-        raise UsageError(f"The question cannot be used: {answer.reason}.")
+    [answer] = all_usable(scorer.answer(system, [question]))
     chain = system.chains[0]
     [own] = scorer.answer(chain, [question]) if len(chain.stages) > 1 and system.ensemble else [answer]
     decided_by = own.decided_by if isinstance(own, Answer) else None

@@ -10,12 +10,14 @@ from recam.engine.choices import choose_systems
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
 from recam.errors import GateError, RecamError, ShardError, UsageError, first_line
+from recam.report.page import write_report
 from recam.settings import Caches, ScoreJob, ScoreSettings, differences
 from recam.store import files, s3
 from recam.store.files import File
 from recam.store.history import RunRecord
 from recam.store.lease import leased
 from recam.store.results import Publication, Results, stored_settings
+from recam.store.runs import Run
 from recam.store.shards import list_shards
 
 if TYPE_CHECKING:
@@ -91,6 +93,7 @@ def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None")
         publication = results.publish(job.prune, work.unreadable)
         _warn(job, output, results, publication, work)
         error = _judge(job, publication, work, record, settings)
+        write_report(Run(output, results.description(work.hardware), publication.metrics, publication.ledger))
         # After the record, so that rows never stop being new before they have been judged.
         results.complete(publication, work.hardware)
     result = {**publication.metrics, "night": record.content} if job.nightly else publication.metrics

@@ -1,7 +1,6 @@
 """The Ray Data actor that reads, scores and commits slices."""
 
 import pickle
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Lock
@@ -9,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from recam.engine.capacity import Placement
 from recam.engine.paths import require_visible
+from recam.engine.subtasks import answer_by_subtask, by_system
 from recam.engine.trial import Trial
 from recam.engine.witness import Outcome, answer_witnessed
 from recam.errors import RecamError
 from recam.records import Answer, Question, Rejection
-from recam.settings import Caches, Hardware, ScoreSettings, SystemSpec
+from recam.settings import Caches, Hardware, ScoreSettings
 from recam.store.lease import Claim
 from recam.store.predictions import read_predictions, write_slice
 from recam.store.slices import Slice, SliceReader
@@ -82,8 +82,7 @@ class ScoreActor:
         outcomes = self._answer_slice(order.destination, questions)
 
         pairs = zip(questions, outcomes, strict=True)
-        least = self._briefing.settings.min_confidence or 0
-        answered = [(one, outcome.if_as_sure_as(least)) for one, outcome in pairs if isinstance(outcome, Answer)]
+        answered = [(one, outcome) for one, outcome in pairs if isinstance(outcome, Answer)]
         rejections = [row for row in (*rows, *outcomes) if isinstance(row, Rejection)]
         self._briefing.claim.confirm()  # the driver may be stalled, and another run publishing
         write_slice(order.destination, order.part.shard.uri, answered, rejections, kept)
@@ -91,7 +90,7 @@ class ScoreActor:
 
     def _answer_slice(self, name: str, questions: list[Question]) -> list[Outcome]:
         def prove_health() -> None:
-            for system in self._by_system(questions):
+            for system in by_system(self._briefing.settings, questions):
                 if system:
                     self._scorer.exercise(system)
 
@@ -100,23 +99,7 @@ class ScoreActor:
         return outcomes
 
     def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        for system, share in self._by_system(questions).items():
-            if system:
-                answers = self._scorer.answer(system, share)
-            else:
-                answers = [one.rejected(f"no --system is given for subtask {one.subtask}") for one in share]
-            outcomes.update(zip((question.row for question in share), answers, strict=True))
-        return [outcomes[question.row] for question in questions]
-
-    def _by_system(self, questions: Sequence[Question]) -> dict[SystemSpec | None, list[Question]]:
-        by_subtask = defaultdict(list)
-        for question in questions:
-            by_subtask[question.subtask].append(question)
-        by_system: dict[SystemSpec | None, list[Question]] = defaultdict(list)
-        for subtask, share in by_subtask.items():
-            by_system[self._briefing.settings.system_for(subtask)] += share
-        return by_system
+        return answer_by_subtask(self._briefing.settings, questions, self._scorer.answer)
 
     @property
     def _scorer(self) -> "Scorer":

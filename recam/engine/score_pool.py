@@ -6,7 +6,6 @@ for ever a row that kills its process. The slice is left uncommitted, and the ne
 
 import logging
 import pickle
-import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,6 +24,7 @@ from recam.engine.trial import Trial
 from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
 from recam.errors import RecamError, ShardError
+from recam.report.progress import Meter
 from recam.settings import Caches, Hardware, ScoreJob, ScoreSettings
 from recam.store import files
 from recam.store.files import File
@@ -33,7 +33,6 @@ from recam.store.results import Results
 from recam.store.slices import Slice, cut
 
 _SLICES_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
-_PROGRESS_SECONDS = 10
 _FRUITLESS_ROUNDS = 4
 _LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn
 _CUTS_AT_ONCE = 256
@@ -55,11 +54,11 @@ def score_shards(
     inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
     with cluster.connected(job.hardware.verbose), worker_errors():
         place(job.hardware)  # an impossible request fails here, before any shard is read
-        with shared_paths([output, *caches.folders], inputs) as paths:
+        with shared_paths([output, *caches.folders], inputs) as paths, Meter("rows") as meter:
             log.info("Shards to cut into slices: %d.", len(shards))
             orders, unreadable = _orders(shards, results, job.retry_rejected)
             results.begin(order.destination for order in orders)
-            rounds = _Rounds(Briefing(settings, job.hardware, paths, caches, claim, trial), orders)
+            rounds = _Rounds(Briefing(settings, job.hardware, paths, caches, claim, trial), orders, meter)
             if orders:
                 rounds.run()
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
@@ -92,11 +91,10 @@ def _cut(shard: File) -> list[Slice] | ShardError:
 
 
 class _Rounds:
-    def __init__(self, briefing: Briefing, orders: list[Order]) -> None:
-        self._briefing = briefing
+    def __init__(self, briefing: Briefing, orders: list[Order], meter: Meter) -> None:
+        self._briefing, self._meter = briefing, meter
         self._open = {order.destination: order for order in orders}
         self._total, self._done = sum(order.part.rows for order in orders), 0
-        self._started = self._logged = time.monotonic()
         self.hardware: list[dict[str, Any]] = []
         self.unreadable: dict[str, ShardError] = {}
 
@@ -105,6 +103,8 @@ class _Rounds:
         hardware, fruitless, progress = self._briefing.hardware, 0, (len(self._open), 0)
         placement = self._place(hardware)
         log.info("Scoring %d rows on %s.", self._total, placement)
+        self._meter.restart()
+        self._meter.show(0, self._total)
         isolating = False
         while True:
             failure = self._round(placement, witness, 1 if isolating else _SLICES_AT_ONCE)
@@ -148,9 +148,7 @@ class _Rounds:
         self._done += self._open.pop(receipt.destination).part.rows
         if not any(receipt.hardware.items() <= kind.items() for kind in self.hardware):
             self.hardware.append({**receipt.hardware, "workers": placement.workers})
-        if (now := time.monotonic()) - self._logged >= _PROGRESS_SECONDS:
-            log.info("%d of %d rows, %.1f a second", self._done, self._total, self._done / (now - self._started))
-            self._logged = now
+        self._meter.show(self._done, self._total)
 
     def _forget_committed(self) -> None:
         """A worker may have died between its commit and its receipt."""

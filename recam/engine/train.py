@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any
 
 import ray
@@ -11,7 +12,7 @@ import ray.train
 from ray.util.queue import Queue
 
 from recam.engine import cluster
-from recam.engine.assignment import Assignment, Outcome, train_system
+from recam.engine.assignment import Assignment, News, Outcome, train_system
 from recam.engine.capacity import place
 from recam.engine.choices import named_system
 from recam.engine.embed import embed
@@ -20,8 +21,9 @@ from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_f
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.trainer import run_on_workers
-from recam.engine.training_rows import content_digest, read_training_rows
+from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
 from recam.errors import RecamError, UsageError
+from recam.report.progress import Meter
 from recam.settings import Caches, SystemSpec, TrainJob, digest
 from recam.store import files, s3, trained
 from recam.store.lease import Claim, Lease, leased
@@ -33,16 +35,16 @@ _RESTARTS = 3
 log = logging.getLogger(__name__)
 
 
-def train(job: TrainJob) -> dict[str, Any]:
-    """Returns the content of system.json."""
+def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
+    """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
         caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
         system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
-        _check_workers(job)
+        check_workers(job)
         trained.require_free(output, system.models, job.overwrite)
-        read = read_training_rows(job, output, *caches.folders)
+        read = read or read_training_rows(job, output, *caches.folders)
     splits = split(read.labelled, read.dev, job.recipe)
     system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
@@ -98,7 +100,7 @@ def smallest_batch(job: TrainJob) -> int:
     return job.recipe.batch_size or min(stage.stage_class.batch_size for stage in stages_of(job.system))
 
 
-def _check_workers(job: TrainJob) -> None:
+def check_workers(job: TrainJob) -> None:
     workers, batch = job.hardware.workers, smallest_batch(job)
     if workers and workers > batch:
         raise UsageError(
@@ -142,8 +144,15 @@ def _logged_progress() -> Iterator[Queue]:
     queue = Queue(actor_options=cluster.beside_driver())
 
     def relay() -> None:
-        for news in iter(queue.get, None):
-            log.info("%s", news)
+        with Meter("steps") as meter:
+            counting = False
+            for news in starmap(News, iter(queue.get, None)):
+                if not (news.is_routine and meter.is_bar):
+                    log.info("%s", news.text)
+                if not counting:  # a stage has just begun, or resumed
+                    meter.restart(news.step)
+                if counting := bool(news.steps):
+                    meter.show(news.step, news.steps)
 
     thread = threading.Thread(target=relay, daemon=True)
     thread.start()

@@ -10,7 +10,7 @@ from recam.engine.choices import choose_system, for_member
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
 from recam.engine.score import score_as_step
-from recam.engine.training_rows import content_digest, read_training_rows
+from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
 from recam.errors import UsageError
 from recam.metrics import Calibration, accuracy_of
 from recam.records import Answer, Question, Rejection
@@ -35,8 +35,10 @@ class _Member:
     system: SystemSpec
 
 
-def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
-    """Returns the content of system.json."""
+def train_ensemble(
+    job: EnsembleJob, read: TrainingRows | None = None, earlier: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Returns the content of system.json. A job that ends in this step gives its rows and `earlier` record."""
     forbid_cloud_lookups()
     training = job.training
     with s3.impatiently():
@@ -46,7 +48,7 @@ def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
         members = [_member(argument, training.choices, known) for argument in job.members]
         models = [model for member in members for model in member.system.models]
         trained.require_free(output, models, training.overwrite, len(members))
-        read = read_training_rows(training, output, *caches.folders)
+        read = read or read_training_rows(training, output, *caches.folders)
     seen = trained.rows_seen(models)
     rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
     _check_rows(rows, len(read.dev) - len(unseen_dev))
@@ -76,6 +78,7 @@ def train_ensemble(job: EnsembleJob) -> dict[str, Any]:
         )
         record = {
             "system": system.model_dump(mode="json"),
+            **(earlier or {}),
             **settings,
             "rows": {
                 "train": len(learnt),

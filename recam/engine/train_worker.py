@@ -43,7 +43,7 @@ def train_stages(job: Assignment) -> Outcome:
             training.restore(state)
             _tell(job, team, f"{spec.name}: resuming after step {state['evaluations'][-1]['step']}")
         for progress in training.run():
-            _tell(job, team, progress)
+            _tell(job, team, str(progress), progress.step, progress.steps, not progress.evaluation)
             if progress.evaluation and progress.step:
                 job.claim.confirm()
                 _checkpoint(team, {"reports": reports, "training": training.state()}, vars(progress.evaluation))
@@ -70,9 +70,10 @@ def readable(stage: Stage, splits: Splits, rejections: list[Rejection]) -> Split
     return Splits(train, keep(splits.held_out), keep(splits.dev))
 
 
-def _tell(job: Assignment, team: Team, news: object) -> None:
+def _tell(job: Assignment, team: Team, *news: object) -> None:
+    """`news` are the fields of a News."""
     if team.rank == 0:
-        job.progress.put(str(news))  # an object would make the queue import torch, while we wait
+        job.progress.put(news)  # a class of ours would make the queue import its module, while we wait
 
 
 def _checkpoint(team: Team, state: dict[str, Any], metrics: dict[str, Any]) -> None:

@@ -16,7 +16,7 @@ from recam.store.caches import EmbeddingCache, SummaryCache
 from recam.systems.chain import Scorer
 
 
-def start_worker(hardware: Hardware, placement: Placement, caches: Caches) -> Scorer:
+def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None) -> Scorer:
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
     quieten_transformers(hardware.verbose)
@@ -25,5 +25,7 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches) -> Sc
     if runtime.tuned_gpu:
         # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
         sys.setswitchinterval(1e-4)
+    if not caches:
+        return Scorer(models.fetch, runtime)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None
     return Scorer(models.fetch, runtime, partial(SummaryCache, caches.summaries), embeddings)

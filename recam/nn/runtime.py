@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from recam.errors import UsageError
-from recam.settings import Precision
+from recam.settings import Device, Precision
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
 _BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
@@ -72,6 +72,13 @@ class Runtime:
             "device": cpu if self.on_cpu else torch.cuda.get_device_name(self.device),
             "precision": "bf16" if self.dtype is torch.bfloat16 else "fp32",
         }
+
+
+def wants_gpu(device: Device) -> bool:
+    """For work in this process."""
+    if device is Device.GPU and not torch.cuda.is_available():
+        raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
+    return device is not Device.CPU and torch.cuda.is_available()
 
 
 def _has_native_bf16(use_gpu: bool) -> bool:

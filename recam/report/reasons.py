@@ -5,16 +5,21 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from recam.report.terminal import interval, new_table, percent, print_table, printable
+from recam.report.html import render
+from recam.report.terminal import interval, new_table, one_line, percent, print_table, printable
 
 _TOP_WORDS = 10
 
 
-def print_explanation(explanation: dict[str, Any]) -> None:
+def print_prediction(prediction: dict[str, Any], *more: str) -> None:
     table = new_table("Option", "Probability", "")
-    for option in _options(explanation):
-        table.add_row(printable(option["text"]), percent(option["probability"]), option["note"])
-    print_table(table, *map(printable, _remarks(explanation)), "")
+    for option in _options(prediction):
+        table.add_row(one_line(option["text"]), percent(option["probability"]), option["note"])
+    print_table(table, *map(one_line, [*_remarks(prediction), *more]))
+
+
+def print_explanation(explanation: dict[str, Any]) -> None:
+    print_prediction(explanation, _legend(explanation), "")
     text = Text()
     for word in _shaded(explanation):
         paleness = round(255 * (1 - word["strength"]))
@@ -27,11 +32,12 @@ def print_explanation(explanation: dict[str, Any]) -> None:
 
 
 def explanation_page(explanation: dict[str, Any]) -> bytes:
-    from jinja2 import Environment, PackageLoader
-
-    template = Environment(loader=PackageLoader(__package__), autoescape=True).get_template("explanation.html")
-    parts = {"options": _options(explanation), "remarks": _remarks(explanation), "words": _shaded(explanation)}
-    return template.render(question=explanation["question"], **parts).encode()
+    parts = {
+        "options": _options(explanation),
+        "remarks": [*_remarks(explanation), _legend(explanation)],
+        "words": _shaded(explanation),
+    }
+    return render("explanation.html", question=explanation["question"], **parts)
 
 
 def print_analysis(analysis: dict[str, Any]) -> None:
@@ -58,7 +64,7 @@ def print_analysis(analysis: dict[str, Any]) -> None:
         preferred = f" The model preferred: {', '.join(row['top_words'])}." * bool(row["top_words"])
         lines += ["", f"Row {row['row']} of {row['source']}", f"  {row['question']}"]
         lines.append(f"  Right: {options[row['label']]}. Answered: {answer}.{preferred}")
-    print_table(table, *map(printable, lines))
+    print_table(table, *map(one_line, lines))
 
 
 def _options(explanation: dict[str, Any]) -> list[dict[str, Any]]:
@@ -69,14 +75,17 @@ def _options(explanation: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _remarks(explanation: dict[str, Any]) -> list[str]:
-    branch, explained = explanation["decided_by"], explanation["options"][explanation["explained"]]
-    remarks = [f"Decided by {branch}." if branch else f"{explanation['system']} abstains."]
-    if explanation["top_words"]:
-        remarks.append(f"The model's top five words: {', '.join(explanation['top_words'])}.")
-    if explanation["truncated"]:
-        remarks.append("The passage was cut.")
-    return [*remarks, f"Below is what it read. The darker a word, the more it mattered to '{explained}'."]
+def _remarks(prediction: dict[str, Any]) -> list[str]:
+    branch = prediction["decided_by"]
+    remarks = [f"Decided by {branch}." if branch else "The system abstains."]
+    if prediction["top_words"]:
+        remarks.append(f"The model's top five words: {', '.join(prediction['top_words'])}.")
+    return remarks + ["The passage was cut."] * prediction["truncated"]
+
+
+def _legend(explanation: dict[str, Any]) -> str:
+    explained = explanation["options"][explanation["explained"]]
+    return f"Below is what it read. The darker a word, the more it mattered to '{explained}'."
 
 
 def _shaded(explanation: dict[str, Any]) -> list[dict[str, Any]]:

@@ -68,6 +68,15 @@ def print_check(report: dict[str, Any]) -> None:
     print_table(table, *map(printable, problems), total.format(**report["rows"]))
 
 
+def print_report(result: dict[str, Any]) -> None:
+    print(f"Report: {printable(result['report'])}")
+
+
+def print_submission(result: dict[str, Any]) -> None:
+    contents = ", ".join(f"{name} with {rows:,} rows" for name, rows in result["files"].items())
+    print(f"{printable(result['output'])} holds {contents}.")
+
+
 def print_sharding(result: dict[str, Any]) -> None:
     rows = "Rows: {read:,} read, {written:,} written, {rejected:,} rejected.".format(**result["rows"])
     print(f"{result['shards']:,} shards in {printable(result['output'])}. {rows}")
@@ -81,6 +90,11 @@ def print_generation(result: dict[str, Any]) -> None:
 def printable(text: str) -> str:
     """Users' text with its control characters spelt out, so that it cannot steer the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def one_line(text: str) -> str:
+    """Likewise, where a line break could pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
 
 
 def new_table(first: str, *others: str) -> Table:

@@ -35,14 +35,16 @@ def print_ensemble(description: dict[str, Any]) -> None:
 
     by_member = (part["members"] for part in results.values())
     for member, weight, *figures in zip(ensemble["members"], ensemble["together"]["weights"], *by_member, strict=True):
-        add(member["name"], f"{weight:.2f}", *figures)
+        stage = member["stages"][0]
+        reads = f"{stage['max_tokens']} tokens" if stage["max_tokens"] else stage["context"]
+        add(f"{member['name']}, {reads}", f"{weight:.2f}", *figures)
     if description["in_passage"]:
         table.add_row("in the passage", f"{ensemble['together']['in_passage']:.2f}")
     add("ensemble", "", *(part["ensemble"] for part in results.values()))
     lines = [
         "Off by: the expected calibration error. The first two figures are of the rows learnt on.",
-        "Rows: {train:,} learnt on, {seen_by_members:,} dropped as a member was trained on them, "
-        "{also_in_dev:,} as also in dev, {rejected:,} rejected; {dev:,} dev rows reported.".format(**rows),
+        "Rows: {train:,} learnt on, {seen_by_members:,} that a member was trained on, "
+        "{also_in_dev:,} dropped as also in dev, {rejected:,} rejected; {dev:,} dev rows reported.".format(**rows),
     ]
     if len(ensemble["members"]) > 1:
         lines.append(

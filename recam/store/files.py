@@ -6,6 +6,7 @@ import io
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -185,6 +186,14 @@ def copy(source: str, target: str) -> None:
     else:
         with explained(source):
             s3.request(target, lambda client: client.upload_file(source, *s3.split(target)))
+
+
+@contextmanager
+def drafted(uri: str) -> Iterator[Path]:
+    """A local path for a file of any size. It becomes `uri` if the block ends without an error."""
+    with explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
+        yield Path(draft.name)
+        copy(draft.name, uri)
 
 
 def move(source: str, target: str) -> None:

@@ -2,11 +2,14 @@
 
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from recam.errors import UsageError
 from recam.store import files
-from recam.store.documents import write_document
+from recam.store.documents import read_document, write_document
 
 FORMAT_VERSION = 1
 
@@ -22,3 +25,16 @@ class RunRecord:
     def write(self, status: str, **facts: Any) -> None:
         self.content |= {"status": status, "seconds": round(time.monotonic() - self._started, 1), **facts}
         write_document(self._uri, self.content)
+
+
+def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
+    """The oldest first. One that cannot be read is left out, since nothing depends on it."""
+
+    def read(file: files.File) -> dict[str, Any] | None:
+        with suppress(UsageError):
+            return read_document(file.uri, FORMAT_VERSION)
+        return None
+
+    stored = files.matching(files.join(folder, "history"), r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json")
+    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+        return list(filter(None, pool.map(read, stored[-count:])))

@@ -10,6 +10,7 @@ from typing import Final, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from recam.breakdown import Breakdown
 from recam.metrics import Counts
 from recam.records import Rejection
 from recam.store import files
@@ -25,6 +26,7 @@ class Entry:
     source: str
     counts: Counts
     first_rejection: Rejection | None
+    breakdown: Breakdown | None = None  # `tally` adds it to an entry that was stored without
 
 
 Entries = dict[str, Entry]  # by the slice's name
@@ -57,9 +59,10 @@ def tally(slices: Mapping[str, File], known: Entries) -> Entries:
 
     def read(name: str) -> Entry:
         footer = read_footer(slices[name])
-        return Entry(slices[name].version, footer.source, footer.counts, next(iter(footer.rejections), None))
+        first_rejection = next(iter(footer.rejections), None)
+        return Entry(slices[name].version, footer.source, footer.counts, first_rejection, footer.breakdown)
 
-    usable = {name: entry.version for name, entry in known.items() if entry.counts.is_whole}
+    usable = {name: entry.version for name, entry in known.items() if entry.breakdown}
     unknown = [name for name, file in slices.items() if usable.get(name) != file.version]
     with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
         entries = known | dict(zip(unknown, pool.map(read, unknown), strict=True))

@@ -1,4 +1,4 @@
-"""A scored slice as one Parquet file. Its counts and rejected rows are in the footer, so all commit at once."""
+"""A scored slice as one Parquet file. Its counts, tallies and rejected rows are in the footer, and commit with it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from recam.breakdown import Breakdown, confidence_of
 from recam.errors import RecamError, UsageError
 from recam.metrics import FORMAT_VERSION, Counts
 from recam.records import Answer, Question, Rejection
@@ -46,6 +47,7 @@ class Footer:
     source: str
     counts: Counts
     rejections: list[Rejection]
+    breakdown: Breakdown | None = None  # where it is not stored, it is taken from the rows
 
 
 _FOOTER = TypeAdapter(Footer)
@@ -60,7 +62,8 @@ def write_slice(
 ) -> None:
     """`kept` are rows of the same slice, from `read_predictions`."""
     rows = [*kept, *(_row(question, answer) for question, answer in answered)]
-    footer = Footer(1, source, _count(rows, len(rejections)), sorted(rejections, key=lambda rejection: rejection.row))
+    in_order = sorted(rejections, key=lambda rejection: rejection.row)
+    footer = Footer(1, source, _count(rows, len(rejections)), in_order, Breakdown.of(rows))
     content = pa.BufferOutputStream()
     with pq.ParquetWriter(content, SCHEMA, compression="zstd") as writer:
         writer.write_table(pa.Table.from_pylist(rows, SCHEMA).sort_by("row"))
@@ -73,15 +76,20 @@ def read_predictions(uri: str) -> list[Prediction]:
         return pq.ParquetFile(pa.BufferReader(files.read(uri))).read().to_pylist()
 
 
+def read_rejections(uri: str) -> list[Rejection]:
+    with _damage_explained(uri):
+        return _footer(pa.BufferReader(files.read(uri))).rejections
+
+
 def each_prediction(results: str) -> Iterator[Prediction]:
     """Of a finished run, one slice at a time."""
-    for file in _published(results):
+    for file in published_slices(results):
         yield from read_predictions(file.uri)
 
 
 def read_outcomes(results: str) -> Iterator[tuple[int, Answer | Rejection]]:
     """Of a finished run over one shard, each with its row's number."""
-    for file in _published(results):
+    for file in published_slices(results):
         for row in read_predictions(file.uri):
             details = row["decided_by"], row["truncated"], row["summary"], tuple(row["top_words"])
             yield row["row"], Answer(row["prediction"], tuple(row["probabilities"]), *details)
@@ -90,16 +98,21 @@ def read_outcomes(results: str) -> Iterator[tuple[int, Answer | Rejection]]:
 
 def read_footer(file: File) -> Footer:
     with _damage_explained(file.uri):
-        footer = _FOOTER.validate_json(pq.read_metadata(Opened(file)).metadata[_FOOTER_KEY])
-    if not footer.counts.is_whole:
-        footer.counts = _count(read_predictions(file.uri), footer.counts.rejected)
+        footer = _footer(Opened(file))
+    if not footer.breakdown:
+        rows = read_predictions(file.uri)
+        footer.counts, footer.breakdown = _count(rows, footer.counts.rejected), Breakdown.of(rows)
     return footer
 
 
-def _published(results: str) -> list[File]:
+def published_slices(results: str) -> list[File]:
     if not read_document(files.join(results, "metrics.json"), FORMAT_VERSION):
         raise UsageError(f"{results} holds no finished run. Give the --output of a `recam score` that has ended.")
     return files.matching(files.join(results, "predictions"), r"[^.].*\.parquet")
+
+
+def _footer(content: Any) -> Footer:
+    return _FOOTER.validate_json(pq.read_metadata(content).metadata[_FOOTER_KEY])
 
 
 @contextmanager
@@ -113,8 +126,7 @@ def _damage_explained(uri: str) -> Iterator[None]:
 def _count(rows: Sequence[Prediction], rejected: int) -> Counts:
     counts = Counts(rejected=rejected)
     for row in rows:
-        chosen = row["prediction"]
-        counts.record(row["subtask"], row["label"], chosen, 0 if chosen is None else row["probabilities"][chosen])
+        counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row))
     return counts
 
 
@@ -124,15 +136,9 @@ def _row(question: Question, answer: Answer) -> Prediction:
         "row": question.row,
         "id": question.id,
         "subtask": question.subtask,
-        "prediction": answer.prediction,
-        "answer": None if answer.prediction is None else question.options[answer.prediction],
-        "probabilities": answer.probabilities,
         "label": question.label,
-        "decided_by": answer.decided_by,
-        "truncated": answer.truncated,
-        "summary": answer.summary,
         "question": question.text,
         "options": question.options,
         "passage_words": len(question.passage.split()),
-        "top_words": answer.top_words,
+        **answer.columns(question),
     }

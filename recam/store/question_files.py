@@ -1,6 +1,5 @@
 """Checked questions as a Parquet shard that recam reads back."""
 
-import tempfile
 from collections.abc import Iterator
 from itertools import islice
 
@@ -29,12 +28,10 @@ def write_questions(uri: str, questions: Iterator[Question], count: int, generat
     """Take the next `count` of `questions`."""
     taken = islice(questions, count)
     schema = _SCHEMA.append(pa.field("generated", pa.bool_())) if generated else _SCHEMA
-    with files.explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
-        with pq.ParquetWriter(draft.name, schema, compression="zstd") as writer:
-            while group := list(islice(taken, _GROUP_ROWS)):
-                rows = [{**_row(question), "generated": generated} for question in group]
-                writer.write_table(pa.Table.from_pylist(rows, schema))
-        files.copy(draft.name, uri)
+    with files.drafted(uri) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+        while group := list(islice(taken, _GROUP_ROWS)):
+            rows = [{**_row(question), "generated": generated} for question in group]
+            writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
 def _row(question: Question) -> dict[str, object]:

@@ -139,11 +139,14 @@ class Results:
         before = Counts.total(entry.counts for entry in self._before.values())
         return Publication(metrics, new, before, first_rejection, ledger)
 
+    def description(self, hardware: list[dict[str, Any]]) -> dict[str, Any]:
+        """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
+        earlier = {} if hardware else read_document(files.join(self._folder, "run.json"), FORMAT_VERSION) or {}
+        return {**self._run, "hardware": hardware or earlier.get("hardware", [])}
+
     def complete(self, publication: Publication, hardware: list[dict[str, Any]]) -> None:
         self._guard()
-        run = files.join(self._folder, "run.json")
-        hardware = hardware or (read_document(run, FORMAT_VERSION) or {}).get("hardware", [])
-        write_document(run, {**self._run, "hardware": hardware})
+        write_document(files.join(self._folder, "run.json"), self.description(hardware))
         if publication.ledger != self._ledger:
             write_ledger(self._folder, publication.ledger)
         self._guard()

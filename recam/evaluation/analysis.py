@@ -1,0 +1,34 @@
+"""Where a run's mistakes come from."""
+
+from typing import Any
+
+from recam.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
+from recam.store.runs import Run
+
+FORMAT_VERSION = 1
+_SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
+
+Cells = list[tuple[ByConfidence, Tally]]
+
+
+def analyze(run: Run, shown: int) -> dict[str, Any]:
+    """With the `shown` mistakes that the system was surest of."""
+    by_subtask = grouped((cell[0].subtask, cell) for cell in run.breakdown.by_confidence)
+    return {
+        "format_version": FORMAT_VERSION,
+        "subtasks": {name: {**_describe(cells), "branches": _branches(cells)} for name, cells in by_subtask.items()},
+        "mistakes": [
+            {**{name: row[name] for name in _SHOWN}, "confidence": confidence_of(row) or None}
+            for row in run.surest_mistakes(shown)
+        ],
+    }
+
+
+def _branches(cells: Cells) -> dict[str, Any]:
+    return {branch: _describe(own) for branch, own in grouped((cell[0].branch, cell) for cell in cells).items()}
+
+
+def _describe(cells: Cells) -> dict[str, Any]:
+    tally = Tally.total(tally for _, tally in cells)
+    coverage = tally.covered / tally.with_top_words if tally.with_top_words else None
+    return {**tally.describe(), "top5_coverage": coverage, "calibration_error": calibration_error(cells)}

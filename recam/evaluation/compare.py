@@ -1,0 +1,126 @@
+"""Two runs on the same rows, compared row by row."""
+
+import heapq
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from recam.breakdown import confidence_of
+from recam.errors import UsageError
+from recam.metrics import Z95, accuracy_of
+from recam.store.predictions import Prediction
+from recam.store.runs import Run
+
+FORMAT_VERSION = 1
+_SAME_ROW = ("question", "options", "passage_words", "label")
+_ALPHA = 0.05
+
+
+@dataclass
+class _Pairs:
+    rows: int = 0
+    changed: int = 0
+    labelled: int = 0
+    both_right: int = 0
+    fixed: int = 0  # right in the second run alone
+    broken: int = 0
+
+    def add(self, a: Prediction, b: Prediction) -> None:
+        self.rows += 1
+        self.changed += a["prediction"] != b["prediction"]
+        if a["label"] is not None:
+            was_right, is_right = (row["prediction"] == row["label"] for row in (a, b))
+            self.labelled += 1
+            self.both_right += was_right and is_right
+            self.fixed += is_right and not was_right
+            self.broken += was_right and not is_right
+
+    def describe(self) -> dict[str, Any]:
+        p_value = mcnemar(self.fixed, self.broken)
+        test = {
+            "difference": round((self.fixed - self.broken) / (self.labelled or 1), 4),
+            "ci95": [round(bound, 4) for bound in paired_interval(self.fixed, self.broken, self.labelled)],
+            "p_value": p_value,
+            "significant": p_value < _ALPHA,
+        }
+        return {
+            **{name: getattr(self, name) for name in ("rows", "changed", "fixed", "broken")},
+            "a": accuracy_of(self.both_right + self.broken, self.labelled),
+            "b": accuracy_of(self.both_right + self.fixed, self.labelled),
+            **(test if self.labelled else dict.fromkeys(test)),
+        }
+
+
+def compare(first: Run, second: Run, shown: int, note_change: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+    """`note_change` gets every row whose answer changed, and the result has the first `shown`."""
+    subtasks: dict[str, _Pairs] = defaultdict(_Pairs)
+    unpaired = {"only_in_a": 0, "only_in_b": 0, "differing_input": 0}
+    changes: list[dict[str, Any]] = []
+    for a, b in _side_by_side(first, second):
+        if not a or not b:
+            unpaired["only_in_a" if a else "only_in_b"] += 1
+        elif any(a[name] != b[name] for name in _SAME_ROW):
+            unpaired["differing_input"] += 1
+        else:
+            subtasks[a["subtask"]].add(a, b)
+            if a["prediction"] != b["prediction"]:
+                note_change(change := _change(a, b))
+                changes += [change] * (len(changes) < shown)
+    if not subtasks:
+        raise UsageError(
+            f"{first.folder} and {second.folder} have no scored row in common. "
+            "Rows are paired by file name and row, and must have the same question, options and label."
+        )
+    return {
+        "format_version": FORMAT_VERSION,
+        "a": first.folder,
+        "b": second.folder,
+        "subtasks": {name: pairs.describe() for name, pairs in sorted(subtasks.items())},
+        "unpaired": unpaired,
+        "changes": changes,
+    }
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The exact two-sided p-value: how often a coin would divide the rows that differ at least as unevenly."""
+    total, fewer = fixed + broken, min(fixed, broken)
+    ways = math.lgamma(total + 1) - math.lgamma(fewer + 1) - math.lgamma(total - fewer + 1)
+    term, tail = math.exp(ways - total * math.log(2)), 0.0
+    for count in range(fewer, -1, -1):
+        if tail + term == tail:
+            break
+        tail, term = tail + term, term * count / (total - count + 1)
+    return min(1.0, 2 * tail)
+
+
+def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
+    """Agresti and Min's 95% interval, whose half a row more in each cell keeps it honest for few rows."""
+    gain, rows = fixed - broken, rows + 2
+    margin = Z95 * math.sqrt(fixed + broken + 1 - gain**2 / rows)
+    return max(-1.0, (gain - margin) / rows), min(1.0, (gain + margin) / rows)
+
+
+def _side_by_side(first: Run, second: Run) -> Iterator[tuple[Prediction | None, Prediction | None]]:
+    # With no source in common, the corpus may have been copied, and its files then pair by their names within it.
+    moved = set(first.sources).isdisjoint(second.sources)
+
+    def keyed(side: int, run: Run) -> Iterator[tuple[tuple[str, int], int, Prediction]]:
+        folder = os.path.commonprefix(run.sources).rfind("/") + 1 if moved else 0  # noqa: RUF071 (URIs are no paths)
+        return (((row["source"][folder:], row["row"]), side, row) for row in run.predictions())
+
+    for _, same in groupby(heapq.merge(keyed(0, first), keyed(1, second), key=itemgetter(0)), itemgetter(0)):
+        sides = {side: row for _, side, row in same}
+        yield sides.get(0), sides.get(1)
+
+
+def _change(a: Prediction, b: Prediction) -> dict[str, Any]:
+    answers = {
+        side: {"prediction": row["prediction"], "answer": row["answer"], "confidence": confidence_of(row) or None}
+        for side, row in (("a", a), ("b", b))
+    }
+    return {name: a[name] for name in ("source", "row", "id", "subtask", "question", "options", "label")} | answers

@@ -1,0 +1,56 @@
+"""A run's answers in the organisers' format: a zip of subtaskN.csv, with lines of `row,option` and no header."""
+
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from recam.errors import UsageError
+from recam.records import UNSPECIFIED
+from recam.store import files
+from recam.store.runs import Run
+
+FORMAT_VERSION = 1
+
+
+def write_submission(run: Run, location: str, subtask: str | None) -> dict[str, Any]:
+    """`subtask` names the rows that have none. Nothing is written unless every row has an answer."""
+    output = files.normalize(location)
+    run.require_all_files()
+    for rejection in run.rejections():
+        raise UsageError(
+            f"{run.counts.rejected:,} rows were rejected, and so have no answer. "
+            f"One is row {rejection.row} of {rejection.source}: {rejection.reason}.\nMend them, and score again."
+        )
+    names = _file_names(run, subtask)
+    with files.drafted(output) as draft:
+        _write(run, names, draft)
+    rows = {name: run.counts.scored[own] for own, name in names.items()}
+    return {"format_version": FORMAT_VERSION, "output": output, "files": rows}
+
+
+def _file_names(run: Run, subtask: str | None) -> dict[str, str]:
+    found = sorted(run.counts.scored)
+    if not found:
+        raise UsageError(f"{run.folder} holds no rows.")
+    if subtask and (UNSPECIFIED not in found or subtask in found):
+        raise UsageError(f"--subtask is for rows without one, and the run has {', '.join(found[:5])}. Leave it out.")
+    numbers = {own: subtask or own if own == UNSPECIFIED else own for own in found}
+    for own, number in numbers.items():
+        if not (number.isascii() and number.isdecimal()):
+            remedy = "Say which it is, as in --subtask 1" if own == UNSPECIFIED else "Score again with --subtask"
+            raise UsageError(f"The organisers number their subtasks, and some rows have '{number}'. {remedy}.")
+    return {own: f"subtask{number}.csv" for own, number in numbers.items()}
+
+
+def _write(run: Run, names: dict[str, str], path: Path) -> None:
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        for subtask, name in names.items():
+            with archive.open(name, "w", force_zip64=run.counts.scored[subtask] > 100_000_000) as lines:
+                for number, row in enumerate(run.predictions(subtask)):
+                    if row["prediction"] is None:
+                        abstained = run.counts.scored.total() - run.counts.answered.total()
+                        raise UsageError(
+                            f"The system abstained on {abstained:,} rows, such as row {row['row']} of {row['source']}. "
+                            "Score with one that always answers, and without --min-confidence."
+                        )
+                    lines.write(b"%d,%d\n" % (number, row["prediction"]))

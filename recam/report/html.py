@@ -1,0 +1,26 @@
+"""Filling a page's template. Users' text is escaped, and `short` bounds its length."""
+
+from typing import Any
+
+from recam.report.terminal import interval, percent, printable
+
+
+def render(template: str, **content: Any) -> bytes:
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # --help does without
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "interval": interval, "short": _short, "count": "{:,}".format}
+    return environment.get_template(template).render(**content).encode()
+
+
+def _short(text: str, length: int = 60) -> str:
+    """Both ends stay, since a path's last part tells most."""
+    if len(text) > length:
+        text = f"{text[: length // 2]}…{text[-(length // 2) :]}"
+    return printable(" ".join(text.split()))

@@ -1,0 +1,100 @@
+"""report.html: one file that needs no network, and whose size does not grow with the corpus."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from recam import papers
+from recam.breakdown import LENGTH_BOUNDS, Tally, answered_by_confidence, calibration_error, confidence_of, totals
+from recam.metrics import CONFIDENCE_BINS, CROSSINGS
+from recam.report.html import render
+from recam.report.trend import trend
+from recam.settings import ANY_SUBTASK, SystemSpec, digest
+from recam.store import files
+from recam.store.history import latest_records
+from recam.store.runs import Run
+
+MOST_SUBTASKS = 8
+MOST_MISTAKES = 100
+MOST_REJECTIONS = 50
+MOST_RUNS = 60
+
+
+def write_report(run: Run, uri: str | None = None) -> str:
+    """Returns where it is."""
+    uri = uri or files.join(run.folder, "report.html")
+    files.write(uri, render("report.html", **_content(run)))
+    return uri
+
+
+def _content(run: Run) -> dict[str, Any]:
+    largest = sorted(name for name, _ in run.counts.scored.most_common(MOST_SUBTASKS))
+    records = latest_records(run.folder, MOST_RUNS)
+    return {
+        "folder": run.folder,
+        "rows": run.metrics["rows"],
+        "unreadable": run.metrics.get("unreadable", []),
+        "systems": {name: _describe(system) for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
+        "any_subtask": ANY_SUBTASK,
+        "subtasks": [_subtask(run, name) for name in largest],
+        "hidden_subtasks": len(run.counts.scored) - len(largest),
+        "wrong": run.counts.labelled.total() - run.counts.correct.total(),
+        "mistakes": [row | {"confidence": confidence_of(row)} for row in run.surest_mistakes(MOST_MISTAKES)],
+        "rejections": list(islice(run.rejections(), MOST_REJECTIONS)),
+        "hardware": run.description.get("hardware", []),
+        "versions": run.description.get("versions", {}),
+        **trend(records, largest, run.settings.fingerprint),
+    }
+
+
+def _subtask(run: Run, name: str) -> dict[str, Any]:
+    cells = [(key, tally) for key, tally in run.breakdown.by_confidence if key.subtask == name]
+    lengths = {key.bin: tally for key, tally in run.breakdown.by_length if key.subtask == name}
+    system = run.settings.system_for(name)
+    trained_on = system.trained_on[0] if system and len(system.trained_on) == 1 else ""
+    return {
+        "name": name,
+        "crossing": CROSSINGS.get((trained_on, name)),
+        **run.metrics["subtasks"][name],
+        "papers": list(_papers_figures(run, name, system)),
+        "branches": {
+            branch: tally.describe() for branch, tally in totals((key.branch, tally) for key, tally in cells).items()
+        },
+        "lengths": {_length_name(index): tally.describe() for index, tally in lengths.items()},
+        "calibration": [_calibration_bin(index, tally) for index, tally in answered_by_confidence(cells).items()],
+        "calibration_error": calibration_error(cells),
+    }
+
+
+def _papers_figures(run: Run, subtask: str, system: SystemSpec | None) -> Iterator[dict[str, Any]]:
+    """If the subtask's rows are exactly one of the organisers' files, in whatever format, shards and order."""
+    if run.counts.scored[subtask] not in {file.rows for file in papers.LABELLED_FILES}:
+        return
+    rows = (
+        [row[name] for name in ("question", "options", "label", "passage_words")] for row in run.predictions(subtask)
+    )
+    content = digest(sorted(map(digest, rows)))
+    for file in papers.LABELLED_FILES:
+        if file.content == content:
+            own = system.name + "-untrained" * (not system.trained_on) if system else None
+            for authors, name, figure in papers.figures_on(file, own):
+                yield {"authors": authors, "system": name, "accuracy": figure / 100, "split": file.split}
+
+
+def _describe(system: SystemSpec) -> str:
+    stages = (
+        f"{stage.name} ({stage.model.name}, context {stage.context})"
+        for chain in system.chains
+        for stage in chain.stages
+    )
+    return f"{system.name} of " * (system.ensemble is not None or len(system.stages) > 1) + " and ".join(stages)
+
+
+def _length_name(index: int) -> str:
+    bounds = (0, *LENGTH_BOUNDS)
+    return f"{bounds[index]} to {bounds[index + 1] - 1}" if index < len(LENGTH_BOUNDS) else f"{bounds[index]} or more"
+
+
+def _calibration_bin(index: int, tally: Tally) -> dict[str, Any]:
+    name = f"{100 * index // CONFIDENCE_BINS} to {100 * (index + 1) // CONFIDENCE_BINS}%"
+    return {"name": name, **tally.describe(), "rows": tally.labelled, "confidence": tally.confidence / tally.labelled}

@@ -1,0 +1,60 @@
+"""How far a job is: one bar on a terminal, and elsewhere a short line now and then."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LINE_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class Meter:
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._bar = Progress(
+            BarColumn(bar_width=30),
+            TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=2,
+            disable=not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)),
+        )
+        self._task = self._bar.add_task("starting the workers", total=None)
+        self.restart()
+
+    def __enter__(self) -> Self:
+        if self.is_bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.is_bar:
+            self._bar.stop()
+
+    @property
+    def is_bar(self) -> bool:
+        return not self._bar.disable
+
+    def restart(self, done: int = 0) -> None:
+        """The rate is that from now on."""
+        self._started = self._logged = time.monotonic()
+        self._before = done
+
+    def show(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        text = f"{done:,} of {total:,} {self._unit}"
+        if done > self._before and now > self._started:
+            rate = (done - self._before) / (now - self._started)
+            text += (
+                f", {rate:,.{1 if rate >= 1 else 2}f} a second, {timedelta(seconds=round((total - done) / rate))} left"
+            )
+        self._bar.update(self._task, completed=done, total=total, description=text, refresh=self.is_bar)
+        if not self.is_bar and now - self._logged >= _LINE_SECONDS:
+            log.info("%s", text)
+            self._logged = now
