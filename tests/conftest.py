@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -17,6 +18,7 @@ with socket.socket() as probe:
 OTHER_S3 = os.environ.get("RECAM_S3_SERVER")  # the address of a real one, in place of moto
 os.environ.update(
     HOME=str(HOME),
+    PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     XDG_CACHE_HOME=str(HOME / "cache"),
     RAY_TMPDIR=str(HOME),
     RAY_USAGE_STATS_ENABLED="0",
@@ -121,3 +123,24 @@ def recam_data():
 def real_s3():
     if not OTHER_S3:
         pytest.skip("RECAM_S3_SERVER names no real S3 server")
+
+
+@pytest.fixture
+def scored(roberta, monkeypatch):
+    """Writes shards of `told` rows to FOLDER/in, and scores them without Ray. Gives FOLDER/out."""
+    from tests.helpers import recam, write_rows
+    from tests.stand_in import as_told, score_slices
+
+    def score(folder, shards, *flags, code=0, answer=as_told):
+        def score_shards(job, _settings, results, *_):
+            hardware = {"device": "a stand-in", "precision": "none", "threads": 1, "workers": 1}
+            return [hardware], score_slices(results, job.subtask, answer=answer)[1]
+
+        monkeypatch.setattr("recam.engine.score_pool.score_shards", score_shards)
+        for name, rows in shards.items():
+            write_rows(f"{folder}/in/{name}", rows)
+        finished = recam("nightly", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags)
+        assert finished.code == code, finished.err
+        return f"{folder}/out"
+
+    return score

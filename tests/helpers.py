@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -104,3 +105,13 @@ def upload(folder, uri):
     for path in Path(folder).iterdir():
         files.copy(str(path), f"{uri}/{path.name}")
     return uri
+
+
+def copy_checkout(folder):
+    """What a wheel is built from, and a job is submitted from."""
+    checkout = folder / "checkout"
+    for name in ("recam", "jobs"):
+        shutil.copytree(ROOT / name, checkout / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, checkout)
+    return checkout

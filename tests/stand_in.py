@@ -1,5 +1,6 @@
 """A scoring run with no Ray and no model, for tests of the output folder."""
 
+import json
 from dataclasses import dataclass
 
 from recam.errors import ShardError
@@ -17,8 +18,29 @@ class Run:
     publication: Publication | None
 
 
-def score_slices(results, subtask=None, stop_after=None, refuse=False):
-    """Every answer is option 0. Returns the number of slices to do, and the shards that cannot be read."""
+def told(says=0, label=0, sure=0.75, by="test", top=(), words=0, **fields):
+    """An input row that tells `as_told` what to answer."""
+    told = json.dumps([says, sure, by, top], separators=(",", ":"))
+    return {
+        "article": told + " word" * words,
+        "question": "A @placeholder.",
+        "options": ["a", "b"],
+        "label": label,
+        **fields,
+    }
+
+
+def as_told(question):
+    says, sure, by, top = json.loads(question.passage.split()[0])
+    return Answer(says, (sure, 1 - sure)[:: -1 if says else 1], None if says is None else by, False, None, tuple(top))
+
+
+def option_0(question):
+    return Answer(0, (0.75, 0.25), "test", False)
+
+
+def score_slices(results, subtask=None, stop_after=None, refuse=False, answer=option_0):
+    """Returns the number of slices to do, and the shards that cannot be read."""
     parts, unreadable = [], []
     for shard in results.shards_to_read():
         try:
@@ -29,7 +51,7 @@ def score_slices(results, subtask=None, stop_after=None, refuse=False):
     for part in parts[:stop_after]:
         rows = SliceReader().read(part, subtask)
         rows = [row.rejected("refused") if refuse else row for row in rows]
-        answered = [(row, Answer(0, (0.75, 0.25), "test", False)) for row in rows if isinstance(row, Question)]
+        answered = [(row, answer(row)) for row in rows if isinstance(row, Question)]
         rejections = [row for row in rows if isinstance(row, Rejection)]
         write_slice(results.destination(part), part.shard.uri, answered, rejections)
     return len(parts), unreadable

@@ -24,7 +24,9 @@ def test_it_follows_rays_schema():
 @pytest.mark.parametrize("name", NODE_TYPES)
 def test_each_node_is_a_valid_ec2_request_with_a_role(name):
     request = get_session().get_service_model("ec2").operation_model("RunInstances").input_shape
-    validate_parameters({**NODE_TYPES[name]["node_config"], "MinCount": 1, "MaxCount": 1}, request)
+    [spot] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
+    for market in ({}, yaml.safe_load(spot)):
+        validate_parameters({**NODE_TYPES[name]["node_config"], **market, "MinCount": 1, "MaxCount": 1}, request)
     assert NODE_TYPES[name]["node_config"]["IamInstanceProfile"]["Name"]
 
 
@@ -44,6 +46,8 @@ def test_nodes_install_the_pinned_versions():
     pins = dict(line.split("==") for line in constraints if not line.startswith("#"))
     assert pins["torch"] == "2.13.0"
     assert CONFIG["docker"]["image"].startswith(f"rayproject/ray:{pins['ray']}-")
+    assert f"FROM {CONFIG['docker']['image']}" in (ROOT / "docs/clusters.md").read_text()
+    assert yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]["rayClusterSpec"]["rayVersion"] == pins["ray"]
     assert "./constraints.txt" in CONFIG["file_mounts"].values()
     assert all("constraints.txt" in command for command in CONFIG["setup_commands"] if "pip install" in command)
 

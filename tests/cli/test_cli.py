@@ -2,7 +2,9 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
+from recam.cli import app
 from recam.report.terminal import print_metrics
 from recam.report.training import print_training
 from tests.helpers import colour_rows, recam, write_rows
@@ -14,6 +16,19 @@ def test_help_imports_neither_ray_nor_torch():
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "--summarizer" in finished.stdout and "typer" in imported
     assert imported.isdisjoint({"ray", "torch", "transformers", "pyarrow"})
+
+
+def commands(group, *path):
+    for name, command in group.commands.items():
+        yield from commands(command, *path, name) if hasattr(command, "commands") else [(*path, name)]
+
+
+@pytest.mark.parametrize("command", list(commands(typer.main.get_command(app))), ids=" ".join)
+def test_each_commands_help_has_an_example_with_flags_that_it_takes(command):
+    description, _, flags = recam(*command, "--help").out.partition("Options:")
+    example = description.partition("Example:")[2].partition("Arguments:")[0].split()
+    assert example[: 1 + len(command)] == ["recam", *command]
+    assert {word for word in example if word.startswith("--")} <= set(flags.split())
 
 
 @pytest.mark.parametrize(
@@ -37,6 +52,12 @@ def test_help_imports_neither_ray_nor_torch():
         ("train top5 --train rows.jsonl --output out --loss options", "--loss is for mlm"),
         ("train mlm --train rows.jsonl --output out --member mlm", "--member is for an ensemble"),
         ("train ensemble --train rows.jsonl --output out --member mlm --epochs 2", "--epochs is for training a member"),
+        ("train mlm --preset best --train rows.jsonl --output out", "Leave out 'mlm'"),
+        ("train best --train rows.jsonl --output out", "Give --preset best and no SYSTEM"),
+        ("train --train rows.jsonl --output out", "or one of mlm"),
+        ("train --preset best --train rows.jsonl --output out --holdout 0", "--holdout above 0"),
+        ("train --preset best --train rows.jsonl --output {bert}", "already holds a model"),
+        ("predict --question @placeholder --option a", "1 options"),
         ("score rows.jsonl --output out --system ensemble", "Run `recam train ensemble`"),
         ("score rows.jsonl --output out --min-confidence 95", "from 0 to 1, or a percentage"),
         ("data generate rows.jsonl --output {bert}", "holds files that were not generated"),

@@ -1,8 +1,10 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
-from recam.engine import cluster
+import recam as library
+from recam.engine import cluster, train_best
 from recam.settings import Recipe
 from recam.store import files
 from recam.systems.splits import split
@@ -58,3 +60,25 @@ def test_a_member_that_can_read_no_row_gives_a_message_and_no_result(roberta, tm
     train = write_rows(tmp_path / "train.jsonl", [TOO_LONG])
     failed = recam("train", "ensemble", "--member", f"mlm={roberta}", "--train", train, "--output", tmp_path / "out")
     assert (failed.code, failed.out) == (2, "") and "the model takes" in failed.err
+
+
+def test_the_best_preset_tunes_and_joins_on_separate_rows_and_resumes(roberta, tmp_path, monkeypatch):
+    train, dev = write_rows(tmp_path / "train.jsonl", TRAIN + DEV[:2]), write_rows(tmp_path / "dev.jsonl", DEV)
+    options = {"preset": "best", "train": train, "dev": dev, "output": tmp_path / "best", "model": roberta}
+    options |= {"learning_rate": 3e-3, "epochs": 4, "precision": "fp32"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(train_best, "train_ensemble", Mock(side_effect=KeyboardInterrupt))
+        library.train(**options)
+    monkeypatch.delattr("recam.engine.train._fit")
+    trained = library.train(**options)
+    assert trained["rows"] == {"train": 9, "seen_by_members": 51, "dev": 0, "also_in_dev": 2, "rejected": 0}
+    stages = [member["stages"][0] for member in trained["system"]["ensemble"]["members"]]
+    assert [(stage["context"], stage["max_tokens"]) for stage in stages] == [("passage", 128), ("windows", None)]
+    assert not files.walk(f"{tmp_path}/best/checkpoints")
+
+    flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
+    assert "already trained" in recam("train", *flags).err
+    assert "in_passage was True, is False" in recam("train", *flags, "--no-in-passage").err
+    untrained, best = library.load(model=roberta), library.load(shutil.move(tmp_path / "best", tmp_path / "moved"))
+    right = [sum(one.answer == "green" for one in system.predict(DEV)) for system in (untrained, best)]
+    assert right[0] < 12 and right[1] >= 18

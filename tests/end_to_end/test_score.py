@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+import recam as library
 from recam.engine import cluster
 from recam.store import files
 from tests.helpers import (
@@ -118,3 +119,23 @@ def test_a_run_that_scores_nothing_fails_and_says_why(roberta, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", FIRST[:2])
     failed = recam("score", rows, "--output", tmp_path / "out", "--model", roberta, "--system", "1=mlm")
     assert failed.code == 2 and "no --system is given for subtask unspecified" in failed.err
+
+
+def test_a_users_dataset_gets_the_same_answers_and_keeps_its_rows_and_columns(finished, command, roberta):
+    rows = [{**row, "summary": f"mine {number}", "place": number} for number, row in enumerate(FIRST + BAD)]
+    dataset = cluster.ray.data.from_items(rows, override_num_blocks=3)
+    with pytest.raises(library.UsageError, match="already has a column 'summary'"):
+        library.score_dataset(dataset, model=roberta)
+    added = library.score_dataset(dataset, model=roberta, precision="fp32", prefix="r_")
+    got = sorted(added.map(lambda row: row).take_all(), key=lambda row: row["place"])
+    assert [row["summary"] for row in got] == [row["summary"] for row in rows]
+    assert [row["r_answer"] for row in got] == [row["answer"] for row in read_predictions(command[3])[:70]] + [None] * 2
+    assert [row["r_rejected"] for row in got] == [None] * 70 + [row["reason"] for row in read_rejections(command[3])]
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_the_python_function_is_the_job_and_a_failed_gate_raises(finished, command, roberta, tmp_path):
+    with pytest.raises(library.GateError) as failure:
+        library.score(command[1], tmp_path, model=roberta, precision="fp32", max_rejected=1)
+    assert failure.value.result == read_json(command[3] / "metrics.json") | {"rows": failure.value.result["rows"]}
+    assert library.score([command[1]], tmp_path, model=roberta, precision="fp32")["rows"]["reused"] == 118

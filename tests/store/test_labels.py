@@ -37,10 +37,15 @@ def test_labels_that_are_unclear_are_refused_with_the_cause(tmp_path, content, m
     (tmp_path / "subtask1.csv").write_bytes(content)
     with pytest.raises(UsageError, match=message):
         read_labels(str(tmp_path), "1")
-    with pytest.raises(UsageError, match="0 files called subtask2"):
+
+
+def test_a_missing_or_doubled_file_is_named(tmp_path):
+    (tmp_path / "subtask1.csv").write_text("0,3")
+    with pytest.raises(UsageError, match="holds no subtask2"):
         read_labels(str(tmp_path), "2")
-    with pytest.raises(UsageError, match="folder or zip"):
-        read_labels(str(tmp_path / "subtask1.csv"), "1")
+    (tmp_path / "SUBTASK1.csv").write_text("0,3")
+    with pytest.raises(UsageError, match="two files called"):
+        read_labels(str(tmp_path), "1")
 
 
 @pytest.mark.parametrize("offset", [8, 10], ids=["password", "compression"])

@@ -185,7 +185,7 @@ def test_a_folder_with_no_ledger_and_fewer_counts_in_its_footers_opens_whole(tmp
     (tmp_path / "out/ledger.json").unlink()
     for path in (tmp_path / "out/predictions").iterdir():
         footer, table = json.loads(pq.read_metadata(path).metadata[b"recam"]), pq.read_table(path)
-        del footer["counts"][absent]
+        del footer["counts"][absent], footer["breakdown"]
         pq.write_table(table.replace_schema_metadata({"recam": json.dumps(footer)}), path)
     write_rows(tmp_path / "in/b.jsonl", colour_rows(40))
     run(tmp_path, stop_after=1)
@@ -200,7 +200,7 @@ def test_a_ledger_that_lacks_a_count_is_completed(tmp_path):
     expected = run(tmp_path).publication.metrics["subtasks"]
     ledger = read_json(tmp_path / "out/ledger.json")
     for entry in ledger["slices"].values():
-        del entry["counts"]["answered"], entry["counts"]["answered_labelled"]
+        del entry["counts"]["answered"], entry["counts"]["answered_labelled"], entry["breakdown"]
     (tmp_path / "out/ledger.json").write_text(json.dumps(ledger))
     again = run(tmp_path).publication
     assert again.metrics["subtasks"] == expected and not again.new.scored

@@ -1,0 +1,99 @@
+import subprocess
+import sys
+from dataclasses import fields
+
+import pandas as pd
+import pytest
+import typer
+
+import recam
+from recam.api.options import ScoreOptions, TrainOptions
+from recam.cli import app
+from recam.records import ANSWER_COLUMNS
+from tests import helpers
+from tests.helpers import colour_rows, load_stage, questions
+
+ROWS = colour_rows(6)
+
+
+@pytest.fixture(scope="module")
+def predictor(roberta):
+    return recam.load(model=roberta, precision="fp32")
+
+
+def test_predictions_are_the_models_own_in_order(predictor, roberta):
+    stage = load_stage("mlm", roberta)
+    for row, got, expected in zip(
+        ROWS, predictor.predict(iter(ROWS)), stage.answer(stage.read(questions(ROWS))), strict=True
+    ):
+        assert got.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+        assert (got.answer, got.decided_by) == (row["options"][expected.prediction], "mlm")
+    assert predictor.predict([]) == [] and tuple(field.name for field in fields(recam.Prediction)) == ANSWER_COLUMNS
+
+
+def test_rows_may_come_from_pandas_or_hold_tuples(predictor, tmp_path):
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "rows.parquet")
+    frame = pd.read_parquet(tmp_path / "rows.parquet")
+    assert predictor.predict(frame.to_dict("records")) == predictor.predict(ROWS)
+    assert predictor.predict([{**row, "options": tuple(row["options"])} for row in ROWS]) == predictor.predict(ROWS)
+    for mistake in (frame, ROWS[0]):
+        with pytest.raises(recam.UsageError, match="takes a list of dicts"):
+            predictor.predict(mistake)
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ({**ROWS[0], "question": "No gap."}, "0 times"),
+        ("text", "no dict"),
+        ({**ROWS[0], "question": "ferry " * 200 + "@placeholder"}, "model takes"),
+    ],
+)
+def test_a_question_that_cannot_be_used_is_named(predictor, row, reason):
+    with pytest.raises(recam.UsageError, match=f"^Question 1 cannot be used: .*{reason}"):
+        predictor.predict([ROWS[0], row])
+
+
+def test_an_unsure_predictor_abstains(roberta):
+    [prediction] = recam.load(model=roberta, min_confidence=1).predict(ROWS[:1])
+    assert (prediction.prediction, prediction.answer, len(prediction.probabilities)) == (None, None, 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_token": 5}, "no option called 'max_token'. Choose from .*max_tokens"),
+        ({"context": "sumary"}, "context cannot be 'sumary'.*'summary'"),
+        ({"min_confidence": 95}, "min_confidence cannot be 95"),
+        ({"max_tokens": 0}, "max_tokens cannot be 0"),
+        ({"system": "mml"}, r"neither a system \(mlm, "),
+    ],
+)
+def test_a_wrong_option_gets_the_valid_choices(roberta, options, message):
+    with pytest.raises(recam.UsageError, match=message):
+        recam.load(model=roberta, **options)
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "positional"),
+    [
+        ("score", ScoreOptions, {"inputs", "output", "system"}),
+        ("train", TrainOptions, {"system", "train", "dev", "output"}),
+    ],
+)
+def test_the_functions_take_every_flag_of_their_commands(command, options, positional):
+    flags = {flag.name for flag in typer.main.get_command(app).commands[command].params}
+    assert flags - positional - {"as_json"} == options.__annotations__.keys() - {"nightly"}
+
+
+def test_the_command_gives_the_same_answer_and_never_imports_ray(predictor, roberta):
+    row = ROWS[0]
+    flags = ["--passage", row["article"], "--question", row["question"], "--model", roberta, "--precision", "fp32"]
+    flags += [part for option in row["options"] for part in ("--option", option)]
+    [expected] = predictor.predict([row])
+    assert helpers.recam("predict", *flags, "--json").json["probabilities"] == list(expected.probabilities)
+    command = [sys.executable, "-X", "importtime", "-m", "recam", "predict", *flags]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert "torch" in imported and "ray" not in imported
+    assert [line.split()[0] for line in finished.stdout.splitlines() if "answer" in line] == [expected.answer]

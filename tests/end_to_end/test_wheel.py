@@ -1,0 +1,72 @@
+"""recam as it is installed from a git URL, which builds its wheel, in an environment that cannot see the checkout."""
+
+import os
+import pty
+import signal
+import site
+import subprocess
+import sys
+import sysconfig
+from contextlib import suppress
+
+import pytest
+
+from tests.helpers import colour_rows, copy_checkout, read_json, read_predictions, recam, write_rows
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The libraries are this environment's, which saves minutes. Its own .pth files, and so the checkout, are not."""
+    folder = tmp_path_factory.mktemp("installed")
+    checkout, environment = copy_checkout(folder), folder / "venv"
+    commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm all"
+    subprocess.run(commit, shell=True, cwd=checkout, check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-deps", f"git+{checkout.as_uri()}"], check=True)
+    packages = environment / os.path.relpath(sysconfig.get_path("purelib"), sys.prefix)
+    (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
+    assert (packages / "recam/py.typed").exists()
+    return environment / "bin"
+
+
+def test_the_demo_trains_scores_and_reports_without_chatter(installed, roberta, pegasus, tmp_path):
+    program = f"""
+import sys, recam.cli
+from recam.settings import PRESETS, Preset, PresetValues
+assert recam.__file__.startswith(sys.prefix)
+PRESETS[Preset.SMALL] = PresetValues({str(roberta)!r}, {str(pegasus)!r}, top_layers=1)
+recam.cli.main("demo")
+"""
+    finished = subprocess.run([installed / "python", "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert "model-labelled" in finished.stdout and "Report: runs/demo/results/report.html" in finished.stdout
+    ours = ("Training cascade on", "top5: ", "classifier: ", "Shards to cut", "Scoring 16 rows on")
+    assert [line for line in finished.stderr.splitlines() if not line.startswith(ours) and " of " not in line] == []
+    subtasks = read_json(tmp_path / "runs/demo/results/metrics.json")["subtasks"]
+    assert {name: subtask["labelled"] for name, subtask in subtasks.items()} == {"1": 8, "2": 8}
+    assert "Calibration" in (tmp_path / "runs/demo/results/report.html").read_text()
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_ctrl_c_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(installed, roberta, tmp_path):
+    for number in range(4):
+        write_rows(tmp_path / f"in/{number}.jsonl", colour_rows(1000, number))
+    command = ["score", tmp_path / "in", "--output", tmp_path / "out", "--model", roberta]
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    job = subprocess.Popen([installed / "recam", *command], stderr=terminal, env=environment, start_new_session=True)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:  # noqa: PTH123
+        text = b""
+        while b"a second" not in text:
+            text += shown.read(1 << 16)
+        os.killpg(job.pid, signal.SIGINT)  # as the terminal does
+        with suppress(OSError):  # when the last process has let go of it
+            while more := shown.read(1 << 16):
+                text += more
+    assert job.wait() == 130 and b"of 4,000 rows" in text and b"Traceback" not in text
+    assert text.rstrip().endswith(b"run the same command to go on.")
+    assert not (tmp_path / "out/lease.json").exists()
+    rows = recam(*command, "--json").json["rows"]
+    assert 0 < rows["reused"] < rows["scored"] == len(read_predictions(tmp_path / "out")) == 4000

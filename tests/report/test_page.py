@@ -1,0 +1,133 @@
+"""report.html, in headless Chromium."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from recam.report.page import MOST_MISTAKES, MOST_REJECTIONS, MOST_SUBTASKS
+from recam.store import files
+from tests.helpers import recam
+from tests.stand_in import option_0, told
+
+MARKUP = "</script><img src=x onerror=alert(1)>\"'{{ 1 }}"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture
+def opened(browser):
+    """Fails if a page asks for anything but itself, or has an error."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
+    for event in ("pageerror", "console", "dialog"):
+        page.on(event, lambda happening: trouble.append(happening))
+
+    def open_report(results, width=1200):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(Path(results, "report.html").as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert not trouble
+
+
+def table(page, section):
+    return [
+        cells
+        for row in page.locator(f"#{section} tr:has(td.n)").all_inner_texts()
+        if (cells := row.strip().split("\t"))
+    ]
+
+
+def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened):
+    first = [told(0, by="top5", sure=0.95)] * 6 + [
+        told(1, by="top5", sure=0.95, question="The ferry @placeholder.")
+    ] * 2
+    scored(tmp_path, {"Task_1_a.jsonl": first})
+    second = [told(1, by="classifier", sure=0.65, words=150), told(None, words=900), {}]
+    other = [told(1, sure=0.99, question="A Ferry @placeholder.")]
+    page = opened(scored(tmp_path, {"Task_1_b.jsonl": second, "Task_2.jsonl": other}, "--max-drop", "5%", code=3))
+
+    assert (
+        "60.00% 95% interval 31.27% to 83.18%" in page.inner_text("#accuracy") and not page.locator(".papers").count()
+    )
+    assert "12 rows read: 11 scored (8 reused), 1 rejected" in page.inner_text("#rows")
+    assert "accuracy fell from 75.00% to 0.00%" in page.inner_text(".alert")
+    assert table(page, "branches")[:3] == [
+        ["abstained", "1", "0.00%"],
+        ["classifier", "1", "0.00%"],
+        ["top5", "8", "75.00%"],
+    ]
+    assert table(page, "calibration")[:2] == [["60 to 70%", "1", "0.00%"], ["90 to 100%", "8", "75.00%"]]
+    assert f"error {(0.65 + 8 * 0.2) / 9:.3f}" in page.inner_text("#calibration")
+    assert [row[:2] for row in table(page, "lengths")[:3]] == [
+        ["0 to 99", "8"],
+        ["100 to 199", "1"],
+        ["800 or more", "1"],
+    ]
+    assert "Row 2 of" in page.inner_text("#rejected") and "a stand-in" in page.inner_text("#throughput")
+    assert [(row[1], row[2], row[5]) for row in table(page, "trend")] == [
+        ("gate failed", "3", "0.00%"),
+        ("done", "8", "75.00%"),
+    ]
+    earlier, later = (point.bounding_box() for point in page.locator(".series-1 circle").all())
+    assert earlier["x"] < later["x"] and earlier["y"] < later["y"]
+
+    shown = page.locator("#mistakes li:visible")
+    assert shown.count() == 5 and "99.00% sure" in shown.first.inner_text()
+    page.fill("#mistakes input", "FERRY ")
+    assert (shown.count(), page.inner_text("output")) == (3, "3")
+    page.select_option("#mistakes select", "2")
+    assert shown.count() == 1
+
+
+@pytest.mark.parametrize("width", [360, 1200])
+def test_users_text_stays_text_and_within_the_screen(tmp_path, scored, opened, width):
+    rows = [told(1, question=f"{MARKUP} @placeholder {'x' * 900}", options=[MARKUP, "y" * 900], subtask=MARKUP), MARKUP]
+    scored(tmp_path, {"<b>.jsonl": rows})
+    page = opened(scored(tmp_path, {"more.jsonl": [told(subtask=MARKUP), told(subtask="z" * 900)]}), width)
+    assert page.locator("img").count() == 0 and page.locator("script").count() == 1
+    assert all(MARKUP[:20] in page.inner_text(f"#{part}") for part in ("accuracy", "mistakes", "rejected", "trend"))
+    page.select_option("#mistakes select", MARKUP)
+    assert page.locator("#mistakes li:visible").count() == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_its_size_is_bounded(tmp_path, scored):
+    text = "&" * 2000
+    wrong = [told(1, question=f"{text}@placeholder{text}", options=[text, text], subtask=n % 40) for n in range(300)]
+    page = Path(scored(tmp_path, {"rows.jsonl": wrong + [text] * 200}), "report.html").read_text()
+    assert page.count("<li") == MOST_MISTAKES + MOST_REJECTIONS and page.count("<h2>Subtask") == MOST_SUBTASKS
+    assert len(page) < 700_000
+
+
+def test_it_is_rebuilt_the_same_from_the_stored_results(folder, scored):
+    results = scored(folder, {"rows.jsonl": [told(0, None)]})
+    written = files.read(f"{results}/report.html")
+    assert b"none with a label" in written
+    files.delete(f"{results}/report.html"), files.delete(f"{results}/ledger.json")
+    files.write(f"{results}/history/20000101T000000.000000Z-00000000.json", b"damaged")
+    assert recam("report", results, "--json").json["report"] == f"{results}/report.html"
+    assert files.read(f"{results}/report.html") == written
+
+
+def test_the_papers_figures_stand_beside_an_official_file_alone(tmp_path, scored, recam_data):
+    one, two = (
+        [json.loads(line) for line in (recam_data / f"Task_{n}_dev.jsonl").read_bytes().splitlines()] for n in (1, 2)
+    )
+    two[0]["label"] = (two[0]["label"] + 1) % 5
+    shards = {"Task_1_x.jsonl": one[400:], "Task_1_y.jsonl": one[:400], "Task_2_dev.jsonl": two}
+    page = Path(scored(tmp_path, shards, answer=option_0), "report.html").read_text()
+    assert "Shukla et al., cascade" in page and "87.25%" in page and "48.00%" in page
+    assert "88.40%" not in page
