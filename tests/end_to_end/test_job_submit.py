@@ -57,8 +57,9 @@ def test_the_manuals_commands_train_and_score_from_and_to_s3(nodes, s3, bucket, 
     write_rows(f"{bucket}/train/Task_1_a.jsonl", colour_rows(41))
     write_rows(f"{bucket}/shards/subtask=1/a.jsonl", colour_rows(40, seed=1))
     write_rows(checkout / "shipped/Task_2.jsonl", colour_rows(5, seed=2))
+    summarizer = upload(pegasus, f"{bucket}/pegasus")
     more_flags = {
-        "jobs/train.py": f" --model shipped-model --summarizer {upload(pegasus, f'{bucket}/pegasus')} --learning-rate 5e-3",
+        "jobs/train.py": f" --model shipped-model --summarizer {summarizer} --learning-rate 5e-3",
         "jobs/score.py": " shipped",
     }
     environment = os.environ | {"RAY_API_SERVER_ADDRESS": f"http://{nodes.head_node.webui_url}"}

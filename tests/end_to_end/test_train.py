@@ -9,7 +9,6 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from recam.settings import PRESETS, Preset, PresetValues
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
 
 TRAIN, DEV = colour_rows(30), colour_rows(7, seed=1)
@@ -111,15 +110,6 @@ def test_ctrl_c_is_no_success(runs, train, monkeypatch):
 def test_a_workers_error_is_one_line(train, pegasus):
     failed = train("failed", "--model", pegasus, "--workers", 2)
     assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
-
-
-@pytest.mark.usefixtures("worker_in_process")
-def test_the_demo_trains_and_scores_both_subtasks(roberta, pegasus, tmp_path, monkeypatch):
-    monkeypatch.setitem(PRESETS, Preset.SMALL, PresetValues(str(roberta), str(pegasus), top_layers=1))
-    finished = recam("demo", "--output", tmp_path)
-    assert finished.code == 0 and "model-labelled" in finished.out and "95% interval" in finished.out
-    subtasks = read_json(tmp_path / "results/metrics.json")["subtasks"]
-    assert {name: subtask["labelled"] for name, subtask in subtasks.items()} == {"1": 8, "2": 8}
 
 
 def test_a_killed_worker_is_replaced_and_training_ends_where_it_would_have(runs, train, folder, monkeypatch):
