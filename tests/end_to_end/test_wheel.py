@@ -66,7 +66,7 @@ def test_ctrl_c_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(install
             while more := shown.read(1 << 16):
                 text += more
     assert job.wait() == 130 and b"of 4,000 rows" in text and b"Traceback" not in text
-    assert text.rstrip().endswith(b"run the same command to go on.")
+    assert text.removesuffix(b"\x1b[0m").endswith(b"run the same command to go on.\r\n")
     assert not (tmp_path / "out/lease.json").exists()
     rows = recam(*command, "--json").json["rows"]
     assert 0 < rows["reused"] < rows["scored"] == len(read_predictions(tmp_path / "out")) == 4000
