@@ -1,11 +1,10 @@
 """The two jobs."""
 
 import math
-import os
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from recam.api.options import Location, Locations, ScoreOptions, TrainOptions, build, checked, listed
+from recam.api.options import Location, Locations, ScoreOptions, TrainOptions, build, checked, listed, one_location
 from recam.errors import UsageError
 from recam.settings import BEST, EnsembleJob, Gates, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
 from recam.systems import ASK_BELOW, DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for
@@ -22,10 +21,10 @@ def score(
     A failed gate raises GateError, whose `result` holds the same.
     """
     given = checked(options, ScoreOptions)
-    if not listed(inputs):
+    if not (sources := listed(inputs)):
         raise UsageError("There is no input. Give a file, folder or glob.")
     parts = {"choices": build(ModelChoices, given), "hardware": build(Hardware, given), "gates": build(Gates, given)}
-    job = build(ScoreJob, given, inputs=listed(inputs), output=os.fspath(output), systems=listed(system), **parts)
+    job = build(ScoreJob, given, inputs=sources, output=one_location(output), systems=listed(system), **parts)
 
     from recam.engine import score
 
@@ -65,7 +64,7 @@ def train(
     else:
         recipe = recipe_for(str(system), choices.preset, **_chosen_recipe(given))
         _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {system}")
-    places = {"train": listed(train), "output": os.fspath(output), "dev": listed(dev)}
+    places = {"train": listed(train), "output": one_location(output), "dev": listed(dev)}
     parts = {"choices": choices, "recipe": recipe, "hardware": build(Hardware, given)}
     job = build(TrainJob, given, system=system or DEFAULT_SYSTEM, **places, **parts)
     together = EnsembleJob(job, members, given.get("ask_below", ASK_BELOW), given.get("in_passage", is_best))

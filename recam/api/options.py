@@ -1,7 +1,7 @@
 """The keyword arguments of the Python functions. Each is the flag of the same name, with underscores."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
@@ -20,7 +20,7 @@ def _one_of(choices: type[StrEnum]) -> GetPydanticSchema:
 
 
 Location = Annotated[str | os.PathLike[str], AfterValidator(os.fspath)]
-Locations = Location | Sequence[Location]
+Locations = Location | Iterable[Location]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[int, Field(gt=0, strict=True)]
 Count = Annotated[int, Field(ge=0, strict=True)]
@@ -69,7 +69,7 @@ class TrainOptions(_CommonOptions, _JobOptions, total=False):
     preset: Annotated[str, _one_of(TrainingPreset)]
     workers: Positive | None
     similarity: Annotated[str, _one_of(Similarity)] | None
-    member: Locations | None
+    member: Location | list[Location] | None
     ask_below: Share | None
     in_passage: bool | None
     loss: Annotated[str, _one_of(Loss)] | None
@@ -104,5 +104,14 @@ def build(settings: type[Value], options: Mapping[str, Any], **others: Any) -> V
 
 def listed(locations: Locations | None) -> list[str]:
     """One location may stand for a list of one."""
-    several = [locations] if isinstance(locations, str | os.PathLike) else locations or []
-    return [os.fspath(location) for location in several]
+    if isinstance(locations, str | os.PathLike | Mapping) or not isinstance(locations, Iterable):
+        return [] if locations is None else [one_location(locations)]
+    return [one_location(location) for location in locations]
+
+
+def one_location(location: object) -> str:
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(
+            f"{location!r:.60} is no name, path or URI. For questions in memory, use recam.load().predict."
+        )
+    return os.fspath(location)

@@ -66,11 +66,12 @@ def score_dataset(
 
 def settings_of(system: Locations, given: Mapping[str, Any]) -> tuple[ScoreSettings, Hardware]:
     from recam.engine.choices import choose_systems
-    from recam.engine.locations import forbid_cloud_lookups
+    from recam.engine.locations import cloud_lookups_forbidden
 
-    forbid_cloud_lookups()
+    with cloud_lookups_forbidden():
+        systems = choose_systems(listed(system), build(ModelChoices, given), [])
     settings = ScoreSettings(
-        systems=choose_systems(listed(system), build(ModelChoices, given), []),
+        systems=systems,
         subtask=given.get("subtask"),
         precision=given.get("precision", Precision.AUTO),
         min_confidence=given.get("min_confidence"),

@@ -62,13 +62,13 @@ def train(
     dropout: Annotated[bool | None, Option(help="Without it, any number of workers reach the same weights.")] = None,
     holdout: Annotated[
         float | None,
-        Option(metavar="X", help="The share of training rows that picks the checkpoint (0.1). 0 keeps the last."),
+        Option(metavar="X", help="The share of training rows that picks the checkpoint (0.1), or joins best (0.15)."),
     ] = None,
     evaluations_per_epoch: Annotated[
         int | None, Option(min=1, metavar="N", help="Each also writes a checkpoint.")
     ] = None,
     dev_rows: Annotated[
-        int | None, Option(min=0, metavar="N", help="Report on a sample of --dev, to save time.")
+        int | None, Option(min=0, metavar="N", help="Report on a sample of --dev. By default all; best: none.")
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes the split, the order and dropout.")] = 0,
     workers: options.Workers = None,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recam.errors import UsageError
-from recam.settings import ANY_SUBTASK, PRESETS, Context, ModelChoices, ModelRef, StageSpec, SystemSpec
+from recam.settings import ANY_SUBTASK, BEST, PRESETS, Context, ModelChoices, ModelRef, StageSpec, SystemSpec
 from recam.store import files, models, trained
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
 
@@ -57,6 +57,10 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
     stored = trained.open_system(files.normalize(argument))
     if stored is None and argument == ENSEMBLE:
         raise UsageError(untrained)
+    if stored is None and argument == BEST.name:
+        raise UsageError(
+            "best has to be trained first. Run `recam train --preset best`, and give its folder as --system."
+        )
     if stored is None:
         raise UsageError(
             f"'{argument}' is neither a system ({', '.join(SYSTEMS)}) nor a folder that `recam train` finished."

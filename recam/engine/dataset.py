@@ -23,6 +23,10 @@ _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
 def with_answers(
     dataset: ray.data.Dataset, settings: ScoreSettings, hardware: Hardware, prefix: str
 ) -> ray.data.Dataset:
+    if not isinstance(dataset, ray.data.Dataset):
+        raise UsageError(
+            f"This takes a Ray Dataset, and no {type(dataset).__name__}. For a list, use recam.load().predict."
+        )
     _require_free(dataset.columns(fetch_if_missing=False) or [], prefix)
     placement = place(hardware)
     return dataset.map_batches(

@@ -2,10 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from recam.errors import UsageError
 from recam.settings import Caches
 from recam.store import files
+
+_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
 
 def is_local() -> bool:
@@ -17,7 +21,19 @@ def is_local() -> bool:
 def forbid_cloud_lookups() -> None:
     """Call before S3 is first used. Off a cluster, the AWS clients would probe EC2's metadata address."""
     if is_local():
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        os.environ.setdefault(_NO_METADATA, "true")
+
+
+@contextmanager
+def cloud_lookups_forbidden() -> Iterator[None]:
+    """The same for our own S3 client alone, which is made once, within a program that may have others."""
+    was_set = _NO_METADATA in os.environ
+    forbid_cloud_lookups()
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(_NO_METADATA, None)
 
 
 def output_folder(location: str) -> str:

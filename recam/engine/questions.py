@@ -43,6 +43,11 @@ def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
 def _fields(row: Any) -> list[tuple[str, Any]] | Flaw:
     if not isinstance(row, Mapping):
         return Flaw(f"it is a {type(row).__name__}, and no dict", b"")
-    # pandas holds lists and numbers as NumPy's.
-    plain = ((name, value.tolist() if hasattr(value, "tolist") else value) for name, value in row.items())
-    return [(str(name), list(value) if isinstance(value, tuple) else value) for name, value in plain]
+    return [(str(name), _plain(value)) for name, value in row.items()]
+
+
+def _plain(value: Any) -> Any:
+    """pandas holds lists and numbers as NumPy's, and has a null of its own."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else None if type(value).__name__ == "NAType" else value

@@ -93,7 +93,7 @@ def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None")
         publication = results.publish(job.prune, work.unreadable)
         _warn(job, output, results, publication, work)
         error = _judge(job, publication, work, record, settings)
-        write_report(Run(output, results.description(work.hardware), publication.metrics, publication.ledger))
+        _report(Run(output, results.description(work.hardware), publication.metrics, publication.ledger))
         # After the record, so that rows never stop being new before they have been judged.
         results.complete(publication, work.hardware)
     result = {**publication.metrics, "night": record.content} if job.nightly else publication.metrics
@@ -101,6 +101,14 @@ def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None")
         error.result = result
         raise error
     return result
+
+
+def _report(run: Run) -> None:
+    try:
+        write_report(run)
+    except Exception as error:  # whatever it is, it must not cost a night's results
+        log.debug("", exc_info=True)
+        log.warning("The report was not written: %s. `recam report` tries again.", first_line(error))
 
 
 def _shards_and_cache(job: ScoreJob, output: str) -> tuple[list[File], Caches]:

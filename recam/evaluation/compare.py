@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 from operator import itemgetter
 from typing import Any
 
@@ -17,7 +17,7 @@ from recam.store.predictions import Prediction
 from recam.store.runs import Run
 
 FORMAT_VERSION = 1
-_SAME_ROW = ("question", "options", "passage_words", "label")
+_SAME_ROW = ("question", "options", "passage_words")
 _ALPHA = 0.05
 
 
@@ -64,18 +64,19 @@ def compare(first: Run, second: Run, shown: int, note_change: Callable[[dict[str
     for a, b in _side_by_side(first, second):
         if not a or not b:
             unpaired["only_in_a" if a else "only_in_b"] += 1
-        elif any(a[name] != b[name] for name in _SAME_ROW):
+        elif any(a[name] != b[name] for name in _SAME_ROW) or len({a["label"], b["label"]} - {None}) > 1:
             unpaired["differing_input"] += 1
         else:
+            a["label"] = b["label"] = b["label"] if a["label"] is None else a["label"]
             subtasks[a["subtask"]].add(a, b)
             if a["prediction"] != b["prediction"]:
                 note_change(change := _change(a, b))
                 changes += [change] * (len(changes) < shown)
     if not subtasks:
-        raise UsageError(
-            f"{first.folder} and {second.folder} have no scored row in common. "
-            "Rows are paired by file name and row, and must have the same question, options and label."
+        cause = (
+            "Their rows differ in text or label" if unpaired["differing_input"] else "No file has the same name in both"
         )
+        raise UsageError(f"{first.folder} and {second.folder} have no scored row in common. {cause}.")
     return {
         "format_version": FORMAT_VERSION,
         "a": first.folder,
@@ -106,16 +107,30 @@ def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
 
 
 def _side_by_side(first: Run, second: Run) -> Iterator[tuple[Prediction | None, Prediction | None]]:
-    # With no source in common, the corpus may have been copied, and its files then pair by their names within it.
-    moved = set(first.sources).isdisjoint(second.sources)
+    lengths = _prefix_lengths(first.sources, second.sources)
 
     def keyed(side: int, run: Run) -> Iterator[tuple[tuple[str, int], int, Prediction]]:
-        folder = os.path.commonprefix(run.sources).rfind("/") + 1 if moved else 0  # noqa: RUF071 (URIs are no paths)
-        return (((row["source"][folder:], row["row"]), side, row) for row in run.predictions())
+        return (((row["source"][lengths[side] :], row["row"]), side, row) for row in run.predictions())
 
     for _, same in groupby(heapq.merge(keyed(0, first), keyed(1, second), key=itemgetter(0)), itemgetter(0)):
         sides = {side: row for _, side, row in same}
         yield sides.get(0), sides.get(1)
+
+
+def _prefix_lengths(first: list[str], second: list[str]) -> tuple[int, int]:
+    """What to cut from each run's sources so that most pair up, since one corpus may be a copy of the other."""
+    if len(first) == len(second) == 1:
+        return len(first[0]), len(second[0])
+    if not set(first).isdisjoint(second):
+        return 0, 0
+
+    def without_folders(sources: list[str]) -> dict[int, set[str]]:
+        shared = os.path.commonprefix(sources)  # noqa: RUF071 (URIs are no paths)
+        lengths = [0, *(place + 1 for place, character in enumerate(shared) if character == "/")]
+        return {length: {source[length:] for source in sources} for length in lengths}
+
+    a, b = without_folders(first), without_folders(second)
+    return max(product(a, b), key=lambda lengths: len(a[lengths[0]] & b[lengths[1]]))
 
 
 def _change(a: Prediction, b: Prediction) -> dict[str, Any]:

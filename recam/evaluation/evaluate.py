@@ -12,13 +12,15 @@ from recam.store.labels import Match
 from recam.store.predictions import Prediction
 from recam.store.runs import Run
 
+_COUNTED = (Match.NUMBER, Match.LINE)
+
 log = logging.getLogger(__name__)
 
 
 def evaluate(run: Run, labels: str | None) -> dict[str, Any]:
     """In the form of metrics.json. `labels` replace all of the rows' own."""
     counts = Counts(rejected=run.counts.rejected)
-    for row in _relabelled(run, labels) if labels else run.predictions():
+    for row in _relabelled(run, labels) if labels is not None else run.predictions():
         counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row))
     if labels and (unlabelled := counts.scored.total() - counts.labelled.total()):
         log.warning("%d scored rows have no label in %s, and are left out of the accuracy.", unlabelled, labels)
@@ -35,7 +37,7 @@ def _relabelled(run: Run, location: str) -> Iterator[Prediction]:
                 )
             yield row | {"label": label}
         # Only a number tells which label is a rejected row's.
-        spare, allowed = index.unused(), 0 if index.match is Match.NUMBER else run.counts.rejected
+        spare, allowed = index.unused(), 0 if index.match in _COUNTED else run.counts.rejected
         if spare > allowed:
             raise UsageError(
                 f"{spare:,} labels in {location} belong to no scored row, such as that of {index.first_unused()}. "
@@ -44,7 +46,7 @@ def _relabelled(run: Run, location: str) -> Iterator[Prediction]:
 
 
 def _matched(run: Run, index: LabelIndex) -> Iterator[tuple[Prediction, int | None]]:
-    if index.match is Match.NUMBER:
+    if index.match in _COUNTED:
         for subtask, number, row in run.numbered():
             label = index.take(subtask, number)
             if row:

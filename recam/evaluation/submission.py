@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 def write_submission(run: Run, location: str, subtask: str | None) -> dict[str, Any]:
     """`subtask` names the rows that have none. Nothing is written unless every row has an answer."""
     output = files.normalize(location)
-    run.require_all_files()
+    run.require_exact_inputs()
     for rejection in run.rejections():
         raise UsageError(
             f"{run.counts.rejected:,} rows were rejected, and so have no answer. "

@@ -26,7 +26,8 @@ def print_training(description: dict[str, Any]) -> None:
 
 def print_ensemble(description: dict[str, Any]) -> None:
     ensemble, results, rows = description["system"]["ensemble"], description["results"], description["rows"]
-    table = new_table("System", "Weight", "Accuracy", "Off by", "Dev accuracy", "Off by")
+    results = results if rows["dev"] else {"train": results["train"]}
+    table = new_table("System", "Weight", "Accuracy", "Off by", *["Dev accuracy", "Off by"] * bool(rows["dev"]))
 
     def add(name: str, weight: str, *figures: dict[str, Any]) -> None:
         table.add_row(
@@ -50,6 +51,8 @@ def print_ensemble(description: dict[str, Any]) -> None:
         lines.append(
             f"The later members were needed for {results['train']['all_asked'] / rows['train']:.0%} of the rows."
         )
+    if not rows["dev"]:
+        lines.append("For its accuracy on other rows, run `recam score` with this folder as --system.")
     print_table(table, *lines)
 
 

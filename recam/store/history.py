@@ -37,4 +37,5 @@ def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
 
     stored = files.matching(files.join(folder, "history"), r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json")
     with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-        return list(filter(None, pool.map(read, stored[-count:])))
+        records = pool.map(read, stored[-count:])
+    return [record for record in records if record and record.keys() >= {"started", "status", "seconds"}]

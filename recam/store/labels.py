@@ -4,12 +4,13 @@ import csv
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import partial
 from io import BufferedReader, TextIOWrapper
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
@@ -21,6 +22,8 @@ from recam.store.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path
 
 _NUMBER = re.compile(r"(\d{1,18})(\.0*)?")
 _ORGANISERS = re.compile(r"subtask(\d+)\.csv", re.IGNORECASE)
+_SEPARATOR = re.compile("[,;\t]")
+_HEADER_LINES = 20
 _KINDS = "a .csv, .tsv or .jsonl file, or a folder or zip with subtask1.csv and so on"
 
 
@@ -28,6 +31,7 @@ class Match(Enum):
     """What tells the row that a label is for."""
 
     NUMBER = "its number within its subtask"
+    LINE = "the order of the lines"
     ID = "its id"
     PLACE = "its source and row"
 
@@ -36,7 +40,7 @@ class Label(NamedTuple):
     match: Match
     scope: str | None  # the source for PLACE, and else the subtask, if that is given
     key: int | str
-    option: int
+    option: int | None
     where: str  # for messages
 
 
@@ -49,21 +53,21 @@ def each_label(location: str) -> Iterator[Label]:
             rows = _objects(text, location) if "json" in suffix else _table(text, location, _is_organisers(uri))
             yield from _labels(rows, None if subtask == UNSPECIFIED else subtask)
         return
+    if file and suffix != "zip":
+        raise UsageError(f"{location} is of another type. Give {_KINDS}.")
     with _explained(location):
         for subtask, content in _organisers_files(uri).items():
             with _text(content()) as text:
-                yield from _labels(_table(text, f"subtask{subtask}.csv in {location}", numbered=True), subtask)
+                yield from _labels(_table(text, f"subtask{subtask}.csv in {location}", is_organisers=True), subtask)
 
 
 def read_labels(location: str, subtask: str) -> dict[int, int]:
-    """By row, of one of the organisers' files."""
+    """By row, for one of the organisers' test files, whose ids are their rows' numbers."""
     labels: dict[int, int] = {}
     for label in each_label(location):
-        if (
-            label.match is Match.NUMBER
-            and label.scope == subtask
-            and labels.setdefault(int(label.key), label.option) != label.option
-        ):
+        if label.scope != subtask or label.option is None:
+            continue
+        if labels.setdefault(_number(str(label.key), label.where), label.option) != label.option:
             raise UsageError(f"{label.where} gives row {label.key} a second label.")
     if not labels:
         raise UsageError(f"{location} holds no subtask{subtask}.csv with labels. Give a folder or zip with one.")
@@ -74,41 +78,64 @@ Rows = Iterator[tuple[str, dict[str, Any]]]  # where each is, and its fields
 
 
 def _labels(rows: Rows, subtask: str | None) -> Iterator[Label]:
-    for number, (where, written) in enumerate(rows):
-        fields = {str(name).strip().lower(): str(value).strip() for name, value in written.items() if value is not None}
-        if "label" not in map(str.lower, map(str.strip, written)):
-            raise UsageError(f"{where} has no 'label'. Name that column, or write lines of row,option such as 0,3.")
-        if not fields.get("label"):
-            continue
-        option, own = _number(fields["label"], where), _plain(fields.get("subtask", "")) or subtask
+    lines: Counter[str | None] = Counter()
+    for where, written in rows:
+        # Python writes a missing number as NaN.
+        fields = {
+            _name(name): "" if value is None or value != value else str(value).strip()
+            for name, value in written.items()
+        }
+        option = _number(fields["label"], where) if fields.get("label") else None
+        own = _plain(fields.get("subtask", "")) or subtask
         if "source" in fields and "row" in fields:
             yield Label(Match.PLACE, fields["source"], _number(fields["row"], where), option, where)
         elif "id" in fields:
             yield Label(Match.ID, own, fields["id"], option, where)
+        elif "row" in fields:
+            yield Label(Match.NUMBER, own, _number(fields["row"], where), option, where)
+        elif "question" in fields or fields.keys() <= {"label", "subtask"}:
+            yield Label(Match.LINE, own, lines[own], option, where)
+            lines[own] += 1
         else:
-            yield Label(Match.NUMBER, own, _number(fields["row"], where) if "row" in fields else number, option, where)
+            raise UsageError(f"{where} does not say which row it is for. Call that field 'row' or 'id'.")
 
 
-def _table(text: IO[str], name: str, numbered: bool) -> Rows:
-    """In a file that is `numbered`, as the organisers' are, a header means nothing."""
+def _table(text: IO[str], name: str, is_organisers: bool) -> Rows:
     lines = _lines(text, name)
-    leading = [next(lines, "")]
-    while leading[-1].isspace():
-        leading.append(next(lines, ""))
-    reader = csv.reader(chain(leading, lines), delimiter=max(",;\t", key=leading[-1].count))
-    header: list[str] = []
-    for cells in filter(lambda cells: "".join(cells).strip(), reader):
-        where = f"Line {reader.line_num} of {name}"
-        if not header:
-            is_header = not any(_NUMBER.fullmatch(cell.strip()) for cell in cells)
-            header = cells if is_header and not numbered else ["row", "label"]
-            if is_header:
-                continue
+    leading = list(islice(lines, _HEADER_LINES))
+    header, separator, skipped = _layout(leading, name, is_organisers)
+    lines = chain(leading[skipped:], lines)
+    if set(header) == {"row", "label"}:  # numbers alone, none of which holds a separator
+        lines = (_SEPARATOR.sub(separator, line) for line in lines)
+    reader = csv.reader(lines, delimiter=separator)
+    for cells in reader:
+        where = f"Line {skipped + reader.line_num} of {name}"
+        if not "".join(cells).strip() and not len(cells) == len(header) == 1:
+            continue
         if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
-            raise UsageError(
-                f"{where} does not have the cells {','.join(header)}. Without a header a line is like 0,3."
-            )
+            raise UsageError(f"{where} does not have the cells {','.join(header)}.")
         yield where, dict(zip(header, cells, strict=False))
+
+
+def _layout(leading: list[str], name: str, is_organisers: bool) -> tuple[list[str], str, int]:
+    """The columns, the separator, and how many lines come before the rows. A title is passed over."""
+    for number, line in enumerate(leading):
+        separator = max(",;\t", key=line.count)
+        cells = [_name(cell) for cell in next(csv.reader([line.rstrip(",;\t\r\n")], delimiter=separator), [])]
+        if any(map(_NUMBER.fullmatch, cells)):
+            return ["row", "label"], ",", number
+        if "label" in cells and (not is_organisers or {"row", "id"} & set(cells)):
+            if len(set(cells)) < len(cells):
+                raise UsageError(f"Line {number + 1} of {name} names a column twice. Keep one.")
+            return cells, separator, number + 1
+        if len(cells) > 1 and not is_organisers:
+            raise UsageError(f"Line {number + 1} of {name} has no 'label'. Give that name to the labels' column.")
+    return ["row", "label"], ",", len(leading)
+
+
+def _name(written: str) -> str:
+    name = written.strip().lower()
+    return "label" if name == "option" else name
 
 
 def _objects(text: IO[str], name: str) -> Rows:

@@ -130,6 +130,8 @@ class Results:
         metrics = summarize_counts(counts, reused, self._settings)
         if unreadable:
             metrics["unreadable"] = [{"source": error.source, "reason": error.reason} for error in unreadable]
+        if vanished := {name.origin.source for name in final} - self._current.keys():
+            metrics["vanished"] = len(vanished)
         # A slice gains rows when its rejected ones are tried again.
         new = Counts.total(
             entry.counts.since(self._before[name].counts) if name in self._before else entry.counts

@@ -63,7 +63,13 @@ class Run:
     def sources(self) -> list[str]:
         return sorted({entry.source for entry in self.slices.values()})
 
-    def require_all_files(self) -> None:
+    def require_exact_inputs(self) -> None:
+        """Else the rows' numbers would be off."""
+        if vanished := self.metrics.get("vanished"):
+            raise UsageError(
+                f"{self.folder} also holds the rows of {vanished:,} shards that were not among its last run's inputs. "
+                "Score again with all the inputs, or with --prune."
+            )
         for file in self.metrics.get("unreadable", []):
             raise UsageError("{source} could not be read: {reason}. Mend it, and score again.".format(**file))
 
@@ -80,7 +86,7 @@ class Run:
 
     def numbered(self) -> Iterator[tuple[str, int, Prediction | None]]:
         """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
-        self.require_all_files()
+        self.require_exact_inputs()
         numbers: Counter[str] = Counter()
         for source, names in groupby(self._in_order, lambda name: self.slices[name].source):
             for name in names:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import fields
@@ -12,6 +13,7 @@ from recam.cli import app
 from recam.records import ANSWER_COLUMNS
 from tests import helpers
 from tests.helpers import colour_rows, load_stage, questions
+from tests.stand_in import told
 
 ROWS = colour_rows(6)
 
@@ -35,7 +37,9 @@ def test_rows_may_come_from_pandas_or_hold_tuples(predictor, tmp_path):
     pd.DataFrame(ROWS).to_parquet(tmp_path / "rows.parquet")
     frame = pd.read_parquet(tmp_path / "rows.parquet")
     assert predictor.predict(frame.to_dict("records")) == predictor.predict(ROWS)
-    assert predictor.predict([{**row, "options": tuple(row["options"])} for row in ROWS]) == predictor.predict(ROWS)
+    assert predictor.predict(
+        [{**row, "options": tuple(row["options"]), "label": pd.NA} for row in ROWS]
+    ) == predictor.predict(ROWS)
     for mistake in (frame, ROWS[0]):
         with pytest.raises(recam.UsageError, match="takes a list of dicts"):
             predictor.predict(mistake)
@@ -66,6 +70,7 @@ def test_an_unsure_predictor_abstains(roberta):
         ({"context": "sumary"}, "context cannot be 'sumary'.*'summary'"),
         ({"min_confidence": 95}, "min_confidence cannot be 95"),
         ({"max_tokens": 0}, "max_tokens cannot be 0"),
+        ({"system": "best"}, "recam train --preset best"),
         ({"system": "mml"}, r"neither a system \(mlm, "),
     ],
 )
@@ -97,3 +102,17 @@ def test_the_command_gives_the_same_answer_and_never_imports_ray(predictor, robe
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "torch" in imported and "ray" not in imported
     assert [line.split()[0] for line in finished.stdout.splitlines() if "answer" in line] == [expected.answer]
+
+
+def test_inputs_may_be_a_generator(tmp_path, scored, roberta):
+    results = scored(tmp_path, {"a.jsonl": [told()]})
+    assert recam.score(tmp_path.glob("in/*.jsonl"), results, model=roberta, prune=True)["rows"]["scored"] == 1
+    for inputs in (tmp_path.glob("*.csv"), ROWS, ROWS[0]):
+        with pytest.raises(recam.UsageError, match=r"no input|no name, path or URI"):
+            recam.score(inputs, results, model=roberta, prune=True)
+
+
+def test_loading_leaves_the_programs_aws_clients_their_role(roberta, monkeypatch):
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    recam.load(model=roberta)
+    assert "AWS_EC2_METADATA_DISABLED" not in os.environ

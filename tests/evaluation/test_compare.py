@@ -45,3 +45,10 @@ def test_the_p_value_is_the_binomial_one(fixed, broken):
 def test_millions_of_rows_give_the_normal_approximation():
     assert mcnemar(2_001_960, 1_998_040) == pytest.approx(0.05, abs=1e-3)
     assert paired_interval(2_001_960, 1_998_040, 10**7) == pytest.approx((0, 2 * 3920e-7), abs=1e-7)
+
+
+@pytest.mark.parametrize("copies", [["other.jsonl"], ["may/rows.jsonl", "june/rows.jsonl"]])
+def test_a_copy_pairs_up_though_it_was_renamed_or_has_grown_or_lacks_labels(tmp_path, scored, copies):
+    a = scored(tmp_path / "a", {"may/rows.jsonl": [told(1)]})
+    b = scored(tmp_path / "b", {name: [told(int("june" in name), None)] for name in copies})
+    assert recam("compare", a, b, "--json").json["subtasks"]["unspecified"]["fixed"] == 1

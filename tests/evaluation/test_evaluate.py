@@ -35,6 +35,11 @@ def test_it_gives_the_stored_metrics_from_the_rows_alone(folder, scored):
         ("subtask1.csv", "0,0\n1,1\n2,0\n3,1\n4,1\n"),
         ("gold.csv", "\ufeff\r\n4;1\r\n3;1\r\n1;1\r\n0;0"),
         ("gold.tsv", "Label \tRow\n0\t0\n1.0\t1\n1\t3\n1\t4\n"),
+        ("subtask1.csv", "id,label\nz,1\n007,0\n7,1\ny,1\n"),
+        ("subtask1.csv", "Labels for task 1\nindex,gold\n0;0\n1\t1\n3,1\n4,1\n"),
+        ("gold.csv", "sep=,\nMy labels,,\nrow,option,\n0,0\n1,1\n2,\n3,1\n4,1\n"),
+        ("gold.csv", 'label\n0\n1\n""\n1\n1\n'),
+        ("gold.jsonl", '{"label": 0}\n{"label": 1}\n{"label": NaN}\n{"label": 1}\n{"label": 1}'),
         ("gold.csv", "label\n0\n1\n0\n1\n1\n"),
         ("gold.CSV", 'ID,note,label\nz,"a, b",1\n007,,0\n7,,1\ny,,1\nrejected,,0\n'),
         ("gold.csv", "subtask,id,label\n1,z,1\n1.0,007,0\n1,7,1\n1,y,1\n2,y,0\n"),
@@ -66,6 +71,10 @@ def test_separate_labels_replace_the_rows_own_however_they_name_the_rows(tmp_pat
         ("subtask2.csv", "0,0\n", "has no label for the run's subtasks: 1"),
         ("gold.jsonl", '{"label": 0}\n[1]\n', "Line 2"),
         ("gold.jsonl", '{"label": 0}\n{"id": "y", "label": 0}\n', "by its id"),
+        ("gold.csv", ",label\n1,0\n0,0\n", "Call that field 'row' or 'id'"),
+        ("gold.csv", "label\n0\n\n0\n1\n1\n", "no line for row 4"),
+        ("gold.jsonl", '{"id": "y", "gold": 0}', "has no label"),
+        ("gold.jsonl", '{"id": "\\ud83d", "label": 0}\n{"id": "q", "label": 0}', "belong to no scored row"),
         ("gold.xlsx", "0,0", "Give a .csv"),
     ],
 )
@@ -80,6 +89,8 @@ def test_labels_must_tell_two_subtasks_apart(tmp_path, scored):
     )
     assert "does not say its subtask" in evaluated(results, "gold.csv", "0,0\n").err
     assert "not one row's alone" in evaluated(results, "gold.csv", "id,label\n0,0\n").err
+    copy = "subtask,question,label\n1,A,0\n2,B,1\n1,C,1\n"
+    assert [own["correct"] for own in evaluated(results, "copy.csv", copy).json["subtasks"].values()] == [2, 1]
     with ZipFile(tmp_path / "gold.zip", "w") as archive:
         archive.writestr("subtask1.csv", "0,0\n1,1\n")
     finished = recam("evaluate", results, "--labels", tmp_path / "gold.zip", "--json")

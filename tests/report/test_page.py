@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from recam.report.page import MOST_MISTAKES, MOST_REJECTIONS, MOST_SUBTASKS
 from recam.store import files
-from tests.helpers import recam
+from tests.helpers import read_json, recam
 from tests.stand_in import option_0, told
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'{{ 1 }}"
@@ -131,3 +131,10 @@ def test_the_papers_figures_stand_beside_an_official_file_alone(tmp_path, scored
     page = Path(scored(tmp_path, shards, answer=option_0), "report.html").read_text()
     assert "Shukla et al., cascade" in page and "87.25%" in page and "48.00%" in page
     assert "88.40%" not in page
+
+
+def test_a_report_that_fails_leaves_the_run_complete(tmp_path, scored):
+    files.write(f"{tmp_path}/out/history/20000101T000000.000000Z-00000000.json", b'{"format_version": 1}')
+    page = Path(scored(tmp_path, {"a.jsonl": [told()]}), "report.html")
+    page.unlink(), page.mkdir()
+    assert read_json(f"{scored(tmp_path, {'b.jsonl': [told()]})}/metrics.json")["rows"]["scored"] == 2
