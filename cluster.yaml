@@ -50,7 +50,7 @@ file_mounts:
 setup_commands:
   - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub jinja2
     matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece torch transformers typer
-    typing-extensions
+    typing-extensions wordfreq
 head_setup_commands: []
 worker_setup_commands: []
 

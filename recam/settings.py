@@ -170,11 +170,16 @@ class Recipe(Stored):
 
 @dataclass(frozen=True)
 class _Best:
-    """A tuned masked LM reads the start of each passage, and the untuned one reads on where that is unsure."""
+    """A tuned masked LM reads the start of each passage, and all of it where that leaves it unsure."""
 
     name: str = TrainingPreset.BEST.value
-    tuned_tokens: int = 128
-    context: Context = Context.WINDOWS  # of the untuned one
+    first_tokens: int = 128
+    second_context: Context = Context.WINDOWS
+
+    @property
+    def blending(self) -> dict[str, Any]:
+        """The fields of EnsembleJob. The temperature is for rows that are harder than those trained on."""
+        return {"ask_below": 0.85, "in_passage": True, "rarity": True, "temperature": 1.5}
 
     @property
     def recipe(self) -> Recipe:
@@ -202,12 +207,23 @@ class TrainJob:
     embedding_cache: str | None = None
 
 
+ASK_BELOW = 0.95
+
+
 @dataclass(frozen=True)
 class EnsembleJob:
     training: TrainJob
     members: list[str]  # each NAME, NAME=MODEL or DIR
-    ask_below: float
-    in_passage: bool
+    ask_below: float = ASK_BELOW
+    in_passage: bool = False
+    rarity: bool = False
+    temperature: float = 1
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As system.json has them, where null stands for a default that it may lack."""
+        unusual = {"rarity": self.rarity or None, "temperature": None if self.temperature == 1 else self.temperature}
+        return {"ask_below": self.ask_below, "in_passage": self.in_passage, **unusual}
 
 
 @dataclass(frozen=True)
@@ -297,10 +313,11 @@ class StageSpec(Stored):
 
 
 class Blend(Stored):
-    """An option's score is the weighted sum of its log-probabilities, plus `in_passage` if the passage holds it."""
+    """The weights of an option's log-probabilities, of its being in the passage, and of its rarity."""
 
     weights: tuple[float, ...]  # one for each member
     in_passage: float
+    rarity: float = 0
 
 
 class Ensemble(Stored):

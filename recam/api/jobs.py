@@ -7,9 +7,9 @@ from typing import Any, Unpack
 from recam.api.options import Location, Locations, ScoreOptions, TrainOptions, build, checked, listed, one_location
 from recam.errors import UsageError
 from recam.settings import BEST, EnsembleJob, Gates, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
-from recam.systems import ASK_BELOW, DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for
+from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for
 
-_OF_ENSEMBLES = ("member", "ask_below", "in_passage")
+_OF_ENSEMBLES = ("member", "ask_below", "in_passage", "rarity", "temperature")
 _OF_MEMBERS = (*(name for name in Recipe.model_fields if name not in ("seed", "dev_rows")), "model", "similarity")
 
 
@@ -50,7 +50,7 @@ def train(
     choices = build(ModelChoices, given, preset=Preset.PAPER if is_best else Preset(preset))
     members = listed(given.get("member"))
     if is_best:
-        _refuse(given, ("member", "similarity", "vectors"), "is not for --preset best")
+        _refuse(given, ("member", "similarity", "vectors", "context", "summarizer"), "is not for --preset best")
         recipe = BEST.recipe.model_copy(update=_chosen_recipe(given))
         if not recipe.holdout:
             raise UsageError("--preset best learns its ensemble on held-out rows. Give a --holdout above 0.")
@@ -67,7 +67,7 @@ def train(
     places = {"train": listed(train), "output": one_location(output), "dev": listed(dev)}
     parts = {"choices": choices, "recipe": recipe, "hardware": build(Hardware, given)}
     job = build(TrainJob, given, system=system or DEFAULT_SYSTEM, **places, **parts)
-    together = EnsembleJob(job, members, given.get("ask_below", ASK_BELOW), given.get("in_passage", is_best))
+    together = build(EnsembleJob, BEST.blending | given if is_best else given, training=job, members=members)
 
     from recam.engine.train import train as fine_tune
     from recam.engine.train_best import train_best

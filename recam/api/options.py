@@ -72,6 +72,8 @@ class TrainOptions(_CommonOptions, _JobOptions, total=False):
     member: Location | list[Location] | None
     ask_below: Share | None
     in_passage: bool | None
+    rarity: bool | None
+    temperature: Annotated[float, Field(ge=0.1, le=10)] | None
     loss: Annotated[str, _one_of(Loss)] | None
     epochs: Positive | None
     learning_rate: float | None

@@ -8,8 +8,8 @@ from typer import Argument, Option
 from recam.api import jobs
 from recam.cli import console, options
 from recam.report.training import print_ensemble, print_training
-from recam.settings import Device, Loss, Precision, Similarity, TrainingPreset
-from recam.systems import ASK_BELOW, ENSEMBLE, TRAINABLE
+from recam.settings import ASK_BELOW, Device, Loss, Precision, Similarity, TrainingPreset
+from recam.systems import ENSEMBLE, TRAINABLE
 
 
 def train(
@@ -46,6 +46,11 @@ def train(
     ] = None,
     in_passage: Annotated[
         bool | None, Option(help="For ensemble: also learn from whether the passage holds an option, as best does.")
+    ] = None,
+    rarity: Annotated[bool | None, Option(help="Likewise from how rare an option is in English.")] = None,
+    temperature: Annotated[
+        float | None,
+        Option(metavar="X", help="For ensemble: above 1, be less sure than the training rows suggest. best: 1.5."),
     ] = None,
     vectors: options.Vectors = None,
     max_tokens: options.MaxTokens = None,

@@ -1,4 +1,4 @@
-"""`--preset best`: tune a masked LM on most of the rows, and learn on the rest how to join it with the untuned one."""
+"""`--preset best`: tune a masked LM on most of the rows, and learn on the rest how to weigh its two readings."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,51 +9,51 @@ from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_f
 from recam.engine.train import check_workers, train
 from recam.engine.train_ensemble import train_ensemble
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
-from recam.settings import BEST, EnsembleJob, digest
+from recam.settings import BEST, EnsembleJob, ModelChoices, ModelRef, digest
 from recam.store import files, s3, trained
 from recam.systems.splits import split
+
+_MEMBERS = 2
 
 
 def train_best(job: EnsembleJob) -> dict[str, Any]:
     """Returns the content of system.json."""
     forbid_cloud_lookups()
-    whole = job.training
+    whole, chosen = job.training, job.training.choices
     tuning = replace(
         whole,
-        choices=replace(
-            whole.choices, context=None, summarizer=None, max_tokens=whole.choices.max_tokens or BEST.tuned_tokens
-        ),
-        # The last step is kept. Held-out rows that picked it would flatter it, and its weight tells if it helped.
+        choices=ModelChoices(model=chosen.model, max_tokens=chosen.max_tokens or BEST.first_tokens),
+        # The last step is kept, since held-out rows that picked one would flatter it.
         recipe=whole.recipe.model_copy(update={"holdout": 0}),
         overwrite=False,
     )
-    joining = replace(
-        whole, choices=replace(whole.choices, context=whole.choices.context or BEST.context, max_tokens=None)
-    )
+    joining = replace(whole, choices=ModelChoices(context=BEST.second_context))
     check_workers(tuning)
     with s3.impatiently():
         output = output_folder(whole.output)
         caches = cache_folders(output, whole.summary_cache, whole.embedding_cache)
-        known = [] if whole.overwrite else trained.starting_models(output)
-        systems = [named_system(step.system, step.choices, known) for step in (tuning, joining)]
-        trained.require_free(output, systems[0].models, whole.overwrite, len(systems))
+        [start] = named_system(tuning.system, tuning.choices, [] if whole.overwrite else _earlier_start(output)).stages
+        trained.require_free(output, [start.model], whole.overwrite, _MEMBERS)
         read = read_training_rows(whole, output, *caches.folders)
     splits = split(read.labelled, read.dev, whole.recipe)
-    settings = {
-        "preset": BEST.name,
+    shaping_the_weights = {
+        "start": start.model_dump(mode="json"),
         "recipe": whole.recipe.model_dump(mode="json"),
-        "starts_from": [system.fingerprint for system in systems],
-        "ask_below": job.ask_below,
-        "in_passage": job.in_passage,
         "precision": whole.hardware.precision.value,
         "all_data": content_digest(read.labelled, read.dev),
     }
+    settings = {"preset": BEST.name, **shaping_the_weights, **job.settings}
     if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
         return finished
     # Among the checkpoints, so that an interrupted run finds it and publishing clears it away.
-    member = files.join(trained.checkpoints(output), digest(settings), "tuned")
+    tuned = files.join(trained.checkpoints(output), digest(shaping_the_weights), "tuned")
     with cluster.connected(whole.hardware.verbose):
-        tuned = train(replace(tuning, output=member), TrainingRows(splits.train, [], [], 0))
-        members = [member, f"{whole.system}={systems[1].stages[0].model.name}"]
-        record = {**settings, "tuning": {name: tuned[name] for name in ("rows", "stages", "hardware")}}
-        return train_ensemble(replace(job, training=joining, members=members), read, record)
+        description = train(replace(tuning, output=tuned), TrainingRows(splits.train, [], [], 0))
+        record = {**settings, "tuning": {name: description[name] for name in ("rows", "stages", "hardware")}}
+        return train_ensemble(replace(job, training=joining, members=[tuned, f"{whole.system}={tuned}"]), read, record)
+
+
+def _earlier_start(output: str) -> list[ModelRef]:
+    """A rerun keeps its hub revision."""
+    start = (trained.read_description(output) or {}).get("start")
+    return [ModelRef(**start["model"])] if start else []

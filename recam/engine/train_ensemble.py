@@ -55,8 +55,7 @@ def train_ensemble(
     dev = reported_rows(unseen_dev, training.recipe)
     settings = {
         "members": [member.system.fingerprint for member in members],
-        "ask_below": job.ask_below,
-        "in_passage": job.in_passage,
+        **job.settings,
         "precision": training.hardware.precision.value,
         "subtasks": sorted({row.subtask for row in rows}),
         "data": content_digest(rows, dev),
@@ -149,8 +148,8 @@ def _learn(job: EnsembleJob, members: list[SystemSpec], rows: list[Question], ou
     answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]
     return Ensemble(
         members=tuple(members),
-        first_alone=learn_blend(rows, answers[:1], job.in_passage),
-        together=learn_blend(rows, answers, job.in_passage),
+        first_alone=learn_blend(rows, answers[:1], job.in_passage, job.rarity, job.temperature),
+        together=learn_blend(rows, answers, job.in_passage, job.rarity, job.temperature),
         ask_below=job.ask_below,
     )
 

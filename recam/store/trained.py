@@ -85,10 +85,10 @@ def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | Non
 
 
 def copy_members(ensemble: Ensemble, folder: str) -> None:
-    for index, member in enumerate(ensemble.members):
+    for place, member in {place: member for member, place in _member_folders(folder, ensemble)}.items():
         seen = rows_seen(member.models)
         for stage in member.stages:
-            target = stage_folder(_member_folder(folder, index), member, stage.name)
+            target = stage_folder(place, member, stage.name)
             if not stage.model.on_hub:
                 for file in models.model_files(stage.model.name):
                     files.copy(file.uri, files.join(target, files.basename(file.uri)))
@@ -141,7 +141,16 @@ def _stored_model_folders(folder: str) -> list[str]:
 def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
     if not system.ensemble:
         return [(system, folder)]
-    return [(member, _member_folder(folder, index)) for index, member in enumerate(system.ensemble.members)]
+    return _member_folders(folder, system.ensemble)
+
+
+def _member_folders(folder: str, ensemble: Ensemble) -> list[tuple[SystemSpec, str]]:
+    """Members that differ only in what they read share the first one's."""
+    weights = [[(stage.name, stage.model) for stage in member.stages] for member in ensemble.members]
+    return [
+        (member, _member_folder(folder, weights.index(own)))
+        for member, own in zip(ensemble.members, weights, strict=True)
+    ]
 
 
 def _member_folder(folder: str, index: int) -> str:

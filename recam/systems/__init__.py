@@ -45,7 +45,6 @@ _CLASSIFIER = StageKind("classifier", "classifier:Classifier", Context.SUMMARY, 
 
 DEFAULT_SYSTEM = "mlm"
 ENSEMBLE = "ensemble"  # of any of the systems below
-ASK_BELOW = 0.95
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
     "mlm": (StageKind("mlm", "mlm:Mlm"),),

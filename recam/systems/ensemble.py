@@ -1,5 +1,6 @@
 """`ensemble`: other systems' probabilities, combined with learnt weights. With one member, that calibrates it."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,9 +14,11 @@ from recam.settings import Blend, Ensemble, SystemSpec
 from recam.systems import ENSEMBLE
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
-# How far a weight is expected to lie from its neutral value. It keeps few rows from giving extreme ones.
+# Where each weight is expected to lie, and how far from there. That keeps few rows from giving extreme ones.
 _MEMBER_SPREAD = 1.0
-_IN_PASSAGE_SPREAD = 3.0
+_IN_PASSAGE_MEAN, _IN_PASSAGE_SPREAD = 0.0, 3.0
+_RARITY_MEAN, _RARITY_SPREAD = 0.5, 0.15  # a masked LM favours common words, more than a summary's writer does
+_RAREST_ZIPF = 2  # once in ten million words
 
 Outcome = Answer | Rejection
 Ask = Callable[[SystemSpec, Sequence[Question]], list[Outcome]]
@@ -47,10 +50,10 @@ def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask)
 
 
 def blended(blend: Blend, question: Question, answers: Sequence[Answer], decided_by: str) -> Answer:
-    weights = (*blend.weights, blend.in_passage)
+    weights = (*blend.weights, blend.in_passage, blend.rarity)
     scores = [
         sum(weight * value for weight, value in zip(weights, own, strict=True))
-        for own in _evidence(question, answers, with_passage=bool(blend.in_passage))
+        for own in _evidence(question, answers, bool(blend.in_passage), bool(blend.rarity))
     ]
     probabilities = among_options(scores)
     return replace(
@@ -64,17 +67,23 @@ def blended(blend: Blend, question: Question, answers: Sequence[Answer], decided
     )
 
 
-def learn_blend(questions: Sequence[Question], by_member: Sequence[Sequence[Answer]], in_passage: bool) -> Blend:
-    """The weights under which the labels are likeliest. The loss is convex, so there is one such set."""
+def learn_blend(
+    questions: Sequence[Question],
+    by_member: Sequence[Sequence[Answer]],
+    in_passage: bool,
+    rarity: bool = False,
+    temperature: float = 1,
+) -> Blend:
+    """The weights under which the labels are likeliest, over `temperature`. The loss is convex, so they are unique."""
     rows = [
-        torch.tensor(_evidence(question, answers, in_passage), dtype=torch.float64)
+        torch.tensor(_evidence(question, answers, in_passage, rarity), dtype=torch.float64)
         for question, *answers in zip(questions, *by_member, strict=True)
     ]
-    evidence = nn.utils.rnn.pad_sequence(rows, batch_first=True)  # [rows, options, members + 1]
+    evidence = nn.utils.rnn.pad_sequence(rows, batch_first=True)  # [rows, options, members + 2]
     absent = torch.arange(evidence.shape[1]) >= torch.tensor([len(row) for row in rows])[:, None]
     labels, members = torch.tensor([question.label for question in questions]), len(by_member)
-    neutral = evidence.new_tensor([1 / members] * members + [0])
-    spread = evidence.new_tensor([_MEMBER_SPREAD] * members + [_IN_PASSAGE_SPREAD])
+    neutral = evidence.new_tensor([1 / members] * members + [_IN_PASSAGE_MEAN, _RARITY_MEAN * rarity])
+    spread = evidence.new_tensor([_MEMBER_SPREAD] * members + [_IN_PASSAGE_SPREAD, _RARITY_SPREAD])
     weights = neutral.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
 
@@ -89,17 +98,30 @@ def learn_blend(questions: Sequence[Question], by_member: Sequence[Sequence[Answ
         return total
 
     optimizer.step(loss)
-    *of_members, of_passage = (round(weight, 4) for weight in weights.tolist())
-    return Blend(weights=tuple(of_members), in_passage=of_passage)
+    *of_members, of_passage, of_rarity = (round(weight / temperature, 4) for weight in weights.tolist())
+    return Blend(weights=tuple(of_members), in_passage=of_passage, rarity=of_rarity)
 
 
-def _evidence(question: Question, answers: Sequence[Answer], with_passage: bool) -> list[list[float]]:
-    """For each option: each member's log-probability, and whether the passage holds it."""
+def _evidence(
+    question: Question, answers: Sequence[Answer], with_passage: bool, with_rarity: bool
+) -> list[list[float]]:
+    """For each option: each member's log-probability, whether the passage holds it, and its rarity."""
     passage = _words(question.passage) if with_passage else ""
     return [
-        [*(floored_log(answer.probabilities[index]) for answer in answers), float(_words(option) in passage)]
+        [
+            *(floored_log(answer.probabilities[index]) for answer in answers),
+            float(_words(option) in passage),
+            _rarity(option) if with_rarity else 0,
+        ]
         for index, option in enumerate(question.options)
     ]
+
+
+def _rarity(option: str) -> float:
+    """Minus the logarithm of its frequency in English, up to a constant."""
+    from wordfreq import zipf_frequency  # slow to import, and most ensembles do without
+
+    return -math.log(10) * zipf_frequency(option, "en", minimum=_RAREST_ZIPF)
 
 
 def _words(text: str) -> str:

@@ -74,7 +74,7 @@ def test_the_best_preset_tunes_and_joins_on_separate_rows_and_resumes(roberta, t
     assert trained["rows"] == {"train": 9, "seen_by_members": 51, "dev": 0, "also_in_dev": 2, "rejected": 0}
     stages = [member["stages"][0] for member in trained["system"]["ensemble"]["members"]]
     assert [(stage["context"], stage["max_tokens"]) for stage in stages] == [("passage", 128), ("windows", None)]
-    assert not files.walk(f"{tmp_path}/best/checkpoints")
+    assert not files.walk(f"{tmp_path}/best/checkpoints") and len(list(tmp_path.glob("best/**/*.safetensors"))) == 1
 
     flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
     assert "already trained" in recam("train", *flags).err

@@ -56,6 +56,24 @@ def test_occurring_in_the_passage_counts_as_the_rows_teach_and_only_if_asked(lab
     assert learn_blend(rows, answers, in_passage=False).in_passage == 0
 
 
+@pytest.mark.parametrize(("label", "sign"), [(0, -1), (1, 1)])
+def test_rarity_counts_as_the_rows_teach_and_only_if_asked(label, sign):
+    rows, answers = [replace(ROW, options=("good", "exemplary"), label=label)] * 200, [[answer(0.5, 0.5)] * 200]
+    blend = learn_blend(rows, answers, in_passage=False, rarity=True)
+    assert sign * blend.rarity > 0 and blended(blend, rows[0], answers[0][:1], "ensemble").prediction == label
+    assert learn_blend(rows, answers, in_passage=False).rarity == 0
+    unknown = replace(ROW, options=("qzxjv", "猫猫"))
+    assert blended(blend, unknown, answers[0][:1], "ensemble").probabilities == (0.5, 0.5)
+
+
+def test_a_temperature_softens_every_weight_alike():
+    rows, *members = simulated(50, seed=0)
+    plain, soft = (learn_blend(rows, members, True, True, temperature) for temperature in (1, 2))
+    assert (*soft.weights, soft.rarity) == pytest.approx(
+        [weight / 2 for weight in (*plain.weights, plain.rarity)], abs=1e-4
+    )
+
+
 @pytest.mark.parametrize(
     ("passage", "odds"),
     [("RED!", 2), ("Bored, in the dark.", 1), ("A dark\n blue", 0.5), ("red, dark blue", 1), ("", 1)],

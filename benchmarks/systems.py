@@ -1,0 +1,40 @@
+"""Rows a second of several systems on the same rows, taking turns in this process. Loading is not timed."""
+
+import argparse
+import json
+import logging
+
+from recam.api.predictor import settings_of
+from recam.bench.race import Contender, race, warmed
+from recam.bench.workload import samples
+from recam.engine.predict import in_this_process
+from recam.nn.runtime import Runtime, wants_gpu
+from recam.records import Question
+from recam.settings import Device, Precision
+from recam.store.shards import list_shards
+from recam.store.slices import read_shard
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("input")
+    parser.add_argument("systems", nargs="+", help="names, or folders from `recam train`")
+    parser.add_argument("--rows", type=int, default=48, help="in each of two rounds")
+    flags = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("recam").setLevel(logging.INFO)
+
+    rows = [row for shard in list_shards([flags.input]) for row in read_shard(shard, None) if isinstance(row, Question)]
+    practice, *rounds = samples(rows, 3, flags.rows)
+
+    def contender(system: str) -> Contender:
+        # Enough rows to load the later stages and members too.
+        return warmed(system, "", in_this_process(*settings_of(system, {})).answer, practice[:12])
+
+    runtime = Runtime.choose(wants_gpu(Device.AUTO), Precision.AUTO)
+    result = race(list(map(contender, flags.systems)), rounds, runtime, None)
+    print(json.dumps({**runtime.describe(), **result}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
