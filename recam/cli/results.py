@@ -45,7 +45,7 @@ def compare(
 ) -> None:
     """Give the paired difference of two runs, its interval and significance, and the rows that changed.
 
-    Example: recam compare runs/mlm runs/best --changes changed.jsonl
+    Example: recam compare runs/mlm runs/best-dev --changes changed.jsonl
     """
     options.require_suffix("--changes", changes, ".jsonl")
 

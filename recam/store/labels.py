@@ -85,11 +85,13 @@ def _labels(rows: Rows, subtask: str | None) -> Iterator[Label]:
             _name(name): "" if value is None or value != value else str(value).strip()
             for name, value in written.items()
         }
+        if len(fields) < len(written):
+            raise UsageError(f"{where} names a field twice. Keep one.")
         option = _number(fields["label"], where) if fields.get("label") else None
         own = _plain(fields.get("subtask", "")) or subtask
-        if "source" in fields and "row" in fields:
+        if fields.get("source") and "row" in fields:
             yield Label(Match.PLACE, fields["source"], _number(fields["row"], where), option, where)
-        elif "id" in fields:
+        elif fields.get("id"):
             yield Label(Match.ID, own, fields["id"], option, where)
         elif "row" in fields:
             yield Label(Match.NUMBER, own, _number(fields["row"], where), option, where)
@@ -126,7 +128,7 @@ def _layout(leading: list[str], name: str, is_organisers: bool) -> tuple[list[st
             return ["row", "label"], ",", number
         if "label" in cells and (not is_organisers or {"row", "id"} & set(cells)):
             if len(set(cells)) < len(cells):
-                raise UsageError(f"Line {number + 1} of {name} names a column twice. Keep one.")
+                raise UsageError(f"Line {number + 1} of {name} names a field twice. Keep one.")
             return cells, separator, number + 1
         if len(cells) > 1 and not is_organisers:
             raise UsageError(f"Line {number + 1} of {name} has no 'label'. Give that name to the labels' column.")

@@ -134,7 +134,12 @@ def _stored_model_folders(folder: str) -> list[str]:
         return []
     if not description:
         return []
-    chains = _chain_folders(folder, SystemSpec(**description["system"]))
+    system = SystemSpec(**description["system"])
+    # Each member's own place, even where it shares another's: a copy may lie there.
+    chains = [
+        (chain, _member_folder(folder, index) if system.ensemble else folder)
+        for index, chain in enumerate(system.chains)
+    ]
     return [stage_folder(place, chain, stage.name) for chain, place in chains for stage in chain.stages]
 
 

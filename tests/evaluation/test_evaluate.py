@@ -40,6 +40,7 @@ def test_it_gives_the_stored_metrics_from_the_rows_alone(folder, scored):
         ("gold.csv", "sep=,\nMy labels,,\nrow,option,\n0,0\n1,1\n2,\n3,1\n4,1\n"),
         ("gold.csv", 'label\n0\n1\n""\n1\n1\n'),
         ("gold.jsonl", '{"label": 0}\n{"label": 1}\n{"label": NaN}\n{"label": 1}\n{"label": 1}'),
+        ("copy.csv", "id,question,label\n,A,0\n,B,1\n,C,\n,D,1\n,E,1\n"),
         ("gold.csv", "label\n0\n1\n0\n1\n1\n"),
         ("gold.CSV", 'ID,note,label\nz,"a, b",1\n007,,0\n7,,1\ny,,1\nrejected,,0\n'),
         ("gold.csv", "subtask,id,label\n1,z,1\n1.0,007,0\n1,7,1\n1,y,1\n2,y,0\n"),
@@ -75,6 +76,7 @@ def test_separate_labels_replace_the_rows_own_however_they_name_the_rows(tmp_pat
         ("gold.csv", "label\n0\n\n0\n1\n1\n", "no line for row 4"),
         ("gold.jsonl", '{"id": "y", "gold": 0}', "has no label"),
         ("gold.jsonl", '{"id": "\\ud83d", "label": 0}\n{"id": "q", "label": 0}', "belong to no scored row"),
+        ("gold.jsonl", '{"row": 0, "label": 1, "option": 0}', "a field twice"),
         ("gold.xlsx", "0,0", "Give a .csv"),
     ],
 )
