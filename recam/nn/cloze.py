@@ -9,7 +9,7 @@ from operator import itemgetter
 from recam.nn.tokens import Input, Located, PlainTokenizer
 from recam.records import GAP, Question
 
-_SPACES = re.compile(r"[ \t\r\n]+")  # a second space before the gap would count as a token of the option
+_SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
 _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 

@@ -1,5 +1,6 @@
 """Turning users' text into tokens, so that no text can pass for a control token."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,9 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from recam.errors import UsageError
+
+# No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
+_TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 
 class Located(NamedTuple):
@@ -46,7 +50,7 @@ class PlainTokenizer:
         self.word = cache(self._word)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        encodings = self._backend.encode_batch_fast(_plainly_spaced(texts), add_special_tokens=False)
         return [
             ids if self._control.isdisjoint(ids) else [plain for token in ids for plain in self._plain(token)]
             for ids in (encoding.ids for encoding in encodings)
@@ -55,7 +59,7 @@ class PlainTokenizer:
     def located(self, texts: Sequence[str]) -> list[Located]:
         """Like `ids`, with where each token starts and stops in its text."""
         located = []
-        for encoding in self._backend.encode_batch(list(texts), add_special_tokens=False):
+        for encoding in self._backend.encode_batch(_plainly_spaced(texts), add_special_tokens=False):
             ids, spans = encoding.ids, encoding.offsets
             if not self._control.isdisjoint(ids):
                 spans = [span for token, span in zip(ids, spans, strict=True) for _ in self._plain(token)]
@@ -81,3 +85,7 @@ class PlainTokenizer:
         text = self._backend.id_to_token(token) or ""
         spelt = self._backend.encode(f"{text[:1]} {text[1:]}", add_special_tokens=False).ids
         return [piece for piece in spelt if piece not in self._control]
+
+
+def _plainly_spaced(texts: Sequence[str]) -> list[str]:
+    return [_TYPESET_SPACE.sub(" ", text) for text in texts]

@@ -194,10 +194,19 @@ def test_control_tokens_and_gaps_in_text_stay_text(request, architecture):
     assert tokenizer.decode(reading.context).replace(" ", "").lower() == (tricky + GAP).replace(" ", "").lower()
 
 
-def test_extra_spaces_in_a_question_change_nothing(roberta):
+@pytest.mark.parametrize("spaces", [" \t ", " \xa0"])
+def test_extra_spaces_in_a_question_change_nothing(roberta, spaces):
     stage = load_stage("mlm", roberta)
-    clean, spaced = stage.read([ROWS[0], replace(ROWS[0], text=ROWS[0].text.replace(" ", " \t "))])
+    clean, spaced = stage.read([ROWS[0], replace(ROWS[0], text=ROWS[0].text.replace(" ", spaces))])
     assert clean.options == spaced.options
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u2009", "\u3000"])
+def test_a_no_break_or_other_typeset_space_reads_as_a_space(roberta, space):
+    stage, row = load_stage("mlm", roberta), replace(ROWS[0], options=("set up", "end"))
+    passage, text, *options = (one.replace(" ", space) for one in (row.passage, row.text, *row.options))
+    clean, typeset = stage.read([row, replace(row, passage=passage, text=text, options=tuple(options))])
+    assert (clean.options, clean.context) == (typeset.options, typeset.context)
 
 
 def test_a_question_that_the_model_cannot_read_is_refused(bert):
