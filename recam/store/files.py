@@ -98,6 +98,13 @@ def walk(folder: str, recursive: bool = True) -> list[File]:
     return sorted(found, key=lambda file: file.uri)
 
 
+def broken_links(folder: str) -> list[str]:
+    """Those below `folder`, which `walk` cannot list: to a disk that is not mounted, say."""
+    below = [] if is_s3(folder) else Path(folder).rglob("*")
+    with explained(folder):
+        return sorted(str(path) for path in below if path.is_symlink() and not path.exists())
+
+
 class Opened(io.RawIOBase):
     """Bytes `start` to `stop` of one version of a file. It fetches only what is asked of it, and holds nothing open.
 

@@ -47,8 +47,14 @@ def _expand(location: str) -> list[File]:
         fixed, slash, _ = location[: wildcard.start()].rpartition("/")
         root, pattern = fixed or slash or ".", location[len(fixed + slash) :].split("/")
         found = files.walk(root)
-    below_root = ((file, PurePosixPath(file.uri).relative_to(root).parts) for file in found)
-    return [file for file, names in below_root if not _hidden(names) and _matches(names, pattern)]
+
+    def is_meant(uri: str) -> bool:
+        names = PurePosixPath(uri).relative_to(root).parts
+        return not _hidden(names) and _matches(names, pattern)
+
+    for link in filter(is_meant, files.broken_links(root)):
+        log.warning("Not read, since it is a link to nothing: %s", link)
+    return [file for file in found if is_meant(file.uri)]
 
 
 def _hidden(names: tuple[str, ...]) -> bool:

@@ -49,6 +49,15 @@ def test_only_a_file_that_is_named_is_read_from_the_output_folder(corpus):
         list_shards([corpus], corpus)
 
 
+@pytest.mark.parametrize(("pattern", "named"), [("", ["b.jsonl", "disk"]), ("/*.jsonl", ["b.jsonl"]), ("/a*", [])])
+def test_a_link_to_nothing_is_named(tmp_path, caplog, pattern, named):
+    (tmp_path / "a.jsonl").touch()
+    for name in ("b.jsonl", "disk", ".hidden"):
+        (tmp_path / name).symlink_to(tmp_path / "unmounted")
+    assert [shard.uri for shard in list_shards([f"{tmp_path}{pattern}"])] == [f"{tmp_path}/a.jsonl"]
+    assert caplog.messages == [f"Not read, since it is a link to nothing: {tmp_path}/{name}" for name in named]
+
+
 def test_a_missing_bucket_is_named(s3):
     with pytest.raises(UsageError, match=r"s3://nowhere/in.*NoSuchBucket"):
         list_shards(["s3://nowhere/in"], "")
