@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -36,6 +37,8 @@ def run(
         else:
             show(result)
 
+    # `ray job stop`, a container's end and `timeout` all send SIGTERM.
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = _quietly(job, verbose)
     except RecamError as error:
@@ -45,6 +48,8 @@ def run(
     except KeyboardInterrupt:
         log.warning("Stopped.%s", " Finished work is kept: run the same command to go on." * resumes)
         raise
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
     print_result(result)
 
 

@@ -3,9 +3,11 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -42,7 +44,7 @@ def connected(verbose: bool) -> Iterator[None]:
     options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
     with tempfile.TemporaryDirectory(prefix="recam-") as home:
         try:
-            with nullcontext() if verbose else _core_silenced():
+            with nullcontext() if verbose else _core_silenced(), _sigterm_handler_kept():
                 if is_local():
                     _start(Path(home), options)
                 else:
@@ -50,6 +52,15 @@ def connected(verbose: bool) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _sigterm_handler_kept() -> Iterator[None]:
+    """Ray replaces the program's own with one that prints a stack dump."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -49,7 +49,8 @@ recam.cli.main("demo")
 
 
 @pytest.mark.usefixtures("worker_in_process")
-def test_ctrl_c_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(installed, roberta, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(installed, roberta, tmp_path, stop):
     for number in range(4):
         write_rows(tmp_path / f"in/{number}.jsonl", colour_rows(1000, number))
     command = ["score", tmp_path / "in", "--output", tmp_path / "out", "--model", roberta]
@@ -61,7 +62,7 @@ def test_ctrl_c_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(install
         text = b""
         while b"a second" not in text:
             text += shown.read(1 << 16)
-        os.killpg(job.pid, signal.SIGINT)  # as the terminal does
+        os.killpg(job.pid, stop)  # as the terminal and `ray job stop` do
         with suppress(OSError):  # when the last process has let go of it
             while more := shown.read(1 << 16):
                 text += more
