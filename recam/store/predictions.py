@@ -73,7 +73,8 @@ def write_slice(
 
 def read_predictions(uri: str) -> list[Prediction]:
     with _damage_explained(uri):
-        return pq.ParquetFile(pa.BufferReader(files.read(uri))).read().to_pylist()
+        # A thread of Arrow's that still holds Python's bytes when the interpreter ends aborts the process.
+        return pq.ParquetFile(pa.BufferReader(files.read(uri)), pre_buffer=False).read(use_threads=False).to_pylist()
 
 
 def read_rejections(uri: str) -> list[Rejection]:

@@ -1,6 +1,8 @@
 import itertools
 import json
 import shutil
+import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -214,3 +216,15 @@ def test_all_that_is_derived_can_be_lost(tmp_path):
     (tmp_path / "out/ledger.json").write_text("{")
     assert run(tmp_path).slices == 0
     assert len(read_rejections(tmp_path / "out")) == 1 and ledger.read_ledger(f"{tmp_path}/out") == known
+
+
+def test_reading_predictions_leaves_no_thread_that_could_abort_the_exit(tmp_path):
+    write_rows(tmp_path / "in/a.jsonl", colour_rows(5))
+    run(str(tmp_path))
+    program = """
+import sys, psutil
+from recam.store.predictions import each_prediction
+before = psutil.Process().num_threads()
+print(len(list(each_prediction(sys.argv[1]))), psutil.Process().num_threads() - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "out"], text=True) == "5 0\n"
