@@ -7,7 +7,7 @@ import typer
 from recam.cli import app
 from recam.report.terminal import print_metrics
 from recam.report.training import print_training
-from tests.helpers import colour_rows, recam, write_rows
+from tests.helpers import ROOT, colour_rows, recam, write_rows
 
 
 def test_help_imports_neither_ray_nor_torch():
@@ -16,6 +16,12 @@ def test_help_imports_neither_ray_nor_torch():
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "--summarizer" in finished.stdout and "typer" in imported
     assert imported.isdisjoint({"ray", "torch", "transformers", "pyarrow"})
+
+
+@pytest.mark.parametrize("name", ["nightly", "reproduce", "scale", "score", "train"])
+def test_a_job_script_is_the_command_of_its_name(name):
+    shown = subprocess.check_output([sys.executable, ROOT / f"jobs/{name}.py", "--help"], text=True)
+    assert shown.startswith(f"Usage: recam {name} ")
 
 
 def commands(group, *path):

@@ -73,9 +73,11 @@ def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
     answers = [scorer.answer(member, rows) for member in (untrained, system)]
     alone, together = (learn_blend(rows, own, in_passage=False) for own in (answers[:1], answers))
     ensemble = Ensemble(members=(untrained, system), first_alone=alone, together=together, ask_below=1)
-    test_it_learns_what_chance_cannot(
-        SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble), scorer
-    )
+    joined = SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble)
+    test_it_learns_what_chance_cannot(joined, scorer)
+    test_the_batch_changes_no_answer(joined, scorer)
+    if system.name != "t5":
+        test_the_order_of_the_options_changes_no_word(joined, scorer)
 
 
 def test_it_saves_and_loads_to_the_same_answers(trained, scorer):
