@@ -1,18 +1,21 @@
-"""How far accuracy on dev rests on right words that are also right somewhere in the training file.
+"""How far the accuracies of `recam reproduce` on dev rest on right words that are also right in a training row.
 
-python benchmarks/familiar_answers.py Task_1_Imperceptibility.jsonl Task_1_dev.jsonl runs/papers/runs/mlp-1-on-dev
+python benchmarks/familiar_answers.py data 2 runs/papers/runs/mlp-2-on-dev
 """
 
 import argparse
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable
 from statistics import fmean
 
+from recam.engine.reproduce_data import SUBTASKS, OfficialData
 from recam.engine.training_rows import read_training_rows
+from recam.papers import Split
 from recam.records import Question
 from recam.settings import TrainJob
 from recam.store.predictions import each_prediction
 from recam.systems import DEFAULT_SYSTEM
+from recam.systems.splits import split
 
 
 def right_word(row: Question) -> str:
@@ -22,28 +25,40 @@ def right_word(row: Question) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("train")
-    parser.add_argument("dev")
-    parser.add_argument("runs", nargs="*", help="results that include the dev file")
+    parser.add_argument("data", help="the folder of the official files")
+    parser.add_argument("subtask", choices=SUBTASKS)
+    parser.add_argument("runs", nargs="*", help="results that include the subtask's dev file")
     flags = parser.parse_args()
-    rows = read_training_rows(TrainJob(DEFAULT_SYSTEM, [flags.train], "", [flags.dev]))
-    times_right = Counter(map(right_word, rows.labelled))
-    familiar = [row for row in rows.dev if right_word(row) in times_right]
-    new = [row for row in rows.dev if right_word(row) not in times_right]
-    repeated = fmean(times_right[right_word(row)] > 1 for row in rows.labelled)
-    print(f"training rows whose word is right in another: {repeated:.1%}")
-    print(f"dev rows with a familiar word: {len(familiar)} of {len(rows.dev)}, {len(familiar) / len(rows.dev):.1%}")
+    data = OfficialData(flags.data, None)
+    job = TrainJob(DEFAULT_SYSTEM, [data.file(data.training, flags.subtask)], "", data.files(Split.DEV))
+    rows = read_training_rows(job)
+    splits = split(rows.labelled, [row for row in rows.dev if row.subtask == flags.subtask], job.recipe)
+    times_right = Counter(map(right_word, splits.train))
+    times_offered = Counter(option for row in splits.train for option in row.options)
+    parts = {
+        "all": splits.dev,
+        "familiar": [row for row in splits.dev if right_word(row) in times_right],
+        "new": [row for row in splits.dev if right_word(row) not in times_right],
+    }
+    print(f"held-out rows with a familiar word: {fmean(right_word(row) in times_right for row in splits.held_out):.1%}")
+    print("dev rows:", ", ".join(f"{part} {len(own)}" for part, own in parts.items()))
 
-    def show(name: str, answers: Mapping[int, str | None]) -> None:
-        parts = {"all": rows.dev, "familiar": familiar, "new": new}
-        shares = {part: fmean(answers.get(row.row) == right_word(row) for row in own) for part, own in parts.items()}
-        print(f"{name}:", ", ".join(f"{part} {share:.1%}" for part, share in shares.items()))
+    def show(name: str, credit: Callable[[Question], float]) -> None:
+        print(f"{name}:", ", ".join(f"{part} {fmean(map(credit, own)):.1%}" for part, own in parts.items()))
 
-    times_offered = Counter(option for row in rows.labelled for option in row.options)
-    record = defaultdict(float, {word: times / times_offered[word] for word, times in times_right.items()})
-    show("the option with the best record", {row.row: max(row.options, key=record.__getitem__) for row in rows.dev})
+    def by_record(row: Question) -> float:
+        """A tie counts as a guess among the tied."""
+        shares = {option: times_right[option] / (times_offered[option] or 1) for option in row.options}
+        best = [option for option, share in shares.items() if share == max(shares.values())]
+        return (right_word(row) in best) / len(best)
+
+    show("the option with the best record", by_record)
     for run in flags.runs:
-        show(run, {one["row"]: one["answer"] for one in each_prediction(run) if one["source"] == rows.dev[0].source})
+        answers = {(one["row"], one["question"]): one["answer"] for one in each_prediction(run)}
+        right = {row: answers.get((row.row, row.text)) == right_word(row) for row in splits.dev}
+        if any((row.row, row.text) not in answers for row in splits.dev):
+            parser.error(f"{run} lacks rows of the dev file of subtask {flags.subtask}")
+        show(run, right.__getitem__)
 
 
 if __name__ == "__main__":
