@@ -6,15 +6,18 @@ import secrets
 import signal
 import site
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import recam
@@ -108,7 +111,15 @@ def _start(home: Path, options: dict) -> None:
     real_home = str(Path.home())
     os.environ["HOME"] = str(home)
     try:
-        # Workers get the real home back, for the user's AWS profile and model cache.
-        ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": real_home}}, **options)
+        with _daemons_apart():
+            # Workers get the real home back, for the user's AWS profile and model cache.
+            ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": real_home}}, **options)
     finally:
         os.environ["HOME"] = real_home
+
+
+def _daemons_apart() -> AbstractContextManager[object]:
+    """A SIGTERM to the job's process group must miss Ray's daemons, or Ray may exit before the job has tidied up."""
+    if sys.platform != "linux":  # only Linux ends them with their parent; elsewhere Ray finds them by their group
+        return nullcontext()
+    return patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))

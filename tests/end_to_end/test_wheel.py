@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.helpers import colour_rows, copy_checkout, read_json, read_predictions, recam, write_rows
@@ -36,6 +37,11 @@ def foreground():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+def group_of(process):
+    with suppress(ProcessLookupError):
+        return os.getpgid(process.pid)
 
 
 def test_the_demo_trains_scores_and_reports_without_chatter(installed, roberta, pegasus, tmp_path):
@@ -70,12 +76,15 @@ def test_a_signal_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(insta
         text = b""
         while b"a second" not in text:
             text += shown.read(1 << 16)
-        os.killpg(job.pid, stop)  # as the terminal and `ray job stop` do
+        started = psutil.Process(job.pid).children(recursive=True)
+        reached = [process for process in started if group_of(process) == job.pid]
+        os.killpg(job.pid, stop)  # as the terminal and `timeout` do
         with suppress(OSError):  # when the last process has let go of it
             while more := shown.read(1 << 16):
                 text += more
     assert job.wait() == 130 and b"of 4,000 rows" in text and b"Traceback" not in text
     assert text.removesuffix(b"\x1b[0m").endswith(b"run the same command to go on.\r\n")
     assert not (tmp_path / "out/lease.json").exists()
+    assert started and (not reached or sys.platform != "linux")  # else Ray's daemons race the job to its end
     rows = recam(*command, "--json").json["rows"]
     assert 0 < rows["reused"] < rows["scored"] == len(read_predictions(tmp_path / "out")) == 4000
