@@ -9,6 +9,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -25,6 +26,7 @@ from recam.engine.locations import is_local
 from recam.errors import UsageError, first_line
 
 _WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
 
 
 def beside_driver() -> dict[str, Any]:
@@ -52,9 +54,23 @@ def connected(verbose: bool) -> Iterator[None]:
                     _start(Path(home), options)
                 else:
                     _join(options)
-            yield
+            with _stragglers_awaited():
+                yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _stragglers_awaited() -> Iterator[None]:
+    """A dataset that is cut short leaves a thread running, and one that calls Ray as it shuts down ends the process."""
+    before = set(threading.enumerate())
+    try:
+        yield
+    except BaseException:
+        deadline = time.monotonic() + _STRAGGLER_SECONDS
+        while set(threading.enumerate()) - before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        raise
 
 
 @contextmanager

@@ -66,3 +66,25 @@ def test_it_listens_on_loopback_and_contacts_nothing(roberta, tmp_path):
     assert {(ip, name) for ip, name in seen if not ipaddress.ip_address(ip).is_loopback} == set()
     assert (tmp_path / "contacts").read_text() == ""
     assert not (home / "ray_bootstrap_config.yaml").exists()
+
+
+STRAGGLER = """
+import threading, ray
+from recam.engine import cluster
+
+cluster._STRAGGLER_SECONDS = 60
+try:
+    with cluster.connected(verbose=False):
+        straggler = threading.Timer(0.5, lambda: print("Ray is up:", ray.is_initialized()))
+        straggler.start()
+        raise KeyboardInterrupt
+except KeyboardInterrupt:
+    straggler.join()
+    print("Ray is up:", ray.is_initialized())
+"""
+
+
+def test_a_stopped_job_keeps_ray_up_for_the_threads_that_it_started():
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    ended = subprocess.run([sys.executable, "-c", STRAGGLER], env=environment, capture_output=True, text=True)
+    assert ended.stdout.splitlines() == ["Ray is up: True", "Ray is up: False"], ended.stderr
