@@ -1,15 +1,17 @@
 """A scored slice as one Parquet file. Its counts, tallies and rejected rows are in the footer, and commit with it."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from recam.breakdown import Breakdown, confidence_of
+from recam.breakdown import Breakdown, confidence_of, is_mistake
 from recam.errors import RecamError, UsageError
 from recam.metrics import FORMAT_VERSION, Counts
 from recam.records import Answer, Question, Rejection
@@ -73,8 +75,22 @@ def write_slice(
 
 def read_predictions(uri: str) -> list[Prediction]:
     with _damage_explained(uri):
-        # A thread of Arrow's that still holds Python's bytes when the interpreter ends aborts the process.
-        return pq.ParquetFile(pa.BufferReader(files.read(uri)), pre_buffer=False).read(use_threads=False).to_pylist()
+        return _table(files.read(uri)).to_pylist()
+
+
+def read_surest_mistakes(uris: Sequence[str], count: int) -> list[Prediction]:
+    """Slices are fetched side by side but decoded in turn, since each takes far more memory once it is decoded."""
+    surest: list[Prediction] = []
+    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+        contents = pool.map(files.read, uris)
+        for uri in uris:
+            with _damage_explained(uri):
+                table = _table(next(contents))
+            verdicts = table.select(["label", "prediction", "probabilities"]).to_pylist()
+            wrong = {index: confidence_of(row) for index, row in enumerate(verdicts) if is_mistake(row)}
+            rows = table.take(pa.array(nlargest(count, wrong, key=wrong.__getitem__), pa.int64())).to_pylist()
+            surest = nlargest(count, surest + rows, key=confidence_of)
+    return surest
 
 
 def read_rejections(uri: str) -> list[Rejection]:
@@ -110,6 +126,11 @@ def published_slices(results: str) -> list[File]:
     if not read_document(files.join(results, "metrics.json"), FORMAT_VERSION):
         raise UsageError(f"{results} holds no finished run. Give the --output of a `recam score` that has ended.")
     return files.matching(files.join(results, "predictions"), r"[^.].*\.parquet")
+
+
+def _table(content: bytes) -> pa.Table:
+    # A thread of Arrow's that still holds Python's bytes when the interpreter ends aborts the process.
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
 
 
 def _footer(content: Any) -> Footer:

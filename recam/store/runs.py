@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
@@ -11,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from recam import metrics
-from recam.breakdown import Breakdown, confidence_of, is_mistake
+from recam.breakdown import Breakdown
 from recam.errors import UsageError
 from recam.metrics import Counts
 from recam.records import Rejection
@@ -19,7 +18,13 @@ from recam.settings import ScoreSettings
 from recam.store import files, results
 from recam.store.documents import read_document
 from recam.store.ledger import Entries, read_ledger, tally
-from recam.store.predictions import Prediction, published_slices, read_predictions, read_rejections
+from recam.store.predictions import (
+    Prediction,
+    published_slices,
+    read_predictions,
+    read_rejections,
+    read_surest_mistakes,
+)
 
 
 @dataclass(frozen=True)
@@ -108,12 +113,8 @@ class Run:
             for name in self._in_order
             if (breakdown := self.slices[name].breakdown) and breakdown.surest_mistake is not None
         }
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            by_slice = pool.map(
-                lambda name: nlargest(count, filter(is_mistake, read_predictions(self._uri(name))), key=confidence_of),
-                nlargest(count, surest, key=surest.__getitem__),
-            )
-            return nlargest(count, (row for rows in by_slice for row in rows), key=confidence_of)
+        names = nlargest(count, surest, key=surest.__getitem__)
+        return read_surest_mistakes([self._uri(name) for name in names], count)
 
     @cached_property
     def _in_order(self) -> list[str]:

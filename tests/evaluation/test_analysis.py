@@ -43,8 +43,8 @@ def test_the_surest_mistakes_are_found_without_opening_every_slice(tmp_path, sco
     random = Random(0)
     sureness = [random.randrange(512, 1024) / 1024 for _ in range(500)]
     results = scored(tmp_path, {"a.jsonl": [told(index % 2, 0, sure) for index, sure in enumerate(sureness)]})
-    opened, read = [], runs.read_predictions
-    monkeypatch.setattr(runs, "read_predictions", lambda uri: opened.append(uri) or read(uri))
+    opened, read = [], runs.read_surest_mistakes
+    monkeypatch.setattr(runs, "read_surest_mistakes", lambda uris, count: opened.extend(uris) or read(uris, count))
     mistakes = recam("analyze", results, "--show", 5, "--json").json["mistakes"]
     assert [row["confidence"] for row in mistakes] == sorted(sureness[1::2], reverse=True)[:5]
     assert len(opened) == 5
