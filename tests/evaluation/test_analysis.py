@@ -3,7 +3,7 @@ from random import Random
 
 import pyarrow.parquet as pq
 
-from recam.store import runs
+from recam.store import files
 from tests.helpers import read_json, recam
 from tests.stand_in import told
 
@@ -43,11 +43,11 @@ def test_the_surest_mistakes_are_found_without_opening_every_slice(tmp_path, sco
     random = Random(0)
     sureness = [random.randrange(512, 1024) / 1024 for _ in range(500)]
     results = scored(tmp_path, {"a.jsonl": [told(index % 2, 0, sure) for index, sure in enumerate(sureness)]})
-    opened, read = [], runs.read_surest_mistakes
-    monkeypatch.setattr(runs, "read_surest_mistakes", lambda uris, count: opened.extend(uris) or read(uris, count))
+    opened, read = [], files.read
+    monkeypatch.setattr(files, "read", lambda uri: opened.append(uri) or read(uri))
     mistakes = recam("analyze", results, "--show", 5, "--json").json["mistakes"]
     assert [row["confidence"] for row in mistakes] == sorted(sureness[1::2], reverse=True)[:5]
-    assert len(opened) == 5
+    assert len([uri for uri in opened if uri.endswith(".parquet")]) == 5
 
 
 def test_results_that_were_stored_without_tallies_give_the_same_and_no_new_rows(tmp_path, scored):
