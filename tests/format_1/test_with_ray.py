@@ -1,0 +1,53 @@
+"""New work builds on the caches and slices that the first release wrote."""
+
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.format_1 import release
+from tests.format_1.release import BUCKET, S3, assert_holds
+from tests.helpers import read_json, read_predictions, read_rejections, recam
+
+pytestmark = pytest.mark.usefixtures("local_ray", "worker_in_process")
+
+
+def test_a_missing_slice_is_scored_as_it_was_and_needs_no_new_summary(stored, s3, unpacked):
+    then, results = unpacked / "results/cascade", f"{S3}/results/cascade"
+    [last] = then.glob("predictions/*-00001-of-00002.parquet")
+    key = str(last.relative_to(unpacked))
+    s3.delete_object(Bucket=BUCKET, Key=key)
+    assert release.run("results/cascade").json["rows"] == {"read": 56, "scored": 55, "rejected": 1, "reused": 48}
+    assert_holds(read_predictions(results), read_predictions(then))
+    assert_holds(read_rejections(results), read_rejections(then))
+    assert {changed for changed in stored.changes() if changed.endswith(".parquet")} <= {key}
+
+
+def test_summaries_of_a_passages_thirds_come_from_the_cache(stored, unpacked, tmp_path):
+    assert release.run("results/flags", "--summary-cache", f"{S3}/results/flags/summaries", output=tmp_path).code == 0
+    assert_holds(read_predictions(tmp_path), read_predictions(unpacked / "results/flags"))
+    assert stored.changes() == set()
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_summarizer_on_a_disk_finds_its_summaries(unpacked, tmp_path):
+    cache = shutil.copytree(unpacked / "summaries-from-disk", tmp_path / "cache")
+    [file] = cache.rglob("*.parquet")
+    table = pq.read_table(file)
+    pq.write_table(table.set_column(1, "summary", [["Planted."] * len(table)]), file)
+    assert release.score_with_summarizer_on_disk(unpacked, tmp_path / "out", cache).code == 0
+    assert [row["summary"] for row in read_predictions(tmp_path / "out")] == ["Planted."] * 16
+
+
+def test_vectors_come_from_the_cache(stored, unpacked, tmp_path):
+    flags = ("--system", f"{S3}/trained/mlp", "--embedding-cache", f"{S3}/trained/mlp/embeddings")
+    assert recam("score", f"{S3}/in/dev.jsonl", "--output", tmp_path, *flags, "--precision", "fp32").code == 0
+    assert_holds(read_predictions(tmp_path), read_json(unpacked / "answers.json")["answers"]["mlp"][:16])
+    assert stored.changes() == set()
+
+
+def test_reproducing_again_trains_and_scores_nothing(stored, printed):
+    assert_holds(release.run("papers").json["tables"], printed["papers"]["tables"])
+    assert [key for key in stored.changes() if "/systems/" in key or key.endswith(".parquet")] == []
+    runs = [figure["run"] for figure in printed["papers"]["tables"][0]["rows"][0]["figures"].values()]
+    assert [read_json(f"{run}/metrics.json")["rows"]["reused"] for run in runs] == [8, 8]
