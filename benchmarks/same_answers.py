@@ -21,7 +21,7 @@ from recam.store import models
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 from recam.systems.chain import Scorer
-from recam.systems.stage import SKIM_TOKENS
+from recam.systems.processor import SKIM_TOKENS
 
 
 def answers(rows: Sequence[Question], precision: Precision, max_tokens: int | None = None) -> dict[Question, Answer]:

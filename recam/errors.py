@@ -25,6 +25,10 @@ class ShardError(UsageError):
         return f"{self.source} cannot be read: {self.reason}."
 
 
+class TunedPathError(RecamError):
+    """The tuned path spoilt the GPU for this process as it was checked. New workers must go on without it."""
+
+
 class GateError(RecamError):
     """The job finished, but its new rows failed a quality gate."""
 

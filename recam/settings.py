@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -111,8 +111,12 @@ class Hardware:
     device: Device = Device.AUTO
     precision: Precision = Precision.AUTO
     verbose: bool = False
-    tuned_gpu: bool = False
+    tuned_gpu: bool = True
     compile_at_once: bool = False  # for a timing, whose warm-up should pay for it
+    fallback: str | None = None  # why a job has given up the tuned path
+
+    def untuned(self, reason: str) -> "Hardware":
+        return replace(self, tuned_gpu=False, fallback=reason)
 
 
 @dataclass(frozen=True)

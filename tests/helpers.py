@@ -18,6 +18,7 @@ from recam.settings import ModelRef, StageSpec
 from recam.store import files
 from recam.store.rows import parse_row
 from recam.systems import STAGES
+from recam.systems.chain import load_pipeline
 from tests.tiny import SAMPLE
 
 ROOT = Path(__file__).parent.parent
@@ -71,12 +72,16 @@ def first_words(passages):
     return [Summary(" ".join(passage.split()[:5]), False) for passage in passages]
 
 
-def load_stage(
-    name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, summarize=first_words, **own
-):
+def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, shelf=None, **own):
     settings = {**STAGES[name].settings, **own}
     spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens, **settings)
-    return STAGES[name].stage_class(spec, Path(folder), runtime, summarize, recipe)
+    return load_pipeline(spec, Path(folder), runtime, first_words, recipe, shelf)
+
+
+def option_scores(stage, readings):
+    """A masked LM's log-probabilities, before they are compared."""
+    outputs = stage._run(readings, stage.processor.encode)
+    return list(map(stage.processor.option_scores, readings, outputs))
 
 
 @dataclass

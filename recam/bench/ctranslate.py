@@ -10,7 +10,7 @@ import transformers as hf
 
 from recam.bench.race import Rows, Run
 from recam.nn.beam_rules import Rules
-from recam.summarize.generator import task_prefix
+from recam.summarize.policies import task_prefix
 
 
 def convert(folder: Path, target: Path) -> None:

@@ -2,7 +2,7 @@
 
 from recam.bench.peers import PlainMlm, PlainSummarizer
 from recam.bench.race import Rows
-from recam.nn import seq2seq
+from recam.nn import pegasus
 from recam.nn.beam_rules import Rules
 
 
@@ -21,7 +21,7 @@ def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
 def of_summaries(summarizer: PlainSummarizer, rules: Rules | None, rows: Rows) -> float:
     """0 unless every summary has the same length, since the number of steps is not known otherwise."""
     config = summarizer.model.config
-    if not rules or rules.min_length != rules.max_length or not seq2seq.is_supported(config):
+    if not rules or rules.min_length != rules.max_length or not pegasus.is_supported(config):
         return 0
     width, steps, total = config.d_model, rules.max_length - 1, 0.0
     for length in _lengths(summarizer, [row.passage for row in rows]):

@@ -13,7 +13,8 @@ from recam.bench.race import Rows, fastest
 from recam.nn.pretrained import position_limit
 from recam.nn.runtime import Runtime
 from recam.records import GAP
-from recam.summarize.generator import complete_settings, task_prefix
+from recam.summarize.generator import complete_settings
+from recam.summarize.policies import task_prefix
 
 Item = TypeVar("Item")
 

@@ -101,13 +101,13 @@ class Works:
 
     def training(self, heat: Heat) -> dict[str, Any]:
         recipe, [spec] = Recipe(), self.system("mlm").stages
-        size = SYSTEMS["mlm"][0].stage_class.batch_size if self._runtime.on_cpu else _GPU_TRAINING_BATCH
+        size = SYSTEMS["mlm"][0].processor_class.batch_size if self._runtime.on_cpu else _GPU_TRAINING_BATCH
         settings = f"{precision_name(self._runtime.dtype)}, batches of {size}, all layers"
 
         def trainer(runtime: Runtime) -> Run:
             stage = Scorer(_folder, runtime).load_stage(spec, None, recipe)
-            stage.encoder.set_dropout(True)
-            adam = SharedOptimizer(stage.encoder, recipe.learning_rate, Team())
+            stage.learner.set_dropout(True)
+            adam = SharedOptimizer(stage.learner, recipe.learning_rate, Team())
 
             def train(rows: Rows) -> list[float]:
                 readings = stage.read([replace(row, label=row.label or 0) for row in rows])

@@ -27,7 +27,7 @@ class _Embedder:
         self._stage = self._scorer.load_stage(spec, job.system.summarizer, job.recipe)
 
     def __call__(self, rows: Sequence[Question]) -> None:
-        stage = self._stage
-        usable = [row for row, filled in zip(rows, stage.fill(rows), strict=True) if not stage.refusal(filled)]
+        stage, processor = self._stage, self._stage.processor
+        usable = [row for row, filled in zip(rows, processor.fill(rows), strict=True) if not processor.refusal(filled)]
         stage.prepare(stage.read(usable))
         self._scorer.save_summaries()

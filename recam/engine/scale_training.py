@@ -56,7 +56,9 @@ class TrainingRuns:
             raise UsageError("--train takes one --system.")
         self._system = named_system((job.systems or [DEFAULT_SYSTEM])[0], job.choices)
         most = max(job.workers)
-        batch = job.batch_size or most * max(STAGES[stage.name].stage_class.batch_size for stage in self._system.stages)
+        batch = job.batch_size or most * max(
+            STAGES[stage.name].processor_class.batch_size for stage in self._system.stages
+        )
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import starmap
 from typing import Any
 
@@ -22,7 +23,7 @@ from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.trainer import run_on_workers
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
-from recam.errors import RecamError, UsageError
+from recam.errors import RecamError, TunedPathError, UsageError
 from recam.report.progress import Meter
 from recam.settings import Caches, SystemSpec, TrainJob, digest
 from recam.store import files, s3, trained
@@ -60,7 +61,11 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
         with cluster.connected(job.hardware.verbose), worker_errors():
-            outcome = _with_restarts(lambda: _fit(job, system, splits, output, caches, run, lease.claim), lease)
+            outcome = _with_restarts(
+                lambda job: _fit(job, system, splits, output, caches, run, lease.claim), job, lease
+            )
+        if reason := outcome.hardware.get("fallback"):
+            log.warning("Training used Transformers' layers, since %s.", reason)
         rejections = read.rejections + outcome.rejections
         record = {
             **settings,
@@ -76,16 +81,20 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         return trained.publish(draft, output, record, rejections)
 
 
-def _with_restarts(fit: Callable[[], Outcome], lease: Lease) -> Outcome:
+def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lease) -> Outcome:
     """Not Ray's `max_failures`, which would repeat a mistake of the user's too."""
     restarts = 0
     while True:
         lease.require()
         try:
-            return fit()
-        except ray.train.TrainingFailedError as error:
-            if own := find_own(error):
-                raise own from None
+            return fit(job)
+        except Exception as error:
+            own = find_own(error)
+            if isinstance(own, TunedPathError) and job.hardware.tuned_gpu:
+                job = replace(job, hardware=job.hardware.untuned(str(own)))
+                continue
+            if own or not isinstance(error, ray.train.TrainingFailedError):
+                raise
             log.debug("%s", error)
             if restarts == _RESTARTS:
                 raise RecamError(
@@ -97,7 +106,7 @@ def _with_restarts(fit: Callable[[], Outcome], lease: Lease) -> Outcome:
 
 
 def smallest_batch(job: TrainJob) -> int:
-    return job.recipe.batch_size or min(stage.stage_class.batch_size for stage in stages_of(job.system))
+    return job.recipe.batch_size or min(stage.processor_class.batch_size for stage in stages_of(job.system))
 
 
 def check_workers(job: TrainJob) -> None:

@@ -15,8 +15,8 @@ from recam.errors import UsageError
 from recam.nn.optimizer import Team
 from recam.records import Question, Rejection
 from recam.store import files, trained
+from recam.systems.pipeline import Pipeline
 from recam.systems.splits import Splits
-from recam.systems.stage import Stage
 from recam.systems.training import StageTraining
 
 _STATE_FILE = "state.pt"
@@ -39,6 +39,7 @@ def train_stages(job: Assignment) -> Outcome:
         _tell(job, team, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
         training = StageTraining(stage, splits, job.recipe, team)
         scorer.save_summaries()
+        scorer.unload_summarizers()
         if state := saved.pop("training", None):
             training.restore(state)
             _tell(job, team, f"{spec.name}: resuming after step {state['evaluations'][-1]['step']}")
@@ -52,15 +53,17 @@ def train_stages(job: Assignment) -> Outcome:
             _export(stage, training, trained.stage_folder(job.draft, job.system, spec.name))
         del stage, training  # the next stage needs their memory
     rows = {name: len(questions) for name, questions in vars(splits).items()}
+    by_worker = team.gather([list(scorer.runtime.fallbacks)])
+    scorer.runtime.fallbacks[:] = [reason for reasons in by_worker for reason in reasons]
     hardware = {**scorer.runtime.describe(), "threads": job.placement.threads, "workers": team.size}
     return Outcome(reports, rows, rejections, hardware)
 
 
-def readable(stage: Stage, splits: Splits, rejections: list[Rejection]) -> Splits:
+def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection]) -> Splits:
     """Move the rows that the stage's model cannot read to `rejections`."""
 
     def keep(questions: list[Question]) -> list[Question]:
-        reasons = list(zip(questions, map(stage.refusal, stage.fill(questions)), strict=True))
+        reasons = list(zip(questions, map(stage.processor.refusal, stage.processor.fill(questions)), strict=True))
         rejections.extend(question.rejected(reason) for question, reason in reasons if reason)
         return [question for question, reason in reasons if not reason]
 
@@ -93,7 +96,7 @@ def _last_checkpoint() -> dict[str, Any]:
         return torch.load(Path(folder) / _STATE_FILE, map_location="cpu", weights_only=True)
 
 
-def _export(stage: Stage, training: StageTraining, target: str) -> None:
+def _export(stage: Pipeline, training: StageTraining, target: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         stage.learner.save(training.best_weights, Path(folder))
         for path in Path(folder).iterdir():

@@ -1,72 +1,80 @@
-"""Batches by token budget."""
+"""Dividing sequences into batches by a token budget, and running those within the memory."""
 
+import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def token_batches(lengths: Sequence[int], budget: int, shortest: int = 0) -> Iterator[list[int]]:
-    """Each index once, in batches of like lengths that fit `budget` when padded. A longer item goes alone.
+def token_batches(lengths: Sequence[int], budget: int, padded: bool) -> list[list[int]]:
+    """Each index once, in full batches of like lengths that fit `budget`. A longer item goes alone.
 
-    The longest come first, so that a lack of memory shows at once. No item counts for less than `shortest`.
+    The longest come first, so that a lack of memory shows at once.
     """
-    batch: list[int] = []
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if batch and (len(batch) + 1) * max(lengths[batch[0]], shortest) > budget:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
+    batches: list[list[int]] = []
+    room = 0
+    for index in _longest_first(lengths):
+        size = lengths[batches[-1][0] if padded and batches else index]
+        if size > room:
+            batches.append([])
+            room, size = budget, lengths[index]
+        batches[-1].append(index)
+        room -= size
+    return batches
 
 
-def map_batched(
-    function: Callable[[list[Item]], Sequence[Result]],
-    items: Sequence[Item],
+def even_batches(lengths: Sequence[int], budget: int, threads: int) -> list[list[int]]:
+    """Batches of about `budget` tokens or fewer, so many and so even that `threads` finish together."""
+    count = min(len(lengths), math.ceil(sum(lengths) / budget / threads) * threads)
+    batches: list[list[int]] = [[] for _ in range(count)]
+    loads = [(0, number) for number in range(count)]
+    for index in _longest_first(lengths):
+        load, lightest = loads[0]
+        batches[lightest].append(index)
+        heapq.heapreplace(loads, (load + lengths[index], lightest))
+    return batches
+
+
+def run_batches(
+    function: Callable[[list[int]], Result],
+    batches: Sequence[list[int]],
     lengths: Sequence[int],
-    budget: int,
     side_by_side: bool = False,
-    shortest: int = 0,
-) -> list[Result]:
-    """Apply `function` batch by batch, and give the results in the order of `items`.
+) -> list[tuple[list[int], Result]]:
+    """Each batch that was run, with what `function` gave for it.
 
     A batch that runs out of memory is halved, and the batches after it keep below its size.
     `side_by_side` divides torch's threads between batches, so `function` must be safe to call from several.
     """
-    results: dict[int, Result] = {}
-
+    results: list[tuple[list[int], Result]] = []
     too_much = math.inf
 
     def run(batch: list[int]) -> None:
         nonlocal too_much
-        size = len(batch) * max(lengths[batch[0]], shortest)
+        size = sum(lengths[index] for index in batch)
         if size < too_much or len(batch) == 1:
             try:
-                results.update(zip(batch, function([items[index] for index in batch]), strict=True))
+                results.append((batch, function(batch)))
                 return
             except (RuntimeError, MemoryError) as error:
                 if len(batch) == 1 or not is_out_of_memory(error):
                     raise
-                too_much = min(too_much, size)
+                too_much = min(too_much, 0.75 * size)  # the next full batch is only a few tokens smaller
         # Outside the handler, whose traceback still holds the tensors.
         run(batch[: len(batch) // 2])
         run(batch[len(batch) // 2 :])
 
-    batches = list(token_batches(lengths, budget, shortest))
     if side_by_side and min(len(batches), torch.get_num_threads()) > 1:
         _run_side_by_side(run, batches)
     else:
         for batch in batches:
             run(batch)
-    return [results[index] for index in range(len(items))]
+    return results
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -74,7 +82,7 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
 
 
-def _run_side_by_side(run: Callable[[list[int]], None], batches: list[list[int]]) -> None:
+def _run_side_by_side(run: Callable[[list[int]], None], batches: Sequence[list[int]]) -> None:
     """Threads that share a batch wait for each other after every operation. With a batch each, they never do."""
     threads = torch.get_num_threads()
     streams = max(count for count in range(1, len(batches) + 1) if threads % count == 0)
@@ -90,10 +98,5 @@ def _run_side_by_side(run: Callable[[list[int]], None], batches: list[list[int]]
         torch.set_num_threads(threads)
 
 
-def padded(batch: Sequence[Sequence[int]], pad_id: int, device: torch.device) -> dict[str, Tensor]:
-    """The arguments of a Hugging Face model."""
-    lengths = np.array([len(ids) for ids in batch])
-    filled = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.full(filled.shape, pad_id, np.int64)
-    ids[filled] = np.concatenate(batch)
-    return {"input_ids": torch.from_numpy(ids).to(device), "attention_mask": torch.from_numpy(filled).to(device).long()}
+def _longest_first(lengths: Sequence[int]) -> list[int]:
+    return sorted(range(len(lengths)), key=lambda index: -lengths[index])

@@ -6,19 +6,21 @@ Shapes: L layers, B passages, K beams, S tokens of a passage, M tokens of a summ
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from recam.nn.batch import Batch
 from recam.nn.beam_rules import Rules
-from recam.nn.seq2seq import Attend, Seq2Seq
+from recam.nn.pegasus import Attend, Pegasus
 
 
 class BeamCache:
-    def __init__(self, model: Seq2Seq, rules: Rules, passages: int, source_length: int) -> None:
+    def __init__(self, model: Pegasus, rules: Rules, passages: int, source_length: int) -> None:
         self._model, self._beams = model, rules.beams
         like: dict[str, Any] = {"dtype": model.runtime.dtype, "device": model.runtime.device}
         slots, head_width = rules.max_length * rules.beams, model.width // model.heads
@@ -32,16 +34,16 @@ class BeamCache:
         shape = (len(lengths), self._model.heads, padded_length, self._own_L2BNMD.shape[-1])
         self._source_L2BNSD = self._source[..., : math.prod(shape)].unflatten(2, shape).zero_()
         self._own_L2BNMD[:, :, : len(lengths)].zero_()  # a masked NaN would still spread
-        beyond = torch.arange(padded_length) >= torch.tensor(lengths)[:, None]
-        self._padding_BS = self._padding[: beyond.numel()].view_as(beyond)
-        self._padding_BS.copy_(torch.where(beyond, -math.inf, 0))
+        beyond = np.arange(padded_length) >= np.array(lengths)[:, None]
+        self._padding_BS = self._padding[: beyond.size].view(beyond.shape)
+        self._padding_BS.zero_().masked_fill_(self._model.runtime.send(beyond), -math.inf)
 
-    def keep_sources(self, layers: Iterable[Tensor], passages: Sequence[int], lengths: Sequence[int]) -> None:
-        """Takes `Seq2Seq.encode`'s output for some of the passages."""
-        owners = torch.tensor(passages).repeat_interleave(torch.tensor(lengths)).to(self._source.device)
-        positions = torch.cat([torch.arange(length) for length in lengths]).to(self._source.device)
-        for kept_2BNSD, packed in zip(self._source_L2BNSD, layers, strict=True):
-            kept_2BNSD.permute(1, 3, 0, 2, 4)[owners, positions] = packed.unflatten(1, (2, self._model.heads, -1))
+    def keep_sources(self, batch: Batch, passages: Sequence[int]) -> None:
+        """Encode some of the passages."""
+        owners_T = self._model.runtime.send(np.repeat(passages, batch.lengths))
+        places = owners_T, batch.positions_T[: len(owners_T)]
+        for kept_2BNSD, packed in zip(self._source_L2BNSD, self._model.encode(batch), strict=True):
+            kept_2BNSD.permute(1, 3, 0, 2, 4)[places] = packed[: len(owners_T)].unflatten(1, (2, self._model.heads, -1))
 
     def by_passage(self, steps: int) -> list[Tensor]:
         own = self._own_L2BNMD[..., : steps * self._beams, :]

@@ -3,46 +3,62 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recam.nn.batching import map_batched
+from recam.nn.batcher import Batcher
+from recam.nn.batching import is_out_of_memory
 from recam.nn.beam_cache import BeamCache
 from recam.nn.beam_rules import Rules
-from recam.nn.beams import Beams, Phase
-from recam.nn.compiled import Replayed
-from recam.nn.seq2seq import Seq2Seq
+from recam.nn.beams import Beams, Hypothesis, Phase
+from recam.nn.compiled import CudaGraphRunner
+from recam.nn.inputs import Input
+from recam.nn.pegasus import Pegasus
 
 _CPU_BEAMS = 192  # in one batch: enough that a step's products outweigh reading the weights
 _CPU_BYTES = 3 << 30  # Linux would kill the worker, and give it no chance to halve its batch
 _GPU_BEAMS = 4096
+_STEPS_PER_WAIT = 8
+_ORDINARY = Phase(forced=None, last=False)
+
+Passages = Sequence[Sequence[int] | np.ndarray]
 
 
 @dataclass(frozen=True)
 class _Shape:
-    """All that the host decides about a step."""
+    """All that the host decides about a step. On a GPU these take 4, 2 and 2 values, so there are 16 CUDA graphs."""
 
     passages: int
     source_length: int
     steps: int
-    phase: Phase
 
 
 class BeamSearch:
-    def __init__(self, model: Seq2Seq, rules: Rules, longest_passage: int) -> None:
+    def __init__(self, model: Pegasus, rules: Rules, longest_passage: int) -> None:
         self._model, self._rules, self._longest = model, rules, longest_passage
         self._workspace: _Workspace | None = None
         self._batch_size = max(1, self._fitting_passages())
 
-    def __call__(self, passages: Sequence[Sequence[int]]) -> list[list[int]]:
+    def __call__(self, passages: Passages) -> list[list[int]]:
         """Each passage's best summary, with its start and end tokens."""
-        # Batches of like size, since a last one of two passages would take as many steps as a full one.
-        size = math.ceil(len(passages) / math.ceil(len(passages) / self._batch_size))
-        return map_batched(
-            self._search, passages, list(map(len, passages)), size * self._longest, shortest=self._longest
-        )
+        return [best.tokens for best in self.hypotheses(passages)]
+
+    def hypotheses(self, passages: Passages) -> list[Hypothesis]:
+        """A batch that runs out of memory is halved, and so are all later ones."""
+        found: dict[int, Hypothesis] = {}
+        left = sorted(range(len(passages)), key=lambda index: -len(passages[index]))
+        while left:
+            batch = left[: self._next_size(len(left))]
+            try:
+                found.update(zip(batch, self._search([passages[index] for index in batch]), strict=True))
+                left = left[len(batch) :]
+            except (RuntimeError, MemoryError) as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+                self._workspace, self._batch_size = None, len(batch) // 2
+        return [found[index] for index in range(len(passages))]
 
     def _fitting_passages(self) -> int:
         model, rules, runtime = self._model, self._rules, self._model.runtime
@@ -52,78 +68,85 @@ class BeamSearch:
             return min(_CPU_BEAMS // max(rules.beams, 4), _CPU_BYTES // passage_bytes)
         return min(_GPU_BEAMS // rules.beams, runtime.free_bytes() // 2 // passage_bytes)
 
+    def _next_size(self, left: int) -> int:
+        if not self._model.runtime.tuned_gpu:
+            # Batches of like size, since a last one of two passages would take as many steps as a full one.
+            return math.ceil(left / math.ceil(left / self._batch_size))
+        # Spare places are computed too, so a size that would be a quarter empty gives way to the next smaller.
+        sizes = _halvings(self._batch_size, 4)
+        return next((size for size in sizes if left >= 0.75 * size), sizes[-1])
+
     @torch.no_grad()
-    def _search(self, batch: list[Sequence[int]]) -> list[list[int]]:
-        if not self._workspace or self._workspace.passages < len(batch):
+    def _search(self, batch: Passages) -> list[Hypothesis]:
+        runtime = self._model.runtime
+        sizes = _halvings(self._batch_size, 4) if runtime.tuned_gpu else range(1, self._batch_size + 1)
+        places = _fitting(sizes, len(batch))
+        if not self._workspace or self._workspace.passages < places:
             self._workspace = None  # freed before the larger one is made
-            self._workspace = _Workspace(self._model, self._rules, len(batch), self._longest)
-        # A CUDA graph serves one shape, so there the shapes are rounded up to a few.
-        source_length = _rounded_up(max(map(len, batch)), 64 if self._model.runtime.tuned_gpu else 1)
-        return self._workspace.search(batch, min(source_length, self._longest))
+            self._workspace = _Workspace(self._model, self._rules, places, self._longest, sizes)
+        longest = max(map(len, batch))
+        source_length = _fitting(_halvings(self._longest, 2), longest) if runtime.tuned_gpu else longest
+        with runtime.attention_kernels():
+            return self._workspace.search(batch, source_length)
 
 
 class _Workspace:
     """The memory of a search, and the graphs that point into it."""
 
-    def __init__(self, model: Seq2Seq, rules: Rules, passages: int, source_length: int) -> None:
-        self._model, self._rules, self._graphs = model, rules, model.runtime.tuned_gpu
+    def __init__(self, model: Pegasus, rules: Rules, passages: int, source_length: int, sizes: Sequence[int]) -> None:
+        """A step runs on one of `sizes` passages."""
+        self._model, self._rules, self._sizes, self._fixed_shapes = model, rules, sizes, model.runtime.tuned_gpu
         self.passages = passages
         self._cache = BeamCache(model, rules, passages, source_length)
         self._beams = Beams(passages, rules, model.runtime.device)
         self._log_probabilities = torch.empty(passages, rules.beams, model.words, device=model.runtime.device)
-        self._replayed: Replayed[_Shape] = Replayed(model.runtime)
+        self._graphs: CudaGraphRunner[_Shape] = CudaGraphRunner(model.runtime)
+        self._batcher = Batcher(model.runtime, own_layers=True)
 
-    def search(self, batch: Sequence[Sequence[int]], source_length: int) -> list[list[int]]:
-        lengths = list(map(len, batch))
-        spare = self._places(len(batch)) - len(batch)  # they are computed, and never read
-        self._cache.start(lengths + [1] * spare, source_length)
+    def search(self, batch: Passages, source_length: int) -> list[Hypothesis]:
+        rules, spare = self._rules, _fitting(self._sizes, len(batch)) - len(batch)  # computed, and never read
+        self._cache.start([*map(len, batch), *[1] * spare], source_length)
         self._beams.start()
-        runtime = self._model.runtime
-        map_batched(partial(self._encode, batch), range(len(batch)), lengths, runtime.token_budget(), runtime.on_cpu)
+        self._batcher.run([Input(np.asarray(ids), range(0)) for ids in batch], self._cache.keep_sources)
 
-        summaries: dict[int, list[int]] = {}
+        found: dict[int, Hypothesis] = {}
         running = list(range(len(batch)))
-        for length in range(1, self._rules.max_length):
-            phase = Phase.after(length, self._rules)
-            steps = min(_rounded_up(length, 16 if self._graphs else 1), self._rules.max_length)
-            self._replayed(self._step, _Shape(self._places(len(running)), source_length, steps, phase))
-            # Looking for finished passages makes the host wait, so a GPU is asked only now and then.
-            if phase.last or (phase.may_end and (not self._graphs or length % 4 == 0)):
-                running = self._drop_finished(running, summaries, length)
+        for length in range(1, rules.max_length):
+            steps = _fitting(_halvings(rules.max_length, 2), length) if self._fixed_shapes else length
+            shape, phase = _Shape(_fitting(self._sizes, len(running)), source_length, steps), Phase.after(length, rules)
+            if phase == _ORDINARY:
+                self._graphs(self._step, shape)
+            else:
+                self._step(shape, phase)
+            if phase.last or self._is_time_to_look(length):
+                running = self._drop_finished(running, found, length)
                 if not running:
                     break
         # A passage is left only if its scores are not finite.
-        return [summaries.get(passage, []) for passage in range(len(batch))]
+        return [found.get(passage, Hypothesis([], math.nan)) for passage in range(len(batch))]
 
-    def _places(self, passages: int) -> int:
-        if not self._graphs:
-            return passages
-        return min(_rounded_up(passages, 1 << max(3, passages.bit_length() - 2)), self.passages)
+    def _is_time_to_look(self, length: int) -> bool:
+        """For finished passages. That makes the host wait, and the first look is saved for the last step."""
+        seldom = length > _STEPS_PER_WAIT and length % _STEPS_PER_WAIT == 0
+        return length >= self._rules.min_length and (seldom or not self._fixed_shapes)
 
-    @torch.no_grad()
-    def _encode(self, batch: Sequence[Sequence[int]], passages: list[int]) -> list[int]:
-        chosen = [batch[passage] for passage in passages]
-        self._cache.keep_sources(self._model.encode(chosen), passages, list(map(len, chosen)))
-        return passages
-
-    def _step(self, shape: _Shape) -> None:
+    def _step(self, shape: _Shape, phase: Phase = _ORDINARY) -> None:
         beams, passages = self._beams, shape.passages
         attends = self._cache.attention(beams.ancestors_BKM[:passages, :, : shape.steps], beams.position)
         newest = beams.tokens_BKM[:passages].index_select(2, beams.position)[..., 0]
         log_probabilities = self._log_probabilities[:passages].copy_(
             self._model.decode(newest, beams.position, *attends)
         )
-        beams.advance(torch.log_softmax(log_probabilities, -1, out=log_probabilities), shape.phase)
+        beams.advance(torch.log_softmax(log_probabilities, -1, out=log_probabilities), phase)
 
-    def _drop_finished(self, running: list[int], summaries: dict[int, list[int]], steps: int) -> list[int]:
-        """Fill their places with the last of the others, so that the running ones stay together."""
-        done = self._beams.done_B[: len(running)].tolist()
-        if not any(done):
-            return running
-        for passage, is_done, tokens in zip(running, done, self._beams.best_BM[: len(running)].tolist(), strict=True):
-            if is_done:
-                summaries[passage] = [token for token in tokens if token >= 0]
+    def _drop_finished(self, running: list[int], found: dict[int, Hypothesis], steps: int) -> list[int]:
+        """If a smaller size then serves, fill their places with the last of the others."""
+        results = self._beams.results(len(running))
+        found.update((passage, best) for passage, (is_done, best) in zip(running, results, strict=True) if is_done)
+        done = [is_done for is_done, _ in results]
         left = done.count(False)
+        if left and _fitting(self._sizes, left) == _fitting(self._sizes, len(running)):
+            return running
         holes = [place for place in range(left) if done[place]]
         movers = [place for place in range(left, len(running)) if not done[place]]
         states: list[Tensor] = [*self._beams.by_passage, *self._cache.by_passage(steps)]
@@ -134,5 +157,9 @@ class _Workspace:
         return running[:left]
 
 
-def _rounded_up(number: int, unit: int) -> int:
-    return number + -number % unit
+def _halvings(largest: int, count: int) -> list[int]:
+    return [math.ceil(largest / 2**times) for times in range(count)]
+
+
+def _fitting(sizes: Sequence[int], needed: int) -> int:
+    return min(size for size in sizes if size >= needed)

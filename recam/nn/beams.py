@@ -12,7 +12,13 @@ import torch
 from torch import Tensor
 
 from recam.nn.beam_rules import Rules
-from recam.nn.seq2seq import WORD_GROUP
+from recam.nn.pegasus import WORD_GROUP
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]  # with the start and end tokens; none if the model's scores were not finite
+    score: float  # the sum of the log-probabilities, over the length penalty
 
 
 @dataclass(frozen=True)
@@ -20,12 +26,11 @@ class Phase:
     """What the rules make of a step's place in the summary."""
 
     forced: int | None
-    may_end: bool
     last: bool
 
     @classmethod
     def after(cls, length: int, rules: Rules) -> "Phase":
-        return cls(rules.forced(length), length >= rules.min_length, length + 1 >= rules.max_length)
+        return cls(rules.forced(length), length + 1 >= rules.max_length)
 
 
 class Beams:
@@ -51,6 +56,12 @@ class Beams:
             self._scores_BK,
             self._finished_scores_BK,
         ]
+
+    def results(self, passages: int) -> list[tuple[bool, Hypothesis]]:
+        """Whether each of the first passages is done, and its best summary so far. The host waits once."""
+        columns = self.done_B[:, None], self._finished_scores_BK[:, :1], self.best_BM
+        table = torch.cat([column[:passages].float() for column in columns], 1).cpu().numpy()
+        return [(bool(row[0]), Hypothesis(row[2:][row[2:] >= 0].astype(int).tolist(), float(row[1]))) for row in table]
 
     def start(self) -> None:
         self.position.zero_()
@@ -86,8 +97,7 @@ class Beams:
         if phase.forced is not None:
             log_probabilities_BKV.fill_(-math.inf)[..., phase.forced].zero_()
             return
-        if not phase.may_end:
-            log_probabilities_BKV[..., self._rules.end].fill_(-math.inf)
+        log_probabilities_BKV[..., self._rules.end].masked_fill_(self.position + 1 < self._rules.min_length, -math.inf)
         if 0 < (size := self._rules.no_repeat) <= self._rules.max_length:
             runs = tokens_BKM.unfold(2, size, 1)
             latest = (self.position + torch.arange(2 - size, 1, device=runs.device)).clamp(min=0)

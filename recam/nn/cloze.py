@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
-from recam.nn.tokens import Input, Located, PlainTokenizer
+import numpy as np
+
+from recam.nn.inputs import Input
+from recam.nn.tokens import Located, PlainTokenizer
 from recam.records import GAP, Question
 
+NO_CONTEXT = np.empty(0, np.int32)
 _SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
 _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
@@ -43,15 +47,22 @@ class Cloze:
     def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
         """Each question with each option. A word's tokens depend on what precedes it, so it is tokenized in place."""
         space = " " if with_context and not self._question_first else ""
-        parts = [_SPACES.sub(" ", (space if one.passage else "") + one.text).partition(GAP) for one in questions]
+        parts = [self._parts(_SPACES.sub(" ", (space if one.passage else "") + one.text)) for one in questions]
+        around = iter(self._tokenizer.ids([text for head, _, _, tail in parts for text in (head, tail)]))
         choices = [
             [(before, option, after) for option in one.options]
-            for one, (before, _, after) in zip(questions, parts, strict=True)
+            for one, (_, before, after, _) in zip(questions, parts, strict=True)
         ]
-        tokens = iter(self._tokenizer.located(["".join(choice) for own in choices for choice in own]))
-        return [[_around_gap(next(tokens), before, option) for before, option, _ in own] for own in choices]
+        distinct = list(dict.fromkeys(choice for own in choices for choice in own))
+        located = self._tokenizer.located(["".join(choice) for choice in distinct])
+        near = {choice: _around_gap(tokens, *choice[:2]) for choice, tokens in zip(distinct, located, strict=True)}
+        filled = []
+        for own in choices:
+            head, tail = tuple(next(around).tolist()), tuple(next(around).tolist())
+            filled.append([Filled(head + one.before, one.gap, one.after + tail) for one in map(near.__getitem__, own)])
+        return filled
 
-    def context_ids(self, contexts: Sequence[str]) -> list[list[int]]:
+    def context_ids(self, contexts: Sequence[str]) -> list[np.ndarray]:
         return self._tokenizer.ids([f" {text}" if text and self._question_first else text for text in contexts])
 
     def length(self, options: Sequence[Filled]) -> int:
@@ -62,38 +73,49 @@ class Cloze:
         """The tokens left for the context. Every option gets the same, so that their scores compare."""
         return max(0, self._max_tokens - self.length(options))
 
-    def windows(self, context: list[int], room: int, most: int) -> tuple[list[list[int]], bool]:
+    def windows(self, context: np.ndarray, room: int, most: int) -> tuple[list[np.ndarray], bool]:
         """From one to `most` parts that fit `room`, and whether they hold all of the context.
 
         The last part overlaps the one before, so that a few words alone never count as much as a whole part.
         """
-        windows: list[list[int]] = []
+        windows: list[np.ndarray] = []
         stop = 0
         while not windows or (room and stop < len(context) and len(windows) < most):
             start = min(stop, max(0, len(context) - room))
-            length, ending = self._cut(context[start : start + room + 1], room)
+            length, is_closed = self._cut(context[start : start + room + 1], room)
             stop = start + length
-            windows.append(context[start:stop] + ending)
+            window = context[start:stop]
+            windows.append(np.concatenate([window, self._line_break]) if is_closed else window)
         return windows, stop == len(context)
 
-    def encode(self, filled: Filled, context: Sequence[int]) -> Input:
+    def encode(self, filled: Filled, context: np.ndarray = NO_CONTEXT, picks: Sequence[tuple[int, int]] = ()) -> Input:
         """The output is wanted at the gap."""
-        leading, trailing = ((), context) if self._question_first else (context, ())
-        before = (*self._tokenizer.opening, *leading, *filled.before)
-        ids = (*before, *filled.gap, *filled.after, *trailing, *self._tokenizer.closing)
-        return Input(ids, range(len(before), len(before) + len(filled.gap)))
+        opening, closing = self._tokenizer.opening, self._tokenizer.closing
+        question = filled.before + filled.gap + filled.after
+        before, after = (opening + question, closing) if self._question_first else (opening, question + closing)
+        ids = np.concatenate([np.array(before, np.int32), context, np.array(after, np.int32)])
+        start = len(opening) + len(filled.before) + (0 if self._question_first else len(context))
+        return Input(ids, range(start, start + len(filled.gap)), tuple(picks))
 
-    def _cut(self, context: list[int], room: int) -> tuple[int, list[int]]:
-        """How many tokens to keep, and what closes them.
+    def _parts(self, question: str) -> tuple[str, str, str, str]:
+        """What no option can change the tokens of, what stands with the gap before and after it, and the rest."""
+        before, _, after = question.partition(GAP)
+        if not self._tokenizer.splits_at_spaces:
+            return "", before, after, ""
+        start, stop = max(before.rfind(" "), 0), (after + " ").find(" ")
+        return before[:start], before[start:], after[:stop], after[stop:]
+
+    def _cut(self, context: np.ndarray, room: int) -> tuple[int, bool]:
+        """How many tokens to keep, and whether a line break closes them.
 
         A question that follows half a sentence reads as its rest. So that cut is at a sentence's end, if near.
         """
         if len(context) > room and not self._question_first:
-            word = self._tokenizer.word
+            word, ids = self._tokenizer.word, context.tolist()
             for stop in range(room - len(self._line_break), room // 2, -1):
-                if _SENTENCE_END.search(word(context[stop - 1])) and not word(context[stop])[:1].isdigit():
-                    return stop, self._line_break
-        return min(len(context), room), []
+                if _SENTENCE_END.search(word(ids[stop - 1])) and not word(ids[stop])[:1].isdigit():
+                    return stop, True
+        return min(len(context), room), False
 
 
 def _around_gap(tokens: Located, before: str, option: str) -> Filled:

@@ -13,38 +13,43 @@ from recam.errors import first_line
 from recam.nn.runtime import Runtime
 
 # A job's length is not known here. One that has run for this long is likely to go on, and to repay a compilation.
-REPAID_AFTER_SECONDS = 120
+REPAID_AFTER_SECONDS = 60
 
 Shape = TypeVar("Shape", bound=Hashable)
 
 log = logging.getLogger(__name__)
 
 
-class CompiledWhenRepaid:
-    """On a CPU nothing is compiled, since nearly all the time there is in products that it cannot speed up."""
+class LazyCompile:
+    """On a CPU nothing is compiled, since nearly all the time there is in products that it cannot speed up.
 
-    def __init__(self, function: Callable[..., Tensor], runtime: Runtime) -> None:
-        self._plain, self._enabled = function, runtime.tuned_gpu
-        self._at_once = runtime.compile_at_once
-        self._compiled: Callable[..., Tensor] | None = None
+    The sizes are dynamic, so one graph serves all shapes. Its first result is compared with the plain function's.
+    """
+
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]], runtime: Runtime) -> None:
+        self._function, self._due = function, runtime.tuned_gpu
+        self._wait = 0 if runtime.compile_at_once else REPAID_AFTER_SECONDS
         self._first_call: float | None = None
 
-    def __call__(self, *arguments: Any) -> Tensor:
+    def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
+        result = self._function(*arguments)
         self._first_call = self._first_call or time.monotonic()
-        repaid = self._at_once or time.monotonic() - self._first_call >= REPAID_AFTER_SECONDS
-        # Not in training, where a resumed run must round as an unbroken one does.
-        if not self._enabled or torch.is_grad_enabled() or not repaid:
-            return self._plain(*arguments)
-        self._compiled = self._compiled or torch.compile(self._plain, dynamic=True)
+        if self._due and time.monotonic() - self._first_call >= self._wait:
+            self._due = False
+            self._compile(arguments, result)
+        return result
+
+    def _compile(self, arguments: tuple[Any, ...], expected: tuple[Tensor, ...]) -> None:
         try:
-            return self._compiled(*arguments)
-        except torch._dynamo.exc.TorchDynamoException as error:  # as where the node has no C compiler
+            compiled = torch.compile(self._function, dynamic=True)
+            torch.testing.assert_close(compiled(*arguments), expected, atol=1e-2, rtol=1e-2, equal_nan=True)
+        except Exception as error:  # as where the node has no C compiler, or Triton does not know the GPU
             log.warning("Going on without compilation: %s.", first_line(error))
-            self._enabled = False
-            return self._plain(*arguments)
+        else:
+            self._function = compiled
 
 
-class Replayed(Generic[Shape]):
+class CudaGraphRunner(Generic[Shape]):
     """Calls `step(shape)`, which must change its tensors in place and never wait for the device.
 
     A shape's first call runs as it is, to warm its kernels up. The second is recorded, and the rest are replayed.

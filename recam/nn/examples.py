@@ -1,27 +1,24 @@
-"""What an encoder learns from."""
+"""What a model is fine-tuned on."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
-
-from recam.nn.tokens import Input
-
-LogScores = Mapping[Input, Tensor]  # each [wanted positions, classes]
+from recam.nn.inputs import Input
 
 
 @dataclass(frozen=True)
 class Example:
+    """Its score is the mean of its targets' log-probabilities, and its loss is minus that."""
+
     input: Input
     targets: tuple[int, ...]  # a class for each wanted position
 
     @property
+    def options(self) -> tuple["Example", ...]:
+        return (self,)
+
+    @property
     def inputs(self) -> list[Input]:
         return [self.input]
-
-    def loss(self, scores: LogScores) -> Tensor:
-        return -scores[self.input][range(len(self.targets)), list(self.targets)].mean()
 
 
 @dataclass(frozen=True)
@@ -34,6 +31,3 @@ class Choice:
     @property
     def inputs(self) -> list[Input]:
         return list(dict.fromkeys(option.input for option in self.options))
-
-    def loss(self, scores: LogScores) -> Tensor:
-        return -torch.stack([-option.loss(scores) for option in self.options]).log_softmax(0)[self.right]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from recam.nn.batching import is_out_of_memory
 from recam.nn.runtime import Runtime
 
 Item = TypeVar("Item")
@@ -27,6 +28,10 @@ class Learner(ABC):
     @abstractmethod
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
         """Parts that add up to the sum of the examples' losses. Each is small enough for the memory."""
+
+    def use_less_memory(self) -> bool:
+        """Make smaller parts from now on than the one that ran out of memory. False if it cannot."""
+        return False
 
     @abstractmethod
     def set_dropout(self, on: bool) -> None: ...
@@ -78,11 +83,22 @@ class SharedOptimizer:
 
     def step(self, batch: Sequence[Any]) -> float:
         """Every worker passes the same batch, and gets its mean loss."""
-        self._sums.zero_()
-        for summed in self._learner.losses(self._team.share(batch)):
-            loss = summed / len(batch)
-            loss.backward()
-            self._loss += loss.detach()
+        while not self._add_up_share(batch):
+            pass
         self._team.add_up(self._sums)
         self.optimizer.step()
         return self._loss.item()
+
+    def _add_up_share(self, batch: Sequence[Any]) -> bool:
+        """False if the memory ran out, and it is worth starting again."""
+        self._sums.zero_()
+        try:
+            for summed in self._learner.losses(self._team.share(batch)):
+                loss = summed / len(batch)
+                loss.backward()
+                self._loss += loss.detach()
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error) and self._learner.use_less_memory():
+                return False
+            raise
+        return True

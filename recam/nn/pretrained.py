@@ -25,7 +25,12 @@ def load_pretrained(
     """The model and its tokenizer. Weights that the folder lacks are an error, unless a head is to be trained."""
     try:
         model, loading = auto_class.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=new_head, **config
+            folder,
+            dtype=dtype,
+            output_loading_info=True,
+            ignore_mismatched_sizes=new_head,
+            use_kernels=False,  # on a GPU, each worker would download whatever the hub has that day
+            **config,
         )
         tokenizer = AutoTokenizer.from_pretrained(folder)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

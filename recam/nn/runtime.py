@@ -1,16 +1,21 @@
 """The device and number format that a worker computes in."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from threading import RLock
 from typing import Any
 
+import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from recam.errors import UsageError
 from recam.settings import Device, Precision
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
 _BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
+_MOST_TOKENS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -21,10 +26,12 @@ class Runtime:
     compile_at_once: bool = False
     differentiable: bool = False  # through frozen layers too
     # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
-    turn: RLock = field(default_factory=RLock, compare=False, repr=False)
+    model_lock: RLock = field(default_factory=RLock, compare=False, repr=False)
+    # Why models that we have layers for run Transformers' instead.
+    fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @classmethod
-    def choose(cls, use_gpu: bool, precision: Precision, tuned_gpu: bool = False) -> "Runtime":
+    def choose(cls, use_gpu: bool, precision: Precision, tuned_gpu: bool = True) -> "Runtime":
         if use_gpu and not torch.cuda.is_available():
             raise UsageError(
                 f"Ray offers a GPU, but torch {torch.__version__} cannot use it. "
@@ -43,9 +50,9 @@ class Runtime:
         """Whether our own layers and search replace Transformers'."""
         return (self.on_cpu or self.tuned_gpu) and not self.differentiable
 
-    @property
-    def has_varlen(self) -> bool:
-        return self.tuned_gpu and self.dtype is torch.bfloat16
+    @cached_property
+    def has_flash_attention(self) -> bool:
+        return self.tuned_gpu and self.dtype is torch.bfloat16 and _has_native_bf16(use_gpu=True)
 
     @property
     def fused_attention_pays(self) -> bool:
@@ -57,11 +64,26 @@ class Runtime:
         unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + unused
 
+    def total_bytes(self) -> int:
+        """Of the GPU."""
+        return torch.cuda.mem_get_info(self.device)[1]
+
     def token_budget(self) -> int:
-        """For one batch of an encoder, without gradients."""
+        """For one batch of an encoder, without gradients. It is a power of two."""
         if self.on_cpu:
             return 1024  # what stays in a core's cache
-        return min(65_536, self.free_bytes() // 4 // _BYTES_PER_TOKEN) if self.tuned_gpu else 32_768
+        fitting = max(1024, self.free_bytes() // 4 // _BYTES_PER_TOKEN)
+        return min(_MOST_TOKENS if self.tuned_gpu else _MOST_TOKENS // 2, 1 << fitting.bit_length() - 1)
+
+    def send(self, array: np.ndarray) -> torch.Tensor:
+        """To the device. From pinned memory the copy queues behind the last batch, and the host goes on."""
+        tensor = torch.from_numpy(array)
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
+
+    def attention_kernels(self) -> AbstractContextManager[object]:
+        """All but cuDNN's, which torch prefers on an H100, and which plans anew for each shape."""
+        others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        return nullcontext() if self.on_cpu else sdpa_kernel(others)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype is torch.bfloat16)
@@ -71,6 +93,8 @@ class Runtime:
         return {
             "device": cpu if self.on_cpu else torch.cuda.get_device_name(self.device),
             "precision": "bf16" if self.dtype is torch.bfloat16 else "fp32",
+            **({} if self.on_cpu else {"tuned_gpu": self.tuned_gpu}),
+            **({"fallback": "; ".join(dict.fromkeys(self.fallbacks))} if self.fallbacks else {}),
         }
 
 

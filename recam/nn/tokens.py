@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from recam.errors import UsageError
+from recam.nn.word_cache import WordCache, splits_at_spaces
 
 # No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
 _TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
@@ -18,14 +20,6 @@ _TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
 class Located(NamedTuple):
     ids: tuple[int, ...]
     spans: list[tuple[int, int]]  # in characters
-
-
-@dataclass(frozen=True, eq=False)  # hashing its tokens would be slow
-class Input:
-    """One sequence for a model, and the positions whose output is wanted."""
-
-    ids: tuple[int, ...]
-    wanted: range
 
 
 class PlainTokenizer:
@@ -47,14 +41,14 @@ class PlainTokenizer:
         text = [position for position, segment in enumerate(framed.sequence_ids) if segment is not None]
         self.opening, self.closing = tuple(framed.ids[: text[0]]), tuple(framed.ids[text[-1] + 1 :])
         self.overhead = len(self.opening) + len(self.closing)
+        self.mask_id: int = tokenizer.mask_token_id
+        self.pad_id: int = tokenizer.pad_token_id or 0
         self.word = cache(self._word)
+        self.splits_at_spaces = splits_at_spaces(self._backend)
+        self._tokenize = WordCache(self._whole) if self.splits_at_spaces else self._whole
 
-    def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self._backend.encode_batch_fast(_plainly_spaced(texts), add_special_tokens=False)
-        return [
-            ids if self._control.isdisjoint(ids) else [plain for token in ids for plain in self._plain(token)]
-            for ids in (encoding.ids for encoding in encodings)
-        ]
+    def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
+        return self._tokenize(_plainly_spaced(texts))
 
     def located(self, texts: Sequence[str]) -> list[Located]:
         """Like `ids`, with where each token starts and stops in its text."""
@@ -75,6 +69,14 @@ class PlainTokenizer:
     def is_control(self, token: int) -> bool:
         return token in self._control
 
+    def _whole(self, texts: list[str]) -> list[np.ndarray]:
+        """The tokenizer spreads this over the worker's cores, and does not hold the interpreter meanwhile."""
+        tokens = (encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False))
+        return [
+            np.array(ids if self._control.isdisjoint(ids) else list(chain(*map(self._plain, ids))), np.int32)
+            for ids in tokens
+        ]
+
     def _word(self, token: int) -> str:
         return self._backend.decode([token], skip_special_tokens=False).strip()
 
@@ -88,4 +90,4 @@ class PlainTokenizer:
 
 
 def _plainly_spaced(texts: Sequence[str]) -> list[str]:
-    return [_TYPESET_SPACE.sub(" ", text) for text in texts]
+    return [text if text.isascii() else _TYPESET_SPACE.sub(" ", text) for text in texts]

@@ -1,22 +1,26 @@
 """Running a summarizer: by our own beam search where that knows the model and its settings, else by `generate`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
 
-from recam.nn import seq2seq
-from recam.nn.batching import map_batched, padded
+from recam.nn import pegasus
+from recam.nn.batch import padded
+from recam.nn.batching import run_batches, token_batches
 from recam.nn.beam_rules import Rules
-from recam.nn.beam_search import BeamSearch
+from recam.nn.beam_search import BeamSearch, Passages
 from recam.nn.pretrained import load_pretrained, position_limit
 from recam.nn.runtime import Runtime
+from recam.nn.startup_check import check_search, checked
 from recam.nn.tokens import PlainTokenizer
 from recam.records import Summary
+from recam.summarize.policies import task_prefix
 
 _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
@@ -25,33 +29,35 @@ class Generator:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
         model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
-        self._tokenizer, self._turn = PlainTokenizer(self._decoder), runtime.turn
+        self._tokenizer, self._lock = PlainTokenizer(self._decoder), runtime.model_lock
         limit = position_limit(model, self._decoder)
         self._room = limit - self._tokenizer.overhead
         self._prefix = task_prefix(model.config)
         settings = complete_settings(model.generation_config)
-        rules = Rules.of(settings) if runtime.tuned and seq2seq.is_supported(model.config) else None
-        self.search: Callable[[Sequence[Sequence[int]]], list[list[int]]] = (
-            BeamSearch(seq2seq.Seq2Seq(model, runtime), rules, limit)
-            if rules
-            else partial(_generate, model.to(runtime.device), self._decoder.pad_token_id or 0)
+        model.to(runtime.device)
+        ours = None
+        if runtime.tuned and pegasus.is_supported(model.config) and (rules := Rules.of(settings)):
+            ours = checked(
+                lambda: BeamSearch(pegasus.Pegasus(model, runtime), rules, limit),
+                lambda search: check_search(search, model, rules, self._tokenizer, limit, runtime),
+                "summaries",
+                runtime,
+            )
+        self.search: Callable[[Passages], list[list[int]]] = ours or partial(
+            _generate, model, self._tokenizer.pad_id, runtime
         )
 
     def summarize(self, passages: list[str]) -> list[Summary]:
         tokens = self._tokenizer.ids([self._prefix + passage for passage in passages])
-        inputs = [(*self._tokenizer.opening, *ids[: self._room], *self._tokenizer.closing) for ids in tokens]
-        with self._turn:
+        opening, closing = (np.array(ids, np.int32) for ids in (self._tokenizer.opening, self._tokenizer.closing))
+        inputs = [np.concatenate([opening, ids[: self._room], closing]) for ids in tokens]
+        with self._lock:
             summaries = self.search(inputs)
         texts = self._decoder.batch_decode(summaries, skip_special_tokens=True)
         return [
             Summary(" ".join(text.replace("<n>", " ").split()), len(ids) > self._room)  # <n> is Pegasus's line break
             for text, ids in zip(texts, tokens, strict=True)
         ]
-
-
-def task_prefix(config: Any) -> str:
-    """T5 must be told what to do."""
-    return (getattr(config, "task_specific_params", None) or {}).get("summarization", {}).get("prefix") or ""
 
 
 def complete_settings(settings: Any) -> Any:
@@ -64,15 +70,19 @@ def complete_settings(settings: Any) -> Any:
     return settings
 
 
-def _generate(model: Any, pad_id: int, inputs: Sequence[Sequence[int]]) -> list[list[int]]:
+def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> list[list[int]]:
     @torch.inference_mode()
-    def run(batch: list[Sequence[int]]) -> list[list[int]]:
-        cache = _BeamCache(DynamicCache(), DynamicCache())
-        return model.generate(**padded(batch, pad_id, model.device), past_key_values=cache).tolist()
+    def run(batch: list[int]) -> list[list[int]]:
+        arguments = padded([inputs[index] for index in batch], pad_id, runtime)
+        with runtime.attention_kernels():
+            return model.generate(**arguments, past_key_values=_BeamCache(DynamicCache(), DynamicCache())).tolist()
 
     # Each beam holds its own copy of the passage's keys and values, and a short passage still has a summary's.
-    budget = (16_384 if model.device.type == "cpu" else 65_536) // (model.generation_config.num_beams or 1)
-    return map_batched(run, inputs, list(map(len, inputs)), budget, shortest=_UNSTATED_LENGTH)
+    budget = (16_384 if runtime.on_cpu else 65_536) // (model.generation_config.num_beams or 1)
+    lengths = [max(len(ids), _UNSTATED_LENGTH) for ids in inputs]
+    results = run_batches(run, token_batches(lengths, budget, padded=True), lengths)
+    summaries = {index: tokens for batch, own in results for index, tokens in zip(batch, own, strict=True)}
+    return [summaries[index] for index in range(len(inputs))]
 
 
 class _BeamCache(EncoderDecoderCache):

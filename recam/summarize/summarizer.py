@@ -30,6 +30,10 @@ class Summarizer:
         if self._shelf:
             self._shelf.save()
 
+    def unload(self) -> None:
+        with self._asking:
+            vars(self).pop("_generator", None)
+
     def exercise(self, passage: str) -> None:
         """Run the model, whatever is known already, and keep nothing."""
         with self._asking:
@@ -51,5 +55,5 @@ class Summarizer:
 
     @cached_property
     def _generator(self) -> Generator:
-        with self._runtime.turn:
+        with self._runtime.model_lock:
             return Generator(self._fetch(), self._runtime)

@@ -1,6 +1,6 @@
 """The table of systems. A system is a chain of stages, each of which takes the rows that the last one left open.
 
-The table names each stage's class and does not import it, so that a driver can plan a run without torch.
+The table names each stage's processor and does not import it, so that a driver can plan a run without torch.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from recam.errors import UsageError
 from recam.settings import PRESETS, Context, Preset, Recipe, Similarity
 
 if TYPE_CHECKING:
-    from recam.systems.stage import Stage
+    from recam.systems.processor import Processor
 
 _HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an epoch
 
@@ -31,7 +31,7 @@ class StageKind:
     takes_likeliest: bool = True  # its answer follows from the options' probabilities, so that those can be pooled
 
     @property
-    def stage_class(self) -> "type[Stage]":
+    def processor_class(self) -> "type[Processor]":
         return resolve_name(f"{__name__}.{self.path}")
 
 
@@ -42,6 +42,9 @@ def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any
 
 _TOP5 = StageKind("top5", "top5:Top5", Context.FIT, takes_likeliest=False)
 _CLASSIFIER = StageKind("classifier", "classifier:Classifier", Context.SUMMARY, 128, needs_training=True)
+
+# Rows that go through a system together on a GPU: enough to fill batches in the passes that only a few of them reach.
+GPU_GROUP_ROWS = 2048
 
 DEFAULT_SYSTEM = "mlm"
 ENSEMBLE = "ensemble"  # of any of the systems below

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from recam.nn.runtime import Runtime
 from recam.systems.embedded import Embedded, TanhNetwork, perceptron
-from recam.systems.stage import Reading
+from recam.systems.processor import Reading
 
 
 class _Compared(TanhNetwork):
@@ -21,5 +22,5 @@ class _Compared(TanhNetwork):
 class BertC(Embedded):
     name = "bert-c"
 
-    def network(self) -> _Compared:
-        return _Compared(self.width)
+    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Compared:
+        return _Compared(self.config.hidden_size)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from recam.nn.runtime import Runtime
 from recam.settings import Similarity
 from recam.systems.embedded import Embedded, TanhNetwork
-from recam.systems.stage import Reading
+from recam.systems.processor import Reading
 
 SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
     Similarity.DOT: torch.linalg.vecdot,
@@ -28,6 +29,6 @@ class _Similar(TanhNetwork):
 class BertS(Embedded):
     name = "bert-s"
 
-    def network(self) -> _Similar:
+    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Similar:
         assert self.spec.similarity
-        return _Similar(self.width, self.spec.similarity)
+        return _Similar(self.config.hidden_size, self.spec.similarity)

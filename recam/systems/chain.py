@@ -1,18 +1,22 @@
 """Running a system: each stage loads, summarizes and scores only for the rows that reach it."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from recam.nn.model import load_model
 from recam.nn.runtime import Runtime
 from recam.nn.shelf import Shelf
 from recam.records import GAP, Answer, Question, Rejection, Summary
 from recam.settings import ModelRef, Recipe, StageSpec, SystemSpec
 from recam.summarize.summarizer import Summarizer
-from recam.systems import STAGES
+from recam.systems import GPU_GROUP_ROWS, STAGES
 from recam.systems.ensemble import answer_together
-from recam.systems.stage import Stage, VectorShelves
+from recam.systems.head import Headed
+from recam.systems.head_pipeline import HeadPipeline, VectorShelves
+from recam.systems.pipeline import Pipeline, Summarize
 
 _LONG_PASSAGE = "Rain fell all day. " * 2000
 
@@ -32,17 +36,21 @@ class Scorer:
     ) -> None:
         self.runtime = runtime
         self._fetch, self._shelf, self._vector_shelf = fetch, shelf, vector_shelf
-        self._stages: dict[tuple[StageSpec, ModelRef | None], Stage] = {}
+        self._stages: dict[tuple[StageSpec, ModelRef | None], Pipeline] = {}
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
-    def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Stage:
+    def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
         summarize = self._summarizer(summarizer) if summarizer else _no_summaries
-        stage_class = STAGES[spec.name].stage_class
-        return stage_class(spec, self._fetch(spec.model), self.runtime, summarize, recipe, self._vector_shelf)
+        return load_pipeline(spec, self._fetch(spec.model), self.runtime, summarize, recipe, self._vector_shelf)
 
     def save_summaries(self) -> None:
         for summarizer in list(self._summarizers.values()):
             summarizer.save()
+
+    def unload_summarizers(self) -> None:
+        """To free their memory. They load again when needed."""
+        for summarizer in self._summarizers.values():
+            summarizer.unload()
 
     def exercise(self, system: SystemSpec) -> None:
         """Load and run each of the system's models on a harmless row of the greatest length."""
@@ -51,13 +59,18 @@ class Scorer:
             for spec in chain.stages:
                 stage = self.stage(spec, chain.summarizer)
                 [reading] = stage.read([question])
-                [context] = stage.cloze.context_ids([_LONG_PASSAGE])
-                stage.answer([replace(reading, context=context[: stage.cloze.room(reading.options)])])
+                cloze = stage.processor.cloze
+                [context] = cloze.context_ids([_LONG_PASSAGE])
+                stage.answer([replace(reading, context=context[: cloze.room(reading.options)])])
             if chain.summarizer:
                 self._summarizer(chain.summarizer).exercise(_LONG_PASSAGE)
 
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
         """One outcome for each question, in order."""
+        if not self.runtime.on_cpu and len(questions) > GPU_GROUP_ROWS:
+            groups = [questions[start : start + GPU_GROUP_ROWS] for start in range(0, len(questions), GPU_GROUP_ROWS)]
+            with ThreadPoolExecutor(2) as pool:  # one group is tokenized while another has the GPU
+                return [outcome for own in pool.map(partial(self.answer, system), groups) for outcome in own]
         if system.ensemble:
             return answer_together(system.ensemble, questions, self.answer)
         outcomes: dict[int, Answer | Rejection] = {}
@@ -66,9 +79,9 @@ class Scorer:
             if not undecided:
                 break
             stage = self.stage(spec, system.summarizer)
-            filled = dict(zip(undecided, stage.fill(list(undecided.values())), strict=True))
+            filled = dict(zip(undecided, stage.processor.fill(list(undecided.values())), strict=True))
             for index, options in filled.items():
-                if reason := stage.refusal(options):
+                if reason := stage.processor.refusal(options):
                     outcomes[index] = undecided.pop(index).rejected(reason)
             answers = stage.decide(stage.read(list(undecided.values()), [filled[index] for index in undecided]))
             for index, answer in zip(list(undecided), answers, strict=True):
@@ -81,10 +94,10 @@ class Scorer:
                     del undecided[index]
         return [outcomes[index] for index in range(len(questions))]
 
-    def stage(self, spec: StageSpec, summarizer: ModelRef | None) -> Stage:
+    def stage(self, spec: StageSpec, summarizer: ModelRef | None) -> Pipeline:
         key = spec, summarizer
         if key not in self._stages:  # asked first without the lock, which is held whenever a model runs
-            with self.runtime.turn:
+            with self.runtime.model_lock:
                 self._stages[key] = self._stages.get(key) or self.load_stage(spec, summarizer)
         return self._stages[key]
 
@@ -93,6 +106,23 @@ class Scorer:
             shelf = self._shelf(model) if self._shelf else None
             self._summarizers[model] = Summarizer(partial(self._fetch, model), self.runtime, shelf)
         return self._summarizers[model]
+
+
+def load_pipeline(
+    spec: StageSpec,
+    folder: Path,
+    runtime: Runtime,
+    summarize: Summarize,
+    recipe: Recipe | None = None,
+    vector_shelf: VectorShelves | None = None,
+) -> Pipeline:
+    """With a `recipe`, it is to be trained."""
+    kind = STAGES[spec.name].processor_class
+    model = load_model(kind.task, folder, runtime, None if issubclass(kind, Headed) else recipe)
+    processor = kind(spec, model.tokenizer, model.position_limit, model.config, recipe)
+    if isinstance(processor, Headed):
+        return HeadPipeline(processor, model, summarize, vector_shelf)
+    return Pipeline(processor, model, summarize)
 
 
 def _no_summaries(passages: Sequence[str]) -> list[Summary]:

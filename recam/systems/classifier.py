@@ -1,28 +1,26 @@
 """`classifier` (Shukla et al.): whether the question, filled with an option, is right for the context."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
 from random import Random
 
-from recam.nn.encoder import BinaryEncoder
 from recam.nn.examples import Example
-from recam.nn.tokens import Input
+from recam.nn.inputs import Input, Output, Task
 from recam.records import Answer
-from recam.systems.stage import Reading, Stage
+from recam.systems.processor import Processor, Reading
 
 WRONG, RIGHT = 0, 1
 
 
-class Classifier(Stage):
+class Classifier(Processor):
     name = "classifier"
-    encoder_class = BinaryEncoder
+    task = Task.CLASSIFIER
     batch_size = 8
 
-    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
-        inputs = [self._filled(reading, index) for reading in readings for index in range(len(reading.options))]
-        log_odds = iter(self.infer(inputs, lambda _, scores: (scores[:, RIGHT] - scores[:, WRONG]).tolist()))
-        return [self.likeliest(reading, list(islice(log_odds, len(reading.options)))) for reading in readings]
+    def inputs(self, reading: Reading) -> list[Input]:
+        return [self._filled(reading, option) for option in range(len(reading.options))]
+
+    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+        return self.likeliest(reading, [right - wrong for (right, wrong), _ in outputs])
 
     def examples(self, reading: Reading, random: Random) -> list[Example]:
         """The right option and one wrong one, which keeps the classes even."""
@@ -34,4 +32,5 @@ class Classifier(Stage):
         ]
 
     def _filled(self, reading: Reading, option: int) -> Input:
-        return replace(self.cloze.encode(reading.options[option], reading.context), wanted=range(1))
+        ids = self.cloze.encode(reading.options[option], reading.context).ids
+        return Input(ids, wanted=range(1), picks=((0, RIGHT), (0, WRONG)))

@@ -2,58 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from recam.nn.cloze import Filled
-from recam.nn.shelf import Shelf
-from recam.nn.tokens import Input
-from recam.nn.vectors import VectorEncoder
+from recam.nn.inputs import Input, Task
 from recam.records import Question
 from recam.systems.head import Headed, Network, for_each_option
-from recam.systems.stage import Reading
+from recam.systems.processor import Reading
 
 _REGULARIZATION = 0.001
 
 
 class Embedded(Headed):
-    encoder: VectorEncoder
-    encoder_class = VectorEncoder
-
-    @property
-    def width(self) -> int:
-        return self.encoder.model.config.hidden_size
+    task = Task.VECTORS
 
     def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
-        separator = self.encoder.tokenizer.closing
+        separator = self.tokenizer.closing
         return [[replace(one, after=one.after + separator) for one in own] for own in super().fill(questions)]
 
-    def prepare(self, readings: Sequence[Reading]) -> list[Reading]:
-        inputs = [one for reading in readings if reading.vectors is None for one in self._inputs(reading)]
-        vectors = iter(self.encoder.embed(inputs, self._shelf) if inputs else [])
-        return [
-            replace(reading, vectors=torch.from_numpy(np.stack(list(islice(vectors, 1 + len(reading.options))))))
-            if reading.vectors is None
-            else reading
-            for reading in readings
-        ]
-
-    def loss(self, reading: Reading) -> Tensor:
-        vectors = torch.cat([self.encoder.vectors([one]) for one in self._inputs(reading)])
-        return super().loss(replace(reading, vectors=vectors))
-
-    def _inputs(self, reading: Reading) -> list[Input]:
+    def inputs(self, reading: Reading) -> list[Input]:
         """`[CLS] question [SEP] passage [SEP]`, and then `[CLS] option [SEP]` for each."""
-        alone = [self.cloze.encode(Filled((), option.gap, ()), ()) for option in reading.options]
-        return [self.cloze.encode(reading.with_gap(self.encoder.mask_id), reading.context), *alone]
-
-    @cached_property
-    def _shelf(self) -> Shelf[np.ndarray] | None:
-        return self.vector_shelf(self.encoder.identity) if self.vector_shelf else None
+        alone = [self.cloze.encode(Filled((), option.gap, ())) for option in reading.options]
+        return [self.cloze.encode(reading.with_gap(self.tokenizer.mask_id), reading.context), *alone]
 
 
 class VectorNetwork(Network):

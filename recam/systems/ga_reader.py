@@ -7,14 +7,17 @@ Shapes: B rows, P tokens of a passage, Q of a question, L of any text, E the tab
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recam.nn.batching import padded
-from recam.nn.encoder import MaskedEncoder
+from recam.nn.batch import padded
+from recam.nn.inputs import Input, Task
+from recam.nn.runtime import Runtime
 from recam.systems.head import Headed, Network, for_each_option
-from recam.systems.stage import Reading
+from recam.systems.processor import Reading
 
 _STATES = 128
 _DROPOUT = 0.5
@@ -74,27 +77,34 @@ class _Reader(Network):
 
 class GaReader(Headed):
     name = "ga-reader"
-    encoder_class = MaskedEncoder
+    task = Task.MASKED_LM
 
-    def network(self) -> _Reader:
-        return _Reader(self.encoder.model.get_input_embeddings().embedding_dim, self._look_up)
+    def inputs(self, reading: Reading) -> list[Input]:
+        """None, since it needs only the encoder's table."""
+        return []
 
-    def _look_up(self, readings: Sequence[Reading]) -> tuple[_Texts, _Texts, _Texts]:
+    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Reader:
+        return _Reader(embeddings.embedding_dim, partial(self._look_up, embeddings, runtime))
+
+    def _look_up(
+        self, table: nn.Embedding, runtime: Runtime, readings: Sequence[Reading]
+    ) -> tuple[_Texts, _Texts, _Texts]:
         """The passages, each with its closing token so that none is empty; the questions; and all options."""
-        inputs = [self.cloze.encode(one.with_gap(self.encoder.mask_id), one.context).ids for one in readings]
-        whole, start = self._vectors(inputs).vectors, len(self.encoder.tokenizer.opening)
+        inputs = [self.cloze.encode(one.with_gap(self.tokenizer.mask_id), one.context).ids for one in readings]
+        whole, start = _vectors(inputs, table, runtime).vectors, len(self.tokenizer.opening)
         ends = [start + len(reading.with_gap(0)) for reading in readings]
         return (
             _stacked([own[end : len(ids)] for own, end, ids in zip(whole, ends, inputs, strict=True)]),
             _stacked([own[start:end] for own, end in zip(whole, ends, strict=True)]),
-            self._vectors([option.gap for reading in readings for option in reading.options]),
+            _vectors([option.gap for reading in readings for option in reading.options], table, runtime),
         )
 
-    def _vectors(self, texts: Sequence[Sequence[int]]) -> _Texts:
-        tokens = padded(texts, 0, self.encoder.runtime.device)
-        vectors = self.encoder.model.get_input_embeddings()(tokens["input_ids"])
-        # BERT's are a tenth the size of GloVe's, and it normalizes them too.
-        return _Texts(nn.functional.layer_norm(vectors, vectors.shape[-1:]), tokens["attention_mask"].bool())
+
+def _vectors(texts: Sequence[Sequence[int] | np.ndarray], table: nn.Embedding, runtime: Runtime) -> _Texts:
+    tokens = padded(texts, 0, runtime)
+    vectors = table(tokens["input_ids"])
+    # BERT's are a tenth the size of GloVe's, and it normalizes them too.
+    return _Texts(nn.functional.layer_norm(vectors, vectors.shape[-1:]), tokens["attention_mask"].bool())
 
 
 def _stacked(texts: list[Tensor]) -> _Texts:

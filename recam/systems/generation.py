@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from torch import Tensor
 from torch.nn import functional
 
-from recam.nn.tokens import Input
+from recam.nn.inputs import Input
 from recam.records import GAP, Passage, Question, Rejection
-from recam.systems.stage import Stage
+from recam.systems.pipeline import Pipeline
 
 WRONG_OPTIONS = 4
 _CANDIDATES = 100
@@ -45,24 +44,20 @@ class QuestionMaker:
     No option occurs in the passage, so that looking one up there tells nothing.
     """
 
-    def __init__(self, stage: Stage, per_passage: int, seed: int) -> None:
+    def __init__(self, stage: Pipeline, per_passage: int, seed: int) -> None:
         """`stage` is a masked LM that reads no context. So its words suit the question, and the passage must decide."""
-        self._stage, self._per_passage, self._seed = stage, per_passage, seed
-        self._tokenizer = stage.encoder.tokenizer
-        table = stage.encoder.model.get_input_embeddings().weight.detach().float().cpu()
+        self._runner, self._processor, self._per_passage, self._seed = stage.runner, stage.processor, per_passage, seed
+        self._tokenizer = stage.model.tokenizer
+        table = stage.model.embeddings.weight.detach().float().cpu()
         self._directions = functional.normalize(table - table.mean(0), dim=1)
 
     def make(self, passages: Sequence[Passage]) -> list[Question | Rejection]:
         """In order: each passage's questions, or the reason why it gives none."""
-
-        def likeliest_tokens(_: list[Input], log_probabilities: Tensor) -> list[list[int]]:
-            return log_probabilities.topk(min(_CANDIDATES, log_probabilities.shape[1])).indices.tolist()
-
         by_passage = [self._gaps(passage) for passage in passages]
-        candidates = iter(self._stage.infer([gap.masked for gaps in by_passage for gap in gaps], likeliest_tokens))
+        outputs = iter(self._runner.scores([gap.masked for gaps in by_passage for gap in gaps], _CANDIDATES))
         made: list[Question | Rejection] = []
         for passage, gaps in zip(passages, by_passage, strict=True):
-            completed = (self._with_options(gap, next(candidates)) for gap in gaps)
+            completed = (self._with_options(gap, next(outputs).top[0]) for gap in gaps)
             reason = "the model has too few wrong options for it" if gaps else _why_no_gap(passage)
             made += [question for question in completed if question] or [passage.rejected(reason)]
         return made
@@ -81,11 +76,11 @@ class QuestionMaker:
             text = sentence[: match.start()] + GAP + sentence[match.end() :]
             name = f"generated-{passage.id}-{len(gaps)}"
             question = Question(rest, text, (match[0],), 0, passage.subtask, passage.source, passage.row, name)
-            [[filled]] = self._stage.fill([question])
-            if self._stage.refusal([filled]):
+            [[filled]] = self._processor.fill([question])
+            if self._processor.refusal([filled]):
                 break
             if len(filled.gap) == 1:  # as the wrong options are, or its length would give it away
-                masked = self._stage.cloze.encode(filled.with_gap([self._stage.encoder.mask_id]), [])
+                masked = self._processor.cloze.encode(filled.with_gap([self._tokenizer.mask_id]))
                 gaps.append(_Gap(question, filled.gap[0], masked, frozenset(in_rest.union(in_sentence))))
             if len(gaps) == self._per_passage:
                 break
@@ -105,7 +100,7 @@ class QuestionMaker:
         nearness = (self._directions[candidates] @ self._directions[gap.token]).tolist()
         for token, cosine in zip(candidates, nearness, strict=True):
             word = self._tokenizer.word(token)
-            is_word = _WORD.fullmatch(word) and self._tokenizer.ids([f" {word}"]) == [[token]]
+            is_word = _WORD.fullmatch(word) and self._tokenizer.ids([f" {word}"])[0].tolist() == [token]
             if is_word and word not in _FUNCTION_WORDS and word not in gap.taken and cosine < _SYNONYM_COSINE:
                 yield word
 

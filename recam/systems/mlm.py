@@ -1,99 +1,67 @@
 """`mlm`: the masked LM's probabilities, compared among the options alone."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import islice
 from random import Random
-from statistics import fmean
-
-from torch import Tensor
 
 from recam.nn.cloze import Filled
-from recam.nn.encoder import MaskedEncoder
 from recam.nn.examples import Choice, Example
-from recam.nn.tokens import Input
+from recam.nn.inputs import Input, Output, Task
 from recam.records import Answer
 from recam.settings import Loss
 from recam.systems.probabilities import among_options, likeliest
-from recam.systems.stage import Reading, Stage
-
-TOP_WORDS = 5
-
-Gap = tuple[int, ...]
+from recam.systems.processor import Processor, Reading
 
 
-@dataclass(frozen=True)
-class GapScores:
-    options: list[float]  # each option's mean log-probability, over as many masks as it has tokens
-    top_words: tuple[str, ...]  # for a gap of one token, likeliest first
-
-
-class Mlm(Stage):
+class Mlm(Processor):
     name = "mlm"
-    encoder_class = MaskedEncoder
+    task = Task.MASKED_LM
     batch_size = 2
     question_first = True
+    top_classes = 5
 
-    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
-        answers = []
-        for reading, scores in zip(readings, self.score(readings), strict=True):
-            probabilities = among_options(scores.options)
-            prediction = self.choose(reading.question.options, probabilities, scores.top_words)
-            decided_by = None if prediction is None else self.name
-            answers.append(
-                Answer(
-                    prediction,
-                    probabilities,
-                    decided_by,
-                    reading.truncated,
-                    reading.summary,
-                    scores.top_words,
-                )
-            )
-        return answers
+    def inputs(self, reading: Reading) -> list[Input]:
+        gaps = [option.gap for option in reading.options]
+        return [
+            self.cloze.encode(masked, reading.context, [pick for one in options for pick in enumerate(gaps[one])])
+            for masked, options in self._by_input(reading).items()
+        ]
+
+    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+        probabilities = among_options(self.option_scores(reading, outputs))
+        top_words = tuple(map(self.tokenizer.word, outputs[0].top[0]))
+        prediction = self.choose(reading.question.options, probabilities, top_words)
+        decided_by = None if prediction is None else self.name
+        return Answer(prediction, probabilities, decided_by, reading.truncated, reading.summary, top_words)
+
+    def option_scores(self, reading: Reading, outputs: Sequence[Output]) -> list[float]:
+        """Each option's mean log-probability, over as many masks as it has tokens."""
+        means = [0.0] * len(reading.options)
+        for options, output in zip(self._by_input(reading).values(), outputs, strict=True):
+            scores, tokens = iter(output.scores), len(output.top)
+            for option in options:
+                means[option] = sum(islice(scores, tokens)) / tokens
+        return means
 
     def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:
         return likeliest(probabilities)
 
     def examples(self, reading: Reading, random: Random) -> list[Example | Choice]:
+        if not self.recipe or self.recipe.loss is Loss.VOCABULARY:
+            right = reading.options[reading.label]
+            return [Example(self.cloze.encode(self._masked(right, len(right.gap)), reading.context), right.gap)]
         masked = [self._masked(option, len(option.gap)) for option in reading.options]
-        inputs = {one: self.cloze.encode(one, reading.context) for one in masked}
+        inputs = {one: self.cloze.encode(one, reading.context) for one in set(masked)}
         options = tuple(Example(inputs[one], option.gap) for one, option in zip(masked, reading.options, strict=True))
-        competing = self.recipe and self.recipe.loss is Loss.OPTIONS
-        return [Choice(options, reading.label) if competing else options[reading.label]]
+        return [Choice(options, reading.label)]
 
-    def score(self, readings: Sequence[Reading]) -> list[GapScores]:
-        """Options with equally many tokens give the same masked input, and so share a pass through the model."""
-        inputs: list[Input] = []
-        asked: dict[Input, set[Gap]] = defaultdict(set)
-        plans = []
-        for reading in readings:
-            shortest = min(reading.options, key=lambda option: len(option.gap))
-            masked = [self._masked(option, len(option.gap)) for option in reading.options] + [self._masked(shortest, 1)]
-            places = {one: len(inputs) + number for number, one in enumerate(dict.fromkeys(masked))}
-            inputs += [self.cloze.encode(one, reading.context) for one in places]
-            plans.append([places[one] for one in masked])
-            for number, option in zip(plans[-1], reading.options, strict=False):
-                asked[inputs[number]].add(option.gap)
-
-        def reduce(batch: list[Input], log_probabilities: Tensor) -> list[tuple[dict[Gap, float], list[int]]]:
-            starts = list(accumulate((len(masked.wanted) for masked in batch), initial=0))[:-1]
-            gaps = [(start, gap) for start, masked in zip(starts, batch, strict=True) for gap in asked[masked]]
-            rows = [start + offset for start, gap in gaps for offset in range(len(gap))]
-            # One lookup for the whole batch, since each would wait for the GPU.
-            values = iter(log_probabilities[rows, [token for _, gap in gaps for token in gap]].tolist())
-            means = [{gap: fmean(islice(values, len(gap))) for gap in asked[masked]} for masked in batch]
-            return list(zip(means, log_probabilities[starts].topk(TOP_WORDS).indices.tolist(), strict=True))
-
-        results = self.infer(inputs, reduce)
-        return [
-            GapScores(
-                [results[number][0][option.gap] for number, option in zip(numbers, reading.options, strict=True)],
-                tuple(map(self.encoder.tokenizer.word, results[one_mask][1])),
-            )
-            for reading, (*numbers, one_mask) in zip(readings, plans, strict=True)
-        ]
+    def _by_input(self, reading: Reading) -> dict[Filled, list[int]]:
+        """Options with equally many tokens share a masked input. The first has one mask, and gives the top words."""
+        shortest = min(reading.options, key=lambda option: len(option.gap))
+        options: dict[Filled, list[int]] = {self._masked(shortest, 1): []}
+        for index, option in enumerate(reading.options):
+            options.setdefault(self._masked(option, len(option.gap)), []).append(index)
+        return options
 
     def _masked(self, option: Filled, masks: int) -> Filled:
-        return option.with_gap([self.encoder.mask_id] * masks)
+        return option.with_gap((self.tokenizer.mask_id,) * masks)

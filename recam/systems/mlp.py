@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from recam.nn.runtime import Runtime
 from recam.systems.embedded import Embedded, VectorNetwork, perceptron
-from recam.systems.stage import Reading
+from recam.systems.processor import Reading
 
 
 class _Binary(VectorNetwork):
@@ -27,5 +28,5 @@ class _Binary(VectorNetwork):
 class Mlp(Embedded):
     name = "mlp"
 
-    def network(self) -> _Binary:
-        return _Binary(self.width)
+    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Binary:
+        return _Binary(self.config.hidden_size)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from recam.nn.tokens import PlainTokenizer
-from recam.systems.stage import Reading, Stage
+from recam.systems.pipeline import Pipeline
+from recam.systems.processor import Reading
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,12 @@ class Word:
     salience: float  # its share of the whole input's
 
 
-def salient_words(stage: Stage, reading: Reading, option: int) -> list[Word]:
+def salient_words(stage: Pipeline, reading: Reading, option: int) -> list[Word]:
     """The size of the gradient of that option's loss at each token's embedding, added up by word.
 
     The stage's runtime must be differentiable.
     """
-    table, lookups = stage.encoder.model.get_input_embeddings().weight, []
+    table, lookups = stage.model.embeddings.weight, []
 
     def watch(module: nn.Module, arguments: tuple[Tensor, ...], vectors: Tensor) -> None:
         if isinstance(module, nn.Embedding) and module.weight is table:
@@ -31,7 +32,7 @@ def salient_words(stage: Stage, reading: Reading, option: int) -> list[Word]:
         loss = stage.loss(replace(reading, question=replace(reading.question, label=option)))
     ids, vectors = lookups[0]  # later ones are a decoder's or the options'
     [gradient] = torch.autograd.grad(loss, vectors)
-    return _by_word(stage.encoder.tokenizer, ids.flatten().tolist(), gradient.norm(dim=-1).flatten().tolist())
+    return _by_word(stage.model.tokenizer, ids.flatten().tolist(), gradient.norm(dim=-1).flatten().tolist())
 
 
 def _by_word(tokenizer: PlainTokenizer, ids: Sequence[int], sizes: Sequence[float]) -> list[Word]:

@@ -3,30 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from recam.errors import UsageError, first_line
+from recam.nn.inputs import Output
 from recam.records import Answer
-from recam.systems.stage import Reading
+from recam.systems.processor import Reading
 from recam.systems.top5 import Top5
+
+_SPACY_LOCK = Lock()
 
 
 class Top5Cosine(Top5):
     name = "top5-cosine"
 
-    def answer(self, readings: Sequence[Reading]) -> list[Answer]:
-        answers = super().answer(readings)
+    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+        answer = super().answer(reading, outputs)
         if self.recipe:  # the vectors are not trained, so training needs no spaCy
-            return answers
-        with self.encoder.runtime.turn:
-            return [
-                replace(answer, decided_by=Top5.name)
-                if answer.prediction is not None
-                else replace(answer, prediction=self._nearest(reading.question.options, answer), decided_by="cosine")
-                for reading, answer in zip(readings, answers, strict=True)
-            ]
+            return answer
+        if answer.prediction is not None:
+            return replace(answer, decided_by=Top5.name)
+        with _SPACY_LOCK:
+            return replace(answer, prediction=self._nearest(reading.question.options, answer), decided_by="cosine")
 
     def _nearest(self, options: Sequence[str], answer: Answer) -> int:
         nearness = (self._unit_vectors(options) @ self._unit_vectors(answer.top_words).T).max(1).round(6)

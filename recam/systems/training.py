@@ -15,8 +15,9 @@ from recam.nn.optimizer import SharedOptimizer, Team
 from recam.records import Question
 from recam.settings import Recipe
 from recam.systems import STAGES
+from recam.systems.pipeline import Pipeline
+from recam.systems.processor import Reading
 from recam.systems.splits import Splits
-from recam.systems.stage import Reading, Stage
 
 _PROGRESS_LINES = 20
 
@@ -51,12 +52,12 @@ class Progress:
 
 
 class StageTraining:
-    def __init__(self, stage: Stage, splits: Splits, recipe: Recipe, team: Team) -> None:
-        self._stage, self._recipe, self._team = stage, recipe, team
+    def __init__(self, stage: Pipeline, splits: Splits, recipe: Recipe, team: Team) -> None:
+        self._stage, self._name, self._recipe, self._team = stage, stage.processor.name, recipe, team
         self._train = team.gather(self._read_share(splits.train))
         self._held_out = self._read_share(splits.held_out)
         self._dev = self._read_share(splits.dev)
-        self._batch_size = recipe.batch_size or stage.batch_size
+        self._batch_size = recipe.batch_size or stage.processor.batch_size
         self._epoch_steps = math.ceil(len(self._examples(epoch=0)) / self._batch_size)
         self._optimizer = SharedOptimizer(stage.learner, recipe.learning_rate, team)
         self._evaluations: list[Evaluation] = []
@@ -68,7 +69,7 @@ class StageTraining:
         parts = min(steps, max(1, round(self._recipe.epochs * self._recipe.evaluations_per_epoch)))
         evaluate_after = {math.ceil(steps * part / parts) for part in range(1, parts + 1)}
         if not self._evaluations:
-            yield Progress(self._stage.name, 0, steps, None, self._evaluate(0, None))
+            yield Progress(self._name, 0, steps, None, self._evaluate(0, None))
         done = reported = evaluated = self._evaluations[-1].step
         losses: dict[int, float] = {}
         for step, batch in enumerate(self._batches(), start=1):
@@ -82,12 +83,12 @@ class StageTraining:
             if evaluation or step % math.ceil(steps / _PROGRESS_LINES) == 0:
                 loss = fmean(losses[n] for n in range(reported + 1, step + 1))
                 reported = step
-                yield Progress(self._stage.name, step, steps, loss, evaluation)
+                yield Progress(self._name, step, steps, loss, evaluation)
 
     def report(self) -> dict[str, Any]:
         start, kept = self._evaluations[0], self._best()
         return {
-            "name": self._stage.name,
+            "name": self._name,
             "batch_size": self._batch_size,
             "evaluations": [vars(evaluation) for evaluation in self._evaluations],
             "kept_step": kept.step,
@@ -130,7 +131,7 @@ class StageTraining:
         self._stage.learner.set_dropout(self._recipe.dropout)
         loss = self._optimizer.step(batch)
         if not math.isfinite(loss):
-            raise RecamError(f"The loss of {self._stage.name} is {loss} at step {step}. Lower --learning-rate.")
+            raise RecamError(f"The loss of {self._name} is {loss} at step {step}. Lower --learning-rate.")
         return loss
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
@@ -147,12 +148,12 @@ class StageTraining:
         """Accuracy and loss, over every worker's rows."""
         marks = self._team.gather(self._stage.marks(share))
         if not all(math.isfinite(mark.loss) for mark in marks):
-            raise RecamError(f"The {self._stage.name} model gave scores that are not finite. Check its weights.")
+            raise RecamError(f"The {self._name} model gave scores that are not finite. Check its weights.")
         return (fmean(right for right, _ in marks), fmean(loss for _, loss in marks)) if marks else (None, None)
 
     def _best(self) -> Evaluation:
         """By held-out rows alone, and the last if there are none. An untrained head is never worth keeping."""
-        candidates = self._evaluations[STAGES[self._stage.name].needs_training :] or self._evaluations
+        candidates = self._evaluations[STAGES[self._name].needs_training :] or self._evaluations
         if candidates[0].held_out is None:
             return candidates[-1]
         return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))

@@ -1,3 +1,4 @@
+from itertools import pairwise
 from unittest import mock
 
 import pytest
@@ -5,24 +6,39 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recam.nn.batching import map_batched, token_batches
+from recam.nn.batching import even_batches, run_batches, token_batches
 
 LENGTHS = st.lists(st.integers(1, 80), max_size=40)
 
 
-@given(LENGTHS, st.integers(1, 200))
-def test_batches_are_sorted_full_and_within_budget(lengths, budget):
-    batches = list(token_batches(lengths, budget))
+def map_batched(function, items, lengths, budget, side_by_side=False):
+    def run(batch):
+        return function([items[index] for index in batch])
+
+    results = run_batches(run, token_batches(lengths, budget, padded=False), lengths, side_by_side)
+    return [result for _, result in sorted(pair for batch, own in results for pair in zip(batch, own, strict=True))]
+
+
+@given(LENGTHS, st.integers(1, 200), st.booleans())
+def test_batches_are_sorted_full_and_within_budget(lengths, budget, padded):
+    def size(batch):
+        return len(batch) * lengths[batch[0]] if padded else sum(lengths[index] for index in batch)
+
+    batches = token_batches(lengths, budget, padded)
     order = [index for batch in batches for index in batch]
     assert sorted(order) == list(range(len(lengths)))
     assert [lengths[index] for index in order] == sorted(lengths, reverse=True)
-    assert all(len(batch) == 1 or len(batch) * lengths[batch[0]] <= budget for batch in batches)
-    assert all((len(batch) + 1) * lengths[batch[0]] > budget for batch in batches[:-1])
+    assert all(len(batch) == 1 or size(batch) <= budget for batch in batches)
+    assert all(size([*batch, following[0]]) > budget for batch, following in pairwise(batches))
 
 
-@given(LENGTHS, st.integers(1, 200))
-def test_results_come_back_in_order(lengths, budget):
-    assert map_batched(lambda batch: [-item for item in batch], lengths, lengths, budget) == [-n for n in lengths]
+@given(LENGTHS.filter(bool), st.integers(1, 200), st.integers(1, 4))
+def test_even_batches_give_every_thread_as_much(lengths, budget, threads):
+    batches = even_batches(lengths, budget, threads)
+    sizes = [sum(lengths[index] for index in batch) for batch in batches]
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert len(batches) % threads == 0 or len(batches) == len(lengths)
+    assert min(sizes) > 0 and max(sizes) <= min(min(sizes), budget) + max(lengths)
 
 
 @given(LENGTHS, st.integers(1, 4))

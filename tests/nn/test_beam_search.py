@@ -1,6 +1,5 @@
 """Our beam search against `generate`, token for token."""
 
-from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from random import Random
@@ -15,9 +14,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from recam.nn import beam_search
 from recam.nn.beam_rules import Rules
 from recam.nn.beam_search import BeamSearch
-from recam.nn.compiled import Replayed
+from recam.nn.compiled import CudaGraphRunner
+from recam.nn.pegasus import Pegasus
 from recam.nn.runtime import Runtime
-from recam.nn.seq2seq import Seq2Seq
 from recam.settings import Precision
 from tests.helpers import BF16, FP32
 
@@ -56,7 +55,7 @@ def generated(model, batch, search):
 
 
 def ours(model, search, runtime=FP32):
-    return BeamSearch(Seq2Seq(deepcopy(model), runtime), Rules.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
+    return BeamSearch(Pegasus(model, runtime), Rules.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
 
 
 @settings(max_examples=40)
@@ -93,8 +92,8 @@ def case():
 
 def test_finished_passages_leave_and_the_memory_serves_later_batches(case, monkeypatch):
     model, batch, expected = case
-    sizes, decode = [], Seq2Seq.decode
-    monkeypatch.setattr(Seq2Seq, "decode", lambda *given: sizes.append(len(given[1])) or decode(*given))
+    sizes, decode = [], Pegasus.decode
+    monkeypatch.setattr(Pegasus, "decode", lambda *given: sizes.append(len(given[1])) or decode(*given))
     search = ours(model, SEARCH)
     assert search(batch) == expected
     assert sizes[0] == 21 and sizes == sorted(sizes, reverse=True) and len(set(sizes)) > 3
@@ -117,12 +116,13 @@ def test_a_recorded_step_can_be_replayed(case, monkeypatch):
     def states():
         return [search._workspace._beams.position, *search._workspace._beams.by_passage]
 
-    monkeypatch.setattr(Replayed, "_record", record)
-    monkeypatch.setattr("recam.nn.frozen._has_onednn", lambda _: False)
+    monkeypatch.setattr(CudaGraphRunner, "_record", record)
+    monkeypatch.setattr("recam.nn.linear._onednn_pays", lambda _: False)
     search = ours(model, SEARCH, replace(FP32, tuned_gpu=True))
+    search._batch_size = 16
     assert search(batch) == expected
     assert search(batch[:5]) == expected[:5]
-    assert 1 < len(recorded) < 12
+    assert 1 < len(recorded) <= 16
 
 
 def test_a_batch_that_does_not_fit_is_halved(case, monkeypatch):

@@ -9,7 +9,7 @@ from tests.tiny import POSITIONS
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_the_position_limit_allows_for_robertas_offset(request, architecture):
-    assert load_stage("mlm", request.getfixturevalue(architecture)).encoder.position_limit == POSITIONS
+    assert load_stage("mlm", request.getfixturevalue(architecture)).model.position_limit == POSITIONS
 
 
 def test_a_random_head_is_never_used_for_scoring(roberta):

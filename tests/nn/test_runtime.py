@@ -26,7 +26,7 @@ def test_a_cpu_gets_bf16_only_where_it_is_native_or_asked_for(monkeypatch, capab
 def test_a_gpu_never_gets_fp16(monkeypatch, native, dtype):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: native)
-    assert Runtime.choose(True, Precision.AUTO) == Runtime(torch.device("cuda"), dtype)
+    assert Runtime.choose(True, Precision.AUTO) == Runtime(torch.device("cuda"), dtype, tuned_gpu=True)
 
 
 def test_a_gpu_that_torch_cannot_use_is_a_clear_error(monkeypatch):

@@ -1,10 +1,10 @@
 import pytest
 
-from recam.records import Summary
-from recam.settings import Context
-from recam.summarize.policies import ContextText, choose_contexts
+from recam.records import GAP, Question, Summary
+from tests.helpers import load_stage
 
-PASSAGES = ["a b", "c d e f g h i", ""]
+PASSAGES = ["a b", "c d e f g h i j k l m n", ""]
+QUESTIONS = [Question(passage, GAP, ("red", "blue")) for passage in PASSAGES]
 
 
 @pytest.mark.parametrize(
@@ -12,23 +12,28 @@ PASSAGES = ["a b", "c d e f g h i", ""]
     [
         ("passage", PASSAGES, []),
         ("none", ["", "", ""], []),
-        ("summary", ["A B", "C D E F G H I", ""], PASSAGES[:2]),
-        ("summary3", ["A B", "C D E F G H I", ""], ["a", "b", "c d", "e f", "g h i"]),
-        ("fit", ["a b", "C D E F G H I", ""], PASSAGES[1:2]),
+        ("summary", ["A B", "C D E F G H I J K L M N", ""], PASSAGES[:2]),
+        ("summary3", ["A B", "C D E F G H I J K L M N", ""], ["a", "b", "c d e f", "g h i j", "k l m n"]),
+        ("fit", ["a b", "C D E F G H I J K L M N", ""], PASSAGES[1:2]),
     ],
 )
-def test_each_policy_summarizes_only_what_it_reads(policy, texts, summarized):
+def test_each_policy_summarizes_only_what_it_reads(bert, policy, texts, summarized):
     asked = []
 
     def shout(passages):
         asked.extend(passages)
         return [Summary(passage.upper(), False) for passage in passages]
 
-    contexts = choose_contexts(Context(policy), PASSAGES, lambda index: len(PASSAGES[index]) < 5, shout)
-    assert contexts == [ContextText(text, is_summary=text.isupper()) for text in texts]
+    stage = load_stage("mlm", bert, policy, max_tokens=10)
+    stage._summarize = shout
+    readings = stage.read(QUESTIONS)
+    assert [reading.summary for reading in readings] == [text if text.isupper() else None for text in texts]
+    assert [list(one.context) for one in readings] == [list(ids[:7]) for ids in stage.model.tokenizer.ids(texts)]
     assert asked == summarized
 
 
-def test_a_passage_that_the_summarizer_cut_is_flagged():
-    [context] = choose_contexts(Context.SUMMARY, ["long"], lambda _: False, lambda _: [Summary("short", True)])
-    assert context.truncated
+@pytest.mark.parametrize("truncated", [True, False])
+def test_a_passage_that_the_summarizer_cut_is_flagged(bert, truncated):
+    stage = load_stage("mlm", bert, "fit", max_tokens=10)
+    stage._summarize = lambda _: [Summary("a", truncated)]
+    assert stage.read(QUESTIONS[1:2])[0].truncated == truncated

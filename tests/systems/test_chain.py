@@ -18,7 +18,7 @@ LONG = "The ferry is late. " * 40
 def cascade(roberta, pegasus, tmp_path, monkeypatch):
     """Its masked LM finds an option exactly where there is a `red` one."""
     monkeypatch.setattr(Top5, "choose", lambda _, options, *__: options.index("red") if "red" in options else None)
-    head = load_stage("classifier", roberta, recipe=Recipe()).encoder
+    head = load_stage("classifier", roberta, recipe=Recipe()).learner
     head.save(head.trained_weights(), tmp_path)
     stages = [
         StageSpec(name="top5", model=model_ref(roberta), context="fit", max_tokens=None),
@@ -75,7 +75,7 @@ def test_only_unsure_rows_are_read_again_in_full(roberta, monkeypatch):
         system = SystemSpec(name="mlm", stages=[spec], summarizer=None)
         return Scorer(lambda model: Path(model.name), FP32).answer(system, questions()[:16])
 
-    monkeypatch.setattr("recam.systems.stage.SKIM_TOKENS", 60)
+    monkeypatch.setattr("recam.systems.processor.SKIM_TOKENS", 60)
     skimmed, whole = answers(max_tokens=60), answers()
     threshold = sum(sorted(answer.confidence for answer in skimmed)[7:9]) / 2
     for answer, quick, slow in zip(answers(reread_below=threshold), skimmed, whole, strict=True):

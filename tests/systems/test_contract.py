@@ -47,7 +47,7 @@ def trained(request, roberta, bert, t5, electra, vectors, tmp_path_factory):
         list(training.run())
         folder = tmp_path_factory.mktemp(kind.name)
         stage.learner.save(training.best_weights, folder)
-        stages.append(stage.spec.model_copy(update={"model": model_ref(folder)}))
+        stages.append(stage.processor.spec.model_copy(update={"model": model_ref(folder)}))
         unsaved.append([answer.probabilities for answer in stage.answer(stage.read(MIXED))])
     return SystemSpec(name=name, stages=stages, summarizer=None), unsaved[0]
 
@@ -68,7 +68,7 @@ def test_it_learns_what_chance_cannot(system, scorer):
 
 
 def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
-    untrained = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).spec], summarizer=None)
+    untrained = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).processor.spec], summarizer=None)
     rows = questions(colour_rows(40, seed=2))
     answers = [scorer.answer(member, rows) for member in (untrained, system)]
     alone, together = (learn_blend(rows, own, in_passage=False) for own in (answers[:1], answers))

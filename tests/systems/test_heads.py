@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from recam.nn.vectors import VectorEncoder
+from recam.nn.runner import Runner
 from recam.records import GAP
 from recam.settings import Recipe
 from recam.store.caches import EmbeddingCache
@@ -57,12 +57,12 @@ def test_bert_s_has_the_papers_similarities_and_its_regularized_loss(bert, simil
 
 
 def test_heads_on_the_same_weights_share_their_vectors_wherever_the_weights_are(bert, tmp_path, folder, monkeypatch):
-    computed, vectors = [], VectorEncoder.vectors
-    monkeypatch.setattr(VectorEncoder, "vectors", lambda self, batch: computed.extend(batch) or vectors(self, batch))
+    computed, vectors = [], Runner.vectors
+    monkeypatch.setattr(Runner, "vectors", lambda self, batch: computed.extend(batch) or vectors(self, batch))
 
     def embed(name, weights, runtime=FP32, recipe=None, **limits):
-        stage = load_stage(name, weights, runtime=runtime, recipe=recipe, **limits)
-        stage.vector_shelf = partial(EmbeddingCache, f"{folder}/cache")
+        shelf = partial(EmbeddingCache, f"{folder}/cache")
+        stage = load_stage(name, weights, runtime=runtime, recipe=recipe, shelf=shelf, **limits)
         computed.clear()
         return stage, [reading.vectors for reading in stage.prepare(stage.read(ROWS))], len(computed)
 

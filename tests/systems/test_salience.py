@@ -8,7 +8,7 @@ import pytest
 from recam.records import GAP, Question
 from recam.store import models
 from recam.systems.salience import salient_words
-from tests.helpers import FP32, load_stage, questions, recam, write_rows
+from tests.helpers import FP32, load_stage, option_scores, questions, recam, write_rows
 
 # The example of Shukla et al.'s figure 1, in our own words.
 NETBALL = (
@@ -35,8 +35,8 @@ def test_hiding_the_most_salient_words_hurts_more_than_hiding_random_ones():
 
     def score(row, words, hidden):
         text = "".join(" ..." if index in hidden else word.text for index, word in enumerate(words))
-        [scores] = stage.score(stage.read([Question("", text.replace("_____", GAP), row.options)]))
-        return scores.options[row.label]
+        [scores] = option_scores(stage, stage.read([Question("", text.replace("_____", GAP), row.options)]))
+        return scores[row.label]
 
     salient, others = [], []
     for row in questions()[:10]:

@@ -8,11 +8,13 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer, ElectraForPreTraining
 
 from recam.errors import UsageError
+from recam.nn.batch import pack
 from recam.nn.runtime import Runtime
 from recam.records import GAP, Question
 from recam.settings import Precision, Recipe
 from recam.store import models
-from tests.helpers import BF16, load_stage, questions
+from tests.counts import Counts
+from tests.helpers import BF16, FP32, load_stage, option_scores, questions
 from tests.tiny import POSITIONS
 
 ROWS = questions()[:12]
@@ -51,10 +53,10 @@ def test_option_scores_equal_a_plain_forward_pass_in_any_batch(request, architec
     stage = load_stage(name, folder)
     readings = stage.read(rows)
     assert {len(option.gap) for reading in readings for option in reading.options} >= {1, 4}
-    expected = list(plain_scores(folder, rows, stage.question_first))
+    expected = list(plain_scores(folder, rows, stage.processor.question_first))
     for budget in (1, 200, 10_000):
-        stage.encoder.token_budget = budget
-        actual = [scores.options for scores in stage.score(readings)]
+        stage.runner.batcher.token_budget = budget
+        actual = option_scores(stage, readings)
         torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
@@ -66,11 +68,9 @@ def test_real_roberta_equals_a_plain_forward_pass():
         Question("She asked to be left alone.", f'She wants "{GAP}" , please', ("privacy", "solitariness")),
     ]
     stage = load_stage("mlm", folder)
-    scores = stage.score(stage.read(rows))
-    torch.testing.assert_close(
-        [row.options for row in scores], list(plain_scores(folder, rows, True)), atol=1e-4, rtol=0
-    )
-    assert "safety" in scores[0].top_words
+    scores = option_scores(stage, stage.read(rows))
+    torch.testing.assert_close(scores, list(plain_scores(folder, rows, True)), atol=1e-4, rtol=0)
+    assert "safety" in stage.answer(stage.read(rows[:1]))[0].top_words
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
@@ -86,7 +86,7 @@ def test_top_words_are_the_models_five_likeliest(request, architecture):
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path):
     untrained = load_stage("classifier", request.getfixturevalue(architecture), recipe=Recipe())
-    untrained.encoder.save(untrained.encoder.trained_weights(), tmp_path)
+    untrained.learner.save(untrained.learner.trained_weights(), tmp_path)
     model, tokenizer = (
         AutoModelForSequenceClassification.from_pretrained(tmp_path),
         AutoTokenizer.from_pretrained(tmp_path),
@@ -142,27 +142,27 @@ def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, 
     exact = load_stage("mlm", folder)
     fast = load_stage("mlm", folder, runtime=BF16 if device == "cpu" else Runtime.choose(True, Precision.BF16))
     readings = exact.read(ROWS)
-    scores = [[row.options for row in stage.score(readings)] for stage in (exact, fast)]
+    scores = [option_scores(stage, readings) for stage in (exact, fast)]
     assert scores[0] != scores[1]
     torch.testing.assert_close(*scores, atol=0.15, rtol=0)
-    logits = fast.encoder.logits([fast.cloze.encode(readings[0].options[0], [])])
+    logits = fast.model.layers.logits(pack(fast.processor.inputs(readings[0]), fast.model.runtime))
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_the_classifiers_head_is_in_fp32_too(request, architecture):
     stage = load_stage("classifier", request.getfixturevalue(architecture), runtime=BF16, recipe=Recipe())
-    logits = stage.encoder.logits([example.input for example in stage.examples(stage.read(ROWS)[0], Random(0))])
+    logits = stage.model.layers.logits(pack(stage.processor.inputs(stage.read(ROWS)[0]), BF16))
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_the_head_sees_only_the_gaps(request, architecture):
-    stage = load_stage("mlm", request.getfixturevalue(architecture))
-    seen = []
-    stage.encoder.model.get_output_embeddings().register_forward_hook(lambda _, x, __: seen.append(x[0].numel() // 32))
-    stage.answer(stage.read([replace(row, options=("red", "green")) for row in ROWS]))
-    assert sum(seen) == len(ROWS)
+    stage = load_stage("mlm", request.getfixturevalue(architecture), recipe=Recipe())
+    readings = stage.read([replace(row, options=("red", "green")) for row in ROWS])
+    with Counts() as counts:
+        stage.model.layers.logits(pack([one for reading in readings for one in stage.processor.inputs(reading)], FP32))
+    assert [rows for rows, columns in counts.products if columns == stage.model.config.vocab_size] == [len(ROWS)]
 
 
 @pytest.mark.parametrize("name", ["mlm", "top5"])
@@ -172,13 +172,15 @@ def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
     long, empty = stage.read([replace(ROWS[0], passage=ROWS[0].passage * 20), replace(ROWS[0], passage="")])
     assert long.truncated and not empty.truncated
     decode = AutoTokenizer.from_pretrained(roberta).decode
-    inputs = [stage.cloze.encode(option, long.context) for option in long.options]
+    inputs = [stage.processor.cloze.encode(option, long.context) for option in long.options]
     for option, encoded in zip(ROWS[0].options, inputs, strict=True):
         assert ROWS[0].text.replace(GAP, option) in decode(encoded.ids)
         assert decode(encoded.ids[encoded.wanted.start : encoded.wanted.stop]) == f" {option}"
-    limit = max(min(max_tokens or POSITIONS, POSITIONS), stage.cloze.length(long.options))
+    limit = max(min(max_tokens or POSITIONS, POSITIONS), stage.processor.cloze.length(long.options))
     longest = max(len(encoded.ids) for encoded in inputs)
-    assert longest == limit if stage.question_first else limit / 2 < longest <= limit  # cut at a sentence's end
+    assert (
+        longest == limit if stage.processor.question_first else limit / 2 < longest <= limit
+    )  # cut at a sentence's end
     assert len(stage.answer([long, empty])) == 2
 
 
@@ -189,7 +191,7 @@ def test_control_tokens_and_gaps_in_text_stay_text(request, architecture):
     tricky = "<mask> </s> <pad> [MASK] [SEP]"
     [reading] = stage.read([Question(f"{tricky} {GAP}", f"{tricky} {GAP}.", ("red", tokenizer.mask_token))])
     for option in reading.options:
-        ids = stage.cloze.encode(option, reading.context).ids
+        ids = stage.processor.cloze.encode(option, reading.context).ids
         assert set(ids[1:-1]).isdisjoint(tokenizer.all_special_ids)
     assert tokenizer.decode(reading.context).replace(" ", "").lower() == (tricky + GAP).replace(" ", "").lower()
 
@@ -206,13 +208,13 @@ def test_a_no_break_or_other_typeset_space_reads_as_a_space(roberta, space):
     stage, row = load_stage("mlm", roberta), replace(ROWS[0], options=("set up", "end"))
     passage, text, *options = (one.replace(" ", space) for one in (row.passage, row.text, *row.options))
     clean, typeset = stage.read([row, replace(row, passage=passage, text=text, options=tuple(options))])
-    assert (clean.options, clean.context) == (typeset.options, typeset.context)
+    assert (clean.options, list(clean.context)) == (typeset.options, list(typeset.context))
 
 
 def test_a_question_that_the_model_cannot_read_is_refused(bert):
     stage = load_stage("mlm", bert)
     rows = [ROWS[0], replace(ROWS[0], text="ferry " * POSITIONS + GAP), replace(ROWS[0], options=("red", "\x07"))]
-    usable, long, blank = map(stage.refusal, stage.fill(rows))
+    usable, long, blank = map(stage.processor.refusal, stage.processor.fill(rows))
     assert usable is None and f"the model takes {POSITIONS}" in long and "holds nothing" in blank
 
 
@@ -222,7 +224,7 @@ def test_a_question_that_the_model_cannot_read_is_refused(bert):
 )
 def test_top5_takes_the_first_word_that_is_an_option(roberta, top_words, expected):
     options, probabilities = ("red", "blue", "green", "Green"), (0.6, 0.1, 0.1, 0.2)
-    assert load_stage("top5", roberta).choose(options, probabilities, top_words) == expected
+    assert load_stage("top5", roberta).processor.choose(options, probabilities, top_words) == expected
 
 
 @pytest.mark.parametrize(("sentence", "ending"), [("The ferry costs 2.5 pounds. ", "pounds.\n"), ("ferry ", "ferry")])
@@ -231,8 +233,8 @@ def test_a_passage_before_the_question_is_cut_at_a_sentences_end_if_it_has_one(r
     stage = load_stage("top5", roberta)
     [reading] = stage.read([question])
     assert reading.truncated
-    whole, room = stage.cloze.context_ids([question.passage])[0], stage.cloze.room(reading.options)
+    whole, room = stage.processor.cloze.context_ids([question.passage])[0], stage.processor.cloze.room(reading.options)
     assert room // 2 < len(reading.context) <= room
     for fewer in range(room - 20, room + 1):
-        [context], _ = stage.cloze.windows(whole, fewer, 1)
+        [context], _ = stage.processor.cloze.windows(whole, fewer, 1)
         assert len(context) <= fewer and tokenizer.decode(context).endswith(ending)

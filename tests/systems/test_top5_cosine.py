@@ -1,18 +1,21 @@
 import os
 import sys
+from unittest import mock
 
 import pytest
 
 from recam.errors import UsageError
+from recam.nn.inputs import Output
 from recam.records import GAP, Question
 from recam.settings import Recipe
-from recam.systems.mlm import GapScores
 from tests.helpers import load_stage
 
 
 def answer(stage, options, top_words, scores=None):
-    stage.score = lambda readings: [GapScores(scores or [0.0] * len(options), top_words)]
-    [answer] = stage.answer(stage.read([Question("", f"It is {GAP}.", options)]))
+    [reading], processor = stage.read([Question("", f"It is {GAP}.", options)]), stage.processor
+    processor.option_scores = lambda *_: scores or [0.0] * len(options)
+    with mock.patch.object(processor.tokenizer, "word", top_words.__getitem__):
+        answer = processor.answer(reading, [Output([], [range(len(top_words))])])
     return None if answer.prediction is None else options[answer.prediction], answer.decided_by
 
 

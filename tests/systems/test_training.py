@@ -33,7 +33,7 @@ def test_each_epoch_sees_every_row_once_with_even_classes(roberta, monkeypatch):
     list(start(roberta, name="classifier")[1].run())
     assert [len(batch) for batch in batches] == [8, 8, 8, 8, 8, 2] * 2
     assert all(sum(example.targets[0] for example in batch) * 2 == len(batch) for batch in batches)
-    right = Counter(example.input.ids for batch in batches for example in batch if example.targets == (1,))
+    right = Counter(example.input.ids.tobytes() for batch in batches for example in batch if example.targets == (1,))
     assert list(right.values()) == [2] * 21
 
 
@@ -43,7 +43,7 @@ def test_training_that_harms_keeps_the_starting_weights_whatever_dev_says(robert
     assert training.report()["helped"]
 
     harmful = StageTraining(stage, Splits(mislabelled(GOOD.train), GOOD.held_out, mislabelled(ROWS)), QUICK, Team())
-    before = copy.deepcopy(stage.encoder.trained_weights())
+    before = copy.deepcopy(stage.learner.trained_weights())
     list(harmful.run())
     report = harmful.report()
     assert report["evaluations"][-1]["dev"] > report["evaluations"][0]["dev"]
@@ -63,7 +63,7 @@ def test_top_layers_leaves_every_other_weight_exactly_as_it_was(request, archite
     folder, recipe = request.getfixturevalue(architecture), Recipe(learning_rate=3e-3, top_layers=2)
     stage, training = start(folder, replace(GOOD, held_out=[]), recipe, runtime=runtime)
     list(training.run())
-    stage.encoder.save(training.best_weights, tmp_path)
+    stage.learner.save(training.best_weights, tmp_path)
     before, after = load_file(folder / "model.safetensors"), load_file(tmp_path / "model.safetensors")
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert {name.split(".")[3] for name in changed if ".layer." in name} == {"1", "2"}

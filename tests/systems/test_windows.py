@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recam.systems.stage import MAX_WINDOWS
+from recam.systems.processor import MAX_WINDOWS
 from tests.helpers import load_stage, questions
 
 ROWS = questions()
@@ -19,25 +20,27 @@ def stage(roberta):
 
 @given(length=st.integers(0, 200), room=st.integers(0, 50), most=st.integers(1, 8))
 def test_windows_are_full_in_order_and_leave_nothing_out_unless_they_say_so(stage, length, room, most):
-    windows, is_whole = stage.cloze.windows(list(range(length)), room, most)
+    windows, is_whole = stage.processor.cloze.windows(np.arange(length), room, most)
     assert 1 <= len(windows) <= most and {len(window) for window in windows} == {min(length, room)}
     read = list(dict.fromkeys(token for window in windows for token in window))
     assert read == list(range(min(length, room * most))) and is_whole == (len(read) == length)
 
 
 def test_windows_that_end_at_sentences_leave_nothing_out(roberta):
-    cloze = load_stage("top5", roberta).cloze
+    cloze = load_stage("top5", roberta).processor.cloze
     [context], [[line_break]] = cloze.context_ids([LONG.passage]), cloze.context_ids(["\n"])
     (*closed, last), is_whole = cloze.windows(context, 60, MAX_WINDOWS)
     read = [token for window in closed for token in window if token != line_break]
     assert is_whole and line_break in (window[-1] for window in closed)
-    assert read == context[: len(read)] and last == context[-60:] and len(read) >= len(context) - 60
+    assert read == list(context[: len(read)]) and list(last) == list(context[-60:]) and len(read) >= len(context) - 60
 
 
 def test_the_answer_is_the_geometric_mean_of_the_windows_and_is_not_flagged_as_cut(stage):
     short, long = stage.read([replace(ROWS[0], passage="Brief."), LONG])
     alone, pooled = stage.decide([short, long])
-    each = torch.tensor([answer.probabilities for answer in stage.answer(long.by_window())])
+    each = torch.tensor(
+        [answer.probabilities for answer in stage.answer([replace(one, later_windows=()) for one in long.by_window()])]
+    )
     expected = each.log().mean(0).softmax(0)
     assert len(each) > 2 and not pooled.truncated
     assert pooled.probabilities == pytest.approx(expected.tolist(), abs=1e-5) and pooled.prediction == expected.argmax()
@@ -53,5 +56,5 @@ def test_a_passage_past_the_last_window_is_flagged(stage):
 def test_only_a_reread_goes_past_the_first_window(roberta, stage, reread_below, truncated):
     skimming = load_stage("mlm", roberta, context="windows", reread_below=reread_below)
     [answer], readings = skimming.decide(skimming.read([LONG])), stage.read([LONG])
-    [expected] = stage.answer(readings) if truncated else stage.decide(readings)
+    [expected] = stage.answer([replace(readings[0], later_windows=())] if truncated else readings)
     assert answer.truncated == truncated and answer.probabilities == pytest.approx(expected.probabilities, abs=1e-5)

@@ -4,14 +4,16 @@ Shapes: B passages, K beams, S tokens of a passage, T tokens of all passages, H 
 The products run in the runtime's precision, and the sums between them in fp32.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from recam.nn.attention import Packing, pack
-from recam.nn.frozen import ACTIVATIONS, FrozenLinear
+from recam.nn import attention
+from recam.nn.batch import Batch
+from recam.nn.linear import ACTIVATIONS, FrozenLinear
 from recam.nn.runtime import Runtime
 
 WORD_GROUP = 128  # the vocabulary is padded to a multiple of this
@@ -24,9 +26,9 @@ def is_supported(config: Any) -> bool:
     return config.model_type in ("pegasus", "bart") and config.activation_function in ACTIVATIONS
 
 
-class Seq2Seq:
+class Pegasus:
     def __init__(self, model: Any, runtime: Runtime) -> None:
-        """Takes the weights of a Transformers model, which can be dropped afterwards."""
+        """Takes the weights of a Transformers model, which stays as it is and can be dropped afterwards."""
         self.runtime, self._config = runtime, model.config
         self._encoder = _Stack(model.model.encoder, model.config, runtime)
         self._decoder = _Stack(model.model.decoder, model.config, runtime)
@@ -43,16 +45,13 @@ class Seq2Seq:
         head.bias = nn.Parameter(nn.functional.pad(model.final_logits_bias[0], (0, self.words - words), value=-1e30))
         self._head = FrozenLinear(runtime, head)
 
-    def encode(self, batch: Sequence[Sequence[int]]) -> Iterator[Tensor]:
+    def encode(self, batch: Batch) -> Iterator[Tensor]:
         """For each layer of the decoder, the passages' keys and values, [T, 2H]."""
-        lengths = list(map(len, batch))
-        packing, heads = Packing(lengths, lengths, self.runtime), self._config.encoder_attention_heads
 
         def attend(_: int, projected: Tensor) -> Tensor:
-            query, key, value = projected.chunk(3, -1)
-            return packing.attend(query, key, value, heads)
+            return attention.attend(projected, self._config.encoder_attention_heads, batch, self.runtime)
 
-        hidden_TH = self._encoder.run(*pack(batch, self.runtime.device), attend).to(self.runtime.dtype)
+        hidden_TH = self._encoder.run(batch.ids_T, batch.positions_T, attend).to(self.runtime.dtype)
         return (project(hidden_TH) for project in self._source_projections)
 
     def decode(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
@@ -67,7 +66,7 @@ class _Stack:
     def __init__(self, stack: Any, config: Any, runtime: Runtime) -> None:
         self._norm_first = config.model_type == "pegasus"
         self._scale = config.d_model**0.5 if config.scale_embedding else 1.0
-        self._words = stack.embed_tokens.to(runtime.device).weight.detach()
+        self._words = stack.embed_tokens.weight.detach().to(runtime.device)
         positions = stack.embed_positions
         self._positions = positions.weight.detach()[getattr(positions, "offset", 0) :].to(runtime.device)
         self._norm = _norm(stack.layer_norm if self._norm_first else stack.layernorm_embedding, runtime)
@@ -84,7 +83,7 @@ class _Stack:
         return self._norm(hidden) if self._norm_first else hidden
 
     @staticmethod
-    def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[nn.Module, nn.Module, nn.Module]]:
+    def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[nn.Module, FrozenLinear, FrozenLinear]]:
         own = layer.self_attn
         branches = [(layer.self_attn_layer_norm, [own.q_proj, own.k_proj, own.v_proj], None, own.out_proj)]
         if source := getattr(layer, "encoder_attn", None):
@@ -99,4 +98,4 @@ class _Stack:
 
 
 def _norm(norm: nn.Module, runtime: Runtime) -> nn.Module:
-    return norm.to(runtime.device, torch.float32).requires_grad_(False)
+    return deepcopy(norm).to(runtime.device, torch.float32).requires_grad_(False)

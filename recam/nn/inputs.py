@@ -1,0 +1,32 @@
+"""What goes into a model and what comes back, as plain numbers on the CPU."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Task(Enum):
+    """What a model gives at a wanted position."""
+
+    MASKED_LM = auto()  # log-probabilities over the vocabulary
+    VECTORS = auto()  # a masked LM's last hidden state
+    DISCRIMINATOR = auto()  # ELECTRA's one logit, turned round: that the token is the original
+    CLASSIFIER = auto()  # two log-probabilities for the whole sequence, whose wanted position is its first
+    SEQ2SEQ = auto()  # log-probabilities over the vocabulary, at each token of the continuations
+
+
+@dataclass(frozen=True, eq=False, slots=True)  # hashing its tokens would be slow
+class Input:
+    """One sequence for a model, and the positions whose output is wanted."""
+
+    ids: np.ndarray
+    wanted: range
+    picks: tuple[tuple[int, int], ...] = ()  # the scores to bring back: the nth wanted position's, for a class
+    continuations: tuple[tuple[int, ...], ...] = ()  # for a decoder, whose tokens are then the wanted positions
+
+
+class Output(NamedTuple):
+    scores: list[float]  # one for each pick
+    top: list[list[int]]  # for each wanted position, its likeliest classes in order

@@ -1,0 +1,54 @@
+"""Tokenizing each word once. Looking a word up is many times faster than the tokenizer, and most words recur."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from itertools import chain
+
+import numpy as np
+from tokenizers import Tokenizer
+
+_BEFORE_WORD = re.compile(r" (?=\S)")  # within a run of spaces, a token may span the cut
+_REMEMBERED_CHARACTERS = 2_000_000  # some 250,000 words, in 35 MB
+_TEXTS_AT_ONCE = 256
+
+# A text's first word has no space before it, and so has other tokens. It is kept in a tuple.
+Key = str | tuple[str]
+
+
+def splits_at_spaces(tokenizer: Tokenizer) -> bool:
+    """Whether a text's tokens are those of its words, each tokenized alone with the space before it."""
+    description = json.loads(tokenizer.to_str())
+    normalizer, splitter = description["normalizer"] or {}, description["pre_tokenizer"] or {}
+    return (
+        normalizer.get("type") in (None, "BertNormalizer")
+        and splitter.get("type") in ("ByteLevel", "BertPreTokenizer", "Whitespace", "WhitespaceSplit")
+        and splitter.get("use_regex", True)
+        and all(token["special"] for token in description["added_tokens"])
+    )
+
+
+class WordCache:
+    """Gives what `tokenize` gives, for a tokenizer that splits at spaces. Several threads may call it at once."""
+
+    def __init__(self, tokenize: Callable[[list[str]], list[np.ndarray]]) -> None:
+        self._tokenize = tokenize
+        self._known: dict[Key, bytes] = {}
+        self._characters = 0
+
+    def __call__(self, texts: list[str]) -> list[np.ndarray]:
+        starts = range(0, len(texts), _TEXTS_AT_ONCE)
+        return [ids for start in starts for ids in self._look_up(texts[start : start + _TEXTS_AT_ONCE])]
+
+    def _look_up(self, texts: Sequence[str]) -> list[np.ndarray]:
+        known = self._known  # it is replaced and never emptied, since another thread may be reading it
+        by_text: list[list] = [_BEFORE_WORD.split(text) for text in texts]
+        for words in by_text:
+            words[0] = (words[0],)
+        if new := list(set(chain.from_iterable(by_text)).difference(known)):
+            spelt = [f" {key}" if isinstance(key, str) else key[0] for key in new]
+            known.update(zip(new, [ids.tobytes() for ids in self._tokenize(spelt)], strict=True))
+            self._characters += sum(map(len, spelt))
+            if self._characters > _REMEMBERED_CHARACTERS:
+                self._known, self._characters = {}, 0
+        return [np.frombuffer(b"".join(map(known.__getitem__, words)), np.int32) for words in by_text]

@@ -1,0 +1,153 @@
+"""The CPU's part of a stage: from questions to a model's inputs, and from its outputs to answers. It holds no model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from statistics import fmean
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from recam.nn.cloze import Cloze, Filled
+from recam.nn.inputs import Input, Output, Task
+from recam.nn.tokens import PlainTokenizer
+from recam.records import Answer, Question, Summary
+from recam.settings import Context, Recipe, StageSpec
+from recam.summarize.policies import reads_passage, texts_to_summarize
+from recam.systems.probabilities import among_options, floored_log, likeliest
+
+SKIM_TOKENS = 128
+MAX_WINDOWS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A question as one stage sees it."""
+
+    question: Question
+    options: list[Filled]
+    context: np.ndarray  # cut to fit
+    truncated: bool
+    summary: str | None = None
+    vectors: Any = None  # a tensor, from `Pipeline.prepare`
+    later_windows: Sequence[np.ndarray] = ()  # the rest of the context
+
+    @property
+    def label(self) -> int:
+        assert self.question.label is not None
+        return self.question.label
+
+    def by_window(self) -> list["Reading"]:
+        return [self, *(replace(self, context=one, vectors=None, later_windows=()) for one in self.later_windows)]
+
+    def with_gap(self, token: int) -> Filled:
+        """The question with one token in its gap, whatever the options' order."""
+        return min(self.options, key=lambda option: (option.before, option.after)).with_gap([token])
+
+
+class Mark(NamedTuple):
+    accuracy: float
+    loss: float  # NaN where the scores are not finite
+
+
+class Processor(ABC):
+    """A subclass gives `inputs`, `answer` and `examples`. Several threads may use one at once."""
+
+    name: ClassVar[str]
+    task: ClassVar[Task]
+    batch_size: ClassVar[int]
+    question_first: ClassVar[bool] = False
+    top_classes: ClassVar[int] = 0  # how many of the likeliest it needs at each wanted position
+
+    def __init__(
+        self, spec: StageSpec, tokenizer: PlainTokenizer, position_limit: int, config: Any, recipe: Recipe | None
+    ) -> None:
+        """With a `recipe`, the stage is being trained."""
+        self.spec, self.tokenizer, self.config, self.recipe = spec, tokenizer, config, recipe
+        self._position_limit = position_limit
+        self.cloze = Cloze(tokenizer, min(spec.max_tokens or position_limit, position_limit), self.question_first)
+
+    @abstractmethod
+    def inputs(self, reading: Reading) -> list[Input]:
+        """For one window of the context. Their number does not depend on the context."""
+
+    @abstractmethod
+    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+        """From the model's output for each of `inputs`."""
+
+    @abstractmethod
+    def examples(self, reading: Reading, random: Random) -> list[Any]:
+        """What one epoch learns from a labelled reading: the same number for each, and no chance but `random`."""
+
+    def right_example(self, reading: Reading) -> Any:
+        """The one whose loss is that of the right option."""
+        return self.examples(reading, Random(0))[0]
+
+    def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
+        return self.cloze.fill(questions, with_context=self.spec.context is not Context.NONE)
+
+    def refusal(self, options: Sequence[Filled]) -> str | None:
+        """Why this model cannot read a question with this `fill`, if it cannot."""
+        length = self.cloze.length(options)
+        if length > self._position_limit:
+            return f"the question has {length} tokens, and the model takes {self._position_limit}"
+        if not all(option.gap for option in options):
+            return "an option holds nothing that the model can read"
+        return None
+
+    def read(self, questions: Sequence[Question], options: Sequence[list[Filled]]) -> list[Reading]:
+        """With the passage or nothing as context, until `with_summaries`."""
+        passages = [question.passage if reads_passage(self.spec.context) else "" for question in questions]
+        return list(map(self._reading, questions, options, self.cloze.context_ids(passages)))
+
+    def texts_to_summarize(self, reading: Reading) -> list[str]:
+        return texts_to_summarize(self.spec.context, reading.question.passage, fits=not reading.truncated)
+
+    def with_summaries(self, readings: Sequence[Reading], summaries: Sequence[Sequence[Summary]]) -> list[Reading]:
+        """`summaries` has those of each reading's `texts_to_summarize`."""
+        texts = [" ".join(summary.text for summary in own).strip() for own in summaries]
+        return [
+            self._reading(one.question, one.options, ids, text, any(part.truncated for part in own)) if own else one
+            for one, own, text, ids in zip(readings, summaries, texts, self.cloze.context_ids(texts), strict=True)
+        ]
+
+    def skimmed(self, reading: Reading) -> Reading:
+        """With the start of its context alone. It is `reading` itself if that has no more."""
+        room = max(0, SKIM_TOKENS - self.cloze.length(reading.options))
+        if len(reading.context) <= room and not reading.later_windows:
+            return reading
+        [start], _ = self.cloze.windows(reading.context, room, 1)
+        return replace(reading, context=start, truncated=True, later_windows=())
+
+    def encode(self, reading: Reading) -> list[Input]:
+        return [one for window in reading.by_window() for one in self.inputs(window)]
+
+    def decode(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+        """Several windows' probabilities are pooled by their geometric mean."""
+        if not reading.later_windows:
+            return self.answer(reading, outputs)
+        each = len(outputs) // (1 + len(reading.later_windows))
+        windows = [self.answer(reading, outputs[start : start + each]) for start in range(0, len(outputs), each)]
+        by_option = zip(*(answer.probabilities for answer in windows), strict=True)
+        probabilities = among_options([fmean(map(floored_log, own)) for own in by_option])
+        return replace(windows[0], prediction=likeliest(probabilities), probabilities=probabilities)
+
+    def encode_labelled(self, reading: Reading) -> list[Input]:
+        """For `mark`."""
+        return self.encode(reading)
+
+    def mark(self, reading: Reading, outputs: Sequence[Output]) -> Mark:
+        answer = self.decode(reading, outputs)
+        return Mark(answer.prediction == reading.label, -floored_log(answer.probabilities[reading.label]))
+
+    def likeliest(self, reading: Reading, log_scores: Sequence[float]) -> Answer:
+        probabilities = among_options(log_scores)
+        return Answer(likeliest(probabilities), probabilities, self.name, reading.truncated, reading.summary)
+
+    def _reading(
+        self, question: Question, options: list[Filled], ids: np.ndarray, summary: str | None = None, cut: bool = False
+    ) -> Reading:
+        most = MAX_WINDOWS if self.spec.context is Context.WINDOWS else 1
+        (first, *later), is_whole = self.cloze.windows(ids, self.cloze.room(options), most)
+        return Reading(question, options, first, cut or not is_whole, summary, later_windows=later)
