@@ -72,12 +72,17 @@ Subtask = Annotated[
     str | None,
     Option(metavar="NAME", callback=_trimmed, help="The subtask of all rows, whatever their field or path says."),
 ]
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="By default one for each GPU, or else for each node.")]
+Workers = Annotated[
+    int | None,
+    Option(
+        min=1, metavar="N", help="By default one for each GPU, or else each node; fewer for a small training batch."
+    ),
+]
 Device = Annotated[settings.Device, Option(help="auto uses GPUs if the cluster has any, or can grow to.")]
 Precision = Annotated[settings.Precision, Option(help="auto is bf16 where the hardware has it, else fp32.")]
 TunedGpu = Annotated[
     bool,
-    Option("--tuned-gpu", help="Use packed rows, CUDA graphs and compilation. Check them first with `recam bench`."),
+    Option(help="On a GPU, use recam's own layers and search, which are checked at the start, or Transformers'."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that was made with other settings.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]

@@ -32,7 +32,7 @@ def reproduce(
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
-    tuned_gpu: options.TunedGpu = False,
+    tuned_gpu: options.TunedGpu = True,
     overwrite: Annotated[bool, Option("--overwrite", help="Train again, whatever the output holds.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,

@@ -39,7 +39,7 @@ def scale(
     max_tokens: options.MaxTokens = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
-    tuned_gpu: options.TunedGpu = False,
+    tuned_gpu: options.TunedGpu = True,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the experiment that the output holds.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -52,7 +52,7 @@ def scale(
         if value is not None and not 0 < value < math.inf:
             raise UsageError(f"{flag} must be above 0, not {value}.")
     of_models: dict[str, object] = {"--train": train, "--system": system, "--model": model, "--context": context}
-    of_models |= {"--summarizer": summarizer, "--max-tokens": max_tokens, "--tuned-gpu": tuned_gpu}
+    of_models |= {"--summarizer": summarizer, "--max-tokens": max_tokens, "--no-tuned-gpu": not tuned_gpu}
     if simulate and (given := [flag for flag, value in of_models.items() if value]):
         raise UsageError(f"--simulate runs no model. Leave out {given[0]}.")
     counts = _counts(workers)

@@ -35,7 +35,7 @@ def score(
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
-    tuned_gpu: options.TunedGpu = False,
+    tuned_gpu: options.TunedGpu = True,
     overwrite: options.Overwrite = False,
     prune: Annotated[bool, Option("--prune", help="Remove the results of shards that are no longer inputs.")] = False,
     retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try the rejected rows again.")] = False,

@@ -79,7 +79,7 @@ def train(
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
-    tuned_gpu: options.TunedGpu = False,
+    tuned_gpu: options.TunedGpu = True,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,

@@ -11,7 +11,8 @@ import yaml
 from recam.errors import UsageError
 from recam.settings import Device, Hardware
 
-_THREADS_PER_GPU = 4  # they only tokenize and launch kernels
+# Of a training step, for a worker that was not asked for. With fewer, exchanging the gradients outweighs its work.
+_EXAMPLES_PER_GPU, _EXAMPLES_PER_NODE = 16, 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Placement:
 
 
 def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
-    """Place a job on the connected cluster. Unless it asks for more, it gets no more workers than `batch_size`."""
+    """Place a job on the connected cluster. Unless it asks for more, each worker gets a real share of `batch_size`."""
     live = [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
     return plan(hardware, live, _largest_cluster(), batch_size)
 
@@ -60,13 +61,17 @@ def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batc
         remedy = "Add GPU nodes, or pass --device cpu" if use_gpu else "Add worker nodes"
         raise UsageError(f"This cluster has no {kind} for a worker, and cannot grow to have one. {remedy}.")
     default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
-    workers = hardware.workers or min(default, batch_size or default)
+    if batch_size:
+        default = min(default, max(1, batch_size // (_EXAMPLES_PER_GPU if use_gpu else _EXAMPLES_PER_NODE)))
+    workers = hardware.workers or default
     if workers > most:
         raise UsageError(
             f"{workers} workers need a {kind} each, and this cluster can give at most {most}. "
             f"Pass --workers {most} or fewer, or enlarge the cluster."
         )
-    widest = _THREADS_PER_GPU if use_gpu else max(node.cpus for node in nodes)
+    # A GPU's worker takes that GPU's share of the cores, and leaves the rest to the other GPUs.
+    shares = [max(1, node.cpus // node.gpus) for node in nodes if node.room(1, use_gpu=True)]
+    widest = min(shares) if use_gpu else max(node.cpus for node in nodes)
     threads = next(threads for threads in range(widest, 0, -1) if room(nodes, threads, use_gpu) >= workers)
     return Placement(workers, threads, use_gpu)
 

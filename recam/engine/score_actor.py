@@ -2,7 +2,9 @@
 
 import pickle
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby, islice
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,12 @@ from recam.engine.paths import require_visible
 from recam.engine.subtasks import answer_by_subtask, by_system
 from recam.engine.trial import Trial
 from recam.engine.witness import Outcome, answer_witnessed
-from recam.errors import RecamError
+from recam.errors import RecamError, ShardError
 from recam.records import Answer, Question, Rejection
 from recam.settings import Caches, Hardware, ScoreSettings
+from recam.store import files
 from recam.store.lease import Claim
-from recam.store.predictions import read_predictions, write_slice
+from recam.store.predictions import Prediction, read_predictions, write_slice
 from recam.store.slices import Slice, SliceReader
 
 if TYPE_CHECKING:
@@ -47,8 +50,18 @@ class Receipt:
     hardware: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """Of one slice."""
+
+    order: Order
+    kept: list[Prediction]
+    questions: list[Question]
+    rejections: list[Rejection]
+
+
 class ScoreActor:
-    """Takes an order and gives a receipt, so rows pass through neither the driver nor the object store.
+    """Takes orders and gives receipts, so rows pass through neither the driver nor the object store.
 
     Needing no CPU beyond the actors' own, the job cannot starve when they hold all that the cluster has.
     """
@@ -62,39 +75,65 @@ class ScoreActor:
         self._started: Scorer | None = None
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        return {"outcome": [pickle.dumps(self._try(pickle.loads(order))) for order in batch["order"]]}
+        outcomes = [outcome for group in batch["orders"] for outcome in self._try(pickle.loads(group))]
+        return {"outcome": list(map(pickle.dumps, outcomes))}
 
-    def _try(self, order: Order) -> Receipt | RecamError:
+    def _try(self, orders: Sequence[Order]) -> list[Receipt | RecamError]:
         # Returned, since whatever is raised counts as a crash.
         try:
-            return self._fulfil(order)
+            return self._fulfil(orders)
         except RecamError as error:
-            return error
+            return [error]
 
-    def _fulfil(self, order: Order) -> Receipt:
+    def _fulfil(self, orders: Sequence[Order]) -> list[Receipt | RecamError]:
+        """The slices' rows are scored together, so that they fill the batches. Each slice commits alone."""
         if not self._checked_paths:
             require_visible(self._briefing.paths)
             self._checked_paths = True
-        kept = read_predictions(order.destination) if order.only_rejected else []
-        scored = {prediction["row"] for prediction in kept}
-        rows = [row for row in self._reader.read(order.part, self._briefing.settings.subtask) if row.row not in scored]
-        questions = [row for row in rows if isinstance(row, Question)]
-        outcomes = self._answer_slice(order.destination, questions)
+        by_shard = [list(own) for _, own in groupby(orders, lambda order: order.part.shard)]
+        # The first shard is the one that the last orders may have left off in.
+        readers = [self._reader, *(SliceReader() for _ in by_shard[1:])]
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            read = [one for own in pool.map(self._read, by_shard, readers) for one in own]
+            unreadable: list[Receipt | RecamError] = [one for one in read if isinstance(one, ShardError)]
+            if not (slices := [one for one in read if isinstance(one, _Rows)]):
+                return unreadable
+            questions = [question for one in slices for question in one.questions]
+            outcomes = iter(self._answer_slices([one.order.destination for one in slices], questions))
+            shares = [list(islice(outcomes, len(one.questions))) for one in slices]
+            return [*unreadable, *pool.map(self._commit, slices, shares)]
 
-        pairs = zip(questions, outcomes, strict=True)
+    def _read(self, orders: Sequence[Order], reader: SliceReader) -> list[_Rows | ShardError]:
+        """Of one shard."""
+        slices: list[_Rows | ShardError] = []
+        for order in orders:
+            kept = read_predictions(order.destination) if order.only_rejected else []
+            scored = {prediction["row"] for prediction in kept}
+            try:
+                rows = [
+                    row for row in reader.read(order.part, self._briefing.settings.subtask) if row.row not in scored
+                ]
+            except ShardError as error:
+                return [*slices, error]
+            questions = [row for row in rows if isinstance(row, Question)]
+            slices.append(_Rows(order, kept, questions, [row for row in rows if isinstance(row, Rejection)]))
+        return slices
+
+    def _commit(self, rows: _Rows, outcomes: Sequence[Outcome]) -> Receipt:
+        pairs, order = zip(rows.questions, outcomes, strict=True), rows.order
         answered = [(one, outcome) for one, outcome in pairs if isinstance(outcome, Answer)]
-        rejections = [row for row in (*rows, *outcomes) if isinstance(row, Rejection)]
+        rejections = rows.rejections + [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
         self._briefing.claim.confirm()  # the driver may be stalled, and another run publishing
-        write_slice(order.destination, order.part.shard.uri, answered, rejections, kept)
+        write_slice(order.destination, order.part.shard.uri, answered, rejections, rows.kept)
         return Receipt(order.destination, {**self._scorer.runtime.describe(), "threads": self._placement.threads})
 
-    def _answer_slice(self, name: str, questions: list[Question]) -> list[Outcome]:
+    def _answer_slices(self, names: list[str], questions: list[Question]) -> list[Outcome]:
         def prove_health() -> None:
             for system in by_system(self._briefing.settings, questions):
                 if system:
                     self._scorer.exercise(system)
 
-        outcomes = answer_witnessed(self._witness, name, questions, self._answer, prove_health)
+        outcomes = answer_witnessed(self._witness, names, questions, self._answer, prove_health)
         self._scorer.save_summaries()
         return outcomes
 

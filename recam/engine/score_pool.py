@@ -7,7 +7,7 @@ for ever a row that kills its process. The slice is left uncommitted, and the ne
 import logging
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from recam.engine.score_actor import Briefing, Order, Receipt, ScoreActor
 from recam.engine.trial import Trial
 from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
-from recam.errors import RecamError, ShardError
+from recam.errors import RecamError, ShardError, TunedPathError
 from recam.report.progress import Meter
 from recam.settings import Caches, Hardware, ScoreJob, ScoreSettings
 from recam.store import files
@@ -31,8 +31,9 @@ from recam.store.files import File
 from recam.store.lease import Claim
 from recam.store.results import Results
 from recam.store.slices import Slice, cut
+from recam.systems import GPU_GROUP_ROWS
 
-_SLICES_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
+_GROUPS_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
 _FRUITLESS_ROUNDS = 4
 _LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn
 _CUTS_AT_ONCE = 256
@@ -90,6 +91,25 @@ def _cut(shard: File) -> list[Slice] | ShardError:
         return error
 
 
+def grouped(orders: Sequence[Order], placement: Placement, crashed: Collection[str]) -> list[list[Order]]:
+    """What a worker scores together. A GPU needs more rows than a small slice has, and every worker needs some.
+
+    A slice that was in a crash goes alone, so that the next crash shows whether it was the cause.
+    """
+    share = sum(order.part.rows for order in orders) // (_GROUPS_AT_ONCE * placement.workers) + 1
+    most = min(GPU_GROUP_ROWS, share) if placement.use_gpu else 0
+    groups: list[list[Order]] = []
+    room = 0
+    for order in orders:
+        rows = most if order.destination in crashed else order.part.rows
+        if room <= 0 or order.destination in crashed or rows > room + most // 2:
+            groups.append([])
+            room = most
+        groups[-1].append(order)
+        room -= rows
+    return groups
+
+
 class _Rounds:
     def __init__(self, briefing: Briefing, orders: list[Order], meter: Meter) -> None:
         self._briefing, self._meter = briefing, meter
@@ -105,14 +125,16 @@ class _Rounds:
         log.info("Scoring %d rows on %s.", self._total, placement)
         self._meter.restart()
         self._meter.show(0, self._total)
-        isolating = False
+        isolating, crashed = False, frozenset[str]()
         while True:
-            failure = self._round(placement, witness, 1 if isolating else _SLICES_AT_ONCE)
+            groups = grouped(list(self._open.values()), placement, crashed)
+            failure = self._round(groups, placement, witness, 1 if isolating else _GROUPS_AT_ONCE)
             self._forget_committed()
             if not self._open:
                 return
             news = ray.get(witness.news.remote())
-            isolating, earlier, progress = news.has_suspects, progress, (len(self._open), news.rows_tried_alone)
+            isolating, crashed = news.has_suspects, news.crashed
+            earlier, progress = progress, (len(self._open), news.rows_tried_alone)
             fruitless = fruitless + 1 if progress == earlier else 0
             if fruitless == _FRUITLESS_ROUNDS:
                 raise RecamError(
@@ -129,12 +151,15 @@ class _Rounds:
         placement = place(hardware)
         return place(replace(hardware, workers=len(self._open))) if placement.workers > len(self._open) else placement
 
-    def _round(self, placement: Placement, witness: Any, at_once: int) -> str | None:
+    def _round(self, groups: list[list[Order]], placement: Placement, witness: Any, at_once: int) -> str | None:
         """Returns Ray's reason, if it ended the round early."""
         try:
-            for outcome in _run(list(self._open.values()), self._briefing, placement, witness, at_once):
+            for outcome in _run(groups, self._briefing, placement, witness, at_once):
                 if isinstance(outcome, ShardError):
                     self.unreadable[outcome.source] = outcome
+                elif isinstance(outcome, TunedPathError):
+                    self._briefing = replace(self._briefing, hardware=self._briefing.hardware.untuned(str(outcome)))
+                    return str(outcome)
                 elif isinstance(outcome, RecamError):
                     raise outcome
                 else:
@@ -148,6 +173,8 @@ class _Rounds:
         self._done += self._open.pop(receipt.destination).part.rows
         if not any(receipt.hardware.items() <= kind.items() for kind in self.hardware):
             self.hardware.append({**receipt.hardware, "workers": placement.workers})
+            if reason := receipt.hardware.get("fallback"):
+                log.warning("A worker uses Transformers' layers, since %s.", reason)
         self._meter.show(self._done, self._total)
 
     def _forget_committed(self) -> None:
@@ -160,14 +187,16 @@ class _Rounds:
 
 
 def _run(
-    orders: list[Order], briefing: Briefing, placement: Placement, witness: Any, at_once: int
+    groups: list[list[Order]], briefing: Briefing, placement: Placement, witness: Any, at_once: int
 ) -> Iterator[Receipt | RecamError]:
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_task_retries has no other way in yet
-    dataset = ray.data.from_items([{"order": pickle.dumps(order)} for order in orders], override_num_blocks=len(orders))
+    dataset = ray.data.from_items(
+        [{"orders": pickle.dumps(group)} for group in groups], override_num_blocks=len(groups)
+    )
     context = dataset.context  # a copy, so that a caller's own datasets never drop blocks
     cluster.quieten(dataset, briefing.hardware.verbose)
     context.execution_no_progress_timeout_s = -1  # a slice on a CPU, or the wait for a GPU node, can take hours
-    context.max_errored_blocks = _LOSSES_PER_WORKER * placement.workers  # a block is an order, never a row
+    context.max_errored_blocks = _LOSSES_PER_WORKER * placement.workers  # a block is a group of orders, never a row
     # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
     pool = ray.data.ActorPoolStrategy(
         size=placement.workers,

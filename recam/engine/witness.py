@@ -21,6 +21,7 @@ Attempt = tuple[str, int | None]  # a slice, and a row of it or None for all
 
 @dataclass(frozen=True)
 class News:
+    crashed: frozenset[str]  # slices
     has_suspects: bool
     rows_tried_alone: int  # it stops growing when that leads nowhere
     last_error: str | None
@@ -61,32 +62,38 @@ class Witness:
 
     def news(self) -> News:
         last_error = next(reversed(self._errors.values()), None)
-        return News(any(count >= CRASHES for count in self._unended.values()), self._rows_tried_alone, last_error)
+        crashed = frozenset(name for name, _ in self._unended)
+        has_suspects = any(count >= CRASHES for count in self._unended.values())
+        return News(crashed, has_suspects, self._rows_tried_alone, last_error)
 
 
 def answer_witnessed(
     witness: Any,
-    name: str,
+    names: Sequence[str],
     questions: Sequence[Question],
     answer: Callable[[Sequence[Question]], list[Outcome]],
     prove_health: Callable[[], None],
 ) -> list[Outcome]:
-    """All at once, or row by row if this slice has been crashing. `prove_health` must crash if any row would."""
-    with _attempt(witness, (name, None)) as (crashes, _):
-        if crashes < CRASHES:
+    """The slices' rows at once, or row by row for a lone slice that has been crashing.
+
+    A crash counts against all the slices. `prove_health` must crash if any row would.
+    """
+    attempts: list[Attempt] = [(name, None) for name in names]
+    with _attempting(witness, attempts) as [(crashes, _), *others]:
+        if others or crashes < CRASHES:
             outcomes = answer(questions)
         else:
             prove_health()
-            known = ray.get(witness.outcomes.remote(name))
-            outcomes = [known.get(one.row) or _answer_alone(witness, name, one, answer) for one in questions]
-    ray.get(witness.end.remote((name, None)))
+            known = ray.get(witness.outcomes.remote(names[0]))
+            outcomes = [known.get(one.row) or _answer_alone(witness, names[0], one, answer) for one in questions]
+    ray.get([witness.end.remote(attempt) for attempt in attempts])
     return outcomes
 
 
 def _answer_alone(
     witness: Any, name: str, question: Question, answer: Callable[[Sequence[Question]], list[Outcome]]
 ) -> Outcome:
-    with _attempt(witness, (name, question.row)) as (crashes, error):
+    with _attempting(witness, [(name, question.row)]) as [(crashes, error)]:
         if crashes < CRASHES:
             [outcome] = answer([question])
         else:
@@ -99,16 +106,16 @@ def _answer_alone(
 
 
 @contextmanager
-def _attempt(witness: Any, attempt: Attempt) -> Iterator[tuple[int, str | None]]:
-    """An unexpected error counts as a crash. The process may be spoilt, as after a CUDA fault, so the slice ends."""
-    earlier = ray.get(witness.begin.remote(attempt))
+def _attempting(witness: Any, attempts: Sequence[Attempt]) -> Iterator[list[tuple[int, str | None]]]:
+    """An unexpected error counts as a crash. The process may be spoilt, as after a CUDA fault, so the slices end."""
+    earlier = ray.get([witness.begin.remote(attempt) for attempt in attempts])
     try:
         yield earlier
     except RecamError:
         raise
     except BaseException as error:  # a panic in a Rust library is no Exception
         message = f"{type(error).__name__}: {first_line(error)}"
-        ray.get(witness.fail.remote(attempt, message))
+        ray.get([witness.fail.remote(attempt, message) for attempt in attempts])
         if isinstance(error, Exception):
             raise
         raise RuntimeError(message) from error

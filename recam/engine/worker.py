@@ -22,7 +22,9 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None
     quieten_transformers(hardware.verbose)
     runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu)
     runtime = replace(runtime, compile_at_once=hardware.compile_at_once)
-    if runtime.tuned_gpu:
+    if hardware.fallback:
+        runtime.fallbacks.append(hardware.fallback)
+    if placement.use_gpu:
         # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
         sys.setswitchinterval(1e-4)
     if not caches:

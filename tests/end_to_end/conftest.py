@@ -1,3 +1,5 @@
+from itertools import chain
+
 import pytest
 
 from recam.engine import cluster, score_pool, train
@@ -13,8 +15,8 @@ def local_ray():
 def worker_in_process(monkeypatch):
     """Saves the start of Ray Data's and Ray Train's processes, in a test that is not about them."""
 
-    def score(orders, briefing, placement, witness, at_once):
-        return map(score_pool.ScoreActor(briefing, placement, witness)._try, orders)
+    def score(groups, briefing, placement, witness, at_once):
+        return chain.from_iterable(map(score_pool.ScoreActor(briefing, placement, witness)._try, groups))
 
     monkeypatch.setattr(score_pool, "_run", score)
     monkeypatch.setattr(train, "run_on_workers", lambda loop, assignment, *_: loop({"assignment": assignment}))

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -18,8 +19,9 @@ import torch
 from ray.cluster_utils import Cluster
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from recam.engine import score_pool
+from recam.engine import score_pool, train_worker, worker
 from recam.engine.score_actor import ScoreActor
+from recam.errors import TunedPathError
 from recam.store import files, lease
 from tests.formats import compressed, delimited, json_lines, parquet, saved
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, upload
@@ -116,6 +118,15 @@ class Workers:
 
         self._monkeypatch.setattr(score_pool, "ScoreActor", Faulty)
 
+    def group_slices(self):
+        """As for a GPU."""
+        grouped = score_pool.grouped
+
+        def on_gpus(orders, placement, crashed):
+            return grouped(orders, replace(placement, use_gpu=True), crashed)
+
+        self._monkeypatch.setattr(score_pool, "grouped", on_gpus)
+
     def rows_scored(self):
         return len(self._scored.read_text().splitlines()) if self._scored.exists() else 0
 
@@ -136,9 +147,9 @@ def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(work
     killed, halved = tmp_path / "killed", tmp_path / "halved"
 
     def at_start():
-        from recam.nn.encoder import Encoder
+        from recam.nn.roberta import Roberta
 
-        commit, logits = Path.replace, Encoder.logits
+        commit, logits = Path.replace, Roberta.logits
 
         def die_once(draft, target):
             if "00001-of" in target.name and not killed.exists():
@@ -147,12 +158,12 @@ def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(work
             return commit(draft, target)
 
         def in_little_memory(self, batch):
-            if len(batch) > 5:
+            if len(batch.inputs) > 5:
                 halved.touch()
                 torch.empty(1 << 58)
             return logits(self, batch)
 
-        Path.replace, Encoder.logits = die_once, in_little_memory
+        Path.replace, Roberta.logits = die_once, in_little_memory
 
     workers.inject(at_start)
     assert recam(*command(tmp_path, roberta), "--workers", 1).code == 0
@@ -164,6 +175,7 @@ def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(work
 
 def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(workers, unbroken, roberta, tmp_path):
     deaths = tmp_path / "deaths"
+    workers.group_slices()
 
     def before_scoring(questions):
         if any("~" in question.passage for question in questions):
@@ -173,7 +185,7 @@ def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(worke
 
     workers.inject(before_scoring=before_scoring)
     assert recam(*command(tmp_path, roberta)).code == 0
-    assert deaths.read_text().split() == ["32", "32", "1", "1"]
+    assert deaths.read_text().split() == ["64", "32", "1", "1"]
     assert_unbroken(tmp_path, unbroken, "crashed its worker 2 times when scored alone")
 
     workers.inject()
@@ -182,6 +194,43 @@ def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(worke
     assert workers.rows_scored() == before + 1
     assert read_json(files.walk(f"{tmp_path}/out/history")[-1].uri)["new"]["scored"] == 1
     assert_unbroken(tmp_path, unbroken)
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_small_slices_are_scored_together_and_a_shard_that_changes_costs_only_itself(
+    workers, unbroken, roberta, tmp_path
+):
+    sizes, arguments = [], [*command(tmp_path, roberta), "--workers", 1]
+    extra = Path(saved(tmp_path, "in/d.jsonl", json_lines(ROWS[:30])).uri)
+    workers.group_slices()
+    workers.inject(lambda: extra.write_bytes(json_lines(ROWS[:9])), lambda questions: sizes.append(len(questions)))
+    finished = recam(*arguments)
+    assert finished.code == 2 and "d.jsonl cannot be read" in finished.err
+    assert len(sizes) == 2 and sum(sizes) == 180
+    assert_unbroken(tmp_path, unbroken)
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_new_workers_go_on_without_a_tuned_path_that_spoilt_the_gpu(unbroken, roberta, tmp_path, monkeypatch):
+    start, reason = worker.start_worker, "the tuned path for RoBERTa failed: an illegal memory access"
+
+    def spoilt_if_tuned(hardware, *others):
+        if hardware.tuned_gpu:
+            raise TunedPathError(reason)
+        return start(hardware, *others)
+
+    for module in (worker, train_worker):
+        monkeypatch.setattr(module, "start_worker", spoilt_if_tuned)
+    scored = recam(*command(tmp_path, roberta))
+    assert_unbroken(tmp_path, unbroken)
+    trained = recam(
+        "train", "mlm", "--train", tmp_path / "in/c.parquet", "--model", roberta, "--output", tmp_path / "mlm"
+    )
+    for finished in (scored, trained):
+        assert finished.code == 0 and f"Transformers' layers, since {reason}." in finished.err
+    [hardware] = read_json(tmp_path / "out/run.json")["hardware"]
+    assert hardware["fallback"] == read_json(tmp_path / "mlm/system.json")["hardware"]["fallback"] == reason
+    assert reason in (tmp_path / "out/report.html").read_text()
 
 
 def test_workers_that_fail_on_any_row_fail_the_run_and_reject_nothing(workers, roberta, tmp_path):
