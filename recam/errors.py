@@ -28,6 +28,13 @@ class ShardError(UsageError):
 class TunedPathError(RecamError):
     """The tuned path spoilt the GPU for this process as it was checked. New workers must go on without it."""
 
+    @property
+    def reason(self) -> str:
+        return self.args[0]
+
+    def __str__(self) -> str:
+        return f"This process cannot use the GPU any more, since {self.reason}. Pass --no-tuned-gpu."
+
 
 class GateError(RecamError):
     """The job finished, but its new rows failed a quality gate."""

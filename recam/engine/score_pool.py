@@ -97,16 +97,16 @@ def grouped(orders: Sequence[Order], placement: Placement, crashed: Collection[s
     A slice that was in a crash goes alone, so that the next crash shows whether it was the cause.
     """
     share = sum(order.part.rows for order in orders) // (_GROUPS_AT_ONCE * placement.workers) + 1
-    most = min(GPU_GROUP_ROWS, share) if placement.use_gpu else 0
+    enough = share if placement.use_gpu else 0
     groups: list[list[Order]] = []
-    room = 0
+    rows, is_open = 0, False
     for order in orders:
-        rows = most if order.destination in crashed else order.part.rows
-        if room <= 0 or order.destination in crashed or rows > room + most // 2:
+        if not is_open or order.destination in crashed or rows + order.part.rows > GPU_GROUP_ROWS:
             groups.append([])
-            room = most
+            rows = 0
         groups[-1].append(order)
-        room -= rows
+        rows += order.part.rows
+        is_open = rows < enough and order.destination not in crashed
     return groups
 
 
@@ -136,14 +136,21 @@ class _Rounds:
             isolating, crashed = news.has_suspects, news.crashed
             earlier, progress = progress, (len(self._open), news.rows_tried_alone)
             fruitless = fruitless + 1 if progress == earlier else 0
+            cause = news.last_error or failure or "their processes die"
+            if fruitless == _FRUITLESS_ROUNDS and placement.use_gpu and self._briefing.hardware.tuned_gpu:
+                self._give_up_tuning(f"workers on the tuned path kept failing: {cause}")
+                fruitless = 0
             if fruitless == _FRUITLESS_ROUNDS:
                 raise RecamError(
-                    f"Workers keep failing, whatever the rows: {news.last_error or failure or 'their processes die'}.\n"
+                    f"Workers keep failing, whatever the rows: {cause}.\n"
                     "Check their memory, or see more with --verbose. The same command goes on from the last commit."
                 )
             log.warning("Workers failed, and left %d slices unfinished. Trying those again.", len(self._open))
             # The pool may have lost a node, and then works with the actors that it can start.
             placement = replace(placement, workers=min(placement.workers, len(self._open)))
+
+    def _give_up_tuning(self, reason: str) -> None:
+        self._briefing = replace(self._briefing, hardware=self._briefing.hardware.untuned(reason))
 
     def _place(self, hardware: Hardware) -> Placement:
         if self._briefing.trial:
@@ -158,8 +165,8 @@ class _Rounds:
                 if isinstance(outcome, ShardError):
                     self.unreadable[outcome.source] = outcome
                 elif isinstance(outcome, TunedPathError):
-                    self._briefing = replace(self._briefing, hardware=self._briefing.hardware.untuned(str(outcome)))
-                    return str(outcome)
+                    self._give_up_tuning(outcome.reason)
+                    return outcome.reason
                 elif isinstance(outcome, RecamError):
                     raise outcome
                 else:
@@ -171,7 +178,7 @@ class _Rounds:
 
     def _note(self, receipt: Receipt, placement: Placement) -> None:
         self._done += self._open.pop(receipt.destination).part.rows
-        if not any(receipt.hardware.items() <= kind.items() for kind in self.hardware):
+        if not any(kind == receipt.hardware | {"workers": kind["workers"]} for kind in self.hardware):
             self.hardware.append({**receipt.hardware, "workers": placement.workers})
             if reason := receipt.hardware.get("fallback"):
                 log.warning("A worker uses Transformers' layers, since %s.", reason)

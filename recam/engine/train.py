@@ -91,12 +91,15 @@ def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lea
         except Exception as error:
             own = find_own(error)
             if isinstance(own, TunedPathError) and job.hardware.tuned_gpu:
-                job = replace(job, hardware=job.hardware.untuned(str(own)))
+                job = replace(job, hardware=job.hardware.untuned(own.reason))
                 continue
             if own or not isinstance(error, ray.train.TrainingFailedError):
                 raise
             log.debug("%s", error)
-            if restarts == _RESTARTS:
+            if restarts == _RESTARTS and job.hardware.tuned_gpu and place(job.hardware).use_gpu:
+                reason = f"workers on the tuned path kept failing: {last_line(error).rstrip('.')}"
+                job = replace(job, hardware=job.hardware.untuned(reason))
+            elif restarts >= _RESTARTS:
                 raise RecamError(
                     f"Training failed {restarts + 1} times: {last_line(error)}\n"
                     "Run the command again to go on from the last checkpoint, with --verbose to see more."
@@ -143,7 +146,7 @@ def _fit(
             if STAGES[spec.name].embeds:
                 rows = [row for part in vars(splits).values() for row in part]
                 log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(rows))
-                embed(assignment, spec, rows)
+                embed(replace(assignment, placement=place(job.hardware)), spec, rows)  # no batch limits these workers
         return run_on_workers(train_system, assignment, placement, run, job.hardware.verbose)
 
 

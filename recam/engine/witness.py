@@ -111,7 +111,8 @@ def _attempting(witness: Any, attempts: Sequence[Attempt]) -> Iterator[list[tupl
     earlier = ray.get([witness.begin.remote(attempt) for attempt in attempts])
     try:
         yield earlier
-    except RecamError:
+    except RecamError:  # no row's doing
+        ray.get([witness.end.remote(attempt) for attempt in attempts])
         raise
     except BaseException as error:  # a panic in a Rust library is no Exception
         message = f"{type(error).__name__}: {first_line(error)}"

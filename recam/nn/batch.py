@@ -35,7 +35,7 @@ class Shape(NamedTuple):
         longest = _grown(128, 4, self.longest)
         fillers = math.ceil((tokens - self.tokens) / longest)
         needed = max(self.sequences + fillers, self.wanted, self.picks / _PICKS_PER_ROW)
-        rows = _grown(max(tokens // _TOKENS_PER_ROW, 4), 4, needed)
+        rows = _grown(max(tokens // _TOKENS_PER_ROW, 4), 2, needed)
         return Shape(tokens, longest, rows, rows, rows * _PICKS_PER_ROW)
 
 

@@ -13,6 +13,7 @@ from recam.nn.runtime import Runtime
 Result = TypeVar("Result")
 
 _SIZES = 8  # of fixed shapes, evenly spaced up to the budget
+_TOKENS_PER_WANTED = 16  # what a position's scores over the vocabulary weigh, which limits a batch of short inputs
 
 
 class Batcher:
@@ -28,7 +29,8 @@ class Batcher:
         self, inputs: Sequence[Input], function: Callable[[Batch, list[int]], Result]
     ) -> list[tuple[list[int], Result]]:
         """`function` gets each batch with its inputs' indices, and runs without gradients."""
-        lengths, step = [len(one.ids) for one in inputs], max(1, self.token_budget // _SIZES)
+        lengths = [max(len(one.ids), _TOKENS_PER_WANTED * len(one.wanted)) for one in inputs]
+        step = max(1, self.token_budget // _SIZES)
 
         @torch.no_grad()
         def run_one(indices: list[int]) -> Result:

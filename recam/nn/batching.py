@@ -78,8 +78,9 @@ def run_batches(
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    # On a CPU, torch raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
+    # On a CPU, and from within CUDA's libraries, torch raises a plain RuntimeError.
+    signs = ("allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 
 
 def _run_side_by_side(run: Callable[[list[int]], None], batches: Sequence[list[int]]) -> None:

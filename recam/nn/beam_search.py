@@ -55,9 +55,9 @@ class BeamSearch:
                 found.update(zip(batch, self._search([passages[index] for index in batch]), strict=True))
                 left = left[len(batch) :]
             except (RuntimeError, MemoryError) as error:
-                if len(batch) == 1 or not is_out_of_memory(error):
+                if self._batch_size == 1 or not is_out_of_memory(error):
                     raise
-                self._workspace, self._batch_size = None, len(batch) // 2
+                self._workspace, self._batch_size = None, self._batch_size // 2
         return [found[index] for index in range(len(passages))]
 
     def _fitting_passages(self) -> int:

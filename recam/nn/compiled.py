@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from recam.errors import first_line
+from recam.nn.batching import is_out_of_memory
 from recam.nn.runtime import Runtime
 
 # A job's length is not known here. One that has run for this long is likely to go on, and to repay a compilation.
 REPAID_AFTER_SECONDS = 60
 
+Function = Callable[..., tuple[Tensor, ...]]
 Shape = TypeVar("Shape", bound=Hashable)
 
 log = logging.getLogger(__name__)
@@ -26,27 +28,30 @@ class LazyCompile:
     The sizes are dynamic, so one graph serves all shapes. Its first result is compared with the plain function's.
     """
 
-    def __init__(self, function: Callable[..., tuple[Tensor, ...]], runtime: Runtime) -> None:
-        self._function, self._due = function, runtime.tuned_gpu
+    def __init__(self, function: Function, runtime: Runtime) -> None:
+        self._plain, self._enabled = function, runtime.tuned_gpu
         self._wait = 0 if runtime.compile_at_once else REPAID_AFTER_SECONDS
         self._first_call: float | None = None
+        self._compiled: Function | None = None
 
-    def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
-        result = self._function(*arguments)
+    def __call__(self, rows: Tensor, *others: Any) -> tuple[Tensor, ...]:
         self._first_call = self._first_call or time.monotonic()
-        if self._due and time.monotonic() - self._first_call >= self._wait:
-            self._due = False
-            self._compile(arguments, result)
-        return result
+        # Dynamo would take one row, or as many rows as columns, for a rule, and compile again when that is broken.
+        if self._enabled and time.monotonic() - self._first_call >= self._wait and len(rows) not in (1, rows.shape[-1]):
+            try:
+                self._compiled = self._compiled or self._compile(rows, *others)
+                return self._compiled(rows, *others)
+            except Exception as error:  # as where the node has no C compiler, or Triton does not know the GPU
+                if is_out_of_memory(error):
+                    raise
+                log.warning("Going on without compilation: %s.", first_line(error))
+                self._enabled = False
+        return self._plain(rows, *others)
 
-    def _compile(self, arguments: tuple[Any, ...], expected: tuple[Tensor, ...]) -> None:
-        try:
-            compiled = torch.compile(self._function, dynamic=True)
-            torch.testing.assert_close(compiled(*arguments), expected, atol=1e-2, rtol=1e-2, equal_nan=True)
-        except Exception as error:  # as where the node has no C compiler, or Triton does not know the GPU
-            log.warning("Going on without compilation: %s.", first_line(error))
-        else:
-            self._function = compiled
+    def _compile(self, *arguments: Any) -> Function:
+        compiled = torch.compile(self._plain, dynamic=True)
+        torch.testing.assert_close(compiled(*arguments), self._plain(*arguments), atol=1e-2, rtol=1e-2, equal_nan=True)
+        return compiled
 
 
 class CudaGraphRunner(Generic[Shape]):
@@ -75,6 +80,10 @@ class CudaGraphRunner(Generic[Shape]):
         # No step keeps a tensor that it made, so all graphs can share their memory.
         self._pool = self._pool or torch.cuda.graph_pool_handle()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        # A capture that fails would leave its own stream as the current one.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"),
+        ):
             step()
         return graph.replay

@@ -67,7 +67,7 @@ def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None
 
     layers: Roberta | TransformersLayers | None = None
     if runtime.tuned and roberta.is_supported(model.config):
-        check = partial(check_roberta, model=model, task=task, tokenizer=tokenizer, limit=limit, runtime=runtime)
+        check = partial(check_roberta, model=model, tokenizer=tokenizer, limit=limit, runtime=runtime)
         layers = checked(partial(Roberta, model, runtime), check, "RoBERTa", runtime)
     if not layers:
         for module in frozen.modules():

@@ -24,7 +24,7 @@ class Runner:
 
         def compute(batch: Batch, _: list[int]) -> list[Tensor]:
             log_scores = self._model.log_scores(batch)
-            likeliest = log_scores.topk(min(top, log_scores.shape[1])).indices if top else log_scores[:, :0]
+            likeliest = log_scores.topk(min(top, log_scores.shape[1])).indices
             return [log_scores[batch.pick_rows_P, batch.pick_classes_P], likeliest.float()]
 
         outputs: dict[int, Output] = {}

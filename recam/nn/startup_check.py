@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recam.errors import TunedPathError, first_line
-from recam.nn.batch import pack, padded
+from recam.nn.attention import attend
+from recam.nn.batch import Batch, pack, padded
+from recam.nn.batcher import Batcher
 from recam.nn.beam_rules import Rules
 from recam.nn.beam_search import BeamSearch
 from recam.nn.inputs import Input, Task
@@ -48,47 +51,52 @@ def checked(build: Callable[[], Built], check: Callable[[Built], None], name: st
         cause = str(error) if isinstance(error, Disagreement) else f"failed: {first_line(error)}"
         reason = f"the tuned path for {name} {cause}"
     try:
-        torch.ones(1, device=runtime.device).item()
-    except RuntimeError:  # after a fault in a kernel, CUDA refuses all that this process asks of it
+        torch.rand(1, device=runtime.device).item()
+    except RuntimeError:  # after a fault in a kernel or in a capture, CUDA refuses this process
         raise TunedPathError(reason) from None
     log.warning("Using Transformers' layers, since %s.", reason)
     runtime.fallbacks.append(reason)
     return None
 
 
-def check_roberta(
-    ours: Roberta, model: Any, task: Task, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
-) -> None:
+def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> None:
     """Ours may be three times as far from Transformers' fp32 result as Transformers is in the same precision."""
-    inputs = [
-        Input(ids, range(1 if task is Task.CLASSIFIER else min(len(ids), _WANTED))) for ids in _rows(tokenizer, limit)
-    ]
+    rows = _rows(tokenizer, limit)
+    _check_attention(rows, model.config.hidden_size, model.config.num_attention_heads, runtime)
+    inputs = [Input(ids, range(min(len(ids), _WANTED))) for ids in rows]
+    wanted = sum(len(one.wanted) for one in inputs)
     # The lowest layer's gradients have passed back through all the others.
     trained = [weight for name, weight in model.named_parameters() if ".self." in name and weight.requires_grad]
     watched = [weight for weight in trained if weight.ndim == 2][:3]
 
     def results(layers: Roberta | TransformersLayers) -> dict[str, Tensor]:
-        step = 1024 if layers is ours and runtime.has_flash_attention else None
         with torch.set_grad_enabled(bool(watched)):
-            logits = layers.logits(pack(inputs, runtime, step))[: sum(len(one.wanted) for one in inputs)]
+            states = layers.hidden_states(_packed(inputs, runtime) if layers is ours else pack(inputs, runtime))[
+                :wanted
+            ]
             if not watched:
-                return {"logits": logits}
-            gradients = torch.autograd.grad(logits.log_softmax(-1)[:, 0].sum(), watched)
-        return {"logits": logits.detach(), "gradients": torch.cat(gradients)}
+                return {"states": states}
+            gradients = torch.autograd.grad(states, watched, _noise(states.shape, runtime))
+        return {"states": states.detach(), "gradients": torch.cat(gradients)}
 
-    theirs = partial(TransformersLayers, model, task, tokenizer, frozen=torch.nn.ModuleList())
+    theirs = partial(TransformersLayers, model, Task.VECTORS, tokenizer, frozen=torch.nn.ModuleList())
     exact, rounded = results(theirs(replace(runtime, dtype=torch.float32))), results(theirs(runtime))
+    if not all(one.isfinite().all() for one in exact.values()):
+        return  # such weights tell nothing about our layers
     for name, own in results(ours).items():
-        error, usual = (((one - exact[name]).norm() / exact[name].norm()).item() for one in (own, rounded[name]))
-        # Weights that make Transformers' result NaN tell nothing about our layers.
-        if exact[name].isfinite().all() and not error <= 3 * usual + _rounding(runtime):
-            raise Disagreement(f"gave {name} that differ from Transformers' by {error:.1%}")
+        _require_near(name, own, exact[name], 3 * _distance(rounded[name], exact[name]) + _rounding(runtime))
     if watched:
         ours.set_dropout(True)
         with_dropout = results(ours)["gradients"]
         ours.set_dropout(False)
-        if exact["gradients"].isfinite().all() and not with_dropout.isfinite().all():
+        if not with_dropout.isfinite().all():
             raise Disagreement("gave gradients that are not finite with dropout")
+    else:  # a fault may show only in the largest shape
+        batcher, few = Batcher(runtime, own_layers=True), min(4, len(rows[0]))
+        full = [Input(rows[0], range(few))] * max(1, batcher.token_budget // len(rows[0]))
+        (copies, states), *_ = batcher.run(full, lambda batch, _: ours.hidden_states(batch))
+        own, expected, usual = states.split(few)[len(copies) - 1], exact["states"][:few], rounded["states"][:few]
+        _require_near("states in a full batch", own, expected, 3 * _distance(usual, expected) + _rounding(runtime))
 
 
 @torch.no_grad()
@@ -96,7 +104,8 @@ def check_search(
     ours: BeamSearch, model: Any, rules: Rules, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
 ) -> None:
     """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
-    passages = _rows(tokenizer, limit)
+    passages, config = _rows(tokenizer, limit), model.config
+    _check_attention(passages, config.d_model, config.encoder_attention_heads, runtime)
     for passage, best in zip(passages, ours.hypotheses(passages), strict=True):
         if len(best.tokens) < 2:
             raise Disagreement("gave no summary")
@@ -108,6 +117,34 @@ def check_search(
         error = abs(best.score * len(each) ** rules.length_penalty / len(each) - expected)
         if not error <= _rounding(runtime) * (10 + 2 * abs(expected)):
             raise Disagreement(f"gave log-probabilities that differ from Transformers' by {error:.2f} a token")
+
+
+def _check_attention(rows: Sequence[np.ndarray], width: int, heads: int, runtime: Runtime) -> None:
+    """On noise, since some weights attend so evenly that they would hide a fault."""
+    batch = _packed([Input(ids, range(0)) for ids in rows], runtime)
+    projected_T3H = _noise((len(batch.ids_T), 3 * width), runtime).to(runtime.dtype)
+    tokens = sum(batch.lengths)
+    by_row = projected_T3H[:tokens].float().unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3).split(batch.lengths, 2)
+    expected = torch.cat([functional.scaled_dot_product_attention(own[0], own[1], own[2]) for own in by_row], 1)
+    attended = attend(projected_T3H, heads, batch, runtime)[:tokens]
+    _require_near("attention's results", attended, expected.transpose(0, 1).flatten(1), 3 * _rounding(runtime))
+
+
+def _require_near(name: str, own: Tensor, expected: Tensor, allowed: float) -> None:
+    if not (distance := _distance(own, expected)) <= allowed:
+        raise Disagreement(f"gave {name} that are off by {distance:.1%}")
+
+
+def _distance(own: Tensor, expected: Tensor) -> float:
+    return ((own - expected).norm() / expected.norm()).item()
+
+
+def _noise(shape: Sequence[int], runtime: Runtime) -> Tensor:
+    return runtime.send(np.random.default_rng(0).standard_normal(shape, np.float32))
+
+
+def _packed(inputs: Sequence[Input], runtime: Runtime) -> Batch:
+    return pack(inputs, runtime, 1024 if runtime.has_flash_attention else None)
 
 
 def _rows(tokenizer: PlainTokenizer, limit: int) -> Sequence[np.ndarray]:

@@ -37,7 +37,9 @@ class TransformersLayers:
     def hidden_states(self, batch: Batch) -> Tensor:
         """The last layer's output at the wanted positions."""
         inputs = self._padded(batch)
-        if getattr(self._model.config, "type_vocab_size", 1) > 1:  # BERT marks what follows the first separator
+        config = self._model.config
+        # BERT marks what follows the first separator, and RoBERTa does not.
+        if getattr(config, "type_vocab_size", 1) > 1 and "roberta" not in config.model_type:
             separators = (inputs["input_ids"] == self._tokenizer.closing[0]).long()
             inputs["token_type_ids"] = (separators.cumsum(1) - separators).clamp(max=1)
         with self._computing():

@@ -1,11 +1,18 @@
 from types import SimpleNamespace
+from unittest import mock
 
+import pytest
+import ray.train
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recam.engine import score_pool, train
 from recam.engine.capacity import Placement
-from recam.engine.score_actor import Order
+from recam.engine.score_actor import Briefing, Order
 from recam.engine.score_pool import grouped
+from recam.engine.witness import News
+from recam.errors import RecamError
+from recam.settings import Hardware, TrainJob
 
 
 def orders(sizes):
@@ -30,4 +37,25 @@ def test_every_slice_is_in_one_group_and_alone_if_it_was_in_a_crash(sizes, crash
     groups = grouped(orders(sizes), Placement(1, 8, use_gpu), crashed)
     assert [order for group in groups for order in group] == orders(sizes)
     assert all(len(group) == 1 for group in groups if crashed & {order.destination for order in group})
-    assert all(size <= 4096 for size in rows(groups))
+    assert all(size <= 2048 or len(group) == 1 for size, group in zip(rows(groups), groups, strict=True))
+
+
+def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_the_job_fails(monkeypatch):
+    tried, news = [], News(frozenset(), False, 0, "SIGSEGV")
+    monkeypatch.setattr(score_pool, "ray", mock.Mock(get=lambda _: news))
+    monkeypatch.setattr(score_pool.cluster, "beside_driver", dict)
+    monkeypatch.setattr(score_pool, "place", lambda _: Placement(1, 8, True))
+    monkeypatch.setattr(score_pool._Rounds, "_forget_committed", lambda _: None)
+    monkeypatch.setattr(score_pool, "_run", lambda _, briefing, *__: tried.append(briefing.hardware.fallback) or [])
+    with pytest.raises(RecamError, match="Workers keep failing"):
+        score_pool._Rounds(Briefing(None, Hardware(), [], None, None, None), orders([32]), mock.Mock()).run()
+    assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
+
+
+@pytest.mark.parametrize(("use_gpu", "tuned"), [(True, [True] * 4 + [False]), (False, [True] * 4)])
+def test_so_are_training_workers(monkeypatch, use_gpu, tuned):
+    monkeypatch.setattr(train, "place", lambda _: Placement(1, 8, use_gpu))
+    fit = mock.Mock(side_effect=ray.train.WorkerGroupError("SIGSEGV", {}))
+    with pytest.raises(RecamError, match=f"Training failed {len(tuned)} times"):
+        train._with_restarts(fit, TrainJob("mlm", [], ""), mock.Mock())
+    assert [call.args[0].hardware.tuned_gpu for call in fit.call_args_list] == tuned

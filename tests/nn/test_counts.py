@@ -4,6 +4,7 @@ from itertools import islice
 from random import Random
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import transformers as hf
@@ -11,9 +12,12 @@ import transformers as hf
 from recam.bench.random_models import KNOWN_CONFIGS
 from recam.bench.workload import made_up_rows
 from recam.nn import compiled, model
+from recam.nn.beam_cache import BeamCache
 from recam.nn.beam_rules import Rules
 from recam.nn.beam_search import BeamSearch
+from recam.nn.beams import Beams
 from recam.nn.compiled import CudaGraphRunner
+from recam.nn.inputs import Input
 from recam.nn.optimizer import SharedOptimizer, Team
 from recam.nn.pegasus import Pegasus
 from recam.records import Question
@@ -109,6 +113,13 @@ def test_batches_are_full(load):
     assert set(full) == {65_536} and real > 0.97 * (sum(full) + last)
 
 
+def test_a_batch_of_short_rows_has_a_bounded_number_of_them(load):
+    stage = load("mlm", MetaGpu.of())
+    with Counts() as counts:
+        stage.runner.scores([Input(np.array([0, 5, 2]), range(1, 2))] * 30_000)
+    assert max(sequences for _, sequences, *_ in counts.attention) <= 8193
+
+
 def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
     graphs, compile = [], torch.compile
 
@@ -121,7 +132,7 @@ def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.zeros(tensor.shape))  # Dynamo runs under no counter
     monkeypatch.setattr(compiled, "REPAID_AFTER_SECONDS", 0)
     stage = load("mlm", MetaGpu.of())
-    for rows in (851, 300, 32, 1):
+    for rows in (2, 851, 300, 32, 1):
         stage.answer(stage.read(ROWS[:rows]))
     assert len(graphs) == 1
 
@@ -178,8 +189,16 @@ def test_beam_search_waits_once_in_eight_steps_and_has_few_graphs(gigabytes, mon
     rules = Rules.of(hf.GenerationConfig(num_beams=8, max_length=64, decoder_start_token_id=0, eos_token_id=1))
     search = BeamSearch(pegasus, rules, 512)
     passages = [[5] * min(512, len(row.passage.split())) for row in ROWS]
+    results = Beams.results
+
+    def two_thirds_are_done(beams, passages):
+        return [(place % 3 > 0, best) for place, (_, best) in enumerate(results(beams, passages))]
+
+    monkeypatch.setattr(Beams, "results", two_thirds_are_done)
+    monkeypatch.setattr(Beams, "by_passage", [])  # moving them is slow to count, and waits for nothing
+    monkeypatch.setattr(BeamCache, "by_passage", lambda *_: [])
     with Counts() as counts:
         search(passages)
-    assert 0 < 8 * counts.waits <= len(steps) and 0 < len(recorded) <= 16
+    assert 0 < 8 * counts.waits <= len(steps) and 4 < len(recorded) <= 16
     cache, spare = search._workspace._cache, MetaGpu.of(gigabytes).free_bytes()
     assert spare / 4 < cache._own_L2BNMD.nbytes + cache._source.nbytes < spare / 2

@@ -74,6 +74,10 @@ def without_gradients_for_keys(query, key, *others):
     return flash_as_documented(query, key.detach() + 0 * key, *others)
 
 
+def spoilt_by_many_rows(query, key, value, bounds, *others):
+    return flash_as_documented(query, key, value, bounds, *others) * (0 if bounds.diff().count_nonzero() > 6 else 1)
+
+
 def spoilt_by_dropout(*given):
     return flash_as_documented(*given) * (torch.nan if given[-1] else 1)
 
@@ -83,8 +87,9 @@ def spoilt_by_dropout(*given):
     ("kernel", "recipe", "reason"),
     [
         (mock.Mock(side_effect=RuntimeError("no kernel image")), None, "failed: no kernel image"),
-        (across_sequences, None, "gave logits that differ from Transformers' by"),
-        (without_gradients_for_keys, Recipe(), "gave gradients that differ"),
+        (across_sequences, None, "gave attention's results that are off by"),
+        (spoilt_by_many_rows, None, "gave states in a full batch that are off by"),
+        (without_gradients_for_keys, Recipe(), "gave gradients that are off"),
         (spoilt_by_dropout, Recipe(), "gave gradients that are not finite with dropout"),
     ],
 )
@@ -117,11 +122,11 @@ def test_a_search_that_fails_or_disagrees_gives_way_to_generate(pegasus, like_a_
 
 def test_a_fault_that_spoils_the_device_is_passed_up_to_the_job(roberta, like_a_gpu, monkeypatch):
     def illegal_access(*_):
-        monkeypatch.setattr(torch, "ones", mock.Mock(side_effect=RuntimeError("CUDA error")))
+        monkeypatch.setattr(torch, "rand", mock.Mock(side_effect=RuntimeError("CUDA error")))
         raise RuntimeError("an illegal memory access")
 
     monkeypatch.setattr(attention, "_flash", illegal_access)
-    with pytest.raises(TunedPathError, match="an illegal memory access"):
+    with pytest.raises(TunedPathError, match=r"an illegal memory access\. Pass --no-tuned-gpu"):
         load_stage("mlm", roberta, runtime=like_a_gpu())
 
 
@@ -156,21 +161,25 @@ def test_a_step_is_recorded_only_on_a_thread_that_has_run_it(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("result", "calls"),
-    [
-        ({"side_effect": lambda ones: 2 * ones}, 2),
-        ({"side_effect": OSError("no compiler")}, 1),
-        ({"return_value": 0}, 1),
-    ],
-    ids=["right", "failing", "wrong"],
+    ("results", "calls"),
+    [([2] * 4, 4), ([OSError("no compiler")], 1), ([0], 1), ([2, 2, RuntimeError("another shape")], 3)],
+    ids=["right", "failing", "wrong", "failing later"],
 )
-def test_compilation_waits_for_a_long_job_and_is_kept_only_if_it_is_right(monkeypatch, result, calls):
-    fast = mock.Mock(**result)
+def test_compilation_waits_for_a_long_job_and_is_kept_only_while_it_works(monkeypatch, results, calls):
+    ones = torch.ones(2, 3)
+    fast = mock.Mock(side_effect=[one if isinstance(one, Exception) else one * ones for one in results])
     monkeypatch.setattr(torch, "compile", lambda function, dynamic: fast)
-    double = compiled.LazyCompile(lambda ones: 2 * ones, replace(FP32, tuned_gpu=True))
-    assert (double(1), fast.call_count) == (2, 0)
+    double = compiled.LazyCompile(lambda rows: 2 * rows, replace(FP32, tuned_gpu=True))
+    assert (double(ones).mean(), fast.call_count) == (2, 0)
     double._wait = 0
-    assert (double(2), double(3), fast.call_count) == (4, 6, calls)
+    assert ([double(ones).mean() for _ in range(3)], fast.call_count) == ([2] * 3, calls)
+
+
+def test_only_the_picked_scores_outlive_a_batch(t5):
+    stage = load_stage("t5", t5)
+    with mock.patch.object(torch, "cat", wraps=torch.cat) as cat:
+        stage.answer(stage.read(ROWS))
+    assert all(one.untyped_storage().nbytes() == one.nbytes for one in cat.call_args.args[0])
 
 
 @needs_gpu
