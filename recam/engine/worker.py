@@ -1,5 +1,6 @@
 """What every scoring or training worker does first."""
 
+import gc
 import os
 import sys
 from dataclasses import replace
@@ -27,6 +28,7 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None
     if placement.use_gpu:
         # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
         sys.setswitchinterval(1e-4)
+        gc.freeze()  # or each full collection would stop every thread to walk all that torch and Transformers hold
     if not caches:
         return Scorer(models.fetch, runtime)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None

@@ -17,7 +17,7 @@ _SPACES = re.compile(r"\s+")  # a second space before the gap would count as a t
 _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Filled:
     """A question's tokens around its gap, and in it."""
 

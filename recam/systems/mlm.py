@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from operator import itemgetter
 from random import Random
 
 from recam.nn.cloze import Filled
@@ -12,6 +13,8 @@ from recam.settings import Loss
 from recam.systems.probabilities import among_options, likeliest
 from recam.systems.processor import Processor, Reading
 
+_Masked = tuple[tuple[int, ...], int, tuple[int, ...]]  # a number of masks, and the tokens round them
+
 
 class Mlm(Processor):
     name = "mlm"
@@ -21,11 +24,13 @@ class Mlm(Processor):
     top_classes = 5
 
     def inputs(self, reading: Reading) -> list[Input]:
-        gaps = [option.gap for option in reading.options]
-        return [
-            self.cloze.encode(masked, reading.context, [pick for one in options for pick in enumerate(gaps[one])])
-            for masked, options in self._by_input(reading).items()
-        ]
+        inputs = []
+        for (before, masks, after), options in self._by_input(reading).items():
+            picks = [pick for option in options for pick in enumerate(reading.options[option].gap)]
+            inputs.append(
+                self.cloze.encode(Filled(before, (self.tokenizer.mask_id,) * masks, after), reading.context, picks)
+            )
+        return inputs
 
     def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
         probabilities = among_options(self.option_scores(reading, outputs))
@@ -55,12 +60,13 @@ class Mlm(Processor):
         options = tuple(Example(inputs[one], option.gap) for one, option in zip(masked, reading.options, strict=True))
         return [Choice(options, reading.label)]
 
-    def _by_input(self, reading: Reading) -> dict[Filled, list[int]]:
+    def _by_input(self, reading: Reading) -> dict[_Masked, list[int]]:
         """Options with equally many tokens share a masked input. The first has one mask, and gives the top words."""
-        shortest = min(reading.options, key=lambda option: len(option.gap))
-        options: dict[Filled, list[int]] = {self._masked(shortest, 1): []}
-        for index, option in enumerate(reading.options):
-            options.setdefault(self._masked(option, len(option.gap)), []).append(index)
+        masked = [(option.before, len(option.gap), option.after) for option in reading.options]
+        before, _, after = min(masked, key=itemgetter(1))
+        options: dict[_Masked, list[int]] = {(before, 1, after): []}
+        for index, own in enumerate(masked):
+            options.setdefault(own, []).append(index)
         return options
 
     def _masked(self, option: Filled, masks: int) -> Filled:
