@@ -5,7 +5,7 @@ import json
 import logging
 
 from recam.api.predictor import settings_of
-from recam.bench.race import Contender, race, warmed
+from recam.bench.race import Contender, Loaded, race, timed
 from recam.bench.workload import samples
 from recam.engine.predict import in_this_process
 from recam.nn.runtime import Runtime, wants_gpu
@@ -29,7 +29,9 @@ def main() -> None:
 
     def contender(system: str) -> Contender:
         # Enough rows to load the later stages and members too.
-        return warmed(system, "", in_this_process(*settings_of(system, {})).answer, practice[:12])
+        return Contender(
+            system, lambda: Loaded("", timed(in_this_process(*settings_of(system, {})).answer), practice[:12])
+        )
 
     runtime = Runtime.choose(wants_gpu(Device.AUTO), Precision.AUTO)
     result = race(list(map(contender, flags.systems)), rounds, runtime, None)

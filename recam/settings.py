@@ -263,6 +263,7 @@ class Work(StrEnum):
     SUMMARIES = "summaries"
     CASCADE = "cascade"
     TRAINING = "training"
+    HOST = "host"
 
 
 @dataclass(frozen=True)
@@ -276,6 +277,7 @@ class BenchJob:
     rows: int | None  # in a round
     rounds: int
     through_ray: bool
+    compile_peers: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,69 @@
-"""CTranslate2 as a peer for summaries on a CPU. It is an optional dependency."""
+"""CTranslate2 as a peer for summaries. It is an optional dependency."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers as hf
 
-from recam.bench.race import Rows, Run
+from recam.bench.peers import PlainSummarizer, precision_name
+from recam.bench.race import LeftOut, Rows, fastest
+from recam.bench.tuning import typical
+from recam.errors import first_line
 from recam.nn.beam_rules import Rules
-from recam.summarize.policies import task_prefix
+
+_CPU_BATCH = 16
+_GPU_BATCHES = (32, 64, 128, 256)
 
 
-def convert(folder: Path, target: Path) -> None:
+@dataclass(frozen=True)
+class Summarizer:
+    translator: Any
+    plain: PlainSummarizer  # for its tokenizer and precision; its weights are never loaded
+    rules: Rules
+    batch_size: int
+
+    def __str__(self) -> str:
+        streams = self.translator.num_translators
+        return f"{precision_name(self.plain.dtype)}, sorted batches of up to {self.batch_size}, {streams} at once"
+
+    def __call__(self, rows: Rows) -> list[str]:
+        tokenizer, rules = self.plain.tokenizer, self.rules
+        results = self.translator.translate_batch(
+            list(map(tokenizer.convert_ids_to_tokens, self.plain.inputs(rows))),
+            max_batch_size=min(self.batch_size, math.ceil(len(rows) / self.translator.num_translators)),
+            beam_size=rules.beams,
+            length_penalty=rules.length_penalty,
+            no_repeat_ngram_size=rules.no_repeat,
+            min_decoding_length=max(0, rules.min_length - 1),
+            max_decoding_length=rules.max_length - 1,
+        )
+        outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
+        texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
+        return [" ".join(text.replace("<n>", " ").split()) for text in texts]
+
+
+def at_its_best(plain: PlainSummarizer, rules: Rules | None, converted: Path, practice: Rows) -> Summarizer:
+    """On the device of `plain`, and in its precision."""
+    if not find_spec("ctranslate2"):
+        raise LeftOut("it is not installed: pip install ctranslate2")
+    if not rules:
+        raise LeftOut("it lacks the model's settings")
+    try:
+        _convert(plain.folder, converted)
+    except (ValueError, AttributeError) as error:
+        raise LeftOut(f"it cannot convert the summarizer: {first_line(error)}") from error
+    rows = typical(practice) if plain.device.type == "cpu" else practice[: max(_GPU_BATCHES)]
+    try:
+        return fastest(_candidates(plain, rules, converted), rows, () if plain.device.type == "cpu" else rows[:1])[0]
+    except (RuntimeError, ValueError) as error:  # as where its CUDA is not torch's
+        raise LeftOut(f"it does not run here: {first_line(error)}") from error
+
+
+def _convert(folder: Path, target: Path) -> None:
     from ctranslate2.converters import TransformersConverter
 
     class Converter(TransformersConverter):
@@ -27,38 +77,21 @@ def convert(folder: Path, target: Path) -> None:
     Converter(str(folder)).convert(str(target))
 
 
-def candidates(folder: Path, converted: Path, rules: Rules, limit: int, compute: str) -> Iterator[tuple[str, Run]]:
-    """Its threads may share one batch, or take one each."""
-    threads = torch.get_num_threads()
-    for streams in dict.fromkeys((threads, 1)):
-        settings = f"{compute}, {streams} batch{'es' * (streams > 1)} at once"
-        yield settings, _Summarizer(folder, converted, rules, limit, compute, streams)
+def _candidates(plain: PlainSummarizer, rules: Rules, converted: Path) -> Iterator[Summarizer]:
+    import ctranslate2
 
+    threads, compute = torch.get_num_threads(), str(plain.dtype).removeprefix("torch.")
 
-class _Summarizer:
-    def __init__(self, folder: Path, converted: Path, rules: Rules, limit: int, compute: str, streams: int) -> None:
-        import ctranslate2
-
-        threads = torch.get_num_threads()
+    def translator(streams: int) -> Any:
         shares = {"inter_threads": streams, "intra_threads": threads // streams}
-        self._translator = ctranslate2.Translator(str(converted), compute_type=compute, **shares)
+        loaded = ctranslate2.Translator(str(converted), plain.device.type, compute_type=compute, **shares)
         torch.set_num_threads(threads)  # it shares OpenMP with torch, and has just set that to its own number
-        self._tokenizer: Any = hf.AutoTokenizer.from_pretrained(folder)
-        self._prefix = task_prefix(hf.AutoConfig.from_pretrained(folder))
-        self._rules, self._limit, self._streams = rules, limit, streams
+        return loaded
 
-    def __call__(self, rows: Rows) -> list[str]:
-        tokenizer, rules = self._tokenizer, self._rules
-        inputs = tokenizer([self._prefix + row.passage for row in rows], truncation=True, max_length=self._limit)
-        results = self._translator.translate_batch(
-            list(map(tokenizer.convert_ids_to_tokens, inputs.input_ids)),
-            max_batch_size=min(16, math.ceil(len(rows) / self._streams)),
-            beam_size=rules.beams,
-            length_penalty=rules.length_penalty,
-            no_repeat_ngram_size=rules.no_repeat,
-            min_decoding_length=max(0, rules.min_length - 1),
-            max_decoding_length=rules.max_length - 1,
+    if plain.device.type == "cpu":  # its threads may take a batch each, or share one
+        yield from (
+            Summarizer(translator(streams), plain, rules, _CPU_BATCH) for streams in dict.fromkeys((threads, 1))
         )
-        outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-        texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
-        return [" ".join(text.replace("<n>", " ").split()) for text in texts]
+    else:
+        only = translator(1)
+        yield from (Summarizer(only, plain, rules, size) for size in _GPU_BATCHES)

@@ -8,11 +8,11 @@ from recam.nn.beam_rules import Rules
 
 def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
     """One pass a row, whose last layer makes keys and values only. 0 for an architecture that is not BERT's."""
-    config = mlm.model.config
+    config = mlm.outline.config
     if not hasattr(config, "intermediate_size"):
         return 0
     width, lower_layers = config.hidden_size, config.num_hidden_layers - 1
-    lengths = _lengths(mlm, [f"{mlm.masked(row.text)} {row.passage}" for row in rows])
+    lengths = map(len, mlm.encode(mlm.texts(rows)))
     return sum(
         lower_layers * _layer(length, width, config.intermediate_size) + 4 * length * width**2 for length in lengths
     )
@@ -20,11 +20,11 @@ def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
 
 def of_summaries(summarizer: PlainSummarizer, rules: Rules | None, rows: Rows) -> float:
     """0 unless every summary has the same length, since the number of steps is not known otherwise."""
-    config = summarizer.model.config
+    config = summarizer.outline.config
     if not rules or rules.min_length != rules.max_length or not pegasus.is_supported(config):
         return 0
     width, steps, total = config.d_model, rules.max_length - 1, 0.0
-    for length in _lengths(summarizer, [row.passage for row in rows]):
+    for length in map(len, summarizer.inputs(rows)):
         keys_and_values = 4 * length * width**2
         step = 12 * width**2 + 4 * width * (config.decoder_ffn_dim + length + steps / 2)
         total += config.encoder_layers * _layer(length, width, config.encoder_ffn_dim)
@@ -35,7 +35,3 @@ def of_summaries(summarizer: PlainSummarizer, rules: Rules | None, rows: Rows) -
 
 def _layer(length: int, width: int, feed_forward: int) -> int:
     return length * (8 * width**2 + 4 * width * (feed_forward + length))
-
-
-def _lengths(peer: PlainMlm | PlainSummarizer, texts: list[str]) -> list[int]:
-    return list(map(len, peer.tokenizer(texts, truncation=True, max_length=peer.limit).input_ids))

@@ -78,9 +78,14 @@ def write_classifier(masked_lm: Path, folder: Path) -> None:
 def _random(auto_class: Any, config: dict[str, Any]) -> Any:
     torch.manual_seed(0)
     try:
-        return auto_class.from_config(hf.AutoConfig.for_model(**config), dtype=torch.float32)
+        model = auto_class.from_config(hf.AutoConfig.for_model(**config), dtype=torch.float32)
     except (ValueError, TypeError) as error:
         raise UsageError(f"{auto_class.__name__} cannot be built from that config: {first_line(error)}.") from error
+    # Biases start at 0 and scales at 1, and code that forgot them would give the same answers.
+    for weight in model.parameters():
+        if weight.ndim == 1:
+            weight.data += 0.02 * torch.randn_like(weight)
+    return model
 
 
 def _save(model: Any, tokenizer: Any, folder: Path) -> None:

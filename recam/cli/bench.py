@@ -30,13 +30,16 @@ def bench(
     ] = None,
     rounds: Annotated[int, Option(min=1, metavar="N", help="The turns that each contender takes.")] = 2,
     ray: Annotated[bool, Option(help="Run the cascade through Ray, if that is installed.")] = True,
+    compile_peers: Annotated[
+        bool, Option(help="For scoring, try torch.compile and OpenVINO, which take a minute each to prepare.")
+    ] = True,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
-    tuned_gpu: Annotated[bool, Option("--tuned-gpu", help="Time that flag's paths beside the default ones.")] = False,
+    tuned_gpu: Annotated[bool, Option(help="On a GPU, time the tuned path beside Transformers' layers.")] = True,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Time scoring, summaries, the cascade and training against their peers, on this machine.
+    """Time scoring, summaries, the cascade, training and host work against their peers, on this machine.
 
     Example: recam bench --only scoring
     """
@@ -54,6 +57,7 @@ def bench(
         rows=rows,
         rounds=rounds,
         through_ray=ray and find_spec("ray") is not None,
+        compile_peers=compile_peers,
     )
 
     def work() -> console.Document:

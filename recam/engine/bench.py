@@ -1,9 +1,9 @@
 """The benchmark job: find its rows and models, and time each work on this machine."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -14,12 +14,12 @@ import torch
 from recam.bench import random_models
 from recam.bench.race import release_memory
 from recam.bench.workload import made_up_rows, samples
-from recam.bench.works import Heat, Works
+from recam.bench.works import Heat, Works, timing_runtime
 from recam.engine.locations import forbid_cloud_lookups
 from recam.engine.provenance import library_versions
 from recam.errors import UsageError
 from recam.nn.pretrained import quieten_transformers
-from recam.nn.runtime import Runtime, wants_gpu
+from recam.nn.runtime import wants_gpu
 from recam.records import Question
 from recam.settings import PRESETS, BenchJob, Work
 from recam.store import models
@@ -28,7 +28,13 @@ from recam.store.slices import read_shard
 
 FORMAT_VERSION = 1
 # Rows in a round, on a CPU and on a GPU.
-_ROWS = {Work.SCORING: (32, 4096), Work.SUMMARIES: (16, 512), Work.CASCADE: (32, 8192), Work.TRAINING: (4, 256)}
+_ROWS = {
+    Work.SCORING: (32, 4096),
+    Work.SUMMARIES: (16, 512),
+    Work.CASCADE: (32, 8192),
+    Work.TRAINING: (4, 256),
+    Work.HOST: (512, 512),
+}
 _CPU_PRACTICE_ROWS = 8
 _SPARE_ROWS = 1024  # so that a small sample can be drawn from every length
 _MOST_ROWS_READ = 100_000
@@ -39,30 +45,33 @@ log = logging.getLogger(__name__)
 def bench(job: BenchJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     quieten_transformers(job.hardware.verbose)
+    os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
     use_gpu = wants_gpu(job.hardware.device)
-    runtime = replace(Runtime.choose(use_gpu, job.hardware.precision, job.hardware.tuned_gpu), compile_at_once=True)
+    runtime = timing_runtime(use_gpu, job.hardware.precision, job.hardware.tuned_gpu)
     heats = _heats(job, use_gpu)
     results = {}
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
         folders = _Folders(job, [row for heat in heats.values() for row in (*heat.practice, *heat.rows)], Path(scratch))
         if {Work.SUMMARIES, Work.CASCADE} & heats.keys():
             folders.check("summarizer")  # a missing model should not show after minutes of timing
-        works = Works(runtime, cache(folders.make), job.choices.reread_below)
+        works = Works(runtime, cache(folders.make), job.choices.reread_below, job.compile_peers)
         for work, heat in heats.items():
             log.info("Timing %s on %d rows.", work, len(heat.rows))
             if work is not Work.CASCADE:
                 results[work.value] = getattr(works, work)(heat)
             elif job.through_ray:
-                from recam.engine.bench_on_ray import contenders_on_ray
+                from recam.engine.bench_on_ray import one_worker
 
-                with contenders_on_ray(job, runtime, scratch) as on_ray:
+                with one_worker(job.hardware, runtime, scratch) as on_ray:
                     results[work.value] = works.cascade(heat, on_ray)
             else:
                 results[work.value] = works.cascade(heat, None)
             release_memory()
+    fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
+    fallback = {"fallback": fallbacks[0]} if fallbacks else {}
     return {
         "format_version": FORMAT_VERSION,
-        "hardware": {**runtime.describe(), "threads": torch.get_num_threads()},
+        "hardware": {**runtime.describe(), **fallback, "threads": torch.get_num_threads()},
         "versions": library_versions(),
         "made_up_rows": not job.inputs,
         "models": folders.used,
@@ -77,7 +86,7 @@ def _heats(job: BenchJob, use_gpu: bool) -> dict[Work, Heat]:
     for work in (work for work in Work if work in job.works):
         size = _ROWS[work][use_gpu]
         size = job.rows or (max(1, min(size, len(given) // (job.rounds + 1))) if job.inputs else size)
-        practice_size = size if use_gpu else min(size, _CPU_PRACTICE_ROWS)
+        practice_size = size if use_gpu or work is Work.HOST else min(size, _CPU_PRACTICE_ROWS)
         needed = job.rounds * size + practice_size
         rows = given if job.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
         if len(rows) < needed:

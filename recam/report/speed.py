@@ -7,23 +7,7 @@ from recam.report.terminal import new_table, print_table, printable
 
 def print_bench(bench: dict[str, Any]) -> None:
     for work, result in bench["works"].items():
-        contenders = result["contenders"]
-        table = new_table(f"{work.capitalize()}, {result['rows']:,} rows", "Rows a second", "Ratio", "By round", "Same")
-        lines = []
-        for one in contenders:
-            rounds = f"{min(one['ratio_by_round']):.2f} to {max(one['ratio_by_round']):.2f}"
-            ratios = ("", "") if one is contenders[0] else (f"{one['ratio']:.2f}", rounds)
-            table.add_row(one["name"], _rate(one["rows_per_second"]), *ratios, _share(one["same_answers"]))
-            startup = "" if one["startup_seconds"] is None else f"; {one['startup_seconds']:.0f} s of start-up apart"
-            lines.append(f"{one['name']}: {one['settings']}{startup}.")
-        if result["reference"]:
-            lines.append(f"Same: the share of answers that equal those of {result['reference']}.")
-        if result["matrix_share"]:
-            rate = result["matrix_flop_per_second"] / 1e9
-            lines.append(
-                f"{contenders[0]['name']} reaches {result['matrix_share']:.0%} of the matrix rate, {rate:,.0f} GFLOP/s."
-            )
-        print_table(table, *lines, "")
+        print_work(work, result)
     print("A ratio is the first line's speed over that line's, on the same rows.")
     print("On {device}; threads: {threads}.".format(**bench["hardware"]))
     for model in bench["models"].values():
@@ -31,6 +15,42 @@ def print_bench(bench: dict[str, Any]) -> None:
         print(f"{printable(model['name'])} has {'random' if model['random_weights'] else 'its own'} weights{length}.")
     if bench["made_up_rows"]:
         print("The rows are made up, with the lengths of the ReCAM dev files.")
+
+
+def print_work(work: str, result: dict[str, Any]) -> None:
+    contenders = result["contenders"]
+    table = new_table(f"{work.capitalize()}, {result['rows']:,} rows", "Rows a second", "Ratio", "By round", "Same")
+    for one in contenders:
+        rounds = f"{min(one['ratio_by_round']):.2f} to {max(one['ratio_by_round']):.2f}"
+        ratios = ("", "") if one is contenders[0] else (f"{one['ratio']:.2f}", rounds)
+        table.add_row(one["name"], _rate(one["rows_per_second"]), *ratios, _share(one["same_answers"]))
+    lines = [_how_it_ran(one, result["rows"]) for one in contenders]
+    lines += [f"{name} is left out, since {printable(reason)}." for name, reason in result["left_out"].items()]
+    if result["reference"]:
+        lines.append(f"Same: the share of answers that equal those of {result['reference']}.")
+    if result["matrix_share"]:
+        rate = result["matrix_flop_per_second"] / 1e9
+        lines.append(
+            f"{contenders[0]['name']} reaches {result['matrix_share']:.0%} of the matrix rate, {rate:,.0f} GFLOP/s."
+        )
+    if "time_over_tokenizing" in result:
+        lines.append(f"A row takes recam {result['time_over_tokenizing']:.2f} times as long as tokenizing its passage.")
+    print_table(table, *lines, "")
+
+
+def _how_it_ran(contender: dict[str, Any], rows: int) -> str:
+    parts = [contender["settings"]]
+    if contender["rows"] < rows:
+        parts.append(f"on {contender['rows']:,} of the rows")
+    if contender["startup_seconds"] is None:
+        parts.append(f"{contender['warm_up_seconds']:.0f} s of loading and warm-up apart")
+    else:
+        parts.append(f"{contender['startup_seconds']:.0f} s of start-up apart")
+    if contender["peak_gpu_bytes"] is not None:
+        parts.append(f"at most {contender['peak_gpu_bytes'] / 2**30:.1f} GiB of the GPU")
+    if contender["fallback"]:
+        parts.append(f"it fell back to Transformers' layers: {printable(contender['fallback'])}")
+    return f"{contender['name']}: {'; '.join(parts)}."
 
 
 def print_scaling(experiment: dict[str, Any]) -> None:
