@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OUT ?= runs/gpu-check
+SIZE := real
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/installed
 	$(BIN)/recam demo
@@ -14,6 +16,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It builds no environment, since a GPU machine has a PyTorch of its own.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check --size '$(SIZE)' --output '$(OUT)' $(PARTS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

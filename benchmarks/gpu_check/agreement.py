@@ -1,0 +1,168 @@
+"""The tuned path against Transformers' layers in fp32, on the same rows.
+
+How far bf16 may stray depends on the model, so there the limit is a multiple of how far Transformers' own bf16 does.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from benchmarks.gpu_check.results import Finding, Job, fallback_problem
+from benchmarks.gpu_check.workspace import Workspace
+from recam.bench import ours
+from recam.bench.peers import Ids, PlainSummarizer
+from recam.bench.race import Rows, release_memory
+from recam.nn.runtime import Runtime
+from recam.records import Answer, Question
+from recam.settings import Precision
+from recam.summarize.generator import Generator
+
+Output = TypeVar("Output")
+
+_BF16_MULTIPLE = 3
+# In fp32, and the least in bf16, where Transformers may happen to be exact.
+_SCORES, _LOSS, _GRADIENTS, _SUMMARIES = (1e-4, 0.01), (1e-4, 0.02), (1e-3, 0.03), (0.0, 0.1)
+
+
+def check(job: Job) -> Iterator[Finding]:
+    space = Workspace(job)
+    # A CPU emulates bf16 where it must. Some GPUs cannot.
+    has_bf16 = not space.use_gpu or space.runtime().dtype is torch.bfloat16
+    precisions = [Precision.FP32, Precision.BF16] if has_bf16 else [Precision.FP32]
+    problems = 0
+    for compare in (_scores, _summaries, _training):
+        for finding in compare(space, precisions):
+            problems += bool(finding.problem)
+            yield finding
+        release_memory()
+    verdict = f"Scores, summaries, loss and gradients agree in {' and '.join(precisions)}."
+    yield Finding("precisions", precisions, None if problems else verdict)
+
+
+def within(name: str, difference: float, limit: float) -> Finding:
+    problem = None if difference <= limit else f"{name}: off by {difference:.3g}, and the limit is {limit:.3g}."
+    return Finding(name, {"difference": difference, "limit": limit}, problem=problem)
+
+
+def _scores(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    system, rows = ours.system("mlm", space.folder), _varied_rows(space, "same scores")
+
+    def log_probabilities(runtime: Runtime) -> Tensor:
+        answers = ours.local_scorer(runtime).answer(system, rows)
+        if refused := [answer for answer in answers if not isinstance(answer, Answer)]:
+            raise RuntimeError(f"A row was rejected, since {refused[0].reason}.")
+        return torch.tensor(
+            [one.probabilities for one in answers if isinstance(one, Answer)], dtype=torch.float64
+        ).log()
+
+    exact = log_probabilities(_transformers(space, Precision.FP32))
+    measures = {"scores": (lambda scores: (scores - exact).abs().max().item(), _SCORES)}
+    yield from _compare(space, precisions, log_probabilities, log_probabilities, measures)
+
+
+def _summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    folder, rows = space.folder("summarizer"), _varied_rows(space, "same summaries")
+    oracle = PlainSummarizer(folder, space.runtime().device, torch.float32, batch_size=8)
+    inputs = oracle.inputs(rows)
+    exact = oracle.search(inputs)
+    distinct = len(set(map(tuple, exact)))
+    blind = None if distinct > 1 else "Every passage has the same summary, so comparing them shows nothing."
+    yield Finding("distinct summaries", distinct, problem=blind)
+
+    def tuned(runtime: Runtime) -> list[Ids]:
+        return Generator(folder, runtime).search(inputs)
+
+    def generate(runtime: Runtime) -> list[Ids]:
+        return replace(oracle, dtype=runtime.dtype).search(inputs)
+
+    def differing(summaries: list[Ids]) -> float:
+        return sum(list(own) != other for own, other in zip(summaries, exact, strict=True))
+
+    # In bf16 a near tie may go the other way, but the summary must be about as likely.
+    likelihood = partial(_log_likelihood, oracle, inputs)
+    best = likelihood(exact)
+    yield from _compare(space, precisions[:1], tuned, generate, {"summaries that differ": (differing, _SUMMARIES)})
+    shortfall = {"summaries' log-likelihood": (lambda summaries: best - likelihood(summaries), _SUMMARIES)}
+    yield from _compare(space, precisions[1:], tuned, generate, shortfall)
+
+
+def _training(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    system, rows = ours.system("mlm", space.folder), _varied_rows(space, "same gradients")
+
+    def step(runtime: Runtime) -> tuple[float, dict[str, Tensor]]:
+        training = ours.Training(system, runtime, len(rows), dropout=False)
+        [loss, *_] = training(rows)
+        weights = training.learner.trained_weights()
+        return loss, {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
+
+    loss, gradients = step(_transformers(space, Precision.FP32))
+    measures: dict[str, tuple[Callable[[tuple[float, dict[str, Tensor]]], float], tuple[float, float]]] = {
+        "loss": (lambda other: abs(other[0] - loss), _LOSS),
+        "gradients": (lambda other: gradient_error(other[1], gradients), _GRADIENTS),
+    }
+    yield from _compare(space, precisions, step, step, measures)
+
+
+def gradient_error(gradients: dict[str, Tensor], exact: dict[str, Tensor]) -> float:
+    """Of the worst weight, as a share of its own gradient. NaN if there is no gradient at all."""
+    sizes = torch.stack([gradient.norm() for gradient in exact.values()])
+    errors = torch.stack([(gradients[name] - gradient).norm() for name, gradient in exact.items()])
+    # Some, such as the keys' biases, are zero but for rounding.
+    return (errors / sizes.maximum(0.01 * sizes.median())).max().item()
+
+
+def _compare(
+    space: Workspace,
+    precisions: Sequence[Precision],
+    tuned: Callable[[Runtime], Output],
+    transformers: Callable[[Runtime], Output],
+    measures: dict[str, tuple[Callable[[Output], float], tuple[float, float]]],
+) -> Iterator[Finding]:
+    """Each measure is a distance from the exact output, with its limits."""
+    for precision in precisions:
+        limits = {name: in_fp32 for name, (_, (in_fp32, _)) in measures.items()}
+        if precision is Precision.BF16:
+            theirs = transformers(_transformers(space, precision))
+            limits = {name: max(_BF16_MULTIPLE * off(theirs), least) for name, (off, (_, least)) in measures.items()}
+            del theirs
+        release_memory()
+        runtime = space.runtime(precision)
+        # Only the precision that a job would choose is worth the time of a compilation.
+        runtime = replace(runtime, compile_at_once=runtime.dtype is space.runtime().dtype)
+        output = tuned(runtime)
+        if reason := runtime.describe().get("fallback"):
+            name = f"{next(iter(measures))} in {precision}"
+            yield Finding(f"fallback of {name}", reason, problem=fallback_problem(f"For {name}, recam", reason))
+        for name, (off, _) in measures.items():
+            yield within(f"{name} in {precision}", off(output), limits[name])
+        del output
+
+
+def _transformers(space: Workspace, precision: Precision) -> Runtime:
+    return replace(Runtime.choose(space.use_gpu, precision, False), differentiable=True)
+
+
+@torch.inference_mode()
+def _log_likelihood(oracle: PlainSummarizer, inputs: Sequence[Ids], summaries: Sequence[Ids]) -> float:
+    """The mean for a token."""
+    tokens = torch.tensor(summaries, device=oracle.device)
+    logits = oracle.model(**oracle.padded(inputs), decoder_input_ids=tokens[:, :-1]).logits
+    return logits.log_softmax(-1).gather(-1, tokens[:, 1:, None]).mean().item()
+
+
+def _varied_rows(space: Workspace, use: str) -> Rows:
+    """Made-up passages all have the same words, which a random model could not tell apart."""
+
+    def varied(row: Question) -> Question:
+        random, words = Random(row.row), row.passage.split()
+        passage = " ".join(random.choices(random.sample(words, 3), k=len(words)))
+        # An option of two words takes a pass of its own.
+        last = f"{row.options[-1]} {words[0]}" if row.row % 2 else row.options[-1]
+        return replace(row, passage=passage, options=(*row.options[:-1], last))
+
+    return list(map(varied, space.heat(use).rows))

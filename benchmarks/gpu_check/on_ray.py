@@ -1,0 +1,76 @@
+"""The cascade's two jobs, with all that Ray has to say."""
+
+from collections.abc import Iterator
+
+import recam
+from benchmarks.gpu_check import speed
+from benchmarks.gpu_check.results import Finding, Job, fallback_problem
+from benchmarks.gpu_check.workspace import Workspace
+from recam.bench import ours, random_models
+from recam.bench.peers import precision_name
+from recam.bench.race import Contender, Lap, Loaded, Rows, race, timed
+from recam.engine.bench_on_ray import one_worker
+from recam.engine.choices import choose_systems
+from recam.settings import Hardware, ModelChoices, SystemSpec
+from recam.store.question_files import write_questions
+
+_TOP_LAYERS = 1  # checkpoints of all layers would take most of the time
+# The rows that the top five words decide. The others are near ties of a random classifier, which bf16 may flip.
+_LEAST_SAME = random_models.TOP5_COVERAGE - 0.03
+
+
+def train(job: Job) -> Iterator[Finding]:
+    space = Workspace(job)
+    rows, corpus = space.heat("ray-train").rows, str(space.folder("train.parquet"))
+    write_questions(corpus, iter(rows), len(rows))
+    runtime = space.runtime()
+    trained = recam.train(
+        "cascade",
+        train=corpus,
+        output=space.folder("cascade"),
+        model=str(space.folder("mlm")),
+        summarizer=str(space.folder("summarizer")),
+        top_layers=_TOP_LAYERS,
+        batch_size=ours.training_batch(runtime),
+        evaluations_per_epoch=1,
+        workers=1,
+        device="gpu" if space.use_gpu else "cpu",
+        tuned_gpu=True,
+        verbose=True,
+    )
+    hardware = trained["hardware"]
+    steps = " and ".join(f"{stage['name']} for {stage['evaluations'][-1]['step']}" for stage in trained["stages"])
+    problem = fallback_problem("The worker", hardware.get("fallback"))
+    yield Finding("system", trained, f"Trained {steps} steps, on {hardware['device']}.", problem)
+
+
+def score(job: Job) -> Iterator[Finding]:
+    """Neither contender has more of a warm-up than a worker gives itself."""
+    space = Workspace(job)
+    system, rows, runtime = _cascade(space), space.heat("ray-data").rows, space.runtime()
+    settings = precision_name(runtime.dtype)
+
+    def through_ray(rows: Rows) -> Lap:
+        with one_worker(Hardware(verbose=True, tuned_gpu=True), runtime, str(job.scratch)) as worker:
+            lap = worker.ours(system, rows)
+        if None in lap.answers:
+            raise RuntimeError(f"{lap.answers.count(None)} of {len(rows)} rows have no answer.")
+        return lap
+
+    first = Contender("recam through Ray", lambda: Loaded(settings, through_ray))
+    alone = Contender("recam without Ray", lambda: Loaded(settings, timed(ours.scoring(system, runtime), runtime)))
+    result = race([first, alone], [rows], runtime, alone)
+    yield speed.finding("cascade", result)
+    same = result["contenders"][0]["same_answers"]
+    problem = None if same >= _LEAST_SAME else f"Only {same:.0%} of the answers are the same without Ray."
+    yield Finding("same answers", same, problem=problem)
+    yield Finding("trained", bool(system.trained_on))
+
+
+def _cascade(space: Workspace) -> SystemSpec:
+    """The trained one, or else random weights, so that one job's failure does not hide the other's."""
+    if (space.folder("cascade") / "system.json").exists():
+        [system] = choose_systems([str(space.folder("cascade"))], ModelChoices(), []).values()
+        return system
+    random_models.write_classifier(space.folder("mlm"), space.folder("classifier"))
+    return ours.system("cascade", space.folder)

@@ -1,0 +1,37 @@
+"""The works of `recam bench`, each beside its peers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.gpu_check.results import Finding, Job, fallback_problem
+from benchmarks.gpu_check.workspace import Workspace
+from recam.bench.works import Works
+from recam.report.speed import print_work
+
+
+def scoring(job: Job) -> Iterator[Finding]:
+    yield _time(job, "scoring")
+
+
+def summaries(job: Job) -> Iterator[Finding]:
+    yield _time(job, "summaries")
+
+
+def training(job: Job) -> Iterator[Finding]:
+    yield _time(job, "training")
+
+
+def finding(work: str, result: dict[str, Any]) -> Finding:
+    """A speed that misses its target is a measurement, and no failure."""
+    print_work(work, result)
+    first, *others = contenders = result["contenders"]
+    ratios = ", ".join(f"{one['ratio']:.2f}x {one['name']}" for one in others)
+    problems = (fallback_problem(one["name"], one["fallback"]) for one in contenders)
+    note = f"{first['name']}: {first['rows_per_second']:,.0f} rows a second, {ratios}"
+    return Finding(work, result, note, next(filter(None, problems), None))
+
+
+def _time(job: Job, work: str) -> Finding:
+    space = Workspace(job)
+    works = Works(space.runtime(), space.folder, compile_peers=job.size == "real")
+    return finding(work, getattr(works, work)(space.heat(work)))
