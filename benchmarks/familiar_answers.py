@@ -13,7 +13,7 @@ from recam.engine.training_rows import read_training_rows
 from recam.papers import Split
 from recam.records import Question
 from recam.settings import TrainJob
-from recam.store.predictions import each_prediction
+from recam.store.runs import Run
 from recam.systems import DEFAULT_SYSTEM
 from recam.systems.splits import split
 
@@ -54,7 +54,7 @@ def main() -> None:
 
     show("the option with the best record", by_record)
     for run in flags.runs:
-        answers = {(one["row"], one["question"]): one["answer"] for one in each_prediction(run)}
+        answers = {(one["row"], one["question"]): one["answer"] for one in Run.open(run).predictions()}
         right = {row: answers.get((row.row, row.text)) == right_word(row) for row in splits.dev}
         if any((row.row, row.text) not in answers for row in splits.dev):
             parser.error(f"{run} lacks rows of the dev file of subtask {flags.subtask}")

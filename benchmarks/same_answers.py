@@ -26,7 +26,7 @@ from recam.systems.processor import SKIM_TOKENS
 
 def answers(rows: Sequence[Question], precision: Precision, max_tokens: int | None = None) -> dict[Question, Answer]:
     system = named_system("mlm", ModelChoices(max_tokens=max_tokens))
-    outcomes = Scorer(models.fetch, Runtime.choose(False, precision)).answer(system, rows)
+    outcomes = Scorer(models.opened, Runtime.choose(False, precision)).answer(system, rows)
     return {row: outcome for row, outcome in zip(rows, outcomes, strict=True) if isinstance(outcome, Answer)}
 
 

@@ -95,11 +95,11 @@ def confidence_of(row: Mapping[str, Any]) -> float:
 
 
 def is_mistake(row: Mapping[str, Any]) -> bool:
-    return row["label"] not in (None, row["prediction"])
+    return row["label"] not in (None, row["prediction"]) and not row["seen"]
 
 
 def _tally(row: Mapping[str, Any]) -> Tally:
-    labelled = row["label"] is not None
+    labelled = row["label"] is not None and not row["seen"]
     covered = not set(map(str.casefold, row["top_words"])).isdisjoint(map(str.casefold, row["options"]))
     return Tally(
         1, labelled, labelled and not is_mistake(row), confidence_of(row) * labelled, bool(row["top_words"]), covered

@@ -14,6 +14,10 @@ class UsageError(RecamError):
     exit_code = 2
 
 
+class ForeignFolder(UsageError):
+    """The output holds files of the user's, so nothing may be written there, not even a record of this."""
+
+
 class ShardError(UsageError):
     """One whole file cannot be read. A scoring run goes on with the others."""
 
@@ -37,7 +41,7 @@ class TunedPathError(RecamError):
 
 
 class GateError(RecamError):
-    """The job finished, but its new rows failed a quality gate."""
+    """The job finished, but a quality gate holds rows back."""
 
     exit_code = 3
 

@@ -20,24 +20,39 @@ def describe(counts: Counts) -> dict[str, Any]:
     return {"scored": counts.scored.total(), "rejected": counts.rejected, "subtasks": subtasks}
 
 
-def failed_gates(gates: Gates, new: Counts, before: Counts) -> Iterator[str]:
+def failed_gates(gates: Gates, new: Counts, before: Counts) -> list[str]:
     """One sentence for each failure. Each subtask is judged by itself."""
+    return [*_too_inaccurate(gates, new), *_drops(gates, new, before), *_too_many_rejected(gates, new)]
+
+
+def failed_by_overwrite(gates: Gates, new: Counts, same_rows: tuple[Counts, Counts]) -> list[str]:
+    """`same_rows` are the new system's counts and the old one's, on the rows that both have scored."""
+    return [*_too_inaccurate(gates, new), *_drops(gates, *same_rows), *_too_many_rejected(gates, new)]
+
+
+def _too_inaccurate(gates: Gates, new: Counts) -> Iterator[str]:
     for name in sorted(new.scored):
         accuracy = new.accuracy(name)
         if gates.min_accuracy is not None and accuracy is not None and accuracy < gates.min_accuracy:
             yield f"subtask {name}: accuracy {accuracy:.2%} is below --min-accuracy {gates.min_accuracy:.2%}"
-        measure, now, then = "accuracy", accuracy, before.accuracy(name)
+
+
+def _drops(gates: Gates, new: Counts, before: Counts) -> Iterator[str]:
+    if gates.max_drop is None:
+        return
+    for name in sorted(new.scored):
+        # A subtask that nobody has met may be an export that has lost its field.
+        earlier = before if before.mean_confidence(name) is not None else before.pooled(name)
+        measure, now, then = "accuracy", new.accuracy(name), earlier.accuracy(name)
         if now is None or then is None:
-            measure, now, then = "mean confidence", new.mean_confidence(name), before.mean_confidence(name)
+            measure, now, then = "mean confidence", new.mean_confidence(name), earlier.mean_confidence(name)
         # Rounded, since 0.8 - 0.7 is more than 0.1 in floating point.
-        if (
-            gates.max_drop is not None
-            and now is not None
-            and then is not None
-            and round(then - now, 9) > gates.max_drop
-        ):
+        if now is not None and then is not None and round(then - now, 9) > gates.max_drop:
             yield f"subtask {name}: {measure} fell from {then:.2%} to {now:.2%}, past --max-drop {gates.max_drop:.2%}"
-    read, limit = new.scored.total() + new.rejected, gates.max_rejected
-    if limit is not None and read and (new.rejected if isinstance(limit, int) else new.rejected / read) > limit:
+
+
+def _too_many_rejected(gates: Gates, new: Counts) -> Iterator[str]:
+    limit = gates.max_rejected
+    if limit is not None and new.rows and (new.rejected if isinstance(limit, int) else new.rejected / new.rows) > limit:
         shown = limit if isinstance(limit, int) else f"{limit:.2%}"
-        yield f"{new.rejected} of {read} rows were rejected, past --max-rejected {shown}"
+        yield f"{new.rejected} of {new.rows} rows were rejected, past --max-rejected {shown}"

@@ -11,7 +11,7 @@ from recam.settings import ScoreSettings
 
 FORMAT_VERSION = 1
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
-_COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled")
+_COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled", "seen")
 CONFIDENCE_BINS = 10
 Z95 = NormalDist().inv_cdf(0.975)
 
@@ -27,34 +27,46 @@ class Counts:
     confidence: dict[str, float] = field(default_factory=dict)  # the sum of the chosen options' probabilities
     answered: Counter[str] = field(default_factory=Counter)  # all but the abstentions
     answered_labelled: Counter[str] = field(default_factory=Counter)
+    seen: Counter[str] = field(default_factory=Counter)  # in training, so they add to no accuracy and no confidence
+
+    @property
+    def rows(self) -> int:
+        return self.scored.total() + self.rejected
 
     def accuracy(self, subtask: str) -> float | None:
         return self.correct[subtask] / self.labelled[subtask] if self.labelled[subtask] else None
 
     def mean_confidence(self, subtask: str) -> float | None:
-        return self.confidence.get(subtask, 0) / self.scored[subtask] if self.scored[subtask] else None
+        unseen = self.scored[subtask] - self.seen[subtask]
+        return self.confidence.get(subtask, 0) / unseen if unseen else None
 
-    def record(self, subtask: str, label: int | None, prediction: int | None, confidence: float = 0) -> None:
+    def record(
+        self, subtask: str, label: int | None, prediction: int | None, confidence: float = 0, seen: bool = False
+    ) -> None:
         self.scored[subtask] += 1
-        self.confidence[subtask] = self.confidence.get(subtask, 0) + confidence
         self.answered[subtask] += prediction is not None
+        if seen:
+            self.seen[subtask] += 1
+            return
+        self.confidence[subtask] = self.confidence.get(subtask, 0) + confidence
         if label is not None:
             self.answered_labelled[subtask] += prediction is not None
             self.labelled[subtask] += 1
             self.correct[subtask] += prediction == label
 
-    def since(self, earlier: "Counts") -> "Counts":
-        """The rows that these counts have gained."""
-        confidence = {name: total - earlier.confidence.get(name, 0) for name, total in self.confidence.items()}
-        gained = {name: getattr(self, name) - getattr(earlier, name) for name in _COUNTERS}
-        return Counts(rejected=max(0, self.rejected - earlier.rejected), confidence=confidence, **gained)
+    def pooled(self, subtask: str) -> "Counts":
+        """As if all rows were of `subtask`."""
+        totals = {name: Counter({subtask: getattr(self, name).total()}) for name in _COUNTERS}
+        return Counts(rejected=self.rejected, confidence={subtask: sum(self.confidence.values())}, **totals)
 
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":
         total = cls()
         for part in parts:
             for name in _COUNTERS:
-                getattr(total, name).update(getattr(part, name))
+                sums = getattr(total, name)
+                for subtask, rows in getattr(part, name).items():
+                    sums[subtask] += rows
             total.rejected += part.rejected
             for subtask, confidence in part.confidence.items():
                 total.confidence[subtask] = total.confidence.get(subtask, 0) + confidence
@@ -105,6 +117,8 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
         subtask: {"scored": scored, **accuracy_of(counts.correct[subtask], counts.labelled[subtask])}
         for subtask, scored in counts.scored.items()
     }
+    for name, rows in counts.seen.items():
+        subtasks[name]["seen"] = rows
     if settings.min_confidence or counts.answered.total() < counts.scored.total():
         for name, subtask in subtasks.items():
             coverage = round(counts.answered[name] / counts.scored[name], 4)
@@ -122,6 +136,7 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
             "scored": scored,
             "rejected": counts.rejected,
             "reused": reused,
+            **({"seen": counts.seen.total()} if counts.seen else {}),
         },
         "subtasks": dict(sorted(subtasks.items())),
     }

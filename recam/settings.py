@@ -140,6 +140,7 @@ class ScoreJob:
     summary_cache: str | None = None
     prune: bool = False
     retry_rejected: bool = False
+    accept: bool = False
     gates: Gates = Gates()
     nightly: bool = False
     embedding_cache: str | None = None
@@ -316,6 +317,7 @@ class StageSpec(Stored):
     reread_below: float | None = None
     similarity: Similarity | None = None
     vectors: str | None = None
+    vectors_revision: str | None = None  # for scoring; 0.1.0 stored none
 
 
 class Blend(Stored):

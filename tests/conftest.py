@@ -129,12 +129,11 @@ def real_s3():
 def scored(roberta, monkeypatch):
     """Writes shards of `told` rows to FOLDER/in, and scores them without Ray. Gives FOLDER/out."""
     from tests.helpers import recam, write_rows
-    from tests.stand_in import as_told, score_slices
+    from tests.stand_in import HARDWARE, as_told, score_slices
 
     def score(folder, shards, *flags, code=0, answer=as_told):
-        def score_shards(job, _settings, results, *_):
-            hardware = {"device": "a stand-in", "precision": "none", "threads": 1, "workers": 1}
-            return [hardware], score_slices(results, job.subtask, answer=answer)[1]
+        def score_shards(_job, results, terms, *_):
+            return [HARDWARE], score_slices(results, terms, answer)
 
         monkeypatch.setattr("recam.engine.score_pool.score_shards", score_shards)
         for name, rows in shards.items():
@@ -144,3 +143,17 @@ def scored(roberta, monkeypatch):
         return f"{folder}/out"
 
     return score
+
+
+@pytest.fixture
+def corpus(folder, tmp_path_factory):
+    from tests.stand_in import Corpus
+
+    return Corpus(folder, tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture
+def local_corpus(tmp_path, tmp_path_factory):
+    from tests.stand_in import Corpus
+
+    return Corpus(str(tmp_path), tmp_path_factory.mktemp("models"))

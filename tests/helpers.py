@@ -1,7 +1,7 @@
 import json
 import shutil
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
@@ -65,6 +65,11 @@ def read_rejections(output):
 
 def model_ref(folder):
     return ModelRef(name=str(folder), revision="test", on_hub=False)
+
+
+def as_it_is(model):
+    """For a Scorer, in place of `models.opened`."""
+    return nullcontext(Path(model.name))
 
 
 def first_words(passages):

@@ -1,21 +1,18 @@
-"""A scoring run with no Ray and no model, for tests of the output folder."""
+"""The scoring job with no Ray and no model, for tests of the output folder."""
 
+import itertools
 import json
-from dataclasses import dataclass
+from contextlib import contextmanager
+from unittest import mock
 
-from recam.errors import ShardError
-from recam.records import Answer, Question, Rejection
-from recam.settings import ScoreSettings
-from recam.store.predictions import write_slice
-from recam.store.results import Publication, Results
-from recam.store.shards import list_shards
-from recam.store.slices import SliceReader, cut
+from recam.engine.slice_work import commit, open_slice, survey
+from recam.errors import RecamError, ShardError
+from recam.records import Answer
+from recam.store import files
+from recam.store.slices import SliceReader
+from tests.helpers import read_json, read_predictions, recam, write_rows
 
-
-@dataclass
-class Run:
-    slices: int  # that it found to do
-    publication: Publication | None
+HARDWARE = {"device": "a stand-in", "precision": "none", "threads": 1, "workers": 1}
 
 
 def told(says=0, label=0, sure=0.75, by="test", top=(), words=0, **fields):
@@ -39,30 +36,107 @@ def option_0(question):
     return Answer(0, (0.75, 0.25), "test", False)
 
 
-def score_slices(results, subtask=None, stop_after=None, refuse=False, answer=option_0):
-    """Returns the number of slices to do, and the shards that cannot be read."""
-    parts, unreadable = [], []
-    for shard in results.shards_to_read():
+def score_slices(results, terms, answer=option_0, stop_after=None, committed=lambda questions: None):
+    """What the workers do. Returns the shards that cannot be read."""
+    results.begin()
+    orders, unreadable, by_anchor = [], [], results.by_anchor()
+    for work in results.work(terms.retry_rejected):
         try:
-            parts += [part for part in cut(shard) if not results.committed(part)]
+            orders += survey(work, by_anchor, terms)
         except ShardError as error:
             unreadable.append(error)
-    results.begin(map(results.destination, parts))
-    for part in parts[:stop_after]:
-        rows = SliceReader().read(part, subtask)
-        rows = [row.rejected("refused") if refuse else row for row in rows]
-        answered = [(row, answer(row)) for row in rows if isinstance(row, Question)]
-        rejections = [row for row in rows if isinstance(row, Rejection)]
-        write_slice(results.destination(part), part.shard.uri, answered, rejections)
-    return len(parts), unreadable
-
-
-def run(folder, subtask="x", stop_after=None, prune=False, refuse=False):
-    shards = list_shards([f"{folder}/in"], f"{folder}/out")
-    results = Results(f"{folder}/out", ScoreSettings(systems={}, subtask=subtask, precision="auto"), shards, {})
-    slices, unreadable = score_slices(results, subtask, stop_after, refuse)
+    for order in orders[:stop_after]:
+        opened = open_slice(order, SliceReader(), terms)
+        commit(opened, list(map(answer, opened.questions)), terms)
+        committed(opened.questions)
     if stop_after is not None:
-        return Run(slices, None)
-    publication = results.publish(prune, unreadable)
-    results.complete(publication, [])
-    return Run(slices, publication)
+        raise RecamError("The cluster is gone.")
+    return unreadable
+
+
+def rows(prefix, count, label=0):
+    """Each is unlike any other, and has an id that says so."""
+    ids = (f"{prefix}{number}" for number in range(count))
+    return [{"id": id, "article": id, "question": f"{id} @placeholder.", "options": ["a", "b"], "label": label} for id in ids]
+
+
+def ids(*parts):
+    return sorted(row["id"] for part in parts for row in part)
+
+
+class Corpus:
+    """FOLDER/in and FOLDER/out. A model is a name: `poor` answers option 1, `mute` rejects, any other answers 0."""
+
+    def __init__(self, folder, models):
+        self.folder, self.input, self.output, self._models = folder, f"{folder}/in", f"{folder}/out", models
+        self.asked = []  # the ids that the last run's model has answered
+
+    def write(self, name, rows):
+        return write_rows(f"{self.input}/{name}", rows)
+
+    def run(self, *flags, model="good", code=0, stop_after=None, inputs=None):
+        def answer(question):
+            if model == "mute":
+                return question.rejected("refused")
+            return Answer(1, (0.25, 0.75), model, False) if model == "poor" else Answer(0, (0.75, 0.25), model, False)
+
+        def score_shards(_job, results, terms, *_):
+            def note(questions):
+                self.asked += [question.id for question in questions]
+
+            return [HARDWARE], score_slices(results, terms, answer, stop_after, note)
+
+        self.asked = []
+        with mock.patch("recam.engine.score_pool.score_shards", score_shards):
+            command = ["nightly", *(inputs or [self.input]), "--output", self.output, "--model", self.model(model)]
+            finished = recam(*command, *flags)
+        assert code is None or finished.code == (1 if stop_after is not None else code), finished.err
+        return finished
+
+    def model(self, name):
+        folder = self._models / name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "config.json").write_text(json.dumps({"name": name}))
+        return folder
+
+    def rollback(self, code=0):
+        finished = recam("rollback", self.output)
+        assert code is None or finished.code == code, finished.err
+        return finished
+
+    def predictions(self):
+        """As plain pyarrow reads them."""
+        return read_predictions(self.output) if files.walk(f"{self.output}/predictions") else []
+
+    def published(self):
+        return ids(self.predictions())
+
+    def answered_by(self):
+        return {row["decided_by"] for row in self.predictions()}
+
+    def metrics(self):
+        return read_json(f"{self.output}/metrics.json")
+
+    def held(self):
+        return sum(hold["rows"] for hold in self.metrics().get("held", []))
+
+    def record(self):
+        return read_json(files.walk(f"{self.output}/history")[-1].uri)
+
+
+@contextmanager
+def dying(after):
+    """As a process that is killed after so many changes to files, except that its lease need not expire."""
+    changes, state = itertools.count(), mock.Mock(died=False)
+
+    def mortal(change):
+        def changing(*arguments):
+            if not arguments[0].endswith("/lease.json") and next(changes) >= after:
+                state.died = True
+                raise RecamError("killed")
+            return change(*arguments)
+
+        return changing
+
+    with mock.patch.multiple(files, **{name: mortal(getattr(files, name)) for name in ("write", "copy", "move", "delete")}):
+        yield state

@@ -18,7 +18,7 @@ def score(
 ) -> dict[str, Any]:
     """Run `recam score`, and return what it prints with --json.
 
-    A failed gate raises GateError, whose `result` holds the same.
+    While a gate holds rows back it raises GateError, whose `result` holds the same.
     """
     given = checked(options, ScoreOptions)
     if not (sources := listed(inputs)):

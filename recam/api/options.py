@@ -58,6 +58,7 @@ class DatasetOptions(LoadOptions, total=False):
 class ScoreOptions(DatasetOptions, _JobOptions, total=False):
     prune: bool
     retry_rejected: bool
+    accept: bool
     dry_run: bool
     min_accuracy: Share | None
     max_drop: Share | None

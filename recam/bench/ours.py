@@ -1,6 +1,7 @@
 """recam's own scoring, summaries and training, each as a function of rows."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -40,7 +41,7 @@ def system(name: str, folder_of: Callable[[str], Path], reread_below: float | No
 
 
 def local_scorer(runtime: Runtime) -> Scorer:
-    return Scorer(lambda model: Path(model.name), runtime)
+    return Scorer(lambda model: nullcontext(Path(model.name)), runtime)
 
 
 def scoring(spec: SystemSpec, runtime: Runtime) -> Run:

@@ -11,7 +11,7 @@ from recam.cli.question import explain, predict
 from recam.cli.reproduce import reproduce
 from recam.cli.results import analyze, compare, evaluate, report, submission
 from recam.cli.scale import scale
-from recam.cli.score import NIGHTLY_HELP, score
+from recam.cli.score import NIGHTLY_HELP, rollback, score
 from recam.cli.train import train
 from recam.errors import RecamError
 from recam.report.terminal import printable
@@ -26,7 +26,7 @@ app = typer.Typer(
 for command in (demo, train, score):
     app.command()(command)
 app.command("nightly", help=NIGHTLY_HELP)(score)
-for other in (predict, explain, evaluate, compare, analyze, report, submission, reproduce, bench, scale):
+for other in (rollback, predict, explain, evaluate, compare, analyze, report, submission, reproduce, bench, scale):
     app.command()(other)
 app.add_typer(data, name="data")
 

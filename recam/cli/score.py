@@ -1,4 +1,4 @@
-"""`recam score` and `recam nightly`, which take the same flags."""
+"""`recam score` and `recam nightly`, which take the same flags, and `recam rollback`."""
 
 from typing import Annotated, Any
 
@@ -7,7 +7,7 @@ from typer import Option
 
 from recam.api import jobs
 from recam.cli import console, options
-from recam.report.terminal import print_metrics, print_plan, print_report
+from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback
 from recam.settings import Device, Precision, Preset
 
 NIGHTLY_HELP = """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
@@ -39,9 +39,10 @@ def score(
     overwrite: options.Overwrite = False,
     prune: Annotated[bool, Option("--prune", help="Remove the results of shards that are no longer inputs.")] = False,
     retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try the rejected rows again.")] = False,
+    accept: Annotated[bool, Option("--accept", help="Publish the rows that a gate has held back.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what the run would do, and do nothing.")] = False,
     min_accuracy: Annotated[
-        str | None, Option(metavar="SHARE", help="Exit with 3 if the new rows do worse than this: 0.8 or 80%.")
+        str | None, Option(metavar="SHARE", help="Hold the new rows, and exit with 3, if they do worse: 0.8 or 80%.")
     ] = None,
     max_drop: Annotated[
         str | None,
@@ -72,3 +73,20 @@ def score(
         print_report({"report": f"{output.rstrip('/')}/report.html"})
 
     console.run(lambda: jobs.score(**flags), print_plan if dry_run else show, as_json, verbose, resumes=True)
+
+
+def rollback(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The output of score, data shard or data generate.")],
+    as_json: options.Json = False,
+) -> None:
+    """Undo the last run that replaced or removed anything: an overwrite, a prune, a changed shard.
+
+    Example: recam rollback s3://corpus/results
+    """
+
+    def work() -> console.Document:
+        from recam.engine.score import rollback
+
+        return rollback(folder)
+
+    console.run(work, print_rollback, as_json, verbose=False)

@@ -22,7 +22,7 @@ from recam.engine.trial import Trial, timed_trial
 from recam.nn.runtime import Runtime
 from recam.records import GAP, Question
 from recam.settings import ANY_SUBTASK, Device, Hardware, ScoreJob, ScoreSettings, SystemSpec
-from recam.store import files
+from recam.store import files, models
 from recam.store.predictions import read_predictions
 from recam.store.question_files import write_questions
 
@@ -48,7 +48,7 @@ class OneWorker:
         folder = files.join(self.scratch, uuid.uuid4().hex)
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
-        settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision=self.hardware.precision)
+        settings = ScoreSettings(systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision)
         release_memory()  # the worker shares this process's GPU
         with timed_trial(self.placement, settings=settings) as trial:
             score_as_step(ScoreJob([corpus], output, hardware=self.hardware), trial)
@@ -75,6 +75,13 @@ class OneWorker:
             ).take_all()
         answers = {result["place"]: result["answer"] for result in results}
         return Lap(trial.seconds, [int(answers[place]) for place in range(len(rows))], trial.startup_seconds)
+
+
+def _pinned(system: SystemSpec) -> SystemSpec:
+    """A worker loads only what it can check."""
+    stages = tuple(one.model_copy(update={"model": models.pin_folder(one.model.name)}) for one in system.stages)
+    summarizer = system.summarizer and models.pin_folder(system.summarizer.name)
+    return system.model_copy(update={"stages": stages, "summarizer": summarizer})
 
 
 class _GuideActor:

@@ -1,24 +1,45 @@
 """From the flags to complete descriptions of systems, with their weights pinned."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from recam.errors import UsageError
-from recam.settings import ANY_SUBTASK, BEST, PRESETS, Context, ModelChoices, ModelRef, StageSpec, SystemSpec
+from recam.settings import ANY_SUBTASK, BEST, PRESETS, Context, ModelChoices, ModelRef, ScoreSettings, StageSpec, SystemSpec
 from recam.store import files, models, trained
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
+from recam.systems.word_vectors import revision_of
 
 log = logging.getLogger(__name__)
 
 
 def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Sequence[ModelRef]) -> dict[str, SystemSpec]:
     """Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`."""
-    systems: dict[str, SystemSpec] = {}
-    choose = cache(lambda system: choose_system(system, choices, known))
+    pin_vectors = cache(revision_of)
+    choose = cache(lambda system: _with_vector_revisions(choose_system(system, choices, known), pin_vectors))
+    return {subtask: choose(system) for subtask, system in _by_subtask(arguments).items()}
+
+
+def without_vector_digests(settings: ScoreSettings) -> ScoreSettings:
+    """As 0.1.0 stored them."""
+    systems = {key: _with_vector_revisions(system, lambda _: None) for key, system in settings.systems.items()}
+    return settings.model_copy(update={"systems": systems})
+
+
+def trained_rows_by_subtask(arguments: Sequence[str], systems: dict[str, SystemSpec]) -> dict[str, set[str]]:
+    """The keys of the rows that each of `systems`, which `arguments` gave, has learnt from."""
+    keys = {subtask: trained.rows_seen(system.models) for subtask, system in systems.items()}
+    for subtask, folder in _by_subtask(arguments).items():
+        if systems[subtask].ensemble:
+            keys[subtask] |= trained.row_keys(files.normalize(folder)) or set()
+    return keys
+
+
+def _by_subtask(arguments: Sequence[str]) -> dict[str, str]:
+    systems: dict[str, str] = {}
     for argument in arguments or [DEFAULT_SYSTEM]:
         subtask, equals, system = argument.partition("=")
         if not equals or "/" in subtask:  # a path may hold "=" too
@@ -26,8 +47,15 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
         if subtask in systems:
             which = "every subtask" if subtask == ANY_SUBTASK else f"subtask {subtask}"
             raise UsageError(f"--system is given twice for {which}. Write --system 1=DIR --system 2=DIR.")
-        systems[subtask] = choose(system)
+        systems[subtask] = system
     return systems
+
+
+def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | None]) -> SystemSpec:
+    def pinned(stage: StageSpec) -> StageSpec:
+        return stage.model_copy(update={"vectors_revision": stage.vectors and revision(stage.vectors)})
+
+    return system.with_chains([one.model_copy(update={"stages": tuple(map(pinned, one.stages))}) for one in system.chains])
 
 
 def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:
@@ -54,7 +82,7 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
         if any(stage.needs_training for stage in stages) and (len(stages) > 1 or not choices.model):
             raise UsageError(untrained)
         return named_system(argument, choices, known)
-    stored = trained.open_system(files.normalize(argument))
+    stored = trained.open_system(files.normalize(argument), known)
     if stored is None and argument == ENSEMBLE:
         raise UsageError(untrained)
     if stored is None and argument == BEST.name:

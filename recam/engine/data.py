@@ -12,15 +12,12 @@ from typing import Any
 from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.errors import ShardError, UsageError
 from recam.records import Question, Rejection
-from recam.store import files, official, s3
+from recam.store import files, official, s3, swap
 from recam.store.documents import rejection_line
 from recam.store.files import File
-from recam.store.question_files import write_questions
+from recam.store.resharded import REJECTED_FILE, Resharded
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
-
-REJECTED_FILE = ".rejected.jsonl"  # hidden, so that scoring the folder passes over it
-_OWN_FILES = r"part-\d+\.parquet|_SUCCESS|\.rejected\.jsonl"
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +75,13 @@ def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool)
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(location)
-        shards = list_shards(inputs, output)
-    if any(file.uri.startswith(f"{output}/") for file in shards):
-        raise UsageError(f"{location} holds an input. Choose another --output.")
-    if files.walk(output) and not overwrite:
-        raise UsageError(
-            f"{location} is not empty. Choose another --output, or pass --overwrite to replace its shards."
-        )
+        swap.settle(output)
+        shards = list_shards(inputs)
+    for file in shards:
+        if files.normalize(file.uri).startswith(f"{output}/"):
+            raise UsageError(f"{location} holds an input, {file.uri}. Choose an --output outside the inputs.")
+    folder = Resharded(output)
+    swap.require_replaceable(output, folder.contents(), overwrite)
 
     def rows() -> Iterator[Question | Rejection]:
         return (row for file in shards for row in read_shard(file, None))
@@ -99,18 +96,12 @@ def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool)
                     listing.write(rejection_line(row))
         if not usable:
             raise UsageError("The input holds no usable row. `recam data check` gives the reasons.")
-        files.delete(files.join(output, "_SUCCESS"))
-        files.delete_matching(output, _OWN_FILES)
-        if rejected:
-            files.copy(str(bad_rows), files.join(output, REJECTED_FILE))
-            log.warning("%d rows were left out. %s gives the reasons.", rejected, files.join(output, REJECTED_FILE))
-
-    count = math.ceil(usable / most_rows)
-    questions = (row for row in rows() if isinstance(row, Question))
-    for number in range(count):
-        size = usable // count + (number < usable % count)
-        write_questions(files.join(output, f"part-{number:05}.parquet"), questions, size)
-    files.write(files.join(output, "_SUCCESS"), b"")
+        count = math.ceil(usable / most_rows)
+        sizes = [usable // count + (number < usable % count) for number in range(count)]
+        questions = (row for row in rows() if isinstance(row, Question))
+        folder.replace(questions, sizes, bad_rows if rejected else None, overwrite)
+    if rejected:
+        log.warning("%d rows were left out. %s gives the reasons.", rejected, files.join(output, REJECTED_FILE))
     return {
         "output": output,
         "shards": count,

@@ -29,7 +29,7 @@ def explain(question: Question, systems: list[str], choices: ModelChoices, verbo
     if not system:
         raise UsageError(f"No --system is given for subtask {question.subtask}.")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    scorer = Scorer(models.fetch, Runtime(device, torch.float32, differentiable=True))
+    scorer = Scorer(models.opened, Runtime(device, torch.float32, differentiable=True))
     [answer] = all_usable(scorer.answer(system, [question]))
     chain = system.chains[0]
     [own] = scorer.answer(chain, [question]) if len(chain.stages) > 1 and system.ensemble else [answer]

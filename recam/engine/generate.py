@@ -15,10 +15,10 @@ from recam.engine.paths import require_visible, shared_paths
 from recam.errors import UsageError
 from recam.records import Passage, Question, Rejection
 from recam.settings import Context, GenerateJob, ModelChoices, StageSpec, digest
-from recam.store import s3
-from recam.store.generated import Generated, stored_models
+from recam.store import files, s3, swap
+from recam.store.generated import OWN_FILES, Generated, stored_models
 from recam.store.lease import leased
-from recam.store.shards import list_shards
+from recam.store.shards import Output, list_shards
 from recam.store.slices import Slice, SliceReader, cut, read_shard
 from recam.systems.splits import keys_of, text_key
 
@@ -39,15 +39,15 @@ def generate(job: GenerateJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
-        shards, known = list_shards(job.inputs, output), stored_models(output)
+        known, shards = stored_models(output), list_shards(job.inputs, Output(output, OWN_FILES))
         choices = ModelChoices(job.preset, job.model, Context.NONE)
         [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
         excluded = _dev_keys(job, output)
     settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
-    folder = Generated(output, digest([stage.fingerprint, settings]))
-    with leased(folder.staging) as lease:
-        if not job.overwrite:
-            folder.require_same_origin(shards)
+    with leased(files.join(output, swap.HIDDEN_STAGING)) as lease:
+        swap.finish(output, lease.require)
+        folder = Generated(output, digest([stage.fingerprint, settings]), shards)
+        swap.require_replaceable(output, folder.contents(), job.overwrite)
         parts = [part for shard in shards for part in cut(shard, of_passages=True)]
         if missing := folder.missing(parts):
             inputs = [shard.uri for shard in shards] + [stage.model.name] * (not stage.model.on_hub)
@@ -60,8 +60,7 @@ def generate(job: GenerateJob) -> dict[str, Any]:
         cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
         if not questions:
             raise UsageError(f"No passage gave a question. {cause}")
-        lease.require()
-        folder.publish(parts, {"model": stage.model.model_dump(), **settings})
+        folder.publish(parts, {"model": stage.model.model_dump(), **settings}, job.overwrite, lease.require)
     if first:
         log.warning("%d passages gave no question, and are listed in %s. %s", unused, folder.rejected, cause)
     read = sum(part.rows for part in parts)
@@ -70,7 +69,7 @@ def generate(job: GenerateJob) -> dict[str, Any]:
 
 
 def _dev_keys(job: GenerateJob, output: str) -> set[str]:
-    rows = [row for shard in list_shards(job.dev, output) for row in read_shard(shard, None)]
+    rows = [row for shard in list_shards(job.dev, Output(output, OWN_FILES)) for row in read_shard(shard, None)]
     for bad in (row for row in rows if isinstance(row, Rejection)):
         raise UsageError(
             f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from recam.errors import UsageError
 from recam.settings import Caches
 from recam.store import files
+from recam.store.shards import Output
 
+_CACHE_FILES = r"v1/[^/]+/[0-9a-f]{32}\.parquet"
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
 
@@ -51,3 +53,9 @@ def output_folder(location: str) -> str:
 def cache_folders(output: str, summaries: str | None, embeddings: str | None) -> Caches:
     in_output = files.join(output, "summaries")
     return Caches(output_folder(summaries) if summaries else in_output, embeddings and output_folder(embeddings))
+
+
+def written_folders(output: str, own_files: str, caches: Caches) -> list[Output]:
+    """The output may also hold the caches of earlier runs, which had other flags."""
+    in_output = f"{own_files}|(summaries|embeddings)/{_CACHE_FILES}"
+    return [Output(output, in_output), *(Output(folder, _CACHE_FILES) for folder in caches.folders)]

@@ -34,7 +34,7 @@ class Answerer:
 
 def in_this_process(settings: ScoreSettings, hardware: Hardware) -> Answerer:
     quieten_transformers(hardware.verbose)
-    scorer = Scorer(models.fetch, Runtime.choose(wants_gpu(hardware.device), hardware.precision, hardware.tuned_gpu))
+    scorer = Scorer(models.opened, Runtime.choose(wants_gpu(hardware.device), hardware.precision, hardware.tuned_gpu))
     for system in settings.systems.values():  # so that wrong weights show now, and the first answer is not slow
         first = system.chains[0]
         scorer.stage(first.stages[0], first.summarizer)

@@ -18,9 +18,10 @@ from recam.metrics import accuracy_of
 from recam.papers import COLUMNS, ROW_NAMES, TABLES, Row, Setup, Split, Table, Training
 from recam.settings import ModelChoices, ReproduceJob, ScoreJob, TrainJob
 from recam.store import files, s3
-from recam.store.documents import write_document
-from recam.store.predictions import each_prediction
+from recam.store.documents import read_document, write_document
+from recam.store.runs import Run
 from recam.systems import is_head, recipe_for, stages_of
+from recam.systems.word_vectors import load_vectors
 
 FORMAT_VERSION = 1
 
@@ -34,6 +35,7 @@ def reproduce(job: ReproduceJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         steps = _Steps(job, OfficialData(job.data, job.labels), output_folder(job.output))
+        read_document(files.join(steps.output, "reproduce.json"), FORMAT_VERSION)  # refuses a file of the user's
     tables = [
         replace(table, rows=tuple(row for row in table.rows if row.name in (job.only or ROW_NAMES))) for table in TABLES
     ]
@@ -78,8 +80,6 @@ class _Steps:
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
                 for stage in named_system(system, self._choices(system, context=setup.context)).stages:
                     if stage.vectors:
-                        from recam.systems.top5_cosine import load_vectors
-
                         load_vectors(stage.vectors)
 
     def table(self, table: Table) -> dict[str, Any]:
@@ -104,14 +104,16 @@ class _Steps:
         training = row.setup.training
         run = self._scored(row.setup, trained_on if training else None, split)
         source, labels = self.data.file(split, scored_on), self.data.labels(split, scored_on)
+        own = [one for one in Run.open(run).predictions() if one["source"] == source]
+        unseen = labels.keys() - {one["row"] for one in own if one["seen"]}
         correct = sum(
-            one["prediction"] == labels.get(one["row"], -1) and row.branch in (None, one["decided_by"])
-            for one in each_prediction(run)
-            if one["source"] == source
+            one["prediction"] == labels[one["row"]] and row.branch in (None, one["decided_by"])
+            for one in own
+            if one["row"] in unseen
         )
         stages = self._trained(training, trained_on)[1]["stages"] if training else []
         unchanged = [stage["name"] for stage in stages if not stage["kept_step"]]
-        return {**accuracy_of(correct, len(labels)), "run": run, "kept_starting_weights": unchanged}
+        return {**accuracy_of(correct, len(unseen)), "run": run, "kept_starting_weights": unchanged}
 
     def _train(self, training: Training, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for subtask %s.", training, subtask)

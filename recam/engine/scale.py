@@ -21,13 +21,14 @@ from recam.records import Question
 from recam.report.scaling import plot
 from recam.scaling import Run, summarize
 from recam.settings import ScaleJob
-from recam.store import files, s3
-from recam.store.documents import write_document
+from recam.store import files, s3, swap
+from recam.store.documents import document_bytes, read_document
 from recam.store.question_files import write_questions
-from recam.store.shards import list_shards
+from recam.store.shards import Output, list_shards
 from recam.store.slices import read_shard
 
 FORMAT_VERSION = 1
+_RESULT, _PLOT = "scale.json", "scale.png"
 # For each worker at the highest count: on a CPU, and on a GPU or its stand-in.
 _MADE_UP_ROWS = (256, 65_536)
 _TELLING_SECONDS = 10
@@ -40,8 +41,8 @@ def scale(job: ScaleJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
-        if not job.overwrite and files.stat(files.join(output, "scale.json")):
-            raise UsageError(f"{output} holds an experiment already. Choose another --output, or pass --overwrite.")
+        swap.settle(output)
+        swap.require_replaceable(output, _contents(output), job.overwrite)
     scratch = files.join(output, f"scratch-{uuid.uuid4().hex[:8]}")
     runs: list[Run] = []
     try:
@@ -52,7 +53,6 @@ def scale(job: ScaleJob) -> dict[str, Any]:
             shards = _corpus(
                 job, output, scratch, _MADE_UP_ROWS[bool(job.simulate or (each.use_gpu and not job.train))]
             )
-            files.delete(files.join(output, "scale.png"))
             # Back and forth, so that a drift in the machine's speed does not pass for scaling.
             for workers in (
                 count for repeat in range(job.repeats) for count in job.workers[:: -1 if repeat % 2 else 1]
@@ -60,14 +60,27 @@ def scale(job: ScaleJob) -> dict[str, Any]:
                 runs.append(trials.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
                 log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.workers), runs[-1])
                 result = _describe(job, trials.describe(), runs)
-                write_document(files.join(output, "scale.json"), result)
+                _publish(output, result, is_first=len(runs) == 1)
     finally:
         with suppress(RecamError), s3.impatiently():
             files.delete_matching(scratch, ".*")
     if (shortest := min(run.seconds for run in runs)) < _TELLING_SECONDS:
         log.warning("A run took only %.1f s, so fixed costs weigh heavily. Use more rows.", shortest)
-    files.write(files.join(output, "scale.png"), plot(result))
+    files.write(files.join(output, _PLOT), plot(result))
     return result
+
+
+def _contents(output: str) -> swap.Contents:
+    if read_document(files.join(output, _RESULT), FORMAT_VERSION):
+        return swap.Contents(conflict="an experiment already")
+    return swap.Contents([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
+
+
+def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
+    """An earlier experiment is kept for a rollback, in case this one is never finished."""
+    replaced = [name for name in (_RESULT, _PLOT) if is_first and files.stat(files.join(output, name))]
+    change = swap.Change(_RESULT, documents={_RESULT: document_bytes(result)}, replaced=replaced)
+    swap.publish(output, change, _contents(output), overwrite=True, guard=lambda: None)
 
 
 def _trials(job: ScaleJob, scratch: str) -> Any:
@@ -80,7 +93,7 @@ def _trials(job: ScaleJob, scratch: str) -> Any:
 
 def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
-    shards, most = list_shards(job.inputs, output), max(job.workers)
+    shards, most = list_shards(job.inputs, Output(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")), max(job.workers)
     if shards and not job.rows and not job.grow:
         return [shard.uri for shard in shards]
 

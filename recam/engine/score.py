@@ -1,39 +1,32 @@
-"""The scoring job: list shards, score what is missing, publish, and judge the new rows."""
+"""The scoring job: list shards, score what is missing, judge the new rows, and publish those that pass."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from recam import gates
-from recam.engine.choices import choose_systems
-from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.engine.choices import choose_systems, trained_rows_by_subtask, without_vector_digests
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.engine.provenance import library_versions
-from recam.errors import GateError, RecamError, ShardError, UsageError, first_line
+from recam.engine.score_outcome import conclude, publish, warn
+from recam.engine.slice_work import Terms
+from recam.errors import ForeignFolder, RecamError, ShardError, first_line
 from recam.report.page import write_report
-from recam.settings import Caches, ScoreJob, ScoreSettings, differences
-from recam.store import files, s3
-from recam.store.files import File
+from recam.settings import Caches, ScoreJob, ScoreSettings
+from recam.store import s3, swap
 from recam.store.history import RunRecord
 from recam.store.lease import leased
-from recam.store.results import Publication, Results, stored_settings
+from recam.store.results import OWN_FILES, Results, foreign_files, stored_settings
+from recam.store.rollback import roll_back
 from recam.store.runs import Run
-from recam.store.shards import list_shards
+from recam.store.shards import Listing, list_inputs
+from recam.store.verdict import judge
 
 if TYPE_CHECKING:
     from recam.engine.trial import Trial
 
-_NAMED_SHARDS = 20
-
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Work:
-    """What came of the workers' part."""
-
-    hardware: list[dict[str, Any]] = field(default_factory=list)
-    unreadable: list[ShardError] = field(default_factory=list)
 
 
 def score(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
@@ -41,13 +34,17 @@ def score(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
+        swap.settle(output)
+        swap.require_replaceable(output, swap.Contents(foreign_files(output)), job.overwrite)
         record = RunRecord(output)
-        if job.nightly:
-            record.write("unfinished")  # which is all that a killed run can leave
     try:
-        return _score(job, output, record, trial)
+        with s3.impatiently():
+            listing, caches = _inputs_and_caches(job, output)
+            if job.nightly:
+                record.write("unfinished")  # which is all that a killed run can leave
+        return _score(job, output, listing, caches, record, trial)
     except BaseException as error:
-        if job.nightly and getattr(error, "result", None) is None:
+        if job.nightly and getattr(error, "result", None) is None and not isinstance(error, ForeignFolder):
             with suppress(RecamError), s3.impatiently():
                 record.write("failed", error=first_line(error) if isinstance(error, Exception) else "interrupted")
         raise
@@ -63,44 +60,72 @@ def score_as_step(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]
 
 
 def plan(job: ScoreJob) -> dict[str, Any]:
-    """What `score` would do. It reads no shard and writes nothing."""
+    """What `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
-        shards, _ = _shards_and_cache(job, output)
-        results = Results(output, _settings(job, output), shards, {})
-    to_read, vanished = results.shards_to_read(job.retry_rejected), results.vanished_sources()
+        swap.settle(output)
+        swap.require_replaceable(output, swap.Contents(foreign_files(output)), job.overwrite)
+        results = _open(job, output, _settings(job, output)[0], _inputs_and_caches(job, output)[0])
+    to_read, moved = [work.shard for work in results.work(job.retry_rejected)], results.moved()
+    vanished = sorted({scoring.source for scoring in results.vanished()} - moved.keys())
     removed = job.prune or results.overwrites
     return {
         "shards": {state: [shard.uri for shard in found] for state, found in results.shards_by_state().items()},
         "to_read": {"shards": len(to_read), "bytes": sum(shard.size for shard in to_read)},
         "overwrites": results.overwrites,
         "vanished": {"kept": [] if removed else vanished, "removed": vanished if removed else []},
+        "moved": moved,
+        "held": [hold.describe() for hold in results.inventory.holds],
     }
 
 
-def _score(job: ScoreJob, output: str, record: RunRecord, trial: "Trial | None") -> dict[str, Any]:
+def rollback(location: str) -> dict[str, Any]:
+    forbid_cloud_lookups()
     with s3.impatiently():
-        shards, caches = _shards_and_cache(job, output)
+        output = output_folder(location)
+        swap.read_kept(output)  # a server that is away shows now
+    result = roll_back(output)
+    if "metrics" in result:
+        RunRecord(output).write("rolled_back", error=None)
+        _report(Run.open(output))
+    return result
+
+
+def _score(
+    job: ScoreJob, output: str, listing: Listing, caches: Caches, record: RunRecord, trial: "Trial | None"
+) -> dict[str, Any]:
     with leased(output) as lease:
-        settings = (trial and trial.settings) or _settings(job, output)
-        results = Results(output, settings, shards, {"versions": library_versions()}, lease.require)
-        work = Work()
-        if results.shards_to_read(job.retry_rejected):
+        swap.finish(output, lease.require)
+        settings, trained_rows = (trial.settings, dict) if trial and trial.settings else _settings(job, output)
+        results = _open(job, output, settings, listing)
+        results.versions.save()
+        hardware: list[dict[str, Any]] = []
+        unreadable: list[ShardError] = []
+        if results.work(job.retry_rejected):
             from recam.engine.score_pool import score_shards  # Ray takes seconds to import
 
-            work = Work(*score_shards(job, settings, results, output, caches, lease.claim, trial))
-        publication = results.publish(job.prune, work.unreadable)
-        _warn(job, output, results, publication, work)
-        error = _judge(job, publication, work, record, settings)
-        _report(Run(output, results.description(work.hardware), publication.metrics, publication.ledger))
-        # After the record, so that rows never stop being new before they have been judged.
-        results.complete(publication, work.hardware)
-    result = {**publication.metrics, "night": record.content} if job.nightly else publication.metrics
+            terms = Terms(settings, trained_rows(), job.retry_rejected, lease.claim)
+            hardware, unreadable = score_shards(job, results, terms, caches, trial)
+        verdict = judge(results, job.gates, job.prune, job.accept, unreadable)
+        run = publish(results, verdict, hardware, job.overwrite, lease.require)
+        metrics = run.metrics | ({} if verdict.layout else {"held": [hold.describe() for hold in verdict.holds]})
+        warn(job, results, verdict, run)
+        error = conclude(results, verdict, metrics, record)
+        if verdict.layout:
+            _report(run)
+    result = {**metrics, "night": record.content} if job.nightly else metrics
     if error:
         error.result = result
         raise error
     return result
+
+
+def _open(job: ScoreJob, output: str, settings: ScoreSettings, listing: Listing) -> Results:
+    results = Results(output, settings, listing, {"versions": library_versions()})
+    swap.require_replaceable(output, results.contents, job.overwrite)
+    results.require_complete_listing(job.prune)
+    return results
 
 
 def _report(run: Run) -> None:
@@ -111,71 +136,22 @@ def _report(run: Run) -> None:
         log.warning("The report was not written: %s. `recam report` tries again.", first_line(error))
 
 
-def _shards_and_cache(job: ScoreJob, output: str) -> tuple[list[File], Caches]:
+def _inputs_and_caches(job: ScoreJob, output: str) -> tuple[Listing, Caches]:
     caches = cache_folders(output, job.summary_cache, job.embedding_cache)
-    return list_shards(job.inputs, output, *caches.folders), caches
+    return list_inputs(job.inputs, *written_folders(output, OWN_FILES, caches)), caches
 
 
-def _settings(job: ScoreJob, output: str) -> ScoreSettings:
+def _settings(job: ScoreJob, output: str) -> tuple[ScoreSettings, Callable[[], dict[str, set[str]]]]:
+    """With a function for the keys of the rows that each system was trained on, which only new work needs."""
     stored = stored_settings(output)
     # A rerun keeps its hub revisions, so that a model's new commit cannot stop a nightly job.
-    known = stored.models if stored and not job.overwrite else []
+    known = [model for model in stored.models if not (job.overwrite and model.on_hub)] if stored else []
     settings = ScoreSettings(
         systems=choose_systems(job.systems, job.choices, known),
         subtask=job.subtask,
         precision=job.hardware.precision,
         min_confidence=job.min_confidence or None,
     )
-    if stored and stored.fingerprint != settings.fingerprint and not job.overwrite:
-        raise UsageError(
-            f"{output} holds results with other settings: {differences(stored.model_dump(), settings.model_dump())}.\n"
-            "Choose another --output, or pass --overwrite to replace them."
-        )
-    return settings
-
-
-def _warn(job: ScoreJob, output: str, results: Results, publication: Publication, work: Work) -> None:
-    vanished = results.vanished_sources()
-    fate = "are removed" if job.prune or results.overwrites else "stay and count until --prune"
-    for source in vanished[:_NAMED_SHARDS]:
-        log.warning("Not among the inputs; its earlier results %s: %s", fate, source)
-    if len(vanished) > _NAMED_SHARDS:
-        log.warning("So it is for %d more shards.", len(vanished) - _NAMED_SHARDS)
-    if first := publication.first_rejection:
-        rows = publication.metrics["rows"]
-        log.warning(
-            "%d of %d rows were rejected, and are listed in %s. One is row %d of %s: %s.",
-            *(rows["rejected"], rows["read"], files.join(output, "rejected"), first.row, first.source, first.reason),
-        )
-    for error in work.unreadable[1:]:
-        log.warning("%s", error)
-    if job.gates.min_accuracy is not None and publication.new.scored and not publication.new.labelled:
-        log.warning("--min-accuracy has nothing to judge, since no new row has a label.")
-
-
-def _judge(
-    job: ScoreJob, publication: Publication, work: Work, record: RunRecord, settings: ScoreSettings
-) -> RecamError | None:
-    """Write the run's record, and give what it should end with."""
-    rows = publication.metrics["rows"]
-    failures = list(gates.failed_gates(job.gates, publication.new, publication.before))
-    problems = [f"{error} Mend or remove it, and run again." for error in work.unreadable[:1]]
-    if not problems and (not rows["scored"] or (publication.new.rejected and not publication.new.scored)):
-        problems.append(
-            f"No {'new ' * bool(rows['scored'])}row could be scored." if rows["read"] else "The input holds no rows."
-        )
-    error: RecamError | None = UsageError(*problems) if problems else None
-    # A gate goes first, since its rows are judged only this once.
-    if failures and rows["scored"]:
-        verdict = f"The results are written, but the new rows failed a gate: {'; '.join(failures)}."
-        error = GateError("\n".join([verdict, *problems]))
-    record.write(
-        "done" if not error else "gate_failed" if isinstance(error, GateError) else "failed",
-        error=first_line(error) if error else None,
-        fingerprint=settings.fingerprint,
-        rows=rows,
-        new=gates.describe(publication.new),
-        before=gates.describe(publication.before),
-        failed_gates=failures,
-    )
-    return error
+    if stored and not job.overwrite and (as_stored := without_vector_digests(settings)).fingerprint == stored.fingerprint:
+        settings = as_stored
+    return settings, partial(trained_rows_by_subtask, job.systems, settings.systems)

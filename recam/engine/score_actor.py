@@ -4,12 +4,16 @@ import pickle
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, islice
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+import ray
+
 from recam.engine.capacity import Placement
 from recam.engine.paths import require_visible
+from recam.engine.slice_work import OpenSlice, Order, Terms, commit, open_slice
 from recam.engine.subtasks import answer_by_subtask, by_system
 from recam.engine.trial import Trial
 from recam.engine.witness import Outcome, answer_witnessed
@@ -27,37 +31,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Briefing:
-    """What holds for every slice of a run."""
-
-    settings: ScoreSettings
+    terms: "ray.ObjectRef[Terms]"
     hardware: Hardware
     paths: list[str]
     caches: Caches
-    claim: Claim
     trial: Trial | None
-
-
-@dataclass(frozen=True)
-class Order:
-    part: Slice
-    destination: str
-    only_rejected: bool  # the slice is committed already, and keeps its predictions
 
 
 @dataclass(frozen=True)
 class Receipt:
     destination: str
     hardware: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Of one slice."""
-
-    order: Order
-    kept: list[Prediction]
-    questions: list[Question]
-    rejections: list[Rejection]
 
 
 class ScoreActor:
@@ -96,40 +80,30 @@ class ScoreActor:
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             read = [one for own in pool.map(self._read, by_shard, readers) for one in own]
             unreadable: list[Receipt | RecamError] = [one for one in read if isinstance(one, ShardError)]
-            if not (slices := [one for one in read if isinstance(one, _Rows)]):
+            if not (slices := [one for one in read if isinstance(one, OpenSlice)]):
                 return unreadable
             questions = [question for one in slices for question in one.questions]
             outcomes = iter(self._answer_slices([one.order.destination for one in slices], questions))
             shares = [list(islice(outcomes, len(one.questions))) for one in slices]
             return [*unreadable, *pool.map(self._commit, slices, shares)]
 
-    def _read(self, orders: Sequence[Order], reader: SliceReader) -> list[_Rows | ShardError]:
+    def _read(self, orders: Sequence[Order], reader: SliceReader) -> list[OpenSlice | ShardError]:
         """Of one shard."""
-        slices: list[_Rows | ShardError] = []
+        slices: list[OpenSlice | ShardError] = []
         for order in orders:
-            kept = read_predictions(order.destination) if order.only_rejected else []
-            scored = {prediction["row"] for prediction in kept}
             try:
-                rows = [
-                    row for row in reader.read(order.part, self._briefing.settings.subtask) if row.row not in scored
-                ]
+                slices.append(open_slice(order, reader, self._terms))
             except ShardError as error:
                 return [*slices, error]
-            questions = [row for row in rows if isinstance(row, Question)]
-            slices.append(_Rows(order, kept, questions, [row for row in rows if isinstance(row, Rejection)]))
         return slices
 
-    def _commit(self, rows: _Rows, outcomes: Sequence[Outcome]) -> Receipt:
-        pairs, order = zip(rows.questions, outcomes, strict=True), rows.order
-        answered = [(one, outcome) for one, outcome in pairs if isinstance(outcome, Answer)]
-        rejections = rows.rejections + [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
-        self._briefing.claim.confirm()  # the driver may be stalled, and another run publishing
-        write_slice(order.destination, order.part.shard.uri, answered, rejections, rows.kept)
-        return Receipt(order.destination, {**self._scorer.runtime.describe(), "threads": self._placement.threads})
+    def _commit(self, opened: OpenSlice, outcomes: Sequence[Outcome]) -> Receipt:
+        commit(opened, outcomes, self._terms)
+        return Receipt(opened.order.destination, {**self._scorer.runtime.describe(), "threads": self._placement.threads})
 
     def _answer_slices(self, names: list[str], questions: list[Question]) -> list[Outcome]:
         def prove_health() -> None:
-            for system in by_system(self._briefing.settings, questions):
+            for system in by_system(self._terms.settings, questions):
                 if system:
                     self._scorer.exercise(system)
 
@@ -138,7 +112,11 @@ class ScoreActor:
         return outcomes
 
     def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
-        return answer_by_subtask(self._briefing.settings, questions, self._scorer.answer)
+        return answer_by_subtask(self._terms.settings, questions, self._scorer.answer)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return ray.get(self._briefing.terms)
 
     @property
     def _scorer(self) -> "Scorer":

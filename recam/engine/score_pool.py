@@ -19,7 +19,8 @@ from recam.engine import cluster
 from recam.engine.capacity import Placement, place
 from recam.engine.failures import last_line, worker_errors
 from recam.engine.paths import require_visible, shared_paths
-from recam.engine.score_actor import Briefing, Order, Receipt, ScoreActor
+from recam.engine.score_actor import Briefing, Receipt, ScoreActor
+from recam.engine.slice_work import Order, Terms, survey
 from recam.engine.trial import Trial
 from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
@@ -29,7 +30,7 @@ from recam.settings import Caches, Hardware, ScoreJob, ScoreSettings
 from recam.store import files
 from recam.store.files import File
 from recam.store.lease import Claim
-from recam.store.results import Results
+from recam.store.results import Results, ShardWork
 from recam.store.slices import Slice, cut
 from recam.systems import GPU_GROUP_ROWS
 
@@ -42,51 +43,43 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ScoreJob,
-    settings: ScoreSettings,
-    results: Results,
-    output: str,
-    caches: Caches,
-    claim: Claim,
-    trial: Trial | None,
+    job: ScoreJob, results: Results, terms: Terms, caches: Caches, trial: Trial | None
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
-    shards = results.shards_to_read(job.retry_rejected)
-    inputs = [shard.uri for shard in shards] + [model.name for model in settings.models if not model.on_hub]
+    work = results.work(job.retry_rejected)
+    inputs = [one.shard.uri for one in work] + [model.name for model in results.settings.models if not model.on_hub]
     with cluster.connected(job.hardware.verbose), worker_errors():
         place(job.hardware)  # an impossible request fails here, before any shard is read
-        with shared_paths([output, *caches.folders], inputs) as paths, Meter("rows") as meter:
-            log.info("Shards to cut into slices: %d.", len(shards))
-            orders, unreadable = _orders(shards, results, job.retry_rejected)
-            results.begin(order.destination for order in orders)
-            rounds = _Rounds(Briefing(settings, job.hardware, paths, caches, claim, trial), orders, meter)
+        with shared_paths([results.folder, *caches.folders], inputs) as paths, Meter("rows") as meter:
+            log.info("Shards to cut into slices: %d.", len(work))
+            results.begin()
+            briefing = Briefing(ray.put(terms), job.hardware, paths, caches, trial)
+            orders, unreadable = _orders(work, ray.put(results.by_anchor()), briefing.terms)
+            rounds = _Rounds(briefing, orders, meter)
             if orders:
                 rounds.run()
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 
-def _orders(shards: list[File], results: Results, retry_rejected: bool) -> tuple[list[Order], list[ShardError]]:
+def _orders(work: list[ShardWork], by_anchor: Any, terms: Any) -> tuple[list[Order], list[ShardError]]:
     """The largest shards first, so that no worker ends the job alone on a long slice, and each in its own order."""
-    shards = sorted(shards, key=lambda shard: -shard.size)
+    work = sorted(work, key=lambda one: -one.shard.size)
     orders: list[Order] = []
     unreadable = []
-    for start in range(0, len(shards), _CUTS_AT_ONCE):
-        for parts in ray.get([_cut.remote(shard) for shard in shards[start : start + _CUTS_AT_ONCE]]):
-            if isinstance(parts, ShardError):
-                unreadable.append(parts)
-                continue
-            for part in parts:
-                committed = results.committed(part) is not None
-                if not committed or (retry_rejected and results.has_rejections(part)):
-                    orders.append(Order(part, results.destination(part), only_rejected=committed))
+    for start in range(0, len(work), _CUTS_AT_ONCE):
+        for found in ray.get([_survey.remote(one, by_anchor, terms) for one in work[start : start + _CUTS_AT_ONCE]]):
+            if isinstance(found, ShardError):
+                unreadable.append(found)
+            else:
+                orders += found
     return orders, unreadable
 
 
 @ray.remote
-def _cut(shard: File) -> list[Slice] | ShardError:
-    require_visible([shard.uri])
+def _survey(work: ShardWork, by_anchor: dict[int, list[File]], terms: Terms) -> list[Order] | ShardError:
+    require_visible([work.shard.uri, terms.claim.uri])
     try:
-        return cut(shard)
+        return survey(work, by_anchor, terms)
     except ShardError as error:
         return error
 
@@ -189,7 +182,7 @@ class _Rounds:
         folders = {uri.rpartition("/")[0] for uri in self._open}
         present = {file.uri for folder in folders for file in files.walk(folder)}
         for uri, order in list(self._open.items()):
-            if order.part.shard.uri in self.unreadable or (uri in present and not order.only_rejected):
+            if order.part.shard.uri in self.unreadable or (uri in present and not order.again):
                 self._done += self._open.pop(uri).part.rows
 
 

@@ -18,7 +18,7 @@ from recam.engine.capacity import place
 from recam.engine.choices import named_system
 from recam.engine.embed import embed
 from recam.engine.failures import find_own, last_line, worker_errors
-from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
 from recam.engine.trainer import run_on_workers
@@ -26,10 +26,10 @@ from recam.engine.training_rows import TrainingRows, content_digest, read_traini
 from recam.errors import RecamError, TunedPathError, UsageError
 from recam.report.progress import Meter
 from recam.settings import Caches, SystemSpec, TrainJob, digest
-from recam.store import files, s3, trained
+from recam.store import files, s3, swap, trained
 from recam.store.lease import Claim, Lease, leased
 from recam.systems import STAGES, stages_of
-from recam.systems.splits import Splits, keys_of, split
+from recam.systems.splits import Splits, keys_of, split, without_seen_rows
 
 _RESTARTS = 3
 
@@ -44,8 +44,8 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
         system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
         check_workers(job)
-        trained.require_free(output, system.models, job.overwrite)
-        read = read or read_training_rows(job, output, *caches.folders)
+        trained.require_free(output, system.models)
+        read = read or read_training_rows(job, *written_folders(output, trained.OWN_FILES, caches))
     splits = split(read.labelled, read.dev, job.recipe)
     system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
@@ -55,7 +55,12 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         "precision": job.hardware.precision.value,
         "data": content_digest(*vars(splits).values()),
     }
+    seen_before = trained.rows_seen(system.models)
+    reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
+    if seen := reported - len(splits.dev):
+        log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
     with leased(output) as lease:
+        swap.finish(output, lease.require)
         if not job.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
         # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
@@ -69,16 +74,15 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         rejections = read.rejections + outcome.rejections
         record = {
             **settings,
-            "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "rejected": len(rejections)},
+            "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "seen": seen, "rejected": len(rejections)},
             "stages": outcome.stages,
             "hardware": outcome.hardware,
             "versions": library_versions(),
         }
-        draft, seen = files.join(run, "draft"), keys_of(splits.train) | trained.rows_seen(system.models)
+        draft, keys = files.join(run, "draft"), keys_of(splits.train) | seen_before
         for stage in system.stages:
-            trained.write_row_keys(trained.stage_folder(draft, system, stage.name), seen)
-        lease.require()
-        return trained.publish(draft, output, record, rejections)
+            trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
+        return trained.publish(draft, output, record, rejections, lease.require)
 
 
 def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lease) -> Outcome:

@@ -5,15 +5,13 @@ from typing import Any
 
 from recam.engine import cluster
 from recam.engine.choices import named_system
-from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.engine.train import check_workers, train
 from recam.engine.train_ensemble import train_ensemble
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
 from recam.settings import BEST, EnsembleJob, ModelChoices, ModelRef, digest
-from recam.store import files, s3, trained
+from recam.store import files, s3, swap, trained
 from recam.systems.splits import split
-
-_MEMBERS = 2
 
 
 def train_best(job: EnsembleJob) -> dict[str, Any]:
@@ -33,8 +31,8 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
         output = output_folder(whole.output)
         caches = cache_folders(output, whole.summary_cache, whole.embedding_cache)
         [start] = named_system(tuning.system, tuning.choices, [] if whole.overwrite else _earlier_start(output)).stages
-        trained.require_free(output, [start.model], whole.overwrite, _MEMBERS)
-        read = read_training_rows(whole, output, *caches.folders)
+        trained.require_free(output, [start.model])
+        read = read_training_rows(whole, *written_folders(output, trained.OWN_FILES, caches))
     splits = split(read.labelled, read.dev, whole.recipe)
     shaping_the_weights = {
         "start": start.model_dump(mode="json"),
@@ -55,5 +53,6 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
 
 def _earlier_start(output: str) -> list[ModelRef]:
     """A rerun keeps its hub revision."""
+    swap.settle(output)
     start = (trained.read_description(output) or {}).get("start")
     return [ModelRef(**start["model"])] if start else []

@@ -7,7 +7,7 @@ from typing import Any
 
 from recam.engine import cluster
 from recam.engine.choices import choose_system, for_member
-from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.engine.provenance import library_versions
 from recam.engine.score import score_as_step
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
@@ -15,13 +15,14 @@ from recam.errors import UsageError
 from recam.metrics import Calibration, accuracy_of
 from recam.records import Answer, Question, Rejection
 from recam.settings import Caches, Ensemble, EnsembleJob, ModelChoices, ModelRef, ScoreJob, SystemSpec, TrainJob, digest
-from recam.store import files, s3, trained
+from recam.store import files, s3, swap, trained
 from recam.store.lease import leased
-from recam.store.predictions import read_outcomes
+from recam.store.predictions import answer_of
 from recam.store.question_files import write_questions
+from recam.store.runs import Run
 from recam.systems import ENSEMBLE, SYSTEMS
 from recam.systems.ensemble import Outcome, answer_together, learn_blend
-from recam.systems.splits import reported_rows, without
+from recam.systems.splits import keys_of, reported_rows, without
 
 _FEW_ROWS = 100
 
@@ -47,8 +48,8 @@ def train_ensemble(
         known = [] if training.overwrite else trained.starting_models(output)
         members = [_member(argument, training.choices, known) for argument in job.members]
         models = [model for member in members for model in member.system.models]
-        trained.require_free(output, models, training.overwrite, len(members))
-        read = read or read_training_rows(training, output, *caches.folders)
+        trained.require_free(output, models)
+        read = read or read_training_rows(training, *written_folders(output, trained.OWN_FILES, caches))
     seen = trained.rows_seen(models)
     rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
     _check_rows(rows, len(read.dev) - len(unseen_dev))
@@ -61,6 +62,7 @@ def train_ensemble(
         "data": content_digest(rows, dev),
     }
     with leased(output) as lease:
+        swap.finish(output, lease.require)
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
         run = files.join(trained.checkpoints(output), digest(settings))
@@ -91,8 +93,8 @@ def train_ensemble(
         }
         draft = files.join(run, "draft")
         trained.copy_members(ensemble, draft)
-        lease.require()
-        return trained.publish(draft, output, record, rejections)
+        trained.write_row_keys(draft, keys_of(learnt))
+        return trained.publish(draft, output, record, rejections, lease.require)
 
 
 Outcomes = dict[SystemSpec, dict[Question, Outcome]]
@@ -132,7 +134,9 @@ def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question]
             results = files.join(run, f"member-{number}")
             shared: dict[str, Any] = {"summary_cache": caches.summaries, "embedding_cache": caches.embeddings}
             score_as_step(ScoreJob([shard], results, [member.argument], member.choices, job.hardware, **shared))
-            outcomes[member.system] = {rows[row]: outcome for row, outcome in read_outcomes(results)}
+            scored = Run.open(results)
+            outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
+            outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}
     return outcomes
 
 

@@ -14,7 +14,7 @@ from recam.engine.worker import start_worker
 from recam.errors import UsageError
 from recam.nn.optimizer import Team
 from recam.records import Question, Rejection
-from recam.store import files, trained
+from recam.store import files, models, trained
 from recam.systems.pipeline import Pipeline
 from recam.systems.splits import Splits
 from recam.systems.training import StageTraining
@@ -98,6 +98,7 @@ def _last_checkpoint() -> dict[str, Any]:
 
 def _export(stage: Pipeline, training: StageTraining, target: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        stage.learner.save(training.best_weights, Path(folder))
+        with models.opened(stage.processor.spec.model):  # the frozen weights are read again
+            stage.learner.save(training.best_weights, Path(folder))
         for path in Path(folder).iterdir():
             files.copy(str(path), files.join(target, path.name))

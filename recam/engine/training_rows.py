@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from recam.errors import UsageError
 from recam.records import Question, Rejection
 from recam.settings import TrainJob, digest
-from recam.store.shards import list_shards
+from recam.store.shards import Output, list_shards
 from recam.store.slices import read_shard
 from recam.systems.splits import without_dev_rows
 
@@ -22,7 +22,7 @@ class TrainingRows:
     also_in_dev: int
 
 
-def read_training_rows(job: TrainJob, *outputs: str) -> TrainingRows:
+def read_training_rows(job: TrainJob, *outputs: Output) -> TrainingRows:
     rejections: list[Rejection] = []
 
     def read(inputs: list[str]) -> list[Question]:

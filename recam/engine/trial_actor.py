@@ -21,7 +21,7 @@ class TrialActor(ScoreActor):
         if rate := briefing.trial.simulated_rate:
             self._started: Any = StandIn(rate)
         with suppress(Exception):  # the first slice meets the error again, and reports it
-            for system in briefing.settings.systems.values():
+            for system in self._terms.settings.systems.values():
                 self._scorer.exercise(system)
         briefing.trial.wait_for_all()
 

@@ -30,6 +30,6 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None
         sys.setswitchinterval(1e-4)
         gc.freeze()  # or each full collection would stop every thread to walk all that torch and Transformers hold
     if not caches:
-        return Scorer(models.fetch, runtime)
+        return Scorer(models.opened, runtime)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None
-    return Scorer(models.fetch, runtime, partial(SummaryCache, caches.summaries), embeddings)
+    return Scorer(models.opened, runtime, partial(SummaryCache, caches.summaries), embeddings)

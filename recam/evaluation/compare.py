@@ -33,7 +33,7 @@ class _Pairs:
     def add(self, a: Prediction, b: Prediction) -> None:
         self.rows += 1
         self.changed += a["prediction"] != b["prediction"]
-        if a["label"] is not None:
+        if a["label"] is not None and not (a["seen"] or b["seen"]):
             was_right, is_right = (row["prediction"] == row["label"] for row in (a, b))
             self.labelled += 1
             self.both_right += was_right and is_right

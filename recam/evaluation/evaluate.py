@@ -21,8 +21,8 @@ def evaluate(run: Run, labels: str | None) -> dict[str, Any]:
     """In the form of metrics.json. `labels` replace all of the rows' own."""
     counts = Counts(rejected=run.counts.rejected)
     for row in _relabelled(run, labels) if labels is not None else run.predictions():
-        counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row))
-    if labels and (unlabelled := counts.scored.total() - counts.labelled.total()):
+        counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row), row["seen"])
+    if labels and (unlabelled := counts.scored.total() - counts.labelled.total() - counts.seen.total()):
         log.warning("%d scored rows have no label in %s, and are left out of the accuracy.", unlabelled, labels)
     return run.metrics | summarize_counts(counts, run.metrics["rows"]["reused"], run.settings)
 

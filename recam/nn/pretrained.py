@@ -45,6 +45,8 @@ def load_pretrained(
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what Transformers makes up when the files are missing
         raise UsageError(f"{folder} holds no tokenizer. Save the model's tokenizer into it.")
+    for weight in (*model.parameters(), *model.buffers()):  # they are mapped from the file, which may be written over
+        weight.data = weight.data.clone()
     return model.eval(), tokenizer
 
 

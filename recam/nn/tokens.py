@@ -35,7 +35,9 @@ class PlainTokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True
-        self._control = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        self.special_ids = frozenset(tokenizer.all_special_ids)
+        self.unknown_id: int | None = tokenizer.unk_token_id
+        self._control = self.special_ids - {self.unknown_id}
         self.token_id: Callable[[str], int] = tokenizer.convert_tokens_to_ids
         framed = self._backend.encode("a")
         text = [position for position, segment in enumerate(framed.sequence_ids) if segment is not None]

@@ -18,6 +18,7 @@ MOST_SUBTASKS = 8
 MOST_MISTAKES = 100
 MOST_REJECTIONS = 50
 MOST_RUNS = 60
+MOST_HOLDS = 20
 
 
 def write_report(run: Run, uri: str | None = None) -> str:
@@ -34,6 +35,7 @@ def _content(run: Run) -> dict[str, Any]:
         "folder": run.folder,
         "rows": run.metrics["rows"],
         "unreadable": run.metrics.get("unreadable", []),
+        "held": run.metrics.get("held", [])[:MOST_HOLDS],
         "systems": {name: _describe(system) for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
         "any_subtask": ANY_SUBTASK,
         "subtasks": [_subtask(run, name) for name in largest],
@@ -68,7 +70,7 @@ def _subtask(run: Run, name: str) -> dict[str, Any]:
 
 def _papers_figures(run: Run, subtask: str, system: SystemSpec | None) -> Iterator[dict[str, Any]]:
     """If the subtask's rows are exactly one of the organisers' files, in whatever format, shards and order."""
-    if run.counts.scored[subtask] not in {file.rows for file in papers.LABELLED_FILES}:
+    if run.counts.seen[subtask] or run.counts.scored[subtask] not in {file.rows for file in papers.LABELLED_FILES}:
         return
     rows = (
         [row[name] for name in ("question", "options", "label", "passage_words")] for row in run.predictions(subtask)

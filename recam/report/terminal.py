@@ -16,10 +16,25 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         table,
         "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
     )
+    if seen := metrics["rows"].get("seen"):
+        print(f"The system was trained on {seen:,} of them, which are left out of the accuracy.")
+    print(*_held_lines(metrics.get("held", [])), sep="", end="")
     if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:
         _print_answered(answered)
     if "night" in metrics:
         _print_night(metrics["night"])
+
+
+def _held_lines(holds: list[dict[str, Any]]) -> list[str]:
+    return [f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards.\n" for hold in holds]
+
+
+def print_rollback(result: dict[str, Any]) -> None:
+    print(f"The publication of {result['undone']} in {printable(result['output'])} is undone.")
+    if "metrics" in result:
+        print("Rows: {restored:,} restored, {withdrawn:,} withdrawn.".format(**result["rows"]))
+        print("A run with the same inputs and flags would publish it again.\n")
+        print_metrics(result["metrics"])
 
 
 def _print_answered(subtasks: dict[str, Any]) -> None:
@@ -46,6 +61,8 @@ def print_plan(plan: dict[str, Any]) -> None:
     named = {state: shards[state] for state in ("new", "changed", "unfinished")}
     named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}
     lines = [f"{state}: {printable(source)}" for state, sources in named.items() for source in sources]
+    lines += [f"moved: {printable(old)} to {printable(new)}" for old, new in plan["moved"].items()]
+    lines += [line.rstrip() for line in _held_lines(plan["held"])]
     lines.append("Shards: " + ", ".join(f"{len(sources):,} {state}" for state, sources in shards.items()) + ".")
     if plan["overwrites"]:
         lines.append("The earlier results have other settings, and would all be replaced.")

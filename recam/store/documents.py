@@ -11,7 +11,11 @@ from recam.store import files
 
 
 def write_document(uri: str, document: dict[str, Any]) -> None:
-    files.write(uri, (json.dumps(document, indent=2) + "\n").encode())
+    files.write(uri, document_bytes(document))
+
+
+def document_bytes(document: dict[str, Any]) -> bytes:
+    return (json.dumps(document, indent=2) + "\n").encode()
 
 
 def read_document(uri: str, format_version: int) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ S3 = s3.SCHEME
 PARALLEL_REQUESTS = 16
 DRAFT = r"\.[0-9a-f]{32}\.draft"  # what a killed process leaves of a local write
 _JOB_FOLDER = "/runtime_resources/working_dir_files/"
+_HASHED_BYTES = 8 << 20
 _IF_ABSENT = {"IfNoneMatch": "*"}
 
 
@@ -32,7 +33,12 @@ _IF_ABSENT = {"IfNoneMatch": "*"}
 class File:
     uri: str
     size: int
-    version: str  # changes when the content does: the ETag, or size and time
+    version: str  # the ETag, or size and time
+    changed: int = 0  # when a local file's inode last did, which no program can set back
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.version}-{self.changed}"
 
 
 def is_s3(uri: str) -> bool:
@@ -64,6 +70,18 @@ def join(folder: str, *names: str) -> str:
 
 def basename(uri: str) -> str:
     return uri.rpartition("/")[2]
+
+
+def relative(uri: str, folder: str) -> str:
+    return uri.removeprefix(f"{folder}/")
+
+
+def identity(uri: str) -> object:
+    """The same for every path that leads to one file."""
+    with suppress(OSError):
+        if not is_s3(uri) and (status := Path(uri).stat()).st_ino:
+            return status.st_dev, status.st_ino
+    return uri
 
 
 def stat(uri: str) -> File | None:
@@ -146,6 +164,12 @@ def read(uri: str) -> bytes:
     return found[0]
 
 
+@lru_cache(maxsize=256)
+def sha256(file: File) -> str:
+    with io.BufferedReader(Opened(file), min(file.size + 1, _HASHED_BYTES)) as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def read_versioned(uri: str) -> tuple[bytes, str] | None:
     """The content, and what `write_if` takes for it. None if there is no such file."""
     if is_s3(uri):
@@ -226,17 +250,26 @@ def delete(uri: str) -> None:
 
 def matching(folder: str, pattern: str) -> list[File]:
     """The files whose path below `folder` matches the regular expression."""
-    return [file for file in walk(folder) if re.fullmatch(pattern, file.uri.removeprefix(f"{folder}/"))]
+    return [file for file in walk(folder) if re.fullmatch(pattern, relative(file.uri, folder))]
 
 
 def delete_matching(folder: str, pattern: str) -> None:
     """By pattern, since a user's own files may be in a folder of the same name. Emptied folders go too."""
     for file in matching(folder, pattern):
         delete(file.uri)
+    _remove_empty(folder)
+
+
+def tidy(folder: str) -> None:
+    """Remove what killed writers left below a local folder, and the folders that are empty."""
     if not is_s3(folder):
-        for emptied, _, _ in os.walk(folder, topdown=False):
-            with suppress(OSError):  # it is not empty
-                Path(emptied).rmdir()
+        delete_matching(folder, rf"(.*/)?{DRAFT}")
+
+
+def _remove_empty(folder: str) -> None:
+    for emptied, _, _ in [] if is_s3(folder) else os.walk(folder, topdown=False):
+        with suppress(OSError):  # it is not empty
+            Path(emptied).rmdir()
 
 
 def arrow_location(uri: str) -> tuple[fs.FileSystem, str]:
@@ -257,7 +290,7 @@ def _s3_file(bucket: str, entry: dict[str, Any]) -> File:
 
 def _local_file(path: Path) -> File:
     status = path.stat()
-    return File(str(path), status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
+    return File(str(path), status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_ctime_ns)
 
 
 def _get(uri: str, **conditions: str) -> tuple[bytes, str] | None:

@@ -5,45 +5,57 @@ that reading the folder passes over it.
 """
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from recam.errors import UsageError
+from recam.errors import ForeignFolder
 from recam.records import Question, Rejection
-from recam.settings import ModelRef, digest
-from recam.store import files
-from recam.store.documents import read_document, write_document, write_rejections
+from recam.settings import ModelRef
+from recam.store import files, swap
+from recam.store.documents import document_bytes, read_document, write_rejections
 from recam.store.files import File
 from recam.store.question_files import write_questions
 from recam.store.readers.parquet import open_parquet
-from recam.store.slice_names import STEM, Origin, SliceName, list_slices
+from recam.store.shard_versions import ShardVersions
+from recam.store.slice_names import STEM, Origin, SliceName, Slices, list_slices
 from recam.store.slices import Slice
 
 FORMAT_VERSION = 1
+OWN_FILES = rf"{STEM}\.parquet"
+REJECTED = ".rejected"
 _RECORD = ".generated.json"
+_LISTING = rf"{STEM}\.jsonl"
 
 
 def stored_models(folder: str) -> list[ModelRef]:
     """Refuses a folder that holds anything else."""
+    swap.settle(folder)
     record = read_document(files.join(folder, _RECORD), FORMAT_VERSION)
-    if not record and any(not file.uri.startswith(f"{folder}/.") for file in files.walk(folder)):
-        raise UsageError(f"{folder} holds files that were not generated. Choose another --output.")
+    if not record and files.matching(folder, r"[^.].*"):
+        raise ForeignFolder(f"{folder} holds files that were not generated. Choose another --output.")
     return [ModelRef(**record["model"])] if record else []
 
 
-class Generated:
-    def __init__(self, folder: str, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
-        self.rejected, self.staging = files.join(folder, ".rejected"), files.join(folder, ".staging")
+def listing_name(name: SliceName) -> str:
+    return str(name).replace(".parquet", ".jsonl")
 
-    def require_same_origin(self, inputs: Sequence[File]) -> None:
-        sources = {digest(shard.uri) for shard in inputs}
+
+class Generated:
+    """For the run that has the lease of its staging folder."""
+
+    def __init__(self, folder: str, fingerprint: str, inputs: Sequence[File]) -> None:
+        self._folder, self._fingerprint = folder, fingerprint
+        self.rejected, self.staging = files.join(folder, REJECTED), files.join(folder, swap.HIDDEN_STAGING)
+        versions = ShardVersions(folder, inputs, {name.origin for name in self._shards()})
+        versions.save()
+        self._origins = {shard.uri: versions.origin(shard, fingerprint) for shard in inputs}
+
+    def contents(self) -> swap.Contents:
+        sources = {origin.source for origin in self._origins.values()}
         origins = {name.origin for name in list_slices(self._folder)}
-        if any(origin.fingerprint != self._fingerprint or origin.source not in sources for origin in origins):
-            raise UsageError(
-                f"{self._folder} holds questions from other inputs or settings. "
-                "Choose another --output, or pass --overwrite to replace them."
-            )
+        is_other = any(origin.fingerprint != self._fingerprint or origin.source not in sources for origin in origins)
+        return swap.Contents(conflict="questions from other inputs or settings" if is_other else None)
 
     def missing(self, parts: Sequence[Slice]) -> list[Slice]:
         present = self._shards()
@@ -53,46 +65,67 @@ class Generated:
         """The shard goes last, since it marks the slice as done."""
         name = self._name(part)
         if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
-            write_rejections(self._listing(name), rejections)
+            write_rejections(files.join(self.staging, listing_name(name)), rejections)
         questions = [row for row in made if isinstance(row, Question)]
         write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), generated=True)
 
     def count(self, parts: Sequence[Slice]) -> tuple[int, int, Rejection | None]:
         """The numbers of questions and of unused passages, and the first of those."""
-        shards, questions, unused, first = self._shards(), 0, 0, None
-        for name in map(self._name, parts):
-            with open_parquet(shards[name]) as table:
-                questions += table.metadata.num_rows
-            if listing := files.read_versioned(self._listing(name)):
-                lines = listing[0].splitlines()
-                unused, first = unused + len(lines), first or Rejection(**json.loads(lines[0]))
-        return questions, unused, first
+        names, listings, unused, first = list(map(self._name, parts)), self._listings(), 0, None
+        for listing in filter(None, (listings.get(listing_name(name)) for name in names)):
+            lines = files.read(listing.uri).splitlines()
+            unused, first = unused + len(lines), first or next((Rejection(**json.loads(line)) for line in lines), None)
+        shards = self._shards()
+        return _questions({name: shards[name] for name in names}).total(), unused, first
 
-    def publish(self, parts: Sequence[Slice], record: dict[str, Any]) -> None:
-        """What is outdated goes first, so that no row is ever there twice."""
-        current = set(map(self._name, parts))
-        write_document(files.join(self._folder, _RECORD), {"format_version": FORMAT_VERSION, **record})
-        files.delete(files.join(self._folder, "_SUCCESS"))
-        for name, file in list_slices(self._folder).items():
-            if name not in current:
-                files.delete(file.uri)
-        for name, file in list_slices(self.staging).items():
-            if name in current:
-                files.move(file.uri, files.join(self._folder, str(name)))
-            else:
-                files.delete(file.uri)
-        listings = set(map(self._listing, current))
-        for file in files.matching(self.rejected, rf"{STEM}\.jsonl"):
-            if file.uri not in listings:
-                files.delete(file.uri)
-        files.write(files.join(self._folder, "_SUCCESS"), b"")
+    def publish(self, parts: Sequence[Slice], record: dict[str, Any], overwrite: bool, guard: swap.Guard) -> None:
+        shards, listings = self._shards(), self._listings()
+        current = {name: shards[name] for name in map(self._name, parts)}
+        wanted = {str(name): file for name, file in current.items()}
+        wanted |= {f"{REJECTED}/{name}": listings[name] for name in listings.keys() & set(map(listing_name, current))}
+        sources = {name: files.relative(file.uri, self._folder) for name, file in wanted.items()}
 
-    def _shards(self) -> dict[SliceName, File]:
+        def unwanted(pattern: str) -> list[str]:
+            found = (files.relative(file.uri, self._folder) for file in files.matching(self._folder, pattern))
+            return sorted({*found} - {*sources.values()})
+
+        documents = {_RECORD: document_bytes({"format_version": FORMAT_VERSION, **record}), swap.SUCCESS: b""}
+        incoming = {name: source for name, source in sources.items() if name != source}
+        change = swap.Change(swap.SUCCESS, swap.HIDDEN_STAGING, incoming, documents)
+        change.discarded = unwanted(rf"\.staging/({OWN_FILES}|{_LISTING})")
+        outdated_listings = unwanted(rf"\.rejected/{_LISTING}")
+        if outdated := unwanted(OWN_FILES):
+            change.replaced = [*outdated, *outdated_listings, _RECORD]
+        else:
+            change.discarded += outdated_listings
+        contents = self.contents()
+        swap.publish(self._folder, change, contents if contents.conflict else self._losses(current), overwrite, guard)
+
+    def _losses(self, current: Slices) -> swap.Contents:
+        """An input that gives less than it did may have been emptied or cut."""
+        before = _questions({name: file for name, file in list_slices(self._folder).items() if name not in current})
+        now = _questions({name: file for name, file in current.items() if name.origin.source in before})
+        for uri, origin in self._origins.items():
+            if now[origin.source] < before[origin.source]:
+                counts = before[origin.source], uri, now[origin.source]
+                return swap.Contents(conflict="{:,} questions from {}, which now gives only {:,}".format(*counts))
+        return swap.Contents()
+
+    def _shards(self) -> Slices:
         return list_slices(self.staging) | list_slices(self._folder)
 
-    def _name(self, part: Slice) -> SliceName:
-        origin = Origin(digest(part.shard.uri), digest(part.shard.version), self._fingerprint)
-        return SliceName(origin, part.index, part.count)
+    def _listings(self) -> dict[str, File]:
+        found = (file for folder in (self.staging, self.rejected) for file in files.matching(folder, _LISTING))
+        return {files.basename(file.uri): file for file in found}
 
-    def _listing(self, name: SliceName) -> str:
-        return files.join(self.rejected, str(name).replace(".parquet", ".jsonl"))
+    def _name(self, part: Slice) -> SliceName:
+        return SliceName(self._origins[part.shard.uri], part.index, part.count)
+
+
+def _questions(shards: Mapping[SliceName, File]) -> Counter[str]:
+    """By the digest of their input's URI."""
+    counts: Counter[str] = Counter()
+    for name, file in shards.items():
+        with open_parquet(file) as table:
+            counts[name.origin.source] += table.metadata.num_rows
+    return counts

@@ -12,6 +12,7 @@ from recam.store import files
 from recam.store.documents import read_document, write_document
 
 FORMAT_VERSION = 1
+RECORD = r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json"
 
 
 class RunRecord:
@@ -35,7 +36,7 @@ def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
             return read_document(file.uri, FORMAT_VERSION)
         return None
 
-    stored = files.matching(files.join(folder, "history"), r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json")
+    stored = files.matching(files.join(folder, "history"), RECORD)
     with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
         records = pool.map(read, stored[-count:])
     return [record for record in records if record and record.keys() >= {"started", "status", "seconds"}]

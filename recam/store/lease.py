@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from recam.errors import RecamError, UsageError
+from recam.errors import ForeignFolder, RecamError, UsageError
 from recam.store import files, s3
 
 RENEW_SECONDS = 2.0
@@ -54,6 +54,8 @@ class Lease:
         while True:
             found = files.read_versioned(self.claim.uri)
             holder = _holder(found[0]) if found else {}
+            if found and found[0].strip() and "run" not in holder:
+                raise ForeignFolder(f"{self.claim.uri} was not written by recam. Move it, or choose another --output.")
             ours = holder.get("run") == self.claim.run  # a write whose answer was lost
             if found and not ours and watched is None:
                 log.info("Another run has %s. Waiting to see whether it is alive.", self._folder)

@@ -1,23 +1,29 @@
-"""A scored slice as one Parquet file. Its counts, tallies and rejected rows are in the footer, and commit with it."""
+"""A scored slice as one Parquet file. Its counts, tallies and rejected rows are in the footer, and commit with it.
 
-from collections.abc import Iterator, Sequence
+So are its rows' keys, and which were seen in training: with a column more, DuckDB could not read old and new files together.
+"""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import nlargest
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from recam.breakdown import Breakdown, confidence_of, is_mistake
-from recam.errors import RecamError, UsageError
-from recam.metrics import FORMAT_VERSION, Counts
+from recam.errors import RecamError
+from recam.metrics import Counts
 from recam.records import Answer, Question, Rejection
 from recam.store import files
-from recam.store.documents import read_document
 from recam.store.files import File, Opened
+from recam.store.row_keys import KEY, Keys, Runs, anchor_of, content_key, numbers_in, rough_key, runs_of, verdict_key
 
 SCHEMA = pa.schema(
     {
@@ -39,8 +45,13 @@ SCHEMA = pa.schema(
     }
 )
 _FOOTER_KEY = b"recam"
+_REJECTED = verdict_key(None, None)
 
-Prediction = dict[str, Any]  # one row of SCHEMA
+Prediction = dict[str, Any]  # one row of SCHEMA, and `seen`
+
+
+class DamagedSlice(RecamError):
+    pass
 
 
 @dataclass
@@ -49,33 +60,99 @@ class Footer:
     source: str
     counts: Counts
     rejections: list[Rejection]
-    breakdown: Breakdown | None = None  # where it is not stored, it is taken from the rows
+    breakdown: Breakdown
+    # 0.1.0 wrote none of the rest.
+    keys: str | None = None  # each row's content key, rejected or not, in base64
+    identity: int | None = None  # the sum of the rows' identities
+    anchor: int | None = None  # of the first row
+    seen: Runs = field(default_factory=list)
+    reused: Runs = field(default_factory=list)  # rows whose answers came from another slice
+    whole: bool = True  # False where a gate holds some of its rows
 
 
 _FOOTER = TypeAdapter(Footer)
 
 
-def write_slice(
-    uri: str,
-    source: str,
-    answered: Sequence[tuple[Question, Answer]],
-    rejections: Sequence[Rejection],
-    kept: Sequence[Prediction] = (),
-) -> None:
-    """`kept` are rows of the same slice, from `read_predictions`."""
-    rows = [*kept, *(_row(question, answer) for question, answer in answered)]
-    in_order = sorted(rejections, key=lambda rejection: rejection.row)
-    footer = Footer(1, source, _count(rows, len(rejections)), in_order, Breakdown.of(rows))
-    content = pa.BufferOutputStream()
-    with pq.ParquetWriter(content, SCHEMA, compression="zstd") as writer:
-        writer.write_table(pa.Table.from_pylist(rows, SCHEMA).sort_by("row"))
-        writer.add_key_value_metadata({_FOOTER_KEY: _FOOTER.dump_json(footer)})
-    files.write(uri, content.getvalue().to_pybytes())
+@dataclass(frozen=True)
+class Scored:
+    """An input row, and what came of it."""
+
+    row: Question | Rejection
+    outcome: Answer | Rejection
+    seen: bool = False
+    reused: bool = False
+
+
+class RowKeys(NamedTuple):
+    """Of a slice's rows, in order."""
+
+    numbers: Keys
+    contents: Keys
+    identities: Keys
+    rejected: NDArray[np.bool_]
+    seen: NDArray[np.bool_]
+
+
+def write_slice(uri: str, source: str, rows: Sequence[Scored]) -> None:
+    """`rows` are in order."""
+    predictions = [
+        _row(one.row, one.outcome) | {"seen": one.seen}
+        for one in rows
+        if isinstance(one.row, Question) and isinstance(one.outcome, Answer)
+    ]
+    rejections = [one.outcome for one in rows if isinstance(one.outcome, Rejection)]
+    keys = np.array([content_key(one.row) for one in rows], KEY)
+    anchor, reused = anchor_of(rows[0].row) if rows else None, runs_of(one.row.row for one in rows if one.reused)
+    _write(uri, source, predictions, rejections, keys, anchor=anchor, reused=reused)
+
+
+def write_part(uri: str, whole: str, left_out: Runs) -> None:
+    """Copy the slice `whole` without some rows."""
+    predictions, footer = read_slice(whole)
+    numbers = sorted([row["row"] for row in predictions] + [rejection.row for rejection in footer.rejections])
+    unwanted = set(numbers_in([(max(start, numbers[0]), min(stop, numbers[-1] + 1)) for start, stop in left_out]))
+    is_wanted = (set(numbers) - unwanted).__contains__
+    keys = stored_keys(footer)[list(map(is_wanted, numbers))] if footer.keys else None
+    predictions = [row for row in predictions if is_wanted(row["row"])]
+    rejections = [rejection for rejection in footer.rejections if is_wanted(rejection.row)]
+    reused = runs_of(filter(is_wanted, numbers_in(footer.reused)))
+    _write(uri, footer.source, predictions, rejections, keys, anchor=footer.anchor, reused=reused, whole=False)
+
+
+def read_slice(uri: str, columns: list[str] | None = None) -> tuple[list[Prediction], Footer]:
+    with _damage_explained(uri):
+        table, footer = _decode(files.read(uri), columns)
+    return _rows(table, footer), footer
 
 
 def read_predictions(uri: str) -> list[Prediction]:
+    return read_slice(uri)[0]
+
+
+def read_footer(file: File, checking_pages: bool = False) -> Footer:
+    with _damage_explained(file.uri):
+        return _decode(files.read(file.uri))[1] if checking_pages else _footer(pq.read_metadata(Opened(file)))
+
+
+def read_rejections(uri: str) -> list[Rejection]:
     with _damage_explained(uri):
-        return _table(files.read(uri)).to_pylist()
+        return _footer(pq.read_metadata(pa.BufferReader(files.read(uri)))).rejections
+
+
+def read_keys(uri: str, rough: bool) -> RowKeys:
+    """`rough` keys are those that a slice of 0.1.0 can give too."""
+    rows, footer = read_slice(uri, ["row", "label", "subtask", *["question", "options", "passage_words"] * rough])
+    numbers, verdicts = _verdicts(rows, footer.rejections)
+    if rough:
+        keys = {row["row"]: rough_key(row["question"], row["options"], row["passage_words"]) for row in rows}
+        keys |= {rejection.row: content_key(rejection) for rejection in footer.rejections}
+    contents = np.array([keys[number] for number in numbers], KEY) if rough else stored_keys(footer)
+    seen = np.isin(numbers, list(numbers_in(footer.seen)))
+    return RowKeys(np.array(numbers, KEY), contents, contents ^ verdicts, verdicts == _REJECTED, seen)
+
+
+def stored_keys(footer: Footer) -> Keys:
+    return np.frombuffer(base64.b64decode(footer.keys or ""), KEY)
 
 
 def read_surest_mistakes(uris: Sequence[str], count: int) -> list[Prediction]:
@@ -85,56 +162,67 @@ def read_surest_mistakes(uris: Sequence[str], count: int) -> list[Prediction]:
         contents = pool.map(files.read, uris)
         for uri in uris:
             with _damage_explained(uri):
-                table = _table(next(contents))
-            verdicts = table.select(["label", "prediction", "probabilities"]).to_pylist()
+                table, footer = _decode(next(contents))
+            verdicts = _rows(table.select(["row", "label", "prediction", "probabilities"]), footer)
             wrong = {index: confidence_of(row) for index, row in enumerate(verdicts) if is_mistake(row)}
-            rows = table.take(pa.array(nlargest(count, wrong, key=wrong.__getitem__), pa.int64())).to_pylist()
+            rows = _rows(table.take(pa.array(nlargest(count, wrong, key=wrong.__getitem__), pa.int64())), footer)
             surest = nlargest(count, surest + rows, key=confidence_of)
     return surest
 
 
-def read_rejections(uri: str) -> list[Rejection]:
-    with _damage_explained(uri):
-        return _footer(pa.BufferReader(files.read(uri))).rejections
+def answer_of(row: Prediction) -> Answer:
+    details = row["decided_by"], row["truncated"], row["summary"], tuple(row["top_words"])
+    return Answer(row["prediction"], tuple(row["probabilities"]), *details)
 
 
-def each_prediction(results: str) -> Iterator[Prediction]:
-    """Of a finished run, one slice at a time."""
-    for file in published_slices(results):
-        yield from read_predictions(file.uri)
+def count(rows: Iterable[Prediction], rejected: int) -> Counts:
+    counts = Counts(rejected=rejected)
+    for row in rows:
+        counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row), row["seen"])
+    return counts
 
 
-def read_outcomes(results: str) -> Iterator[tuple[int, Answer | Rejection]]:
-    """Of a finished run over one shard, each with its row's number."""
-    for file in published_slices(results):
-        for row in read_predictions(file.uri):
-            details = row["decided_by"], row["truncated"], row["summary"], tuple(row["top_words"])
-            yield row["row"], Answer(row["prediction"], tuple(row["probabilities"]), *details)
-        yield from ((rejection.row, rejection) for rejection in read_footer(file).rejections)
+def _write(
+    uri: str, source: str, rows: list[Prediction], rejections: list[Rejection], keys: Keys | None, **others: Any
+) -> None:
+    seen = runs_of(row["row"] for row in rows if row["seen"])
+    footer = Footer(1, source, count(rows, len(rejections)), rejections, Breakdown.of(rows), seen=seen, **others)
+    if keys is not None:
+        footer.keys = base64.b64encode(keys.tobytes()).decode()
+        footer.identity = int((keys ^ _verdicts(rows, rejections)[1]).sum())
+    content = pa.BufferOutputStream()
+    with pq.ParquetWriter(content, SCHEMA, compression="zstd", write_page_checksum=True) as writer:
+        writer.write_table(pa.Table.from_pylist(rows, SCHEMA))
+        writer.add_key_value_metadata({_FOOTER_KEY: _FOOTER.dump_json(footer)})
+    files.write(uri, content.getvalue().to_pybytes())
 
 
-def read_footer(file: File) -> Footer:
-    with _damage_explained(file.uri):
-        footer = _footer(Opened(file))
-    if not footer.breakdown:
-        rows = read_predictions(file.uri)
-        footer.counts, footer.breakdown = _count(rows, footer.counts.rejected), Breakdown.of(rows)
-    return footer
+def _verdicts(rows: Sequence[Prediction], rejections: Sequence[Rejection]) -> tuple[list[int], Keys]:
+    """The numbers of all rows in order, and their verdict keys."""
+    keys = {row["row"]: verdict_key(row["label"], row["subtask"]) for row in rows}
+    keys |= {rejection.row: _REJECTED for rejection in rejections}
+    numbers = sorted(keys)
+    return numbers, np.array([keys[number] for number in numbers], KEY)
 
 
-def published_slices(results: str) -> list[File]:
-    if not read_document(files.join(results, "metrics.json"), FORMAT_VERSION):
-        raise UsageError(f"{results} holds no finished run. Give the --output of a `recam score` that has ended.")
-    return files.matching(files.join(results, "predictions"), r"[^.].*\.parquet")
-
-
-def _table(content: bytes) -> pa.Table:
+def _decode(content: bytes, columns: list[str] | None = None) -> tuple[pa.Table, Footer]:
     # A thread of Arrow's that still holds Python's bytes when the interpreter ends aborts the process.
-    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
+    file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
+    table = file.read(columns, use_threads=False)
+    if len(table) != file.metadata.num_rows:
+        raise ValueError("rows are missing")
+    return table, _footer(file.metadata)
 
 
-def _footer(content: Any) -> Footer:
-    return _FOOTER.validate_json(pq.read_metadata(content).metadata[_FOOTER_KEY])
+def _rows(table: pa.Table, footer: Footer) -> list[Prediction]:
+    rows, seen = table.to_pylist(), set(numbers_in(footer.seen))
+    for row in rows:
+        row["seen"] = row["row"] in seen
+    return rows
+
+
+def _footer(metadata: pq.FileMetaData) -> Footer:
+    return _FOOTER.validate_json(metadata.metadata[_FOOTER_KEY])
 
 
 @contextmanager
@@ -142,14 +230,7 @@ def _damage_explained(uri: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, TypeError, OSError) as error:
-        raise RecamError(f"{uri} is damaged. Delete it and run the command again.") from error
-
-
-def _count(rows: Sequence[Prediction], rejected: int) -> Counts:
-    counts = Counts(rejected=rejected)
-    for row in rows:
-        counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row))
-    return counts
+        raise DamagedSlice(f"{uri} is damaged. Delete it, and run the scoring command again.") from error
 
 
 def _row(question: Question, answer: Answer) -> Prediction:

@@ -1,13 +1,17 @@
 """Checked questions as a Parquet shard that recam reads back."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recam.errors import ShardError
 from recam.records import UNSPECIFIED, Question
 from recam.store import files
+from recam.store.files import File
+from recam.store.readers.parquet import open_parquet
 
 _SCHEMA = pa.schema(
     {
@@ -32,6 +36,13 @@ def write_questions(uri: str, questions: Iterator[Question], count: int, generat
         while group := list(islice(taken, _GROUP_ROWS)):
             rows = [{**_row(question), "generated": generated} for question in group]
             writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+def is_shard(file: File) -> bool:
+    """Whether `write_questions` wrote it."""
+    with suppress(ShardError), open_parquet(file) as table:
+        return bool(table.schema_arrow.names == _SCHEMA.names)
+    return False
 
 
 def _row(question: Question) -> dict[str, object]:

@@ -1,247 +1,211 @@
-"""The folder that a scoring run writes: which slices it has, where new ones go, and how they are published.
+"""A folder of results, as one run sees it: with its settings and its shards, what is left to score?"""
 
-Every step follows from a listing, so publishing can be interrupted and repeated at any point.
-"""
-
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-from recam.errors import ShardError, UsageError
-from recam.metrics import Counts, summarize_counts
-from recam.records import Rejection
-from recam.settings import ScoreSettings, digest
-from recam.store import files
-from recam.store.documents import read_document, write_document, write_rejections
+from pydantic import ValidationError
+
+from recam.errors import UsageError
+from recam.settings import ScoreSettings, differences
+from recam.store import files, holds, ledger
+from recam.store.documents import read_document, write_document
 from recam.store.files import File
-from recam.store.ledger import Entries, read_ledger, tally, write_ledger
-from recam.store.predictions import read_footer
-from recam.store.slice_names import STEM, Origin, SliceName, finished_origins, list_slices
-from recam.store.slices import Slice
+from recam.store.history import RECORD
+from recam.store.inventory import HELD, PUBLISHED, STAGED, Inventory, Scoring
+from recam.store.shard_versions import ShardVersions
+from recam.store.shards import Listing
+from recam.store.slice_names import STEM, Origin, Slices, list_slices
+from recam.store.swap import Contents
 
 FORMAT_VERSION = 1
-
-Item = TypeVar("Item")
+RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
+REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
+_DOCUMENTS = (RUN, METRICS, REPORT, ledger.NAME, holds.NAME)
+OWN_FILES = "|".join(
+    [*map(re.escape, (*_DOCUMENTS, REFUSAL, "lease.json")), rf"\w+/{STEM}\.(parquet|jsonl)", f"history/{RECORD}"]
+)
+_FORMER_SELVES = 3  # shards that begin with the same row may be many
 
 
 @dataclass(frozen=True)
-class Publication:
-    metrics: dict[str, Any]
-    new: Counts  # rows that no finished run had published, whichever run scored them
-    before: Counts  # what the last finished run left
-    first_rejection: Rejection | None
-    ledger: Entries
+class ShardWork:
+    """What is missing of one shard."""
+
+    shard: File
+    origin: Origin
+    staging: str
+    done: frozenset[int]  # slices, by index
+    again: frozenset[int]  # those whose rejected rows are to be tried again
+    earlier: tuple[File, ...]  # slices that may hold its rows' answers
+    same_file: frozenset[File]  # those of them that were made from this very file
 
 
 def stored_settings(folder: str) -> ScoreSettings | None:
-    """Those of the results in `folder`. A run that failed before its first slice has left none."""
-    run = read_document(files.join(folder, "run.json"), FORMAT_VERSION)
-    if not run or not list_slices(files.join(folder, "predictions")):
-        return None
-    return ScoreSettings.model_validate(run["settings"])
+    try:
+        run = read_document(files.join(folder, RUN), FORMAT_VERSION)
+        return ScoreSettings.model_validate(run["settings"]) if run else None
+    except (KeyError, ValidationError):
+        raise UsageError(f"{folder}/{RUN} is damaged or was not written by recam. Use another folder.") from None
+
+
+def foreign_files(folder: str) -> list[str]:
+    """Those that a run would write over or mix with, in a folder that no run has written."""
+    if stored_settings(folder) or any(list_slices(files.join(folder, place)) for place in (PUBLISHED, HELD, STAGED)):
+        return []
+    found = [files.stat(files.join(folder, name)) for name in _DOCUMENTS]
+    return [file.uri for file in (*found, *files.matching(files.join(folder, PUBLISHED), r"[^._].*")) if file]
 
 
 class Results:
-    """One run's view of `folder`, for these settings and shards. It calls `guard` before each change."""
+    def __init__(self, folder: str, settings: ScoreSettings, listing: Listing, run: dict[str, Any]) -> None:
+        self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
+        self.run = {"format_version": FORMAT_VERSION, **run, "settings": settings.model_dump(mode="json")}
+        self.inventory = inventory = Inventory(folder)
+        judged = {name.origin for name in (*inventory.published, *inventory.damaged, *inventory.held)}
+        self.versions = ShardVersions(folder, listing.shards, judged | {name.origin for name in inventory.staged})
+        self.origins = {shard: self.versions.origin(shard, self.fingerprint) for shard in listing.shards}
+        self.shards = {origin.source: shard for shard, origin in self.origins.items()}  # by the digest of their URIs
+        self.overwrites = any(origin.fingerprint != self.fingerprint for origin in judged)
+        self.published = inventory.scorings(inventory.published)
+        self.held = inventory.scorings(inventory.held)
+        self._done = self.scorings()
+        self.found_at_start = {*inventory.published.values(), *inventory.held.values(), *inventory.staged.values()}
 
-    def __init__(
-        self,
-        folder: str,
-        settings: ScoreSettings,
-        shards: Sequence[File],
-        run: dict[str, Any],
-        guard: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._folder, self._settings, self._guard = folder, settings, guard
-        self._predictions = files.join(folder, "predictions")
-        self._staging = files.join(folder, "staging")
-        self._metrics = files.join(folder, "metrics.json")
-        self._run = {"format_version": FORMAT_VERSION, **run, "settings": settings.model_dump(mode="json")}
-        self._fingerprint = settings.fingerprint
-        self._origins = {shard: Origin(digest(shard.uri), digest(shard.version), self._fingerprint) for shard in shards}
-        self._current = {origin.source: origin for origin in self._origins.values()}
-        self._published = list_slices(self._predictions)
-        self._done = self._published | list_slices(self._staging)
-        self._finished = finished_origins(self._done)
-        self.overwrites = any(name.origin.fingerprint != self._fingerprint for name in self._published)
-        self._replacing = self.overwrites or any(self._superseded(name.origin) for name in self._published)
-        self._ledger = read_ledger(folder)
-        self._found = tally(_by_text(self._done), self._ledger or {})
-        # A complete folder without a ledger: all that it holds is old.
-        self._lacks_ledger = self._ledger is None and bool(files.stat(self._metrics))
+    def scorings(self) -> dict[Origin, Scoring]:
+        """With this run's settings, and the newest copy of each slice."""
+        inventory = self.inventory
+        unpublished = inventory.held | inventory.staged
+        origins = {name.origin for name in unpublished}
+        slices = {name: file for origin in origins & self.published.keys() for name, file in self.published[origin].slices.items()}
+        own = self.published | inventory.scorings(self._own(slices | unpublished))
+        return {origin: scoring for origin, scoring in own.items() if origin.fingerprint == self.fingerprint}
+
+    @cached_property
+    def contents(self) -> Contents:
+        stored, inventory = stored_settings(self.folder), self.inventory
+        others = {
+            name.origin.fingerprint: file
+            for name, file in (inventory.staged | inventory.published | inventory.damaged | inventory.held).items()
+        }
+        if stored and stored.fingerprint != self.fingerprint and stored.fingerprint in others:
+            changes = differences(stored.model_dump(), self.settings.model_dump())
+            return Contents(conflict=f"results with other settings: {changes}")
+        for name, file in (inventory.published | inventory.damaged | inventory.held).items():
+            if name.origin.fingerprint != self.fingerprint:
+                return Contents(conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}")
+        return Contents()
 
     def shards_by_state(self) -> dict[str, list[File]]:
         states: dict[str, list[File]] = {"new": [], "changed": [], "unfinished": [], "finished": []}
-        begun = {name.origin for name in self._done}
-        known = {name.origin.source for name in self._published}
-        for shard, origin in self._origins.items():
-            state = "unfinished" if origin in begun else "changed" if origin.source in known else "new"
-            states["finished" if origin in self._finished else state].append(shard)
+        known = {origin.source for origin in (*self.published, *self.held)}
+        for shard, origin in self.origins.items():
+            state = "unfinished" if origin in self._done else "changed" if origin.source in known else "new"
+            states["finished" if self._is_finished(origin) else state].append(shard)
         return states
 
-    def shards_to_read(self, retry_rejected: bool = False) -> list[File]:
-        again = {name.origin for name in self._done if retry_rejected and self._found[str(name)].counts.rejected}
-        return [shard for shard, origin in self._origins.items() if origin not in self._finished or origin in again]
+    def work(self, retry_rejected: bool = False) -> list[ShardWork]:
+        return [
+            self._work(shard, origin, retry_rejected)
+            for shard, origin in self.origins.items()
+            if not self._is_finished(origin) or (retry_rejected and self._done[origin].counts.rejected)
+        ]
 
-    def vanished_sources(self) -> list[str]:
-        gone = (name for name in self._published if name.origin.source not in self._current)
-        return sorted({self._found[str(name)].source for name in gone})
+    def by_anchor(self) -> dict[int, list[File]]:
+        """The slices of shards that are gone or have changed, which a shard of another name may now be."""
+        current, found = set(self.origins.values()), defaultdict(list)
+        for origin, scoring in self._done.items():
+            if origin not in current and scoring.anchor is not None:
+                found[scoring.anchor].append(scoring)
+        return {
+            anchor: [file for scoring in own[:_FORMER_SELVES] for file in scoring.slices.values()]
+            for anchor, own in found.items()
+        }
 
-    def committed(self, part: Slice) -> File | None:
-        """What an earlier run made of `part`."""
-        return self._done.get(self._name(part))
+    def vanished(self) -> list[Scoring]:
+        return [scoring for origin, scoring in self.published.items() if origin.source not in self.shards]
 
-    def has_rejections(self, part: Slice) -> bool:
-        return bool(self._found[str(self._name(part))].counts.rejected)
+    def moved(self) -> dict[str, str]:
+        """Vanished shards whose very files are inputs under other names, as far as that shows before any is read."""
+        if not (vanished := self.vanished()):
+            return {}
+        published = {origin.source: origin for origin in self.published}
+        inputs = defaultdict(list)
+        for shard, origin in self.origins.items():
+            if origin.source not in published or published[origin.source].version != origin.version:
+                for version in self.versions.all_of(shard):
+                    inputs[version].append(shard.uri)
+        return {one.source: inputs[one.origin.version].pop(0) for one in vanished if inputs[one.origin.version]}
 
-    def destination(self, part: Slice) -> str:
-        """Replacements are built aside, so that a run that fails leaves the earlier results whole."""
-        if earlier := self.committed(part):
-            return earlier.uri
-        return files.join(self._staging if self._replacing else self._predictions, str(self._name(part)))
+    def left_out(self, scorings: Collection[Scoring]) -> list[str]:
+        """Of vanished shards, those that this listing has missed, and that may well be there."""
+        links = tuple(f"{link}/" for link in self.listing.broken_links)
+        inputs = {files.identity(shard.uri) for shard in self.listing.shards} if scorings else set()
 
-    def begin(self, destinations: Iterable[str]) -> None:
-        """Call before the first slice is written."""
-        if any(uri.startswith(self._predictions) for uri in destinations):
-            self._mark_incomplete()
+        def is_left_out(source: str) -> bool:
+            return f"{source}/".startswith(links) or bool(files.stat(source) and files.identity(source) not in inputs)
 
-    def publish(self, prune: bool = False, unreadable: Sequence[ShardError] = ()) -> Publication:
-        """Swap in the replacements and derive rejected/. `complete` must follow."""
-        published, staged = list_slices(self._predictions), list_slices(self._staging)
-        final = self._choose(published | staged, prune)
-        ledger = tally(_by_text(final), self._found)
-        counts = Counts.total(entry.counts for entry in ledger.values())
-        first_rejection = next(filter(None, (entry.first_rejection for entry in ledger.values())), None)
-        if self.overwrites and (unreadable or not counts.scored):
-            why = (
-                unreadable[0]
-                if unreadable
-                else f"No row could be scored: {getattr(first_rejection, 'reason', 'none')}."
+        sources = sorted({scoring.source for scoring in scorings})
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            return [source for source, found in zip(sources, pool.map(is_left_out, sources), strict=True) if found]
+
+    def require_complete_listing(self, prune: bool) -> None:
+        """Before a run that removes the results of all that it has not found."""
+        if not prune and not self.overwrites:
+            return
+        flag = "--prune" if prune else "--overwrite"
+        for link in self.listing.broken_links:
+            raise UsageError(f"{flag} is refused, since the input {link} is a link to nothing. Mend or remove it.")
+        moved = self.moved()
+        for source in self.left_out([one for one in self.vanished() if one.source not in moved and not self.overwrites]):
+            raise UsageError(
+                f"--prune is refused, since {source} is still there but is not among the inputs. "
+                "Give all the inputs, or move that file away."
             )
-            raise UsageError(f"{why}\nThe earlier results in {self._folder} were not overwritten.")
 
-        if final != published:
-            self._mark_incomplete()
-        self._swap(published, staged, final, prune)
-        self._derive_rejected(ledger)
-        reused = sum(self._found[name].counts.scored.total() for name in ledger if name in self._found)
-        metrics = summarize_counts(counts, reused, self._settings)
-        if unreadable:
-            metrics["unreadable"] = [{"source": error.source, "reason": error.reason} for error in unreadable]
-        if vanished := {name.origin.source for name in final} - self._current.keys():
-            metrics["vanished"] = len(vanished)
-        # A slice gains rows when its rejected ones are tried again.
-        new = Counts.total(
-            entry.counts.since(self._before[name].counts) if name in self._before else entry.counts
-            for name, entry in ledger.items()
-            if entry != self._before.get(name)
-        )
-        before = Counts.total(entry.counts for entry in self._before.values())
-        return Publication(metrics, new, before, first_rejection, ledger)
+    def begin(self) -> None:
+        """Call before the first slice is written, so that a second try knows the settings and the hub's revisions."""
+        if not (self.inventory.published or self.inventory.held or self.overwrites):
+            write_document(files.join(self.folder, RUN), self.run)
+
+    @cached_property
+    def refusal(self) -> list[holds.Hold]:
+        """Why the last overwrite was not published, if it was not."""
+        return holds.read_holds(files.join(self.folder, REFUSAL))
 
     def description(self, hardware: list[dict[str, Any]]) -> dict[str, Any]:
         """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
-        earlier = {} if hardware else read_document(files.join(self._folder, "run.json"), FORMAT_VERSION) or {}
-        return {**self._run, "hardware": hardware or earlier.get("hardware", [])}
+        earlier = {} if hardware else read_document(files.join(self.folder, RUN), FORMAT_VERSION) or {}
+        return {**self.run, "hardware": hardware or earlier.get("hardware", [])}
 
-    def complete(self, publication: Publication, hardware: list[dict[str, Any]]) -> None:
-        self._guard()
-        write_document(files.join(self._folder, "run.json"), self.description(hardware))
-        if publication.ledger != self._ledger:
-            write_ledger(self._folder, publication.ledger)
-        self._guard()
-        write_document(self._metrics, publication.metrics)
+    def _own(self, slices: Slices) -> Slices:
+        return {name: file for name, file in slices.items() if name.origin.fingerprint == self.fingerprint}
+
+    def _is_finished(self, origin: Origin) -> bool:
+        return origin in self._done and self._done[origin].is_finished
+
+    def _work(self, shard: File, origin: Origin, retry_rejected: bool) -> ShardWork:
+        entries = self._done[origin].entries if origin in self._done else {}
+        done = frozenset(name.index for name, entry in entries.items() if entry.whole)
+        again = frozenset(name.index for name, entry in entries.items() if retry_rejected and entry.counts.rejected)
+        by_source, by_version = self._indexes
+        same = [one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES]]
+        same = [self._done[origin]] * bool(entries) + same
+        earlier = dict.fromkeys([*_files(same), *_files(by_source.get(origin.source, []))])
+        return ShardWork(shard, origin, files.join(self.folder, STAGED), done, again, tuple(earlier), frozenset(_files(same)))
 
     @cached_property
-    def _before(self) -> Entries:
-        if self._lacks_ledger:
-            return {str(name): self._found[str(name)] for name in self._published}
-        return self._ledger or {}
-
-    def _choose(self, slices: dict[SliceName, File], prune: bool) -> dict[SliceName, File]:
-        """One whole version of each shard. A part must not pass for all of it."""
-        finished = {origin for origin in finished_origins(slices) if origin.fingerprint == self._fingerprint}
-        # A shard that is gone, or cannot be read now, keeps what was published.
-        chosen = {name.origin.source: name.origin for name in self._published if name.origin in finished}
-        chosen |= {source: origin for source, origin in self._current.items() if origin in finished}
-        return {
-            name: file
-            for name, file in slices.items()
-            if chosen.get(name.origin.source) == name.origin and (name.origin.source in self._current or not prune)
-        }
-
-    def _swap(
-        self, published: dict[SliceName, File], staged: dict[SliceName, File], final: dict[SliceName, File], prune: bool
-    ) -> None:
-        def worth_keeping(name: SliceName) -> bool:
-            """Paid for, and a later run may finish it."""
-            if name.origin.fingerprint != self._fingerprint:
-                return name in staged and not (prune or self.overwrites)
-            return name.origin == self._current.get(name.origin.source) or not (prune or self._superseded(name.origin))
-
-        def withdraw(name: SliceName) -> None:
-            if worth_keeping(name):
-                files.move(published[name].uri, files.join(self._staging, str(name)))
-            else:
-                files.delete(published[name].uri)
-
-        def bring_in(name: SliceName) -> None:
-            if name in final:
-                files.move(staged[name].uri, files.join(self._predictions, str(name)))
-            elif not worth_keeping(name):
-                files.delete(staged[name].uri)
-
-        self._each(withdraw, [name for name in published if name not in final])
-        self._each(bring_in, staged)
-        if not files.is_s3(self._folder):
-            for folder in (self._predictions, self._staging):
-                files.delete_matching(folder, files.DRAFT)
-
-    def _derive_rejected(self, ledger: Entries) -> None:
-        folder = files.join(self._folder, "rejected")
-        present = {file.uri for file in files.matching(folder, rf"{STEM}\.jsonl")}
-        wanted = {
-            files.join(folder, name.replace(".parquet", ".jsonl")): name
-            for name, entry in ledger.items()
-            if entry.counts.rejected
-        }
-
-        def write(uri: str) -> None:
-            file = files.stat(files.join(self._predictions, wanted[uri]))
-            assert file
-            write_rejections(uri, read_footer(file).rejections)
-
-        known = self._ledger or {}
-        self._each(files.delete, present - set(wanted))
-        self._each(
-            write, [uri for uri, name in wanted.items() if uri not in present or known.get(name) != ledger[name]]
-        )
-        if not files.is_s3(folder):
-            files.delete_matching(folder, files.DRAFT)
-
-    def _each(self, change: Callable[[Item], None], items: Iterable[Item]) -> None:
-        def guarded(item: Item) -> None:
-            self._guard()
-            change(item)
-
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            list(pool.map(guarded, items))
-
-    def _mark_incomplete(self) -> None:
-        self._guard()
-        if self._lacks_ledger:
-            write_ledger(self._folder, self._before)
-        files.delete(self._metrics)
-        write_document(files.join(self._folder, "run.json"), self._run)
-
-    def _name(self, part: Slice) -> SliceName:
-        return SliceName(self._origins[part.shard], part.index, part.count)
-
-    def _superseded(self, origin: Origin) -> bool:
-        return self._current.get(origin.source, origin) != origin
+    def _indexes(self) -> tuple[dict[str, list[Scoring]], dict[str, list[Scoring]]]:
+        by_source, by_version = defaultdict(list), defaultdict(list)
+        for origin, scoring in self._done.items():
+            by_source[origin.source].append(scoring)
+            by_version[origin.version].append(scoring)
+        return by_source, by_version
 
 
-def _by_text(slices: Mapping[SliceName, File]) -> dict[str, File]:
-    return {str(name): file for name, file in slices.items()}
+def _files(scorings: Sequence[Scoring]) -> list[File]:
+    return [file for scoring in scorings for file in scoring.slices.values()]

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -194,6 +195,10 @@ def _options(fields: dict[str, Any]) -> tuple[str, ...]:
         raise _BadRow(f"the row has {len(options)} options, not 2 to {MAX_OPTIONS}")
     if "" in options:
         raise _BadRow(f"option {options.index('')} is empty")
+    texts = [" ".join(unicodedata.normalize("NFC", option).split()) for option in options]
+    for index, text in enumerate(texts):
+        if texts.index(text) != index:
+            raise _BadRow(f"options {texts.index(text)} and {index} are the same text")
     return tuple(options)
 
 

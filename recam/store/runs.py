@@ -11,16 +11,16 @@ from typing import Any
 
 from recam import metrics
 from recam.breakdown import Breakdown
-from recam.errors import UsageError
+from recam.errors import RecamError, UsageError
 from recam.metrics import Counts
 from recam.records import Rejection
 from recam.settings import ScoreSettings
-from recam.store import files, results
+from recam.store import files, results, swap
 from recam.store.documents import read_document
-from recam.store.ledger import Entries, read_ledger, tally
+from recam.store.inventory import PUBLISHED, Inventory
+from recam.store.ledger import Entries
 from recam.store.predictions import (
     Prediction,
-    published_slices,
     read_predictions,
     read_rejections,
     read_surest_mistakes,
@@ -37,14 +37,19 @@ class Run:
     @classmethod
     def open(cls, location: str) -> "Run":
         folder = files.normalize(location)
-        slices = {files.basename(file.uri): file for file in published_slices(folder)}
+        swap.settle(folder)
+        if not read_document(files.join(folder, results.METRICS), metrics.FORMAT_VERSION):
+            raise UsageError(f"{folder} holds no finished run. Give the --output of a `recam score` that has ended.")
+        inventory = Inventory(folder)
+        for file in inventory.damaged.values():
+            raise RecamError(f"{file.uri} is damaged. Run the scoring command again, which mends that.")
         run = cls(
             folder,
-            _required(folder, "run.json", results.FORMAT_VERSION),
-            _required(folder, "metrics.json", metrics.FORMAT_VERSION),
-            tally(slices, read_ledger(folder) or {}),
+            _required(folder, results.RUN, results.FORMAT_VERSION),
+            _required(folder, results.METRICS, metrics.FORMAT_VERSION),
+            {str(name): inventory.entry(file) for name, file in inventory.published.items()},
         )
-        found, expected = run.counts.scored.total() + run.counts.rejected, run.metrics["rows"]["read"]
+        found, expected = run.counts.rows, run.metrics["rows"]["read"]
         if found != expected:
             raise UsageError(
                 f"{folder} holds {found:,} rows, where its run left {expected:,}. "
@@ -62,7 +67,7 @@ class Run:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        return Breakdown.total(entry.breakdown for entry in self.slices.values() if entry.breakdown)
+        return Breakdown.total(entry.breakdown for entry in self.slices.values())
 
     @cached_property
     def sources(self) -> list[str]:
@@ -77,6 +82,8 @@ class Run:
             )
         for file in self.metrics.get("unreadable", []):
             raise UsageError("{source} could not be read: {reason}. Mend it, and score again.".format(**file))
+        for hold in self.metrics.get("held", []):
+            raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
 
     def predictions(self, subtask: str | None = None) -> Iterator[Prediction]:
         """By source and row."""
@@ -109,9 +116,9 @@ class Run:
     def surest_mistakes(self, count: int) -> list[Prediction]:
         """They lie in the `count` slices whose own surest mistakes are surest."""
         surest = {
-            name: breakdown.surest_mistake
+            name: confidence
             for name in self._in_order
-            if (breakdown := self.slices[name].breakdown) and breakdown.surest_mistake is not None
+            if (confidence := self.slices[name].breakdown.surest_mistake) is not None
         }
         names = nlargest(count, surest, key=surest.__getitem__)
         return read_surest_mistakes([self._uri(name) for name in names], count)
@@ -142,7 +149,7 @@ class Run:
         return read_rejections(self._uri(name))
 
     def _uri(self, name: str) -> str:
-        return files.join(self.folder, "predictions", name)
+        return files.join(self.folder, PUBLISHED, name)
 
 
 def _required(folder: str, name: str, format_version: int) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from recam.errors import UsageError
-from recam.store import files
+from recam.errors import ForeignFolder, UsageError
+from recam.store import files, swap
 from recam.store.files import File
 from recam.store.readers import KNOWN_TYPES, is_readable
 
@@ -16,14 +18,31 @@ _WILDCARD = re.compile(r"[*?\[]")
 log = logging.getLogger(__name__)
 
 
-def list_shards(inputs: Iterable[str], *outputs: str) -> list[File]:
-    """Every shard once, by name, passing over the folders `outputs`. An input without a shard is an error."""
+@dataclass(frozen=True)
+class Output:
+    """A folder that the job writes. Below an input it is passed over, if it holds no shard of another's."""
+
+    folder: str
+    own_files: str  # a regular expression for the paths in it
+
+
+@dataclass(frozen=True)
+class Listing:
+    shards: list[File]  # by name
+    broken_links: list[str]  # behind which there may be more
+
+
+def list_shards(inputs: Iterable[str], *outputs: Output) -> list[File]:
+    return list_inputs(inputs, *outputs).shards
+
+
+def list_inputs(inputs: Iterable[str], *outputs: Output) -> Listing:
+    """Every shard once, by however many paths it is reached. An input without a shard is an error."""
     shards: dict[str, File] = {}
-    written = tuple(f"{output}/" for output in outputs)
+    broken_links: list[str] = []
     for location in inputs:
-        uri = files.normalize(location)
-        expanded = _expand(uri)
-        found = [file for file in expanded if file.uri == uri or not file.uri.startswith(written)]
+        expanded, broken = _expand(files.normalize(location))
+        found = [file for file in expanded if not _is_output(file.uri, outputs)]
         if expanded and not found:
             raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
         readable = {file.uri: file for file in found if is_readable(file.uri)}
@@ -33,13 +52,34 @@ def list_shards(inputs: Iterable[str], *outputs: str) -> list[File]:
             raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
         for name in unread:
             log.warning("Not read, since its type is not known: %s", name)
+        for link in broken:
+            log.warning("Not read, since it is a link to nothing: %s", link)
         shards |= readable
-    return [shards[uri] for uri in sorted(shards)]
+        broken_links += broken
+    return Listing([shards[uri] for uri in _one_path_each(sorted(shards))], broken_links)
 
 
-def _expand(location: str) -> list[File]:
+def _is_output(uri: str, outputs: Sequence[Output]) -> bool:
+    uri = files.normalize(uri) if outputs and not files.is_s3(uri) else uri  # a link may lead there
+    around = [output for output in outputs if uri.startswith(f"{output.folder}/")]
+    if around and is_readable(uri):
+        if not any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around):
+            raise ForeignFolder(f"{around[0].folder} holds an input, {uri}. Choose another folder to write to.")
+    return bool(around)
+
+
+def _one_path_each(uris: list[str]) -> list[str]:
+    """A file's own path goes before a link's, which may point elsewhere tomorrow."""
+    paths = defaultdict(list)
+    for uri in uris:
+        paths[files.identity(uri)].append(uri)
+    return sorted(min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths.values())
+
+
+def _expand(location: str) -> tuple[list[File], list[str]]:
+    """The files, and the links to nothing."""
     if file := files.stat(location):
-        return [file]
+        return [file], []
     # A folder may really be called "run[1]", so the literal name goes first.
     root, pattern = location, ["**"]
     found = files.walk(root)
@@ -48,13 +88,21 @@ def _expand(location: str) -> list[File]:
         root, pattern = fixed or slash or ".", location[len(fixed + slash) :].split("/")
         found = files.walk(root)
 
-    def is_meant(uri: str) -> bool:
-        names = PurePosixPath(uri).relative_to(root).parts
-        return not _hidden(names) and _matches(names, pattern)
+    def names_of(uri: str) -> tuple[str, ...]:
+        return PurePosixPath(uri).relative_to(root).parts
 
-    for link in filter(is_meant, files.broken_links(root)):
-        log.warning("Not read, since it is a link to nothing: %s", link)
-    return [file for file in found if is_meant(file.uri)]
+    def is_meant(uri: str) -> bool:
+        return not _hidden(names := names_of(uri)) and _matches(names, pattern)
+
+    def may_lead_to_input(uri: str) -> bool:
+        names = names_of(uri)
+        return not _hidden(names) and ("**" in pattern[: len(names)] or _matches(names, pattern[: len(names)]))
+
+    # Shards or questions whose publication died are neither the old nor the new, until it is finished.
+    unfinished = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
+    if [folder for folder in unfinished if swap.settle(folder, swap.SUCCESS)]:
+        return _expand(location)
+    return [file for file in found if is_meant(file.uri)], list(filter(may_lead_to_input, files.broken_links(root)))
 
 
 def _hidden(names: tuple[str, ...]) -> bool:

@@ -4,8 +4,6 @@ So a retry overwrites and never doubles, and a listing alone tells what is finis
 """
 
 import re
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from recam.settings import DIGEST
@@ -24,6 +22,9 @@ class Origin:
     version: str
     fingerprint: str
 
+    def __str__(self) -> str:
+        return f"{self.source}-{self.version}-{self.fingerprint}"
+
 
 @dataclass(frozen=True)
 class SliceName:
@@ -32,19 +33,17 @@ class SliceName:
     count: int
 
     def __str__(self) -> str:
-        origin = self.origin
-        return f"{origin.source}-{origin.version}-{origin.fingerprint}-{self.index:05}-of-{self.count:05}.parquet"
+        return f"{self.origin}-{self.index:05}-of-{self.count:05}.parquet"
 
 
-def list_slices(folder: str) -> dict[SliceName, File]:
-    matches = ((_SLICE_NAME.fullmatch(files.basename(file.uri)), file) for file in files.walk(folder, recursive=False))
-    return {
-        SliceName(Origin(match[1], match[2], match[3]), int(match[4]), int(match[5])): file
-        for match, file in matches
-        if match
-    }
+Slices = dict[SliceName, File]
 
 
-def finished_origins(names: Iterable[SliceName]) -> set[Origin]:
-    present = Counter((name.origin, name.count) for name in names)
-    return {origin for (origin, count), found in present.items() if found == count}
+def parse_name(name: str) -> SliceName | None:
+    match = _SLICE_NAME.fullmatch(name)
+    return match and SliceName(Origin(match[1], match[2], match[3]), int(match[4]), int(match[5]))
+
+
+def list_slices(folder: str) -> Slices:
+    names = ((parse_name(files.basename(file.uri)), file) for file in files.walk(folder, recursive=False))
+    return {name: file for name, file in names if name}

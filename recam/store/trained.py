@@ -1,32 +1,37 @@
-"""The folder that `recam train` writes: Hugging Face models, and system.json, which is written last.
+"""The folder that `recam train` writes: Hugging Face models, and system.json, which describes them.
 
 The first stage's model is the folder itself, so that `from_pretrained` opens it. Later stages have subfolders,
 as have the members of an ensemble.
 """
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from recam.errors import UsageError
 from recam.records import Rejection
 from recam.settings import DIGEST, Ensemble, ModelRef, Recipe, StageSpec, SystemSpec, differences
-from recam.store import files, models
-from recam.store.documents import read_document, write_document, write_rejections
+from recam.store import files, model_digests, models, swap
+from recam.store.documents import document_bytes, read_document, rejection_line
+from recam.store.model_digests import DESCRIPTION, FORMAT_VERSION, PLACE
 
-FORMAT_VERSION = 1
+_ROW_KEYS, _REJECTED = "trained-rows.keys", "rejected/rows.jsonl"
 _RUN_FILE = f"{DIGEST}/.*"
-_ROW_KEYS = "trained-rows.keys"
+_SYSTEM_FILE = rf"{PLACE}({models.MODEL_FILE}|{re.escape(_ROW_KEYS)})|{re.escape(_REJECTED)}"
+OWN_FILES = rf"{_SYSTEM_FILE}|(system|lease)\.json|checkpoints/{_RUN_FILE}"
 
 log = logging.getLogger(__name__)
 
 
 def read_description(folder: str) -> dict[str, Any] | None:
-    return read_document(files.join(folder, "system.json"), FORMAT_VERSION)
+    return read_document(files.join(folder, DESCRIPTION), FORMAT_VERSION)
 
 
-def open_system(folder: str) -> SystemSpec | None:
+def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | None:
     """The trained system in `folder`, wherever that has been moved since; None if there is none."""
+    swap.settle(folder, DESCRIPTION)
     description = read_description(folder)
     if description is None:
         return None
@@ -36,7 +41,7 @@ def open_system(folder: str) -> SystemSpec | None:
         def pinned(stage: StageSpec) -> StageSpec:
             if system.ensemble and stage.model.on_hub:  # an untrained member, which was not copied
                 return stage
-            return stage.model_copy(update={"model": models.pin_folder(stage_folder(place, chain, stage.name))})
+            return stage.model_copy(update={"model": models.pin_folder(stage_folder(place, chain, stage.name), known)})
 
         return chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))})
 
@@ -44,6 +49,7 @@ def open_system(folder: str) -> SystemSpec | None:
 
 
 def starting_models(folder: str) -> list[ModelRef]:
+    swap.settle(folder, DESCRIPTION)
     description = read_description(folder)
     return SystemSpec(**description["system"]).models if description else []
 
@@ -52,20 +58,25 @@ def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
     """The keys of all rows that recam has trained any of these models on."""
     keys: set[str] = set()
     for folder in {model.name for model in weights if not model.on_hub}:
-        if found := files.read_versioned(files.join(folder, _ROW_KEYS)):
-            keys.update(found[0].decode().split())
-        elif read_description(folder):
+        if (own := row_keys(folder)) is not None:
+            keys |= own
+        elif files.stat(files.join(folder, DESCRIPTION)):
             log.warning("%s does not record the rows that it was trained on, so they cannot be kept out.", folder)
     return keys
 
 
-def require_free(folder: str, sources: Iterable[ModelRef], overwrite: bool, members: int = 0) -> None:
+def row_keys(folder: str) -> set[str] | None:
+    file = files.stat(files.join(folder, _ROW_KEYS))
+    model_digests.require_intact(folder, [file] if file else [], model_digests.recorded(folder), re.escape(_ROW_KEYS))
+    return set(files.read(file.uri).decode().split()) if file else None
+
+
+def require_free(folder: str, sources: Iterable[ModelRef]) -> None:
     """Training must spoil neither what it starts from nor a model from elsewhere."""
-    places = [folder, *(_member_folder(folder, index) for index in range(members))]
-    if any(model.name in (*places, *_stored_model_folders(folder)) for model in sources):
+    swap.settle(folder, DESCRIPTION)
+    if any(re.fullmatch(f"{re.escape(folder)}/{PLACE}", f"{model.name}/") for model in sources):
         raise UsageError(f"{folder} holds the model that training starts from. Choose another --output.")
-    if not overwrite and any(files.stat(files.join(place, "config.json")) for place in places) and not _is_ours(folder):
-        raise UsageError(f"{folder} already holds a model. Choose another --output, or pass --overwrite.")
+    swap.require_replaceable(folder, _survey(folder)[1], overwrite=True)
 
 
 def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | None:
@@ -75,11 +86,10 @@ def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | Non
         # Through the classes, which fill in the settings that an earlier recam did not have.
         completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}
         before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
-        if changes := differences({name: before.get(name) for name in settings}, settings):
-            raise UsageError(
-                f"{folder} holds a system that was trained otherwise: {changes}.\n"
-                "Choose another --output, or pass --overwrite to replace it."
-            )
+        changes = differences({name: before.get(name) for name in settings}, settings)
+        conflict = changes and f"a system that was trained otherwise: {changes}"
+        swap.require_replaceable(folder, swap.Contents(conflict=conflict), overwrite=False)
+        open_system(folder)  # which checks its files
         log.info("%s is already trained on these rows with these settings.", folder)
     return stored
 
@@ -90,8 +100,9 @@ def copy_members(ensemble: Ensemble, folder: str) -> None:
         for stage in member.stages:
             target = stage_folder(place, member, stage.name)
             if not stage.model.on_hub:
-                for file in models.model_files(stage.model.name):
-                    files.copy(file.uri, files.join(target, files.basename(file.uri)))
+                with models.opened(stage.model) as source:
+                    for file in models.model_files(str(source)):
+                        files.copy(file.uri, files.join(target, files.basename(file.uri)))
                 write_row_keys(target, seen)
 
 
@@ -108,39 +119,44 @@ def checkpoints(folder: str) -> str:
     return files.join(folder, "checkpoints")
 
 
-def publish(draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection]) -> dict[str, Any]:
-    """Bring the models from `draft` into `folder` and describe them. Until this, an earlier system stays whole."""
-    replaced = _stored_model_folders(folder)
-    files.delete(files.join(folder, "system.json"))
-    for place in replaced:  # or what the new system does not write over would still open
-        for name in ("config.json", "model.safetensors", _ROW_KEYS):
-            files.delete(files.join(place, name))
-    for file in files.walk(draft):
-        files.copy(file.uri, folder + file.uri.removeprefix(draft))
-    files.delete_matching(files.join(folder, "rejected"), r"rows\.jsonl")
+def publish(
+    draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.Guard
+) -> dict[str, Any]:
+    """Put the models of `draft`, which lies in `folder`, in the place of an earlier system's, and describe them."""
+    made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
+    digests = {name: files.sha256(file) for name, file in made.items()}
+    description = {"format_version": FORMAT_VERSION, **record, "files": digests}
+    incoming = {name: files.relative(file.uri, folder) for name, file in made.items()}
+    documents = {DESCRIPTION: document_bytes(description)}
     if rejections:
-        write_rejections(files.join(folder, "rejected", "rows.jsonl"), rejections)
+        documents[_REJECTED] = b"".join(map(rejection_line, rejections))
+    earlier, contents = _survey(folder)
+    leftovers = {files.relative(file.uri, folder) for file in files.matching(checkpoints(folder), _RUN_FILE)}
+    discarded = sorted({*earlier, *leftovers} - {*incoming.values()})
+    swap.publish(folder, swap.Change(DESCRIPTION, "", incoming, documents, discarded=discarded), contents, True, guard)
+    if rejections:
         log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(folder, "rejected"))
-    description = {"format_version": FORMAT_VERSION, **record}
-    write_document(files.join(folder, "system.json"), description)
-    files.delete_matching(checkpoints(folder), _RUN_FILE)
     return description
 
 
-def _stored_model_folders(folder: str) -> list[str]:
-    try:
+def _survey(folder: str) -> tuple[list[str], swap.Contents]:
+    """The files of the system that is there, and those of others that a system would write over or take for its own."""
+    names = [files.relative(file.uri, folder) for file in files.walk(folder)]
+    present = [name for name in names if name == DESCRIPTION or re.fullmatch(_SYSTEM_FILE, name)]
+    description = None
+    with suppress(UsageError):  # --overwrite replaces a damaged one too
         description = read_description(folder)
-    except UsageError:  # --overwrite replaces a damaged one too
-        return []
-    if not description:
-        return []
-    system = SystemSpec(**description["system"])
-    # Each member's own place, even where it shares another's: a copy may lie there.
-    chains = [
-        (chain, _member_folder(folder, index) if system.ensemble else folder)
-        for index, chain in enumerate(system.chains)
-    ]
-    return [stage_folder(place, chain, stage.name) for chain, place in chains for stage in chain.stages]
+    if description and "files" in description:
+        own = {*description["files"], DESCRIPTION, _REJECTED}
+    else:
+        # Each model of ours has its rows' keys beside it. 0.1.0 may have died while it copied them from its draft.
+        drafted = [re.sub(f"^checkpoints/{DIGEST}/draft/", "", name) for name in names]
+        places = {name.rpartition("/")[0] for name in drafted if files.basename(name) == _ROW_KEYS}
+        own = {name for name in present if name.rpartition("/")[0] in places}
+        if any(re.fullmatch(PLACE, f"{place}/".lstrip("/")) for place in places) or "system" in (description or {}):
+            own |= {DESCRIPTION, _REJECTED}
+    foreign = [files.join(folder, name) for name in present if name not in own]
+    return [name for name in names if name in own], swap.Contents(foreign)
 
 
 def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
@@ -160,8 +176,3 @@ def _member_folders(folder: str, ensemble: Ensemble) -> list[tuple[SystemSpec, s
 
 def _member_folder(folder: str, index: int) -> str:
     return files.join(folder, "members", str(index + 1))
-
-
-def _is_ours(folder: str) -> bool:
-    """Whether `recam train` has written here, even if it did not finish."""
-    return bool(read_description(folder) or files.matching(checkpoints(folder), _RUN_FILE))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -17,8 +18,8 @@ _REMEMBERED = 100_000
 class Summarizer:
     """Loads its model at the first passage that it has not met lately, and that is not on the shelf."""
 
-    def __init__(self, fetch: Callable[[], Path], runtime: Runtime, shelf: Shelf[Summary] | None = None) -> None:
-        self._fetch, self._runtime, self._shelf = fetch, runtime, shelf
+    def __init__(self, opened: Callable[[], AbstractContextManager[Path]], runtime: Runtime, shelf: Shelf[Summary] | None = None) -> None:
+        self._opened, self._runtime, self._shelf = opened, runtime, shelf
         self._known: dict[bytes, Summary] = {}
         self._asking = Lock()
 
@@ -55,5 +56,5 @@ class Summarizer:
 
     @cached_property
     def _generator(self) -> Generator:
-        with self._runtime.model_lock:
-            return Generator(self._fetch(), self._runtime)
+        with self._runtime.model_lock, self._opened() as folder:
+            return Generator(folder, self._runtime)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,19 +30,20 @@ class Scorer:
 
     def __init__(
         self,
-        fetch: Callable[[ModelRef], Path],
+        opened: Callable[[ModelRef], AbstractContextManager[Path]],
         runtime: Runtime,
         shelf: Callable[[ModelRef], Shelf[Summary]] | None = None,
         vector_shelf: VectorShelves | None = None,
     ) -> None:
         self.runtime = runtime
-        self._fetch, self._shelf, self._vector_shelf = fetch, shelf, vector_shelf
+        self._opened, self._shelf, self._vector_shelf = opened, shelf, vector_shelf
         self._stages: dict[tuple[StageSpec, ModelRef | None], Pipeline] = {}
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
         summarize = self._summarizer(summarizer) if summarizer else _no_summaries
-        return load_pipeline(spec, self._fetch(spec.model), self.runtime, summarize, recipe, self._vector_shelf)
+        with self._opened(spec.model) as folder:
+            return load_pipeline(spec, folder, self.runtime, summarize, recipe, self._vector_shelf)
 
     def save_summaries(self) -> None:
         for summarizer in list(self._summarizers.values()):
@@ -104,7 +106,7 @@ class Scorer:
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:
             shelf = self._shelf(model) if self._shelf else None
-            self._summarizers[model] = Summarizer(partial(self._fetch, model), self.runtime, shelf)
+            self._summarizers[model] = Summarizer(partial(self._opened, model), self.runtime, shelf)
         return self._summarizers[model]
 
 

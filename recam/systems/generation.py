@@ -77,6 +77,8 @@ class QuestionMaker:
             name = f"generated-{passage.id}-{len(gaps)}"
             question = Question(rest, text, (match[0],), 0, passage.subtask, passage.source, passage.row, name)
             [[filled]] = self._processor.fill([question])
+            if self._tokenizer.unknown_id in filled.gap:
+                continue
             if self._processor.refusal([filled]):
                 break
             if len(filled.gap) == 1:  # as the wrong options are, or its length would give it away

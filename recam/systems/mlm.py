@@ -13,6 +13,7 @@ from recam.settings import Loss
 from recam.systems.probabilities import among_options, likeliest
 from recam.systems.processor import Processor, Reading
 
+_TOP_WORDS = 5
 _Masked = tuple[tuple[int, ...], int, tuple[int, ...]]  # a number of masks, and the tokens round them
 
 
@@ -21,7 +22,10 @@ class Mlm(Processor):
     task = Task.MASKED_LM
     batch_size = 2
     question_first = True
-    top_classes = 5
+
+    @property
+    def top_classes(self) -> int:
+        return _TOP_WORDS + len(self.tokenizer.special_ids)
 
     def inputs(self, reading: Reading) -> list[Input]:
         inputs = []
@@ -34,7 +38,8 @@ class Mlm(Processor):
 
     def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
         probabilities = among_options(self.option_scores(reading, outputs))
-        top_words = tuple(map(self.tokenizer.word, outputs[0].top[0]))
+        words = (token for token in outputs[0].top[0] if token not in self.tokenizer.special_ids)
+        top_words = tuple(map(self.tokenizer.word, islice(words, _TOP_WORDS)))
         prediction = self.choose(reading.question.options, probabilities, top_words)
         decided_by = None if prediction is None else self.name
         return Answer(prediction, probabilities, decided_by, reading.truncated, reading.summary, top_words)

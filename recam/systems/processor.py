@@ -58,7 +58,6 @@ class Processor(ABC):
     task: ClassVar[Task]
     batch_size: ClassVar[int]
     question_first: ClassVar[bool] = False
-    top_classes: ClassVar[int] = 0  # how many of the likeliest it needs at each wanted position
 
     def __init__(
         self, spec: StageSpec, tokenizer: PlainTokenizer, position_limit: int, config: Any, recipe: Recipe | None
@@ -67,6 +66,11 @@ class Processor(ABC):
         self.spec, self.tokenizer, self.config, self.recipe = spec, tokenizer, config, recipe
         self._position_limit = position_limit
         self.cloze = Cloze(tokenizer, min(spec.max_tokens or position_limit, position_limit), self.question_first)
+
+    @property
+    def top_classes(self) -> int:
+        """How many of the likeliest it needs at each wanted position."""
+        return 0
 
     @abstractmethod
     def inputs(self, reading: Reading) -> list[Input]:
@@ -94,6 +98,9 @@ class Processor(ABC):
             return f"the question has {length} tokens, and the model takes {self._position_limit}"
         if not all(option.gap for option in options):
             return "an option holds nothing that the model can read"
+        for index, option in enumerate(options):
+            if self.tokenizer.unknown_id in option.gap:
+                return f"option {index} holds something that is not in the model's vocabulary"
         return None
 
     def read(self, questions: Sequence[Question], options: Sequence[list[Filled]]) -> list[Reading]:

@@ -55,6 +55,13 @@ def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> 
     return Splits([row for group in groups for row in group], held_out, reported_rows(dev, recipe))
 
 
+def without_seen_rows(splits: Splits, seen: set[str]) -> Splits:
+    """Rows that the starting model was trained on would flatter it. Held-out ones are trained on instead."""
+    held_out = without(splits.held_out, seen)
+    fresh = set(held_out)
+    return Splits(splits.train + [row for row in splits.held_out if row not in fresh], held_out, without(splits.dev, seen))
+
+
 def reported_rows(dev: Sequence[Question], recipe: Recipe) -> list[Question]:
     labelled = [row for row in dev if row.label is not None]
     if recipe.dev_rows is not None and recipe.dev_rows < len(labelled):

@@ -15,7 +15,10 @@ _NO_QUESTION = Filled((), (), ())
 
 class SummarizerTuning(T5):
     name = "summarizer"
-    top_classes = 1
+
+    @property
+    def top_classes(self) -> int:
+        return 1
 
     def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
         return self.cloze.fill(questions, with_context=False)

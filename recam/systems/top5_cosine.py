@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from recam.errors import UsageError, first_line
 from recam.nn.inputs import Output
 from recam.records import Answer
 from recam.systems.processor import Reading
 from recam.systems.top5 import Top5
+from recam.systems.word_vectors import load_vectors
 
 _SPACY_LOCK = Lock()
 
@@ -41,19 +41,4 @@ class Top5Cosine(Top5):
     @cached_property
     def _spacy(self) -> Any:
         assert self.spec.vectors
-        return load_vectors(self.spec.vectors)
-
-
-def load_vectors(name: str) -> Any:
-    try:
-        import spacy
-
-        pipeline = spacy.load(name)
-    except (ImportError, OSError) as error:
-        raise UsageError(
-            f"top5-cosine needs spaCy and its vectors {name}: {first_line(error)}.\n"
-            "Run `pip install spacy && python -m spacy download en_core_web_md`, or give a folder as --vectors."
-        ) from error
-    if not pipeline.vocab.vectors.n_keys:
-        raise UsageError(f"The spaCy pipeline {name} has no word vectors. Use one such as en_core_web_md.")
-    return pipeline
+        return load_vectors(self.spec.vectors, self.spec.vectors_revision)

@@ -10,7 +10,7 @@ from tests.helpers import load_stage
 
 
 def read(*patterns):
-    shards = list_shards(map(str, patterns), "/nowhere")
+    shards = list_shards(map(str, patterns))
     return [row for shard in shards for row in read_shard(shard, None)]
 
 

@@ -65,7 +65,7 @@ def test_one_and_two_workers_reach_the_same_weights(runs, folder, roberta):
 
 
 def test_every_row_is_accounted_for(runs, folder):
-    assert runs[2].json["rows"] == {"train": 27, "held_out": 3, "dev": 7, "also_in_dev": 2, "rejected": 1}
+    assert runs[2].json["rows"] == {"train": 27, "held_out": 3, "dev": 7, "also_in_dev": 2, "seen": 0, "rejected": 1}
     assert [row["row"] for row in read_rejections(folder / "2")] == [32]
     assert "top5: step 0 of 14, held-out accuracy" in runs[2].err
     assert "classifier: step 7 of 7, loss" in runs[2].err and "dev accuracy" in runs[2].err
@@ -82,6 +82,16 @@ def test_the_folder_describes_itself_wherever_it_is_moved(runs, folder, tmp_path
     assert last["decided_by"] == "classifier" and last["summary"]
     stages = read_json(tmp_path / "out/run.json")["settings"]["systems"]["2"]["stages"]
     assert [stage["model"]["name"] for stage in stages] == [str(moved), str(moved / "classifier")]
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_rows_that_a_model_was_trained_on_count_for_no_accuracy(runs, folder, tmp_path):
+    rows, model = write_rows(tmp_path / "Task_1.jsonl", TRAIN + DEV), folder / "1"
+    scored = recam("score", rows, "--model", model, "--output", tmp_path / "out", "--json")
+    assert (scored.json["rows"]["seen"], scored.json["subtasks"]["1"]["labelled"]) == (27, 10)
+    more = write_rows(tmp_path / "more.jsonl", colour_rows(8, seed=2))
+    again = recam("train", "mlm", "--model", model, "--train", more, "--dev", rows, "--output", tmp_path / "b", "--json")
+    assert (again.json["rows"]["seen"], again.json["rows"]["dev"]) == (27, 10) and "27 rows of --dev" in again.err
 
 
 def test_the_same_command_is_done_already_and_another_is_refused(runs, train):

@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 
@@ -6,8 +7,9 @@ import pytest
 from recam.store import files
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
-from tests.formats import delimited, saved
+from tests.formats import delimited, parquet, saved
 from tests.helpers import colour_rows, recam, write_rows
+from tests.stand_in import dying
 
 
 @pytest.fixture
@@ -45,9 +47,49 @@ def test_shards_are_even_and_hold_the_same_questions(corpus):
 def test_sharding_replaces_nothing_unasked_and_never_its_input(corpus):
     command = ["data", "shard", f"{corpus}/in", "--output", f"{corpus}/even"]
     recam(*command, "--rows", 10)
-    assert "is not empty" in recam(*command).err
+    assert "holds files already" in recam(*command).err
     own_input = recam("data", "shard", f"{corpus}/even/part-00000.parquet", *command[3:], "--overwrite")
     assert own_input.code == 2 and "holds an input" in own_input.err
     assert recam(*command, "--overwrite").code == 0 and len(list_shards([f"{corpus}/even"])) == 1
     saved(corpus, "in/c.parquet", b"no")
     assert recam(*command, "--overwrite").code == 2 and len(usable(f"{corpus}/even")) == 25
+
+
+def test_sharding_leaves_alone_what_it_would_not_read_or_has_not_written(corpus):
+    recam("data", "shard", f"{corpus}/in/b.csv", "--output", f"{corpus}/in/big")
+    theirs = saved(corpus, "theirs/part-00007.parquet", parquet(colour_rows(3)))
+    before = files.walk(corpus)
+    for output, cause in ((f"{corpus}/in/big", "holds an input"), (f"{corpus}/theirs", theirs.uri)):
+        refused = recam("data", "shard", f"{corpus}/in", "--output", output, "--overwrite")
+        assert refused.code == 2 and cause in refused.err
+    assert files.walk(corpus) == before
+
+
+def test_the_old_shards_stay_until_the_new_are_whole_and_a_rollback_brings_them_back(tmp_path):
+    old, new = (write_rows(tmp_path / f"{count}.jsonl", [{}, *colour_rows(count, count)]) for count in (12, 7))
+    output = f"{tmp_path}/even"
+    for changes in itertools.count():
+        assert recam("data", "shard", old, "--output", output, "--rows", 4, "--overwrite").code == 0
+        with dying(changes) as process:
+            recam("data", "shard", new, "--output", output, "--rows", 4, "--overwrite")
+        assert usable(output) in (usable(old), usable(new))
+        if not process.died:
+            break
+    assert changes > 8 and usable(output) == usable(new)
+    assert recam("rollback", output).code == 0
+    assert usable(output) == usable(old) and old in (tmp_path / "even/.rejected.jsonl").read_text()
+    assert (tmp_path / "even/_SUCCESS").exists()
+
+
+@pytest.mark.parametrize("name", ["system/model.safetensors", "results/metrics.json", "sample/dev.jsonl"])
+def test_the_demo_replaces_no_file_of_the_users(tmp_path, name):
+    mine = saved(tmp_path, name, b"mine")
+    refused = recam("demo", "--output", tmp_path)
+    assert refused.code == 2 and mine.uri in refused.err and files.walk(str(tmp_path)) == [mine]
+
+
+@pytest.mark.parametrize("name", ["scale.json", "scale.png"])
+def test_nor_does_an_experiment(tmp_path, name):
+    mine = saved(tmp_path, name, b'{"mine": true}')
+    refused = recam("scale", "--simulate", 100, "--workers", 1, "--output", tmp_path, "--overwrite")
+    assert refused.code == 2 and mine.uri in refused.err and files.walk(str(tmp_path)) == [mine]

@@ -8,15 +8,16 @@ from hypothesis import strategies as st
 
 from recam.engine import score_pool, train
 from recam.engine.capacity import Placement
-from recam.engine.score_actor import Briefing, Order
+from recam.engine.score_actor import Briefing
 from recam.engine.score_pool import grouped
+from recam.engine.slice_work import Order
 from recam.engine.witness import News
 from recam.errors import RecamError
 from recam.settings import Hardware, TrainJob
 
 
 def orders(sizes):
-    return [Order(SimpleNamespace(rows=rows), str(number), False) for number, rows in enumerate(sizes)]
+    return [Order(SimpleNamespace(rows=rows), str(number)) for number, rows in enumerate(sizes)]
 
 
 def rows(groups):
@@ -48,7 +49,7 @@ def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_t
     monkeypatch.setattr(score_pool._Rounds, "_forget_committed", lambda _: None)
     monkeypatch.setattr(score_pool, "_run", lambda _, briefing, *__: tried.append(briefing.hardware.fallback) or [])
     with pytest.raises(RecamError, match="Workers keep failing"):
-        score_pool._Rounds(Briefing(None, Hardware(), [], None, None, None), orders([32]), mock.Mock()).run()
+        score_pool._Rounds(Briefing(None, Hardware(), [], None, None), orders([32]), mock.Mock()).run()
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
 
 

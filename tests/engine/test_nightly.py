@@ -28,7 +28,7 @@ def history(folder):
 @pytest.fixture
 def workers(monkeypatch):
     def replace(work):
-        monkeypatch.setattr("recam.engine.score_pool.score_shards", lambda _, __, results, *___: ([], work(results)[1]))
+        monkeypatch.setattr("recam.engine.score_pool.score_shards", lambda _, results, terms, *__: ([], work(results, terms)))
 
     replace(score_slices)
     return replace
@@ -58,13 +58,12 @@ def nightly(tmp_path, roberta, workers):
         ([], "--min-accuracy 1 --max-drop 0 --max-rejected 0", None),
     ],
 )
-def test_gates_judge_the_new_rows_alone_and_results_are_still_written(nightly, tmp_path, tonight, gate, failure):
+def test_gates_judge_the_new_rows_alone(nightly, tmp_path, tonight, gate, failure):
     write_rows(tmp_path / "in/new.jsonl", tonight)
     finished = nightly(*gate.split())
     assert finished.code == (3 if failure else 0) and (failure or "") in finished.err
-    assert "New rows:" in finished.out and read_json(tmp_path / "out/metrics.json")["rows"]["read"] == 1000 + len(
-        tonight
-    )
+    published = read_json(tmp_path / "out/metrics.json")["rows"]["read"]
+    assert "New rows:" in finished.out and published == 1000 + (0 if failure else len(tonight))
     record = history(tmp_path)[-1]
     assert record["status"] == ("gate_failed" if failure else "done")
     assert record["new"]["scored"] + record["new"]["rejected"] == len(tonight)
@@ -77,15 +76,16 @@ def test_without_labels_the_drop_is_in_confidence_and_each_subtask_stands_alone(
         new.record(subtask, None, 0, confidence)
     for subtask in "12":
         before.record(subtask, 0, 0, 0.8)
-    assert list(failed_gates(Gates(max_drop=0.1), new, before)) == [
-        "subtask 1: mean confidence fell from 80.00% to 60.00%, past --max-drop 10.00%"
+    assert failed_gates(Gates(max_drop=0.1), new, before) == [
+        "subtask 1: mean confidence fell from 80.00% to 60.00%, past --max-drop 10.00%",
+        "subtask unseen: mean confidence fell from 80.00% to 10.00%, past --max-drop 10.00%",
     ]
 
 
 def test_a_failed_run_is_recorded_and_its_rows_are_judged_by_the_next(nightly, workers, tmp_path):
-    def die(results):
+    def die(results, terms):
         assert history(tmp_path)[-1]["status"] == "unfinished"
-        score_slices(results)
+        score_slices(results, terms)
         raise RecamError("The cluster is gone.")
 
     write_rows(tmp_path / "in/new.jsonl", rows(wrong=10))
@@ -171,7 +171,7 @@ def test_storage_that_cannot_work_fails_before_any_worker_starts(moto, bucket, r
             return error(403, "SignatureDoesNotMatch", request.headers["Authorization"])
         return error(403, "AccessDenied") if fault == "read-only" and request.method == "PUT" else answer()
 
-    workers(lambda _: pytest.fail("the workers started"))
+    workers(lambda *_: pytest.fail("the workers started"))
     shard = write_rows(f"{bucket}/a.jsonl", rows(1))
     with moto.intercepting(intercept):
         failed = recam(

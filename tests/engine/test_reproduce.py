@@ -3,15 +3,16 @@
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from recam.engine import reproduce
-from recam.records import Answer, Question
+from recam.engine.score import score_as_step
+from recam.records import Answer
+from recam.settings import ModelChoices, ScoreJob
 from recam.store import files, official
-from recam.store.documents import write_document
-from recam.store.predictions import write_slice
-from recam.store.slices import read_shard
+from tests.stand_in import score_slices
 from tests.helpers import colour_rows, recam, write_rows
 
 
@@ -28,19 +29,13 @@ def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
         return {"stages": [{"name": job.system, "kept_step": int(job.system != "t5")}]}
 
     def score(job):
+        def answer(row):
+            word = "green" if f"-{row.subtask}-on-" in job.output or row.row % 2 == 0 else "red"
+            return Answer(row.options.index(word), (0.2,) * 5, "top5" if row.row else "classifier", False)
+
         lab.scored.append(job)
-        for uri in map(files.normalize, job.inputs):
-            rows = [row for row in read_shard(files.stat(uri), None) if isinstance(row, Question)]
-            at_home = f"-{rows[0].subtask}-on-" in job.output
-            words = ["green" if at_home or row.row % 2 == 0 else "red" for row in rows]
-            answers = [
-                Answer(row.options.index(word), (0.2,) * 5, "top5" if row.row else "classifier", False)
-                for row, word in zip(rows, words, strict=True)
-            ]
-            write_slice(
-                f"{job.output}/predictions/{Path(uri).stem}.parquet", uri, list(zip(rows, answers, strict=True)), []
-            )
-        write_document(f"{job.output}/metrics.json", {"format_version": 1})
+        with mock.patch("recam.engine.score_pool.score_shards", lambda _, *run: ([], score_slices(*run[:2], answer))):
+            score_as_step(ScoreJob(job.inputs, job.output, choices=ModelChoices(model=str(roberta))))
 
     monkeypatch.setattr(reproduce, "train", train)
     monkeypatch.setattr(reproduce, "score_as_step", score)

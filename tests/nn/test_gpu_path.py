@@ -19,7 +19,7 @@ from recam.settings import Precision, Recipe, SystemSpec
 from recam.summarize.generator import Generator
 from recam.systems import chain
 from tests.counts import flash_as_documented
-from tests.helpers import BF16, FP32, load_stage, option_scores, questions
+from tests.helpers import as_it_is, BF16, FP32, load_stage, option_scores, questions
 
 ROWS = questions()[:12]
 PASSAGES = [row.passage for row in ROWS]
@@ -138,7 +138,7 @@ def test_no_kernel_comes_from_the_hub(bert):
 
 def test_many_rows_go_in_groups_and_come_back_in_order(roberta, monkeypatch):
     system = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).processor.spec], summarizer=None)
-    scorer = chain.Scorer(lambda model: Path(model.name), FP32)
+    scorer = chain.Scorer(as_it_is, FP32)
     expected, [pipeline] = scorer.answer(system, ROWS), scorer._stages.values()
     monkeypatch.setattr(chain, "GPU_GROUP_ROWS", 5)
     monkeypatch.setattr(scorer, "runtime", mock.Mock(on_cpu=False))

@@ -4,7 +4,7 @@ import pytest
 
 from recam.errors import UsageError
 from recam.store import files
-from recam.store.shards import list_shards
+from recam.store.shards import Output, list_shards
 
 NAMES = ["a.jsonl", "B #1 100%?.JSONL", "deep/c.ndjson", "run[1]/d.json"]
 
@@ -28,25 +28,26 @@ def corpus(folder):
     ],
 )
 def test_files_folders_and_globs(corpus, inputs, expected):
-    shards = list_shards([f"{corpus}/{name}" for name in inputs], f"{corpus}/out")
+    shards = list_shards([f"{corpus}/{name}" for name in inputs], Output(f"{corpus}/out", ".*"))
     assert [files.read(shard.uri).decode() for shard in shards] == sorted(expected)
 
 
 def test_a_file_that_is_not_read_is_named(corpus, caplog):
-    list_shards([corpus], f"{corpus}/out")
+    list_shards([corpus], Output(f"{corpus}/out", ".*"))
     assert [record.args for record in caplog.records if record.name.startswith("recam")] == [(f"{corpus}/notes.txt",)]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("a", "check the path"), ("x*", "check"), ("notes.txt", "another type")])
 def test_an_input_without_shards_is_an_error(corpus, name, cause):
     with pytest.raises(UsageError, match=cause):
-        list_shards([corpus, f"{corpus}/{name}"], f"{corpus}/out")
+        list_shards([corpus, f"{corpus}/{name}"], Output(f"{corpus}/out", ".*"))
 
 
-def test_only_a_file_that_is_named_is_read_from_the_output_folder(corpus):
-    assert len(list_shards([f"{corpus}/a.jsonl"], corpus)) == 1
+def test_no_input_may_lie_in_the_output_folder(corpus):
+    with pytest.raises(UsageError, match="holds an input"):
+        list_shards([f"{corpus}/a.jsonl"], Output(corpus, "own"))
     with pytest.raises(UsageError, match="lies in the output folder"):
-        list_shards([corpus], corpus)
+        list_shards([corpus], Output(corpus, ".*"))
 
 
 @pytest.mark.parametrize(("pattern", "named"), [("", ["b.jsonl", "disk"]), ("/*.jsonl", ["b.jsonl"]), ("/a*", [])])
@@ -60,12 +61,12 @@ def test_a_link_to_nothing_is_named(tmp_path, caplog, pattern, named):
 
 def test_a_missing_bucket_is_named(s3):
     with pytest.raises(UsageError, match=r"s3://nowhere/in.*NoSuchBucket"):
-        list_shards(["s3://nowhere/in"], "")
+        list_shards(["s3://nowhere/in"])
 
 
 def test_a_whole_bucket_is_an_input(bucket):
     files.write(f"{bucket}/a.jsonl", b"")
-    assert [shard.uri for shard in list_shards([f"{bucket}/"], "/out")] == [f"{bucket}/a.jsonl"]
+    assert [shard.uri for shard in list_shards([f"{bucket}/"])] == [f"{bucket}/a.jsonl"]
 
 
 def test_copy_and_delete(folder, tmp_path_factory):
@@ -84,7 +85,7 @@ def test_a_jobs_own_files_have_the_same_name_in_every_job(tmp_path, monkeypatch)
     files.write(f"{job}/data/a.jsonl", b"")
     monkeypatch.chdir(job)
     for location in ("./data", f"{job}/data/*.jsonl", ".", "*"):
-        assert [shard.uri for shard in list_shards([location], "/out")] == ["data/a.jsonl"]
+        assert [shard.uri for shard in list_shards([location])] == ["data/a.jsonl"]
 
 
 def test_another_scheme_is_refused():

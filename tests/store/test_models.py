@@ -1,22 +1,65 @@
+import hashlib
 import shutil
+from functools import partial
 from unittest import mock
 
 import pytest
 
-from recam.errors import UsageError
-from recam.settings import ModelRef
+from recam.engine.choices import named_system
+from recam.errors import RecamError, UsageError
+from recam.settings import Context, ModelChoices, ModelRef, digest
 from recam.store import files, models
-from tests.helpers import upload
+from recam.store.caches import SummaryCache
+from recam.systems.chain import Scorer
+from tests.helpers import FP32, questions, upload
 
 
 def test_a_folders_revision_follows_its_content_alone(roberta, tmp_path):
     folder = shutil.copytree(roberta, tmp_path / "model", copy_function=shutil.copyfile)
-    for name in ("notes.md", "lease.json"):
+    for name in ("notes.txt", "keys.json", "model-old.safetensors"):
         (folder / name).write_text("Not part of the model.")
     assert models.pin(str(folder)).revision == models.pin(str(roberta)).revision
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-4] + b"\x01\x02\x03\x04")
     assert models.pin(str(folder)).revision != models.pin(str(roberta)).revision
+
+
+def test_a_revision_that_the_first_release_stored_with_other_files_in_it_still_holds(tmp_path):
+    for name in ("config.json", "notes.txt"):
+        (tmp_path / name).write_bytes(b"")
+    then = digest(dict.fromkeys(("config.json", "notes.txt"), hashlib.sha256().hexdigest()))
+    stored = ModelRef(name=str(tmp_path), revision=then, on_hub=False)
+    assert models.pin(str(tmp_path), [stored]) == stored != models.pin(str(tmp_path))
+    assert models.fetch(stored) == tmp_path
+
+
+def write_over(folder):
+    """In place, as `cp` does."""
+    with (folder / "model.safetensors").open("r+b") as weights:
+        weights.seek(-(size := weights.seek(0, 2) // 2), 2)
+        weights.write(bytes(size))
+
+
+def test_weights_that_change_are_an_error_before_they_are_loaded_and_nothing_after(roberta, tmp_path):
+    folder = shutil.copytree(roberta, tmp_path / "model")
+    system, scorer = named_system("mlm", ModelChoices(model=str(folder))), Scorer(models.opened, FP32)
+    answers = scorer.answer(system, questions()[:4])
+    with pytest.raises(RecamError, match="changed while the job ran"), models.opened(system.models[0]):
+        write_over(folder)
+    assert scorer.answer(system, questions()[:4]) == answers
+    with pytest.raises(RecamError, match="changed while the job ran"):
+        Scorer(models.opened, FP32).answer(system, questions()[:4])
+
+
+def test_a_summarizer_that_has_changed_adds_nothing_to_the_cache(roberta, pegasus, tmp_path):
+    folder = shutil.copytree(pegasus, tmp_path / "summarizer")
+    system = named_system("mlm", ModelChoices(model=str(roberta), context=Context.SUMMARY, summarizer=str(folder)))
+    scorer = Scorer(models.opened, FP32, partial(SummaryCache, f"{tmp_path}/cache"))
+    write_over(folder)
+    with pytest.raises(RecamError, match="summarizer changed while the job ran"):
+        scorer.answer(system, questions()[:2])
+    scorer.save_summaries()
+    assert not files.walk(f"{tmp_path}/cache")
 
 
 def test_a_model_in_s3_is_downloaded_once(roberta, bucket):

@@ -1,9 +1,17 @@
+import errno
+import itertools
+import shutil
+from unittest import mock
+
 import pytest
 
-from recam.errors import UsageError
+from recam.errors import RecamError, UsageError
 from recam.settings import Blend, Ensemble, Recipe, StageSpec, SystemSpec
-from recam.store import files, trained
-from tests.helpers import model_ref
+from recam.store import files, models, trained
+from tests.helpers import colour_rows, model_ref, recam, write_rows
+from tests.stand_in import dying
+
+MODEL = ("config.json", "model.safetensors", "trained-rows.keys")
 
 
 def system(model):
@@ -11,28 +19,81 @@ def system(model):
     return SystemSpec(name="mlm", stages=[stage], summarizer=None)
 
 
-def publish(folder, spec, *names, **record):
+def publish(folder, spec, *names, content=b"{}", **record):
+    draft = f"{folder}/out/checkpoints/{'0' * 16}/draft"
+    files.delete_matching(draft, ".*")
     for name in names:
-        files.write(f"{folder}/draft/{name}", b"{}")
-    trained.publish(f"{folder}/draft", f"{folder}/out", {"system": spec.model_dump(mode="json"), **record}, [])
-    files.delete_matching(f"{folder}/draft", ".*")
+        files.write(f"{draft}/{name}", content)
+    trained.publish(draft, f"{folder}/out", {"system": spec.model_dump(mode="json"), **record}, [], lambda: None)
 
 
-def test_a_replaced_system_leaves_no_model_that_opens_and_the_users_files_stay(folder):
+def left(folder):
+    found = {files.relative(file.uri, f"{folder}/out"): file for file in files.matching(f"{folder}/out", "[^.].*")}
+    return {name: files.read(file.uri) for name, file in found.items() if name != "system.json"}
+
+
+def test_a_replaced_system_leaves_none_of_its_files_and_the_users_stay(folder):
     blend = Blend(weights=(1,), in_passage=0)
     ensemble = Ensemble(members=[system("start")], first_alone=blend, together=blend, ask_below=1)
     together = SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble)
-
-    def left():
-        return {file.uri.removeprefix(f"{folder}/out/") for file in files.walk(f"{folder}/out")} - {"system.json"}
-
-    publish(folder, system("start"), "config.json", "model.safetensors", "members/1/notes.txt")
+    own = {"members/1/notes.txt", "checkpoints/mine.json", "rejected/mine.jsonl"}
+    for name in own:
+        files.write(f"{folder}/out/{name}", b"mine")
+    publish(folder, system("start"), *MODEL, "special_tokens_map.json")
     publish(folder, together, "members/1/config.json", "members/1/model.safetensors")
-    assert left() == {"members/1/config.json", "members/1/model.safetensors", "members/1/notes.txt"}
+    assert left(folder).keys() == {"members/1/config.json", "members/1/model.safetensors", *own}
     with pytest.raises(UsageError, match="that training starts from"):
-        trained.require_free(f"{folder}/out", [model_ref(f"{folder}/out/members/1")], overwrite=True)
+        trained.require_free(f"{folder}/out", [model_ref(f"{folder}/out/members/1")])
     publish(folder, system("start"), "config.json")
-    assert left() == {"config.json", "members/1/notes.txt"}
+    assert left(folder).keys() == {"config.json", *own}
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "classifier/config.json", "system.json"])
+def test_training_replaces_no_model_of_the_users(tmp_path, roberta, name):
+    rows = write_rows(tmp_path / "rows.jsonl", colour_rows(8))
+    files.write(f"{tmp_path}/out/{name}", b"{}")
+    before = files.walk(str(tmp_path))
+    refused = recam("train", "mlm", "--model", roberta, "--train", rows, "--output", tmp_path / "out", "--overwrite")
+    assert refused.code == 2 and name in refused.err and files.walk(str(tmp_path)) == before
+
+
+def test_whenever_publishing_dies_the_old_system_or_the_new_opens(tmp_path):
+    for changes in itertools.count():
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        publish(tmp_path, system("old"), *MODEL, "vocab.txt", content=b"old")
+        with dying(changes) as process:
+            try:
+                publish(tmp_path, system("new"), *MODEL, content=b"new")
+            except RecamError:
+                assert process.died
+        assert trained.open_system(f"{tmp_path}/out")
+        now = {name: content for name, content in left(tmp_path).items() if "checkpoints" not in name}
+        assert now in (dict.fromkeys((*MODEL, "vocab.txt"), b"old"), dict.fromkeys(MODEL, b"new"))
+        if not process.died:
+            break
+    assert changes > 10
+
+
+def test_a_full_disk_leaves_the_old_system(tmp_path):
+    publish(tmp_path, system("old"), *MODEL, content=b"old")
+    full = mock.patch("os.fsync", side_effect=[None] * len(MODEL) + [OSError(errno.ENOSPC, "No space left")] * 9)
+    with full, pytest.raises(RecamError, match="Free some space"):
+        publish(tmp_path, system("new"), *MODEL, content=b"new")
+    assert trained.open_system(f"{tmp_path}/out") and left(tmp_path)["model.safetensors"] == b"old"
+
+
+@pytest.mark.parametrize("place", ["", "classifier", "members/2", "members/2/classifier"])
+def test_weights_that_are_not_what_training_wrote_are_refused(folder, place):
+    publish(folder, system("start"), *(f"{place}/{name}".lstrip("/") for name in MODEL), content=b"12345678")
+    model = files.join(folder, "out", place)
+    files.write(f"{model}/notes.txt", b"These do not count.")
+    assert (models.fetch(models.pin(model)) / "model.safetensors").read_bytes() == b"12345678"
+    files.write(f"{model}/model.safetensors", b"123456\0\0")
+    with pytest.raises(UsageError, match=f"{model}/model.safetensors is not what training wrote"):
+        models.fetch(models.pin(model))
+    files.delete(f"{model}/trained-rows.keys")
+    with pytest.raises(UsageError, match="keys is missing"):
+        trained.row_keys(model)
 
 
 def test_a_description_from_before_a_setting_existed_counts_as_having_its_default(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -29,7 +30,7 @@ def generated(folder, texts, limit, **settings):
 
 
 def test_random_pegasus_equals_generate(pegasus):
-    summaries = Summarizer(lambda: pegasus, FP32)(PASSAGES)
+    summaries = Summarizer(lambda: nullcontext(pegasus), FP32)(PASSAGES)
     assert [summary.text for summary in summaries] == list(generated(pegasus, PASSAGES, POSITIONS))
     assert len({summary.text for summary in summaries}) == len(PASSAGES)
     assert [summary.truncated for summary in summaries] == [False] * 4 + [True, False]
@@ -41,7 +42,7 @@ def test_pegasus_opens_as_it_is_published_with_no_position_tables_and_no_safeten
     torch.save(
         {name: weights[name] for name in weights if "embed_positions" not in name}, tmp_path / "pytorch_model.bin"
     )
-    assert Summarizer(lambda: tmp_path, FP32)(PASSAGES) == Summarizer(lambda: pegasus, FP32)(PASSAGES)
+    assert Summarizer(lambda: nullcontext(tmp_path), FP32)(PASSAGES) == Summarizer(lambda: nullcontext(pegasus), FP32)(PASSAGES)
 
 
 @pytest.mark.parametrize(
@@ -52,29 +53,29 @@ def test_settings_about_how_to_compute_change_no_summary(pegasus, tmp_path, sett
     shutil.copytree(pegasus, tmp_path, dirs_exist_ok=True)
     settings = tmp_path / "generation_config.json"
     settings.write_text(json.dumps(read_json(settings) | setting | search))
-    summarizer = Summarizer(lambda: tmp_path, FP32)
+    summarizer = Summarizer(lambda: nullcontext(tmp_path), FP32)
     assert [one.text for one in summarizer(PASSAGES[:2])] == list(generated(pegasus, PASSAGES[:2], POSITIONS, **search))
     assert isinstance(summarizer._generator.search, BeamSearch) == (not search)
 
 
 def test_real_t5_equals_generate(t5):
     expected = generated(t5, [f"summarize: {passage}" for passage in PASSAGES], 512, max_new_tokens=64)
-    assert [summary.text for summary in Summarizer(lambda: t5, FP32)(PASSAGES)] == list(expected)
+    assert [summary.text for summary in Summarizer(lambda: nullcontext(t5), FP32)(PASSAGES)] == list(expected)
 
 
 def test_real_bart_equals_generate():
     bart, passages = models.fetch(models.pin("facebook/bart-large-cnn")), PASSAGES[:2]
-    summarizer = Summarizer(lambda: bart, FP32)
+    summarizer = Summarizer(lambda: nullcontext(bart), FP32)
     assert [summary.text for summary in summarizer(passages)] == list(generated(bart, passages, 1024))
     assert isinstance(summarizer._generator.search, BeamSearch)
 
 
 def test_bf16_summarizes(pegasus):
-    assert all(summary.text for summary in Summarizer(lambda: pegasus, BF16)(PASSAGES))
+    assert all(summary.text for summary in Summarizer(lambda: nullcontext(pegasus), BF16)(PASSAGES))
 
 
 def test_a_passage_is_summarized_once(pegasus, monkeypatch):
-    summarizer = Summarizer(lambda: pegasus, FP32)
+    summarizer = Summarizer(lambda: nullcontext(pegasus), FP32)
     asked, summarize = [], summarizer._generator.summarize
     monkeypatch.setattr(summarizer._generator, "summarize", lambda texts: asked.extend(texts) or summarize(texts))
     first = summarizer([PASSAGES[0], PASSAGES[1], PASSAGES[0]])
@@ -93,4 +94,4 @@ def test_sentencepiece_control_tokens_stay_text(request, model):
 
 def test_a_model_that_cannot_summarize_is_a_clear_error(roberta):
     with pytest.raises(UsageError, match="does not open with AutoModelForSeq2SeqLM"):
-        Summarizer(lambda: roberta, FP32)(["Rain."])
+        Summarizer(lambda: nullcontext(roberta), FP32)(["Rain."])

@@ -9,7 +9,7 @@ from recam.settings import Recipe, StageSpec, SystemSpec
 from recam.summarize.generator import Generator
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5
-from tests.helpers import FP32, load_stage, model_ref, questions
+from tests.helpers import as_it_is, FP32, load_stage, model_ref, questions
 
 LONG = "The ferry is late. " * 40
 
@@ -33,7 +33,7 @@ def question(passage, *options):
 
 def test_the_classifier_and_the_summarizer_do_not_load_unless_a_row_needs_them(cascade, roberta):
     fetched = []
-    scorer = Scorer(lambda model: fetched.append(model.name) or Path(model.name), FP32)
+    scorer = Scorer(lambda model: fetched.append(model.name) or as_it_is(model), FP32)
     [answer] = scorer.answer(cascade, [question("Short.", "blue", "red")])
     assert (answer.prediction, answer.decided_by, answer.summary) == (1, "top5", None)
     assert fetched == [str(roberta)]
@@ -48,7 +48,7 @@ def test_rows_fall_through_and_each_summary_is_made_once(cascade, monkeypatch):
         question(LONG + "Decided.", "red", "blue"),
         question(LONG + "Open.", "green", "blue"),
     ]
-    scorer = Scorer(lambda model: Path(model.name), FP32)
+    scorer = Scorer(as_it_is, FP32)
     answers = scorer.answer(cascade, rows)
     assert [answer.decided_by for answer in answers] == ["top5", "classifier"] * 2
     assert [answer.summary is not None for answer in answers] == [False, True, True, True]
@@ -61,9 +61,9 @@ def test_rows_fall_through_and_each_summary_is_made_once(cascade, monkeypatch):
 
 def test_threads_that_ask_at_once_get_the_answers_of_one(cascade):
     rows = [question(f"{LONG} {number}", "green", "blue") for number in range(8)]
-    alone = [Scorer(lambda model: Path(model.name), FP32).answer(cascade, [row]) for row in rows]
+    alone = [Scorer(as_it_is, FP32).answer(cascade, [row]) for row in rows]
     fetched = []
-    scorer = Scorer(lambda model: fetched.append(model) or Path(model.name), FP32)
+    scorer = Scorer(lambda model: fetched.append(model) or as_it_is(model), FP32)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda row: scorer.answer(cascade, [row]), rows)) == alone
     assert len(fetched) == len(set(fetched)) == 3
@@ -73,7 +73,7 @@ def test_only_unsure_rows_are_read_again_in_full(roberta, monkeypatch):
     def answers(**limits):
         spec = StageSpec(name="mlm", model=model_ref(roberta), context="passage", **{"max_tokens": None, **limits})
         system = SystemSpec(name="mlm", stages=[spec], summarizer=None)
-        return Scorer(lambda model: Path(model.name), FP32).answer(system, questions()[:16])
+        return Scorer(as_it_is, FP32).answer(system, questions()[:16])
 
     monkeypatch.setattr("recam.systems.processor.SKIM_TOKENS", 60)
     skimmed, whole = answers(max_tokens=60), answers()

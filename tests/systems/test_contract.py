@@ -15,7 +15,7 @@ from recam.systems.ensemble import learn_blend
 from recam.systems.salience import salient_words
 from recam.systems.splits import split
 from recam.systems.training import StageTraining
-from tests.helpers import FP32, colour_rows, load_stage, model_ref, questions
+from tests.helpers import as_it_is, FP32, colour_rows, load_stage, model_ref, questions
 
 UNSEEN = questions(colour_rows(20, seed=1))
 MIXED = [*UNSEEN[:3], *questions()[:5], replace(UNSEEN[3], passage="", options=("red", "green"), label=1)]
@@ -59,7 +59,7 @@ def system(trained):
 
 @pytest.fixture
 def scorer():
-    return Scorer(lambda model: Path(model.name), FP32)
+    return Scorer(as_it_is, FP32)
 
 
 def test_it_learns_what_chance_cannot(system, scorer):
@@ -87,7 +87,7 @@ def test_it_saves_and_loads_to_the_same_answers(trained, scorer):
 
 
 def test_it_can_say_how_much_each_word_mattered(system):
-    scorer = Scorer(lambda model: Path(model.name), replace(FP32, differentiable=True))
+    scorer = Scorer(as_it_is, replace(FP32, differentiable=True))
     for spec in system.stages:
         stage = scorer.stage(spec, None)
         words = salient_words(stage, stage.read([replace(UNSEEN[0], passage="Safety first")])[0], option=1)

@@ -23,6 +23,15 @@ def is_readable(uri: str) -> bool:
     return _type_and_codec(uri)[0] in _OPENERS
 
 
+def is_delimited(uri: str) -> bool:
+    return _OPENERS[_type_and_codec(uri)[0]] is open_delimited
+
+
+def is_plain_text(uri: str) -> bool:
+    kind, codec = _type_and_codec(uri)
+    return not codec and _OPENERS[kind] is not open_table
+
+
 def open_reader(shard: File, of_passages: bool = False) -> Reader:
     kind, codec = _type_and_codec(shard.uri)
     return _OPENERS[kind](shard, codec, of_passages)

@@ -1,0 +1,146 @@
+"""The end of a scoring run: carrying out the verdict, and saying what it was."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+from recam import gates, metrics
+from recam.errors import GateError, RecamError, UsageError, first_line
+from recam.metrics import summarize_counts
+from recam.settings import ScoreJob
+from recam.store import files, holds, swap
+from recam.store.documents import read_document
+from recam.store.history import RunRecord
+from recam.store.publication import Publication
+from recam.store.results import FORMAT_VERSION, METRICS, REFUSAL, RUN, Results
+from recam.store.runs import Run
+from recam.store.verdict import Verdict
+
+_NAMED_SHARDS = 20
+
+log = logging.getLogger(__name__)
+
+
+def publish(results: Results, verdict: Verdict, hardware: list[dict[str, Any]], overwrite: bool, guard: swap.Guard) -> Run:
+    """Returns what the folder then holds."""
+    folder, inventory = results.folder, results.inventory
+    earlier_run = read_document(files.join(folder, RUN), FORMAT_VERSION)
+    if not verdict.layout:
+        guard()
+        files.write(files.join(folder, REFUSAL), holds.holds_bytes(verdict.holds))
+        return Run(folder, earlier_run or {}, _earlier_metrics(results), {})
+
+    publication = Publication(inventory, verdict.layout, guard)
+    summary = summarize_counts(publication.counts, publication.reused(results.found_at_start), results.settings)
+    if verdict.unreadable:
+        summary["unreadable"] = [{"source": error.source, "reason": error.reason} for error in verdict.unreadable]
+    if vanished := {name.origin.source for name in publication.published} - results.shards.keys():
+        summary["vanished"] = len(vanished)
+    if verdict.holds:
+        summary["held"] = [hold.describe() for hold in verdict.holds]
+    run = results.description(hardware)
+    change = publication.change(run, summary)
+    if results.overwrites:
+        held = [files.relative(file.uri, folder) for file in inventory.held.values()] + [holds.NAME] * bool(inventory.holds)
+        change.replaced += [name for name in held if name in change.discarded]
+        change.discarded = [*sorted(set(change.discarded) - set(held)), REFUSAL]
+    if change.replaced:
+        change.note = {
+            "run": earlier_run or (None if results.overwrites else run),
+            "origins": sorted(map(str, results.published)),
+            "vanished": _earlier_metrics(results).get("vanished", 0) or len(verdict.removed),
+        }
+    swap.publish(folder, change, results.contents, overwrite, guard)
+    publication.note_versions(change)
+    return Run(folder, run, summary, publication.entries)
+
+
+def _earlier_metrics(results: Results) -> dict[str, Any]:
+    stored = read_document(files.join(results.folder, METRICS), metrics.FORMAT_VERSION)
+    counts = metrics.Counts.total(scoring.counts for scoring in results.published.values())
+    return stored or summarize_counts(counts, counts.scored.total(), results.settings)
+
+
+def warn(job: ScoreJob, results: Results, verdict: Verdict, run: Run) -> None:
+    if not verdict.layout:
+        return
+    still_there = {entry.source for entry in run.slices.values()}
+    kept = sorted({scoring.source for scoring in results.vanished()} & still_there)
+    for sources, fate in ((verdict.removed, "are removed"), (kept, "stay and count until --prune")):
+        for source in sources[:_NAMED_SHARDS]:
+            log.warning("Not among the inputs; its earlier results %s: %s", fate, source)
+        if len(sources) > _NAMED_SHARDS:
+            log.warning("So it is for %d more shards.", len(sources) - _NAMED_SHARDS)
+    if job.prune and kept and verdict.unreadable:
+        log.warning("Nothing was pruned, since not every input could be read.")
+    rows = run.metrics["rows"]
+    if first := next(filter(None, (entry.first_rejection for entry in run.slices.values())), None):
+        log.warning(
+            "%d of %d rows were rejected, and are listed in %s. One is row %d of %s: %s.",
+            *(rows["rejected"], rows["read"], files.join(run.folder, "rejected"), first.row, first.source, first.reason),
+        )
+    if seen := verdict.new.seen.total():
+        log.warning("The system was trained on %d of the new rows. They are left out of accuracy and gates.", seen)
+    if job.gates.min_accuracy is not None and verdict.new.scored and not verdict.new.labelled:
+        log.warning("--min-accuracy has nothing to judge, since no new row %shas a label.", "that is unseen " * bool(seen))
+
+
+def conclude(results: Results, verdict: Verdict, summary: dict[str, Any], record: RunRecord) -> RecamError | None:
+    """Write the run's record, and give what it should end with."""
+    problems = _problems(results, verdict)
+    for problem in problems[1:]:
+        log.warning("%s", problem)
+    rows, new = summary["rows"], verdict.new
+    if not problems and not verdict.holds and (not rows["scored"] or (new.rejected and not new.scored)):
+        problems.append(
+            f"No {'new ' * bool(rows['scored'])}row could be scored." if rows["read"] else "The input holds no rows."
+        )
+    error: RecamError | None = UsageError(problems[0]) if problems else None
+    if verdict.holds:
+        error = GateError("\n".join([*_why_held(results, verdict), *problems[:1]]))
+    record.write(
+        "done" if not error else "gate_failed" if isinstance(error, GateError) else "failed",
+        error=first_line(error) if error else None,
+        fingerprint=results.fingerprint,
+        rows=rows,
+        new=gates.describe(new),
+        before=gates.describe(verdict.before),
+        failed_gates=[failure for hold in verdict.holds for failure in hold.failed_gates],
+        held=summary.get("held", []),
+    )
+    return error
+
+
+def _problems(results: Results, verdict: Verdict) -> list[str]:
+    problems = [f"{error} Mend or remove it, and run again." for error in verdict.unreadable]
+    problems += [f"{uri} is not recam's, and readers would take it for results. Move it away." for uri in results.inventory.strays]
+    if verdict.layout:
+        problems += [
+            f"{file.uri} is damaged, and its shard is not there to be scored again. Restore either, or delete the file."
+            for file in verdict.layout.damaged.values()
+        ]
+        origins = {name.origin: file for name, file in verdict.layout.published.items()}
+        versions = Counter(origin.source for origin in origins)
+        problems += [
+            f"{file.uri} is of one of two versions of a vanished shard. Delete the slices of the other."
+            for origin, file in origins.items()
+            if versions[origin.source] > 1
+        ]
+    return problems
+
+
+def _why_held(results: Results, verdict: Verdict) -> list[str]:
+    newest = verdict.holds[-1].describe()
+    failures, rows = "; ".join(newest["failed_gates"]), sum(hold.describe()["rows"] for hold in verdict.holds)
+    if not verdict.layout:
+        return [
+            f"The earlier results in {results.folder} stay, since the new system failed a gate: {failures}.",
+            "Add --accept to publish it all the same.",
+        ]
+    first, *others = newest["shards"]
+    shards = first + f" and {len(others):,} more shards" * bool(others)
+    earlier = f" So are {rows - newest['rows']:,} earlier ones." * (len(verdict.holds) > 1)
+    return [
+        f"{newest['rows']:,} rows of {shards} are held back, since they failed a gate: {failures}.{earlier}",
+        "Mend or remove that input, or add --accept to publish them.",
+    ]

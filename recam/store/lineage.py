@@ -1,0 +1,131 @@
+"""Which earlier scorings a shard takes the place of: that of its own name, and one that it was moved from."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from recam.store import files
+from recam.store.files import File, Opened
+from recam.store.inventory import Scoring
+from recam.store.predictions import RowKeys, read_keys
+from recam.store.readers import is_delimited, is_plain_text
+from recam.store.row_keys import matches
+
+_TRIES = 4  # among shards that begin with the same row
+
+
+@dataclass
+class Past:
+    """What the folder has of one shard, under the name that it had then."""
+
+    published: list[Scoring] = field(default_factory=list)
+    held: list[Scoring] = field(default_factory=list)
+
+    @property
+    def scorings(self) -> list[Scoring]:
+        """The newest first."""
+        return self.held + self.published
+
+
+def keys_of(scoring: Scoring, rough: bool) -> RowKeys:
+    parts = [read_keys(file.uri, rough) for file in scoring.slices.values()]
+    return RowKeys(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def are_rough(*scorings: Scoring) -> bool:
+    """Whether they can be compared only by what 0.1.0 stored."""
+    return any(scoring.identity is None for scoring in scorings)
+
+
+def continues(new: Scoring, old: Scoring, same_file: bool = False) -> bool:
+    """Whether `new` has all the rows of `old`. `same_file` is what their versions say."""
+    rough = are_rough(new, old)
+    if not old.counts.rows or old.counts.rows > new.counts.rows:
+        return False
+    if not rough and (same_file or new.identity == old.identity):
+        return True
+    shared = (matches(keys_of(old, rough).contents, keys_of(new, rough).contents) >= 0).sum()
+    # This release rejects a few rows that 0.1.0 scored.
+    return bool(shared == old.counts.rows or (same_file and 2 * shared > old.counts.rows))
+
+
+def find_moves(
+    new: Mapping[str, Scoring], pasts: Mapping[str, Past], loose: Collection[str], versions: Callable[[str], set[str]]
+) -> dict[str, str]:
+    """For each shard of `new` that was moved, the one that it was. All are known by the digests of their URIs.
+
+    `loose` are the shards of `pasts` that are gone or have changed, and `versions` gives those that a shard's file may have.
+    """
+    clues: dict[object, dict[str, Scoring]] = defaultdict(dict)
+    for source in loose:
+        for old in pasts[source].scorings:
+            for clue in {old.origin.version, ("rows", old.identity), ("first", old.anchor)} - {("rows", None), ("first", None)}:
+                clues[clue].setdefault(source, old)
+    moves: dict[str, str] = {}
+    taken: set[str] = set()
+    stays: dict[str, bool] = {}
+
+    def is_free(source: str) -> bool:
+        if source not in stays:
+            stays[source] = source in new and continues(new[source], pasts[source].scorings[0])
+        return source not in taken and not stays[source]
+
+    # The surest signs first, so that a copy with more rows does not take what is another's.
+    for sign in ("version", "rows", "first") if clues else ():
+        for source, scoring in new.items():
+            own = versions(source) if sign == "version" else [(sign, scoring.identity if sign == "rows" else scoring.anchor)]
+            found = [(was, old) for clue in own for was, old in clues.get(clue, {}).items() if was != source and was not in taken]
+            found.sort(key=lambda pair: (files.basename(pair[1].source) != files.basename(scoring.source), -pair[1].counts.rows))
+            for was, old in found[:_TRIES] if source not in moves else []:
+                if continues(scoring, old, sign == "version") and is_free(was) and not _is_own(scoring, old, pasts.get(source)):
+                    moves[source] = was
+                    taken.add(was)
+                    break
+    return moves
+
+
+def _is_own(new: Scoring, other: Scoring, past: Past | None) -> bool:
+    """Whether the rows that `new` shares with `other` are ones that it has had all along."""
+    if not past:
+        return False
+    old = past.scorings[0]
+    rough = are_rough(new, old, other)
+    contents = keys_of(new, rough).contents
+    gained = contents[matches(contents, keys_of(old, rough).contents) < 0]
+    return continues(new, old) and bool((matches(keys_of(other, rough).contents, gained) < 0).any())
+
+
+def damage(new: Scoring, old: Sequence[Scoring], shard: File) -> str | None:
+    """Why `shard` looks like an accident and not like a change, if it does. `old` has the newest first."""
+    if not (rows := old[0].counts.rows if old else 0):
+        return None
+    if not new.counts.rows:
+        return f"it is empty, and had {rows:,} rows"
+    if _is_cut(new, old[0], shard):
+        return "it ends in the middle of a row; if it is whole, mend its last row and end it with a line break"
+    if not new.counts.scored and any(scoring.counts.scored for scoring in old):
+        first = next(entry.first_rejection for entry in new.entries.values() if entry.first_rejection)
+        return f"none of its rows can be scored any more; in row {first.row}, {first.reason}"
+    return None
+
+
+def _is_cut(new: Scoring, old: Scoring, shard: File) -> bool:
+    rough, last_name = are_rough(new, old), next(reversed(new.slices))
+    if not is_delimited(shard.uri) and not new.entries[last_name].counts.rejected:  # cut JSON does not parse
+        return False
+    last = read_keys(new.slices[last_name].uri, rough)
+    earlier = keys_of(old, rough)
+    if last.identities[-1] in earlier.identities:
+        return False
+    lacks_line_break = _lacks_line_break(shard)
+    if last.rejected[-1]:
+        return last.contents[-1] not in earlier.contents and (lacks_line_break or new.counts.rows < old.counts.rows)
+    # A table that is cut in its last cell still parses.
+    is_its_start = new.counts.rows <= old.counts.rows and old.anchor in (None, new.anchor)
+    return is_delimited(shard.uri) and lacks_line_break and is_its_start
+
+
+def _lacks_line_break(shard: File) -> bool:
+    return is_plain_text(shard.uri) and Opened(shard, shard.size - 1).read() not in (b"\n", b"\r")
