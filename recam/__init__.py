@@ -3,7 +3,7 @@
 The names here, the commands and the files that they write are the public interface. The modules are internal.
 """
 
-from recam.api.jobs import score, train
+from recam.api.jobs import rollback, score, train
 from recam.api.predictor import Prediction, Predictor, load, score_dataset
 from recam.errors import GateError, RecamError, UsageError
 
@@ -15,6 +15,7 @@ __all__ = [
     "RecamError",
     "UsageError",
     "load",
+    "rollback",
     "score",
     "score_dataset",
     "train",

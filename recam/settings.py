@@ -127,6 +127,10 @@ class Gates:
     max_drop: float | None = None
     max_rejected: int | float | None = None
 
+    def over(self, earlier: "Gates") -> "Gates":
+        """A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed."""
+        return replace(earlier, **{name: limit for name, limit in vars(self).items() if limit is not None})
+
 
 @dataclass(frozen=True)
 class ScoreJob:

@@ -57,7 +57,10 @@ def score_slices(results, terms, answer=option_0, stop_after=None, committed=lam
 def rows(prefix, count, label=0):
     """Each is unlike any other, and has an id that says so."""
     ids = (f"{prefix}{number}" for number in range(count))
-    return [{"id": id, "article": id, "question": f"{id} @placeholder.", "options": ["a", "b"], "label": label} for id in ids]
+    return [
+        {"id": id, "article": id, "question": f"{id} @placeholder.", "options": ["a", "b"], "label": label}
+        for id in ids
+    ]
 
 
 def ids(*parts):
@@ -138,5 +141,7 @@ def dying(after):
 
         return changing
 
-    with mock.patch.multiple(files, **{name: mortal(getattr(files, name)) for name in ("write", "copy", "move", "delete")}):
+    with mock.patch.multiple(
+        files, **{name: mortal(getattr(files, name)) for name in ("write", "copy", "move", "delete")}
+    ):
         yield state

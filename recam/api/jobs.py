@@ -1,4 +1,4 @@
-"""The two jobs."""
+"""The two jobs, and undoing one."""
 
 import math
 from collections.abc import Mapping
@@ -29,6 +29,13 @@ def score(
     from recam.engine import score
 
     return score.plan(job) if given.get("dry_run") else score.score(job)
+
+
+def rollback(output: Location) -> dict[str, Any]:
+    """Run `recam rollback`, and return what it prints with --json."""
+    from recam.engine import score
+
+    return score.rollback(one_location(output))
 
 
 def train(

@@ -83,10 +83,4 @@ def rollback(
 
     Example: recam rollback s3://corpus/results
     """
-
-    def work() -> console.Document:
-        from recam.engine.score import rollback
-
-        return rollback(folder)
-
-    console.run(work, print_rollback, as_json, verbose=False)
+    console.run(lambda: jobs.rollback(folder), print_rollback, as_json, verbose=False)

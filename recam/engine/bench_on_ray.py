@@ -48,7 +48,9 @@ class OneWorker:
         folder = files.join(self.scratch, uuid.uuid4().hex)
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
-        settings = ScoreSettings(systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision)
+        settings = ScoreSettings(
+            systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision
+        )
         release_memory()  # the worker shares this process's GPU
         with timed_trial(self.placement, settings=settings) as trial:
             score_as_step(ScoreJob([corpus], output, hardware=self.hardware), trial)

@@ -8,7 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from recam.errors import UsageError
-from recam.settings import ANY_SUBTASK, BEST, PRESETS, Context, ModelChoices, ModelRef, ScoreSettings, StageSpec, SystemSpec
+from recam.settings import (
+    ANY_SUBTASK,
+    BEST,
+    PRESETS,
+    Context,
+    ModelChoices,
+    ModelRef,
+    ScoreSettings,
+    StageSpec,
+    SystemSpec,
+)
 from recam.store import files, models, trained
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
 from recam.systems.word_vectors import revision_of
@@ -55,7 +65,9 @@ def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | N
     def pinned(stage: StageSpec) -> StageSpec:
         return stage.model_copy(update={"vectors_revision": stage.vectors and revision(stage.vectors)})
 
-    return system.with_chains([one.model_copy(update={"stages": tuple(map(pinned, one.stages))}) for one in system.chains])
+    return system.with_chains(
+        [one.model_copy(update={"stages": tuple(map(pinned, one.stages))}) for one in system.chains]
+    )
 
 
 def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:

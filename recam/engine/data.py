@@ -80,6 +80,9 @@ def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool)
     for file in shards:
         if files.normalize(file.uri).startswith(f"{output}/"):
             raise UsageError(f"{location} holds an input, {file.uri}. Choose an --output outside the inputs.")
+    for source in map(files.normalize, inputs):
+        if output.startswith(f"{source}/"):  # whoever reads the input next would get every row twice
+            raise UsageError(f"{location} lies in the input {source}. Choose an --output outside the inputs.")
     folder = Resharded(output)
     swap.require_replaceable(output, folder.contents(), overwrite)
 

@@ -18,7 +18,10 @@ def demo(location: str, hardware: Hardware) -> dict[str, Any]:
     forbid_cloud_lookups()
     output = output_folder(location)
     # Copied beside the results, where every worker can read them and users can see the format.
-    sample = {files.join(output, "sample", name): (package_files("recam") / "sample" / name).read_bytes() for name in SAMPLE_FILES}
+    sample = {
+        files.join(output, "sample", name): (package_files("recam") / "sample" / name).read_bytes()
+        for name in SAMPLE_FILES
+    }
     swap.require_replaceable(output, _contents(output, sample), overwrite=True)
     for uri, content in sample.items():
         files.write(uri, content)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -88,7 +89,7 @@ def rollback(location: str) -> dict[str, Any]:
     result = roll_back(output)
     if "metrics" in result:
         RunRecord(output).write("rolled_back", error=None)
-        _report(Run.open(output))
+        _report(lambda: Run.open(output))
     return result
 
 
@@ -112,8 +113,7 @@ def _score(
         metrics = run.metrics | ({} if verdict.layout else {"held": [hold.describe() for hold in verdict.holds]})
         warn(job, results, verdict, run)
         error = conclude(results, verdict, metrics, record)
-        if verdict.layout:
-            _report(run)
+        _report(lambda: run if verdict.layout else replace(Run.open(output), metrics=metrics))
     result = {**metrics, "night": record.content} if job.nightly else metrics
     if error:
         error.result = result
@@ -128,9 +128,9 @@ def _open(job: ScoreJob, output: str, settings: ScoreSettings, listing: Listing)
     return results
 
 
-def _report(run: Run) -> None:
+def _report(run: Callable[[], Run]) -> None:
     try:
-        write_report(run)
+        write_report(run())
     except Exception as error:  # whatever it is, it must not cost a night's results
         log.debug("", exc_info=True)
         log.warning("The report was not written: %s. `recam report` tries again.", first_line(error))
@@ -152,6 +152,6 @@ def _settings(job: ScoreJob, output: str) -> tuple[ScoreSettings, Callable[[], d
         precision=job.hardware.precision,
         min_confidence=job.min_confidence or None,
     )
-    if stored and not job.overwrite and (as_stored := without_vector_digests(settings)).fingerprint == stored.fingerprint:
-        settings = as_stored
+    if stored and not job.overwrite and without_vector_digests(settings).fingerprint == stored.fingerprint:
+        settings = without_vector_digests(settings)
     return settings, partial(trained_rows_by_subtask, job.systems, settings.systems)

@@ -18,12 +18,10 @@ from recam.engine.subtasks import answer_by_subtask, by_system
 from recam.engine.trial import Trial
 from recam.engine.witness import Outcome, answer_witnessed
 from recam.errors import RecamError, ShardError
-from recam.records import Answer, Question, Rejection
-from recam.settings import Caches, Hardware, ScoreSettings
+from recam.records import Question
+from recam.settings import Caches, Hardware
 from recam.store import files
-from recam.store.lease import Claim
-from recam.store.predictions import Prediction, read_predictions, write_slice
-from recam.store.slices import Slice, SliceReader
+from recam.store.slices import SliceReader
 
 if TYPE_CHECKING:
     from recam.systems.chain import Scorer
@@ -99,7 +97,9 @@ class ScoreActor:
 
     def _commit(self, opened: OpenSlice, outcomes: Sequence[Outcome]) -> Receipt:
         commit(opened, outcomes, self._terms)
-        return Receipt(opened.order.destination, {**self._scorer.runtime.describe(), "threads": self._placement.threads})
+        return Receipt(
+            opened.order.destination, {**self._scorer.runtime.describe(), "threads": self._placement.threads}
+        )
 
     def _answer_slices(self, names: list[str], questions: list[Question]) -> list[Outcome]:
         def prove_health() -> None:

@@ -11,8 +11,9 @@ from recam.settings import ScoreJob
 from recam.store import files, holds, swap
 from recam.store.documents import read_document
 from recam.store.history import RunRecord
+from recam.store.inventory import PUBLISHED
 from recam.store.publication import Publication
-from recam.store.results import FORMAT_VERSION, METRICS, REFUSAL, RUN, Results
+from recam.store.results import FORMAT_VERSION, REFUSAL, RUN, Results, stored_metrics
 from recam.store.runs import Run
 from recam.store.verdict import Verdict
 
@@ -21,7 +22,9 @@ _NAMED_SHARDS = 20
 log = logging.getLogger(__name__)
 
 
-def publish(results: Results, verdict: Verdict, hardware: list[dict[str, Any]], overwrite: bool, guard: swap.Guard) -> Run:
+def publish(
+    results: Results, verdict: Verdict, hardware: list[dict[str, Any]], overwrite: bool, guard: swap.Guard
+) -> Run:
     """Returns what the folder then holds."""
     folder, inventory = results.folder, results.inventory
     earlier_run = read_document(files.join(folder, RUN), FORMAT_VERSION)
@@ -39,11 +42,14 @@ def publish(results: Results, verdict: Verdict, hardware: list[dict[str, Any]], 
     if verdict.holds:
         summary["held"] = [hold.describe() for hold in verdict.holds]
     run = results.description(hardware)
-    change = publication.change(run, summary)
+    change = publication.change(run, summary, results.found_at_start)
     if results.overwrites:
-        held = [files.relative(file.uri, folder) for file in inventory.held.values()] + [holds.NAME] * bool(inventory.holds)
+        held = [files.relative(file.uri, folder) for file in inventory.held.values()]
+        held += [holds.NAME] * bool(inventory.holds)
         change.replaced += [name for name in held if name in change.discarded]
-        change.discarded = [*sorted(set(change.discarded) - set(held)), REFUSAL]
+        change.discarded = sorted(set(change.discarded) - set(held))
+    waiting = {name.origin.fingerprint for name in verdict.layout.staged}
+    change.discarded += [REFUSAL for refused in results.refusal if refused.fingerprint not in waiting]
     if change.replaced:
         change.note = {
             "run": earlier_run or (None if results.overwrites else run),
@@ -56,7 +62,7 @@ def publish(results: Results, verdict: Verdict, hardware: list[dict[str, Any]], 
 
 
 def _earlier_metrics(results: Results) -> dict[str, Any]:
-    stored = read_document(files.join(results.folder, METRICS), metrics.FORMAT_VERSION)
+    stored = stored_metrics(results.folder)
     counts = metrics.Counts.total(scoring.counts for scoring in results.published.values())
     return stored or summarize_counts(counts, counts.scored.total(), results.settings)
 
@@ -71,18 +77,20 @@ def warn(job: ScoreJob, results: Results, verdict: Verdict, run: Run) -> None:
             log.warning("Not among the inputs; its earlier results %s: %s", fate, source)
         if len(sources) > _NAMED_SHARDS:
             log.warning("So it is for %d more shards.", len(sources) - _NAMED_SHARDS)
+    for source, count in list(verdict.shortened.items())[:_NAMED_SHARDS]:
+        log.warning("%s has lost %d rows, and their results are removed. `recam rollback` undoes that.", source, count)
     if job.prune and kept and verdict.unreadable:
         log.warning("Nothing was pruned, since not every input could be read.")
     rows = run.metrics["rows"]
     if first := next(filter(None, (entry.first_rejection for entry in run.slices.values())), None):
-        log.warning(
-            "%d of %d rows were rejected, and are listed in %s. One is row %d of %s: %s.",
-            *(rows["rejected"], rows["read"], files.join(run.folder, "rejected"), first.row, first.source, first.reason),
-        )
+        listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
+        log.warning("%s. One is row %d of %s: %s.", listed, first.row, first.source, first.reason)
     if seen := verdict.new.seen.total():
         log.warning("The system was trained on %d of the new rows. They are left out of accuracy and gates.", seen)
     if job.gates.min_accuracy is not None and verdict.new.scored and not verdict.new.labelled:
-        log.warning("--min-accuracy has nothing to judge, since no new row %shas a label.", "that is unseen " * bool(seen))
+        log.warning(
+            "--min-accuracy has nothing to judge, since no new row %shas a label.", "that is unseen " * bool(seen)
+        )
 
 
 def conclude(results: Results, verdict: Verdict, summary: dict[str, Any], record: RunRecord) -> RecamError | None:
@@ -113,13 +121,21 @@ def conclude(results: Results, verdict: Verdict, summary: dict[str, Any], record
 
 def _problems(results: Results, verdict: Verdict) -> list[str]:
     problems = [f"{error} Mend or remove it, and run again." for error in verdict.unreadable]
-    problems += [f"{uri} is not recam's, and readers would take it for results. Move it away." for uri in results.inventory.strays]
+    problems += [
+        f"{uri} is not recam's, and readers would take it for results. Move it away."
+        for uri in results.inventory.strays
+    ]
     if verdict.layout:
         problems += [
             f"{file.uri} is damaged, and its shard is not there to be scored again. Restore either, or delete the file."
             for file in verdict.layout.damaged.values()
         ]
         origins = {name.origin: file for name, file in verdict.layout.published.items()}
+        problems += [
+            f"{results.folder}/{PUBLISHED}/{name} is lost, and its shard is not there to be scored again."
+            for name in results.inventory.lost()
+            if name.origin in origins and name not in verdict.layout.published and name not in verdict.layout.held
+        ]
         versions = Counter(origin.source for origin in origins)
         problems += [
             f"{file.uri} is of one of two versions of a vanished shard. Delete the slices of the other."

@@ -26,12 +26,10 @@ from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
 from recam.errors import RecamError, ShardError, TunedPathError
 from recam.report.progress import Meter
-from recam.settings import Caches, Hardware, ScoreJob, ScoreSettings
+from recam.settings import Caches, Hardware, ScoreJob
 from recam.store import files
 from recam.store.files import File
-from recam.store.lease import Claim
 from recam.store.results import Results, ShardWork
-from recam.store.slices import Slice, cut
 from recam.systems import GPU_GROUP_ROWS
 
 _GROUPS_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written

@@ -52,7 +52,11 @@ def survey(work: ShardWork, by_anchor: Mapping[int, list[File]], terms: Terms) -
     """The slices of a shard that need a model. Those whose rows all have an outcome are committed on the way."""
     parts, reader = cut(work.shard), SliceReader()
     orders = [
-        Order(part, files.join(work.staging, str(SliceName(work.origin, part.index, part.count))), again=part.index in work.again)
+        Order(
+            part,
+            files.join(work.staging, str(SliceName(work.origin, part.index, part.count))),
+            again=part.index in work.again,
+        )
         for part in parts
         if part.index not in work.done - work.again
     ]
@@ -63,7 +67,8 @@ def survey(work: ShardWork, by_anchor: Mapping[int, list[File]], terms: Terms) -
     earlier, needed = EarlierSlices(dict.fromkeys(slices), work.same_file), []
     for order in orders:
         rows = reader.read(order.part, terms.settings.subtask)
-        found = _open(replace(order, earlier=earlier.holding([row for row in rows if isinstance(row, Question)])), rows, terms)
+        holding = earlier.holding([row for row in rows if isinstance(row, Question)])
+        found = _open(replace(order, earlier=holding), rows, terms)
         if found.questions:
             needed.append(found.order)
         else:

@@ -26,7 +26,9 @@ def print_metrics(metrics: dict[str, Any]) -> None:
 
 
 def _held_lines(holds: list[dict[str, Any]]) -> list[str]:
-    return [f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards.\n" for hold in holds]
+    return [
+        f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards.\n" for hold in holds
+    ]
 
 
 def print_rollback(result: dict[str, Any]) -> None:

@@ -10,6 +10,10 @@ from recam.records import Rejection
 from recam.store import files
 
 
+class DamagedDocument(UsageError):
+    pass
+
+
 def write_document(uri: str, document: dict[str, Any]) -> None:
     files.write(uri, document_bytes(document))
 
@@ -27,7 +31,7 @@ def read_document(uri: str, format_version: int) -> dict[str, Any] | None:
         document = json.loads(found[0])
         version = int(document["format_version"])
     except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{uri} is damaged or was not written by recam. Use another folder.") from error
+        raise DamagedDocument(f"{uri} is damaged or was not written by recam. Use another folder.") from error
     if version > format_version:
         raise UsageError(f"{uri} has format {version}, and this recam reads up to {format_version}. Upgrade recam.")
     return document

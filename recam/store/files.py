@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import Any
 
 from filelock import FileLock
@@ -47,7 +48,7 @@ def is_s3(uri: str) -> bool:
 
 def in_job_folder(uri: str) -> bool:
     """Whether `uri` lies in the temporary copy of `--working-dir` that Ray makes on each node."""
-    return not is_s3(uri) and _JOB_FOLDER in f"{Path(uri).resolve()}/"
+    return not is_s3(uri) and _JOB_FOLDER in f"{os.path.realpath(uri)}/"
 
 
 def normalize(location: str) -> str:
@@ -59,7 +60,7 @@ def normalize(location: str) -> str:
         return S3 + location[len(S3) :].rstrip("/")
     if "://" in location or not location:
         raise UsageError(f"'{''.join(location.partition('://')[:2])}' is neither a local path nor an s3:// URI.")
-    path = Path(location).expanduser().resolve()
+    path = Path(os.path.realpath(Path(location).expanduser()))  # `resolve` would raise for a link to itself
     # Each node and each job has its own copy of the working folder, and runs inside it.
     return os.path.relpath(path) if in_job_folder(str(path)) else str(path)
 
@@ -109,18 +110,36 @@ def walk(folder: str, recursive: bool = True) -> list[File]:
             query["ContinuationToken"] = page["NextContinuationToken"]
     else:
         with explained(folder):
-            selector = fs.FileSelector(folder, recursive=recursive)
-            for entry in fs.LocalFileSystem().get_file_info(selector) if Path(folder).is_dir() else []:
-                with suppress(FileNotFoundError):  # another process's draft
-                    found += [_local_file(Path(entry.path))] if entry.is_file else []
+            entries = _local_entries(str(Path(folder)), recursive) if Path(folder).is_dir() else ()
+            found = [_file_of(path, status) for path, status in entries if status and S_ISREG(status.st_mode)]
     return sorted(found, key=lambda file: file.uri)
 
 
 def broken_links(folder: str) -> list[str]:
     """Those below `folder`, which `walk` cannot list: to a disk that is not mounted, say."""
-    below = [] if is_s3(folder) else Path(folder).rglob("*")
     with explained(folder):
-        return sorted(str(path) for path in below if path.is_symlink() and not path.exists())
+        entries = _local_entries(str(Path(folder)), True) if not is_s3(folder) and Path(folder).is_dir() else ()
+        return sorted(path for path, status in entries if not status and Path(path).is_symlink())
+
+
+def _local_entries(
+    folder: str, recursive: bool, above: frozenset[object] = frozenset()
+) -> Iterator[tuple[str, os.stat_result | None]]:
+    """All but folders, through links, and with None for what is not there. A link back up is not followed."""
+    if (own := identity(folder)) in above:
+        return
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:  # another process may be tidying up
+        for entry in entries:
+            path, status = os.fsencode(entry.path).decode().removeprefix("./"), None
+            try:
+                status = entry.stat()
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ELOOP):
+                    raise
+            if not (status and S_ISDIR(status.st_mode)):
+                yield path, status
+            elif recursive:
+                yield from _local_entries(path, True, above | {own})
 
 
 class Opened(io.RawIOBase):
@@ -289,8 +308,11 @@ def _s3_file(bucket: str, entry: dict[str, Any]) -> File:
 
 
 def _local_file(path: Path) -> File:
-    status = path.stat()
-    return File(str(path), status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_ctime_ns)
+    return _file_of(str(path), path.stat())
+
+
+def _file_of(path: str, status: os.stat_result) -> File:
+    return File(path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_ctime_ns)
 
 
 def _get(uri: str, **conditions: str) -> tuple[bytes, str] | None:

@@ -18,7 +18,7 @@ from recam.store.files import File
 from recam.store.question_files import write_questions
 from recam.store.readers.parquet import open_parquet
 from recam.store.shard_versions import ShardVersions
-from recam.store.slice_names import STEM, Origin, SliceName, Slices, list_slices
+from recam.store.slice_names import STEM, SliceName, Slices, list_slices
 from recam.store.slices import Slice
 
 FORMAT_VERSION = 1

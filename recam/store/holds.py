@@ -28,6 +28,10 @@ class Hold:
     failed_gates: list[str]
     shards: dict[str, HeldRows]  # by their slices' origin
 
+    @property
+    def fingerprint(self) -> str:
+        return next(iter(self.shards), "").rpartition("-")[2]
+
     def describe(self) -> dict[str, Any]:
         shards = dict(sorted((own.source, length_of(own.rows)) for own in self.shards.values()))
         return {"since": self.since, "rows": sum(shards.values()), "failed_gates": self.failed_gates, "shards": shards}

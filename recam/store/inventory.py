@@ -10,7 +10,7 @@ from recam.metrics import Counts
 from recam.store import files, holds
 from recam.store.files import File
 from recam.store.ledger import Entry, read_entry, read_ledger
-from recam.store.predictions import DamagedSlice
+from recam.store.predictions import DamagedSlice, read_anchor
 from recam.store.slice_names import Origin, SliceName, Slices, list_slices, parse_name
 
 PUBLISHED, HELD, STAGED = "predictions", "held", "staging"
@@ -28,8 +28,10 @@ class Scoring:
     def source(self) -> str:
         return self._first.source
 
-    @property
+    @cached_property
     def anchor(self) -> int | None:
+        if self._first.identity is None and self._first.counts.rows:  # 0.1.0 stored none
+            return read_anchor(next(iter(self.slices.values())).uri)
         return self._first.anchor
 
     @cached_property
@@ -91,6 +93,11 @@ class Inventory:
         """Whole, even if its file is lost."""
         entry = self.ledger and self.ledger.slices.get(str(name))
         return bool(entry and entry.whole)
+
+    def lost(self) -> list[SliceName]:
+        """The slices that were published, and whose files are gone."""
+        names = map(parse_name, self.ledger.slices if self.ledger else ())
+        return [name for name in names if name and name not in self.published and name not in self.damaged]
 
     def _list_published(self) -> None:
         folder, known = files.join(self.folder, PUBLISHED), self.ledger.slices if self.ledger else {}

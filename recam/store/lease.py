@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from recam.errors import ForeignFolder, RecamError, UsageError
 from recam.store import files, s3
 
+NAME = "lease.json"
 RENEW_SECONDS = 2.0
 EXPIRY_SECONDS = 20.0
 
@@ -44,7 +45,7 @@ class Claim:
 class Lease:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.claim = Claim(files.join(folder, "lease.json"), uuid.uuid4().hex)
+        self.claim = Claim(files.join(folder, NAME), uuid.uuid4().hex)
         self._renewals = 0
         self._safe_until = 0.0
         self._lock = threading.RLock()
@@ -54,7 +55,7 @@ class Lease:
         while True:
             found = files.read_versioned(self.claim.uri)
             holder = _holder(found[0]) if found else {}
-            if found and found[0].strip() and "run" not in holder:
+            if found and _is_foreign(found[0]):
                 raise ForeignFolder(f"{self.claim.uri} was not written by recam. Move it, or choose another --output.")
             ours = holder.get("run") == self.claim.run  # a write whose answer was lost
             if found and not ours and watched is None:
@@ -141,6 +142,16 @@ def leased(folder: str) -> Iterator[Lease]:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         if not renewer.is_alive():
             lease.release()
+
+
+def foreign_lease(folder: str) -> list[str]:
+    """The file that has the lease's name and is none, if there is one."""
+    found = files.read_versioned(uri := files.join(folder, NAME))
+    return [uri] if found and _is_foreign(found[0]) else []
+
+
+def _is_foreign(content: bytes) -> bool:
+    return bool(content.strip()) and "run" not in _holder(content)
 
 
 def _holder(content: bytes) -> dict[str, object]:

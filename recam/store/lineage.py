@@ -1,7 +1,7 @@
 """Which earlier scorings a shard takes the place of: that of its own name, and one that it was moved from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,29 +40,29 @@ def are_rough(*scorings: Scoring) -> bool:
 
 
 def continues(new: Scoring, old: Scoring, same_file: bool = False) -> bool:
-    """Whether `new` has all the rows of `old`. `same_file` is what their versions say."""
+    """Whether `new` has most of the rows of `old`. `same_file` is what their versions say."""
     rough = are_rough(new, old)
-    if not old.counts.rows or old.counts.rows > new.counts.rows:
+    if not old.counts.rows or 2 * new.counts.rows <= old.counts.rows:
         return False
     if not rough and (same_file or new.identity == old.identity):
         return True
     shared = (matches(keys_of(old, rough).contents, keys_of(new, rough).contents) >= 0).sum()
-    # This release rejects a few rows that 0.1.0 scored.
-    return bool(shared == old.counts.rows or (same_file and 2 * shared > old.counts.rows))
+    return bool(2 * shared > old.counts.rows)
 
 
 def find_moves(
-    new: Mapping[str, Scoring], pasts: Mapping[str, Past], loose: Collection[str], versions: Callable[[str], set[str]]
+    new: Mapping[str, Scoring], pasts: Mapping[str, Past], versions: Callable[[str], set[str]]
 ) -> dict[str, str]:
     """For each shard of `new` that was moved, the one that it was. All are known by the digests of their URIs.
 
-    `loose` are the shards of `pasts` that are gone or have changed, and `versions` gives those that a shard's file may have.
+    `pasts` are of the shards that are gone or have changed. `versions` gives those that a shard's file may have.
     """
-    clues: dict[object, dict[str, Scoring]] = defaultdict(dict)
-    for source in loose:
-        for old in pasts[source].scorings:
-            for clue in {old.origin.version, ("rows", old.identity), ("first", old.anchor)} - {("rows", None), ("first", None)}:
-                clues[clue].setdefault(source, old)
+    clues: dict[tuple[str, object], dict[str, Scoring]] = defaultdict(dict)
+    for source, past in pasts.items() if new else ():
+        for old in past.scorings:
+            for clue in (("version", old.origin.version), ("rows", old.identity), ("first", old.anchor)):
+                if clue[1] is not None:
+                    clues[clue].setdefault(source, old)
     moves: dict[str, str] = {}
     taken: set[str] = set()
     stays: dict[str, bool] = {}
@@ -72,14 +72,19 @@ def find_moves(
             stays[source] = source in new and continues(new[source], pasts[source].scorings[0])
         return source not in taken and not stays[source]
 
+    def likeliest(source: str, sign: str) -> list[Scoring]:
+        scoring, name = new[source], files.basename(new[source].source)
+        values = versions(source) if sign == "version" else [scoring.identity if sign == "rows" else scoring.anchor]
+        found = [old for value in values for was, old in clues.get((sign, value), {}).items() if was != source]
+        found = [old for old in found if old.origin.source not in taken]
+        return sorted(found, key=lambda old: (files.basename(old.source) != name, -old.counts.rows))[:_TRIES]
+
     # The surest signs first, so that a copy with more rows does not take what is another's.
     for sign in ("version", "rows", "first") if clues else ():
         for source, scoring in new.items():
-            own = versions(source) if sign == "version" else [(sign, scoring.identity if sign == "rows" else scoring.anchor)]
-            found = [(was, old) for clue in own for was, old in clues.get(clue, {}).items() if was != source and was not in taken]
-            found.sort(key=lambda pair: (files.basename(pair[1].source) != files.basename(scoring.source), -pair[1].counts.rows))
-            for was, old in found[:_TRIES] if source not in moves else []:
-                if continues(scoring, old, sign == "version") and is_free(was) and not _is_own(scoring, old, pasts.get(source)):
+            for old in likeliest(source, sign) if source not in moves else []:
+                was, own = old.origin.source, pasts.get(source)
+                if continues(scoring, old, sign == "version") and is_free(was) and not _is_own(scoring, old, own):
                     moves[source] = was
                     taken.add(was)
                     break
@@ -94,7 +99,9 @@ def _is_own(new: Scoring, other: Scoring, past: Past | None) -> bool:
     rough = are_rough(new, old, other)
     contents = keys_of(new, rough).contents
     gained = contents[matches(contents, keys_of(old, rough).contents) < 0]
-    return continues(new, old) and bool((matches(keys_of(other, rough).contents, gained) < 0).any())
+    return continues(new, old) and bool(
+        2 * (matches(keys_of(other, rough).contents, gained) < 0).sum() >= other.counts.rows
+    )
 
 
 def damage(new: Scoring, old: Sequence[Scoring], shard: File) -> str | None:
@@ -117,9 +124,11 @@ def _is_cut(new: Scoring, old: Scoring, shard: File) -> bool:
         return False
     last = read_keys(new.slices[last_name].uri, rough)
     earlier = keys_of(old, rough)
+    lacks_line_break = _lacks_line_break(shard)
+    if last.rejected[-1] and lacks_line_break and new.counts.rows < old.counts.rows:
+        return True
     if last.identities[-1] in earlier.identities:
         return False
-    lacks_line_break = _lacks_line_break(shard)
     if last.rejected[-1]:
         return last.contents[-1] not in earlier.contents and (lacks_line_break or new.counts.rows < old.counts.rows)
     # A table that is cut in its last cell still parses.

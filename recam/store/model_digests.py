@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 from recam.errors import UsageError
 from recam.store import files, swap
@@ -11,6 +10,7 @@ from recam.store.files import File
 
 FORMAT_VERSION = 1
 DESCRIPTION = "system.json"
+ROW_KEYS = "trained-rows.keys"  # beside each model that recam has trained
 PLACE = r"(members/\d+/)?(classifier/)?"  # of a model, in a system's folder
 
 
@@ -18,10 +18,15 @@ def recorded(folder: str) -> dict[str, str]:
     """By name, for the files of a model that recam has trained. Empty for any other, and for one of 0.1.0."""
     for system in dict.fromkeys([folder, folder.removesuffix("/classifier"), re.sub(f"/{PLACE}$", "", f"{folder}/")]):
         swap.settle(system, DESCRIPTION)
-        with suppress(UsageError):  # a model from elsewhere may have any file of that name beside it
-            if description := read_document(files.join(system, DESCRIPTION), FORMAT_VERSION):
-                paths = {files.join(system, path): sha256 for path, sha256 in description.get("files", {}).items()}
-                return {files.basename(uri): sha256 for uri, sha256 in paths.items() if uri.rpartition("/")[0] == folder}
+        try:
+            description = read_document(files.join(system, DESCRIPTION), FORMAT_VERSION)
+        except UsageError:
+            if files.stat(files.join(folder, ROW_KEYS)):
+                raise
+            continue  # a model from elsewhere may have any file of that name beside it
+        if description:
+            paths = {files.join(system, path): sha256 for path, sha256 in description.get("files", {}).items()}
+            return {files.basename(uri): sha256 for uri, sha256 in paths.items() if uri.rpartition("/")[0] == folder}
     return {}
 
 
@@ -32,5 +37,9 @@ def require_intact(folder: str, present: Iterable[File], digests: dict[str, str]
     found = {files.basename(file.uri): files.sha256(file) for file in present}
     for name in sorted(found.keys() | digests.keys()):
         if re.fullmatch(names, name) and found.get(name) != digests.get(name):
+            if name not in digests:
+                raise UsageError(f"{files.join(folder, name)} was not written by training. Move it away.")
             state = "is missing" if name not in found else "is not what training wrote"
-            raise UsageError(f"{files.join(folder, name)} {state}. Restore the folder, or train again with --overwrite.")
+            raise UsageError(
+                f"{files.join(folder, name)} {state}. Restore the folder, or train again with --overwrite."
+            )

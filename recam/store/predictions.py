@@ -1,6 +1,7 @@
 """A scored slice as one Parquet file. Its counts, tallies and rejected rows are in the footer, and commit with it.
 
-So are its rows' keys, and which were seen in training: with a column more, DuckDB could not read old and new files together.
+So are its rows' keys, and which were seen in training: with a column more, DuckDB could not read old and new files
+together.
 """
 
 import base64
@@ -149,6 +150,14 @@ def read_keys(uri: str, rough: bool) -> RowKeys:
     contents = np.array([keys[number] for number in numbers], KEY) if rough else stored_keys(footer)
     seen = np.isin(numbers, list(numbers_in(footer.seen)))
     return RowKeys(np.array(numbers, KEY), contents, contents ^ verdicts, verdicts == _REJECTED, seen)
+
+
+def read_anchor(uri: str) -> int:
+    """Of a slice that has rows, from its first."""
+    rows, footer = read_slice(uri, ["row", "question"])
+    questions = [Question("", row["question"], (), row=row["row"]) for row in rows[:1]]
+    candidates: list[Question | Rejection] = [*questions, *footer.rejections[:1]]
+    return anchor_of(min(candidates, key=lambda one: one.row))
 
 
 def stored_keys(footer: Footer) -> Keys:

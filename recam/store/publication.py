@@ -51,7 +51,8 @@ class Publication:
         entries = ((self._inventory.entry(file), wholes[name] in earlier) for name, file in self.published.items())
         return sum(entry.counts.scored.total() if is_old else entry.reused for entry, is_old in entries)
 
-    def change(self, run: dict[str, Any], metrics: dict[str, Any]) -> swap.Change:
+    def change(self, run: dict[str, Any], metrics: dict[str, Any], earlier: Collection[File]) -> swap.Change:
+        """The slices `earlier` may have lain where they are for long, so they are checked as they are published."""
         inventory, layout = self._inventory, self._layout
         change = swap.Change(METRICS, documents={RUN: document_bytes(run), METRICS: document_bytes(metrics)})
         places = {PUBLISHED: self.published | layout.damaged, HELD: layout.held, STAGED: layout.staged}
@@ -61,11 +62,16 @@ class Publication:
                 is_withdrawn = source.startswith(f"{PUBLISHED}/") or target.startswith(f"{STAGED}/")
                 change.set_aside |= {source: target} if is_withdrawn else {}
                 change.incoming |= {} if is_withdrawn else {target: source}
-        for name in change.incoming.values():
-            if name.startswith(f"{HELD}/"):  # it may have lain there for long
-                read_footer(self._file(name), checking_pages=True)
+        arriving = [file for name, file in self.published.items() if f"{PUBLISHED}/{name}" in change.incoming]
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            list(pool.map(lambda file: bool(read_footer(file, True)), [file for file in arriving if file in earlier]))
         change.replaced = [name for name in map(self._name, inventory.published.values()) if name not in targets]
-        others = (*inventory.held.values(), *inventory.staged.values(), *inventory.unjudged.values(), *inventory.damaged.values())
+        others = (
+            *inventory.held.values(),
+            *inventory.staged.values(),
+            *inventory.unjudged.values(),
+            *inventory.damaged.values(),
+        )
         # A file that is written over need not go first, and may be where another has just been set aside.
         change.discarded = sorted({*map(self._name, others)} - targets.keys() - {*change.set_aside.values()})
         if layout.holds != inventory.holds:
@@ -75,7 +81,7 @@ class Publication:
         self._ledger = Ledger(1, self.entries, self._listings)
         if self._ledger != inventory.ledger:
             change.documents[ledger.NAME] = ledger.ledger_bytes(self._ledger)
-        if change.incoming or change.replaced or change.set_aside:
+        if (change.incoming or change.replaced or change.set_aside) and files.stat(files.join(self._folder, REPORT)):
             change.discarded.append(REPORT)  # it is drawn from the published slices, so it has to follow them
         return change
 
@@ -113,7 +119,11 @@ class Publication:
 
         change.discarded += [f"{_REJECTED}/{name}" for name in present.keys() - wanted.keys()]
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return {name: present[name].version for name, right in zip(wanted, pool.map(is_right, wanted), strict=True) if right}
+            return {
+                name: present[name].version
+                for name, right in zip(wanted, pool.map(is_right, wanted), strict=True)
+                if right
+            }
 
     def _wanted_listings(self) -> dict[str, SliceName]:
         rejecting = (name for name, file in self.published.items() if self._inventory.entry(file).counts.rejected)

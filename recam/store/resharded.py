@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from recam.errors import UsageError
 from recam.records import Question
 from recam.store import files, swap
 from recam.store.files import File
 from recam.store.lease import leased
 from recam.store.question_files import is_shard, write_questions
+from recam.store.slice_names import parse_name
 
 REJECTED_FILE = ".rejected.jsonl"  # hidden, so that scoring the folder passes over it
 _SHARD = r"part-\d+\.parquet"
@@ -24,9 +26,15 @@ class Resharded:
         visible = files.matching(self._folder, r"[^.].*")
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             foreign = [file.uri for file, own in zip(visible, pool.map(self._is_foreign, visible), strict=True) if own]
+        if of_another := next((file for file in visible if parse_name(files.basename(file.uri))), None):
+            raise UsageError(
+                f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."
+            )
         return swap.Contents(foreign, f"files already, such as {self._name(visible[0])}" if visible else None)
 
-    def replace(self, questions: Iterator[Question], sizes: Sequence[int], rejected: Path | None, overwrite: bool) -> None:
+    def replace(
+        self, questions: Iterator[Question], sizes: Sequence[int], rejected: Path | None, overwrite: bool
+    ) -> None:
         with leased(self._staging) as lease:
             swap.finish(self._folder, lease.require)
             files.delete_matching(self._staging, _OWN_FILES)

@@ -4,16 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
 
+from recam import metrics
 from recam.errors import UsageError
 from recam.settings import ScoreSettings, differences
-from recam.store import files, holds, ledger
-from recam.store.documents import read_document, write_document
+from recam.store import files, holds, lease, ledger
+from recam.store.documents import DamagedDocument, read_document, write_document
 from recam.store.files import File
 from recam.store.history import RECORD
 from recam.store.inventory import HELD, PUBLISHED, STAGED, Inventory, Scoring
@@ -27,7 +29,7 @@ RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
 REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
 _DOCUMENTS = (RUN, METRICS, REPORT, ledger.NAME, holds.NAME)
 OWN_FILES = "|".join(
-    [*map(re.escape, (*_DOCUMENTS, REFUSAL, "lease.json")), rf"\w+/{STEM}\.(parquet|jsonl)", f"history/{RECORD}"]
+    [*map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)), rf"\w+/{STEM}\.(parquet|jsonl)", f"history/{RECORD}"]
 )
 _FORMER_SELVES = 3  # shards that begin with the same row may be many
 
@@ -53,12 +55,20 @@ def stored_settings(folder: str) -> ScoreSettings | None:
         raise UsageError(f"{folder}/{RUN} is damaged or was not written by recam. Use another folder.") from None
 
 
+def stored_metrics(folder: str) -> dict[str, Any]:
+    """Empty if they are absent or damaged, since a run derives them from the slices."""
+    with suppress(DamagedDocument):
+        return read_document(files.join(folder, METRICS), metrics.FORMAT_VERSION) or {}
+    return {}
+
+
 def foreign_files(folder: str) -> list[str]:
     """Those that a run would write over or mix with, in a folder that no run has written."""
     if stored_settings(folder) or any(list_slices(files.join(folder, place)) for place in (PUBLISHED, HELD, STAGED)):
         return []
     found = [files.stat(files.join(folder, name)) for name in _DOCUMENTS]
-    return [file.uri for file in (*found, *files.matching(files.join(folder, PUBLISHED), r"[^._].*")) if file]
+    found += files.matching(files.join(folder, PUBLISHED), r"[^._].*")
+    return [file.uri for file in found if file] + lease.foreign_lease(folder)
 
 
 class Results:
@@ -81,7 +91,11 @@ class Results:
         inventory = self.inventory
         unpublished = inventory.held | inventory.staged
         origins = {name.origin for name in unpublished}
-        slices = {name: file for origin in origins & self.published.keys() for name, file in self.published[origin].slices.items()}
+        slices = {
+            name: file
+            for origin in origins & self.published.keys()
+            for name, file in self.published[origin].slices.items()
+        }
         own = self.published | inventory.scorings(self._own(slices | unpublished))
         return {origin: scoring for origin, scoring in own.items() if origin.fingerprint == self.fingerprint}
 
@@ -97,7 +111,9 @@ class Results:
             return Contents(conflict=f"results with other settings: {changes}")
         for name, file in (inventory.published | inventory.damaged | inventory.held).items():
             if name.origin.fingerprint != self.fingerprint:
-                return Contents(conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}")
+                return Contents(
+                    conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}"
+                )
         return Contents()
 
     def shards_by_state(self) -> dict[str, list[File]]:
@@ -119,7 +135,7 @@ class Results:
         """The slices of shards that are gone or have changed, which a shard of another name may now be."""
         current, found = set(self.origins.values()), defaultdict(list)
         for origin, scoring in self._done.items():
-            if origin not in current and scoring.anchor is not None:
+            if origin not in current and scoring.identity is not None and scoring.anchor is not None:
                 found[scoring.anchor].append(scoring)
         return {
             anchor: [file for scoring in own[:_FORMER_SELVES] for file in scoring.slices.values()]
@@ -161,7 +177,9 @@ class Results:
         for link in self.listing.broken_links:
             raise UsageError(f"{flag} is refused, since the input {link} is a link to nothing. Mend or remove it.")
         moved = self.moved()
-        for source in self.left_out([one for one in self.vanished() if one.source not in moved and not self.overwrites]):
+        for source in self.left_out(
+            [one for one in self.vanished() if one.source not in moved and not self.overwrites]
+        ):
             raise UsageError(
                 f"--prune is refused, since {source} is still there but is not among the inputs. "
                 "Give all the inputs, or move that file away."
@@ -194,9 +212,11 @@ class Results:
         again = frozenset(name.index for name, entry in entries.items() if retry_rejected and entry.counts.rejected)
         by_source, by_version = self._indexes
         same = [one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES]]
-        same = [self._done[origin]] * bool(entries) + same
+        same = [self._done[origin], *same] if entries else same
         earlier = dict.fromkeys([*_files(same), *_files(by_source.get(origin.source, []))])
-        return ShardWork(shard, origin, files.join(self.folder, STAGED), done, again, tuple(earlier), frozenset(_files(same)))
+        return ShardWork(
+            shard, origin, files.join(self.folder, STAGED), done, again, tuple(earlier), frozenset(_files(same))
+        )
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[Scoring]], dict[str, list[Scoring]]]:

@@ -55,7 +55,9 @@ def reuse(
 def _outcomes(file: File) -> dict[int, Prediction | Rejection]:
     rows, footer = read_slice(file.uri)
     if footer.keys is None:
-        answers = {key_of(row["row"], rough_key(row["question"], row["options"], row["passage_words"])): row for row in rows}
+        answers = {
+            key_of(row["row"], rough_key(row["question"], row["options"], row["passage_words"])): row for row in rows
+        }
         return {**answers, **{key_of(rejection.row, rejection.excerpt): rejection for rejection in footer.rejections}}
     by_number: dict[int, Prediction | Rejection] = {row["row"]: row for row in rows}
     by_number |= {rejection.row: rejection for rejection in footer.rejections}

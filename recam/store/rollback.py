@@ -11,7 +11,7 @@ from recam.store.inventory import HELD, PUBLISHED, Inventory, Scoring
 from recam.store.lease import leased
 from recam.store.lineage import continues
 from recam.store.publication import Layout, Publication
-from recam.store.results import METRICS
+from recam.store.results import METRICS, stored_metrics
 from recam.store.slice_names import Slices, list_slices, parse_name
 
 
@@ -82,11 +82,11 @@ def _of_results(folder: str, kept: swap.Kept, guard: swap.Guard) -> tuple[swap.C
 
     publication = Publication(inventory, layout, guard)
     metrics = summarize_counts(publication.counts, publication.counts.scored.total(), settings)
-    if kept.note["vanished"]:
-        metrics["vanished"] = kept.note["vanished"]
+    if vanished := max(kept.note["vanished"], stored_metrics(folder).get("vanished", 0)):
+        metrics["vanished"] = vanished
     if layout.holds:
         metrics["held"] = [hold.describe() for hold in layout.holds]
-    change = publication.change(run, metrics)
+    change = publication.change(run, metrics, set(restored.values()))
     change.discarded, change.replaced = change.discarded + change.replaced, []  # parts, whose wholes are held
     rows = {"restored": _rows(inventory, restored), "withdrawn": _rows(inventory, withdrawn)}
     return change, {"rows": rows, "metrics": metrics}
@@ -100,8 +100,10 @@ def _in_the_way(inventory: Inventory, kept: swap.Kept, restored: Slices) -> Slic
     def doubles(scoring: Scoring) -> bool:
         return str(scoring.origin) not in there_before and any(
             one.origin.source == scoring.origin.source
-            or ((same := one.origin.version == scoring.origin.version) or one.anchor == scoring.anchor)
-            and continues(scoring, one, same)
+            or (
+                ((same := one.origin.version == scoring.origin.version) or one.anchor == scoring.anchor)
+                and continues(scoring, one, same)
+            )
             for one in old
         )
 

@@ -38,7 +38,9 @@ class ShardVersions:
         self._stored = {(origin.source, origin.version) for origin in stored}
         local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
         self._known = self._read() if local else {}
-        changed = [key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp]
+        changed = [
+            key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp
+        ]
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             stamps = self._known | dict(zip(changed, pool.map(self._examine, map(local.get, changed)), strict=True))
         needed = local.keys() | {source for source, _ in self._stored}
@@ -46,7 +48,9 @@ class ShardVersions:
 
     def origin(self, shard: File, fingerprint: str) -> Origin:
         source = digest(shard.uri)
-        return Origin(source, digest(shard.version) if files.is_s3(shard.uri) else self._stamps[source].version, fingerprint)
+        return Origin(
+            source, digest(shard.version) if files.is_s3(shard.uri) else self._stamps[source].version, fingerprint
+        )
 
     def all_of(self, shard: File) -> set[str]:
         """The versions that slices of this very file may have, under this name or another."""

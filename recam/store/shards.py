@@ -62,9 +62,9 @@ def list_inputs(inputs: Iterable[str], *outputs: Output) -> Listing:
 def _is_output(uri: str, outputs: Sequence[Output]) -> bool:
     uri = files.normalize(uri) if outputs and not files.is_s3(uri) else uri  # a link may lead there
     around = [output for output in outputs if uri.startswith(f"{output.folder}/")]
-    if around and is_readable(uri):
-        if not any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around):
-            raise ForeignFolder(f"{around[0].folder} holds an input, {uri}. Choose another folder to write to.")
+    is_own = any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around)
+    if around and is_readable(uri) and not is_own:
+        raise ForeignFolder(f"{around[0].folder} holds an input, {uri}. Move that away, or choose another output.")
     return bool(around)
 
 
@@ -73,12 +73,17 @@ def _one_path_each(uris: list[str]) -> list[str]:
     paths = defaultdict(list)
     for uri in uris:
         paths[files.identity(uri)].append(uri)
-    return sorted(min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths.values())
+    return sorted(
+        min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths.values()
+    )
 
 
 def _expand(location: str) -> tuple[list[File], list[str]]:
     """The files, and the links to nothing."""
     if file := files.stat(location):
+        # A shell has expanded a glob over shards that were half replaced.
+        if not files.is_s3(location) and swap.settle(folder := location.rpartition("/")[0] or ".", swap.SUCCESS):
+            raise UsageError(f"The files in {folder} were half replaced, and now are whole. Run the command again.")
         return [file], []
     # A folder may really be called "run[1]", so the literal name goes first.
     root, pattern = location, ["**"]

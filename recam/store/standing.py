@@ -26,6 +26,7 @@ class Standing:
     rows: dict[int, Runs]  # by mark, of those that are not published
     counts: dict[int, Counts]  # likewise
     mended: set[int]  # the holds that had rows in this shard which it has no longer
+    dropped: int  # the published rows that it has no longer
 
 
 def standing_of(scoring: Scoring, pasts: Sequence[Past], inventory: Inventory) -> Standing:
@@ -36,13 +37,15 @@ def standing_of(scoring: Scoring, pasts: Sequence[Past], inventory: Inventory) -
         _mark_published(own, file, inventory.published.get(name), inventory.was_published(name), inventory)
     published = [old for past in pasts for old in past.published if old.origin != scoring.origin]
     held = [old for past in pasts for old in past.held if old.origin != scoring.origin]
-    mended: set[int] = set()
+    mended, dropped = set[int](), 0
     if len(published) == 1 and not held and scoring.identity is not None and scoring.identity == published[0].identity:
         marks[marks == NEW] = PUBLISHED
     elif published or held:
-        mended = _mark_by_identity(marks, scoring, published, held, inventory.holds)
-    rows = {mark: runs_of(np.flatnonzero(marks == mark).tolist()) for mark in set(np.unique(marks).tolist()) - {PUBLISHED}}
-    return Standing(scoring, rows, count_by_mark(scoring, marks, rows.__contains__), mended)
+        mended, dropped = _mark_by_identity(marks, scoring, published, held, inventory.holds)
+    rows = {
+        mark: runs_of(np.flatnonzero(marks == mark).tolist()) for mark in set(np.unique(marks).tolist()) - {PUBLISHED}
+    }
+    return Standing(scoring, rows, count_by_mark(scoring, marks, rows.__contains__), mended, dropped)
 
 
 def slices_of(scoring: Scoring, marks: NDArray[np.generic]) -> Iterator[tuple[SliceName, File, NDArray]]:
@@ -91,7 +94,9 @@ def _mark_held(marks: Marks, scoring: Scoring, holds: Sequence[Hold]) -> None:
             marks[start:stop] = number
 
 
-def _mark_published(marks: Marks, file: File, published: File | None, was_published: bool, inventory: Inventory) -> None:
+def _mark_published(
+    marks: Marks, file: File, published: File | None, was_published: bool, inventory: Inventory
+) -> None:
     """Of one slice, by the published one of the same name."""
     free = np.flatnonzero(marks == NEW)
     if published == file:
@@ -107,26 +112,34 @@ def _mark_published(marks: Marks, file: File, published: File | None, was_publis
 
 def _mark_by_identity(
     marks: Marks, scoring: Scoring, published: Sequence[Scoring], held: Sequence[Scoring], holds: Sequence[Hold]
-) -> set[int]:
+) -> tuple[set[int], int]:
+    """Returns the holds that have lost a row, and the number of published rows that `scoring` has no longer."""
     rough = are_rough(scoring, *published, *held)
-    pools: list[tuple[Keys, Marks]] = []
+    pools: list[tuple[Keys, Keys, Marks]] = []
     for old in published:
-        identities = keys_of(old, rough).identities
-        pools.append((identities, np.full(len(identities), PUBLISHED, np.int32)))
-    lost = set()
+        keys = keys_of(old, rough)
+        pools.append((keys.identities, keys.contents, np.full(len(keys.numbers), PUBLISHED, np.int32)))
+    mended = set()
     for old in held:
         keys = keys_of(old, rough)
         by_number = np.full(int(keys.numbers.max(initial=0)) + 1, NEW, np.int32)
         _mark_held(by_number, old, holds)
         own = by_number[keys.numbers]
-        pools.append((keys.identities[own != NEW], own[own != NEW]))
-        lost |= {
+        pools.append((keys.identities[own != NEW], keys.contents[own != NEW], own[own != NEW]))
+        mended |= {
             number
             for number, hold in enumerate(holds)
             if str(old.origin) in hold.shards and (own == number).sum() < length_of(hold.shards[str(old.origin)].rows)
         }
-    pool, pool_marks = (np.concatenate(parts) for parts in zip(*pools, strict=True))
-    free = np.flatnonzero(marks == NEW)
-    places = matches(keys_of(scoring, rough).identities[free], pool)
+    identities, contents, pool_marks = (np.concatenate(parts) for parts in zip(*pools, strict=True))
+    ours, free = keys_of(scoring, rough), np.flatnonzero(marks == NEW)
+    places = matches(ours.identities[free], identities)
     marks[free[places >= 0]] = pool_marks[places[places >= 0]]
-    return lost | set(np.unique(np.delete(pool_marks, places[places >= 0])).tolist()) - {PUBLISHED}
+
+    # A held row with another label is judged again with its hold. Any other new row must not dilute that.
+    lost = np.delete(np.arange(len(pool_marks)), places[places >= 0])
+    lost_held, free = lost[pool_marks[lost] != PUBLISHED], free[places < 0]
+    places = matches(ours.contents[free], contents[lost_held])
+    marks[free[places >= 0]] = pool_marks[lost_held[places[places >= 0]]]
+    dropped = (matches(contents[pool_marks == PUBLISHED], ours.contents) < 0).sum()
+    return mended | set(pool_marks[lost_held].tolist()), int(dropped)

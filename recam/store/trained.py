@@ -15,11 +15,11 @@ from recam.records import Rejection
 from recam.settings import DIGEST, Ensemble, ModelRef, Recipe, StageSpec, SystemSpec, differences
 from recam.store import files, model_digests, models, swap
 from recam.store.documents import document_bytes, read_document, rejection_line
-from recam.store.model_digests import DESCRIPTION, FORMAT_VERSION, PLACE
+from recam.store.model_digests import DESCRIPTION, FORMAT_VERSION, PLACE, ROW_KEYS
 
-_ROW_KEYS, _REJECTED = "trained-rows.keys", "rejected/rows.jsonl"
+_REJECTED = "rejected/rows.jsonl"
 _RUN_FILE = f"{DIGEST}/.*"
-_SYSTEM_FILE = rf"{PLACE}({models.MODEL_FILE}|{re.escape(_ROW_KEYS)})|{re.escape(_REJECTED)}"
+_SYSTEM_FILE = rf"{PLACE}({models.MODEL_FILE}|{re.escape(ROW_KEYS)})|{re.escape(_REJECTED)}"
 OWN_FILES = rf"{_SYSTEM_FILE}|(system|lease)\.json|checkpoints/{_RUN_FILE}"
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,8 @@ def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
 
 
 def row_keys(folder: str) -> set[str] | None:
-    file = files.stat(files.join(folder, _ROW_KEYS))
-    model_digests.require_intact(folder, [file] if file else [], model_digests.recorded(folder), re.escape(_ROW_KEYS))
+    file = files.stat(files.join(folder, ROW_KEYS))
+    model_digests.require_intact(folder, [file] if file else [], model_digests.recorded(folder), re.escape(ROW_KEYS))
     return set(files.read(file.uri).decode().split()) if file else None
 
 
@@ -107,7 +107,7 @@ def copy_members(ensemble: Ensemble, folder: str) -> None:
 
 
 def write_row_keys(folder: str, keys: set[str]) -> None:
-    files.write(files.join(folder, _ROW_KEYS), "".join(f"{key}\n" for key in sorted(keys)).encode())
+    files.write(files.join(folder, ROW_KEYS), "".join(f"{key}\n" for key in sorted(keys)).encode())
 
 
 def stage_folder(folder: str, system: SystemSpec, stage: str) -> str:
@@ -151,7 +151,7 @@ def _survey(folder: str) -> tuple[list[str], swap.Contents]:
     else:
         # Each model of ours has its rows' keys beside it. 0.1.0 may have died while it copied them from its draft.
         drafted = [re.sub(f"^checkpoints/{DIGEST}/draft/", "", name) for name in names]
-        places = {name.rpartition("/")[0] for name in drafted if files.basename(name) == _ROW_KEYS}
+        places = {name.rpartition("/")[0] for name in drafted if files.basename(name) == ROW_KEYS}
         own = {name for name in present if name.rpartition("/")[0] in places}
         if any(re.fullmatch(PLACE, f"{place}/".lstrip("/")) for place in places) or "system" in (description or {}):
             own |= {DESCRIPTION, _REJECTED}

@@ -17,10 +17,10 @@ from recam.settings import Gates, digest
 from recam.store import files
 from recam.store.holds import HeldRows, Hold
 from recam.store.inventory import Scoring
-from recam.store.lineage import Past, damage, find_moves
+from recam.store.lineage import Past, continues, damage, find_moves
 from recam.store.publication import Layout
 from recam.store.results import Results
-from recam.store.row_keys import Runs
+from recam.store.row_keys import Runs, length_of
 from recam.store.slice_names import Origin
 from recam.store.standing import NEW, Standing, on_same_rows, slices_of, standing_of
 
@@ -36,6 +36,7 @@ class Verdict:
     failed_gates: list[str] = field(default_factory=list)  # by this run's rows
     unreadable: list[ShardError] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)  # vanished shards whose results go
+    shortened: dict[str, int] = field(default_factory=dict)  # changed shards, with the published rows that they lose
 
 
 def judge(results: Results, limits: Gates, prune: bool, accept: bool, unreadable: Sequence[ShardError]) -> Verdict:
@@ -59,11 +60,11 @@ class _Case:
             for source, origin in self.current.items()
             if origin in self.scorings and self.scorings[origin].is_finished and source not in self.unreadable
         }
-        changed = {source: scoring for source, scoring in self.usable.items() if self._has_changed(source)}
-        loose = [source for source in self.pasts if self._has_changed(source)]
-        self.moves = find_moves(changed, self.pasts, loose, lambda one: results.versions.all_of(results.shards[one]))
+        changed = {source for source in self.usable if self._has_changed(source)}
+        movable = {source: one for source, one in self.usable.items() if source in changed or self._is_unsettled(one)}
+        self.moves = find_moves(movable, self._outdated(), lambda one: results.versions.all_of(results.shards[one]))
         self.taken = set(self.moves.values())
-        for source in changed.keys() & self.pasts.keys() - self.taken - self.moves.keys():
+        for source in sorted(changed, key=lambda source: source not in self.moves):  # a check may undo a move
             self._check(source)
 
     def pasts_of(self, source: str) -> list[Past]:
@@ -87,20 +88,41 @@ class _Case:
         now, past = self.current.get(source), self.pasts.get(source)
         return not (now and past and any(old.origin.version == now.version for old in past.scorings))
 
+    def _outdated(self) -> dict[str, Past]:
+        """The scorings of versions that their shards have no longer."""
+        versions = {(origin.source, origin.version) for origin in self.current.values()}
+
+        def outdated(scorings: list[Scoring]) -> list[Scoring]:
+            return [old for old in scorings if (old.origin.source, old.origin.version) not in versions]
+
+        pasts = {source: Past(outdated(past.published), outdated(past.held)) for source, past in self.pasts.items()}
+        return {source: past for source, past in pasts.items() if past.scorings}
+
+    def _is_unsettled(self, scoring: Scoring) -> bool:
+        """Whether rows of a held version stand under another origin, as when its move has been rolled back."""
+        if scoring.origin in self.results.published:
+            return False
+        held = (hold.shards.get(str(scoring.origin)) for hold in self.inventory.holds)
+        return sum(length_of(own.rows) for own in held if own) < scoring.counts.rows
+
     def _check(self, source: str) -> None:
         shard = self.results.shards[source]
         try:
-            if reason := damage(self.usable[source], self.pasts[source].scorings, shard):
+            pasts = self.pasts_of(source)
+            if pasts and (reason := damage(self.usable[source], pasts[-1].scorings, shard)):
                 raise ShardError(shard.uri, reason)
         except ShardError as error:
             self.unreadable[source] = error
             del self.usable[source]
+            self.taken.discard(self.moves.pop(source, ""))
 
 
 def _night(case: _Case, limits: Gates, prune: bool, accept: bool) -> Verdict:
     results, holds = case.results, case.inventory.holds
     candidates = {
-        source: scoring for source, scoring in case.usable.items() if scoring is not results.published.get(scoring.origin)
+        source: scoring
+        for source, scoring in case.usable.items()
+        if scoring is not results.published.get(scoring.origin)
     }
     waiting = _held_without_input(case)
     standings = {
@@ -111,33 +133,35 @@ def _night(case: _Case, limits: Gates, prune: bool, accept: bool) -> Verdict:
     before = Counts.total(scoring.counts for scoring in results.published.values())
     verdict = Verdict(None, Counts(), before, [], unreadable=list(case.unreadable.values()))
     still_held: dict[str, Runs] = defaultdict(list)
-    for group, members in _groups(standings).items():
-        counts = Counts.total(standings[source].counts[mark] for source, mark in members)
-        hold = holds[group] if group != NEW else Hold(_now(), limits, [], {})
-        if group == NEW or group in reopened or accept:
-            # A rerun by hand may well lack the flags, and a mended row is no reason to drop the gates.
-            own = limits if limits != Gates() else hold.gates
-            failures = [] if accept and group != NEW else gates.failed_gates(own, counts, before)
+    for mark, sources in _groups(standings).items():
+        counts = Counts.total(standings[source].counts[mark] for source in sources)
+        hold = holds[mark] if mark != NEW else Hold(_now(), limits, [], {})
+        if mark == NEW or mark in reopened or accept:
+            own = limits.over(hold.gates)
+            failures = [] if accept and mark != NEW else gates.failed_gates(own, counts, before)
             hold = replace(hold, gates=own, failed_gates=failures)
             verdict.new = Counts.total([verdict.new, counts])
             verdict.failed_gates += failures
         if hold.failed_gates:
-            rows: dict[str, Runs] = defaultdict(list)
-            for source, mark in members:
-                rows[source] += standings[source].rows[mark]
-                still_held[source] += standings[source].rows[mark]
-            shards = {
-                str(standings[source].scoring.origin): HeldRows(standings[source].scoring.source, sorted(own_rows))
-                for source, own_rows in rows.items()
-            }
+            shards = {}
+            for source in sources:
+                scoring, rows = standings[source].scoring, standings[source].rows[mark]
+                shards[str(scoring.origin)] = HeldRows(scoring.source, rows)
+                still_held[source] += rows
             verdict.holds.append(replace(hold, shards=shards))
 
     layout = Layout(dict(case.inventory.published), holds=verdict.holds)
     for source, standing in standings.items():
         _place(layout, case, standing, still_held.get(source, []))
     _remove_outdated(layout, case)
+    placed = {name.origin for name in (*layout.published, *layout.parts)} if standings else set()
+    verdict.shortened = {
+        one.scoring.source: one.dropped for one in standings.values() if one.dropped and one.scoring.origin in placed
+    }
     if prune and not case.unreadable:  # an unreadable file may be a vanished one under its new name
-        vanished = [scoring for scoring in results.vanished() if scoring.origin.source not in case.taken | waiting.keys()]
+        vanished = [
+            scoring for scoring in results.vanished() if scoring.origin.source not in case.taken | waiting.keys()
+        ]
         left_out = set(results.left_out(vanished))
         pruned = [scoring for scoring in vanished if scoring.source not in left_out]
         verdict.removed = sorted(scoring.source for scoring in pruned)
@@ -165,13 +189,13 @@ def _reopened(case: _Case, standings: dict[str, Standing]) -> set[int]:
     return mended | {number for number, hold in enumerate(case.inventory.holds) if hold.shards.keys() - carried}
 
 
-def _groups(standings: dict[str, Standing]) -> dict[int, list[tuple[str, int]]]:
-    """The shards and marks that are judged together. Mended rows go with the hold that they come from."""
+def _groups(standings: dict[str, Standing]) -> dict[int, list[str]]:
+    """By mark, the shards that have such rows. Those of one mark are judged together."""
     groups = defaultdict(list)
     for source, standing in standings.items():
         for mark in standing.rows:
-            groups[min(standing.mended, default=NEW) if mark == NEW else mark].append((source, mark))
-    return {group: groups[group] for group in sorted(groups, key=lambda group: (group == NEW, group))}
+            groups[mark].append(source)
+    return {mark: groups[mark] for mark in sorted(groups, key=lambda mark: (mark == NEW, mark))}
 
 
 def _place(layout: Layout, case: _Case, standing: Standing, held: Runs) -> None:
@@ -181,10 +205,10 @@ def _place(layout: Layout, case: _Case, standing: Standing, held: Runs) -> None:
         for start, stop in runs:
             fates[start:stop] = fate
     # A version that brings only failed rows must not cost the shard its results.
-    if held and not (fates == _PASSED).any() and scoring.origin.source not in case.moves:
-        if scoring.origin not in case.results.published:
-            layout.held |= scoring.slices
-            return
+    is_moved_or_published = scoring.origin.source in case.moves or scoring.origin in case.results.published
+    if held and not (fates == _PASSED).any() and not is_moved_or_published:
+        layout.held |= scoring.slices
+        return
     for past in case.pasts_of(scoring.origin.source):
         layout.withdraw(name for old in past.published if old.origin != scoring.origin for name in old.slices)
     for name, file, own in slices_of(scoring, fates):
@@ -205,18 +229,23 @@ def _remove_outdated(layout: Layout, case: _Case) -> None:
     results = case.results
     final = {name.origin for name in layout.published}
     whole = {source for source, origin in case.current.items() if origin in final}
-    vanished = [scoring for scoring in results.vanished() if not files.is_s3(scoring.source)]
-    inputs = {files.identity(results.shards[source].uri): source for source in whole} if vanished else {}
-    for scoring in vanished:
-        if source := inputs.get(files.identity(scoring.source)):
-            versions = {old.origin.version for past in case.pasts_of(source) for old in past.published}
-            if scoring.origin.version in versions | results.versions.all_of(results.shards[source]):
-                layout.withdraw(scoring.slices)
-    layout.withdraw([name for name in layout.published if name.origin.source in whole and name.origin != case.current[name.origin.source]])
+    behind_links = [one for one in results.vanished() if files.normalize(one.source) != one.source]
+    twins = defaultdict(list)
+    for source in whole if behind_links else ():
+        for old in (old for past in case.pasts_of(source) for old in past.published):
+            twins[old.origin.version].append(old)
+    for scoring in behind_links:
+        if any(twin is not scoring and continues(twin, scoring, True) for twin in twins[scoring.origin.version]):
+            layout.withdraw(scoring.slices)
+    layout.withdraw(
+        [
+            name
+            for name in layout.published
+            if name.origin.source in whole and name.origin != case.current[name.origin.source]
+        ]
+    )
     layout.damaged = {
-        name: file
-        for name, file in case.inventory.damaged.items()
-        if name.origin.source not in whole | case.taken
+        name: file for name, file in case.inventory.damaged.items() if name.origin.source not in whole | case.taken
     }
 
 
@@ -234,7 +263,9 @@ def _keep_for_later(layout: Layout, case: _Case, prune: bool) -> None:
         return origin.source in case.current or not prune
 
     unpublished = case.inventory.held | case.inventory.staged
-    layout.staged = {name: file for name, file in unpublished.items() if name not in placed and is_worth_keeping(name.origin)}
+    layout.staged = {
+        name: file for name, file in unpublished.items() if name not in placed and is_worth_keeping(name.origin)
+    }
     if prune:
         layout.damaged = {name: file for name, file in layout.damaged.items() if name.origin.source in case.current}
 
@@ -246,20 +277,39 @@ def _overwrite(case: _Case, limits: Gates, accept: bool) -> Verdict:
     if why := next(iter(case.unreadable.values()), None) or _why_nothing_was_scored(scorings):
         raise UsageError(f"{why}\nThe earlier results in {results.folder} were not overwritten.")
     before = Counts.total(scoring.counts for scoring in results.published.values())
+    refused = next((one for one in results.refusal if one.fingerprint == results.fingerprint), None)
+    limits = limits.over(refused.gates) if refused else limits
     compared = _same_rows(case) if limits.max_drop is not None else None
-    failures = gates.failed_by_overwrite(limits, new, compared or (new, before))
     shards = {str(one.origin): HeldRows(one.source, [(0, one.counts.rows)]) for one in scorings if one.counts.rows}
-    hold = Hold(_now(), limits, failures, shards)
-    for refused in results.refusal:
-        if accept and any(origin.endswith(results.fingerprint) for origin in refused.shards):
-            hold = replace(hold, failed_gates=[])
-        elif refused.shards == hold.shards:
-            hold = refused
-    verdict = Verdict(None, new, compared[1] if compared else before, [hold] * bool(hold.failed_gates), hold.failed_gates)
+    if refused and refused.shards == shards and not accept:
+        hold = refused
+    elif refused and accept:
+        later = [source for source, one in case.usable.items() if str(one.origin) not in refused.shards]
+        hold = Hold(_now(), limits, _failed_by_unpublished(case, later, limits, before), shards)
+    else:
+        failures = gates.failed_by_overwrite(limits, new, compared or (new, before))
+        hold = Hold(_now(), limits, failures or _failed_by_unpublished(case, case.usable, limits, before), shards)
+    verdict = Verdict(
+        None, new, compared[1] if compared else before, [hold] * bool(hold.failed_gates), hold.failed_gates
+    )
     if not hold.failed_gates:
         verdict.layout = Layout({name: file for scoring in scorings for name, file in scoring.slices.items()})
         verdict.removed = sorted(one.source for one in results.vanished() if one.origin.source not in case.taken)
     return verdict
+
+
+def _failed_by_unpublished(case: _Case, sources: Collection[str], limits: Gates, before: Counts) -> list[str]:
+    """Rows that are new or held must pass as on any night, or an overwrite would be a way round the gates."""
+    holds = case.inventory.holds
+    if limits == Gates() and not holds:
+        return []
+    standings = {one: standing_of(case.usable[one], case.pasts_of(one), case.inventory) for one in sources}
+    failures = []
+    for mark, members in _groups(standings).items():
+        counts = Counts.total(standings[source].counts[mark] for source in members)
+        own, kind = (limits, "new") if mark == NEW else (limits.over(holds[mark].gates), "held")
+        failures += [f"among the {kind} rows, {failure}" for failure in gates.failed_gates(own, counts, before)]
+    return failures
 
 
 def _why_nothing_was_scored(scorings: Collection[Scoring]) -> str | None:

@@ -18,7 +18,9 @@ _REMEMBERED = 100_000
 class Summarizer:
     """Loads its model at the first passage that it has not met lately, and that is not on the shelf."""
 
-    def __init__(self, opened: Callable[[], AbstractContextManager[Path]], runtime: Runtime, shelf: Shelf[Summary] | None = None) -> None:
+    def __init__(
+        self, opened: Callable[[], AbstractContextManager[Path]], runtime: Runtime, shelf: Shelf[Summary] | None = None
+    ) -> None:
         self._opened, self._runtime, self._shelf = opened, runtime, shelf
         self._known: dict[bytes, Summary] = {}
         self._asking = Lock()

@@ -59,7 +59,9 @@ def without_seen_rows(splits: Splits, seen: set[str]) -> Splits:
     """Rows that the starting model was trained on would flatter it. Held-out ones are trained on instead."""
     held_out = without(splits.held_out, seen)
     fresh = set(held_out)
-    return Splits(splits.train + [row for row in splits.held_out if row not in fresh], held_out, without(splits.dev, seen))
+    return Splits(
+        splits.train + [row for row in splits.held_out if row not in fresh], held_out, without(splits.dev, seen)
+    )
 
 
 def reported_rows(dev: Sequence[Question], recipe: Recipe) -> list[Question]:

@@ -62,7 +62,7 @@ def test_each_commands_help_has_an_example_with_flags_that_it_takes(command):
         ("train best --train rows.jsonl --output out", "Give --preset best and no SYSTEM"),
         ("train --train rows.jsonl --output out", "or one of mlm"),
         ("train --preset best --train rows.jsonl --output out --holdout 0", "--holdout above 0"),
-        ("train --preset best --train rows.jsonl --output {bert}", "already holds a model"),
+        ("train --preset best --train rows.jsonl --output {bert}", "was not written by recam"),
         ("predict --question @placeholder --option a", "1 options"),
         ("score rows.jsonl --output out --system ensemble", "Run `recam train ensemble`"),
         ("score rows.jsonl --output out --min-confidence 95", "from 0 to 1, or a percentage"),
@@ -77,7 +77,7 @@ def test_each_commands_help_has_an_example_with_flags_that_it_takes(command):
         ("train mlm --train rows.jsonl --output out --holdout 1", "--holdout must"),
         ("train mlm --train rows.jsonl --output out --learning-rate nan", "--learning-rate must"),
         ("train mlm --train rows.jsonl --output {roberta} --overwrite", "that training starts from"),
-        ("train mlm --train rows.jsonl --output {bert}", "already holds a model"),
+        ("train mlm --train rows.jsonl --output {bert}", "was not written by recam"),
     ],
 )
 def test_a_mistake_gets_a_short_message_and_exit_code_2(roberta, bert, tmp_path, monkeypatch, command, message):

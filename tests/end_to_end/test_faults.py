@@ -170,7 +170,7 @@ def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(work
     assert killed.exists() and halved.exists()
     assert_unbroken(tmp_path, unbroken)
     assert workers.rows_scored() <= 180 + 2 * 32
-    assert not list((tmp_path / "out/predictions").glob(".*"))
+    assert not list((tmp_path / "out").glob("*/.*"))
 
 
 def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(workers, unbroken, roberta, tmp_path):
@@ -240,7 +240,7 @@ def test_workers_that_fail_on_any_row_fail_the_run_and_reject_nothing(workers, r
     workers.inject(lambda: setattr(ScoreActor, "_scorer", property(broken)))
     failed = recam(*command(tmp_path, roberta), "--workers", 1)
     assert failed.code == 1 and "Workers keep failing" in failed.err and "the driver is too old" in failed.err
-    assert not files.walk(f"{tmp_path}/out/predictions") and not files.walk(f"{tmp_path}/out/rejected")
+    assert not any(files.walk(f"{tmp_path}/out/{place}") for place in ("predictions", "staging", "rejected"))
 
 
 def test_scores_that_are_not_finite_and_a_full_disk(workers, unbroken, roberta, tmp_path):
@@ -268,7 +268,7 @@ def test_scores_that_are_not_finite_and_a_full_disk(workers, unbroken, roberta, 
     failed = recam(*command(tmp_path, spoilt), "--workers", 1)
     assert failed.code == 1 and "No space left on device. Free some space" in failed.err.splitlines()[-1]
     assert not files.stat(f"{tmp_path}/out/metrics.json")
-    committed = len(read_predictions(tmp_path / "out"))
+    committed = sum(pq.read_metadata(path).num_rows for path in tmp_path.glob("out/staging/*.parquet"))
 
     workers.inject()
     assert recam(*command(tmp_path, spoilt), "--workers", 2).json["rows"]["reused"] == committed > 0
@@ -286,7 +286,7 @@ def test_s3_answers_503_and_is_away_for_a_while(workers, unbroken, moto, bucket,
     def intercept(request, answer):
         if next(requests) % 5 == 0:
             return error(503, "SlowDown")
-        if request.method == "PUT" and "/predictions/" in request.path and next(commits) == 2:
+        if request.method == "PUT" and "/staging/" in request.path and next(commits) == 2:
             outages.append(threading.Thread(target=go_away))
             outages[0].start()
         return answer()

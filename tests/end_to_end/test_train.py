@@ -90,7 +90,9 @@ def test_rows_that_a_model_was_trained_on_count_for_no_accuracy(runs, folder, tm
     scored = recam("score", rows, "--model", model, "--output", tmp_path / "out", "--json")
     assert (scored.json["rows"]["seen"], scored.json["subtasks"]["1"]["labelled"]) == (27, 10)
     more = write_rows(tmp_path / "more.jsonl", colour_rows(8, seed=2))
-    again = recam("train", "mlm", "--model", model, "--train", more, "--dev", rows, "--output", tmp_path / "b", "--json")
+    again = recam(
+        "train", "mlm", "--model", model, "--train", more, "--dev", rows, "--output", tmp_path / "b", "--json"
+    )
     assert (again.json["rows"]["seen"], again.json["rows"]["dev"]) == (27, 10) and "27 rows of --dev" in again.err
 
 

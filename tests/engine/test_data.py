@@ -93,3 +93,11 @@ def test_nor_does_an_experiment(tmp_path, name):
     mine = saved(tmp_path, name, b'{"mine": true}')
     refused = recam("scale", "--simulate", 100, "--workers", 1, "--output", tmp_path, "--overwrite")
     assert refused.code == 2 and mine.uri in refused.err and files.walk(str(tmp_path)) == [mine]
+
+
+def test_shards_go_neither_below_their_input_nor_among_another_commands_output(local_corpus):
+    local_corpus.write("a.jsonl", colour_rows(3))
+    local_corpus.run()
+    for output, cause in ((f"{local_corpus.input}/big", "lies in the input"), (local_corpus.output, "another command")):
+        refused = recam("data", "shard", local_corpus.input, "--output", output, "--overwrite")
+        assert refused.code == 2 and cause in refused.err and not files.matching(output, "part-.*")

@@ -28,7 +28,9 @@ def history(folder):
 @pytest.fixture
 def workers(monkeypatch):
     def replace(work):
-        monkeypatch.setattr("recam.engine.score_pool.score_shards", lambda _, results, terms, *__: ([], work(results, terms)))
+        monkeypatch.setattr(
+            "recam.engine.score_pool.score_shards", lambda _, results, terms, *__: ([], work(results, terms))
+        )
 
     replace(score_slices)
     return replace
@@ -121,7 +123,7 @@ def test_a_night_that_rejects_all_its_rows_fails_without_any_gate(nightly, tmp_p
 
 def test_a_dry_run_says_what_would_happen_and_changes_nothing(nightly, tmp_path):
     for name in ("same", "gone"):
-        write_rows(tmp_path / f"in/{name}.jsonl", rows(1))
+        write_rows(tmp_path / f"in/{name}.jsonl", [rows(1)[0] | {"article": name}])
     nightly()
     files.delete(f"{tmp_path}/in/gone.jsonl")
     new, old = (write_rows(tmp_path / f"in/{name}.jsonl", rows(2)) for name in ("new", "old"))

@@ -11,9 +11,9 @@ from recam.engine import reproduce
 from recam.engine.score import score_as_step
 from recam.records import Answer
 from recam.settings import ModelChoices, ScoreJob
-from recam.store import files, official
-from tests.stand_in import score_slices
+from recam.store import official
 from tests.helpers import colour_rows, recam, write_rows
+from tests.stand_in import score_slices
 
 
 @pytest.fixture

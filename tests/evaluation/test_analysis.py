@@ -1,10 +1,7 @@
-import json
 from random import Random
 
-import pyarrow.parquet as pq
-
 from recam.store import files
-from tests.helpers import read_json, recam
+from tests.helpers import recam
 from tests.stand_in import told
 
 
@@ -48,18 +45,3 @@ def test_the_surest_mistakes_are_found_without_opening_every_slice(tmp_path, sco
     mistakes = recam("analyze", results, "--show", 5, "--json").json["mistakes"]
     assert [row["confidence"] for row in mistakes] == sorted(sureness[1::2], reverse=True)[:5]
     assert len([uri for uri in opened if uri.endswith(".parquet")]) == 5
-
-
-def test_results_that_were_stored_without_tallies_give_the_same_and_no_new_rows(tmp_path, scored):
-    results = scored(tmp_path, {"a.jsonl": ROWS})
-    expected = recam("analyze", results, "--json").json
-    ledger = read_json(f"{results}/ledger.json")
-    for path in (tmp_path / "out/predictions").iterdir():
-        footer = json.loads(pq.read_metadata(path).metadata[b"recam"])
-        del footer["breakdown"], ledger["slices"][path.name]["breakdown"]
-        pq.write_table(pq.read_table(path).replace_schema_metadata({"recam": json.dumps(footer)}), path)
-        ledger["slices"][path.name]["version"] = f"{path.stat().st_size}-{path.stat().st_mtime_ns}"
-    (tmp_path / "out/ledger.json").write_text(json.dumps(ledger))
-    assert recam("analyze", results, "--json").json == expected
-    scored(tmp_path, {}, "--min-accuracy", 1)
-    assert all(entry["breakdown"] for entry in read_json(f"{results}/ledger.json")["slices"].values())

@@ -54,10 +54,13 @@ def test_a_deleted_slice_is_noticed(tmp_path, scored):
     assert "holds 32 rows, where its run left 40" in recam("submission", results, "--output", tmp_path / "a.zip").err
 
 
-def test_a_renamed_shard_is_not_submitted_twice(tmp_path, scored):
+def test_a_renamed_or_replaced_shard_is_not_submitted_twice(tmp_path, scored):
     scored(tmp_path, {"Task_1_old.jsonl": [told()]})
     (tmp_path / "in/Task_1_old.jsonl").rename(tmp_path / "in/Task_1.jsonl")
     command = ("submission", scored(tmp_path, {}), "--output", tmp_path / "a.zip")
+    assert recam(*command, "--json").json["files"] == {"subtask1.csv": 1}
+    (tmp_path / "in/Task_1.jsonl").unlink()
+    scored(tmp_path, {"Task_1_new.jsonl": [told(1)]})
     assert "or with --prune" in recam(*command).err
     scored(tmp_path, {}, "--prune")
     assert recam(*command, "--json").json["files"] == {"subtask1.csv": 1}

@@ -17,7 +17,8 @@ def test_a_missing_slice_is_scored_as_it_was_and_needs_no_new_summary(stored, s3
     [last] = then.glob("predictions/*-00001-of-00002.parquet")
     key = str(last.relative_to(unpacked))
     s3.delete_object(Bucket=BUCKET, Key=key)
-    assert release.run("results/cascade").json["rows"] == {"read": 56, "scored": 55, "rejected": 1, "reused": 48}
+    rows = release.run("results/cascade").json["rows"]
+    assert rows == {"read": 56, "scored": 55, "rejected": 1, "reused": 48, "seen": 3}
     assert_holds(read_predictions(results), read_predictions(then))
     assert_holds(read_rejections(results), read_rejections(then))
     assert {changed for changed in stored.changes() if changed.endswith(".parquet")} <= {key}

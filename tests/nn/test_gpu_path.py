@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -19,7 +18,7 @@ from recam.settings import Precision, Recipe, SystemSpec
 from recam.summarize.generator import Generator
 from recam.systems import chain
 from tests.counts import flash_as_documented
-from tests.helpers import as_it_is, BF16, FP32, load_stage, option_scores, questions
+from tests.helpers import BF16, FP32, as_it_is, load_stage, option_scores, questions
 
 ROWS = questions()[:12]
 PASSAGES = [row.passage for row in ROWS]

@@ -1,8 +1,10 @@
 """Shards that grow, shrink, break, move, or are reached twice."""
 
+import json
 import os
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from recam.store import files
@@ -128,3 +130,70 @@ def test_prune_is_refused_with_only_one_partition_as_input(corpus, flags):
     scored(corpus, **{"day=1/a": A, "day=2/b": B})
     refused = corpus.run("--prune", *flags, inputs=[f"{corpus.input}/day=2"], code=2)
     assert "day=1/a.jsonl is still there" in refused.err and corpus.published() == ids(A, B)
+
+
+def test_a_shard_that_is_moved_and_edited_counts_once_and_says_what_it_has_lost(corpus):
+    scored(corpus, a=A)
+    files.delete(f"{corpus.input}/a.jsonl")
+    corpus.write("moved.jsonl", A[:18] + B)
+    assert "moved.jsonl has lost 2 rows" in corpus.run().err
+    assert (sorted(corpus.asked), corpus.published()) == (ids(B), ids(A[:18], B))
+
+
+def test_a_shard_that_is_moved_and_cut_keeps_its_results(corpus):
+    scored(corpus, a=A, b=B)
+    files.write(f"{corpus.input}/moved.jsonl", files.read(f"{corpus.input}/a.jsonl")[:-150])
+    files.delete(f"{corpus.input}/a.jsonl")
+    assert "middle of a row" in corpus.run("--prune", code=2).err and corpus.published() == ids(A, B)
+
+
+def test_a_cut_in_a_row_that_was_rejected_anyway_is_seen(corpus):
+    scored(corpus, a=[*A[:2], {"article": "long " * 100}, *A[2:]])
+    files.write(f"{corpus.input}/a.jsonl", files.read(f"{corpus.input}/a.jsonl")[:600])
+    assert "middle of a row" in corpus.run(code=2).err and corpus.published() == ids(A)
+
+
+def test_a_lost_slice_of_a_vanished_shard_is_named(corpus):
+    scored(corpus, a=rows("a", 40), b=B)
+    files.delete(f"{corpus.input}/a.jsonl")
+    [lost] = files.matching(f"{corpus.output}/predictions", ".*00001-of-00002.parquet")
+    files.delete(lost.uri)
+    assert f"{lost.uri} is lost" in corpus.run(code=2).err
+
+
+def test_links_that_go_round_are_not_followed(local_corpus):
+    scored(local_corpus, **{"x/a": A, "y/b": B})
+    for folder in "xy":
+        Path(local_corpus.input, folder, "up").symlink_to("..")
+    Path(local_corpus.input, "self").symlink_to("self")
+    assert "link to nothing" in local_corpus.run().err and local_corpus.published() == ids(A, B)
+    assert "No file" in local_corpus.run(inputs=[f"{local_corpus.input}/self"], code=2).err
+
+
+def test_damaged_metrics_are_written_again(corpus):
+    scored(corpus, a=A)
+    files.write(f"{corpus.output}/metrics.json", b"")
+    assert scored(corpus, a=A[1:]).metrics()["rows"]["read"] == 19
+
+
+@pytest.mark.parametrize("place", ["staging", ".previous"])
+def test_a_slice_that_was_damaged_while_it_waited_is_not_published(corpus, place):
+    scored(corpus, a=A)
+    waits = place == "staging"
+    corpus.run("--overwrite", "--min-accuracy", int(waits), model="poor", code=3 * waits)
+    [file] = files.matching(f"{corpus.output}/{place}", r".*\.parquet")
+    files.write(file.uri, (content := files.read(file.uri))[:40] + bytes(20) + content[60:])
+    failed = corpus.run("--overwrite", "--accept", model="poor", code=1) if waits else corpus.rollback(code=1)
+    assert "is damaged" in failed.err and corpus.published() == ids(A)
+
+
+def test_a_shard_that_the_first_release_scored_is_known_when_it_is_moved_and_grows(local_corpus):
+    scored(local_corpus, a=A)
+    output = Path(local_corpus.output)
+    for path in output.glob("predictions/*"):
+        footer = json.loads(pq.read_metadata(path).metadata[b"recam"])
+        released = {name: footer[name] for name in ("format_version", "source", "counts", "rejections", "breakdown")}
+        pq.write_table(pq.read_table(path).replace_schema_metadata({"recam": json.dumps(released)}), path)
+    files.delete(f"{local_corpus.input}/a.jsonl")
+    scored(local_corpus, moved=A + B)
+    assert (local_corpus.published(), local_corpus.record()["new"]["scored"]) == (ids(A, B), 5)

@@ -28,7 +28,11 @@ def holding(corpus):
 def test_a_retry_fails_again_and_scores_nothing(holding, flags):
     failed = holding.run(*flags, code=3)
     assert "10 rows of" in failed.err and "bad.jsonl" in failed.err and "--accept" in failed.err
-    assert (holding.asked, holding.published(), holding.metrics()["subtasks"]["unspecified"]["accuracy"]) == ([], ids(OLD), 1)
+    assert (holding.asked, holding.published(), holding.metrics()["subtasks"]["unspecified"]["accuracy"]) == (
+        [],
+        ids(OLD),
+        1,
+    )
 
 
 def test_the_record_and_the_top_of_the_report_say_what_is_held_and_why(holding):
@@ -93,12 +97,13 @@ def test_an_export_that_has_lost_its_subtask_is_judged_against_all_earlier_rows(
 @pytest.mark.parametrize("gate", [GATE, ("--max-drop", "5%")])
 def test_an_overwrite_that_fails_a_gate_leaves_the_old_results_until_it_is_accepted(corpus, gate):
     def results():
-        return files.matching(corpus.output, r"predictions/.*|(metrics|run)\.json|report\.html")
+        return files.matching(corpus.output, r"predictions/.*|(metrics|run)\.json")
 
     before = results()
     for asked in (ids(OLD), []):
         corpus.run("--overwrite", *gate, model="poor", code=3)
         assert (sorted(corpus.asked), results()) == (asked, before)
+    assert b"20 rows are held back" in files.read(f"{corpus.output}/report.html")
     corpus.run(*gate)
     corpus.run("--overwrite", "--accept", *gate, model="poor")
     assert (corpus.asked, corpus.answered_by()) == ([], {"poor"})
@@ -106,7 +111,41 @@ def test_an_overwrite_that_fails_a_gate_leaves_the_old_results_until_it_is_accep
 
 def test_an_overwrites_drop_is_on_the_rows_that_both_systems_have_scored(corpus):
     corpus.write("hard.jsonl", BAD)
-    corpus.run("--overwrite", "--max-drop", 0, model="other")
+    assert "among the new rows" in corpus.run("--overwrite", "--max-drop", 0, model="other", code=3).err
+    corpus.run("--overwrite", "--accept", model="other")
     assert (corpus.published(), corpus.answered_by()) == (ids(OLD, BAD), {"other"})
     corpus.write("easy-for-poor.jsonl", rows("easy", 200, label=1))
     assert "from 66.67% to 33.33%" in corpus.run("--overwrite", "--max-drop", 0, model="poor", code=3).err
+
+
+@pytest.mark.parametrize(("flags", "left"), [(GATE, 9), (("--max-rejected", 0), 9), ((*GATE, "--accept"), 0)])
+def test_rows_that_come_as_a_held_one_goes_are_judged_alone(holding, flags, left):
+    many = rows("many", 30, label=int(not left))
+    holding.write("bad.jsonl", BAD[1:] + many)
+    holding.run(*flags, code=3)
+    assert (holding.published(), holding.held()) == ((ids(OLD, many), 9) if left else (ids(OLD, BAD[1:]), 30))
+
+
+@pytest.mark.parametrize("flags", [GATE, ()])
+def test_an_overwrite_is_no_way_round_a_hold(holding, flags):
+    assert "among the held rows" in holding.run("--overwrite", *flags, model="other", code=3).err
+    assert (holding.published(), holding.answered_by()) == (ids(OLD), {"good"})
+
+
+def test_a_failed_overwrite_stays_failed_when_rows_arrive_and_is_forgotten_when_it_is_pruned(corpus):
+    corpus.run("--overwrite", *GATE, model="poor", code=3)
+    corpus.write("good.jsonl", GOOD)
+    corpus.run("--overwrite", model="poor", code=3)
+    corpus.run("--prune")
+    corpus.run("--overwrite", "--accept", *GATE, model="poor", code=3)
+    assert corpus.answered_by() == {"good"}
+
+
+@pytest.mark.parametrize("bad", [BAD, GOOD + BAD * 2])
+def test_a_rotation_whose_new_shard_is_held_doubles_nothing_after_a_rollback(corpus, bad):
+    files.move(f"{corpus.input}/old.jsonl", f"{corpus.input}/older.jsonl")
+    corpus.write("old.jsonl", bad)
+    corpus.run(*GATE, code=3)
+    corpus.rollback()
+    corpus.run(*GATE, code=3)
+    assert (corpus.published(), corpus.held()) == (ids(OLD), len(bad))

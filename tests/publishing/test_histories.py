@@ -49,7 +49,7 @@ class Model:
         present = [id for own in self.inputs.values() for id in own]
         if self.broken:
             return 2
-        if system == "poor" or sum(id.startswith("good") for id in present) / len(present) < 0.6:
+        if system == "poor" or self.held or sum(id.startswith("good") for id in present) / len(present) < 0.6:
             return 3
         self.published, self.held, self.system = deepcopy(self.inputs), set(), system
         return 0
@@ -81,10 +81,20 @@ class History:
 
     def change(self, name, quality, moved):
         model, uri = self.model, f"{self.corpus.input}/{name}"
-        kinds = ["append", "append", "rewrite", "empty", "cut", "move", "link", *["delete"] * (len(model.inputs) > 1)]
+        kinds = [
+            "append",
+            "append",
+            "rewrite",
+            "empty",
+            "cut",
+            "move",
+            "rotate",
+            "link",
+            *["delete"] * (len(model.inputs) > 1),
+        ]
         kind = "restore" if name in model.broken else self.random.choice(kinds)
         print(kind, name, quality)
-        if kind in ("move", "delete") and name in self.links:
+        if kind in ("move", "rotate", "delete") and name in self.links:
             self.links.pop(name).unlink()
         if kind in ("append", "rewrite", "restore"):
             kept = [] if kind == "rewrite" else model.inputs[name]
@@ -92,13 +102,17 @@ class History:
             model.broken.discard(name)
         elif kind in ("empty", "cut"):
             content = files.read(uri).rstrip()
-            stop = self.random.choice([stop for stop in range(1, len(content)) if b"\n" not in content[stop - 1 : stop + 1]])
+            stop = self.random.choice(
+                [stop for stop in range(1, len(content)) if b"\n" not in content[stop - 1 : stop + 1]]
+            )
             files.write(uri, content[:stop] if kind == "cut" else b"")
             model.broken.add(name)
-        elif kind == "move":
+        elif kind in ("move", "rotate"):
             moved[name] = f"{next(self.numbers)}.jsonl"
             files.move(uri, f"{self.corpus.input}/{moved[name]}")
             model.inputs[moved[name]] = model.inputs.pop(name)
+            if kind == "rotate":
+                self.write(name, self.new_rows(quality))
         elif kind == "delete":
             files.delete(uri)
             del model.inputs[name]
@@ -125,7 +139,8 @@ class History:
             assert self.view() in (old, new)
         self.night(flags, system, code)
         assert (self.view(), self.corpus.held()) == (new, len(self.model.held))
-        if set(old) - set(new) and self.random.random() < 0.5:
+        can_be_redone = not ("--accept" in flags and self.model.broken)  # withdrawn rows wait for their shard
+        if set(old) - set(new) and can_be_redone and self.random.random() < 0.5:
             print("rollback")
             self.corpus.rollback()
             assert set(old) <= set(self.view())
@@ -148,7 +163,9 @@ class History:
             self.change(name, "good", {})
         self.corpus.run("--accept", model=files.basename(model.name), code=None)
         self.corpus.run("--accept", "--prune", model=files.basename(model.name))
-        assert [one[:2] for one in self.view()] == sorted((name, id) for name, own in self.model.inputs.items() for id in own)
+        assert [one[:2] for one in self.view()] == sorted(
+            (name, id) for name, own in self.model.inputs.items() for id in own
+        )
 
     def night(self, flags, system, code):
         self.corpus.run(*GATE, *flags, model=system, code=code)

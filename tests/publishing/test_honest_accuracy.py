@@ -48,19 +48,22 @@ def test_special_tokens_are_no_top_words(bert):
     stage = load_stage("mlm", bert)
     special = stage.model.tokenizer.special_ids
     scores = stage.model.log_scores
-    object.__setattr__(stage.model, "log_scores", lambda batch: scores(batch).index_fill(1, torch.tensor([*special]), 0))
+    object.__setattr__(
+        stage.model, "log_scores", lambda batch: scores(batch).index_fill(1, torch.tensor([*special]), 0)
+    )
     [answer] = stage.answer(stage.read(questions()[:1]))
     assert len(answer.top_words) == 5 and set(answer.top_words).isdisjoint(map(stage.model.tokenizer.word, special))
 
 
-def test_other_vectors_in_the_same_folder_are_other_settings(local_corpus, roberta, vectors, tmp_path):
+def test_other_vectors_in_the_same_folder_are_other_settings(local_corpus, roberta, pegasus, vectors, tmp_path):
     folder = shutil.copytree(vectors, tmp_path / "vectors")
-    flags = ("--system", "top5-cosine", "--vectors", folder)
-    [system] = choose_systems(["top5-cosine"], ModelChoices(model=str(roberta), vectors=str(folder)), []).values()
+    flags = ("--system", "top5-cosine", "--vectors", folder, "--summarizer", pegasus)
+    choices = ModelChoices(model=str(roberta), summarizer=str(pegasus), vectors=str(folder))
+    [system] = choose_systems(["top5-cosine"], choices, []).values()
     local_corpus.write("a.jsonl", rows("a", 3))
     local_corpus.run(*flags)
     table = folder / "vocab/vectors"
-    table.write_bytes(table.read_bytes()[:-4] + bytes(4))
+    table.write_bytes(table.read_bytes()[:-4] + b"1234")
     assert "vectors_revision was" in local_corpus.run(*flags, code=2).err
     local_corpus.run(*flags, "--overwrite")
     assert len(local_corpus.asked) == 3

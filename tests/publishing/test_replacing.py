@@ -143,6 +143,6 @@ def test_an_output_below_the_input_is_refused_if_it_holds_inputs_and_else_passed
 
 def test_a_plan_that_leads_out_of_its_folder_is_not_carried_out(local_corpus, tmp_path):
     scored(local_corpus)
-    plan = b'{"format_version": 1, "marker": "metrics.json", "lease": "", "outgoing": {"../in/a.jsonl": null}, "incoming": {}}'
+    plan = b'{"format_version":1,"marker":"metrics.json","lease":"","outgoing":{"../in/a.jsonl":null},"incoming":{}}'
     files.write(f"{local_corpus.output}/.publishing/plan.json", plan)
     assert recam("report", local_corpus.output).code == 2 and (tmp_path / "in/a.jsonl").exists()

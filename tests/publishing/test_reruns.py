@@ -51,7 +51,9 @@ def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(cor
     first, read, delete = corpus.metrics(), files.Opened.readinto, files.delete
     monkeypatch.setattr("recam.engine.score._report", lambda _: None)
     monkeypatch.setattr(
-        files.Opened, "readinto", lambda own, into: pytest.fail("read") if corpus.folder in own._file.uri else read(own, into)
+        files.Opened,
+        "readinto",
+        lambda own, into: pytest.fail("read") if corpus.folder in own._file.uri else read(own, into),
     )
     monkeypatch.setattr(files, "delete", lambda uri: delete(uri) if uri.endswith("lease.json") else pytest.fail(uri))
     corpus.run()

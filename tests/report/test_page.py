@@ -106,7 +106,8 @@ def test_users_text_stays_text_and_within_the_screen(tmp_path, scored, opened, w
 
 def test_its_size_is_bounded(tmp_path, scored):
     text = "&" * 2000
-    wrong = [told(1, question=f"{text}@placeholder{text}", options=[text, text], subtask=n % 40) for n in range(300)]
+    options = [text, f"a{text}"]
+    wrong = [told(1, question=f"{text}@placeholder{text}", options=options, subtask=n % 40) for n in range(300)]
     page = Path(scored(tmp_path, {"rows.jsonl": wrong + [text] * 200}), "report.html").read_text()
     assert page.count("<li") == MOST_MISTAKES + MOST_REJECTIONS and page.count("<h2>Subtask") == MOST_SUBTASKS
     assert len(page) < 700_000

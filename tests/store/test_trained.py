@@ -98,7 +98,28 @@ def test_weights_that_are_not_what_training_wrote_are_refused(folder, place):
 
 def test_a_description_from_before_a_setting_existed_counts_as_having_its_default(tmp_path):
     recipe = Recipe().model_dump(mode="json")
-    publish(tmp_path, system("start"), recipe={name: value for name, value in recipe.items() if name != "loss"})
+    publish(tmp_path, system("start"), *MODEL, recipe={name: own for name, own in recipe.items() if name != "loss"})
     assert trained.if_trained_so(f"{tmp_path}/out", {"recipe": recipe})
     with pytest.raises(UsageError, match="loss was vocabulary, is options"):
         trained.if_trained_so(f"{tmp_path}/out", {"recipe": {**recipe, "loss": "options"}})
+
+
+def test_a_file_that_training_did_not_write_and_a_damaged_description_are_named(tmp_path):
+    publish(tmp_path, system("start"), *MODEL)
+    (tmp_path / "out/generation_config.json").write_text("{}")
+    with pytest.raises(UsageError, match=r"generation_config\.json was not written by training\. Move it away"):
+        models.pin(f"{tmp_path}/out")
+    (tmp_path / "out/system.json").write_text("")
+    with pytest.raises(UsageError, match=r"system\.json is damaged"):
+        models.pin(f"{tmp_path}/out")
+
+
+def test_an_ensemble_copies_only_its_members_own_files(tmp_path):
+    for name in ("config.json", "model.safetensors", "notes.txt", "keys.json"):
+        files.write(f"{tmp_path}/member/{name}", b"{}")
+    blend = Blend(weights=(1,), in_passage=0)
+    stage = system("").stages[0].model_copy(update={"model": models.pin(f"{tmp_path}/member")})
+    member = SystemSpec(name="mlm", stages=[stage], summarizer=None)
+    ensemble = Ensemble(members=[member], first_alone=blend, together=blend, ask_below=1)
+    trained.copy_members(ensemble, f"{tmp_path}/draft")
+    assert sorted(files.basename(file.uri) for file in files.walk(f"{tmp_path}/draft")) == list(MODEL)

@@ -42,7 +42,9 @@ def test_pegasus_opens_as_it_is_published_with_no_position_tables_and_no_safeten
     torch.save(
         {name: weights[name] for name in weights if "embed_positions" not in name}, tmp_path / "pytorch_model.bin"
     )
-    assert Summarizer(lambda: nullcontext(tmp_path), FP32)(PASSAGES) == Summarizer(lambda: nullcontext(pegasus), FP32)(PASSAGES)
+    assert Summarizer(lambda: nullcontext(tmp_path), FP32)(PASSAGES) == Summarizer(lambda: nullcontext(pegasus), FP32)(
+        PASSAGES
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,7 @@ from recam.settings import Recipe, StageSpec, SystemSpec
 from recam.summarize.generator import Generator
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5
-from tests.helpers import as_it_is, FP32, load_stage, model_ref, questions
+from tests.helpers import FP32, as_it_is, load_stage, model_ref, questions
 
 LONG = "The ferry is late. " * 40
 

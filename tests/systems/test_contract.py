@@ -1,7 +1,6 @@
 """What holds for every system in the table."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +14,7 @@ from recam.systems.ensemble import learn_blend
 from recam.systems.salience import salient_words
 from recam.systems.splits import split
 from recam.systems.training import StageTraining
-from tests.helpers import as_it_is, FP32, colour_rows, load_stage, model_ref, questions
+from tests.helpers import FP32, as_it_is, colour_rows, load_stage, model_ref, questions
 
 UNSEEN = questions(colour_rows(20, seed=1))
 MIXED = [*UNSEEN[:3], *questions()[:5], replace(UNSEEN[3], passage="", options=("red", "green"), label=1)]

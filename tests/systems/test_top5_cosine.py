@@ -14,8 +14,9 @@ from tests.helpers import load_stage
 def answer(stage, options, top_words, scores=None):
     [reading], processor = stage.read([Question("", f"It is {GAP}.", options)]), stage.processor
     processor.option_scores = lambda *_: scores or [0.0] * len(options)
-    with mock.patch.object(processor.tokenizer, "word", top_words.__getitem__):
-        answer = processor.answer(reading, [Output([], [range(len(top_words))])])
+    words = dict(enumerate(top_words, start=100))  # past the special tokens
+    with mock.patch.object(processor.tokenizer, "word", words.__getitem__):
+        answer = processor.answer(reading, [Output([], [list(words)])])
     return None if answer.prediction is None else options[answer.prediction], answer.decided_by
 
 
