@@ -24,7 +24,7 @@ available_node_types:
     resources: { CPU: 0 } # it runs the drivers and no models
     node_config:
       InstanceType: m6i.xlarge
-      # Docker and a current driver. Ray's default image has a driver that is too old for torch.
+      # Docker and a current driver. torch needs 580 or later, and Ray's default image has an older one.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       IamInstanceProfile: { Name: recam-head }
       # Two hops, since the container is one away from the instance's credentials.
@@ -49,8 +49,8 @@ file_mounts:
 # Only the libraries: recam itself comes with each job. Torch is too large to install per job.
 setup_commands:
   - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub jinja2
-    matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece torch transformers typer
-    typing-extensions wordfreq
+    matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece tokenizers torch transformers typer
+    typing-extensions urllib3 wordfreq
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -4,9 +4,9 @@ kind: RayJob
 metadata:
   generateName: recam-
 spec:
-  entrypoint: python -m recam nightly s3://bucket/shards --system s3://bucket/cascade --output s3://bucket/results --max-drop 0.05
+  entrypoint: python -m recam nightly s3://bucket/shards --system s3://bucket/cascade --output s3://bucket/results --max-drop 0.05 --deadline 20h
   shutdownAfterJobFinishes: true
-  backoffLimit: 0 # a second try would find no new rows, and so hide a failed gate
+  backoffLimit: 1 # a second try goes on from the first, and a failed gate fails it too
   rayClusterSpec:
     rayVersion: 2.61.0
     authOptions: { mode: token }

@@ -49,7 +49,7 @@ def measure(command: list[str]) -> dict[str, float]:
     driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while True:
         with suppress(psutil.TimeoutExpired):
-            if code := driver.wait(1):
+            if code := driver.wait(0.2):
                 sys.exit(code)
             break
         for process in [driver, *driver.children(recursive=True)]:

@@ -40,6 +40,24 @@ class TunedPathError(RecamError):
         return f"This process cannot use the GPU any more, since {self.reason}. Pass --no-tuned-gpu."
 
 
+class NotVisible(UsageError):
+    """A worker's node lacks a local path."""
+
+    def __init__(self, node: str, path: str) -> None:
+        super().__init__(node, path)
+        self.node, self.path = node, path
+
+    def __str__(self) -> str:
+        return f"The node {self.node} cannot see {self.path}. Use an s3:// URI, or a disk that every node mounts."
+
+
+class DeadlineError(RecamError):
+    """The run, or one of its waits, has taken all the time that it was given."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\nFinished work is kept: run the same command to go on."
+
+
 class GateError(RecamError):
     """The job finished, but a quality gate holds rows back."""
 

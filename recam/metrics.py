@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
+from recam.formats import FORMAT_VERSION
 from recam.settings import ScoreSettings
 
-FORMAT_VERSION = 1
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
 _COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled", "seen")
 CONFIDENCE_BINS = 10

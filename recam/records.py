@@ -1,8 +1,11 @@
 """What passes between the readers, the systems and the writers."""
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
 
 GAP = "@placeholder"
 UNSPECIFIED = "unspecified"
@@ -84,3 +87,23 @@ class Answer:
     @property
     def is_finite(self) -> bool:
         return math.isfinite(sum(self.probabilities))
+
+
+def text_size(row: object) -> int:
+    """The characters that it holds, for bounds on memory."""
+    if isinstance(row, Question):
+        return len(row.passage) + len(row.text) + sum(map(len, row.options))
+    return len(row.text) + len(row.summary) if isinstance(row, Passage) else 0
+
+
+def chunks(items: Iterable[Item], most: int, size: Callable[[Item], int], most_size: int) -> Iterator[list[Item]]:
+    """Each ends with the item that brings it to `most` items, or to `most_size`."""
+    chunk: list[Item] = []
+    total = 0
+    for item in items:
+        chunk.append(item)
+        if (total := total + size(item)) >= most_size or len(chunk) == most:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk

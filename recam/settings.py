@@ -112,6 +112,8 @@ class Hardware:
     precision: Precision = Precision.AUTO
     verbose: bool = False
     tuned_gpu: bool = True
+    max_wait: float = 1800  # in seconds, for nodes, workers or weights
+    deadline: float | None = None  # in seconds, for the whole run
     compile_at_once: bool = False  # for a timing, whose warm-up should pay for it
     fallback: str | None = None  # why a job has given up the tuned path
 

@@ -3,6 +3,7 @@ import shutil
 import sys
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from io import StringIO
 from pathlib import Path
 from random import Random
@@ -10,6 +11,7 @@ from unittest import mock
 
 import pyarrow.parquet as pq
 import torch
+from pyarrow import fs
 
 from recam.cli import main
 from recam.nn.runtime import Runtime
@@ -17,6 +19,7 @@ from recam.records import Summary
 from recam.settings import ModelRef, StageSpec
 from recam.store import files
 from recam.store.rows import parse_row
+from recam.store.slices import SliceReader
 from recam.systems import STAGES
 from recam.systems.chain import load_pipeline
 from tests.tiny import SAMPLE
@@ -54,13 +57,30 @@ def read_json(uri):
 
 
 def read_predictions(output):
-    filesystem, path = files.arrow_location(f"{output}/predictions")
+    filesystem, path = arrow_location(f"{output}/predictions")
     table = pq.read_table(path, filesystem=filesystem)
     return table.sort_by([("source", "ascending"), ("row", "ascending")]).to_pylist()
 
 
 def read_rejections(output):
     return [json.loads(line) for file in files.walk(f"{output}/rejected") for line in files.read(file.uri).splitlines()]
+
+
+def arrow_location(uri):
+    if not files.is_s3(uri):
+        return fs.LocalFileSystem(), uri
+    # Only `from_uri` honours AWS_ENDPOINT_URL. It gets the bucket alone, since keys may hold ?, # or %.
+    return _arrow_bucket(uri.split("/")[2]), uri.removeprefix(files.S3)
+
+
+@cache
+def _arrow_bucket(bucket):
+    return fs.FileSystem.from_uri(files.S3 + bucket)[0]
+
+
+def read_slice_rows(part, reader=None):
+    rows, rest = (reader or SliceReader()).read_piece(part, None)
+    return rows + (read_slice_rows(rest, reader) if rest else [])
 
 
 def model_ref(folder):

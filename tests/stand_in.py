@@ -5,7 +5,7 @@ import json
 from contextlib import contextmanager
 from unittest import mock
 
-from recam.engine.slice_work import commit, open_slice, survey
+from recam.engine.slice_work import open_slice, survey
 from recam.errors import RecamError, ShardError
 from recam.records import Answer
 from recam.store import files
@@ -47,8 +47,14 @@ def score_slices(results, terms, answer=option_0, stop_after=None, committed=lam
             unreadable.append(error)
     for order in orders[:stop_after]:
         opened = open_slice(order, SliceReader(), terms)
-        commit(opened, list(map(answer, opened.questions)), terms)
-        committed(opened.questions)
+        asked = []
+        while opened.questions or opened.rest:
+            asked += opened.questions
+            opened.settle(list(map(answer, opened.questions)), terms)
+            if opened.rest:
+                opened.read_on(terms)
+        opened.commit(terms)
+        committed(asked)
     if stop_after is not None:
         raise RecamError("The cluster is gone.")
     return unreadable

@@ -1,8 +1,10 @@
 """The keyword arguments of the Python functions. Each is the flag of the same name, with underscores."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,11 +16,27 @@ from recam.settings import Context, Device, Loss, Precision, Preset, Similarity,
 
 Value = TypeVar("Value")
 
+_LONGEST = timedelta(days=365)
+
 
 def _one_of(choices: type[StrEnum]) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, schema_of: schema_of(choices))
 
 
+def seconds(duration: str | float | timedelta) -> float:
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    elif isinstance(duration, str):
+        parts = re.fullmatch(r"(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?", "".join(duration.lower().split()))
+        duration = (
+            sum(float(part) * unit for part, unit in zip(parts.groups("0"), (3600, 60, 1), strict=True)) if parts else 0
+        )
+    if not 0 < duration <= _LONGEST.total_seconds():
+        raise ValueError("write a time of up to a year, such as 90s, 30m or 1h30m")
+    return duration
+
+
+Duration = Annotated[str | float | timedelta, AfterValidator(seconds)]
 Location = Annotated[str | os.PathLike[str], AfterValidator(os.fspath)]
 Locations = Location | Iterable[Location]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -43,6 +61,8 @@ class _JobOptions(TypedDict, total=False):
     summary_cache: Location | None
     embedding_cache: Location | None
     overwrite: bool
+    max_wait: Duration | None
+    deadline: Duration | None
 
 
 class LoadOptions(_CommonOptions, total=False):

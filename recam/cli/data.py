@@ -89,6 +89,8 @@ def generate(
     workers: options.Workers = None,
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
+    max_wait: options.MaxWait = options.MAX_WAIT,
+    deadline: options.Deadline = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -97,7 +99,7 @@ def generate(
 
     Example: recam data generate articles.csv --dev dev.jsonl --output s3://corpus/generated
     """
-    hardware = Hardware(workers, device, precision, verbose)
+    hardware = Hardware(workers, device, precision, verbose, max_wait=max_wait, deadline=deadline)
     job = GenerateJob(inputs, output, dev or [], preset, model, per_passage, seed, hardware, overwrite)
 
     def work() -> console.Document:

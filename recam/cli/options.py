@@ -7,7 +7,15 @@ import typer
 from typer import Argument, Option
 
 from recam import settings
+from recam.api.options import seconds
 from recam.errors import UsageError
+
+
+def _time(text: str) -> float:
+    try:
+        return seconds(text)
+    except ValueError:
+        raise typer.BadParameter(f"write a time such as 90s, 30m or 1h30m, not '{text}'.") from None
 
 
 def _trimmed(name: str | None) -> str | None:
@@ -84,6 +92,17 @@ TunedGpu = Annotated[
     bool,
     Option(help="On a GPU, use recam's own layers and search, which are checked at the start, or Transformers'."),
 ]
+MaxWait = Annotated[
+    float,
+    Option(
+        metavar="TIME", parser=_time, help="Give up if no worker can work for so long, for lack of nodes or weights."
+    ),
+]
+Deadline = Annotated[
+    float | None,
+    Option(metavar="TIME", parser=_time, help="Stop after so long, such as 90m or 6h. The same command then goes on."),
+]
+MAX_WAIT: Any = f"{settings.Hardware.max_wait / 60:g}m"  # as it is typed
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that was made with other settings.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show what Ray and Transformers print.")]

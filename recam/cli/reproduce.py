@@ -33,6 +33,8 @@ def reproduce(
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
     tuned_gpu: options.TunedGpu = True,
+    max_wait: options.MaxWait = options.MAX_WAIT,
+    deadline: options.Deadline = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Train again, whatever the output holds.")] = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -49,7 +51,7 @@ def reproduce(
         ModelChoices(preset, summarizer=summarizer, max_tokens=max_tokens, vectors=vectors),
         {role: name for role, name in {"model": model, "t5": t5_model, "bert": bert_model}.items() if name},
         recipe_fields({"top_layers": options.top_layers(top_layers), "epochs": epochs}),
-        Hardware(workers, device, precision, verbose, tuned_gpu),
+        Hardware(workers, device, precision, verbose, tuned_gpu, max_wait, deadline),
         overwrite,
     )
 

@@ -36,6 +36,8 @@ def score(
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
     tuned_gpu: options.TunedGpu = True,
+    max_wait: options.MaxWait = options.MAX_WAIT,
+    deadline: options.Deadline = None,
     overwrite: options.Overwrite = False,
     prune: Annotated[bool, Option("--prune", help="Remove the results of shards that are no longer inputs.")] = False,
     retry_rejected: Annotated[bool, Option("--retry-rejected", help="Try the rejected rows again.")] = False,

@@ -80,6 +80,8 @@ def train(
     device: options.Device = Device.AUTO,
     precision: options.Precision = Precision.AUTO,
     tuned_gpu: options.TunedGpu = True,
+    max_wait: options.MaxWait = options.MAX_WAIT,
+    deadline: options.Deadline = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     verbose: options.Verbose = False,

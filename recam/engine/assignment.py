@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.queue import Queue
 
+from recam import heartbeat
 from recam.engine.capacity import Placement
 from recam.records import Rejection
 from recam.settings import Caches, Hardware, Recipe, SystemSpec
@@ -20,10 +21,15 @@ class Assignment:
     placement: Placement
     splits: ray.ObjectRef
     paths: list[str]
-    draft: str  # where finished stages wait for the others
+    run: str  # the folder of its checkpoints
     caches: Caches
     claim: Claim
     progress: Queue
+
+    @property
+    def draft(self) -> str:
+        """Where finished stages wait for the others."""
+        return f"{self.run}/draft"
 
 
 class News(NamedTuple):
@@ -43,7 +49,8 @@ class Outcome:
     hardware: dict[str, Any]
 
 
-def train_system(config: dict[str, Assignment]) -> Outcome:
-    from recam.engine.train_worker import train_stages
+def train_system(assignment: Assignment) -> Outcome:
+    with heartbeat.waiting("a worker to import torch"):
+        from recam.engine.train_worker import train_stages
 
-    return train_stages(config["assignment"])
+    return train_stages(assignment)

@@ -18,6 +18,7 @@ from recam.bench.works import Heat, Works, timing_runtime
 from recam.engine.locations import forbid_cloud_lookups
 from recam.engine.provenance import library_versions
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION
 from recam.nn.pretrained import quieten_transformers
 from recam.nn.runtime import wants_gpu
 from recam.records import Question
@@ -26,7 +27,6 @@ from recam.store import models
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 
-FORMAT_VERSION = 1
 # Rows in a round, on a CPU and on a GPU.
 _ROWS = {
     Work.SCORING: (32, 4096),

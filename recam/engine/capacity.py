@@ -1,7 +1,7 @@
 """How many workers a cluster has room for, now and at its largest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,14 @@ class Placement:
     threads: int  # for each worker, and the CPUs that it reserves; none for a simulated one
     use_gpu: bool
 
+    @property
+    def resources(self) -> dict[str, Any]:
+        """Of one worker, as Ray's options."""
+        return {"num_cpus": self.threads, "num_gpus": int(self.use_gpu)}
+
+    def at_most(self, workers: int) -> "Placement":
+        return replace(self, workers=min(self.workers, workers))
+
     def __str__(self) -> str:
         workers = f"{self.workers} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
         if not self.threads:
@@ -43,8 +51,14 @@ class Placement:
 
 def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
     """Place a job on the connected cluster. Unless it asks for more, each worker gets a real share of `batch_size`."""
-    live = [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return plan(hardware, live, _largest_cluster(), batch_size)
+    return plan(hardware, _live_nodes(), _largest_cluster(), batch_size)
+
+
+def room_now(placement: Placement) -> int:
+    """For how many such workers the nodes that are up would have room, were they free."""
+    if not placement.threads:
+        return placement.workers
+    return sum(node.room(placement.threads, placement.use_gpu) for node in _live_nodes())
 
 
 def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None) -> Placement:
@@ -89,6 +103,10 @@ def nodes_in_config(config: dict[str, Any]) -> list[Node]:
     ]
     workers.sort(key=lambda node: (node.gpus, node.cpus), reverse=True)
     return [Node.of(types[head].get("resources") or {}), *workers[:limit]]
+
+
+def _live_nodes() -> list[Node]:
+    return [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
 def _largest_cluster() -> list[Node]:

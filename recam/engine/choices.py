@@ -107,6 +107,8 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
         )
     if stored.name not in (*SYSTEMS, ENSEMBLE):
         raise UsageError(f"{argument} holds a {stored.name}, and no system. Give it as --summarizer.")
+    if not all(chain.stages and all(stage.name in STAGES for stage in chain.stages) for chain in stored.chains):
+        raise UsageError(f"The system.json of {argument} is damaged, or names a stage that this recam does not know.")
     if choices.model:
         raise UsageError(f"{argument} has its own weights. Leave out --model, or give a system's name.")
     system = stored.with_chains(

@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 256
 def embed(job: Assignment, spec: StageSpec, rows: Sequence[Question]) -> None:
     rows = sorted(rows, key=lambda row: len(row.passage))
     blocks = [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
-    fulfil(blocks, partial(_Embedder, job, spec), job.placement, job.hardware.verbose)
+    fulfil(blocks, partial(_Embedder, job, spec), job.placement, job.hardware)
 
 
 class _Embedder:

@@ -9,6 +9,7 @@ from recam.engine.choices import choose_systems
 from recam.engine.locations import forbid_cloud_lookups
 from recam.engine.questions import all_usable
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION
 from recam.nn.pretrained import quieten_transformers
 from recam.nn.runtime import Runtime
 from recam.records import Answer, Question
@@ -17,8 +18,6 @@ from recam.store import models
 from recam.systems.chain import Scorer
 from recam.systems.probabilities import likeliest
 from recam.systems.salience import salient_words
-
-FORMAT_VERSION = 1
 
 
 def explain(question: Question, systems: list[str], choices: ModelChoices, verbose: bool) -> dict[str, Any]:

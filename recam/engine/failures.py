@@ -28,6 +28,13 @@ def worker_errors() -> Iterator[None]:
         raise
 
 
+def keep_failing(cause: str) -> RecamError:
+    return RecamError(
+        f"Workers keep failing, whatever the rows: {cause.rstrip('.')}.\n"
+        "Check their memory, or see more with --verbose. The same command goes on from the last commit."
+    )
+
+
 def last_line(error: Exception) -> str:
     """Ray puts the worker's traceback in its message, and the cause is at the end."""
     return (str(error).strip() or type(error).__name__).splitlines()[-1]

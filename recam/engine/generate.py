@@ -12,6 +12,7 @@ from recam.engine.choices import named_system
 from recam.engine.failures import worker_errors
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder
 from recam.engine.paths import require_visible, shared_paths
+from recam.engine.supervision import Supervisor, supervised
 from recam.errors import UsageError
 from recam.records import Passage, Question, Rejection
 from recam.settings import Context, GenerateJob, ModelChoices, StageSpec, digest
@@ -36,6 +37,11 @@ class _Briefing:
 
 
 def generate(job: GenerateJob) -> dict[str, Any]:
+    with supervised(job.hardware) as supervisor:
+        return _generate(job, supervisor)
+
+
+def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         output = output_folder(job.output)
@@ -55,7 +61,8 @@ def generate(job: GenerateJob) -> dict[str, Any]:
                 placement = place(job.hardware)
                 log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
                 briefing = _Briefing(job, stage, excluded, folder, paths, placement)
-                fulfil(missing, partial(_Generator, briefing), placement, job.hardware.verbose)
+                fulfil(missing, partial(_Generator, briefing), placement, job.hardware)
+        supervisor.let_finish()
         questions, unused, first = folder.count(parts)
         cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
         if not questions:
@@ -89,11 +96,12 @@ class _Generator:
         self._briefing, self._reader = briefing, SliceReader()
 
     def __call__(self, part: Slice) -> None:
-        rows = [
-            self._unless_in_dev(row) if isinstance(row, Passage) else row for row in self._reader.read_passages(part)
-        ]
-        made = self._maker.make([row for row in rows if isinstance(row, Passage)])
-        self._briefing.folder.write(part, made + [row for row in rows if isinstance(row, Rejection)])
+        made: list[Question | Rejection] = []
+        for piece in self._reader.read_passages(part):
+            rows = [self._unless_in_dev(row) if isinstance(row, Passage) else row for row in piece]
+            made += self._maker.make([row for row in rows if isinstance(row, Passage)])
+            made += [row for row in rows if isinstance(row, Rejection)]
+        self._briefing.folder.write(part, made)
 
     def _unless_in_dev(self, passage: Passage) -> Passage | Rejection:
         is_new = self._briefing.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))

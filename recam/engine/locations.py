@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from recam.errors import UsageError
 from recam.settings import Caches
-from recam.store import files
+from recam.store import cache_files, files
 from recam.store.shards import Output
 
-_CACHE_FILES = r"v1/[^/]+/[0-9a-f]{32}\.parquet"
+_CACHE_FILES = rf"v1/[^/]+/{cache_files.NAME}"
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 
 

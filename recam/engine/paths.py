@@ -9,7 +9,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recam.errors import RecamError, UsageError
+from recam.errors import NotVisible, RecamError
 from recam.store import files, s3
 
 _PROBE = ".probe-"
@@ -48,7 +48,4 @@ def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list
 def require_visible(uris: Sequence[str]) -> None:
     for path in (Path(uri) for uri in uris if not files.is_s3(uri)):
         if not path.exists():
-            raise UsageError(
-                f"The node {socket.gethostname()} cannot see {path.parent if path.name.startswith(_PROBE) else path}. "
-                "Use an s3:// URI, or a disk that every node mounts."
-            )
+            raise NotVisible(socket.gethostname(), str(path.parent if path.name.startswith(_PROBE) else path))

@@ -12,8 +12,10 @@ from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
 from recam.engine.reproduce_data import OfficialData
 from recam.engine.score import score_as_step
+from recam.engine.supervision import supervised
 from recam.engine.train import smallest_batch, train
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION
 from recam.metrics import accuracy_of
 from recam.papers import COLUMNS, ROW_NAMES, TABLES, Row, Setup, Split, Table, Training
 from recam.settings import ModelChoices, ReproduceJob, ScoreJob, TrainJob
@@ -22,8 +24,6 @@ from recam.store.documents import read_document, write_document
 from recam.store.runs import Run
 from recam.systems import is_head, recipe_for, stages_of
 from recam.systems.word_vectors import load_vectors
-
-FORMAT_VERSION = 1
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +35,13 @@ def reproduce(job: ReproduceJob) -> dict[str, Any]:
     forbid_cloud_lookups()
     with s3.impatiently():
         steps = _Steps(job, OfficialData(job.data, job.labels), output_folder(job.output))
-        read_document(files.join(steps.output, "reproduce.json"), FORMAT_VERSION)  # refuses a file of the user's
+        read_document(files.join(steps.output, "reproduce.json"))  # refuses a file of the user's
     tables = [
         replace(table, rows=tuple(row for row in table.rows if row.name in (job.only or ROW_NAMES))) for table in TABLES
     ]
     steps.check({row.setup for table in tables for row in table.rows})
     log.info("Training on the %s files.", steps.data.training)
-    with cluster.connected(job.hardware.verbose):
+    with supervised(job.hardware), cluster.connected(job.hardware.verbose):
         results = [steps.table(table) for table in tables if table.rows]
     document = {
         "format_version": FORMAT_VERSION,

@@ -17,6 +17,7 @@ from recam.engine.locations import forbid_cloud_lookups, output_folder
 from recam.engine.provenance import library_versions
 from recam.engine.scale_scoring import ScoringRuns
 from recam.errors import RecamError, UsageError
+from recam.formats import FORMAT_VERSION
 from recam.records import Question
 from recam.report.scaling import plot
 from recam.scaling import Run, summarize
@@ -27,7 +28,6 @@ from recam.store.question_files import write_questions
 from recam.store.shards import Output, list_shards
 from recam.store.slices import read_shard
 
-FORMAT_VERSION = 1
 _RESULT, _PLOT = "scale.json", "scale.png"
 # For each worker at the highest count: on a CPU, and on a GPU or its stand-in.
 _MADE_UP_ROWS = (256, 65_536)
@@ -71,7 +71,7 @@ def scale(job: ScaleJob) -> dict[str, Any]:
 
 
 def _contents(output: str) -> swap.Contents:
-    if read_document(files.join(output, _RESULT), FORMAT_VERSION):
+    if read_document(files.join(output, _RESULT)):
         return swap.Contents(conflict="an experiment already")
     return swap.Contents([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
 

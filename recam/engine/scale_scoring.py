@@ -8,12 +8,12 @@ from recam.engine.capacity import Placement
 from recam.engine.choices import choose_systems
 from recam.engine.score import score_as_step
 from recam.engine.trial import timed_trial
+from recam.formats import RunDocument
 from recam.scaling import Run
 from recam.settings import ANY_SUBTASK, ScaleJob, ScoreJob, ScoreSettings, SystemSpec
 from recam.store import files
 from recam.store.documents import read_document
 from recam.store.predictions import read_predictions
-from recam.store.results import FORMAT_VERSION
 
 
 class ScoringRuns:
@@ -30,7 +30,7 @@ class ScoringRuns:
             metrics = score_as_step(
                 ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), trial
             )
-        self._hardware = (read_document(files.join(output, "run.json"), FORMAT_VERSION) or {})["hardware"]
+        self._hardware = (read_document(files.join(output, "run.json"), RunDocument) or {})["hardware"]
         agreement = (0, 0) if self._job.simulate else self._compare(output)
         files.delete_matching(output, ".*")
         return Run(placement.workers, metrics["rows"]["scored"], trial.startup_seconds, trial.seconds, *agreement)

@@ -3,6 +3,7 @@
 import time
 import uuid
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import ray
@@ -13,7 +14,6 @@ from recam.engine.capacity import Placement
 from recam.engine.choices import named_system
 from recam.engine.failures import find_own, last_line
 from recam.engine.paths import require_visible, shared_paths
-from recam.engine.train_worker import readable
 from recam.engine.trainer import run_on_workers
 from recam.engine.worker import start_worker
 from recam.errors import RecamError, UsageError
@@ -25,6 +25,7 @@ from recam.store import files
 from recam.store.shards import list_shards
 from recam.store.slices import read_shard
 from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
+from recam.systems.readable import readable
 from recam.systems.splits import Splits
 from recam.systems.training import StageTraining
 
@@ -86,7 +87,7 @@ class TrainingRuns:
                 self._system, self._recipe, hardware, placement, ray.put(rows), paths, Caches(folder)
             )
             try:
-                outcome = run_on_workers(_train, assignment, placement, files.join(folder, "run"), hardware.verbose)
+                outcome = run_on_workers(_train, assignment, placement, hardware)
             except ray.train.TrainingFailedError as error:
                 raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
         startup = time.perf_counter() - started - outcome.seconds
@@ -101,17 +102,17 @@ class TrainingRuns:
         return {"settings": settings, "hardware": self._first and self._first.hardware}
 
 
-def _train(config: dict[str, _Assignment]) -> _Outcome:
-    job, team = config["assignment"], Team()
+def _train(job: _Assignment) -> _Outcome:
+    team = Team()
     require_visible(job.paths)
     scorer = start_worker(job.hardware, job.placement, job.caches)
     splits, seconds, answers = Splits(ray.get(job.rows), [], []), 0.0, []
     for spec in job.system.stages:
         torch.manual_seed(job.recipe.seed)
         stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = readable(stage, splits, [])
+        splits = readable(stage, splits, [], team)
         seconds += _epoch_seconds(StageTraining(stage, splits, job.recipe, team))
-        share = stage.read(team.share(splits.train[:_COMPARED_ROWS]))
+        share = stage.read(team.share(list(islice(splits.train, _COMPARED_ROWS))))
         answers += team.gather([answer.prediction for answer in stage.answer(share)])
     return _Outcome(
         len(splits.train), seconds, answers, {**scorer.runtime.describe(), "threads": job.placement.threads}

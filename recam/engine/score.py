@@ -12,10 +12,12 @@ from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_f
 from recam.engine.provenance import library_versions
 from recam.engine.score_outcome import conclude, publish, warn
 from recam.engine.slice_work import Terms
-from recam.errors import ForeignFolder, RecamError, ShardError, first_line
+from recam.engine.supervision import Supervisor, supervised
+from recam.errors import DeadlineError, ForeignFolder, RecamError, ShardError, first_line
 from recam.report.page import write_report
 from recam.settings import Caches, ScoreJob, ScoreSettings
 from recam.store import s3, swap
+from recam.store.cache_files import merge_small_files
 from recam.store.history import RunRecord
 from recam.store.lease import leased
 from recam.store.results import OWN_FILES, Results, foreign_files, stored_settings
@@ -39,13 +41,15 @@ def score(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
         swap.require_replaceable(output, swap.Contents(foreign_files(output)), job.overwrite)
         record = RunRecord(output)
     try:
-        with s3.impatiently():
-            listing, caches = _inputs_and_caches(job, output)
-            if job.nightly:
-                record.write("unfinished")  # which is all that a killed run can leave
-        return _score(job, output, listing, caches, record, trial)
+        with supervised(job.hardware) as supervisor:
+            with s3.impatiently():
+                listing, caches = _inputs_and_caches(job, output)
+                if job.nightly:
+                    record.write("unfinished")  # which is all that a killed run can leave
+            return _score(job, output, listing, caches, record, trial, supervisor)
     except BaseException as error:
-        if job.nightly and getattr(error, "result", None) is None and not isinstance(error, ForeignFolder):
+        is_recorded = isinstance(error, DeadlineError) or (job.nightly and not isinstance(error, ForeignFolder))
+        if is_recorded and getattr(error, "result", None) is None:
             with suppress(RecamError), s3.impatiently():
                 record.write("failed", error=first_line(error) if isinstance(error, Exception) else "interrupted")
         raise
@@ -94,7 +98,13 @@ def rollback(location: str) -> dict[str, Any]:
 
 
 def _score(
-    job: ScoreJob, output: str, listing: Listing, caches: Caches, record: RunRecord, trial: "Trial | None"
+    job: ScoreJob,
+    output: str,
+    listing: Listing,
+    caches: Caches,
+    record: RunRecord,
+    trial: "Trial | None",
+    supervisor: Supervisor,
 ) -> dict[str, Any]:
     with leased(output) as lease:
         swap.finish(output, lease.require)
@@ -108,12 +118,15 @@ def _score(
 
             terms = Terms(settings, trained_rows(), job.retry_rejected, lease.claim)
             hardware, unreadable = score_shards(job, results, terms, caches, trial)
+        supervisor.let_finish()
         verdict = judge(results, job.gates, job.prune, job.accept, unreadable)
         run = publish(results, verdict, hardware, job.overwrite, lease.require)
         metrics = run.metrics | ({} if verdict.layout else {"held": [hold.describe() for hold in verdict.holds]})
         warn(job, results, verdict, run)
         error = conclude(results, verdict, metrics, record)
         _report(lambda: run if verdict.layout else replace(Run.open(output), metrics=metrics))
+    if hardware:
+        merge_small_files(caches)
     result = {**metrics, "night": record.content} if job.nightly else metrics
     if error:
         error.result = result

@@ -6,6 +6,7 @@ from typing import Any
 
 from recam import gates, metrics
 from recam.errors import GateError, RecamError, UsageError, first_line
+from recam.formats import RunDocument
 from recam.metrics import summarize_counts
 from recam.settings import ScoreJob
 from recam.store import files, holds, swap
@@ -13,7 +14,7 @@ from recam.store.documents import read_document
 from recam.store.history import RunRecord
 from recam.store.inventory import PUBLISHED
 from recam.store.publication import Publication
-from recam.store.results import FORMAT_VERSION, REFUSAL, RUN, Results, stored_metrics
+from recam.store.results import REFUSAL, RUN, Results, stored_metrics
 from recam.store.runs import Run
 from recam.store.verdict import Verdict
 
@@ -27,14 +28,14 @@ def publish(
 ) -> Run:
     """Returns what the folder then holds."""
     folder, inventory = results.folder, results.inventory
-    earlier_run = read_document(files.join(folder, RUN), FORMAT_VERSION)
+    earlier_run = read_document(files.join(folder, RUN), RunDocument)
     if not verdict.layout:
         guard()
         files.write(files.join(folder, REFUSAL), holds.holds_bytes(verdict.holds))
-        return Run(folder, earlier_run or {}, _earlier_metrics(results), {})
+        return Run(folder, earlier_run or {}, _earlier_metrics(results), [])
 
     publication = Publication(inventory, verdict.layout, guard)
-    summary = summarize_counts(publication.counts, publication.reused(results.found_at_start), results.settings)
+    summary = summarize_counts(publication.counts, publication.reused(results.unpublished_at_start), results.settings)
     if verdict.unreadable:
         summary["unreadable"] = [{"source": error.source, "reason": error.reason} for error in verdict.unreadable]
     if vanished := {name.origin.source for name in publication.published} - results.shards.keys():
@@ -42,7 +43,7 @@ def publish(
     if verdict.holds:
         summary["held"] = [hold.describe() for hold in verdict.holds]
     run = results.description(hardware)
-    change = publication.change(run, summary, results.found_at_start)
+    change = publication.change(run, summary, results.unpublished_at_start)
     if results.overwrites:
         held = [files.relative(file.uri, folder) for file in inventory.held.values()]
         held += [holds.NAME] * bool(inventory.holds)
@@ -58,7 +59,7 @@ def publish(
         }
     swap.publish(folder, change, results.contents, overwrite, guard)
     publication.note_versions(change)
-    return Run(folder, run, summary, publication.entries)
+    return Run(folder, run, summary, list(publication.scorings.values()))
 
 
 def _earlier_metrics(results: Results) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def _earlier_metrics(results: Results) -> dict[str, Any]:
 def warn(job: ScoreJob, results: Results, verdict: Verdict, run: Run) -> None:
     if not verdict.layout:
         return
-    still_there = {entry.source for entry in run.slices.values()}
+    still_there = set(run.sources)
     kept = sorted({scoring.source for scoring in results.vanished()} & still_there)
     for sources, fate in ((verdict.removed, "are removed"), (kept, "stay and count until --prune")):
         for source in sources[:_NAMED_SHARDS]:
@@ -82,7 +83,7 @@ def warn(job: ScoreJob, results: Results, verdict: Verdict, run: Run) -> None:
     if job.prune and kept and verdict.unreadable:
         log.warning("Nothing was pruned, since not every input could be read.")
     rows = run.metrics["rows"]
-    if first := next(filter(None, (entry.first_rejection for entry in run.slices.values())), None):
+    if first := next(filter(None, (shard.summary.total.first_rejection for shard in run.shards)), None):
         listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
         log.warning("%s. One is row %d of %s: %s.", listed, first.row, first.source, first.reason)
     if seen := verdict.new.seen.total():

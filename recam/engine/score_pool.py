@@ -5,37 +5,38 @@ for ever a row that kills its process. The slice is left uncommitted, and the ne
 """
 
 import logging
-import pickle
-import warnings
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import ray
-import ray.data
 from ray.exceptions import RayError
 
 from recam.engine import cluster
+from recam.engine.actors import on_actors
 from recam.engine.capacity import Placement, place
-from recam.engine.failures import last_line, worker_errors
-from recam.engine.paths import require_visible, shared_paths
+from recam.engine.failures import keep_failing, last_line, worker_errors
+from recam.engine.monitor import Watcher, watching
+from recam.engine.paths import shared_paths
 from recam.engine.score_actor import Briefing, Receipt, ScoreActor
-from recam.engine.slice_work import Order, Terms, survey
+from recam.engine.slice_work import Order, Terms
+from recam.engine.survey_pool import survey_shards
 from recam.engine.trial import Trial
 from recam.engine.trial_actor import TrialActor
 from recam.engine.witness import Witness
-from recam.errors import RecamError, ShardError, TunedPathError
+from recam.errors import NotVisible, RecamError, ShardError, TunedPathError
 from recam.report.progress import Meter
 from recam.settings import Caches, Hardware, ScoreJob
 from recam.store import files
-from recam.store.files import File
-from recam.store.results import Results, ShardWork
+from recam.store.results import Results
+from recam.store.slices import PIECE_BYTES
 from recam.systems import GPU_GROUP_ROWS
 
 _GROUPS_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
 _FRUITLESS_ROUNDS = 4
 _LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn
-_CUTS_AT_ONCE = 256
+_SLICE_BYTES = 32 << 10  # of the smallest slice of ordinary rows, compressed or not
 
 log = logging.getLogger(__name__)
 
@@ -44,42 +45,43 @@ def score_shards(
     job: ScoreJob, results: Results, terms: Terms, caches: Caches, trial: Trial | None
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
-    work = results.work(job.retry_rejected)
-    inputs = [one.shard.uri for one in work] + [model.name for model in results.settings.models if not model.on_hub]
+    # The largest shards first, so that no worker ends the job alone on a long slice.
+    work = sorted(results.work(job.retry_rejected), key=lambda one: -one.shard.size)
+    models = [model.name for model in results.settings.models if not model.on_hub]
     with cluster.connected(job.hardware.verbose), worker_errors():
-        place(job.hardware)  # an impossible request fails here, before any shard is read
-        with shared_paths([results.folder, *caches.folders], inputs) as paths, Meter("rows") as meter:
+        slices = job.hardware.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
+        placement = trial.placement if trial else _place(job.hardware, slices)
+        with (
+            shared_paths([results.folder, *caches.folders], models) as paths,
+            watching(job.hardware, placement) as watcher,
+            Meter("rows") as meter,
+        ):
             log.info("Shards to cut into slices: %d.", len(work))
             results.begin()
-            briefing = Briefing(ray.put(terms), job.hardware, paths, caches, trial)
-            orders, unreadable = _orders(work, ray.put(results.by_anchor()), briefing.terms)
-            rounds = _Rounds(briefing, orders, meter)
+            briefing = Briefing(ray.put(terms), job.hardware, paths, caches, trial, watcher.watch)
+            found = survey_shards(work, placement, watcher.watch, ray.put(results.by_anchor()), briefing.terms)
+            unreadable = [
+                _of_one_shard(own, [one.shard.uri]) for one, own in found.items() if isinstance(own, RecamError)
+            ]
+            orders = [order for one in work if isinstance(own := found[one], list) for order in own]
+            rounds = _Rounds(briefing, orders, meter, watcher)
             if orders:
                 rounds.run()
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 
-def _orders(work: list[ShardWork], by_anchor: Any, terms: Any) -> tuple[list[Order], list[ShardError]]:
-    """The largest shards first, so that no worker ends the job alone on a long slice, and each in its own order."""
-    work = sorted(work, key=lambda one: -one.shard.size)
-    orders: list[Order] = []
-    unreadable = []
-    for start in range(0, len(work), _CUTS_AT_ONCE):
-        for found in ray.get([_survey.remote(one, by_anchor, terms) for one in work[start : start + _CUTS_AT_ONCE]]):
-            if isinstance(found, ShardError):
-                unreadable.append(found)
-            else:
-                orders += found
-    return orders, unreadable
+def _place(hardware: Hardware, slices: int) -> Placement:
+    placement = place(hardware)
+    return place(replace(hardware, workers=slices)) if placement.workers > slices else placement
 
 
-@ray.remote
-def _survey(work: ShardWork, by_anchor: dict[int, list[File]], terms: Terms) -> list[Order] | ShardError:
-    require_visible([work.shard.uri, terms.claim.uri])
-    try:
-        return survey(work, by_anchor, terms)
-    except ShardError as error:
+def _of_one_shard(error: RecamError, shards: Collection[str]) -> ShardError:
+    """Raises any other."""
+    if isinstance(error, NotVisible) and error.path in shards and not files.stat(error.path):  # no node has it any more
+        return ShardError(error.path, "it vanished while the run went on")
+    if isinstance(error, ShardError):
         return error
+    raise error
 
 
 def grouped(orders: Sequence[Order], placement: Placement, crashed: Collection[str]) -> list[list[Order]]:
@@ -90,20 +92,21 @@ def grouped(orders: Sequence[Order], placement: Placement, crashed: Collection[s
     share = sum(order.part.rows for order in orders) // (_GROUPS_AT_ONCE * placement.workers) + 1
     enough = share if placement.use_gpu else 0
     groups: list[list[Order]] = []
-    rows, is_open = 0, False
+    rows, size, is_open = 0, 0, False
     for order in orders:
-        if not is_open or order.destination in crashed or rows + order.part.rows > GPU_GROUP_ROWS:
+        is_too_large = rows + order.part.rows > GPU_GROUP_ROWS or size + order.part.size > PIECE_BYTES
+        if not is_open or order.destination in crashed or is_too_large:
             groups.append([])
-            rows = 0
+            rows, size = 0, 0
         groups[-1].append(order)
-        rows += order.part.rows
+        rows, size = rows + order.part.rows, size + order.part.size
         is_open = rows < enough and order.destination not in crashed
     return groups
 
 
 class _Rounds:
-    def __init__(self, briefing: Briefing, orders: list[Order], meter: Meter) -> None:
-        self._briefing, self._meter = briefing, meter
+    def __init__(self, briefing: Briefing, orders: list[Order], meter: Meter, watcher: Watcher) -> None:
+        self._briefing, self._meter, self._watcher = briefing, meter, watcher
         self._open = {order.destination: order for order in orders}
         self._total, self._done = sum(order.part.rows for order in orders), 0
         self.hardware: list[dict[str, Any]] = []
@@ -111,8 +114,8 @@ class _Rounds:
 
     def run(self) -> None:
         witness: Any = ray.remote(Witness).options(**cluster.beside_driver()).remote()
-        hardware, fruitless, progress = self._briefing.hardware, 0, (len(self._open), 0)
-        placement = self._place(hardware)
+        trial, fruitless, progress = self._briefing.trial, 0, (len(self._open), 0)
+        placement = trial.placement if trial else _place(self._briefing.hardware, len(self._open))
         log.info("Scoring %d rows on %s.", self._total, placement)
         self._meter.restart()
         self._meter.show(0, self._total)
@@ -127,44 +130,34 @@ class _Rounds:
             isolating, crashed = news.has_suspects, news.crashed
             earlier, progress = progress, (len(self._open), news.rows_tried_alone)
             fruitless = fruitless + 1 if progress == earlier else 0
-            cause = news.last_error or failure or "their processes die"
+            cause = news.last_error or self._watcher.last_stall() or failure or "their processes die"
             if fruitless == _FRUITLESS_ROUNDS and placement.use_gpu and self._briefing.hardware.tuned_gpu:
                 self._give_up_tuning(f"workers on the tuned path kept failing: {cause}")
                 fruitless = 0
             if fruitless == _FRUITLESS_ROUNDS:
-                raise RecamError(
-                    f"Workers keep failing, whatever the rows: {cause}.\n"
-                    "Check their memory, or see more with --verbose. The same command goes on from the last commit."
-                )
+                raise keep_failing(cause)
             log.warning("Workers failed, and left %d slices unfinished. Trying those again.", len(self._open))
             # The pool may have lost a node, and then works with the actors that it can start.
-            placement = replace(placement, workers=min(placement.workers, len(self._open)))
+            placement = placement.at_most(len(self._open))
 
     def _give_up_tuning(self, reason: str) -> None:
         self._briefing = replace(self._briefing, hardware=self._briefing.hardware.untuned(reason))
-
-    def _place(self, hardware: Hardware) -> Placement:
-        if self._briefing.trial:
-            return self._briefing.trial.placement
-        placement = place(hardware)
-        return place(replace(hardware, workers=len(self._open))) if placement.workers > len(self._open) else placement
 
     def _round(self, groups: list[list[Order]], placement: Placement, witness: Any, at_once: int) -> str | None:
         """Returns Ray's reason, if it ended the round early."""
         try:
             for outcome in _run(groups, self._briefing, placement, witness, at_once):
-                if isinstance(outcome, ShardError):
-                    self.unreadable[outcome.source] = outcome
-                elif isinstance(outcome, TunedPathError):
+                if isinstance(outcome, TunedPathError):
                     self._give_up_tuning(outcome.reason)
                     return outcome.reason
-                elif isinstance(outcome, RecamError):
-                    raise outcome
+                if isinstance(outcome, RecamError):
+                    error = _of_one_shard(outcome, {order.part.shard.uri for order in self._open.values()})
+                    self.unreadable[error.source] = error
                 else:
                     self._note(outcome, placement)
-        except RayError as error:
-            log.debug("%s", error)
-            return last_line(error)
+        except RayError as failure:
+            log.debug("%s", failure)
+            return last_line(failure)
         return None
 
     def _note(self, receipt: Receipt, placement: Placement) -> None:
@@ -187,30 +180,6 @@ class _Rounds:
 def _run(
     groups: list[list[Order]], briefing: Briefing, placement: Placement, witness: Any, at_once: int
 ) -> Iterator[Receipt | RecamError]:
-    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_task_retries has no other way in yet
-    dataset = ray.data.from_items(
-        [{"orders": pickle.dumps(group)} for group in groups], override_num_blocks=len(groups)
-    )
-    context = dataset.context  # a copy, so that a caller's own datasets never drop blocks
-    cluster.quieten(dataset, briefing.hardware.verbose)
-    context.execution_no_progress_timeout_s = -1  # a slice on a CPU, or the wait for a GPU node, can take hours
-    context.max_errored_blocks = _LOSSES_PER_WORKER * placement.workers  # a block is a group of orders, never a row
-    # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
-    pool = ray.data.ActorPoolStrategy(
-        size=placement.workers,
-        max_concurrent_calls_per_actor=at_once,
-        max_tasks_in_flight_per_actor=at_once,
-        enable_true_multi_threading=True,
-    )
-    outcomes = dataset.map_batches(
-        TrialActor if briefing.trial else ScoreActor,
-        fn_constructor_args=(briefing, placement, witness),
-        batch_size=1,
-        compute=pool,
-        num_cpus=placement.threads,
-        num_gpus=int(placement.use_gpu),
-        max_task_retries=0,
-    )
-    # Without prefetching, which would hold each outcome back until the next.
-    for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-        yield from map(pickle.loads, batch["outcome"])
+    actor, losses = TrialActor if briefing.trial else ScoreActor, _LOSSES_PER_WORKER * placement.workers
+    arguments = briefing, placement, witness
+    return on_actors(actor, arguments, groups, placement, briefing.hardware.verbose, at_once, losses=losses)

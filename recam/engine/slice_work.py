@@ -1,20 +1,25 @@
 """What workers do with a slice, apart from answering: finding what is missing, reading, and committing. No Ray."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
+from recam.errors import RecamError, ShardError, first_line
 from recam.records import Answer, Question, Rejection
 from recam.settings import ANY_SUBTASK, ScoreSettings
 from recam.store import files
 from recam.store.files import File
 from recam.store.lease import Claim
-from recam.store.predictions import Scored, write_slice
+from recam.store.predictions import Scored, scored, write_slice
 from recam.store.results import ShardWork
 from recam.store.reuse import EarlierSlices, reuse
 from recam.store.row_keys import anchor_of
 from recam.store.slice_names import SliceName
 from recam.store.slices import Slice, SliceReader, cut
 from recam.systems.splits import keys_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,7 @@ class Terms:
     retry_rejected: bool
     claim: Claim
 
-    def was_trained_on(self, row: Question | Rejection) -> bool:
-        if isinstance(row, Rejection):
-            return False
+    def was_trained_on(self, row: Question) -> bool:
         keys = self.trained_rows.get(row.subtask if row.subtask in self.settings.systems else ANY_SUBTASK)
         return bool(keys and not keys.isdisjoint(keys_of([row])))
 
@@ -41,11 +44,40 @@ class Order:
     again: bool = False  # the destination may exist already
 
 
-@dataclass(frozen=True)
+@dataclass
 class OpenSlice:
+    """It holds the passages of one piece at a time."""
+
     order: Order
-    settled: list[Scored]
-    questions: list[Question]  # that a model has to answer
+    reader: SliceReader
+    rest: Slice | None  # unread
+    settled: list[Scored] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)  # that a model has to answer
+
+    def read_on(self, terms: Terms, earlier: EarlierSlices | None = None) -> None:
+        """With `earlier`, the order learns which of those slices are worth opening."""
+        assert self.rest and not self.questions
+        with isolated(self.rest.shard.uri, f"reading {self.rest}"):
+            rows, self.rest = self.reader.read_piece(self.rest, terms.settings.subtask)
+            questions = [row for row in rows if isinstance(row, Question)]
+            holding = earlier.holding(questions) if earlier else self.order.earlier
+            self.order = replace(self.order, earlier=tuple(dict.fromkeys([*self.order.earlier, *holding])))
+            known = reuse(questions, holding, terms.settings, terms.retry_rejected)
+            self.settled += [scored(row, row) for row in rows if isinstance(row, Rejection)]
+            self.settled += [scored(row, outcome, terms.was_trained_on(row), True) for row, outcome in known.items()]
+            self.questions = [question for question in questions if question not in known]
+
+    def settle(self, outcomes: Sequence[Answer | Rejection], terms: Terms) -> None:
+        """`outcomes` are those of its questions."""
+        pairs, self.questions = zip(self.questions, outcomes, strict=True), []
+        self.settled += [scored(row, outcome, terms.was_trained_on(row)) for row, outcome in pairs]
+
+    def commit(self, terms: Terms) -> None:
+        assert not self.rest and not self.questions
+        terms.claim.confirm()  # the driver may be stalled, and another run publishing
+        part = self.order.part
+        with isolated(part.shard.uri, f"writing the results of {part}"):
+            write_slice(self.order.destination, part.shard.uri, sorted(self.settled, key=lambda one: one.row))
 
 
 def survey(work: ShardWork, by_anchor: Mapping[int, list[File]], terms: Terms) -> list[Order]:
@@ -60,37 +92,37 @@ def survey(work: ShardWork, by_anchor: Mapping[int, list[File]], terms: Terms) -
         for part in parts
         if part.index not in work.done - work.again
     ]
-    first = reader.read(replace(parts[0], rows=min(1, parts[0].rows)), terms.settings.subtask) if by_anchor else []
+    first = reader.read_piece(replace(parts[0], rows=min(1, parts[0].rows)), None)[0] if by_anchor else []
     slices = [*work.earlier, *(file for row in first for file in by_anchor.get(anchor_of(row), []))]
     if not slices and parts[0].rows:
         return orders
     earlier, needed = EarlierSlices(dict.fromkeys(slices), work.same_file), []
     for order in orders:
-        rows = reader.read(order.part, terms.settings.subtask)
-        holding = earlier.holding([row for row in rows if isinstance(row, Question)])
-        found = _open(replace(order, earlier=holding), rows, terms)
-        if found.questions:
-            needed.append(found.order)
+        opened, needs_model = OpenSlice(order, reader, order.part), False
+        while opened.rest:
+            opened.read_on(terms, earlier)
+            needs_model, opened.questions = needs_model or bool(opened.questions), []
+        if needs_model:
+            needed.append(opened.order)
         else:
-            commit(found, [], terms)
+            opened.commit(terms)
     return needed
 
 
 def open_slice(order: Order, reader: SliceReader, terms: Terms) -> OpenSlice:
-    return _open(order, reader.read(order.part, terms.settings.subtask), terms)
+    """With its first piece read."""
+    opened = OpenSlice(order, reader, order.part)
+    opened.read_on(terms)
+    return opened
 
 
-def commit(opened: OpenSlice, outcomes: Sequence[Answer | Rejection], terms: Terms) -> None:
-    """`outcomes` are those of its questions."""
-    rows = opened.settled + [Scored(*pair) for pair in zip(opened.questions, outcomes, strict=True)]
-    rows = [replace(one, seen=True) if terms.was_trained_on(one.row) else one for one in rows]
-    terms.claim.confirm()  # the driver may be stalled, and another run publishing
-    write_slice(opened.order.destination, opened.order.part.shard.uri, sorted(rows, key=lambda one: one.row.row))
-
-
-def _open(order: Order, rows: Sequence[Question | Rejection], terms: Terms) -> OpenSlice:
-    questions = [row for row in rows if isinstance(row, Question)]
-    reused = reuse(questions, order.earlier, terms.settings, terms.retry_rejected)
-    known = {one.row.row for one in reused}
-    settled = reused + [Scored(row, row) for row in rows if isinstance(row, Rejection)]
-    return OpenSlice(order, settled, [question for question in questions if question.row not in known])
+@contextmanager
+def isolated(source: str, doing: str) -> Iterator[None]:
+    """An error that nobody foresaw costs only its shard."""
+    try:
+        yield
+    except RecamError:
+        raise
+    except Exception as error:
+        log.debug("", exc_info=True)
+        raise ShardError(source, f"{doing} raised {type(error).__name__}: {first_line(error)}") from error

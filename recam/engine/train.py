@@ -21,13 +21,16 @@ from recam.engine.failures import find_own, last_line, worker_errors
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.engine.paths import shared_paths
 from recam.engine.provenance import library_versions
+from recam.engine.supervision import supervised
 from recam.engine.trainer import run_on_workers
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
 from recam.errors import RecamError, TunedPathError, UsageError
 from recam.report.progress import Meter
 from recam.settings import Caches, SystemSpec, TrainJob, digest
-from recam.store import files, s3, swap, trained
+from recam.store import checkpoints, files, s3, swap, trained
+from recam.store.cache_files import merge_small_files
 from recam.store.lease import Claim, Lease, leased
+from recam.store.row_file import RowFile
 from recam.systems import STAGES, stages_of
 from recam.systems.splits import Splits, keys_of, split, without_seen_rows
 
@@ -59,15 +62,15 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
     reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
     if seen := reported - len(splits.dev):
         log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
-    with leased(output) as lease:
+    with supervised(job.hardware) as supervisor, leased(output) as lease:
         swap.finish(output, lease.require)
         if not job.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
-        # Ray Train resumes any run of the same name, so the name stands for all that shapes the weights.
+        # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
         with cluster.connected(job.hardware.verbose), worker_errors():
             outcome = _with_restarts(
-                lambda job: _fit(job, system, splits, output, caches, run, lease.claim), job, lease
+                lambda job: _fit(job, system, splits, output, caches, run, lease.claim), job, lease, run
             )
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
@@ -82,14 +85,18 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         draft, keys = files.join(run, "draft"), keys_of(splits.train) | seen_before
         for stage in system.stages:
             trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
-        return trained.publish(draft, output, record, rejections, lease.require)
+        supervisor.let_finish()
+        description = trained.publish(draft, output, record, rejections, lease.require)
+    merge_small_files(caches)
+    return description
 
 
-def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lease) -> Outcome:
-    """Not Ray's `max_failures`, which would repeat a mistake of the user's too."""
+def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lease, run: str) -> Outcome:
+    """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
     restarts = 0
     while True:
         lease.require()
+        checkpoint = checkpoints.latest(run)
         try:
             return fit(job)
         except Exception as error:
@@ -100,6 +107,8 @@ def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lea
             if own or not isinstance(error, ray.train.TrainingFailedError):
                 raise
             log.debug("%s", error)
+            if checkpoints.latest(run) != checkpoint:
+                restarts = 0
             if restarts == _RESTARTS and job.hardware.tuned_gpu and place(job.hardware).use_gpu:
                 reason = f"workers on the tuned path kept failing: {last_line(error).rstrip('.')}"
                 job = replace(job, hardware=job.hardware.untuned(reason))
@@ -139,9 +148,9 @@ def _fit(
             job.recipe,
             job.hardware,
             placement,
-            ray.put(splits),
+            ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train))),
             paths,
-            files.join(run, "draft"),
+            run,
             caches,
             claim,
             progress,
@@ -151,7 +160,7 @@ def _fit(
                 rows = [row for part in vars(splits).values() for row in part]
                 log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(rows))
                 embed(replace(assignment, placement=place(job.hardware)), spec, rows)  # no batch limits these workers
-        return run_on_workers(train_system, assignment, placement, run, job.hardware.verbose)
+        return run_on_workers(train_system, assignment, placement, job.hardware)
 
 
 @contextmanager

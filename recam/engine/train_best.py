@@ -6,6 +6,7 @@ from typing import Any
 from recam.engine import cluster
 from recam.engine.choices import named_system
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
+from recam.engine.supervision import supervised
 from recam.engine.train import check_workers, train
 from recam.engine.train_ensemble import train_ensemble
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
@@ -45,8 +46,8 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
         return finished
     # Among the checkpoints, so that an interrupted run finds it and publishing clears it away.
     tuned = files.join(trained.checkpoints(output), digest(shaping_the_weights), "tuned")
-    with cluster.connected(whole.hardware.verbose):
-        description = train(replace(tuning, output=tuned), TrainingRows(splits.train, [], [], 0))
+    with supervised(whole.hardware), cluster.connected(whole.hardware.verbose):
+        description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
         record = {**settings, "tuning": {name: description[name] for name in ("rows", "stages", "hardware")}}
         return train_ensemble(replace(job, training=joining, members=[tuned, f"{whole.system}={tuned}"]), read, record)
 

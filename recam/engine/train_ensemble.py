@@ -10,6 +10,7 @@ from recam.engine.choices import choose_system, for_member
 from recam.engine.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.engine.provenance import library_versions
 from recam.engine.score import score_as_step
+from recam.engine.supervision import supervised
 from recam.engine.training_rows import TrainingRows, content_digest, read_training_rows
 from recam.errors import UsageError
 from recam.metrics import Calibration, accuracy_of
@@ -61,7 +62,7 @@ def train_ensemble(
         "subtasks": sorted({row.subtask for row in rows}),
         "data": content_digest(rows, dev),
     }
-    with leased(output) as lease:
+    with supervised(training.hardware) as supervisor, leased(output) as lease:
         swap.finish(output, lease.require)
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
@@ -94,6 +95,7 @@ def train_ensemble(
         draft = files.join(run, "draft")
         trained.copy_members(ensemble, draft)
         trained.write_row_keys(draft, keys_of(learnt))
+        supervisor.let_finish()
         return trained.publish(draft, output, record, rejections, lease.require)
 
 

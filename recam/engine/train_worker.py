@@ -1,39 +1,38 @@
 """What each Ray Train worker runs: the stages of a system, one after another."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
-import ray.train
 import torch
 
+from recam import heartbeat
 from recam.engine.assignment import Assignment, Outcome
 from recam.engine.paths import require_visible
 from recam.engine.worker import start_worker
-from recam.errors import UsageError
 from recam.nn.optimizer import Team
-from recam.records import Question, Rejection
-from recam.store import files, models, trained
+from recam.records import Rejection
+from recam.store import checkpoints, files, models, trained
 from recam.systems.pipeline import Pipeline
+from recam.systems.readable import readable
 from recam.systems.splits import Splits
 from recam.systems.training import StageTraining
-
-_STATE_FILE = "state.pt"
 
 
 def train_stages(job: Assignment) -> Outcome:
     team = Team()
     require_visible(job.paths)
     scorer = start_worker(job.hardware, job.placement, job.caches)
-    saved = _last_checkpoint()
+    saved = _resume(job, team)
     reports: list[dict[str, Any]] = saved.get("reports", [])
     splits: Splits = ray.get(job.splits)
     rejections: list[Rejection] = []
     for position, spec in enumerate(job.system.stages):
         torch.manual_seed(job.recipe.seed)  # a new head must start alike on every worker
         stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = readable(stage, splits, rejections)
+        splits = readable(stage, splits, rejections, team)
         if position < len(reports):
             continue
         _tell(job, team, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
@@ -42,12 +41,10 @@ def train_stages(job: Assignment) -> Outcome:
         scorer.unload_summarizers()
         if state := saved.pop("training", None):
             training.restore(state)
-            _tell(job, team, f"{spec.name}: resuming after step {state['evaluations'][-1]['step']}")
-        for progress in training.run():
+            _tell(job, team, f"{spec.name}: resuming after step {training.step}")
+        del state
+        for progress in training.run(partial(_checkpoint, job, reports) if team.rank == 0 else None):
             _tell(job, team, str(progress), progress.step, progress.steps, not progress.evaluation)
-            if progress.evaluation and progress.step:
-                job.claim.confirm()
-                _checkpoint(team, {"reports": reports, "training": training.state()}, vars(progress.evaluation))
         reports.append(training.report())
         if team.rank == 0:
             _export(stage, training, trained.stage_folder(job.draft, job.system, spec.name))
@@ -59,45 +56,30 @@ def train_stages(job: Assignment) -> Outcome:
     return Outcome(reports, rows, rejections, hardware)
 
 
-def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection]) -> Splits:
-    """Move the rows that the stage's model cannot read to `rejections`."""
-
-    def keep(questions: list[Question]) -> list[Question]:
-        reasons = list(zip(questions, map(stage.processor.refusal, stage.processor.fill(questions)), strict=True))
-        rejections.extend(question.rejected(reason) for question, reason in reasons if reason)
-        return [question for question, reason in reasons if not reason]
-
-    train = keep(splits.train)
-    if not train:
-        raise UsageError(f"The model can read no training row. In one, {rejections[-1].reason}.")
-    return Splits(train, keep(splits.held_out), keep(splits.dev))
-
-
 def _tell(job: Assignment, team: Team, *news: object) -> None:
     """`news` are the fields of a News."""
     if team.rank == 0:
         job.progress.put(news)  # a class of ours would make the queue import its module, while we wait
 
 
-def _checkpoint(team: Team, state: dict[str, Any], metrics: dict[str, Any]) -> None:
-    """Every worker must report, or the others wait for it. All hold the same state, so one saves it."""
-    with tempfile.TemporaryDirectory() as folder:
-        if team.rank == 0:
-            with files.explained(folder), (Path(folder) / _STATE_FILE).open("wb") as file:
-                torch.save(state, file)
-        ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder) if team.rank == 0 else None)
+def _checkpoint(job: Assignment, reports: list[dict[str, Any]], state: dict[str, Any]) -> None:
+    """All workers hold the same state, so one saves it."""
+    job.claim.confirm()
+    checkpoints.save(job.run, partial(torch.save, {"reports": reports, "training": state}))
 
 
-def _last_checkpoint() -> dict[str, Any]:
-    checkpoint = ray.train.get_checkpoint()
-    if checkpoint is None:
-        return {}
-    with checkpoint.as_directory() as folder:
-        return torch.load(Path(folder) / _STATE_FILE, map_location="cpu", weights_only=True)
+def _resume(job: Assignment, team: Team) -> dict[str, Any]:
+    damaged: dict[str, str] = {}
+    saved = checkpoints.load(job.run, partial(torch.load, map_location="cpu", weights_only=True), damaged)
+    team.gather([])  # all have read
+    for uri, damage in damaged.items() if team.rank == 0 else ():
+        _tell(job, team, f"{uri} is damaged ({damage}), so training goes on from before it.")
+        files.delete(uri)  # or it would count among the two that are kept
+    return saved or {}
 
 
 def _export(stage: Pipeline, training: StageTraining, target: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with heartbeat.waiting("the trained weights to be written"), tempfile.TemporaryDirectory() as folder:
         with models.opened(stage.processor.spec.model):  # the frozen weights are read again
             stage.learner.save(training.best_weights, Path(folder))
         for path in Path(folder).iterdir():

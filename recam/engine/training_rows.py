@@ -1,7 +1,7 @@
 """The rows of a training job, read on the driver."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from recam.errors import UsageError
@@ -51,5 +51,5 @@ def read_training_rows(job: TrainJob, *outputs: Output) -> TrainingRows:
     return TrainingRows(kept, dev, rejections, dropped)
 
 
-def content_digest(*parts: Sequence[Question]) -> str:
+def content_digest(*parts: Iterable[Question]) -> str:
     return digest([[(row.passage, row.text, row.options, row.label) for row in rows] for rows in parts])

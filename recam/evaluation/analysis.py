@@ -3,9 +3,9 @@
 from typing import Any
 
 from recam.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
+from recam.formats import FORMAT_VERSION
 from recam.store.runs import Run
 
-FORMAT_VERSION = 1
 _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
 
 Cells = list[tuple[ByConfidence, Tally]]

@@ -12,11 +12,11 @@ from typing import Any
 
 from recam.breakdown import confidence_of
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION
 from recam.metrics import Z95, accuracy_of
 from recam.store.predictions import Prediction
 from recam.store.runs import Run
 
-FORMAT_VERSION = 1
 _SAME_ROW = ("question", "options", "passage_words")
 _ALPHA = 0.05
 

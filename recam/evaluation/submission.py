@@ -5,11 +5,10 @@ from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION
 from recam.records import UNSPECIFIED
 from recam.store import files
 from recam.store.runs import Run
-
-FORMAT_VERSION = 1
 
 
 def write_submission(run: Run, location: str, subtask: str | None) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import torch
 
+from recam import heartbeat
+
 Result = TypeVar("Result")
 
 
@@ -56,6 +58,7 @@ def run_batches(
 
     def run(batch: list[int]) -> None:
         nonlocal too_much
+        heartbeat.tick()
         size = sum(lengths[index] for index in batch)
         if size < too_much or len(batch) == 1:
             try:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recam import heartbeat
 from recam.nn.batcher import Batcher
 from recam.nn.batching import is_out_of_memory
 from recam.nn.beam_cache import BeamCache
@@ -112,6 +113,7 @@ class _Workspace:
         found: dict[int, Hypothesis] = {}
         running = list(range(len(batch)))
         for length in range(1, rules.max_length):
+            heartbeat.tick()  # a step that is replayed runs no Python
             steps = _fitting(_halvings(rules.max_length, 2), length) if self._fixed_shapes else length
             shape, phase = _Shape(_fitting(self._sizes, len(running)), source_length, steps), Phase.after(length, rules)
             if phase == _ORDINARY:

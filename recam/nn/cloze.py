@@ -14,6 +14,7 @@ from recam.records import GAP, Question
 
 NO_CONTEXT = np.empty(0, np.int32)
 _SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
+_CHARACTERS_PER_TOKEN = 16  # at most, in any real text
 _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
@@ -38,14 +39,30 @@ class Cloze:
     The question is never cut. The context is, to keep within `max_tokens`.
     """
 
-    def __init__(self, tokenizer: PlainTokenizer, max_tokens: int, question_first: bool) -> None:
-        self._tokenizer = tokenizer
-        self._max_tokens = max_tokens
+    def __init__(
+        self, tokenizer: PlainTokenizer, position_limit: int, max_tokens: int | None, question_first: bool
+    ) -> None:
+        self._tokenizer, self._position_limit = tokenizer, position_limit
+        self._max_tokens = min(max_tokens or position_limit, position_limit)
         self._question_first = question_first
         [self._line_break] = tokenizer.ids(["\n"])
 
     def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
-        """Each question with each option. A word's tokens depend on what precedes it, so it is tokenized in place."""
+        """Each question with each option, or with none if it is far too long for the model."""
+        refused = list(map(self._is_far_too_long, questions))
+        filled = iter(self._fill([one for one, no in zip(questions, refused, strict=True) if not no], with_context))
+        return [[] if no else next(filled) for no in refused]
+
+    def _is_far_too_long(self, question: Question) -> bool:
+        """Found out before it is tokenized once for each option."""
+        longest, limit = max(question.options, key=len), 2 * self._position_limit
+        if len(question.text) + len(longest) <= limit:
+            return False
+        text = _SPACES.sub(" ", question.text).replace(GAP, longest)
+        return len(text) > _CHARACTERS_PER_TOKEN * limit or len(self._tokenizer.ids([text], limit)[0]) == limit
+
+    def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
+        """A word's tokens depend on what precedes it, so an option is tokenized in place."""
         space = " " if with_context and not self._question_first else ""
         parts = [self._parts(_SPACES.sub(" ", (space if one.passage else "") + one.text)) for one in questions]
         around = iter(self._tokenizer.ids([text for head, _, _, tail in parts for text in (head, tail)]))
@@ -62,8 +79,10 @@ class Cloze:
             filled.append([Filled(head + one.before, one.gap, one.after + tail) for one in map(near.__getitem__, own)])
         return filled
 
-    def context_ids(self, contexts: Sequence[str]) -> list[np.ndarray]:
-        return self._tokenizer.ids([f" {text}" if text and self._question_first else text for text in contexts])
+    def context_ids(self, contexts: Sequence[str], windows: int = 1) -> list[np.ndarray]:
+        """Of each, as much as decides so many `windows`."""
+        spaced = [f" {text}" if text and self._question_first else text for text in contexts]
+        return self._tokenizer.ids(spaced, windows * self._max_tokens + 1)
 
     def length(self, options: Sequence[Filled]) -> int:
         """The tokens that the question takes, with its longest option and no context."""

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from recam import heartbeat
 from recam.errors import first_line
 from recam.nn.batching import is_out_of_memory
 from recam.nn.runtime import Runtime
@@ -50,7 +51,9 @@ class LazyCompile:
 
     def _compile(self, *arguments: Any) -> Function:
         compiled = torch.compile(self._plain, dynamic=True)
-        torch.testing.assert_close(compiled(*arguments), self._plain(*arguments), atol=1e-2, rtol=1e-2, equal_nan=True)
+        with heartbeat.waiting("a compilation"):
+            first = compiled(*arguments)
+        torch.testing.assert_close(first, self._plain(*arguments), atol=1e-2, rtol=1e-2, equal_nan=True)
         return compiled
 
 

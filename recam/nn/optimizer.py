@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from recam import heartbeat
 from recam.nn.batching import is_out_of_memory
 from recam.nn.runtime import Runtime
 
@@ -80,6 +81,8 @@ class SharedOptimizer:
         *gradients, self._loss = self._sums.split([*sizes, 1])
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient.view_as(weight)
+            if learner.runtime.on_cpu:  # where one backward pass may take minutes
+                weight.register_post_accumulate_grad_hook(heartbeat.tick)
 
     def step(self, batch: Sequence[Any]) -> float:
         """Every worker passes the same batch, and gets its mean loss."""

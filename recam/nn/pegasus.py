@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from recam import heartbeat
 from recam.nn import attention
 from recam.nn.batch import Batch
 from recam.nn.linear import ACTIVATIONS, FrozenLinear
@@ -76,6 +77,7 @@ class _Stack:
         hidden = self._words[ids].float() * self._scale + self._positions[positions]
         hidden = hidden if self._norm_first else self._norm(hidden)
         for number, branches in enumerate(self._layers):
+            heartbeat.tick()
             for (norm, first, second), attend in zip(branches, (*attends, None), strict=True):
                 inner = first(norm(hidden) if self._norm_first else hidden)
                 hidden += second(attend(number, inner) if attend else inner)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from transformers import AutoTokenizer, logging
 
+from recam import heartbeat
 from recam.errors import UsageError, first_line
 
 _UNSTATED_LIMIT = 512
@@ -19,6 +19,7 @@ def quieten_transformers(verbose: bool) -> None:
         logging.disable_progress_bar()
 
 
+@heartbeat.waiting("a model to load")
 def load_pretrained(
     auto_class: Any, folder: Path, dtype: torch.dtype, new_head: bool = False, **config: Any
 ) -> tuple[Any, Any]:
@@ -33,7 +34,9 @@ def load_pretrained(
             **config,
         )
         tokenizer = AutoTokenizer.from_pretrained(folder)
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged file brings any kind, and from `tokenizers` the bare one
         raise UsageError(f"{folder} does not open with {auto_class.__name__}: {first_line(error)}.") from error
     # Pegasus-XSum's file leaves out its position tables, which are computed and not learnt.
     computed = tuple(name for name, module in model.named_modules() if "Sinusoidal" in type(module).__name__)
@@ -47,6 +50,9 @@ def load_pretrained(
         raise UsageError(f"{folder} holds no tokenizer. Save the model's tokenizer into it.")
     for weight in (*model.parameters(), *model.buffers()):  # they are mapped from the file, which may be written over
         weight.data = weight.data.clone()
+    for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
+        for layer in layers:
+            layer.register_forward_hook(heartbeat.tick)
     return model.eval(), tokenizer
 
 

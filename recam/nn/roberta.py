@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recam import heartbeat
 from recam.nn.attention import attend
 from recam.nn.batch import Batch
 from recam.nn.compiled import LazyCompile
@@ -88,6 +89,7 @@ class Roberta:
         hidden = tables.LayerNorm(hidden + tables.position_embeddings(batch.positions_T + tables.padding_idx + 1))
         hidden = rounded = _dropped(hidden, config.hidden_dropout_prob * self._dropout)
         for layer in self._layers:
+            heartbeat.tick()
             # Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU.
             drops = self._dropout and layer.is_trained
             of_weights, of_states = config.attention_probs_dropout_prob * drops, config.hidden_dropout_prob * drops

@@ -1,8 +1,8 @@
 """Turning users' text into tokens, so that no text can pass for a control token."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,11 +10,16 @@ import numpy as np
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
+from recam import heartbeat
 from recam.errors import UsageError
 from recam.nn.word_cache import WordCache, splits_at_spaces
+from recam.records import chunks
 
 # No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
 _TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
+_CHARACTERS_AT_ONCE = 400_000  # the tokenizer takes some hundred bytes for each
+_CHARACTERS_PER_TOKEN = 5  # English has fewer
+_TOKENS_NEAR_CUT = 128  # they may differ from the whole text's; WordPiece looks at up to 100 characters
 
 
 class Located(NamedTuple):
@@ -49,13 +54,24 @@ class PlainTokenizer:
         self.splits_at_spaces = splits_at_spaces(self._backend)
         self._tokenize = WordCache(self._whole) if self.splits_at_spaces else self._whole
 
-    def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
-        return self._tokenize(_plainly_spaced(texts))
+    def ids(self, texts: Sequence[str], most: int | None = None) -> list[np.ndarray]:
+        """With `most`, only about so much of a text is tokenized as gives that many tokens."""
+        if most is None:
+            return [ids for batch in _batches(texts) for ids in self._tokenize(batch)]
+        found: dict[int, np.ndarray] = {}
+        enough = most + _TOKENS_NEAR_CUT
+        unfinished, length = list(range(len(texts))), _CHARACTERS_PER_TOKEN * enough
+        while unfinished:
+            found.update(zip(unfinished, self.ids([texts[index][:length] for index in unfinished]), strict=True))
+            unfinished = [index for index in unfinished if len(texts[index]) > length and len(found[index]) < enough]
+            length *= 4
+        return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
 
     def located(self, texts: Sequence[str]) -> list[Located]:
         """Like `ids`, with where each token starts and stops in its text."""
         located = []
-        for encoding in self._backend.encode_batch(_plainly_spaced(texts), add_special_tokens=False):
+        encode = partial(self._backend.encode_batch, add_special_tokens=False)
+        for encoding in chain.from_iterable(map(encode, _batches(texts))):
             ids, spans = encoding.ids, encoding.offsets
             if not self._control.isdisjoint(ids):
                 spans = [span for token, span in zip(ids, spans, strict=True) for _ in self._plain(token)]
@@ -91,5 +107,7 @@ class PlainTokenizer:
         return [piece for piece in spelt if piece not in self._control]
 
 
-def _plainly_spaced(texts: Sequence[str]) -> list[str]:
-    return [text if text.isascii() else _TYPESET_SPACE.sub(" ", text) for text in texts]
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    for batch in chunks(texts, len(texts), len, _CHARACTERS_AT_ONCE):
+        heartbeat.tick()
+        yield [text if text.isascii() else _TYPESET_SPACE.sub(" ", text) for text in batch]

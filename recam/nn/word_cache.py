@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import chain
 
 import numpy as np
@@ -10,7 +10,6 @@ from tokenizers import Tokenizer
 
 _BEFORE_WORD = re.compile(r" (?=\S)")  # within a run of spaces, a token may span the cut
 _REMEMBERED_CHARACTERS = 2_000_000  # some 250,000 words, in 35 MB
-_TEXTS_AT_ONCE = 256
 
 # A text's first word has no space before it, and so has other tokens. It is kept in a tuple.
 Key = str | tuple[str]
@@ -37,10 +36,6 @@ class WordCache:
         self._characters = 0
 
     def __call__(self, texts: list[str]) -> list[np.ndarray]:
-        starts = range(0, len(texts), _TEXTS_AT_ONCE)
-        return [ids for start in starts for ids in self._look_up(texts[start : start + _TEXTS_AT_ONCE])]
-
-    def _look_up(self, texts: Sequence[str]) -> list[np.ndarray]:
         known = self._known  # it is replaced and never emptied, since another thread may be reading it
         by_text: list[list] = [_BEFORE_WORD.split(text) for text in texts]
         for words in by_text:

@@ -40,7 +40,7 @@ def print_ensemble(description: dict[str, Any]) -> None:
         reads = f"{stage['max_tokens']} tokens" if stage["max_tokens"] else stage["context"]
         add(f"{member['name']}, {reads}", f"{weight:.2f}", *figures)
     for name in filter(description.get, ("in_passage", "rarity")):
-        table.add_row(name.replace("_", " "), f"{ensemble['together'][name]:.2f}")
+        table.add_row(name.replace("_", " "), f"{ensemble['together'].get(name, 0):.2f}")
     add("ensemble", "", *(part["ensemble"] for part in results.values()))
     lines = [
         "Off by: the expected calibration error. The first two figures are of the rows learnt on.",

@@ -1,26 +1,25 @@
-"""Summaries and embeddings kept between runs: Parquet files that are only ever added, in a folder for each model."""
+"""Summaries and embeddings kept between runs: Parquet files in a folder for each model."""
 
 import logging
-import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from threading import RLock
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from recam.errors import ShardError
+from recam.formats import FORMAT_VERSION
 from recam.records import Summary
 from recam.settings import ModelRef
-from recam.store import files
+from recam.store import cache_files, files
+from recam.store.cache_files import RowGroup, prefixes_of
 from recam.store.files import File
-from recam.store.readers.parquet import open_parquet
 
-FORMAT_VERSION = 1
 _WORTH_A_FILE = 256
 
 Value = TypeVar("Value")
@@ -45,20 +44,11 @@ class Cache(ABC, Generic[Value]):
     def _value(self, cells: Sequence[Any]) -> Value: ...
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, Value]:
-        batches, prefixes, owners = self._index
-        if not len(prefixes):
-            return {}
-        asked = _prefixes(keys)
-        places = np.searchsorted(prefixes, asked).clip(max=len(prefixes) - 1)
-        holders = [batches[owner] for owner in np.unique(owners[places[prefixes[places] == asked]])]
-        wanted = set(keys)
-
-        def values_in(batch: File) -> dict[bytes, Value]:
-            rows = zip(*_read(batch, self.schema.names), strict=True)
-            return {key: self._value(cells) for key, *cells in rows if key in wanted}
-
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return {key: value for found in pool.map(values_in, holders) for key, value in found.items()}
+        try:
+            return self._find(keys)
+        except ShardError:  # another run may have merged that file into a new one
+            vars(self).pop("_index", None)
+            return self._find(keys, forgiving=True)
 
     def add(self, values: Mapping[bytes, Value]) -> None:
         with self._changing:
@@ -73,21 +63,42 @@ class Cache(ABC, Generic[Value]):
 
     def _write_unsaved(self) -> None:
         columns = [list(self._unsaved), *map(list, zip(*map(self._cells, self._unsaved.values()), strict=True))]
-        content = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns, schema=self.schema), content, compression="zstd")
-        files.write(files.join(self._folder, f"{uuid.uuid4().hex}.parquet"), content.getvalue().to_pybytes())
+        cache_files.write(self._folder, [pa.table(columns, schema=self.schema)])
         self._unsaved = {}
 
-    @cached_property
-    def _index(self) -> tuple[list[File], np.ndarray, np.ndarray]:
-        """The files, the sorted starts of all keys, and the file that holds each: 12 bytes for a value."""
-        batches = files.matching(self._folder, r"[0-9a-f]{32}\.parquet")
+    def _find(self, keys: Sequence[bytes], forgiving: bool = False) -> dict[bytes, Value]:
+        groups, prefixes, owners = self._index
+        if not len(prefixes):
+            return {}
+        asked = prefixes_of(keys)
+        places = np.searchsorted(prefixes, asked).clip(max=len(prefixes) - 1)
+        holders = [groups[owner] for owner in np.unique(owners[places[prefixes[places] == asked]])]
+        wanted = set(keys)
+
+        def values_in(group: RowGroup) -> dict[bytes, Value]:
+            with _damage_forgiven() if forgiving else nullcontext():
+                rows = zip(*(column.to_pylist() for column in group.read().columns), strict=True)
+                return {key: self._value(cells) for key, *cells in rows if key in wanted}
+            return {}
+
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            each = list(pool.map(lambda batch: _prefixes(_read(batch, self.schema.names[:1])[0]), batches))
-        prefixes = np.concatenate([_prefixes([]), *each])
-        owners = np.repeat(np.arange(len(batches), dtype=np.uint32), np.array([len(one) for one in each], int))
+            return {key: value for found in pool.map(values_in, holders) for key, value in found.items()}
+
+    @cached_property
+    def _index(self) -> tuple[list[RowGroup], np.ndarray, np.ndarray]:
+        """The row groups, the sorted starts of all keys, and the group that holds each."""
+
+        def groups_of(file: File) -> list[tuple[RowGroup, np.ndarray]]:
+            with _damage_forgiven():
+                return cache_files.row_groups(file)
+            return []
+
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            each = [one for own in pool.map(groups_of, files.matching(self._folder, cache_files.NAME)) for one in own]
+        prefixes = np.concatenate([prefixes_of([]), *(own for _, own in each)])
+        owners = np.repeat(np.arange(len(each), dtype=np.uint32), np.array([len(own) for _, own in each], int))
         order = prefixes.argsort()
-        return batches, prefixes[order], owners[order]
+        return [group for group, _ in each], prefixes[order], owners[order]
 
 
 class SummaryCache(Cache[Summary]):
@@ -116,14 +127,9 @@ class EmbeddingCache(Cache[np.ndarray]):
         return np.frombuffer(cells[0], "<f4")
 
 
-def _prefixes(keys: Sequence[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(key[:8] for key in keys), np.uint64)
-
-
-def _read(batch: File, columns: list[str]) -> list[list]:
+@contextmanager
+def _damage_forgiven() -> Iterator[None]:
     try:
-        with open_parquet(batch) as table:
-            return [column.to_pylist() for column in table.read(columns, use_threads=False).columns]
+        yield
     except ShardError as error:
         log.warning("%s What it held will be made again.", error)
-        return [[] for _ in columns]

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from pydantic import ValidationError
+
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION, Document
 from recam.records import Rejection
 from recam.store import files
 
@@ -22,18 +25,22 @@ def document_bytes(document: dict[str, Any]) -> bytes:
     return (json.dumps(document, indent=2) + "\n").encode()
 
 
-def read_document(uri: str, format_version: int) -> dict[str, Any] | None:
+def read_document(uri: str, kind: type[Document] = Document) -> dict[str, Any] | None:
     """None if there is no such file."""
     found = files.read_versioned(uri)
     if found is None:
         return None
     try:
         document = json.loads(found[0])
-        version = int(document["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedDocument(f"{uri} is damaged or was not written by recam. Use another folder.") from error
-    if version > format_version:
-        raise UsageError(f"{uri} has format {version}, and this recam reads up to {format_version}. Upgrade recam.")
+        if (version := int(document["format_version"])) > FORMAT_VERSION:
+            raise UsageError(f"{uri} has format {version}, and this recam reads up to {FORMAT_VERSION}. Upgrade recam.")
+        kind.model_validate(document)
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        place = ".".join(map(str, error.errors()[0]["loc"])) if isinstance(error, ValidationError) else ""
+        raise DamagedDocument(
+            f"{uri} is damaged{f' at {place}' * bool(place)}, or was not written by recam. "
+            "Restore it, or use another folder."
+        ) from error
     return document
 
 

@@ -10,15 +10,14 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
-from pyarrow import fs
 
+from recam import heartbeat
 from recam.errors import RecamError, ShardError, UsageError, first_line
 from recam.store import s3
 
@@ -30,8 +29,7 @@ _HASHED_BYTES = 8 << 20
 _IF_ABSENT = {"IfNoneMatch": "*"}
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     uri: str
     size: int
     version: str  # the ETag, or size and time
@@ -162,6 +160,7 @@ class Opened(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        heartbeat.tick()
         size = min(len(buffer), self._stop - self._position)
         if size <= 0:
             return 0
@@ -289,18 +288,6 @@ def _remove_empty(folder: str) -> None:
     for emptied, _, _ in [] if is_s3(folder) else os.walk(folder, topdown=False):
         with suppress(OSError):  # it is not empty
             Path(emptied).rmdir()
-
-
-def arrow_location(uri: str) -> tuple[fs.FileSystem, str]:
-    if is_s3(uri):
-        return _arrow_bucket(s3.split(uri)[0]), uri.removeprefix(S3)
-    return fs.LocalFileSystem(), str(Path(uri).absolute())
-
-
-@cache
-def _arrow_bucket(bucket: str) -> fs.FileSystem:
-    # Only `from_uri` honours AWS_ENDPOINT_URL. It gets the bucket alone, since keys may hold ?, # or %.
-    return fs.FileSystem.from_uri(S3 + bucket)[0]
 
 
 def _s3_file(bucket: str, entry: dict[str, Any]) -> File:

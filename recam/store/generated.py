@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recam.errors import ForeignFolder
+from recam.formats import FORMAT_VERSION, GeneratedDocument
 from recam.records import Question, Rejection
 from recam.settings import ModelRef
 from recam.store import files, swap
@@ -21,7 +22,6 @@ from recam.store.shard_versions import ShardVersions
 from recam.store.slice_names import STEM, SliceName, Slices, list_slices
 from recam.store.slices import Slice
 
-FORMAT_VERSION = 1
 OWN_FILES = rf"{STEM}\.parquet"
 REJECTED = ".rejected"
 _RECORD = ".generated.json"
@@ -31,7 +31,7 @@ _LISTING = rf"{STEM}\.jsonl"
 def stored_models(folder: str) -> list[ModelRef]:
     """Refuses a folder that holds anything else."""
     swap.settle(folder)
-    record = read_document(files.join(folder, _RECORD), FORMAT_VERSION)
+    record = read_document(files.join(folder, _RECORD), GeneratedDocument)
     if not record and files.matching(folder, r"[^.].*"):
         raise ForeignFolder(f"{folder} holds files that were not generated. Choose another --output.")
     return [ModelRef(**record["model"])] if record else []

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION, RecordDocument
 from recam.store import files
 from recam.store.documents import read_document, write_document
 
-FORMAT_VERSION = 1
 RECORD = r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json"
 
 
@@ -33,10 +33,10 @@ def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
 
     def read(file: files.File) -> dict[str, Any] | None:
         with suppress(UsageError):
-            return read_document(file.uri, FORMAT_VERSION)
+            return read_document(file.uri, RecordDocument)
         return None
 
     stored = files.matching(files.join(folder, "history"), RECORD)
     with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
         records = pool.map(read, stored[-count:])
-    return [record for record in records if record and record.keys() >= {"started", "status", "seconds"}]
+    return list(filter(None, records))

@@ -1,19 +1,23 @@
 """What a folder of results holds now: its published, held and staged slices, and their counts."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from recam.metrics import Counts
-from recam.store import files, holds
+from recam.records import chunks
+from recam.store import files, holds, ledger
 from recam.store.files import File
-from recam.store.ledger import Entry, read_entry, read_ledger
+from recam.store.journal import Journal
+from recam.store.ledger import Entry, ShardEntry, read_entry
 from recam.store.predictions import DamagedSlice, read_anchor
+from recam.store.row_keys import numbers_in
 from recam.store.slice_names import Origin, SliceName, Slices, list_slices, parse_name
 
 PUBLISHED, HELD, STAGED = "predictions", "held", "staging"
+_REMEMBERED_ENTRIES = 2048
 
 
 @dataclass(frozen=True)
@@ -22,107 +26,152 @@ class Scoring:
 
     origin: Origin
     slices: Slices  # in order
-    entries: dict[SliceName, Entry]
+    summary: ShardEntry
+    read_entry: Callable[[File], Entry]
 
     @property
     def source(self) -> str:
-        return self._first.source
+        return self.summary.total.source
 
-    @cached_property
-    def anchor(self) -> int | None:
-        if self._first.identity is None and self._first.counts.rows:  # 0.1.0 stored none
-            return read_anchor(next(iter(self.slices.values())).uri)
-        return self._first.anchor
-
-    @cached_property
+    @property
     def counts(self) -> Counts:
-        return Counts.total(entry.counts for entry in self.entries.values())
+        return self.summary.total.counts
 
     @property
     def is_finished(self) -> bool:
-        return sum(entry.whole for entry in self.entries.values()) == next(iter(self.slices)).count
+        return self.summary.total.whole
 
     @property
     def identity(self) -> int | None:
         """Equal for equal rows, however they are ordered and cut into slices. None if 0.1.0 wrote a slice."""
-        parts = [entry.identity for entry in self.entries.values() if entry.identity is not None]
-        return sum(parts) % 2**64 if len(parts) == len(self.entries) else None
+        return self.summary.total.identity
 
-    @property
-    def _first(self) -> Entry:
-        return next(iter(self.entries.values()))
+    @cached_property
+    def anchor(self) -> int | None:
+        first = next(iter(self.slices.values()))
+        if self.summary.total.anchor is None and self.read_entry(first).counts.rows:  # 0.1.0 stored none
+            return read_anchor(first.uri)
+        return self.summary.total.anchor
+
+    def entries(self) -> dict[SliceName, Entry]:
+        """This opens the slices."""
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            return dict(zip(self.slices, pool.map(self.read_entry, self.slices.values()), strict=True))
 
 
 class Inventory:
+    """It holds a name for each slice, and counts only for each shard."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.ledger = read_ledger(folder)
+        self.ledger = Journal(files.join(folder, ledger.FOLDER), ShardEntry)
+        self.by_slice = ledger.read_by_slice(folder)
         self.holds = holds.read_holds(files.join(folder, holds.NAME))
         self.held = list_slices(files.join(folder, HELD))
         self.published: Slices = {}
         self.damaged: Slices = {}  # in predictions/
         self.strays: list[str] = []  # likewise
         self.unjudged: Slices = {}  # likewise: 0.1.0 committed there, and judged only at the end of a run
-        self._entries: dict[File, Entry] = {}
+        self.entry: Callable[[File], Entry] = lru_cache(_REMEMBERED_ENTRIES)(read_entry)
+        self._scorings: dict[Origin, list[Scoring]] = defaultdict(list)
         self._list_published()
         self.list_staged()
 
     def list_staged(self) -> None:
         self.staged = self.unjudged | list_slices(files.join(self.folder, STAGED))
 
-    def entry(self, file: File) -> Entry:
-        if file not in self._entries:
-            self._entries[file] = read_entry(file)
-        return self._entries[file]
-
-    def read_entries(self, slices: Iterable[File]) -> None:
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            list(pool.map(self.entry, [file for file in slices if file not in self._entries]))
-
     def scorings(self, slices: Slices) -> dict[Origin, Scoring]:
-        self.read_entries(slices.values())
-        by_origin: dict[Origin, Slices] = defaultdict(dict)
-        for name in sorted(slices, key=lambda name: name.index):
-            by_origin[name.origin][name] = slices[name]
-        return {
-            origin: Scoring(origin, own, {name: self.entry(file) for name, file in own.items()})
-            for origin, own in by_origin.items()
-        }
+        """The same slices give the same object."""
+        groups = _by_origin(slices)
+        known = {origin: self._known(origin, own) for origin, own in groups.items()}
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            for origins in _in_batches({origin: groups[origin] for origin, found in known.items() if not found}):
+                list(pool.map(self.entry, [file for origin in origins for file in groups[origin].values()]))
+                for origin in origins:
+                    summary = ShardEntry.of({name: self.entry(file) for name, file in groups[origin].items()})
+                    known[origin] = self._remember(groups[origin], summary)
+        return {origin: scoring for origin, scoring in known.items() if scoring}
 
     def was_published(self, name: SliceName) -> bool:
         """Whole, even if its file is lost."""
-        entry = self.ledger and self.ledger.slices.get(str(name))
-        return bool(entry and entry.whole)
+        if summary := self.ledger.values.get(str(name.origin)):
+            return any(start <= name.index < stop for start, stop in summary.whole_slices)
+        return str(name) in (self.by_slice or ())
 
     def lost(self) -> list[SliceName]:
         """The slices that were published, and whose files are gone."""
-        names = map(parse_name, self.ledger.slices if self.ledger else ())
+        names = [*map(parse_name, self.by_slice or ())]
+        for origin, summary in self._outdated.items():
+            names += [SliceName(origin, index, summary.count) for index in numbers_in(summary.whole_slices)]
         return [name for name in names if name and name not in self.published and name not in self.damaged]
 
+    def _known(self, origin: Origin, slices: Slices) -> Scoring | None:
+        return next((scoring for scoring in self._scorings.get(origin, ()) if scoring.slices == slices), None)
+
+    def _remember(self, slices: Slices, summary: ShardEntry) -> Scoring:
+        scoring = Scoring(next(iter(slices)).origin, slices, summary, self.entry)
+        self._scorings[scoring.origin].append(scoring)
+        return scoring
+
     def _list_published(self) -> None:
-        folder, known = files.join(self.folder, PUBLISHED), self.ledger.slices if self.ledger else {}
-        unknown: Slices = {}
+        folder, present = files.join(self.folder, PUBLISHED), {}
         for file in files.walk(folder):
             path = files.relative(file.uri, folder)
             if name := parse_name(path):
-                if (entry := known.get(path)) and entry.version == file.version:
-                    self.published[name], self._entries[file] = file, entry
-                else:
-                    unknown[name] = file
+                present[name] = file
             elif not any(part.startswith((".", "_")) for part in path.split("/")):  # as readers of Parquet have it
                 self.strays.append(file.uri)
-        all_were_judged = bool(unknown and not self.ledger and files.stat(files.join(self.folder, "metrics.json")))
+        self._outdated: dict[Origin, ShardEntry] = {}
+        unknown: dict[Origin, Slices] = {}
+        for origin, own in _by_origin(present).items():
+            summary = self.ledger.values.get(str(origin))
+            if summary and summary.slices_version == version_of(own):
+                self.published |= self._remember(own, summary).slices
+                continue
+            unknown[origin] = own
+            self._outdated |= {origin: summary} if summary else {}
+        has_ledger = bool(self.ledger.values) or self.by_slice is not None
+        all_were_judged = bool(unknown and not has_ledger and files.stat(files.join(self.folder, "metrics.json")))
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            for (name, file), entry in zip(unknown.items(), pool.map(_checked, unknown.values()), strict=True):
-                if not entry:
-                    self.damaged[name] = file
-                    continue
-                was_judged = entry.identity is not None or all_were_judged or str(name) in known
-                (self.published if was_judged else self.unjudged)[name], self._entries[file] = file, entry
+            for origins in _in_batches(unknown):
+                slices = {name: file for origin in origins for name, file in unknown[origin].items()}
+                entries = dict(zip(slices, pool.map(self._checked, slices, slices.values()), strict=True))
+                for own in map(unknown.__getitem__, origins):
+                    self._sort(own, entries.__getitem__, all_were_judged)
+
+    def _sort(self, slices: Slices, entry_of: Callable[[SliceName], Entry | None], all_were_judged: bool) -> None:
+        """Those of one shard in predictions/, which the ledger does not vouch for."""
+        judged = {}
+        for name, file in slices.items():
+            if not (entry := entry_of(name)):
+                self.damaged[name] = file
+            elif entry.identity is not None or not entry.whole or all_were_judged or self.was_published(name):
+                judged[name] = entry
+            else:
+                self.unjudged[name] = file
+        if judged:
+            self.published |= self._remember({name: slices[name] for name in judged}, ShardEntry.of(judged)).slices
+
+    def _checked(self, name: SliceName, file: File) -> Entry | None:
+        if (entry := (self.by_slice or {}).get(str(name))) and entry.version == file.version:
+            return entry
+        try:
+            return read_entry(file, checking_pages=True)
+        except DamagedSlice:
+            return None
 
 
-def _checked(file: File) -> Entry | None:
-    try:
-        return read_entry(file, checking_pages=True)
-    except DamagedSlice:
-        return None
+def version_of(slices: Slices) -> str:
+    return ledger.version_of((name.index, file.version) for name, file in slices.items())
+
+
+def _by_origin(slices: Slices) -> dict[Origin, Slices]:
+    groups: dict[Origin, Slices] = defaultdict(dict)
+    for name in sorted(slices):
+        groups[name.origin][name] = slices[name]
+    return groups
+
+
+def _in_batches(groups: dict[Origin, Slices]) -> Iterable[list[Origin]]:
+    """Of enough slices to keep many requests going, and few enough to hold their entries."""
+    return chunks(groups, len(groups), lambda origin: len(groups[origin]), _REMEMBERED_ENTRIES // 4)

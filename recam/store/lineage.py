@@ -113,14 +113,17 @@ def damage(new: Scoring, old: Sequence[Scoring], shard: File) -> str | None:
     if _is_cut(new, old[0], shard):
         return "it ends in the middle of a row; if it is whole, mend its last row and end it with a line break"
     if not new.counts.scored and any(scoring.counts.scored for scoring in old):
-        first = next(entry.first_rejection for entry in new.entries.values() if entry.first_rejection)
+        first = new.summary.total.first_rejection
+        assert first
         return f"none of its rows can be scored any more; in row {first.row}, {first.reason}"
     return None
 
 
 def _is_cut(new: Scoring, old: Scoring, shard: File) -> bool:
     rough, last_name = are_rough(new, old), next(reversed(new.slices))
-    if not is_delimited(shard.uri) and not new.entries[last_name].counts.rejected:  # cut JSON does not parse
+    if (
+        not is_delimited(shard.uri) and not new.read_entry(new.slices[last_name]).counts.rejected
+    ):  # cut JSON does not parse
         return False
     last = read_keys(new.slices[last_name].uri, rough)
     earlier = keys_of(old, rough)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 
 from recam.errors import UsageError
+from recam.formats import SystemDocument
 from recam.store import files, swap
 from recam.store.documents import read_document
 from recam.store.files import File
 
-FORMAT_VERSION = 1
 DESCRIPTION = "system.json"
 ROW_KEYS = "trained-rows.keys"  # beside each model that recam has trained
 PLACE = r"(members/\d+/)?(classifier/)?"  # of a model, in a system's folder
@@ -19,7 +19,7 @@ def recorded(folder: str) -> dict[str, str]:
     for system in dict.fromkeys([folder, folder.removesuffix("/classifier"), re.sub(f"/{PLACE}$", "", f"{folder}/")]):
         swap.settle(system, DESCRIPTION)
         try:
-            description = read_document(files.join(system, DESCRIPTION), FORMAT_VERSION)
+            description = read_document(files.join(system, DESCRIPTION), SystemDocument)
         except UsageError:
             if files.stat(files.join(folder, ROW_KEYS)):
                 raise

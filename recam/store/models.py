@@ -11,6 +11,7 @@ from typing import Any
 import huggingface_hub as hub
 from filelock import FileLock
 
+from recam import heartbeat
 from recam.errors import RecamError, UsageError, first_line
 from recam.settings import ModelRef, digest
 from recam.store import files, model_digests
@@ -67,8 +68,11 @@ def opened(model: ModelRef) -> Iterator[Path]:
 
 
 def fetch(model: ModelRef) -> Path:
-    if model.on_hub:
-        return _fetch_from_hub(model)
+    with heartbeat.waiting(f"the weights of {model.name}"):
+        return _fetch_from_hub(model) if model.on_hub else _fetch_folder(model)
+
+
+def _fetch_folder(model: ModelRef) -> Path:
     if not files.is_s3(model.name):
         _require_unchanged(model)
         return Path(model.name)

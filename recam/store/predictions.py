@@ -65,7 +65,7 @@ class Footer:
     # 0.1.0 wrote none of the rest.
     keys: str | None = None  # each row's content key, rejected or not, in base64
     identity: int | None = None  # the sum of the rows' identities
-    anchor: int | None = None  # of the first row
+    anchor: int | None = None  # of the shard's first row, in the slice that has it
     seen: Runs = field(default_factory=list)
     reused: Runs = field(default_factory=list)  # rows whose answers came from another slice
     whole: bool = True  # False where a gate holds some of its rows
@@ -74,14 +74,22 @@ class Footer:
 _FOOTER = TypeAdapter(Footer)
 
 
-@dataclass(frozen=True)
-class Scored:
-    """An input row, and what came of it."""
+class Scored(NamedTuple):
+    """What is stored of an input row. That is not its passage."""
 
-    row: Question | Rejection
-    outcome: Answer | Rejection
-    seen: bool = False
-    reused: bool = False
+    row: int
+    key: int
+    anchor: int | None  # of a shard's first row
+    outcome: Prediction | Rejection
+    reused: bool
+
+
+def scored(row: Question | Rejection, outcome: Answer | Rejection, seen: bool = False, reused: bool = False) -> Scored:
+    anchor = None if row.row else anchor_of(row)
+    if isinstance(outcome, Rejection):
+        return Scored(row.row, content_key(row), anchor, outcome, False)
+    assert isinstance(row, Question)
+    return Scored(row.row, content_key(row), anchor, _row(row, outcome) | {"seen": seen}, reused)
 
 
 class RowKeys(NamedTuple):
@@ -96,14 +104,10 @@ class RowKeys(NamedTuple):
 
 def write_slice(uri: str, source: str, rows: Sequence[Scored]) -> None:
     """`rows` are in order."""
-    predictions = [
-        _row(one.row, one.outcome) | {"seen": one.seen}
-        for one in rows
-        if isinstance(one.row, Question) and isinstance(one.outcome, Answer)
-    ]
+    predictions = [one.outcome for one in rows if isinstance(one.outcome, dict)]
     rejections = [one.outcome for one in rows if isinstance(one.outcome, Rejection)]
-    keys = np.array([content_key(one.row) for one in rows], KEY)
-    anchor, reused = anchor_of(rows[0].row) if rows else None, runs_of(one.row.row for one in rows if one.reused)
+    keys = np.array([one.key for one in rows], KEY)
+    anchor, reused = rows[0].anchor if rows else None, runs_of(one.row for one in rows if one.reused)
     _write(uri, source, predictions, rejections, keys, anchor=anchor, reused=reused)
 
 

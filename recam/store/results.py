@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
-from pydantic import ValidationError
-
-from recam import metrics
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION, MetricsDocument, RunDocument
 from recam.settings import ScoreSettings, differences
-from recam.store import files, holds, lease, ledger
+from recam.store import files, holds, journal, lease, ledger
 from recam.store.documents import DamagedDocument, read_document, write_document
 from recam.store.files import File
 from recam.store.history import RECORD
@@ -24,12 +23,16 @@ from recam.store.shards import Listing
 from recam.store.slice_names import STEM, Origin, Slices, list_slices
 from recam.store.swap import Contents
 
-FORMAT_VERSION = 1
 RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
 REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
-_DOCUMENTS = (RUN, METRICS, REPORT, ledger.NAME, holds.NAME)
+_DOCUMENTS = (RUN, METRICS, REPORT, ledger.BY_SLICE, holds.NAME)
 OWN_FILES = "|".join(
-    [*map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)), rf"\w+/{STEM}\.(parquet|jsonl)", f"history/{RECORD}"]
+    [
+        *map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)),
+        rf"\w+/{STEM}\.(parquet|jsonl)",
+        f"history/{RECORD}",
+        f"{ledger.FOLDER}/{journal.FILE}",
+    ]
 )
 _FORMER_SELVES = 3  # shards that begin with the same row may be many
 
@@ -48,17 +51,14 @@ class ShardWork:
 
 
 def stored_settings(folder: str) -> ScoreSettings | None:
-    try:
-        run = read_document(files.join(folder, RUN), FORMAT_VERSION)
-        return ScoreSettings.model_validate(run["settings"]) if run else None
-    except (KeyError, ValidationError):
-        raise UsageError(f"{folder}/{RUN} is damaged or was not written by recam. Use another folder.") from None
+    run = read_document(files.join(folder, RUN), RunDocument)
+    return ScoreSettings.model_validate(run["settings"]) if run else None
 
 
 def stored_metrics(folder: str) -> dict[str, Any]:
     """Empty if they are absent or damaged, since a run derives them from the slices."""
     with suppress(DamagedDocument):
-        return read_document(files.join(folder, METRICS), metrics.FORMAT_VERSION) or {}
+        return read_document(files.join(folder, METRICS), MetricsDocument) or {}
     return {}
 
 
@@ -68,6 +68,7 @@ def foreign_files(folder: str) -> list[str]:
         return []
     found = [files.stat(files.join(folder, name)) for name in _DOCUMENTS]
     found += files.matching(files.join(folder, PUBLISHED), r"[^._].*")
+    found += files.matching(files.join(folder, ledger.FOLDER), journal.FILE)
     return [file.uri for file in found if file] + lease.foreign_lease(folder)
 
 
@@ -84,7 +85,7 @@ class Results:
         self.published = inventory.scorings(inventory.published)
         self.held = inventory.scorings(inventory.held)
         self._done = self.scorings()
-        self.found_at_start = {*inventory.published.values(), *inventory.held.values(), *inventory.staged.values()}
+        self.unpublished_at_start = {*inventory.held.values(), *inventory.staged.values()}
 
     def scorings(self) -> dict[Origin, Scoring]:
         """With this run's settings, and the newest copy of each slice."""
@@ -102,14 +103,12 @@ class Results:
     @cached_property
     def contents(self) -> Contents:
         stored, inventory = stored_settings(self.folder), self.inventory
-        others = {
-            name.origin.fingerprint: file
-            for name, file in (inventory.staged | inventory.published | inventory.damaged | inventory.held).items()
-        }
+        judged = (inventory.published, inventory.damaged, inventory.held)
+        others = {name.origin.fingerprint for name in chain(inventory.staged, *judged)}
         if stored and stored.fingerprint != self.fingerprint and stored.fingerprint in others:
             changes = differences(stored.model_dump(), self.settings.model_dump())
             return Contents(conflict=f"results with other settings: {changes}")
-        for name, file in (inventory.published | inventory.damaged | inventory.held).items():
+        for name, file in chain.from_iterable(slices.items() for slices in judged):
             if name.origin.fingerprint != self.fingerprint:
                 return Contents(
                     conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}"
@@ -197,7 +196,7 @@ class Results:
 
     def description(self, hardware: list[dict[str, Any]]) -> dict[str, Any]:
         """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
-        earlier = {} if hardware else read_document(files.join(self.folder, RUN), FORMAT_VERSION) or {}
+        earlier = {} if hardware else read_document(files.join(self.folder, RUN), RunDocument) or {}
         return {**self.run, "hardware": hardware or earlier.get("hardware", [])}
 
     def _own(self, slices: Slices) -> Slices:
@@ -207,7 +206,7 @@ class Results:
         return origin in self._done and self._done[origin].is_finished
 
     def _work(self, shard: File, origin: Origin, retry_rejected: bool) -> ShardWork:
-        entries = self._done[origin].entries if origin in self._done else {}
+        entries = self._done[origin].entries() if origin in self._done else {}
         done = frozenset(name.index for name, entry in entries.items() if entry.whole)
         again = frozenset(name.index for name, entry in entries.items() if retry_rejected and entry.counts.rejected)
         by_source, by_version = self._indexes

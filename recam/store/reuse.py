@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from recam.records import Question, Rejection
+from recam.records import Answer, Question, Rejection
 from recam.settings import ANY_SUBTASK, ScoreSettings
 from recam.store.files import File
-from recam.store.predictions import Prediction, Scored, answer_of, read_footer, read_slice, stored_keys
+from recam.store.predictions import Prediction, answer_of, read_footer, read_slice, stored_keys
 from recam.store.row_keys import content_key, key_of, rough_key
 
 
@@ -33,19 +33,19 @@ class EarlierSlices:
 
 def reuse(
     questions: Sequence[Question], slices: Sequence[File], settings: ScoreSettings, retry_rejected: bool
-) -> list[Scored]:
+) -> dict[Question, Answer | Rejection]:
     """Those of `questions` for which one of `slices` has an outcome."""
     # With a system for each subtask, a row may have been rejected for its subtask alone.
     keeps_rejections = not retry_rejected and settings.systems.keys() == {ANY_SUBTASK}
     open_rows = {question: (content_key(question), _rough(question)) for question in questions} if slices else {}
-    found = []
+    found: dict[Question, Answer | Rejection] = {}
     for outcomes in map(_outcomes, slices):
         for question, keys in list(open_rows.items()):
             earlier = outcomes.get(keys[0]) or outcomes.get(keys[1]) or outcomes.get(_rejected_at(question))
             if isinstance(earlier, Rejection) and keeps_rejections:
-                found.append(Scored(question, question.rejected(earlier.reason)))
+                found[question] = question.rejected(earlier.reason)
             elif isinstance(earlier, dict) and _same_system(settings, earlier["subtask"], question.subtask):
-                found.append(Scored(question, answer_of(earlier), reused=True))
+                found[question] = answer_of(earlier)
             else:
                 continue
             del open_rows[question]

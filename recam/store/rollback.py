@@ -77,7 +77,9 @@ def _of_results(folder: str, kept: swap.Kept, guard: swap.Guard) -> tuple[swap.C
         staying = {name: file for name, file in inventory.published.items() if name not in withdrawn}
         layout = Layout(staying | restored, inventory.held, damaged=inventory.damaged, holds=inventory.holds)
     unheld = {name: file for name, file in inventory.held.items() if layout.held.get(name) != file}
-    wholes = {name: file for name, file in withdrawn.items() if inventory.entry(file).whole}
+    wholes = {
+        name: file for name, file in withdrawn.items() if inventory.was_published(name) or inventory.entry(file).whole
+    }
     layout.staged = unheld | wholes | inventory.staged
 
     publication = Publication(inventory, layout, guard)
@@ -116,4 +118,4 @@ def _in_the_way(inventory: Inventory, kept: swap.Kept, restored: Slices) -> Slic
 
 
 def _rows(inventory: Inventory, slices: Slices) -> int:
-    return sum(inventory.entry(file).counts.rows for file in slices.values())
+    return sum(scoring.counts.rows for scoring in inventory.scorings(slices).values())

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from recam.errors import first_line
@@ -17,6 +18,10 @@ from recam.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, R
 MAX_ROW_BYTES = 1 << 20
 TOO_LONG = "the row is longer than the limit of 1 MiB"
 MAX_OPTIONS = 26
+MAX_NESTING = 100
+MAX_NAME_LENGTH = 4096  # of an id or a subtask, which are kept for all rows of a slice
+_MAX_PYTHON_LIST = 64 << 10  # Python's parser takes some hundred bytes for each character
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _OPTION_FIELD = re.compile(r"option_?(\d{1,9})")
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?")
@@ -83,7 +88,11 @@ def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Questi
 
 def parse_passage(raw: RawRow, source: str, row: int) -> Passage | Rejection:
     def build(fields: dict[str, Any]) -> tuple[Passage, Iterable[str]]:
-        text, summary, name = _text(fields, "article"), _name(fields, "summary"), _name(fields, "id") or str(row)
+        text, summary, name = (
+            _text(fields, "article"),
+            _optional_text(fields, "summary"),
+            _name(fields, "id") or str(row),
+        )
         if not text:
             raise _BadRow("the passage is empty")
         subtask = _subtask(fields) or subtask_from_path(source)
@@ -109,12 +118,13 @@ def _parse(
         if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
             raise _BadRow(TOO_LONG)
         return record
-    except (ValueError, OverflowError) as error:
+    except Exception as error:  # whatever a value brings about, it costs only its row
         reason = str(error) if isinstance(error, _BadRow) else f"a field cannot be read ({first_line(error)})"
         if isinstance(error, UnicodeDecodeError):
             reason = "the row is not UTF-8; save the file as UTF-8"
-        cells = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items())
-        return Rejection(source, row, reason, _excerpt(raw if isinstance(raw, bytes) else cells.encode()))
+        if not isinstance(raw, bytes):
+            raw = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items()).encode()
+        return Rejection(source, row, reason, _excerpt(raw))
 
 
 def _excerpt(start: bytes) -> str:
@@ -125,13 +135,22 @@ def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
     if len(line) > MAX_ROW_BYTES:
         raise _BadRow(TOO_LONG)
     text = line.decode("utf-8-sig")
+    if _is_too_deep(text):
+        raise _BadRow(f"the row is nested deeper than the limit of {MAX_NESTING} levels")
     try:
         record = _JSON.decode(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise _BadRow(f"the row is not JSON ({error}); write one object a line, in UTF-8") from error
     if not isinstance(record, tuple):
         raise _BadRow("the row is not a JSON object; write one object a line")
     return record
+
+
+def _is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_NESTING:
+        return False
+    steps = ((mark[0] in "[{") - (mark[0] in "]}") for mark in _STRING_OR_BRACKET.finditer(text))
+    return any(depth > MAX_NESTING for depth in accumulate(steps))
 
 
 def _collect(pairs: Iterable[tuple[str, Any]], fields: dict[str, Any], of_passages: bool) -> None:
@@ -167,8 +186,14 @@ def _as_text(value: Any, name: str) -> str:
     return text.strip()
 
 
-def _name(fields: dict[str, Any], name: str) -> str:
+def _optional_text(fields: dict[str, Any], name: str) -> str:
     return _text(fields, name) if name in fields else ""
+
+
+def _name(fields: dict[str, Any], name: str) -> str:
+    if len(text := _optional_text(fields, name)) > MAX_NAME_LENGTH:
+        raise _BadRow(f"'{name}' is longer than the limit of {MAX_NAME_LENGTH:,} characters")
+    return text
 
 
 def _subtask(fields: dict[str, Any]) -> str:
@@ -207,7 +232,7 @@ def _as_list(options: Any) -> list[Any]:
     if isinstance(options, str) and "," not in options:
         options = _BETWEEN_QUOTED.sub(",", options)
     for parse in (json.loads, ast.literal_eval):
-        if isinstance(options, str):
+        if isinstance(options, str) and (parse is json.loads or len(options) <= _MAX_PYTHON_LIST):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 options = parse(options.strip())
     if not isinstance(options, list):

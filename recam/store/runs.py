@@ -1,28 +1,28 @@
 """Reading a finished run's results, one slice at a time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
-from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from recam import metrics
 from recam.breakdown import Breakdown
 from recam.errors import RecamError, UsageError
+from recam.formats import MetricsDocument, RunDocument
 from recam.metrics import Counts
 from recam.records import Rejection
 from recam.settings import ScoreSettings
 from recam.store import files, results, swap
 from recam.store.documents import read_document
-from recam.store.inventory import PUBLISHED, Inventory
-from recam.store.ledger import Entries
+from recam.store.files import File
+from recam.store.inventory import PUBLISHED, Inventory, Scoring
 from recam.store.predictions import (
     Prediction,
     read_predictions,
     read_rejections,
+    read_slice,
     read_surest_mistakes,
 )
 
@@ -32,23 +32,22 @@ class Run:
     folder: str
     description: dict[str, Any]  # run.json
     metrics: dict[str, Any]
-    slices: Entries
+    shards: list[Scoring]
 
     @classmethod
     def open(cls, location: str) -> "Run":
         folder = files.normalize(location)
         swap.settle(folder)
-        if not read_document(files.join(folder, results.METRICS), metrics.FORMAT_VERSION):
+        if not (metrics := read_document(files.join(folder, results.METRICS), MetricsDocument)):
             raise UsageError(f"{folder} holds no finished run. Give the --output of a `recam score` that has ended.")
+        if not (description := read_document(files.join(folder, results.RUN), RunDocument)):
+            raise UsageError(f"{folder} lacks {results.RUN}. Run the scoring command again, which writes it.")
         inventory = Inventory(folder)
         for file in inventory.damaged.values():
             raise RecamError(f"{file.uri} is damaged. Run the scoring command again, which mends that.")
-        run = cls(
-            folder,
-            _required(folder, results.RUN, results.FORMAT_VERSION),
-            _required(folder, results.METRICS, metrics.FORMAT_VERSION),
-            {str(name): inventory.entry(file) for name, file in inventory.published.items()},
-        )
+        run = cls(folder, description, metrics, list(inventory.scorings(inventory.published).values()))
+        if lacking := run.counts.scored.keys() - metrics["subtasks"].keys():
+            raise UsageError(f"{folder}/{results.METRICS} lacks subtask {min(lacking)}. Run the scoring command again.")
         found, expected = run.counts.rows, run.metrics["rows"]["read"]
         if found != expected:
             raise UsageError(
@@ -63,15 +62,15 @@ class Run:
 
     @cached_property
     def counts(self) -> Counts:
-        return Counts.total(entry.counts for entry in self.slices.values())
+        return Counts.total(shard.counts for shard in self.shards)
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        return Breakdown.total(entry.breakdown for entry in self.slices.values())
+        return Breakdown.total(shard.summary.total.breakdown for shard in self.shards)
 
     @cached_property
     def sources(self) -> list[str]:
-        return sorted({entry.source for entry in self.slices.values()})
+        return sorted({shard.source for shard in self.shards})
 
     def require_exact_inputs(self) -> None:
         """Else the rows' numbers would be off."""
@@ -87,72 +86,54 @@ class Run:
 
     def predictions(self, subtask: str | None = None) -> Iterator[Prediction]:
         """By source and row."""
-        for name in self._in_order:
-            if subtask is None or self.slices[name].counts.scored[subtask]:
-                yield from (row for row in read_predictions(self._uri(name)) if subtask in (None, row["subtask"]))
+        for shard in self._in_order:
+            for file in shard.slices.values() if subtask is None or shard.counts.scored[subtask] else ():
+                yield from (row for row in read_predictions(self._uri(file)) if subtask in (None, row["subtask"]))
 
     def rejections(self) -> Iterator[Rejection]:
-        for name in self._in_order:
-            if self.slices[name].counts.rejected:
-                yield from self._rejections_in(name)
+        for shard in self._in_order:
+            for file in shard.slices.values() if shard.counts.rejected else ():
+                yield from read_rejections(self._uri(file))
 
     def numbered(self) -> Iterator[tuple[str, int, Prediction | None]]:
         """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
         self.require_exact_inputs()
         numbers: Counter[str] = Counter()
-        for source, names in groupby(self._in_order, lambda name: self.slices[name].source):
-            for name in names:
+        for shard in self._in_order:
+            for file in shard.slices.values():
+                predictions, footer = read_slice(self._uri(file))
                 rows: list[tuple[int, str, Prediction | None]] = [
-                    (row["row"], row["subtask"], row) for row in read_predictions(self._uri(name))
+                    (row["row"], row["subtask"], row) for row in predictions
                 ]
-                if self.slices[name].counts.rejected:
-                    rows += [
-                        (rejection.row, self._only_subtask(source), None) for rejection in self._rejections_in(name)
-                    ]
+                rows += [(rejection.row, _only_subtask(shard), None) for rejection in footer.rejections]
                 for _, subtask, row in sorted(rows, key=itemgetter(0)):
                     yield subtask, numbers[subtask], row
                     numbers[subtask] += 1
 
     def surest_mistakes(self, count: int) -> list[Prediction]:
         """They lie in the `count` slices whose own surest mistakes are surest."""
-        surest = {
-            name: confidence
-            for name in self._in_order
-            if (confidence := self.slices[name].breakdown.surest_mistake) is not None
-        }
-        names = nlargest(count, surest, key=surest.__getitem__)
-        return read_surest_mistakes([self._uri(name) for name in names], count)
+        surest = (
+            (confidence, file)
+            for shard in self._in_order
+            for confidence, file in zip(shard.summary.surest_mistakes, shard.slices.values(), strict=True)
+            if confidence is not None
+        )
+        return read_surest_mistakes([self._uri(file) for _, file in nlargest(count, surest, key=itemgetter(0))], count)
 
     @cached_property
-    def _in_order(self) -> list[str]:
-        # The names of a shard's slices differ only in their numbers.
-        return sorted(self.slices, key=lambda name: (self.slices[name].source, len(name), name))
+    def _in_order(self) -> list[Scoring]:
+        return sorted(self.shards, key=lambda shard: (shard.source, shard.origin))
 
-    @cached_property
-    def _subtasks_by_source(self) -> dict[str, set[str]]:
-        subtasks: dict[str, set[str]] = defaultdict(set)
-        for entry in self.slices.values():
-            subtasks[entry.source].update(entry.counts.scored)
-        return subtasks
-
-    def _only_subtask(self, source: str) -> str:
-        """A rejected row has none of its own."""
-        subtasks = self._subtasks_by_source[source]
-        if len(subtasks) != 1:
-            raise UsageError(
-                f"The subtask of the rejected rows of {source} is not known, so later rows cannot be numbered. "
-                "Mend those rows, and score again."
-            )
-        return next(iter(subtasks))
-
-    def _rejections_in(self, name: str) -> list[Rejection]:
-        return read_rejections(self._uri(name))
-
-    def _uri(self, name: str) -> str:
-        return files.join(self.folder, PUBLISHED, name)
+    def _uri(self, file: File) -> str:
+        """A run that has just published knows its slices by where they were."""
+        return files.join(self.folder, PUBLISHED, files.basename(file.uri))
 
 
-def _required(folder: str, name: str, format_version: int) -> dict[str, Any]:
-    if document := read_document(files.join(folder, name), format_version):
-        return document
-    raise UsageError(f"{folder} lacks {name}. Run the scoring command again, which writes it.")
+def _only_subtask(shard: Scoring) -> str:
+    """A rejected row has none of its own."""
+    if len(shard.counts.scored) != 1:
+        raise UsageError(
+            f"The subtask of the rejected rows of {shard.source} is not known, so later rows cannot be numbered. "
+            "Mend those rows, and score again."
+        )
+    return next(iter(shard.counts.scored))

@@ -1,33 +1,42 @@
 """Requests to S3, repeated while the server is away, and its refusals in words."""
 
 import logging
+import os
 import random
 import re
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import boto3
+import urllib3
 from boto3.exceptions import Boto3Error, RetriesExceededError, S3UploadFailedError
 from botocore import exceptions as failures
 from botocore.config import Config
 
+from recam import heartbeat
 from recam.errors import RecamError, UsageError, first_line
 
 SCHEME = "s3://"
 _DENIED = {"AccessDenied", "403"}
 _WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"}
 _BUSY = {"SlowDown", "RequestTimeout", "ConditionalRequestConflict", "TooManyRequests"}
+_BROKEN_BODY = (urllib3.exceptions.HTTPError, ssl.SSLError)  # botocore wraps only some of these
 _BROKEN_LINK = (
+    *_BROKEN_BODY,
+    failures.CredentialRetrievalError,
+    failures.MetadataRetrievalError,
     failures.ConnectionError,
     failures.HTTPClientError,
     failures.IncompleteReadError,
     RetriesExceededError,
 )
 _LONGEST_PAUSE = 5.0
+_CREDENTIALS_SECONDS = 60
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -64,14 +73,17 @@ def request(uri: str, send: Callable[[Any], Result]) -> Result:
     """`send` gets the client, and may be called many times. botocore's own retries do not cover a response's body."""
     started, pause = time.monotonic(), 0.1
     while True:
+        heartbeat.tick()
         try:
-            return send(_client())
-        except (failures.BotoCoreError, failures.ClientError, Boto3Error) as wrapped:
+            return send(_connection().client)
+        except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
             error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
             if time.monotonic() - started >= _seconds_to_insist(error):
                 if _code(error) in _DENIED:
                     _patience.denied = min(_patience.denied, 1)  # or each of many forbidden files would take as long
                 raise _explained(uri, error) from None
+            if isinstance(error, failures.NoCredentialsError):
+                _connection.cache_clear()  # a client never looks for them again
         if pause < _LONGEST_PAUSE <= 2 * pause:
             log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _patience.away)
         time.sleep(random.uniform(pause / 2, pause))
@@ -88,11 +100,17 @@ def conditional(send: Callable[[], Result]) -> Result | None:
         raise
 
 
+class _Connection(NamedTuple):
+    client: Any
+    asks_instance: bool  # for credentials; that service may miss an answer
+
+
 @cache
-def _client() -> Any:
+def _connection() -> _Connection:
     config = Config(retries={"total_max_attempts": 1}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
+    asks_instance = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
     try:
-        return boto3.Session().client("s3", config=config)
+        return _Connection(boto3.Session().client("s3", config=config), asks_instance)
     except ValueError:  # its message would repeat the address, with any password in it
         raise UsageError("AWS_ENDPOINT_URL is not a valid address. Write it as https://HOST:PORT.") from None
 
@@ -109,6 +127,8 @@ def _seconds_to_insist(error: BaseException) -> float:
     status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
     if _is_malformed_key(error):
         return 0
+    if isinstance(error, failures.NoCredentialsError):
+        return min(_patience.away, _CREDENTIALS_SECONDS) * _connection().asks_instance
     if isinstance(error, _BROKEN_LINK) or status in (429, 500, 502, 503, 504) or _code(error) in _BUSY:
         return _patience.away
     return _patience.denied if _code(error) in _DENIED else 0

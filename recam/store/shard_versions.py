@@ -1,25 +1,23 @@
 """What stands for a shard's content in the names of its slices.
 
 In S3 that is the ETag. On a disk it is a digest of the bytes, since a file can be rewritten with its size and time, or
-touched without a change. .stamps.json spares a rerun from reading a file whose inode has not changed.
+touched without a change. .stamps/ spares a rerun from reading a file whose inode has not changed.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-
-from pydantic import TypeAdapter, ValidationError
 
 from recam.errors import ShardError
 from recam.settings import digest
 from recam.store import files
 from recam.store.files import File
+from recam.store.journal import Journal
 from recam.store.slice_names import Origin
 
-_FILE = ".stamps.json"
+_FOLDER = ".stamps"
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,13 @@ class _Stamp:
     version: str  # `content`, unless the file's slices were named after its size and time, as in 0.1.0
 
 
-_STAMPS = TypeAdapter(dict[str, _Stamp])  # by the digest of the shard's URI
-
-
 class ShardVersions:
     def __init__(self, folder: str, shards: Collection[File], stored: Iterable[Origin]) -> None:
-        self._uri = files.join(folder, _FILE)
+        self._folder = files.join(folder, _FOLDER)
         self._stored = {(origin.source, origin.version) for origin in stored}
         local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
-        self._known = self._read() if local else {}
+        self._journal = Journal(self._folder, _Stamp)  # by the digest of the shard's URI
+        self._known = self._journal.values
         changed = [
             key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp
         ]
@@ -61,8 +57,11 @@ class ShardVersions:
         return {own.content, *self._by_content[own.content], *by_time}
 
     def save(self) -> None:
-        if self._stamps != self._known:
-            files.write(self._uri, _STAMPS.dump_json(self._stamps))
+        content, merged = self._journal.update(self._stamps)
+        if content is not None:
+            files.write(files.join(self._folder, self._journal.next_name), content)
+        for name in merged:
+            files.delete(files.join(self._folder, name))
 
     def _by_time_of_others(self, content: str, version: str) -> set[str]:
         """`version`, if it is known to stand for other content."""
@@ -89,8 +88,3 @@ class ShardVersions:
             return _Stamp(shard.stamp, content, known.version if known.content == content else content)
         is_named_by_time = (source, by_time) in self._stored and (source, content) not in self._stored
         return _Stamp(shard.stamp, content, by_time if is_named_by_time else content)
-
-    def _read(self) -> dict[str, _Stamp]:
-        with suppress(ValidationError):
-            return _STAMPS.validate_json(found[0]) if (found := files.read_versioned(self._uri)) else {}
-        return {}

@@ -4,7 +4,8 @@ So a retry overwrites and never doubles, and a listing alone tells what is finis
 """
 
 import re
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from recam.settings import DIGEST
 from recam.store import files
@@ -14,8 +15,7 @@ STEM = rf"({DIGEST})-({DIGEST})-({DIGEST})-(\d+)-of-(\d+)"
 _SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """What all the slices of one scoring of one shard have in common, as digests."""
 
     source: str
@@ -26,11 +26,10 @@ class Origin:
         return f"{self.source}-{self.version}-{self.fingerprint}"
 
 
-@dataclass(frozen=True)
-class SliceName:
+class SliceName(NamedTuple):
     origin: Origin
-    index: int
-    count: int
+    index: int  # type: ignore[assignment]
+    count: int  # type: ignore[assignment]
 
     def __str__(self) -> str:
         return f"{self.origin}-{self.index:05}-of-{self.count:05}.parquet"
@@ -38,10 +37,12 @@ class SliceName:
 
 Slices = dict[SliceName, File]
 
+_origin = lru_cache(16)(Origin)  # so that the slices of a shard share one
+
 
 def parse_name(name: str) -> SliceName | None:
     match = _SLICE_NAME.fullmatch(name)
-    return match and SliceName(Origin(match[1], match[2], match[3]), int(match[4]), int(match[5]))
+    return match and SliceName(_origin(match[1], match[2], match[3]), int(match[4]), int(match[5]))
 
 
 def list_slices(folder: str) -> Slices:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from threading import Lock
 
 from recam.errors import ShardError
-from recam.records import Passage, Question, Rejection
+from recam.records import Passage, Question, Rejection, text_size
 from recam.store.files import File
 from recam.store.readers import open_reader
 from recam.store.readers.base import ROW_STEP, Reader, Span
@@ -16,6 +16,8 @@ from recam.store.rows import RawRow, Record, parse_passage, parse_row
 # These fix the slices' bounds, so changing one needs a new output format version.
 SLICES_PER_SHARD = 16
 MAX_SLICE_ROWS = 4096
+
+PIECE_BYTES = 16 << 20  # of a slice's text that is held at once
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Slice:
     first_row: int
     rows: int
     span: Span
+    size: int  # in bytes, uncompressed, and roughly
+
+    def __str__(self) -> str:
+        return f"rows {self.first_row} to {self.first_row + self.rows - 1}"
 
     @property
     def shard(self) -> File:
@@ -46,9 +52,10 @@ def cut(shard: File, of_passages: bool = False) -> list[Slice]:
     index = reader.index()
     size = slice_rows(index.rows)
     firsts = range(0, max(index.rows, 1), size)
+    bounds = ((first, min(first + size, index.rows)) for first in firsts)
     return [
-        Slice(reader, number, len(firsts), first, min(size, index.rows - first), index.span(first, first + size))
-        for number, first in enumerate(firsts)
+        Slice(reader, number, len(firsts), first, stop - first, index.span(first, stop), index.size(first, stop))
+        for number, (first, stop) in enumerate(bounds)
     ]
 
 
@@ -64,24 +71,33 @@ class SliceReader:
         self._rows: Iterator[RawRow] = iter(())
         self._next_row = 0
 
-    def read(self, part: Slice, subtask: str | None) -> list[Question | Rejection]:
+    def read_piece(self, part: Slice, subtask: str | None) -> tuple[list[Question | Rejection], Slice | None]:
+        """As many of its rows as fit PIECE_BYTES, and what is left of it."""
         return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask))
 
-    def read_passages(self, part: Slice) -> list[Passage | Rejection]:
-        return self._read(part, lambda raw, row: parse_passage(raw, part.shard.uri, row))
+    def read_passages(self, part: Slice) -> Iterator[list[Passage | Rejection]]:
+        """Piece by piece."""
+        rest: Slice | None = part
+        while rest:
+            rows, rest = self._read(rest, lambda raw, row: parse_passage(raw, part.shard.uri, row))
+            yield rows
 
-    def _read(self, part: Slice, parse: Callable[[RawRow, int], Record]) -> list[Record]:
+    def _read(self, part: Slice, parse: Callable[[RawRow, int], Record]) -> tuple[list[Record], Slice | None]:
         with self._lock:
             place, earlier, self._place = (part.reader, part.span), self._place, None
             if place != earlier or self._next_row > part.first_row:
                 self._rows, self._next_row = part.reader.rows(part.span), part.span.first_row
-            skipped = part.first_row - self._next_row
-            raw = islice(self._rows, skipped, skipped + part.rows)
-            rows = [parse(one, row) for row, one in enumerate(raw, start=part.first_row)]
-            if len(rows) != part.rows:
+            skipped, size = part.first_row - self._next_row, 0
+            rows: list[Record] = []
+            for row, raw in enumerate(islice(self._rows, skipped, skipped + part.rows), start=part.first_row):
+                rows.append(parse(raw, row))
+                if (size := size + text_size(rows[-1])) >= PIECE_BYTES:
+                    break
+            if len(rows) < part.rows and size < PIECE_BYTES:
                 raise ShardError(part.shard.uri, "it holds fewer rows than its index says")
-            self._place, self._next_row = place, part.first_row + part.rows
-            return rows
+            self._place, self._next_row = place, part.first_row + len(rows)
+            rest = replace(part, first_row=self._next_row, rows=part.rows - len(rows))
+            return rows, rest if rest.rows else None
 
 
 def read_shard(shard: File, subtask: str | None) -> Iterator[Question | Rejection]:

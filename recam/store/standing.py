@@ -33,7 +33,8 @@ def standing_of(scoring: Scoring, pasts: Sequence[Past], inventory: Inventory) -
     marks = np.full(scoring.counts.rows, NEW, np.int32)
     # In the same version, rows are known by their places. So of two equal rows, the one that was held stays held.
     _mark_held(marks, scoring, inventory.holds)
-    for name, file, own in slices_of(scoring, marks):
+    has_past = any(name in inventory.published or inventory.was_published(name) for name in scoring.slices)
+    for name, file, own in slices_of(scoring, marks) if has_past else ():
         _mark_published(own, file, inventory.published.get(name), inventory.was_published(name), inventory)
     published = [old for past in pasts for old in past.published if old.origin != scoring.origin]
     held = [old for past in pasts for old in past.held if old.origin != scoring.origin]
@@ -51,19 +52,21 @@ def standing_of(scoring: Scoring, pasts: Sequence[Past], inventory: Inventory) -
 def slices_of(scoring: Scoring, marks: NDArray[np.generic]) -> Iterator[tuple[SliceName, File, NDArray]]:
     """Each with its part of `marks`, which has an item for each row of `scoring`."""
     start = 0
-    for name, file in scoring.slices.items():
-        stop = start + scoring.entries[name].counts.rows
-        yield name, file, marks[start:stop]
+    for name, entry in scoring.entries().items():
+        stop = start + entry.counts.rows
+        yield name, scoring.slices[name], marks[start:stop]
         start = stop
 
 
 def count_by_mark(scoring: Scoring, marks: Marks, is_wanted: Callable[[int], bool]) -> dict[int, Counts]:
     """Only a slice whose rows have several marks is opened."""
+    if len(present := np.unique(marks).tolist()) == 1:
+        return {present[0]: scoring.counts} if is_wanted(present[0]) else {}
     parts = defaultdict(list)
-    for name, file, own in slices_of(scoring, marks):
+    for _, file, own in slices_of(scoring, marks):
         present = np.unique(own).tolist()
         if len(present) == 1:
-            parts[present[0]].append(scoring.entries[name].counts)
+            parts[present[0]].append(scoring.read_entry(file).counts)
         elif present:
             rows, footer = read_slice(file.uri, ["row", "subtask", "label", "prediction", "probabilities"])
             rejected = [rejection.row for rejection in footer.rejections]

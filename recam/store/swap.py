@@ -12,11 +12,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from recam.errors import ForeignFolder, UsageError
+from recam.formats import FORMAT_VERSION, KeptDocument, PlanDocument
 from recam.store import files
 from recam.store.documents import document_bytes, read_document, write_document
 from recam.store.lease import leased
 
-FORMAT_VERSION = 1
 SCRATCH = ".publishing"
 PLAN = f"{SCRATCH}/plan.json"
 SUCCESS = "_SUCCESS"  # the marker of a folder of shards
@@ -122,7 +122,7 @@ def settle(folder: str, marker: str | None = None) -> bool:
 
 
 def read_kept(folder: str) -> Kept | None:
-    record = read_document(files.join(folder, _KEPT), FORMAT_VERSION)
+    record = read_document(files.join(folder, _KEPT), KeptDocument)
     return Kept(**{name: record[name] for name in Kept.__annotations__}) if record else None
 
 
@@ -160,7 +160,7 @@ def _write_plan(folder: str, plan: _Plan, guard: Guard) -> None:
 
 
 def _read_plan(folder: str) -> _Plan | None:
-    stored = read_document(files.join(folder, PLAN), FORMAT_VERSION)
+    stored = read_document(files.join(folder, PLAN), PlanDocument)
     if not stored:
         return None
     plan = _Plan(**{name: stored[name] for name in _Plan.__annotations__})

@@ -11,11 +11,12 @@ from contextlib import suppress
 from typing import Any
 
 from recam.errors import UsageError
+from recam.formats import FORMAT_VERSION, SystemDocument, TrainingDocument
 from recam.records import Rejection
 from recam.settings import DIGEST, Ensemble, ModelRef, Recipe, StageSpec, SystemSpec, differences
 from recam.store import files, model_digests, models, swap
 from recam.store.documents import document_bytes, read_document, rejection_line
-from recam.store.model_digests import DESCRIPTION, FORMAT_VERSION, PLACE, ROW_KEYS
+from recam.store.model_digests import DESCRIPTION, PLACE, ROW_KEYS
 
 _REJECTED = "rejected/rows.jsonl"
 _RUN_FILE = f"{DIGEST}/.*"
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def read_description(folder: str) -> dict[str, Any] | None:
-    return read_document(files.join(folder, DESCRIPTION), FORMAT_VERSION)
+    return read_document(files.join(folder, DESCRIPTION), SystemDocument)
 
 
 def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | None:
@@ -81,7 +82,7 @@ def require_free(folder: str, sources: Iterable[ModelRef]) -> None:
 
 def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | None:
     """The description of the finished system in `folder`, which must have been trained with `settings`."""
-    stored = read_description(folder)
+    stored = read_document(files.join(folder, DESCRIPTION), TrainingDocument)
     if stored:
         # Through the classes, which fill in the settings that an earlier recam did not have.
         completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}

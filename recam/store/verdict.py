@@ -15,13 +15,14 @@ from recam.errors import ShardError, UsageError
 from recam.metrics import Counts
 from recam.settings import Gates, digest
 from recam.store import files
+from recam.store.files import File
 from recam.store.holds import HeldRows, Hold
 from recam.store.inventory import Scoring
 from recam.store.lineage import Past, continues, damage, find_moves
 from recam.store.publication import Layout
 from recam.store.results import Results
 from recam.store.row_keys import Runs, length_of
-from recam.store.slice_names import Origin
+from recam.store.slice_names import Origin, SliceName
 from recam.store.standing import NEW, Standing, on_same_rows, slices_of, standing_of
 
 _AS_IT_WAS, _PASSED, _HELD = range(3)
@@ -211,6 +212,9 @@ def _place(layout: Layout, case: _Case, standing: Standing, held: Runs) -> None:
         return
     for past in case.pasts_of(scoring.origin.source):
         layout.withdraw(name for old in past.published if old.origin != scoring.origin for name in old.slices)
+    if not held and scoring.origin not in case.results.published:
+        layout.published |= scoring.slices
+        return
     for name, file, own in slices_of(scoring, fates):
         earlier, withheld = inventory.published.get(name), int((own == _HELD).sum())
         if withheld:
@@ -251,7 +255,10 @@ def _remove_outdated(layout: Layout, case: _Case) -> None:
 
 def _keep_for_later(layout: Layout, case: _Case, prune: bool) -> None:
     """What is paid for, and that a later run may finish or reuse."""
-    placed = {*layout.held, *(name for name, file in layout.published.items() if case.inventory.entry(file).whole)}
+
+    def is_placed(name: SliceName, file: File) -> bool:
+        published = layout.published.get(name)
+        return name in layout.held or published == file or bool(published and case.inventory.entry(published).whole)
 
     def is_worth_keeping(origin: Origin) -> bool:
         if origin.fingerprint != case.results.fingerprint:
@@ -264,7 +271,7 @@ def _keep_for_later(layout: Layout, case: _Case, prune: bool) -> None:
 
     unpublished = case.inventory.held | case.inventory.staged
     layout.staged = {
-        name: file for name, file in unpublished.items() if name not in placed and is_worth_keeping(name.origin)
+        name: file for name, file in unpublished.items() if not is_placed(name, file) and is_worth_keeping(name.origin)
     }
     if prune:
         layout.damaged = {name: file for name, file in layout.damaged.items() if name.origin.source in case.current}
@@ -315,7 +322,7 @@ def _failed_by_unpublished(case: _Case, sources: Collection[str], limits: Gates,
 def _why_nothing_was_scored(scorings: Collection[Scoring]) -> str | None:
     if any(scoring.counts.scored for scoring in scorings):
         return None
-    rejections = (entry.first_rejection for scoring in scorings for entry in scoring.entries.values())
+    rejections = (scoring.summary.total.first_rejection for scoring in scorings)
     return f"No row could be scored: {next((first.reason for first in rejections if first), 'none')}."
 
 

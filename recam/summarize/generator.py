@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
+from transformers.generation.utils import ALL_CACHE_NAMES
 
 from recam.nn import pegasus
 from recam.nn.batch import padded
@@ -22,6 +23,7 @@ from recam.nn.tokens import PlainTokenizer
 from recam.records import Summary
 from recam.summarize.policies import task_prefix
 
+_CACHE_KEYWORD = ALL_CACHE_NAMES[0]  # `past_key_values`, until Transformers renamed it
 _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
 
@@ -48,7 +50,7 @@ class Generator:
         )
 
     def summarize(self, passages: list[str]) -> list[Summary]:
-        tokens = self._tokenizer.ids([self._prefix + passage for passage in passages])
+        tokens = self._tokenizer.ids([self._prefix + passage for passage in passages], self._room + 1)
         opening, closing = (np.array(ids, np.int32) for ids in (self._tokenizer.opening, self._tokenizer.closing))
         inputs = [np.concatenate([opening, ids[: self._room], closing]) for ids in tokens]
         with self._lock:
@@ -75,7 +77,7 @@ def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> li
     def run(batch: list[int]) -> list[list[int]]:
         arguments = padded([inputs[index] for index in batch], pad_id, runtime)
         with runtime.attention_kernels():
-            return model.generate(**arguments, past_key_values=_BeamCache(DynamicCache(), DynamicCache())).tolist()
+            return model.generate(**arguments, **{_CACHE_KEYWORD: _BeamCache(DynamicCache(), DynamicCache())}).tolist()
 
     # Each beam holds its own copy of the passage's keys and values, and a short passage still has a summary's.
     budget = (16_384 if runtime.on_cpu else 65_536) // (model.generation_config.num_beams or 1)

@@ -76,7 +76,10 @@ class QuestionMaker:
             text = sentence[: match.start()] + GAP + sentence[match.end() :]
             name = f"generated-{passage.id}-{len(gaps)}"
             question = Question(rest, text, (match[0],), 0, passage.subtask, passage.source, passage.row, name)
-            [[filled]] = self._processor.fill([question])
+            [options] = self._processor.fill([question])
+            if not options:
+                break
+            [filled] = options
             if self._tokenizer.unknown_id in filled.gap:
                 continue
             if self._processor.refusal([filled]):

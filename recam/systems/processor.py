@@ -65,7 +65,8 @@ class Processor(ABC):
         """With a `recipe`, the stage is being trained."""
         self.spec, self.tokenizer, self.config, self.recipe = spec, tokenizer, config, recipe
         self._position_limit = position_limit
-        self.cloze = Cloze(tokenizer, min(spec.max_tokens or position_limit, position_limit), self.question_first)
+        self.cloze = Cloze(tokenizer, position_limit, spec.max_tokens, self.question_first)
+        self._most_windows = MAX_WINDOWS if spec.context is Context.WINDOWS else 1
 
     @property
     def top_classes(self) -> int:
@@ -93,6 +94,8 @@ class Processor(ABC):
 
     def refusal(self, options: Sequence[Filled]) -> str | None:
         """Why this model cannot read a question with this `fill`, if it cannot."""
+        if not options:
+            return f"the question is far longer than the {self._position_limit} tokens that the model takes"
         length = self.cloze.length(options)
         if length > self._position_limit:
             return f"the question has {length} tokens, and the model takes {self._position_limit}"
@@ -106,7 +109,7 @@ class Processor(ABC):
     def read(self, questions: Sequence[Question], options: Sequence[list[Filled]]) -> list[Reading]:
         """With the passage or nothing as context, until `with_summaries`."""
         passages = [question.passage if reads_passage(self.spec.context) else "" for question in questions]
-        return list(map(self._reading, questions, options, self.cloze.context_ids(passages)))
+        return list(map(self._reading, questions, options, self.cloze.context_ids(passages, self._most_windows)))
 
     def texts_to_summarize(self, reading: Reading) -> list[str]:
         return texts_to_summarize(self.spec.context, reading.question.passage, fits=not reading.truncated)
@@ -155,6 +158,5 @@ class Processor(ABC):
     def _reading(
         self, question: Question, options: list[Filled], ids: np.ndarray, summary: str | None = None, cut: bool = False
     ) -> Reading:
-        most = MAX_WINDOWS if self.spec.context is Context.WINDOWS else 1
-        (first, *later), is_whole = self.cloze.windows(ids, self.cloze.room(options), most)
+        (first, *later), is_whole = self.cloze.windows(ids, self.cloze.room(options), self._most_windows)
         return Reading(question, options, first, cut or not is_whole, summary, later_windows=later)

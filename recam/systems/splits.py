@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -15,7 +15,7 @@ MAX_HELD_OUT = 1000  # enough to choose between checkpoints; more would only cos
 
 @dataclass(frozen=True)
 class Splits:
-    train: list[Question]
+    train: Collection[Question]  # on a worker they are not in memory
     held_out: list[Question]
     dev: list[Question]
 
@@ -60,7 +60,7 @@ def without_seen_rows(splits: Splits, seen: set[str]) -> Splits:
     held_out = without(splits.held_out, seen)
     fresh = set(held_out)
     return Splits(
-        splits.train + [row for row in splits.held_out if row not in fresh], held_out, without(splits.dev, seen)
+        [*splits.train, *(row for row in splits.held_out if row not in fresh)], held_out, without(splits.dev, seen)
     )
 
 

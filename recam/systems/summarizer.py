@@ -26,7 +26,7 @@ class SummarizerTuning(T5):
     def read(self, questions: Sequence[Question], options: Sequence[list[Filled]]) -> list[Reading]:
         """The passage as the summarizer will get it later, with no question beside it."""
         room, prefix = self.cloze.room([_NO_QUESTION]), task_prefix(self.config)
-        passages = self.tokenizer.ids([prefix + question.passage for question in questions])
+        passages = self.tokenizer.ids([prefix + question.passage for question in questions], room + 1)
         return [
             Reading(question, filled, ids[:room], len(ids) > room)
             for question, filled, ids in zip(questions, options, passages, strict=True)

@@ -1,8 +1,10 @@
 """Fine-tuning one stage. Every worker runs the same calls in the same order, and each gets the same results."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recam import heartbeat
 from recam.errors import RecamError
 from recam.nn.optimizer import SharedOptimizer, Team
 from recam.records import Question
@@ -17,8 +20,11 @@ from recam.settings import Recipe
 from recam.systems import STAGES
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import Reading
+from recam.systems.readable import in_chunks
+from recam.systems.spilled import SpilledList
 from recam.systems.splits import Splits
 
+CHECKPOINT_SECONDS = 600.0
 _PROGRESS_LINES = 20
 
 
@@ -54,36 +60,43 @@ class Progress:
 class StageTraining:
     def __init__(self, stage: Pipeline, splits: Splits, recipe: Recipe, team: Team) -> None:
         self._stage, self._name, self._recipe, self._team = stage, stage.processor.name, recipe, team
-        self._train = team.gather(self._read_share(splits.train))
+        self._train = SpilledList[Reading]()
+        for chunk in in_chunks(splits.train, team):
+            self._train.extend(team.gather(self._read_share(chunk)))
         self._held_out = self._read_share(splits.held_out)
         self._dev = self._read_share(splits.dev)
         self._batch_size = recipe.batch_size or stage.processor.batch_size
-        self._epoch_steps = math.ceil(len(self._examples(epoch=0)) / self._batch_size)
+        self._epoch_steps = math.ceil(
+            len(self._train) * len(stage.examples(self._train[0], Random(0))) / self._batch_size
+        )
         self._optimizer = SharedOptimizer(stage.learner, recipe.learning_rate, team)
         self._evaluations: list[Evaluation] = []
+        self._losses: list[float] = []  # since the last evaluation
         self.best_weights: dict[str, Tensor] = {}
 
-    def run(self) -> Iterator[Progress]:
-        """Train to the end. `state` can be saved after any progress that has an evaluation."""
+    @property
+    def step(self) -> int:
+        """The last that was taken."""
+        return self._evaluations[-1].step + len(self._losses)
+
+    def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[Progress]:
+        """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed."""
         steps = self._epoch_steps * self._recipe.epochs
         parts = min(steps, max(1, round(self._recipe.epochs * self._recipe.evaluations_per_epoch)))
         evaluate_after = {math.ceil(steps * part / parts) for part in range(1, parts + 1)}
         if not self._evaluations:
             yield Progress(self._name, 0, steps, None, self._evaluate(0, None))
-        done = reported = evaluated = self._evaluations[-1].step
-        losses: dict[int, float] = {}
-        for step, batch in enumerate(self._batches(), start=1):
-            if step <= done:
-                continue
-            losses[step] = self._step(step, batch)
-            evaluation = None
-            if step in evaluate_after:
-                evaluation = self._evaluate(step, fmean(losses[n] for n in range(evaluated + 1, step + 1)))
-                evaluated = step
+        unreported, saved = [], time.monotonic()
+        for step, batch in enumerate(self._batches(self.step), start=self.step + 1):
+            unreported.append(self._step(step, batch))
+            self._losses.append(unreported[-1])
+            evaluation = self._evaluate(step, fmean(self._losses)) if step in evaluate_after else None
             if evaluation or step % math.ceil(steps / _PROGRESS_LINES) == 0:
-                loss = fmean(losses[n] for n in range(reported + 1, step + 1))
-                reported = step
-                yield Progress(self._name, step, steps, loss, evaluation)
+                yield Progress(self._name, step, steps, fmean(unreported), evaluation)
+                unreported = []
+            if save and (evaluation or time.monotonic() - saved >= CHECKPOINT_SECONDS):
+                save(self.state())
+                saved = time.monotonic()
 
     def report(self) -> dict[str, Any]:
         start, kept = self._evaluations[0], self._best()
@@ -102,6 +115,7 @@ class StageTraining:
             "best_weights": self.best_weights,
             "optimizer": self._optimizer.optimizer.state_dict(),
             "evaluations": [vars(evaluation) for evaluation in self._evaluations],
+            "losses": list(self._losses),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -110,21 +124,24 @@ class StageTraining:
         self.best_weights = state["best_weights"]
         self._optimizer.optimizer.load_state_dict(state["optimizer"])
         self._evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
+        self._losses = list(state.get("losses", []))  # 0.1.0 saved only at evaluations
 
     def _read_share(self, questions: Sequence[Question]) -> list[Reading]:
         return self._stage.prepare(self._stage.read(self._team.share(questions)))
 
-    def _examples(self, epoch: int) -> list[Any]:
+    def _examples(self, epoch: int) -> Iterator[Any]:
         random = Random(f"{self._recipe.seed} {epoch}")
-        readings = random.sample(self._train, len(self._train))
         # A row's examples stay side by side, so that each batch has its classes in even parts.
-        return [example for reading in readings for example in self._stage.examples(reading, random)]
+        for index in random.sample(range(len(self._train)), len(self._train)):
+            heartbeat.tick()  # a resumed run passes over many
+            yield from self._stage.examples(self._train[index], random)
 
-    def _batches(self) -> Iterator[list[Any]]:
-        for epoch in range(self._recipe.epochs):
-            examples = self._examples(epoch)
-            for start in range(0, len(examples), self._batch_size):
-                yield examples[start : start + self._batch_size]
+    def _batches(self, done: int) -> Iterator[list[Any]]:
+        first_epoch, skipped = divmod(done, self._epoch_steps)
+        for epoch in range(first_epoch, self._recipe.epochs):
+            examples = islice(self._examples(epoch), skipped * self._batch_size * (epoch == first_epoch), None)
+            while batch := list(islice(examples, self._batch_size)):
+                yield batch
 
     def _step(self, step: int, batch: list[Any]) -> float:
         torch.manual_seed(Random(f"{self._recipe.seed} {step} {self._team.rank}").getrandbits(32))
@@ -140,6 +157,7 @@ class StageTraining:
         dev, _ = self._measure(self._dev)
         evaluation = Evaluation(step, loss, held_out, held_out_loss, dev)
         self._evaluations.append(evaluation)
+        self._losses = []
         if self._best() is evaluation:
             self.best_weights = {name: weight.to("cpu", copy=True) for name, weight in self._weights().items()}
         return evaluation

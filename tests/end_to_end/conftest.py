@@ -1,8 +1,9 @@
 from itertools import chain
+from unittest import mock
 
 import pytest
 
-from recam.engine import cluster, score_pool, train
+from recam.engine import cluster, score_actor, score_pool, train
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +20,5 @@ def worker_in_process(monkeypatch):
         return chain.from_iterable(map(score_pool.ScoreActor(briefing, placement, witness)._try, groups))
 
     monkeypatch.setattr(score_pool, "_run", score)
-    monkeypatch.setattr(train, "run_on_workers", lambda loop, assignment, *_: loop({"assignment": assignment}))
-    monkeypatch.setattr("ray.train.get_checkpoint", lambda: None)
-    monkeypatch.setattr("ray.train.report", lambda *_: None)
+    monkeypatch.setattr(score_actor, "Watchdog", mock.MagicMock())  # it would end this process
+    monkeypatch.setattr(train, "run_on_workers", lambda loop, assignment, *_: loop(assignment))

@@ -9,17 +9,21 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import ray
 import torch
+from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.cluster_utils import Cluster
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from recam.engine import score_pool, train_worker, worker
+from recam import heartbeat
+from recam.engine import capacity, monitor, score_pool, slice_work, supervision, train_worker, worker
 from recam.engine.score_actor import ScoreActor
 from recam.errors import TunedPathError
 from recam.store import files, lease
@@ -369,6 +373,160 @@ def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_p
     assert all(summaries[0]) and summaries[0] == summaries[1][::-1]
     stored = sum(pq.read_metadata(file.uri).num_rows for file in files.walk(f"{tmp_path}/cache"))
     assert stored == len({row["article"] for row in ROWS[140:]})
+
+
+def test_a_model_call_that_never_returns_costs_its_worker_and_a_slow_one_does_not(
+    workers, unbroken, roberta, tmp_path, monkeypatch
+):
+    hung, slow = tmp_path / "hung", tmp_path / "slow"
+
+    def at_start():
+        with heartbeat.waiting("imports"):
+            from recam.nn.roberta import Roberta
+
+        logits = Roberta.logits
+
+        def hang_once_and_crawl_once(self, batch):
+            if not hung.exists():
+                hung.write_text(str(os.getpid()))
+                time.sleep(3600)
+            if not slow.exists():
+                slow.touch()
+                for _ in range(11):
+                    time.sleep(1)
+                    logits(self, batch)
+            return logits(self, batch)
+
+        Roberta.logits = hang_once_and_crawl_once
+
+    monkeypatch.setattr(monitor, "STALL_SECONDS", 8)
+    workers.inject(at_start)
+    finished = recam(*command(tmp_path, roberta), "--workers", 1)
+    assert finished.code == 0 and finished.err.count("made no progress") == 1, finished.err
+    assert not psutil.pid_exists(int(hung.read_text()))
+    assert_unbroken(tmp_path, unbroken)
+
+
+def test_at_the_deadline_finished_work_is_kept_and_the_same_command_goes_on(
+    workers, unbroken, roberta, tmp_path, monkeypatch, request
+):
+    timers, note = [], score_pool._Rounds._note
+
+    class Timer(threading.Timer):
+        def start(self):
+            timers.append(self)
+
+    def ring_at_the_first_commit(self, *arguments):
+        note(self, *arguments)
+        threading.Thread(target=timers[0].function, args=timers[0].args).start()
+
+    arguments = [*command(tmp_path, roberta), "--workers", 1, "--deadline", "1h30m"]
+    workers.inject(before_scoring=lambda questions: time.sleep(3600 * questions[0].source.endswith("c.parquet")))
+    with monkeypatch.context() as patch:
+        patch.setattr(supervision, "Timer", Timer)
+        patch.setattr(score_pool._Rounds, "_note", ring_at_the_first_commit)
+        stopped = recam(*arguments)
+    assert timers[0].interval == 5400 and stopped.code == 1 and "--deadline of 1:30:00" in stopped.err
+    [record] = files.walk(f"{tmp_path}/out/history")
+    assert "--deadline" in read_json(record.uri)["error"] and not (tmp_path / "out/lease.json").exists()
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)  # the stuck worker has gone with the job
+
+    request.getfixturevalue("worker_in_process")
+    workers.inject()
+    assert recam(*arguments).json["rows"]["reused"] > 0
+    assert_unbroken(tmp_path, unbroken)
+
+
+@contextmanager
+def demand_noted(nodes, resource):
+    """What the autoscaler sees, again and again: in use, awaited, and asked for in advance."""
+    seen, done = [], threading.Event()
+
+    def total(requests):
+        return sum(one.bundle.get(resource, 0) * one.count for some in requests for one in some.bundles_by_count)
+
+    def watch():
+        while not done.wait(0.1):
+            status = get_cluster_status(nodes.gcs_address)
+            used = sum(one.used for one in status.cluster_resource_usage if one.resource_name == resource)
+            demands = status.resource_demands
+            awaited = total(demands.ray_task_actor_demand) + total(demands.placement_group_demand)
+            seen.append((used, awaited, total(demands.cluster_constraint_demand)))
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        thread.join()
+
+
+def test_one_worker_never_asks_for_more_however_many_shards_there_are(nodes, unbroken, roberta, tmp_path):
+    for number in range(60):
+        saved(tmp_path, f"in/{number}.jsonl", json_lines(ROWS[number : number + 1]))
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
+    with demand_noted(nodes, "CPU") as seen:
+        assert recam(*command(tmp_path, roberta), "--workers", 1).json["rows"]["scored"] == 60
+    used, awaited, in_advance = map(max, zip(*seen, strict=True))
+    assert (used, in_advance) == (1, 0) and awaited <= 1
+    assert sum(used + awaited > 1 for used, awaited, _ in seen) < len(seen) / 10  # the two figures lag a little
+
+
+@pytest.mark.parametrize("job", ["score", "train"])
+def test_all_nodes_are_asked_for_at_once_and_not_awaited_for_ever(nodes, roberta, tmp_path, monkeypatch, job):
+    arguments = command(tmp_path, roberta)
+    if job == "train":
+        arguments[:1] = ["train", "mlm", "--batch-size", 3, "--train"]
+    monkeypatch.setattr(capacity, "_largest_cluster", lambda: [capacity.Node(8, 1)] * 8)
+    monkeypatch.setattr(monitor, "LINE_SECONDS", 1)
+    with demand_noted(nodes, "GPU") as seen:
+        failed = recam(*arguments, "--workers", 3, "--max-wait", "20s" if job == "train" else "6s")
+        wait_until(lambda: seen[-1] == (0, 0, 0))
+    assert failed.code == 1 and "Waiting for nodes for 3 GPU workers" in failed.err and "--max-wait" in failed.err
+    assert max(max(awaited, in_advance) for _, awaited, in_advance in seen) == 3
+    assert not (tmp_path / "out/lease.json").exists()
+
+
+def test_a_shard_whose_reading_kills_its_worker_costs_only_itself(workers, unbroken, roberta, tmp_path, monkeypatch):
+    arguments = [*command(tmp_path, roberta), "--workers", 1]
+    recam(*arguments)
+    saved(tmp_path, "in/d.jsonl", json_lines(colour_rows(3, seed=1)))
+
+    def at_start():
+        from recam.engine import score_actor
+
+        score_actor.open_slice = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+    workers.inject(at_start)
+    finished = recam(*arguments)
+    assert finished.code == 2 and "d.jsonl cannot be read: reading rows 0 to 2 crashed its worker" in finished.err
+    assert_unbroken(tmp_path, unbroken)
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_a_shard_that_vanishes_or_cannot_be_written_costs_only_itself(unbroken, roberta, tmp_path, monkeypatch):
+    arguments, write, survey = command(tmp_path, roberta), slice_work.write_slice, score_pool.survey_shards
+    gone, odd = (saved(tmp_path, f"in/{name}.jsonl", json_lines(colour_rows(3, name))).uri for name in ("d", "e"))
+    monkeypatch.setattr(score_pool, "survey_shards", lambda *given: files.delete(gone) or survey(*given))
+    monkeypatch.setattr(slice_work, "write_slice", lambda *given: 1 / (given[1] != odd) and write(*given))
+    finished = recam(*arguments)
+    assert finished.code == 2 and "d.jsonl cannot be read: it vanished" in finished.err
+    assert "e.jsonl cannot be read: writing the results of rows 0 to 2 raised ZeroDivisionError" in finished.err
+    assert_unbroken(tmp_path, unbroken)
+
+
+def test_sigterm_stops_the_python_function_as_it_does_the_command(nodes, roberta, tmp_path):
+    rows = saved(tmp_path, "rows.jsonl", json_lines(ROWS)).uri
+    call = f"recam.train('mlm', train={rows!r}, output={str(tmp_path / 'out')!r}, model={str(roberta)!r}, epochs=999)"
+    program = f"import recam\ntry:\n    {call}\nexcept KeyboardInterrupt:\n    print('stopped')"
+    environment = {**os.environ, "RAY_ADDRESS": nodes.address}
+    with subprocess.Popen([sys.executable, "-c", program], env=environment, stdout=subprocess.PIPE, text=True) as job:
+        wait_until(lambda: ray.available_resources().get("CPU", 0) < 2 and any(tmp_path.glob("out/*/*/train.rows")))
+        job.terminate()
+        assert job.communicate(timeout=100)[0].endswith("stopped\n") and job.returncode == 0
+    assert not (tmp_path / "out/lease.json").exists()
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
 
 def test_a_node_is_removed_and_never_comes_back(nodes, workers, unbroken, roberta, tmp_path):

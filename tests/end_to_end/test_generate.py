@@ -7,7 +7,7 @@ import pytest
 from recam.engine import cluster
 from recam.records import GAP
 from recam.store import files
-from tests.helpers import questions, recam, write_rows
+from tests.helpers import arrow_location, questions, recam, write_rows
 from tests.tiny import SAMPLE
 
 ROWS = questions()
@@ -27,7 +27,7 @@ def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_miss
     command = ("data", "generate", tmp_path / "in", "--dev", dev, "--output", output, "--preset", "small", "--json")
     result = recam(*command).json
 
-    filesystem, path = files.arrow_location(output)
+    filesystem, path = arrow_location(output)
     made = pq.read_table(path, filesystem=filesystem).to_pylist()
     unused = [
         json.loads(line) for file in files.walk(f"{output}/.rejected") for line in files.read(file.uri).splitlines()

@@ -77,7 +77,7 @@ def test_the_manuals_commands_train_and_score_from_and_to_s3(nodes, s3, bucket, 
 
     assert "on 2 CPU workers" in log and "top5: training helped" in log and "95% interval" in log
     written = s3.list_object_versions(Bucket=bucket.removeprefix("s3://"), Prefix="cascade/checkpoints/")["Versions"]
-    assert any(version["Key"].endswith("state.pt") for version in written)
+    assert any(version["Key"].endswith(".pt") for version in written)
     assert files.walk(f"{bucket}/cascade/checkpoints") == []
     metrics = read_json(f"{bucket}/results/metrics.json")
     assert metrics["rows"] == {"read": 45, "scored": 45, "rejected": 0, "reused": 45}
@@ -87,7 +87,7 @@ def test_the_manuals_commands_train_and_score_from_and_to_s3(nodes, s3, bucket, 
     assert [read_json(file.uri)["status"] for file in files.walk(f"{bucket}/results/history")] == ["done"] * 4
     assert "New rows: 0 scored" in (Path.home() / "recam.log").read_text()
     assert "Subtask 2, also 3-1" in (checkout / "tonight.html").read_text()
-    assert AutoTokenizer.from_pretrained(checkout / "models/t5-small")("word").input_ids
+    assert AutoTokenizer.from_pretrained(Path.home() / "models/t5-small")("word").input_ids
 
 
 def test_a_path_that_another_node_cannot_see_is_refused(nodes, tmp_path):

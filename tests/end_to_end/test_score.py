@@ -137,5 +137,5 @@ def test_a_users_dataset_gets_the_same_answers_and_keeps_its_rows_and_columns(fi
 def test_the_python_function_is_the_job_and_a_failed_gate_raises(finished, command, roberta, tmp_path):
     with pytest.raises(library.GateError) as failure:
         library.score(command[1], tmp_path, model=roberta, precision="fp32", max_rejected=1)
-    assert failure.value.result == read_json(command[3] / "metrics.json") | {"rows": failure.value.result["rows"]}
-    assert library.score([command[1]], tmp_path, model=roberta, precision="fp32")["rows"]["reused"] == 118
+    assert [hold["rows"] for hold in failure.value.result["held"]] == [120]
+    assert library.score([command[1]], tmp_path, model=roberta, precision="fp32", accept=True)["rows"]["reused"] == 118

@@ -7,9 +7,14 @@ import time
 
 import pytest
 import torch
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
 
+from recam import heartbeat
+from recam.engine.assignment import train_system
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
+from tests.s3_server import error
 
 TRAIN, DEV = colour_rows(30), colour_rows(7, seed=1)
 
@@ -113,10 +118,25 @@ def test_a_run_that_died_before_publishing_resumes_from_its_checkpoint(runs, tra
     torch.testing.assert_close(weights(folder / "died"), weights(folder / "1"), atol=0, rtol=0)
 
 
-def test_ctrl_c_is_no_success(runs, train, monkeypatch):
-    assert signal.getsignal(signal.SIGINT) in (signal.default_int_handler, signal.SIG_IGN)  # and not Ray's
-    monkeypatch.setattr("recam.engine.trainer.TorchTrainer.fit", lambda _: sys.exit(0))  # as Ray's handler does
-    assert train("interrupted").code == 130
+def test_ray_train_leaves_ctrl_c_alone(runs):
+    assert signal.getsignal(signal.SIGINT) in (signal.default_int_handler, signal.SIG_IGN)  # Ray's exits with 0
+
+
+def test_workers_that_die_as_they_start_get_a_few_tries(train, folder, tmp_path, monkeypatch):
+    class Failing(Backend):
+        def on_start(self, *_):
+            with (tmp_path / "tries").open("a") as tries:
+                tries.write("x")
+            raise OSError("the driver is too old")
+
+    class Config(TorchConfig):
+        backend_cls = Failing
+
+    monkeypatch.setattr("recam.engine.trainer.torch_config", lambda *_: Config())
+    monkeypatch.setattr("recam.engine.train._RESTARTS", 1)
+    failed = train("never", "--workers", 1)
+    assert failed.code == 1 and "Training failed 2 times" in failed.err and "the driver is too old" in failed.err
+    assert (tmp_path / "tries").read_text() == "xx" and not (folder / "never/lease.json").exists()
 
 
 def test_a_workers_error_is_one_line(train, pegasus):
@@ -124,27 +144,51 @@ def test_a_workers_error_is_one_line(train, pegasus):
     assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
 
 
-def test_a_killed_worker_is_replaced_and_training_ends_where_it_would_have(runs, train, folder, monkeypatch):
-    killed = folder / "was-killed"
+def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it_would_have(
+    runs, train, folder, monkeypatch
+):
+    killed, hung = folder / "was-killed", folder / "has-hung"
 
-    def train_and_die_once(config):
-        from recam.engine.assignment import train_system
+    def train_badly(config):
         from recam.systems.training import StageTraining
 
         take_step = StageTraining._step
 
         def step(self, number, batch):
-            if number == 12 and self._team.rank == 1 and not killed.exists():
+            if self._team.rank == 1 and (self._name, number) == ("top5", 12) and not killed.exists():
                 killed.touch()
-                time.sleep(2)  # for the checkpoint of step 7 to be registered
                 os.kill(os.getpid(), signal.SIGKILL)
+            if self._team.rank == 1 and (self._name, number) == ("classifier", 6) and not hung.exists():
+                hung.touch()
+                time.sleep(3600)
             return take_step(self, number, batch)
 
         StageTraining._step = step
         return train_system(config)
 
-    monkeypatch.setattr("recam.engine.train.train_system", train_and_die_once)
+    def import_and_train_badly(config):
+        with heartbeat.waiting("imports"):
+            import recam.engine.train_worker  # noqa: F401
+        return train_badly(config)
+
+    monkeypatch.setattr("recam.engine.train.train_system", import_and_train_badly)
+    monkeypatch.setattr("recam.engine.monitor.STALL_SECONDS", 8)
     resumed = train("killed", "--workers", 2)
-    assert killed.exists() and "top5: resuming after step 7" in resumed.err
+    assert "top5: resuming after step 7" in resumed.err and "classifier: resuming after step 4" in resumed.err
+    assert "made no progress" in resumed.err
     assert resumed.json["stages"] == runs[2].json["stages"]
     torch.testing.assert_close(weights(folder / "killed"), weights(folder / "2"), atol=0, rtol=0)
+
+
+def test_a_role_with_rights_to_one_prefix_trains(moto, bucket, roberta):
+    rows, prefix, written = write_rows(f"{bucket}/team/rows.jsonl", TRAIN), f"{bucket[4:]}/team/", []
+
+    def only_the_prefix(request, answer):
+        path = f"{request.path.rstrip('/')}/{request.args['prefix']}" if "prefix" in request.args else request.path
+        written.extend([path] * (request.method == "PUT"))
+        return answer() if path.startswith(prefix) else error(403, "AccessDenied")
+
+    with moto.intercepting(only_the_prefix):
+        finished = recam("train", "mlm", "--train", rows, "--model", roberta, "--output", f"{bucket}/team/mlm")
+    assert finished.code == 0, finished.err
+    assert any(path.endswith(".pt") for path in written) and all(path.startswith(prefix) for path in written)

@@ -16,8 +16,8 @@ from recam.errors import RecamError
 from recam.settings import Hardware, TrainJob
 
 
-def orders(sizes):
-    return [Order(SimpleNamespace(rows=rows), str(number)) for number, rows in enumerate(sizes)]
+def orders(sizes, row_bytes=2000):
+    return [Order(SimpleNamespace(rows=rows, size=rows * row_bytes), str(number)) for number, rows in enumerate(sizes)]
 
 
 def rows(groups):
@@ -28,6 +28,7 @@ def test_a_gpu_gets_many_small_slices_at_once_and_a_cpu_one():
     many = orders([32] * 640)
     assert rows(grouped(many, Placement(2, 8, True), ())) == [2048] * 10
     assert rows(grouped(many, Placement(2, 8, False), ())) == [32] * 640
+    assert rows(grouped(orders([32] * 640, row_bytes=1 << 18), Placement(2, 8, True), ())) == [64] * 320
     assert len(grouped(many[:64], Placement(8, 8, True), ())) >= 8
 
 
@@ -49,14 +50,16 @@ def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_t
     monkeypatch.setattr(score_pool._Rounds, "_forget_committed", lambda _: None)
     monkeypatch.setattr(score_pool, "_run", lambda _, briefing, *__: tried.append(briefing.hardware.fallback) or [])
     with pytest.raises(RecamError, match="Workers keep failing"):
-        score_pool._Rounds(Briefing(None, Hardware(), [], None, None), orders([32]), mock.Mock()).run()
+        score_pool._Rounds(
+            Briefing(None, Hardware(), [], None, None, None), orders([32]), mock.Mock(), mock.Mock()
+        ).run()
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
 
 
 @pytest.mark.parametrize(("use_gpu", "tuned"), [(True, [True] * 4 + [False]), (False, [True] * 4)])
-def test_so_are_training_workers(monkeypatch, use_gpu, tuned):
+def test_so_are_training_workers(monkeypatch, use_gpu, tuned, tmp_path):
     monkeypatch.setattr(train, "place", lambda _: Placement(1, 8, use_gpu))
     fit = mock.Mock(side_effect=ray.train.WorkerGroupError("SIGSEGV", {}))
     with pytest.raises(RecamError, match=f"Training failed {len(tuned)} times"):
-        train._with_restarts(fit, TrainJob("mlm", [], ""), mock.Mock())
+        train._with_restarts(fit, TrainJob("mlm", [], ""), mock.Mock(), str(tmp_path))
     assert [call.args[0].hardware.tuned_gpu for call in fit.call_args_list] == tuned

@@ -1,4 +1,4 @@
-from recam.engine.witness import Witness
+from recam.engine.witness import Attempt, Witness
 from recam.records import Answer
 
 
@@ -8,9 +8,9 @@ def test_crashes_count_as_progress_only_while_some_rows_are_answered():
     def progress_in(crashes):
         before = witness.news().rows_tried_alone
         for row in range(crashes):
-            witness.begin(("slice", row))
+            witness.begin([Attempt("slice", "scoring", row)])
         return witness.news().rows_tried_alone - before
 
     assert (progress_in(100), progress_in(5)) == (24, 0)
-    witness.end(("slice", 0), Answer(0, (1.0,), "test", False))
+    witness.end([Attempt("slice", "scoring", 0)], Answer(0, (1.0,), "test", False))
     assert progress_in(5) == 5

@@ -55,7 +55,7 @@ def test_scoring_again_reuses_every_row(folder, stored, printed):
     assert_holds(now, then)
     if night:  # the ledger tells which rows are new
         assert_holds(now["night"], {"fingerprint": night["fingerprint"], "before": night["new"], "new": {"scored": 0}})
-    may_change = rf"{folder}/(history/.*|(run|metrics|ledger)\.json|report\.html)"
+    may_change = rf"{folder}/((history|ledger)/.*|(run|metrics|ledger)\.json|report\.html)"
     assert [key for key in stored.changes() if not re.fullmatch(may_change, key)] == []
 
 

@@ -47,7 +47,7 @@ def test_a_text_has_the_same_tokens(tokenizers, texts):
 @given(TEXTS, TEXTS, st.lists(TEXTS.map(str.strip).filter(bool), min_size=2, max_size=3), st.booleans())
 def test_a_filled_question_has_the_same_tokens_and_gap(tokenizers, before, after, options, question_first):
     question = Question("Rain.", before + GAP + after, tuple(options))
-    by_word, whole = (Cloze(tokenizer, 512, question_first).fill([question], True) for tokenizer in tokenizers)
+    by_word, whole = (Cloze(tokenizer, 512, None, question_first).fill([question], True) for tokenizer in tokenizers)
     assert by_word == whole
 
 

@@ -22,7 +22,8 @@ def run(roberta, monkeypatch):
         for part in parts:
             made = [
                 Question(row.text, GAP, ("a", f"seed{briefing.job.seed}"), 0) if isinstance(row, Passage) else row
-                for row in SliceReader().read_passages(part)
+                for piece in SliceReader().read_passages(part)
+                for row in piece
             ]
             briefing.folder.write(part, made)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from recam.errors import UsageError
-from recam.store import files, ledger
+from recam.store import files
+from recam.store.inventory import Inventory
 from recam.store.results import stored_settings
 from tests.helpers import read_rejections, recam
 from tests.stand_in import ids, rows
@@ -122,14 +123,33 @@ def test_an_emptied_list_of_rejected_rows_is_written_again(corpus):
 def test_all_that_is_derived_can_be_lost(local_corpus):
     local_corpus.write("a.jsonl", [{}, *B])
     local_corpus.run()
-    output, known = Path(local_corpus.output), ledger.read_ledger(local_corpus.output)
-    shutil.rmtree(output / "rejected")
-    (output / "ledger.json").write_text("{")
-    for name in ("metrics.json", ".stamps.json"):
-        (output / name).unlink()
+    output, known = Path(local_corpus.output), Inventory(local_corpus.output).ledger.values
+    for name in ("rejected", ".stamps"):
+        shutil.rmtree(output / name)
+    for file in output.glob("ledger/*"):
+        file.write_text("{")
+    (output / "metrics.json").unlink()
     local_corpus.run()
     assert local_corpus.asked == [] and local_corpus.record()["new"]["scored"] == 0
-    assert len(read_rejections(output)) == 1 and ledger.read_ledger(str(output)).slices == known.slices
+    assert len(read_rejections(output)) == 1
+    [rebuilt], [lost] = Inventory(str(output)).ledger.values.values(), known.values()
+    assert (rebuilt.total, rebuilt.slices_version) == (lost.total, lost.slices_version)
+
+
+def test_what_a_night_writes_grows_with_what_is_new(local_corpus):
+    def ledger_bytes(earlier=()):
+        found = (file for name in ("ledger", ".stamps") for file in files.walk(f"{local_corpus.output}/{name}"))
+        return {file: file.size for file in found if file not in earlier}
+
+    for number in range(40):
+        local_corpus.write(f"{number}.jsonl", rows(f"{number}-", 2))
+    local_corpus.run()
+    first = ledger_bytes()
+    local_corpus.run()
+    assert ledger_bytes(first) == {}
+    local_corpus.write("new.jsonl", rows("new", 2))
+    local_corpus.run()
+    assert 0 < sum(ledger_bytes(first).values()) < sum(first.values()) / 20
 
 
 def test_reading_predictions_leaves_no_thread_that_could_abort_the_exit(local_corpus):

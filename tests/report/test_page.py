@@ -58,12 +58,14 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
     second = [told(1, by="classifier", sure=0.65, words=150), told(None, words=900), {}]
     other = [told(1, sure=0.99, question="A Ferry @placeholder.")]
     page = opened(scored(tmp_path, {"Task_1_b.jsonl": second, "Task_2.jsonl": other}, "--max-drop", "5%", code=3))
+    assert "accuracy fell from 75.00% to 0.00%" in page.inner_text(".held")
+    assert "8 rows read" in page.inner_text("#rows")
 
+    page = opened(scored(tmp_path, {}, "--accept"))
     assert (
         "60.00% 95% interval 31.27% to 83.18%" in page.inner_text("#accuracy") and not page.locator(".papers").count()
     )
-    assert "12 rows read: 11 scored (8 reused), 1 rejected" in page.inner_text("#rows")
-    assert "accuracy fell from 75.00% to 0.00%" in page.inner_text(".alert")
+    assert "12 rows read: 11 scored (11 reused), 1 rejected" in page.inner_text("#rows")
     assert table(page, "branches")[:3] == [
         ["abstained", "1", "0.00%"],
         ["classifier", "1", "0.00%"],
@@ -78,10 +80,11 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
     ]
     assert "Row 2 of" in page.inner_text("#rejected") and "a stand-in" in page.inner_text("#throughput")
     assert [(row[1], row[2], row[5]) for row in table(page, "trend")] == [
+        ("done", "3", "0.00%"),
         ("gate failed", "3", "0.00%"),
         ("done", "8", "75.00%"),
     ]
-    earlier, later = (point.bounding_box() for point in page.locator(".series-1 circle").all())
+    earlier, *_, later = (point.bounding_box() for point in page.locator(".series-1 circle").all())
     assert earlier["x"] < later["x"] and earlier["y"] < later["y"]
 
     shown = page.locator("#mistakes li:visible")
@@ -117,7 +120,7 @@ def test_it_is_rebuilt_the_same_from_the_stored_results(folder, scored):
     results = scored(folder, {"rows.jsonl": [told(0, None)]})
     written = files.read(f"{results}/report.html")
     assert b"none with a label" in written
-    files.delete(f"{results}/report.html"), files.delete(f"{results}/ledger.json")
+    files.delete(f"{results}/report.html"), files.delete_matching(f"{results}/ledger", ".*")
     files.write(f"{results}/history/20000101T000000.000000Z-00000000.json", b"damaged")
     assert recam("report", results, "--json").json["report"] == f"{results}/report.html"
     assert files.read(f"{results}/report.html") == written

@@ -1,8 +1,11 @@
 import hashlib
+from unittest.mock import Mock
 
+from recam.errors import UsageError
 from recam.records import Summary
-from recam.settings import ModelRef
+from recam.settings import Caches, ModelRef
 from recam.store import files
+from recam.store.cache_files import merge_small_files
 from recam.store.caches import SummaryCache
 
 MODEL = ModelRef(name="a/summarizer", revision="one", on_hub=True)
@@ -32,3 +35,27 @@ def test_a_damaged_batch_costs_only_its_own_summaries(folder):
     fill(folder)
     files.write(min(files.walk(folder), key=lambda file: file.size).uri, b"damaged")
     assert sorted(SummaryCache(folder, MODEL).find(KEYS)) == sorted(KEYS[:512])
+
+
+def test_the_files_of_many_nights_are_merged_under_a_reader(tmp_path):
+    folder, early = str(tmp_path), SummaryCache(str(tmp_path), MODEL)
+    for night, key in enumerate(KEYS[:200]):
+        cache = SummaryCache(folder, MODEL)
+        cache.add({key: SUMMARIES[key]})
+        cache.save()
+        merge_small_files(Caches(folder))
+        assert len(files.walk(folder)) <= 12
+        if night == 5:
+            assert early.find(KEYS[:1])
+    assert early.find(KEYS[:6]) == {key: SUMMARIES[key] for key in KEYS[:6]}
+    assert SummaryCache(folder, MODEL).find(KEYS) == {key: SUMMARIES[key] for key in KEYS[:200]}
+
+
+def test_a_cache_that_may_only_be_added_to_is_not_merged(tmp_path, monkeypatch):
+    for key in KEYS[:20]:
+        cache = SummaryCache(str(tmp_path), MODEL)
+        cache.add({key: SUMMARIES[key]})
+        cache.save()
+    monkeypatch.setattr(files, "delete", Mock(side_effect=UsageError("AccessDenied")))
+    merge_small_files(Caches(str(tmp_path)))
+    assert len(files.walk(str(tmp_path))) == 20

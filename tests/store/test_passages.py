@@ -16,7 +16,7 @@ ROWS = [
 
 def read(tmp_path, name, content):
     parts = cut(saved(tmp_path, name, content), of_passages=True)
-    return [row for part in parts for row in SliceReader().read_passages(part)]
+    return [row for part in parts for piece in SliceReader().read_passages(part) for row in piece]
 
 
 @pytest.mark.parametrize(

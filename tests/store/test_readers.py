@@ -10,8 +10,9 @@ import pytest
 from recam.errors import ShardError
 from recam.records import Question, Rejection
 from recam.store.rows import MAX_ROW_BYTES
-from recam.store.slices import SliceReader, cut
+from recam.store.slices import cut
 from tests.formats import compressed, delimited, json_array, json_lines, parquet, saved
+from tests.helpers import read_slice_rows
 
 QUESTIONS = [
     Question('She said: "no";\r\nthen, £5\u2028{left}]\\', "It is @placeholder.", ("NA", "null"), 1, row=0, id="007"),
@@ -62,7 +63,7 @@ SAME = {
 
 
 def read(folder, name, content):
-    return [row for part in cut(saved(folder, name, content)) for row in SliceReader().read(part, None)]
+    return [row for part in cut(saved(folder, name, content)) for row in read_slice_rows(part)]
 
 
 def verdicts(rows):
@@ -137,7 +138,7 @@ def test_a_row_past_the_limit_is_rejected_without_being_held(tmp_path, name, wri
     sizes = [1, (2 if name == "a.parquet" else 30) * MAX_ROW_BYTES, MAX_ROW_BYTES - 200, MAX_ROW_BYTES + 1, 1]
     file = saved(tmp_path, name, write([{**ROWS[2], "article": "x" * size} for size in sizes]))
     tracemalloc.start()
-    rows = SliceReader().read(cut(file)[0], None)
+    rows = read_slice_rows(cut(file)[0])
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     too_long = "the row is longer than the limit of 1 MiB"

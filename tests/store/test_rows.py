@@ -45,7 +45,12 @@ def test_ids_are_text(given, read):
     ("row", "reason"),
     [
         (b'{"article": ', "not JSON"),
-        pytest.param(b"[" * 100_000, "not JSON", id="deep"),
+        pytest.param(b"[" * 100_000, "nested deeper", id="deep"),
+        pytest.param(
+            json.dumps(ROW)[:-1].encode() + b', "id": %b1%b}' % (b'{"a":' * 500, b"}" * 500), "nested", id="id"
+        ),
+        ({**ROW, "id": {"a": 1}}, "'id' is not text"),
+        ({**ROW, "subtask": "x" * 5000}, "longer than the limit"),
         (b"[1]", "not a JSON object"),
         ('{"article": "£"}'.encode("latin-1"), "not UTF-8"),
         ({**ROW, "question": "No gap."}, "0 times"),

@@ -1,7 +1,12 @@
 import itertools
+import json
+import os
+import ssl
 import threading
 
 import pytest
+import urllib3
+from werkzeug.wrappers import Response
 
 from recam.errors import RecamError, ShardError, UsageError
 from recam.store import files, s3
@@ -10,9 +15,9 @@ from tests.s3_server import error
 
 @pytest.fixture
 def fresh_client():
-    s3._client.cache_clear()
+    s3._connection.cache_clear()
     yield
-    s3._client.cache_clear()
+    s3._connection.cache_clear()
 
 
 @pytest.mark.parametrize("refusal", [(503, "SlowDown"), (500, "InternalError"), (403, "AccessDenied")])
@@ -47,6 +52,38 @@ def test_a_body_that_breaks_off_is_fetched_again(moto, bucket):
     with moto.intercepting(break_off_once):
         assert files.read(f"{bucket}/a") == b"content"
     assert next(requests) == 2
+
+
+def test_a_tls_error_in_the_middle_of_a_body_is_retried(moto, bucket, monkeypatch):
+    files.write(f"{bucket}/a", b"content")
+    reads, read = itertools.count(), urllib3.HTTPResponse._fp_read
+
+    def bad_record_once(response, *arguments, **keywords):
+        if next(reads) == 0:
+            raise ssl.SSLError("decryption failed or bad record mac")
+        return read(response, *arguments, **keywords)
+
+    monkeypatch.setattr(urllib3.HTTPResponse, "_fp_read", bad_record_once)
+    assert files.read(f"{bucket}/a") == b"content" and next(reads) > 1
+
+
+def test_a_credentials_service_that_misses_an_answer_is_asked_again(moto, bucket, fresh_client, monkeypatch):
+    keys = {"AccessKeyId": "a", "SecretAccessKey": "b", "Token": "c", "Expiration": "2999-01-01T00:00:00Z"}
+    asked = itertools.count()
+
+    def credentials_service(request, answer):
+        if not request.path.startswith("/latest/"):
+            return answer()
+        return (
+            error(503, "Busy") if next(asked) < 2 else Response(json.dumps(keys) if "role" in request.path else "role")
+        )
+
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", os.environ["AWS_ENDPOINT_URL"])  # the mock, on loopback
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with moto.intercepting(credentials_service):
+        assert files.walk(bucket) == [] and next(asked) > 3
 
 
 def test_a_server_that_is_away_is_waited_for_but_not_for_ever(moto, bucket, monkeypatch):

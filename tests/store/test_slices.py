@@ -10,6 +10,7 @@ from recam.store import files, slices
 from recam.store.readers import json_text
 from recam.store.slices import SliceReader, cut, read_shard, slice_rows
 from tests.formats import compressed, delimited, json_array, json_lines, parquet, saved
+from tests.helpers import read_slice_rows
 
 AWKWARD = st.text('"\\,;\t\r\n{}[] é\u2028\x85a', max_size=6)
 CODECS = {"": None, ".gz": "gzip", ".zst": "zstd"}
@@ -49,7 +50,7 @@ def read_in_any_order(file, slice_size, random):
         random.shuffle(order)
     workers, read = [SliceReader(), SliceReader()], {}
     for part in order:
-        found = random.choice(workers).read(part, None)
+        found = read_slice_rows(part, random.choice(workers))
         assert read.setdefault(part.index, found) == found
     return [row for index in range(parts[0].count) for row in read[index]]
 
@@ -101,7 +102,7 @@ def test_a_worker_fetches_a_file_once_for_all_its_slices(folder, name, content, 
     fetch = mock.Mock(wraps=files._read_range)
     monkeypatch.setattr(files, "_read_range", fetch)
     reader = SliceReader()
-    assert len(parts) == 16 and sum(len(reader.read(part, None)) for part in parts) == 2000
+    assert len(parts) == 16 and sum(len(read_slice_rows(part, reader)) for part in parts) == 2000
     # Parquet's footer is read for each of the two row groups, and in so small a file is all of it.
     limit = 4 if name == "a.parquet" else 1
     assert sum(call.args[2] for call in fetch.call_args_list) <= limit * parts[0].shard.size
@@ -114,7 +115,7 @@ def test_a_shard_that_changes_or_vanishes_under_a_run_is_not_mixed_in(folder, na
     saved(folder, name, write(rows(2)))
     for _ in range(2):
         with pytest.raises(ShardError, match="changed or vanished"):
-            SliceReader().read(part, None)
+            read_slice_rows(part)
         files.delete(part.shard.uri)
 
 

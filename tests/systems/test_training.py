@@ -81,6 +81,26 @@ def test_a_restored_run_ends_where_an_unbroken_one_does(roberta):
     assert resumed.report() == unbroken.report()
 
 
+def test_a_run_is_also_saved_by_time_and_resumes_between_evaluations(roberta, monkeypatch):
+    monkeypatch.setattr("recam.systems.training.CHECKPOINT_SECONDS", 0)
+    (_, unbroken), (_, resumed), states = start(roberta), start(roberta), []
+    list(unbroken.run(lambda state: states.append(copy.deepcopy(state))))
+    assert len(states) == 22
+    resumed.restore(states[7])
+    assert resumed.step == 8 > states[7]["evaluations"][-1]["step"]
+    list(resumed.run())
+    torch.testing.assert_close(resumed.state()["weights"], states[-1]["weights"], atol=1e-6, rtol=0)
+    assert resumed.report() == unbroken.report()
+
+
+def test_rows_that_do_not_fit_the_memory_train_the_same_weights(roberta, monkeypatch):
+    _, in_memory = start(roberta)
+    monkeypatch.setattr("recam.systems.spilled.BYTES_IN_MEMORY", 4000)
+    _, spilled = start(roberta)
+    assert 0 < len(spilled._train._first) < len(spilled._train) == 21
+    assert list(spilled.run()) == list(in_memory.run())
+
+
 def test_a_loss_that_is_not_finite_stops_training(roberta):
     with pytest.raises(RecamError, match="Lower --learning-rate"):
         list(start(roberta, recipe=Recipe(learning_rate=1e30))[1].run())

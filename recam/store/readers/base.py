@@ -32,6 +32,7 @@ class Span:
 class Index:
     rows: int
     span: Callable[[int, int], Span]  # one that holds the rows from the first number up to the second
+    size: Callable[[int, int], int]  # of those rows in bytes, uncompressed, and roughly
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,9 @@ class TextReader(Reader):
         """Each row with its offset in `stream`, which begins at a row or, if `at_start`, where the file does."""
 
     def index(self) -> Index:
-        starts, total = array("q"), 0
+        starts, total, offset = array("q"), 0, 0
         with open_text(self.shard, self.codec) as stream:
-            for offset, _ in self.split(stream, at_start=True):
+            for offset, _ in self.split(stream, at_start=True):  # the last offset stands for the end
                 if total % ROW_STEP == 0:
                     starts.append(offset)
                 total += 1
@@ -71,7 +72,10 @@ class TextReader(Reader):
                 return Span()
             return Span(first, starts[first // ROW_STEP], starts[stop // ROW_STEP] if stop < total else None)
 
-        return Index(total, span)
+        def size(first: int, stop: int) -> int:
+            return (starts[stop // ROW_STEP] if stop < total else offset) - starts[first // ROW_STEP] if total else 0
+
+        return Index(total, span, size)
 
     def rows(self, span: Span) -> Iterator[RawRow]:
         with open_text(self.shard, self.codec, span.start or 0, span.stop) as stream:

@@ -77,10 +77,16 @@ class Delimited(TextReader):
 
         def feed() -> Iterator[str]:
             nonlocal used
-            size = 0
-            while size <= MAX_ROW_BYTES and (used < len(ahead) or _pull(unread, ahead)):
+            size, quoted_cells = 0, 0
+            # Past as many cells as the header has, the row is bad. Else each of many lines could scan 1 MiB ahead.
+            while (
+                size <= MAX_ROW_BYTES
+                and quoted_cells <= len(self.columns)
+                and (used < len(ahead) or _pull(unread, ahead))
+            ):
                 line = ahead[used][1]
                 used, size = used + 1, size + len(line)
+                quoted_cells += '"' in line.replace('""', "")
                 yield line
 
         if len(first.rstrip("\r\n")) > MAX_ROW_BYTES:

@@ -14,11 +14,11 @@ from recam.store.files import File
 from recam.store.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
 from recam.store.rows import MAX_ROW_BYTES, RawRow, parse_passage, parse_row
 
-_NOT_LINES = re.compile(rb'\s*(\[\s*(\{|\]\s*$)|\{\s*\n\s*"|\{[^\n]*\}\r+\{)')
+_NOT_LINES = re.compile(rb'\s*+(\[\s*+(\{|\]\s*+$)|\{[^\S\n]*+\n\s*+"|\{[^\n]*\}\r++\{)')
 _MARK = re.compile(rb'\\.?|["{}\[\],]', re.DOTALL)
 _CLOSING = {b"{": b"}", b"[": b"]"}
-_BETWEEN_OBJECTS = re.compile(rb"\}\s*,?\s*\{")
-_NESTED = rb"%b\s*:\s*[\[{]|[\[,]\s*\{[^{]*%b"  # a field that holds many values, or that inner objects have
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*+,?\s*+\{")
+_NESTED = rb"%b\s*+:\s*+[\[{]|[\[,]\s*+\{[^{]*%b"  # a field that holds many values, or that inner objects have
 
 
 def open_json(shard: File, codec: str | None, of_passages: bool) -> Reader:

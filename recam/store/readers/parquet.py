@@ -15,10 +15,10 @@ from recam.store.rows import RawRow, field_name
 
 
 @contextmanager
-def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
+def open_parquet(file: File, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
     """Reads page by page, since one row group may be larger than the memory."""
     with damage_explained(file, "Parquet"):
-        yield pq.ParquetFile(Opened(file), buffer_size=1 << 20, pre_buffer=False)
+        yield pq.ParquetFile(Opened(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
 
 
 def open_table(shard: File, codec: str | None, of_passages: bool) -> Reader:
@@ -29,14 +29,15 @@ def open_table(shard: File, codec: str | None, of_passages: bool) -> Reader:
 class ParquetReader(Reader):
     def index(self) -> Index:
         with open_parquet(self.shard) as table:
-            sizes = [table.metadata.row_group(group).num_rows for group in range(table.num_row_groups)]
-        *firsts, total = accumulate(sizes, initial=0)
+            groups = [table.metadata.row_group(group) for group in range(table.num_row_groups)]
+        *firsts, total = accumulate((group.num_rows for group in groups), initial=0)
+        row_bytes = sum(group.total_byte_size for group in groups) / max(total, 1)
 
         def span(first: int, _stop: int) -> Span:
             group = bisect_right(firsts, first) - 1
             return Span(firsts[group], group) if total else Span()
 
-        return Index(total, span)
+        return Index(total, span, lambda first, stop: round((stop - first) * row_bytes))
 
     def rows(self, span: Span) -> Iterator[RawRow]:
         with open_parquet(self.shard) as table:

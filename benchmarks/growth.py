@@ -1,0 +1,165 @@
+"""How memory and time grow with the input, one kind of input at a time. Each prints a small case and a large one.
+
+python -m benchmarks.growth --output runs/growth
+"""
+
+import argparse
+import csv
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from random import Random
+from typing import Any
+from unittest.mock import patch
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.corpus_size import WORDS, measure, write_corpus, write_model
+from recam.records import Summary
+from recam.settings import Caches, ModelRef, digest
+from recam.store import files
+from recam.store.cache_files import merge_small_files
+from recam.store.caches import SummaryCache
+from recam.store.slice_names import list_slices
+from recam.store.slices import read_shard
+
+Figures = Iterator[tuple[str, dict[str, float]]]
+MEGABYTE = 200_000  # words
+RANDOM = Random(0)
+
+
+def words(count: int) -> str:
+    return " ".join(RANDOM.choices(WORDS, k=count))
+
+
+def row(passage: int = 330, question: int = 20, options: int = 5, option: int = 1) -> dict[str, Any]:
+    """The sizes are in words."""
+    choices = [f"{words(option - 1)} {last}".strip() for last in RANDOM.sample(WORDS, options)]
+    return {"article": words(passage), "question": f"{words(question)} @placeholder", "options": choices, "label": 0}
+
+
+def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> Path:
+    with path.open("w") as lines:
+        lines.writelines(f"{json.dumps(one)}\n" for one in rows)
+    return path
+
+
+def recam(*arguments: object) -> dict[str, float]:
+    return measure([sys.executable, "-m", "recam", *map(str, arguments), "--workers", "1"])
+
+
+def one_row(folder: Path, _model: Path) -> Figures:
+    """With RoBERTa-base, since the tokenizer matters. Each is scored beside an ordinary row."""
+    cases = {
+        "an ordinary row": [],
+        "a 1 MB question, 26 long options, a 1 MB passage": [
+            row(0, MEGABYTE, 26),
+            row(0, 20, 26, MEGABYTE // 26),
+            row(MEGABYTE, 20, 26),
+        ],
+    }
+    for number, (name, rows) in enumerate(cases.items()):
+        shard = write_rows(folder / f"{number}.jsonl", [row(), *rows])
+        yield name, recam("score", shard, "--preset", "small", "--output", folder / str(number))
+
+
+def long_passages(folder: Path, model: Path) -> Figures:
+    for count in (32, 1024):
+        shard = write_rows(folder / f"{count}.jsonl", [row(MEGABYTE)] * count)
+        yield f"{count} passages of 1 MB", recam("score", shard, "--model", model, "--output", folder / str(count))
+
+
+def shards(folder: Path, model: Path) -> Figures:
+    """One shard of 512 rows is scored, and its slices are copied for the others: scoring 80,000 takes an hour."""
+    corpus, results = folder.resolve() / "in", folder / "out"
+    write_corpus(corpus, 512, 1)
+    command = ["score", corpus, "--model", model, "--output", results]
+    recam(*command)
+    [first], slices = corpus.iterdir(), list_slices(str(results / "predictions"))
+    tables = {name: (pq.read_table(file.uri), pq.read_metadata(file.uri).metadata) for name, file in slices.items()}
+    for start, count in ((1, 500), (500, 5000)):
+        for number in range(start, count):
+            shard = corpus / f"{number:05}.jsonl"
+            shard.write_bytes(content := first.read_bytes() + b"\n" * number)
+            origin = {"source": digest(str(shard)), "version": digest(hashlib.sha256(content).hexdigest())}
+            for name, (table, metadata) in tables.items():
+                footer = {b"recam": metadata[b"recam"].replace(bytes(first), bytes(shard))}
+                copy = name._replace(origin=name.origin._replace(**origin))
+                pq.write_table(table.replace_schema_metadata(footer), results / "predictions" / str(copy))
+        recam(*command)  # which enters them in the ledger
+        started = time.time()
+        figures = recam(*command)
+        written = sum(path.stat().st_size for path in results.rglob("*.*") if path.stat().st_mtime >= started)
+        if json.loads((results / "metrics.json").read_text())["rows"]["reused"] != 512 * count:
+            sys.exit(f"{results} does not hold each row once.")
+        yield f"{count} shards, nothing new", {**figures, "written_kib": written // 1024}
+
+
+def training_rows(folder: Path, model: Path) -> Figures:
+    for count in (20_000, 200_000):
+        shard = write_rows(folder / f"{count}.jsonl", (row() for _ in range(count)))
+        flags = ["--model", model, "--batch-size", 256, "--max-tokens", 128, "--no-dropout"]
+        yield f"{count} training rows", recam("train", "mlm", "--train", shard, *flags, "--output", folder / str(count))
+
+
+def summary_cache(folder: Path, _model: Path) -> Figures:
+    model = ModelRef(name="summarizer", revision="0", on_hub=True)
+    for night in range(1, 1001):
+        cache = SummaryCache(str(folder), model)
+        cache.add({RANDOM.randbytes(32): Summary(words(25), False) for _ in range(200)})
+        cache.save()
+        merge_small_files(Caches(str(folder)))
+        if night in (100, 1000):
+            with patch.object(files, "_read_range", wraps=files._read_range) as read:
+                SummaryCache(str(folder), model).find([bytes(32)])
+            yield f"{night} nights of 200 summaries", {"reads": read.call_count}
+
+
+def readers(folder: Path, _model: Path) -> Figures:
+    """CPU time for ten times the input, over that for the input."""
+    one = row()
+
+    def table(path: Path, size: int) -> None:
+        with path.open("w") as file:
+            csv.writer(file).writerows([list(one), *[list(one.values())] * size])
+
+    writers: dict[str, Callable[[Path, int], object]] = {
+        "rows.jsonl": lambda path, size: write_rows(path, [one] * size),
+        "array.json": lambda path, size: path.write_text(json.dumps([one] * size)),
+        "rows.csv": table,
+        "rows.parquet": lambda path, size: pq.write_table(pa.Table.from_pylist([one] * size), path),
+        "spaces.json": lambda path, size: path.write_text(json.dumps([one | {"article": "}" + " " * 40 * size}] * 50)),
+        "quotes.csv": lambda path, size: path.write_text("article,question,options\n" + 'a","b\n' * size),
+    }
+    for name, write in writers.items():
+        seconds = []
+        for size in (2000, 20_000):
+            write(folder / name, size)
+            shard, started = files.stat(str(folder / name)), time.process_time()
+            assert shard and sum(1 for _ in read_shard(shard, None))
+            seconds.append(time.process_time() - started)
+        yield name, {"times_as_long": round(seconds[1] / seconds[0], 1)}
+
+
+CASES = {case.__name__: case for case in (one_row, long_passages, shards, training_rows, summary_cache, readers)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=CASES)
+    parser.add_argument("--output", required=True, type=Path, help="a new folder; it gets about 4 GB")
+    arguments = parser.parse_args()
+    arguments.output.mkdir(parents=True)
+    write_model(model := arguments.output / "model")
+    for name in arguments.only or CASES:
+        (arguments.output / name).mkdir()
+        for case, figures in CASES[name](arguments.output / name, model):
+            print(json.dumps({"case": case, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
