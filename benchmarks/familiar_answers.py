@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
 
-from recam.engine.reproduce_data import SUBTASKS, OfficialData
-from recam.engine.training_rows import read_training_rows
-from recam.papers import Split
-from recam.records import Question
-from recam.settings import TrainJob
-from recam.store.runs import Run
+from recam.core.papers import Split
+from recam.core.records import Question
+from recam.core.settings import TrainJob
+from recam.experiments.reproduce_data import SUBTASKS, OfficialData
+from recam.outputs.runs import Run
 from recam.systems import DEFAULT_SYSTEM
-from recam.systems.splits import split
+from recam.training.rows import read_training_rows
+from recam.training.splits import split
 
 
 def right_word(row: Question) -> str:

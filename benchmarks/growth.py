@@ -19,13 +19,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.corpus_size import WORDS, measure, write_corpus, write_model
-from recam.records import Summary
-from recam.settings import Caches, ModelRef, digest
-from recam.store import files
-from recam.store.cache_files import merge_small_files
-from recam.store.caches import SummaryCache
-from recam.store.slice_names import list_slices
-from recam.store.slices import read_shard
+from recam.core.records import Summary
+from recam.core.settings import Caches, ModelRef, digest
+from recam.inputs.slices import read_shard
+from recam.outputs.slice_names import list_slices
+from recam.storage import files
+from recam.storage.cache_files import merge_small_files
+from recam.storage.caches import SummaryCache
 
 Figures = Iterator[tuple[str, dict[str, float]]]
 MEGABYTE = 200_000  # words

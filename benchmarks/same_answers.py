@@ -13,20 +13,20 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from recam.engine.choices import named_system
-from recam.nn.runtime import Runtime
-from recam.records import Answer, Question
-from recam.settings import ModelChoices, Precision
-from recam.store import models
-from recam.store.shards import list_shards
-from recam.store.slices import read_shard
+from recam.core.records import Answer, Question
+from recam.core.settings import ModelChoices, Precision
+from recam.inference.choose import named_system
+from recam.inputs.shards import list_shards
+from recam.inputs.slices import read_shard
+from recam.models.runtime import Runtime
+from recam.storage import weights
 from recam.systems.chain import Scorer
 from recam.systems.processor import SKIM_TOKENS
 
 
 def answers(rows: Sequence[Question], precision: Precision, max_tokens: int | None = None) -> dict[Question, Answer]:
     system = named_system("mlm", ModelChoices(max_tokens=max_tokens))
-    outcomes = Scorer(models.opened, Runtime.choose(False, precision)).answer(system, rows)
+    outcomes = Scorer(weights.opened, Runtime.choose(False, precision)).answer(system, rows)
     return {row: outcome for row, outcome in zip(rows, outcomes, strict=True) if isinstance(outcome, Answer)}
 
 

@@ -5,14 +5,14 @@ import json
 import logging
 
 from recam.api.predictor import settings_of
-from recam.bench.race import Contender, Loaded, race, timed
-from recam.bench.workload import samples
-from recam.engine.predict import in_this_process
-from recam.nn.runtime import Runtime, wants_gpu
-from recam.records import Question
-from recam.settings import Device, Precision
-from recam.store.shards import list_shards
-from recam.store.slices import read_shard
+from recam.core.records import Question
+from recam.core.settings import Device, Precision
+from recam.experiments.bench.timing import Contender, Loaded, race, timed
+from recam.experiments.bench.workload import samples
+from recam.inference.predict import in_this_process
+from recam.inputs.shards import list_shards
+from recam.inputs.slices import read_shard
+from recam.models.runtime import Runtime, wants_gpu
 
 
 def main() -> None:

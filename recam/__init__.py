@@ -5,7 +5,7 @@ The names here, the commands and the files that they write are the public interf
 
 from recam.api.jobs import rollback, score, train
 from recam.api.predictor import Prediction, Predictor, load, score_dataset
-from recam.errors import GateError, RecamError, UsageError
+from recam.core.errors import GateError, RecamError, UsageError
 
 __version__ = "0.1.0"
 __all__ = [

@@ -135,7 +135,7 @@ def scored(roberta, monkeypatch):
         def score_shards(_job, results, terms, *_):
             return [HARDWARE], score_slices(results, terms, answer)
 
-        monkeypatch.setattr("recam.engine.score_pool.score_shards", score_shards)
+        monkeypatch.setattr("recam.scoring.pool.score_shards", score_shards)
         for name, rows in shards.items():
             write_rows(f"{folder}/in/{name}", rows)
         finished = recam("nightly", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags)

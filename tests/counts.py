@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from recam.nn.runtime import Runtime
+from recam.models.runtime import Runtime
 
 aten = torch.ops.aten
 # Their results' sizes depend on the data, so the host waits for those.

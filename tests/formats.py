@@ -7,7 +7,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recam.store import files
+from recam.storage import files
 
 
 def json_lines(rows, ending="\n"):

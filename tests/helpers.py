@@ -14,12 +14,12 @@ import torch
 from pyarrow import fs
 
 from recam.cli import main
-from recam.nn.runtime import Runtime
-from recam.records import Summary
-from recam.settings import ModelRef, StageSpec
-from recam.store import files
-from recam.store.rows import parse_row
-from recam.store.slices import SliceReader
+from recam.core.records import Summary
+from recam.core.settings import ModelRef, StageSpec
+from recam.inputs.rows import parse_row
+from recam.inputs.slices import SliceReader
+from recam.models.runtime import Runtime
+from recam.storage import files
 from recam.systems import STAGES
 from recam.systems.chain import load_pipeline
 from tests.tiny import SAMPLE

@@ -5,11 +5,11 @@ import json
 from contextlib import contextmanager
 from unittest import mock
 
-from recam.engine.slice_work import open_slice, survey
-from recam.errors import RecamError, ShardError
-from recam.records import Answer
-from recam.store import files
-from recam.store.slices import SliceReader
+from recam.core.errors import RecamError, ShardError
+from recam.core.records import Answer
+from recam.inputs.slices import SliceReader
+from recam.scoring.slice_tasks import open_slice, survey
+from recam.storage import files
 from tests.helpers import read_json, read_predictions, recam, write_rows
 
 HARDWARE = {"device": "a stand-in", "precision": "none", "threads": 1, "workers": 1}
@@ -96,7 +96,7 @@ class Corpus:
             return [HARDWARE], score_slices(results, terms, answer, stop_after, note)
 
         self.asked = []
-        with mock.patch("recam.engine.score_pool.score_shards", score_shards):
+        with mock.patch("recam.scoring.pool.score_shards", score_shards):
             command = ["nightly", *(inputs or [self.input]), "--output", self.output, "--model", self.model(model)]
             finished = recam(*command, *flags)
         assert code is None or finished.code == (1 if stop_after is not None else code), finished.err

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
-from recam.bench import ours
-from recam.bench.peers import Ids, PlainSummarizer
-from recam.bench.race import Rows, release_memory
-from recam.nn.runtime import Runtime
-from recam.records import Answer, Question
-from recam.settings import Precision
-from recam.summarize.generator import Generator
+from recam.core.records import Answer, Question
+from recam.core.settings import Precision
+from recam.experiments.bench import ours
+from recam.experiments.bench.peers import Ids, PlainSummarizer
+from recam.experiments.bench.timing import Rows, release_memory
+from recam.models.runtime import Runtime
+from recam.models.summarize.summary_model import Generator
 
 Output = TypeVar("Output")
 

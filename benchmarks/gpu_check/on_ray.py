@@ -6,13 +6,13 @@ import recam
 from benchmarks.gpu_check import speed
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
-from recam.bench import ours, random_models
-from recam.bench.peers import precision_name
-from recam.bench.race import Contender, Lap, Loaded, Rows, race, timed
-from recam.engine.bench_on_ray import one_worker
-from recam.engine.choices import choose_systems
-from recam.settings import Hardware, ModelChoices, SystemSpec
-from recam.store.question_files import write_questions
+from recam.core.settings import Hardware, ModelChoices, SystemSpec
+from recam.experiments.bench import ours, random_models
+from recam.experiments.bench.on_ray import one_worker
+from recam.experiments.bench.peers import precision_name
+from recam.experiments.bench.timing import Contender, Lap, Loaded, Rows, race, timed
+from recam.inference.choose import choose_systems
+from recam.inputs.question_files import write_questions
 
 _TOP_LAYERS = 1  # checkpoints of all layers would take most of the time
 # The rows that the top five words decide. The others are near ties of a random classifier, which bf16 may flip.

@@ -8,9 +8,9 @@ from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
-from recam.bench import ours
-from recam.bench.race import Run, release_memory
-from recam.nn.runtime import Runtime
+from recam.experiments.bench import ours
+from recam.experiments.bench.timing import Run, release_memory
+from recam.models.runtime import Runtime
 
 _TABLE = {"row_limit": 20, "max_name_column_width": 80}
 

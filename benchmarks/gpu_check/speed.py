@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
-from recam.bench.works import Works
+from recam.experiments.bench.works import Works
 from recam.report.speed import print_work
 
 

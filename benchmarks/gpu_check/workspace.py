@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from benchmarks.gpu_check.results import Finding, Job
-from recam.bench import random_models
-from recam.bench.workload import made_up_rows, samples
-from recam.bench.works import Heat, timing_runtime
-from recam.engine.provenance import library_versions
-from recam.nn.pretrained import quieten_transformers
-from recam.nn.runtime import Runtime
-from recam.records import Question
-from recam.settings import PRESETS, Precision, Preset
+from recam.core.provenance import library_versions
+from recam.core.records import Question
+from recam.core.settings import PRESETS, Precision, Preset
+from recam.experiments.bench import random_models
+from recam.experiments.bench.workload import made_up_rows, samples
+from recam.experiments.bench.works import Heat, timing_runtime
+from recam.models.pretrained import quieten_transformers
+from recam.models.runtime import Runtime
 
 _PAPER = PRESETS[Preset.PAPER]
 _ROBERTA, _PEGASUS = (random_models.KNOWN_CONFIGS[name] for name in (_PAPER.model, _PAPER.summarizer))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from recam.api.options import Location, Locations, ScoreOptions, TrainOptions, build, checked, listed, one_location
-from recam.errors import UsageError
-from recam.settings import BEST, EnsembleJob, Gates, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
+from recam.core.errors import UsageError
+from recam.core.settings import BEST, EnsembleJob, Gates, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for
 
 _OF_ENSEMBLES = ("member", "ask_below", "in_passage", "rarity", "temperature")
@@ -26,16 +26,16 @@ def score(
     parts = {"choices": build(ModelChoices, given), "hardware": build(Hardware, given), "gates": build(Gates, given)}
     job = build(ScoreJob, given, inputs=sources, output=one_location(output), systems=listed(system), **parts)
 
-    from recam.engine import score
+    from recam.scoring import job as scoring
 
-    return score.plan(job) if given.get("dry_run") else score.score(job)
+    return scoring.plan(job) if given.get("dry_run") else scoring.score(job)
 
 
 def rollback(output: Location) -> dict[str, Any]:
     """Run `recam rollback`, and return what it prints with --json."""
-    from recam.engine import score
+    from recam.scoring import job as scoring
 
-    return score.rollback(one_location(output))
+    return scoring.rollback(one_location(output))
 
 
 def train(
@@ -76,9 +76,9 @@ def train(
     job = build(TrainJob, given, system=system or DEFAULT_SYSTEM, **places, **parts)
     together = build(EnsembleJob, BEST.blending | given if is_best else given, training=job, members=members)
 
-    from recam.engine.train import train as fine_tune
-    from recam.engine.train_best import train_best
-    from recam.engine.train_ensemble import train_ensemble
+    from recam.training.best import train_best
+    from recam.training.ensemble import train_ensemble
+    from recam.training.job import train as fine_tune
 
     if is_best:
         return train_best(together)

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, Field, GetPydanticSchema, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11
 
-from recam.errors import UsageError
-from recam.settings import Context, Device, Loss, Precision, Preset, Similarity, TrainingPreset
+from recam.core.errors import UsageError
+from recam.core.settings import Context, Device, Loss, Precision, Preset, Similarity, TrainingPreset
 
 Value = TypeVar("Value")
 

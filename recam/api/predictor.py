@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from recam.api.options import DatasetOptions, LoadOptions, Locations, build, checked, listed
-from recam.errors import UsageError
-from recam.records import Answer, Question
-from recam.settings import Hardware, ModelChoices, Precision, ScoreSettings
+from recam.core.errors import UsageError
+from recam.core.records import Answer, Question
+from recam.core.settings import Hardware, ModelChoices, Precision, ScoreSettings
 from recam.systems import DEFAULT_SYSTEM
 
 if TYPE_CHECKING:
     from ray.data import Dataset
 
-    from recam.engine.predict import Answerer
+    from recam.inference.predict import Answerer
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Predictor:
 
 def load(system: Locations = DEFAULT_SYSTEM, **options: Unpack[LoadOptions]) -> Predictor:
     """A system's name, or a folder from `recam train`, ready to answer. No Ray is started."""
-    from recam.engine.predict import in_this_process
+    from recam.inference.predict import in_this_process
 
     return Predictor(in_this_process(*settings_of(system, checked(options, LoadOptions))))
 
@@ -59,14 +59,14 @@ def score_dataset(
 
     Every row and column stays. `rejected` is null, or else the reason why the row has no answer.
     """
-    from recam.engine.dataset import with_answers
+    from recam.scoring.dataset import with_answers
 
     return with_answers(dataset, *settings_of(system, checked(options, DatasetOptions)), prefix)
 
 
 def settings_of(system: Locations, given: Mapping[str, Any]) -> tuple[ScoreSettings, Hardware]:
-    from recam.engine.choices import choose_systems
-    from recam.engine.locations import cloud_lookups_forbidden
+    from recam.inference.choose import choose_systems
+    from recam.outputs.locations import cloud_lookups_forbidden
 
     with cloud_lookups_forbidden():
         systems = choose_systems(listed(system), build(ModelChoices, given), [])

@@ -13,7 +13,7 @@ from recam.cli.results import analyze, compare, evaluate, report, submission
 from recam.cli.scale import scale
 from recam.cli.score import NIGHTLY_HELP, rollback, score
 from recam.cli.train import train
-from recam.errors import RecamError
+from recam.core.errors import RecamError
 from recam.report.terminal import printable
 
 app = typer.Typer(

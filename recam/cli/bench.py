@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from recam.cli import console, options
-from recam.errors import UsageError
+from recam.core.errors import UsageError
+from recam.core.settings import BenchJob, Device, Hardware, ModelChoices, Precision, Preset, Work
 from recam.report.speed import print_bench
-from recam.settings import BenchJob, Device, Hardware, ModelChoices, Precision, Preset, Work
 
 
 def bench(
@@ -61,7 +61,7 @@ def bench(
     )
 
     def work() -> console.Document:
-        from recam.engine.bench import bench
+        from recam.experiments.bench.job import bench
 
         return bench(job)
 

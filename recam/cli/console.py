@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from recam.errors import RecamError
+from recam.core.errors import RecamError
 from recam.report.terminal import printable
 
 Document = dict[str, Any]

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option, Typer
 
 from recam.cli import console, options
+from recam.core.settings import Device, GenerateJob, Hardware, Precision, Preset
 from recam.report.terminal import print_check, print_fetch, print_generation, print_sharding
-from recam.settings import Device, GenerateJob, Hardware, Precision, Preset
 
 data = Typer(
     help="Fetch the official files, check input files, turn them into even shards, or make questions.",
@@ -28,7 +28,7 @@ def fetch(
     """
 
     def work() -> console.Document:
-        from recam.engine.data import fetch
+        from recam.preparation.corpus import fetch
 
         return fetch(output, source, overwrite)
 
@@ -47,7 +47,7 @@ def check(
     """
 
     def work() -> console.Document:
-        from recam.engine.data import check
+        from recam.preparation.corpus import check
 
         return check(inputs, show)
 
@@ -68,7 +68,7 @@ def shard(
     """
 
     def work() -> console.Document:
-        from recam.engine.data import shard
+        from recam.preparation.corpus import shard
 
         return shard(inputs, output, rows, overwrite)
 
@@ -103,7 +103,7 @@ def generate(
     job = GenerateJob(inputs, output, dev or [], preset, model, per_passage, seed, hardware, overwrite)
 
     def work() -> console.Document:
-        from recam.engine.generate import generate
+        from recam.preparation.generate import generate
 
         return generate(job)
 

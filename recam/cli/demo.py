@@ -1,9 +1,9 @@
 """`recam demo`."""
 
 from recam.cli import console, options
+from recam.core.settings import Hardware
 from recam.report.terminal import print_metrics, print_report
 from recam.report.training import print_training
-from recam.settings import Hardware
 
 
 def demo(
@@ -18,7 +18,7 @@ def demo(
     """
 
     def work() -> console.Document:
-        from recam.engine.demo import demo
+        from recam.experiments.demo import demo
 
         return demo(output, Hardware(workers, verbose=verbose))
 

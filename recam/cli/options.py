@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from recam import settings
 from recam.api.options import seconds
-from recam.errors import UsageError
+from recam.core import settings
+from recam.core.errors import UsageError
 
 
 def _time(text: str) -> float:

@@ -8,12 +8,12 @@ from typer import Argument, Option
 from recam.api.options import LoadOptions, checked
 from recam.api.predictor import settings_of
 from recam.cli import console, options
-from recam.errors import UsageError
+from recam.core.errors import UsageError
+from recam.core.settings import Device, ModelChoices, Precision, Preset
 from recam.report.reasons import explanation_page, print_explanation, print_prediction
-from recam.settings import Device, ModelChoices, Precision, Preset
 
 if TYPE_CHECKING:
-    from recam.records import Question
+    from recam.core.records import Question
 
 File = Annotated[str | None, Argument(metavar="[FILE]", help="Take the question from this file.")]
 Row = Annotated[int | None, Option(min=0, metavar="N", help="Its row there, from 0.")]
@@ -54,7 +54,7 @@ def predict(
     def work() -> console.Document:
         asked = _asked(file, row, passage, question, option, subtask)
         settings, hardware = settings_of(system or [], given)
-        from recam.engine.predict import in_this_process  # after the checks, since it is slow to import
+        from recam.inference.predict import in_this_process  # after the checks, since it is slow to import
 
         [(_, answer)] = in_this_process(settings, hardware).answer_all([asked])
         return {"format_version": 1, "options": asked.options, "label": asked.label, **answer.columns(asked)}
@@ -88,8 +88,8 @@ def explain(
 
     def work() -> console.Document:
         asked = _asked(file, row, passage, question, option, None)
-        from recam.engine.explain import explain
-        from recam.store import files
+        from recam.inference.explain import explain
+        from recam.storage import files
 
         explanation = explain(asked, system or [], choices, verbose)
         if html:
@@ -104,7 +104,7 @@ def _asked(
 ) -> "Question":
     if (passage or question or choices) if file else (row is not None or not question):
         raise UsageError("Give either FILE and --row, or --passage, --question and an --option for each option.")
-    from recam.engine.questions import stored_question, typed_question
+    from recam.inputs.questions import stored_question, typed_question
 
     return (
         stored_question(file, row or 0, subtask) if file else typed_question(passage, question, choices or [], subtask)

@@ -6,9 +6,9 @@ from typer import Option
 
 from recam.api.jobs import recipe_fields
 from recam.cli import console, options
-from recam.papers import ROW_NAMES
+from recam.core.papers import ROW_NAMES
+from recam.core.settings import Device, Hardware, ModelChoices, Precision, Preset, ReproduceJob
 from recam.report.reproduction import print_reproduction
-from recam.settings import Device, Hardware, ModelChoices, Precision, Preset, ReproduceJob
 
 
 def reproduce(
@@ -56,7 +56,7 @@ def reproduce(
     )
 
     def work() -> console.Document:
-        from recam.engine.reproduce import reproduce
+        from recam.experiments.reproduce import reproduce
 
         return reproduce(job)
 

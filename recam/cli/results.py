@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from recam.cli import console, options
-from recam.errors import UsageError
+from recam.core.errors import UsageError
 from recam.report.comparison import print_comparison
 from recam.report.reasons import print_analysis
 from recam.report.terminal import print_metrics, print_report, print_submission
 
 if TYPE_CHECKING:
-    from recam.store.runs import Run
+    from recam.outputs.runs import Run
 
 
 def evaluate(
@@ -51,7 +51,7 @@ def compare(
 
     def work() -> console.Document:
         from recam.evaluation.compare import compare
-        from recam.store import files
+        from recam.storage import files
 
         runs = _open(first), _open(second)
         if not changes:
@@ -78,7 +78,7 @@ def report(
 
     def work() -> console.Document:
         from recam.report.page import write_report
-        from recam.store import files
+        from recam.storage import files
 
         return {"format_version": 1, "report": write_report(_open(results), output and files.normalize(output))}
 
@@ -124,9 +124,9 @@ def analyze(
 
 
 def _open(location: str) -> "Run":
-    from recam.engine.locations import forbid_cloud_lookups
-    from recam.store import s3
-    from recam.store.runs import Run
+    from recam.outputs.locations import forbid_cloud_lookups
+    from recam.outputs.runs import Run
+    from recam.storage import s3
 
     forbid_cloud_lookups()
     with s3.impatiently():

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from recam.cli import console, options
-from recam.errors import UsageError
+from recam.core.errors import UsageError
+from recam.core.settings import Device, Hardware, ModelChoices, Precision, Preset, ScaleJob
 from recam.report.speed import print_scaling
-from recam.settings import Device, Hardware, ModelChoices, Precision, Preset, ScaleJob
 
 
 def scale(
@@ -78,7 +78,7 @@ def scale(
     )
 
     def work() -> console.Document:
-        from recam.engine.scale import scale
+        from recam.experiments.scale import scale
 
         return scale(job)
 

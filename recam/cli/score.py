@@ -7,8 +7,8 @@ from typer import Option
 
 from recam.api import jobs
 from recam.cli import console, options
+from recam.core.settings import Device, Precision, Preset
 from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback
-from recam.settings import Device, Precision, Preset
 
 NIGHTLY_HELP = """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
 

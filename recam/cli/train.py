@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from recam.api import jobs
 from recam.cli import console, options
+from recam.core.settings import ASK_BELOW, Device, Loss, Precision, Similarity, TrainingPreset
 from recam.report.training import print_ensemble, print_training
-from recam.settings import ASK_BELOW, Device, Loss, Precision, Similarity, TrainingPreset
 from recam.systems import ENSEMBLE, TRAINABLE
 
 

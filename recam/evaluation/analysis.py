@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from recam.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
-from recam.formats import FORMAT_VERSION
-from recam.store.runs import Run
+from recam.core.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
+from recam.core.formats import FORMAT_VERSION
+from recam.outputs.runs import Run
 
 _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
 

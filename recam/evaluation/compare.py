@@ -10,12 +10,12 @@ from itertools import groupby, product
 from operator import itemgetter
 from typing import Any
 
-from recam.breakdown import confidence_of
-from recam.errors import UsageError
-from recam.formats import FORMAT_VERSION
-from recam.metrics import Z95, accuracy_of
-from recam.store.predictions import Prediction
-from recam.store.runs import Run
+from recam.core.breakdown import confidence_of
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION
+from recam.core.metrics import Z95, accuracy_of
+from recam.outputs.predictions import Prediction
+from recam.outputs.runs import Run
 
 _SAME_ROW = ("question", "options", "passage_words")
 _ALPHA = 0.05

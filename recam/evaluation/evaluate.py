@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from recam.breakdown import confidence_of
-from recam.errors import UsageError
-from recam.metrics import Counts, summarize_counts
-from recam.store.label_index import LabelIndex, indexed_labels
-from recam.store.labels import Match
-from recam.store.predictions import Prediction
-from recam.store.runs import Run
+from recam.core.breakdown import confidence_of
+from recam.core.errors import UsageError
+from recam.core.metrics import Counts, summarize_counts
+from recam.inputs.label_index import LabelIndex, indexed_labels
+from recam.inputs.labels import Match
+from recam.outputs.predictions import Prediction
+from recam.outputs.runs import Run
 
 _COUNTED = (Match.NUMBER, Match.LINE)
 

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from recam.errors import UsageError
-from recam.formats import FORMAT_VERSION
-from recam.records import UNSPECIFIED
-from recam.store import files
-from recam.store.runs import Run
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION
+from recam.core.records import UNSPECIFIED
+from recam.outputs.runs import Run
+from recam.storage import files
 
 
 def write_submission(run: Run, location: str, subtask: str | None) -> dict[str, Any]:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from recam import papers
-from recam.breakdown import LENGTH_BOUNDS, Tally, answered_by_confidence, calibration_error, confidence_of, totals
-from recam.metrics import CONFIDENCE_BINS, CROSSINGS
+from recam.core import papers
+from recam.core.breakdown import LENGTH_BOUNDS, Tally, answered_by_confidence, calibration_error, confidence_of, totals
+from recam.core.metrics import CONFIDENCE_BINS, CROSSINGS
+from recam.core.settings import ANY_SUBTASK, SystemSpec, digest
+from recam.outputs.history import latest_records
+from recam.outputs.runs import Run
 from recam.report.html import render
 from recam.report.trend import trend
-from recam.settings import ANY_SUBTASK, SystemSpec, digest
-from recam.store import files
-from recam.store.history import latest_records
-from recam.store.runs import Run
+from recam.storage import files
 
 MOST_SUBTASKS = 8
 MOST_MISTAKES = 100

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from recam.errors import UsageError
-from recam.settings import PRESETS, Context, Preset, Recipe, Similarity
+from recam.core.errors import UsageError
+from recam.core.settings import PRESETS, Context, Preset, Recipe, Similarity
 
 if TYPE_CHECKING:
     from recam.systems.processor import Processor

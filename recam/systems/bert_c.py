@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from recam.nn.runtime import Runtime
+from recam.models.runtime import Runtime
 from recam.systems.embedded import Embedded, TanhNetwork, perceptron
 from recam.systems.processor import Reading
 

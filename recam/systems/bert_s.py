@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from recam.nn.runtime import Runtime
-from recam.settings import Similarity
+from recam.core.settings import Similarity
+from recam.models.runtime import Runtime
 from recam.systems.embedded import Embedded, TanhNetwork
 from recam.systems.processor import Reading
 

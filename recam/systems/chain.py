@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from recam.nn.model import load_model
-from recam.nn.runtime import Runtime
-from recam.nn.shelf import Shelf
-from recam.records import GAP, Answer, Question, Rejection, Summary
-from recam.settings import ModelRef, Recipe, StageSpec, SystemSpec
-from recam.summarize.summarizer import Summarizer
+from recam.core.records import GAP, Answer, Question, Rejection, Summary
+from recam.core.settings import ModelRef, Recipe, StageSpec, SystemSpec
+from recam.models.cache_backend import Shelf
+from recam.models.model import load_model
+from recam.models.runtime import Runtime
+from recam.models.summarize.summarizer import Summarizer
 from recam.systems import GPU_GROUP_ROWS, STAGES
 from recam.systems.ensemble import answer_together
 from recam.systems.head import Headed

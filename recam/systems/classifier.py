@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from random import Random
 
-from recam.nn.examples import Example
-from recam.nn.inputs import Input, Output, Task
-from recam.records import Answer
+from recam.core.records import Answer
+from recam.models.examples import Example
+from recam.models.inputs import Input, Output, Task
 from recam.systems.processor import Processor, Reading
 
 WRONG, RIGHT = 0, 1

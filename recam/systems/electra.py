@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from random import Random
 from statistics import fmean
 
-from recam.nn.examples import Choice, Example
-from recam.nn.inputs import Input, Output, Task
-from recam.records import Answer
+from recam.core.records import Answer
+from recam.models.examples import Choice, Example
+from recam.models.inputs import Input, Output, Task
 from recam.systems.processor import Processor, Reading
 
 

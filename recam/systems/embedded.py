@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from recam.nn.cloze import Filled
-from recam.nn.inputs import Input, Task
-from recam.records import Question
+from recam.core.records import Question
+from recam.models.inputs import Input, Task
+from recam.models.tokenize.cloze import Filled
 from recam.systems.head import Headed, Network, for_each_option
 from recam.systems.processor import Reading
 

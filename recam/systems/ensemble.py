@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from recam.records import Answer, Question, Rejection
-from recam.settings import Blend, Ensemble, SystemSpec
+from recam.core.records import Answer, Question, Rejection
+from recam.core.settings import Blend, Ensemble, SystemSpec
 from recam.systems import ENSEMBLE
 from recam.systems.probabilities import among_options, floored_log, likeliest
 

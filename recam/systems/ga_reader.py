@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recam.nn.batch import padded
-from recam.nn.inputs import Input, Task
-from recam.nn.runtime import Runtime
+from recam.models.batch import padded
+from recam.models.inputs import Input, Task
+from recam.models.runtime import Runtime
 from recam.systems.head import Headed, Network, for_each_option
 from recam.systems.processor import Reading
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recam.nn.inputs import Output
-from recam.nn.runtime import Runtime
-from recam.records import Answer
+from recam.core.records import Answer
+from recam.models.inputs import Output
+from recam.models.runtime import Runtime
 from recam.systems.processor import Processor, Reading
 
 

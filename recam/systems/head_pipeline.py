@@ -12,13 +12,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from recam.errors import UsageError
-from recam.nn.batch import pack
-from recam.nn.inputs import Input, Output
-from recam.nn.model import Model
-from recam.nn.optimizer import Learner
-from recam.nn.shelf import Shelf
-from recam.nn.vectors import embed
+from recam.core.errors import UsageError
+from recam.models.batch import pack
+from recam.models.cache_backend import Shelf
+from recam.models.inputs import Input, Output
+from recam.models.model import Model
+from recam.models.trainable import Learner
+from recam.models.vectors import embed
 from recam.systems.head import Headed, Network, by_reading
 from recam.systems.pipeline import Pipeline, Summarize
 from recam.systems.processor import Reading

@@ -5,11 +5,11 @@ from itertools import islice
 from operator import itemgetter
 from random import Random
 
-from recam.nn.cloze import Filled
-from recam.nn.examples import Choice, Example
-from recam.nn.inputs import Input, Output, Task
-from recam.records import Answer
-from recam.settings import Loss
+from recam.core.records import Answer
+from recam.core.settings import Loss
+from recam.models.examples import Choice, Example
+from recam.models.inputs import Input, Output, Task
+from recam.models.tokenize.cloze import Filled
 from recam.systems.probabilities import among_options, likeliest
 from recam.systems.processor import Processor, Reading
 

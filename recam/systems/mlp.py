@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recam.nn.runtime import Runtime
+from recam.models.runtime import Runtime
 from recam.systems.embedded import Embedded, VectorNetwork, perceptron
 from recam.systems.processor import Reading
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
-from recam.nn.cloze import Filled
-from recam.nn.fine_tuning import FineTuning
-from recam.nn.inputs import Input, Output
-from recam.nn.model import Model
-from recam.nn.optimizer import Learner
-from recam.nn.runner import Runner
-from recam.records import Answer, Question, Summary
+from recam.core.records import Answer, Question, Summary
+from recam.models.fine_tuning import FineTuning
+from recam.models.inputs import Input, Output
+from recam.models.model import Model
+from recam.models.runner import Runner
+from recam.models.tokenize.cloze import Filled
+from recam.models.trainable import Learner
 from recam.systems.processor import Mark, Processor, Reading
 
 Summarize = Callable[[Sequence[str]], list[Summary]]

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from recam.nn.cloze import Cloze, Filled
-from recam.nn.inputs import Input, Output, Task
-from recam.nn.tokens import PlainTokenizer
-from recam.records import Answer, Question, Summary
-from recam.settings import Context, Recipe, StageSpec
-from recam.summarize.policies import reads_passage, texts_to_summarize
+from recam.core.records import Answer, Question, Summary
+from recam.core.settings import Context, Recipe, StageSpec
+from recam.models.inputs import Input, Output, Task
+from recam.models.summarize.contexts import reads_passage, texts_to_summarize
+from recam.models.tokenize.cloze import Cloze, Filled
+from recam.models.tokenize.tokens import PlainTokenizer
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
 SKIM_TOKENS = 128

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from recam.nn.cloze import Filled
-from recam.nn.inputs import Input, Output
-from recam.records import Question
-from recam.summarize.policies import task_prefix
+from recam.core.records import Question
+from recam.models.inputs import Input, Output
+from recam.models.summarize.contexts import task_prefix
+from recam.models.tokenize.cloze import Filled
 from recam.systems.processor import Mark, Reading
 from recam.systems.t5 import T5, prompt
 

@@ -7,10 +7,10 @@ from random import Random
 
 import numpy as np
 
-from recam.nn.cloze import Filled
-from recam.nn.examples import Example
-from recam.nn.inputs import Input, Output, Task
-from recam.records import Answer, Question
+from recam.core.records import Answer, Question
+from recam.models.examples import Example
+from recam.models.inputs import Input, Output, Task
+from recam.models.tokenize.cloze import Filled
 from recam.systems.processor import Processor, Reading
 
 

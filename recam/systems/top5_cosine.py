@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from recam.nn.inputs import Output
-from recam.records import Answer
+from recam.core.records import Answer
+from recam.models.inputs import Output
 from recam.systems.processor import Reading
 from recam.systems.top5 import Top5
 from recam.systems.word_vectors import load_vectors

@@ -10,7 +10,7 @@ import typer
 import recam
 from recam.api.options import ScoreOptions, TrainOptions
 from recam.cli import app
-from recam.records import ANSWER_COLUMNS
+from recam.core.records import ANSWER_COLUMNS
 from tests import helpers
 from tests.helpers import colour_rows, load_stage, questions
 from tests.stand_in import told

@@ -4,10 +4,10 @@ from unittest.mock import Mock
 import pytest
 
 import recam as library
-from recam.engine import cluster, train_best
-from recam.settings import Recipe
-from recam.store import files
-from recam.systems.splits import split
+from recam.cluster import connection
+from recam.core.settings import Recipe
+from recam.storage import files
+from recam.training.splits import split
 from tests.helpers import colour_rows, questions, read_predictions, read_rejections, recam, write_rows
 
 TRAIN, DEV = colour_rows(60), colour_rows(20, seed=1)
@@ -40,7 +40,7 @@ def test_an_ensemble_learns_on_unseen_rows_and_its_folder_needs_no_other(
     assert not files.walk(f"{output}/checkpoints")
 
     with monkeypatch.context() as patch:
-        patch.delattr(cluster, "connected")
+        patch.delattr(connection, "connected")
         assert f"{reported['ensemble']['accuracy']:.2%}" in recam(*command, *flags[:2]).out
         assert "ask_below was 0.95, is 0.5" in recam(*command, *flags, "--ask-below", "50%").err
         nested = recam("train", "ensemble", "--member", output, "--train", dev, "--output", tmp_path / "nested")
@@ -67,9 +67,9 @@ def test_the_best_preset_tunes_and_joins_on_separate_rows_and_resumes(roberta, t
     options = {"preset": "best", "train": train, "dev": dev, "output": tmp_path / "best", "model": roberta}
     options |= {"learning_rate": 3e-3, "epochs": 4, "precision": "fp32"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(train_best, "train_ensemble", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("recam.training.best.train_ensemble", Mock(side_effect=KeyboardInterrupt))
         library.train(**options)
-    monkeypatch.delattr("recam.engine.train._fit")
+    monkeypatch.delattr("recam.training.job._fit")
     trained = library.train(**options)
     assert trained["rows"] == {"train": 9, "seen_by_members": 51, "dev": 0, "also_in_dev": 2, "rejected": 0}
     stages = [member["stages"][0] for member in trained["system"]["ensemble"]["members"]]

@@ -22,11 +22,13 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.cluster_utils import Cluster
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from recam import heartbeat
-from recam.engine import capacity, monitor, score_pool, slice_work, supervision, train_worker, worker
-from recam.engine.score_actor import ScoreActor
-from recam.errors import TunedPathError
-from recam.store import files, lease
+from recam.cluster import monitor, placement, supervision, worker
+from recam.core import heartbeat
+from recam.core.errors import TunedPathError
+from recam.scoring import pool, slice_tasks
+from recam.scoring.worker import ScoreActor
+from recam.storage import files, lease
+from recam.training import worker as training_worker
 from tests.formats import compressed, delimited, json_lines, parquet, saved
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, upload
 from tests.s3_server import error
@@ -120,16 +122,16 @@ class Workers:
                     notes.write("".join(f"{question.text}\n" for question in questions))
                 return outcomes
 
-        self._monkeypatch.setattr(score_pool, "ScoreActor", Faulty)
+        self._monkeypatch.setattr(pool, "ScoreActor", Faulty)
 
     def group_slices(self):
         """As for a GPU."""
-        grouped = score_pool.grouped
+        grouped = pool.grouped
 
         def on_gpus(orders, placement, crashed):
             return grouped(orders, replace(placement, use_gpu=True), crashed)
 
-        self._monkeypatch.setattr(score_pool, "grouped", on_gpus)
+        self._monkeypatch.setattr(pool, "grouped", on_gpus)
 
     def rows_scored(self):
         return len(self._scored.read_text().splitlines()) if self._scored.exists() else 0
@@ -151,7 +153,7 @@ def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(work
     killed, halved = tmp_path / "killed", tmp_path / "halved"
 
     def at_start():
-        from recam.nn.roberta import Roberta
+        from recam.models.roberta import Roberta
 
         commit, logits = Path.replace, Roberta.logits
 
@@ -223,7 +225,7 @@ def test_new_workers_go_on_without_a_tuned_path_that_spoilt_the_gpu(unbroken, ro
             raise TunedPathError(reason)
         return start(hardware, *others)
 
-    for module in (worker, train_worker):
+    for module in (worker, training_worker):
         monkeypatch.setattr(module, "start_worker", spoilt_if_tuned)
     scored = recam(*command(tmp_path, roberta))
     assert_unbroken(tmp_path, unbroken)
@@ -349,7 +351,7 @@ def test_a_driver_killed_while_scoring_and_then_while_publishing(nodes, unbroken
     assert not files.stat(f"{tmp_path}/out/metrics.json")
 
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.1)
-    monkeypatch.delattr(score_pool, "score_shards")
+    monkeypatch.delattr(pool, "score_shards")
     assert recam(*arguments).json["rows"]["reused"] == 180
     assert_unbroken(tmp_path, unbroken)
 
@@ -361,7 +363,7 @@ def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_p
     assert recam(*first, *flags).code == 0
 
     def at_start():
-        from recam.summarize import summarizer
+        from recam.models.summarize import summarizer
 
         del summarizer.Generator
 
@@ -382,7 +384,7 @@ def test_a_model_call_that_never_returns_costs_its_worker_and_a_slow_one_does_no
 
     def at_start():
         with heartbeat.waiting("imports"):
-            from recam.nn.roberta import Roberta
+            from recam.models.roberta import Roberta
 
         logits = Roberta.logits
 
@@ -410,7 +412,7 @@ def test_a_model_call_that_never_returns_costs_its_worker_and_a_slow_one_does_no
 def test_at_the_deadline_finished_work_is_kept_and_the_same_command_goes_on(
     workers, unbroken, roberta, tmp_path, monkeypatch, request
 ):
-    timers, note = [], score_pool._Rounds._note
+    timers, note = [], pool._Rounds._note
 
     class Timer(threading.Timer):
         def start(self):
@@ -424,7 +426,7 @@ def test_at_the_deadline_finished_work_is_kept_and_the_same_command_goes_on(
     workers.inject(before_scoring=lambda questions: time.sleep(3600 * questions[0].source.endswith("c.parquet")))
     with monkeypatch.context() as patch:
         patch.setattr(supervision, "Timer", Timer)
-        patch.setattr(score_pool._Rounds, "_note", ring_at_the_first_commit)
+        patch.setattr(pool._Rounds, "_note", ring_at_the_first_commit)
         stopped = recam(*arguments)
     assert timers[0].interval == 5400 and stopped.code == 1 and "--deadline of 1:30:00" in stopped.err
     [record] = files.walk(f"{tmp_path}/out/history")
@@ -478,7 +480,7 @@ def test_all_nodes_are_asked_for_at_once_and_not_awaited_for_ever(nodes, roberta
     arguments = command(tmp_path, roberta)
     if job == "train":
         arguments[:1] = ["train", "mlm", "--batch-size", 3, "--train"]
-    monkeypatch.setattr(capacity, "_largest_cluster", lambda: [capacity.Node(8, 1)] * 8)
+    monkeypatch.setattr(placement, "_largest_cluster", lambda: [placement.Node(8, 1)] * 8)
     monkeypatch.setattr(monitor, "LINE_SECONDS", 1)
     with demand_noted(nodes, "GPU") as seen:
         failed = recam(*arguments, "--workers", 3, "--max-wait", "20s" if job == "train" else "6s")
@@ -494,9 +496,9 @@ def test_a_shard_whose_reading_kills_its_worker_costs_only_itself(workers, unbro
     saved(tmp_path, "in/d.jsonl", json_lines(colour_rows(3, seed=1)))
 
     def at_start():
-        from recam.engine import score_actor
+        from recam.scoring import worker
 
-        score_actor.open_slice = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        worker.open_slice = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
     workers.inject(at_start)
     finished = recam(*arguments)
@@ -506,10 +508,10 @@ def test_a_shard_whose_reading_kills_its_worker_costs_only_itself(workers, unbro
 
 @pytest.mark.usefixtures("worker_in_process")
 def test_a_shard_that_vanishes_or_cannot_be_written_costs_only_itself(unbroken, roberta, tmp_path, monkeypatch):
-    arguments, write, survey = command(tmp_path, roberta), slice_work.write_slice, score_pool.survey_shards
+    arguments, write, survey = command(tmp_path, roberta), slice_tasks.write_slice, pool.survey_shards
     gone, odd = (saved(tmp_path, f"in/{name}.jsonl", json_lines(colour_rows(3, name))).uri for name in ("d", "e"))
-    monkeypatch.setattr(score_pool, "survey_shards", lambda *given: files.delete(gone) or survey(*given))
-    monkeypatch.setattr(slice_work, "write_slice", lambda *given: 1 / (given[1] != odd) and write(*given))
+    monkeypatch.setattr(pool, "survey_shards", lambda *given: files.delete(gone) or survey(*given))
+    monkeypatch.setattr(slice_tasks, "write_slice", lambda *given: 1 / (given[1] != odd) and write(*given))
     finished = recam(*arguments)
     assert finished.code == 2 and "d.jsonl cannot be read: it vanished" in finished.err
     assert "e.jsonl cannot be read: writing the results of rows 0 to 2 raised ZeroDivisionError" in finished.err

@@ -4,9 +4,9 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from recam.engine import cluster
-from recam.records import GAP
-from recam.store import files
+from recam.cluster import connection
+from recam.core.records import GAP
+from recam.storage import files
 from tests.helpers import arrow_location, questions, recam, write_rows
 from tests.tiny import SAMPLE
 
@@ -40,7 +40,7 @@ def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_miss
     assert recam("data", "check", output, "--json").json["rows"]["labelled"] == result["questions"] == len(made)
 
     with monkeypatch.context() as patch:
-        patch.delattr(cluster, "connected")
+        patch.delattr(connection, "connected")
         assert recam(*command).json == result
         assert "other inputs or settings" in recam(*command, "--seed", 1).err
         (tmp_path / "in/plain.jsonl").unlink()

@@ -13,10 +13,10 @@ import yaml
 from ray.cluster_utils import Cluster
 from transformers import AutoTokenizer
 
-from recam.engine.failures import worker_errors
-from recam.engine.paths import shared_paths
-from recam.errors import UsageError
-from recam.store import files
+from recam.cluster.failures import worker_errors
+from recam.cluster.paths import shared_paths
+from recam.core.errors import UsageError
+from recam.storage import files
 from tests.helpers import ROOT, colour_rows, copy_checkout, read_json, read_predictions, upload, write_rows
 
 

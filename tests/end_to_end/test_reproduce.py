@@ -1,7 +1,8 @@
 import pytest
 
-from recam.engine import train
-from recam.store import files, official
+from recam.inputs import official
+from recam.storage import files
+from recam.training import job
 from tests.helpers import colour_rows, read_json, read_predictions, recam, write_rows
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -13,12 +14,12 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
     for number, file in enumerate(official.FILES):
         if file.split in ("trial", "dev"):
             write_rows(f"{bucket}/data/{file.name}", colour_rows(40 if file.split == "trial" else 10, number))
-    cached, fit = [], train.run_on_workers
+    cached, fit = [], job.run_on_workers
 
     def cache_files():
         return sum(file.uri.endswith(".parquet") for file in files.walk(f"{bucket}/out/embeddings"))
 
-    monkeypatch.setattr(train, "run_on_workers", lambda *job: cached.append(cache_files()) or fit(*job))
+    monkeypatch.setattr(job, "run_on_workers", lambda *given: cached.append(cache_files()) or fit(*given))
     flags = ("--only", "bert-s-cosine", "--bert-model", bert, "--epochs", 10, "--workers", 2, "--json")
     command = ("reproduce", "--data", f"{bucket}/data", "--output", f"{bucket}/out", *flags)
     result = recam(*command).json

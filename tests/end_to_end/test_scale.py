@@ -1,6 +1,6 @@
 import pytest
 
-from recam.store import files
+from recam.storage import files
 from tests.helpers import colour_rows, read_json, recam, write_rows
 
 pytestmark = pytest.mark.usefixtures("local_ray")

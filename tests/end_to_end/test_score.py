@@ -2,10 +2,11 @@ import shutil
 from collections import Counter
 
 import pytest
+import ray
 
 import recam as library
-from recam.engine import cluster
-from recam.store import files
+from recam.cluster import connection
+from recam.storage import files
 from tests.helpers import (
     colour_rows,
     load_stage,
@@ -91,7 +92,7 @@ def test_bad_rows_are_listed_and_announced(finished, command):
 
 def test_a_rerun_needs_no_ray_even_if_the_weights_have_moved(finished, command, monkeypatch, roberta, tmp_path):
     command = [*command, "--model", shutil.copytree(roberta, tmp_path / "moved")]
-    monkeypatch.delattr(cluster, "connected")
+    monkeypatch.delattr(connection, "connected")
     assert recam(*command, "--json").json["rows"] == {"read": 120, "scored": 118, "rejected": 2, "reused": 118}
 
 
@@ -108,7 +109,7 @@ def test_a_workers_error_is_one_line_and_spares_the_earlier_results(finished, co
 
 @pytest.mark.parametrize(("flag", "value", "message"), [("--workers", 9999, "at most"), ("--device", "gpu", "no GPU")])
 def test_an_impossible_request_is_refused(command, tmp_path, flag, value, message):
-    if value == "gpu" and cluster.ray.cluster_resources().get("GPU"):
+    if value == "gpu" and ray.cluster_resources().get("GPU"):
         pytest.skip("this machine has a GPU")
     refused = recam(*command, "--output", tmp_path, flag, value)
     assert refused.code == 2 and message in refused.err
@@ -123,7 +124,7 @@ def test_a_run_that_scores_nothing_fails_and_says_why(roberta, tmp_path):
 
 def test_a_users_dataset_gets_the_same_answers_and_keeps_its_rows_and_columns(finished, command, roberta):
     rows = [{**row, "summary": f"mine {number}", "place": number} for number, row in enumerate(FIRST + BAD)]
-    dataset = cluster.ray.data.from_items(rows, override_num_blocks=3)
+    dataset = ray.data.from_items(rows, override_num_blocks=3)
     with pytest.raises(library.UsageError, match="already has a column 'summary'"):
         library.score_dataset(dataset, model=roberta)
     added = library.score_dataset(dataset, model=roberta, precision="fp32", prefix="r_")

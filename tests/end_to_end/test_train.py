@@ -11,8 +11,8 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from recam import heartbeat
-from recam.engine.assignment import train_system
+from recam.core import heartbeat
+from recam.training.config import train_system
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
 from tests.s3_server import error
 
@@ -50,7 +50,7 @@ def weights(folder):
 
 
 def test_the_driver_needs_no_transformers():
-    check = "import sys, recam.engine.train; sys.exit('transformers' in sys.modules)"
+    check = "import sys, recam.training.job; sys.exit('transformers' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
@@ -110,7 +110,7 @@ def test_the_same_command_is_done_already_and_another_is_refused(runs, train):
 
 def test_a_run_that_died_before_publishing_resumes_from_its_checkpoint(runs, train, folder, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("recam.store.trained.publish", lambda *_: sys.exit(1))
+        patch.setattr("recam.outputs.trained.publish", lambda *_: sys.exit(1))
         assert train("died", "--workers", 1).code == 1
     resumed = train("died", "--workers", 2)
     assert "classifier: resuming after step 7" in resumed.err and "top5: step" not in resumed.err
@@ -132,8 +132,8 @@ def test_workers_that_die_as_they_start_get_a_few_tries(train, folder, tmp_path,
     class Config(TorchConfig):
         backend_cls = Failing
 
-    monkeypatch.setattr("recam.engine.trainer.torch_config", lambda *_: Config())
-    monkeypatch.setattr("recam.engine.train._RESTARTS", 1)
+    monkeypatch.setattr("recam.training.ray_train.torch_config", lambda *_: Config())
+    monkeypatch.setattr("recam.training.job._RESTARTS", 1)
     failed = train("never", "--workers", 1)
     assert failed.code == 1 and "Training failed 2 times" in failed.err and "the driver is too old" in failed.err
     assert (tmp_path / "tries").read_text() == "xx" and not (folder / "never/lease.json").exists()
@@ -150,7 +150,7 @@ def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it
     killed, hung = folder / "was-killed", folder / "has-hung"
 
     def train_badly(config):
-        from recam.systems.training import StageTraining
+        from recam.training.loop import StageTraining
 
         take_step = StageTraining._step
 
@@ -168,11 +168,11 @@ def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it
 
     def import_and_train_badly(config):
         with heartbeat.waiting("imports"):
-            import recam.engine.train_worker  # noqa: F401
+            import recam.training.worker  # noqa: F401
         return train_badly(config)
 
-    monkeypatch.setattr("recam.engine.train.train_system", import_and_train_badly)
-    monkeypatch.setattr("recam.engine.monitor.STALL_SECONDS", 8)
+    monkeypatch.setattr("recam.training.job.train_system", import_and_train_badly)
+    monkeypatch.setattr("recam.cluster.monitor.STALL_SECONDS", 8)
     resumed = train("killed", "--workers", 2)
     assert "top5: resuming after step 7" in resumed.err and "classifier: resuming after step 4" in resumed.err
     assert "made no progress" in resumed.err

@@ -47,7 +47,7 @@ def group_of(process):
 def test_the_demo_trains_scores_and_reports_without_chatter(installed, roberta, pegasus, tmp_path):
     program = f"""
 import sys, recam.cli
-from recam.settings import PRESETS, Preset, PresetValues
+from recam.core.settings import PRESETS, Preset, PresetValues
 assert recam.__file__.startswith(sys.prefix)
 PRESETS[Preset.SMALL] = PresetValues({str(roberta)!r}, {str(pegasus)!r}, top_layers=1)
 recam.cli.main("demo")

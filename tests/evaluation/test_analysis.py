@@ -1,6 +1,6 @@
 from random import Random
 
-from recam.store import files
+from recam.storage import files
 from tests.helpers import recam
 from tests.stand_in import told
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recam.evaluation.compare import mcnemar, paired_interval
-from recam.store import files
+from recam.storage import files
 from tests.helpers import recam
 from tests.stand_in import told
 

@@ -2,7 +2,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from recam.store import files
+from recam.storage import files
 from tests.helpers import read_json, recam
 from tests.stand_in import told
 

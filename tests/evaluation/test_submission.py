@@ -3,7 +3,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from recam.store import files
+from recam.storage import files
 from tests.helpers import recam
 from tests.stand_in import told
 

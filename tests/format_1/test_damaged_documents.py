@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from recam.errors import UsageError
+from recam.core.errors import UsageError
+from recam.outputs import trained
 from recam.report.training import print_ensemble, print_training
-from recam.store import trained
 from tests.helpers import recam
 from tests.stand_in import rows
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from recam.report.page import MOST_MISTAKES, MOST_REJECTIONS, MOST_SUBTASKS
-from recam.store import files
+from recam.storage import files
 from tests.helpers import read_json, recam
 from tests.stand_in import option_0, told
 

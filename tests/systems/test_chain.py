@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from recam.records import GAP, Question
-from recam.settings import Recipe, StageSpec, SystemSpec
-from recam.summarize.generator import Generator
+from recam.core.records import GAP, Question
+from recam.core.settings import Recipe, StageSpec, SystemSpec
+from recam.models.summarize.summary_model import Generator
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5
 from tests.helpers import FP32, as_it_is, load_stage, model_ref, questions

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from recam.nn.optimizer import Team
-from recam.records import GAP, Rejection
-from recam.settings import Ensemble, Recipe, SystemSpec
+from recam.core.records import GAP, Rejection
+from recam.core.settings import Ensemble, Recipe, SystemSpec
+from recam.inference.salience import salient_words
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
 from recam.systems.ensemble import learn_blend
-from recam.systems.salience import salient_words
-from recam.systems.splits import split
-from recam.systems.training import StageTraining
+from recam.training.loop import StageTraining
+from recam.training.optimizer import Team
+from recam.training.splits import split
 from tests.helpers import FP32, as_it_is, colour_rows, load_stage, model_ref, questions
 
 UNSEEN = questions(colour_rows(20, seed=1))

@@ -7,10 +7,10 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from recam.nn.runner import Runner
-from recam.records import GAP
-from recam.settings import Recipe
-from recam.store.caches import EmbeddingCache
+from recam.core.records import GAP
+from recam.core.settings import Recipe
+from recam.models.runner import Runner
+from recam.storage.caches import EmbeddingCache
 from recam.systems.ga_reader import _BothWays, _stacked
 from tests.helpers import BF16, FP32, load_stage, questions
 

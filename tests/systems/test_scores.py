@@ -7,12 +7,12 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer, ElectraForPreTraining
 
-from recam.errors import UsageError
-from recam.nn.batch import pack
-from recam.nn.runtime import Runtime
-from recam.records import GAP, Question
-from recam.settings import Precision, Recipe
-from recam.store import models
+from recam.core.errors import UsageError
+from recam.core.records import GAP, Question
+from recam.core.settings import Precision, Recipe
+from recam.models.batch import pack
+from recam.models.runtime import Runtime
+from recam.storage import weights
 from tests.counts import Counts
 from tests.helpers import BF16, FP32, load_stage, option_scores, questions
 from tests.tiny import POSITIONS
@@ -61,7 +61,7 @@ def test_option_scores_equal_a_plain_forward_pass_in_any_batch(request, architec
 
 
 def test_real_roberta_equals_a_plain_forward_pass():
-    folder = models.fetch(models.pin("FacebookAI/roberta-base"))
+    folder = weights.fetch(weights.pin("FacebookAI/roberta-base"))
     rows = [
         ROWS[0],
         Question("It rained all day.", f"{GAP} weather spoilt the fair .", ("Wet", "Unseasonable", "dry")),

@@ -4,10 +4,10 @@ from unittest import mock
 
 import pytest
 
-from recam.errors import UsageError
-from recam.nn.inputs import Output
-from recam.records import GAP, Question
-from recam.settings import Recipe
+from recam.core.errors import UsageError
+from recam.core.records import GAP, Question
+from recam.core.settings import Recipe
+from recam.models.inputs import Output
 from tests.helpers import load_stage
 
 

@@ -1,1 +1,0 @@
-"""Benchmarks against peers, and the rows and models that they run on."""

@@ -1,0 +1,141 @@
+"""Joining the cluster that a job was submitted to, or starting a private Ray on this machine."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, services
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import recam
+from recam.core.errors import UsageError, first_line
+from recam.outputs.locations import is_local
+
+_WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
+
+
+def beside_driver() -> dict[str, Any]:
+    """Options for an actor that must live as long as the driver, and needs no CPU of its own."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": here}
+
+
+def quieten(dataset: Any, verbose: bool) -> None:
+    logging.getLogger("ray.data").setLevel(logging.INFO if verbose else logging.CRITICAL)
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = verbose
+
+
+@contextmanager
+def connected(verbose: bool) -> Iterator[None]:
+    """A Ray that the caller had connected to is used as it is, and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
+    with tempfile.TemporaryDirectory(prefix="recam-") as home:
+        try:
+            with nullcontext() if verbose else _core_silenced(), _sigterm_handler_kept():
+                if is_local():
+                    _start(Path(home), options)
+                else:
+                    _join(options)
+            with _stragglers_awaited():
+                yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _stragglers_awaited() -> Iterator[None]:
+    """A dataset that is cut short leaves a thread running, and one that calls Ray as it shuts down ends the process."""
+    before = set(threading.enumerate())
+    try:
+        yield
+    except BaseException:
+        deadline = time.monotonic() + _STRAGGLER_SECONDS
+        while set(threading.enumerate()) - before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        raise
+
+
+@contextmanager
+def _sigterm_handler_kept() -> Iterator[None]:
+    """Ray replaces the program's own with one that prints a stack dump."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _core_silenced() -> Iterator[None]:
+    """Ray's core logs a false alarm for Ray Data's own actors, and it announces the setting that stops that."""
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    stderr = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+def _join(options: dict) -> None:
+    # A submitted job brings its own code and variables, and Ray refuses a second set that overlaps them.
+    submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    runtime_env = None if submitted else {"py_modules": [recam], "env_vars": _WORKER_ENVIRONMENT}
+    try:
+        ray.init(runtime_env=runtime_env, **options)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UsageError(
+            f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {first_line(error)}.\n"
+            "Send the job with `ray job submit`, or unset RAY_ADDRESS to run on this machine."
+        ) from error
+
+
+def _start(home: Path, options: dict) -> None:
+    # Without this file in its home, Ray asks the cloud providers' metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="disabled",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on every system: listen on loopback, and ask no DNS server
+        GLOO_SOCKET_IFNAME=loopback,
+        NCCL_SOCKET_IFNAME=loopback,
+        PYTHONUSERBASE=site.getuserbase(),
+        **_WORKER_ENVIRONMENT,
+    )
+    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    real_home = str(Path.home())
+    os.environ["HOME"] = str(home)
+    try:
+        with _daemons_apart():
+            # Workers get the real home back, for the user's AWS profile and model cache.
+            ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": real_home}}, **options)
+    finally:
+        os.environ["HOME"] = real_home
+
+
+def _daemons_apart() -> AbstractContextManager[object]:
+    """A SIGTERM to the job's process group must miss Ray's daemons, or Ray may exit before the job has tidied up."""
+    if sys.platform != "linux":  # only Linux ends them with their parent; elsewhere Ray finds them by their group
+        return nullcontext()
+    return patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))

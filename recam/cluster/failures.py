@@ -1,0 +1,50 @@
+"""Bringing errors from workers back to the user as they were raised."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ray.exceptions import RayError
+
+from recam.core.errors import RecamError
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def worker_errors() -> Iterator[None]:
+    """Re-raise one of our errors without the layers that Ray wraps around it."""
+    try:
+        yield
+    except Exception as error:
+        if own := find_own(error):
+            raise own from None
+        if isinstance(error, RayError):
+            log.debug("%s", error)
+            raise RecamError(
+                f"A worker failed: {last_line(error)}\n"
+                "Run the command again to go on from the last commit, with --verbose to see more."
+            ) from error
+        raise
+
+
+def keep_failing(cause: str) -> RecamError:
+    return RecamError(
+        f"Workers keep failing, whatever the rows: {cause.rstrip('.')}.\n"
+        "Check their memory, or see more with --verbose. The same command goes on from the last commit."
+    )
+
+
+def last_line(error: Exception) -> str:
+    """Ray puts the worker's traceback in its message, and the cause is at the end."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1]
+
+
+def find_own(error: object) -> RecamError | None:
+    # Ray's wrappers are subclasses of both, with tracebacks as messages.
+    if isinstance(error, RecamError) and not isinstance(error, RayError):
+        return error
+    if not isinstance(error, BaseException):
+        return None
+    causes = [getattr(error, "cause", None), error.__cause__, *getattr(error, "worker_failures", {}).values()]
+    return next(filter(None, map(find_own, causes)), None)

@@ -1,0 +1,51 @@
+"""Making sure, before any model loads, that every worker can reach what a job reads and writes."""
+
+import socket
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from recam.core.errors import NotVisible, RecamError
+from recam.storage import files, s3
+
+_PROBE = ".probe-"
+
+
+@contextmanager
+def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list[str]]:
+    """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
+    # A file that only this run knows tells a shared disk from a folder of the same name.
+    outermost = [output for output in outputs if not output.startswith(tuple(f"{other}/" for other in outputs))]
+    probes = [files.join(output, _PROBE + uuid.uuid4().hex) for output in outermost]
+    try:
+        for probe in probes:
+            files.write(probe, b"")
+        local = [uri for uri in (*inputs, *probes) if not files.is_s3(uri)]
+        here = ray.get_runtime_context().get_node_id()
+        others = [
+            node["NodeID"]
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
+        ]
+        check = ray.remote(num_cpus=0)(require_visible)
+        ray.get(
+            [
+                check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(local)
+                for node in (others if local else [])
+            ]
+        )
+        yield local
+    finally:
+        for probe in probes:
+            with suppress(RecamError), s3.impatiently():  # a leftover is harmless, and must not hide another error
+                files.delete(probe)
+
+
+def require_visible(uris: Sequence[str]) -> None:
+    for path in (Path(uri) for uri in uris if not files.is_s3(uri)):
+        if not path.exists():
+            raise NotVisible(socket.gethostname(), str(path.parent if path.name.startswith(_PROBE) else path))

@@ -1,0 +1,122 @@
+"""How many workers a cluster has room for, now and at its largest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import ray
+import yaml
+
+from recam.core.errors import UsageError
+from recam.core.settings import Device, Hardware
+
+# Of a training step, for a worker that was not asked for. With fewer, exchanging the gradients outweighs its work.
+_EXAMPLES_PER_GPU, _EXAMPLES_PER_NODE = 16, 2
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+
+    @classmethod
+    def of(cls, resources: dict[str, float]) -> "Node":
+        return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+    def room(self, threads: int, use_gpu: bool) -> int:
+        return min(self.cpus // threads, self.gpus) if use_gpu else self.cpus // threads
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    threads: int  # for each worker, and the CPUs that it reserves; none for a simulated one
+    use_gpu: bool
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        """Of one worker, as Ray's options."""
+        return {"num_cpus": self.threads, "num_gpus": int(self.use_gpu)}
+
+    def at_most(self, workers: int) -> "Placement":
+        return replace(self, workers=min(self.workers, workers))
+
+    def __str__(self) -> str:
+        workers = f"{self.workers} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
+        if not self.threads:
+            return f"{self.workers} simulated worker{'s' * (self.workers > 1)}"
+        return f"{workers} with {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.workers > 1)}"
+
+
+def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
+    """Place a job on the connected cluster. Unless it asks for more, each worker gets a real share of `batch_size`."""
+    return plan(hardware, _live_nodes(), _largest_cluster(), batch_size)
+
+
+def room_now(placement: Placement) -> int:
+    """For how many such workers the nodes that are up would have room, were they free."""
+    if not placement.threads:
+        return placement.workers
+    return sum(node.room(placement.threads, placement.use_gpu) for node in _live_nodes())
+
+
+def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None) -> Placement:
+    """By default one worker for each GPU, or else for each node. The CPUs are divided among them."""
+
+    def room(nodes: Sequence[Node], threads: int, use_gpu: bool) -> int:
+        return sum(node.room(threads, use_gpu) for node in nodes)
+
+    nodes = max(largest, live, key=lambda nodes: (room(nodes, 1, True), room(nodes, 1, False)))
+    use_gpu = hardware.device is Device.GPU or (hardware.device is Device.AUTO and room(nodes, 1, True) > 0)
+    most = room(nodes, 1, use_gpu)
+    kind = "GPU" if use_gpu else "CPU"
+    if not most:
+        remedy = "Add GPU nodes, or pass --device cpu" if use_gpu else "Add worker nodes"
+        raise UsageError(f"This cluster has no {kind} for a worker, and cannot grow to have one. {remedy}.")
+    default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
+    if batch_size:
+        default = min(default, max(1, batch_size // (_EXAMPLES_PER_GPU if use_gpu else _EXAMPLES_PER_NODE)))
+    workers = hardware.workers or default
+    if workers > most:
+        raise UsageError(
+            f"{workers} workers need a {kind} each, and this cluster can give at most {most}. "
+            f"Pass --workers {most} or fewer, or enlarge the cluster."
+        )
+    # A GPU's worker takes that GPU's share of the cores, and leaves the rest to the other GPUs.
+    shares = [max(1, node.cpus // node.gpus) for node in nodes if node.room(1, use_gpu=True)]
+    widest = min(shares) if use_gpu else max(node.cpus for node in nodes)
+    threads = next(threads for threads in range(widest, 0, -1) if room(nodes, threads, use_gpu) >= workers)
+    return Placement(workers, threads, use_gpu)
+
+
+def nodes_in_config(config: dict[str, Any]) -> list[Node]:
+    """The head and the most workers that an autoscaler's configuration allows."""
+    types = config.get("available_node_types")
+    if not types:
+        return []
+    head, limit = config["head_node_type"], config.get("max_workers", 0)
+    workers = [
+        Node.of(node_type.get("resources") or {})
+        for name, node_type in types.items()
+        for _ in range(node_type.get("max_workers", 0 if name == head else limit))
+    ]
+    workers.sort(key=lambda node: (node.gpus, node.cpus), reverse=True)
+    return [Node.of(types[head].get("resources") or {}), *workers[:limit]]
+
+
+def _live_nodes() -> list[Node]:
+    return [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def _largest_cluster() -> list[Node]:
+    # Ray's autoscaler publishes no limits, but `ray up` leaves its settings on the head, where jobs run.
+    config = Path.home() / "ray_bootstrap_config.yaml"
+    if started_here() or not config.is_file():
+        return []
+    return nodes_in_config(yaml.safe_load(config.read_text()) or {})
+
+
+def started_here() -> bool:
+    """Whether the connected Ray is one that this process started, and so has one node and cannot grow."""
+    return ray._private.worker._global_node is not None and ray._private.worker._global_node.is_head()

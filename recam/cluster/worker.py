@@ -1,0 +1,35 @@
+"""What every scoring or training worker does first."""
+
+import gc
+import os
+import sys
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from recam.cluster.placement import Placement
+from recam.core.settings import Caches, Hardware
+from recam.models.pretrained import quieten_transformers
+from recam.models.runtime import Runtime
+from recam.storage import weights
+from recam.storage.caches import EmbeddingCache, SummaryCache
+from recam.systems.chain import Scorer
+
+
+def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None) -> Scorer:
+    torch.set_num_threads(placement.threads)
+    os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
+    quieten_transformers(hardware.verbose)
+    runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu)
+    runtime = replace(runtime, compile_at_once=hardware.compile_at_once)
+    if hardware.fallback:
+        runtime.fallbacks.append(hardware.fallback)
+    if placement.use_gpu:
+        # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
+        sys.setswitchinterval(1e-4)
+        gc.freeze()  # or each full collection would stop every thread to walk all that torch and Transformers hold
+    if not caches:
+        return Scorer(weights.opened, runtime)
+    embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None
+    return Scorer(weights.opened, runtime, partial(SummaryCache, caches.summaries), embeddings)

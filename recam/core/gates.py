@@ -1,0 +1,58 @@
+"""Judging a run's new rows alone, so that millions of old ones cannot hide a bad night."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from recam.core.metrics import Counts
+from recam.core.settings import Gates
+
+
+def describe(counts: Counts) -> dict[str, Any]:
+    subtasks = {
+        name: {
+            "scored": scored,
+            "labelled": counts.labelled[name],
+            "accuracy": counts.accuracy(name),
+            "confidence": counts.mean_confidence(name),
+        }
+        for name, scored in sorted(counts.scored.items())
+    }
+    return {"scored": counts.scored.total(), "rejected": counts.rejected, "subtasks": subtasks}
+
+
+def failed_gates(gates: Gates, new: Counts, before: Counts) -> list[str]:
+    """One sentence for each failure. Each subtask is judged by itself."""
+    return [*_too_inaccurate(gates, new), *_drops(gates, new, before), *_too_many_rejected(gates, new)]
+
+
+def failed_by_overwrite(gates: Gates, new: Counts, same_rows: tuple[Counts, Counts]) -> list[str]:
+    """`same_rows` are the new system's counts and the old one's, on the rows that both have scored."""
+    return [*_too_inaccurate(gates, new), *_drops(gates, *same_rows), *_too_many_rejected(gates, new)]
+
+
+def _too_inaccurate(gates: Gates, new: Counts) -> Iterator[str]:
+    for name in sorted(new.scored):
+        accuracy = new.accuracy(name)
+        if gates.min_accuracy is not None and accuracy is not None and accuracy < gates.min_accuracy:
+            yield f"subtask {name}: accuracy {accuracy:.2%} is below --min-accuracy {gates.min_accuracy:.2%}"
+
+
+def _drops(gates: Gates, new: Counts, before: Counts) -> Iterator[str]:
+    if gates.max_drop is None:
+        return
+    for name in sorted(new.scored):
+        # A subtask that nobody has met may be an export that has lost its field.
+        earlier = before if before.mean_confidence(name) is not None else before.pooled(name)
+        measure, now, then = "accuracy", new.accuracy(name), earlier.accuracy(name)
+        if now is None or then is None:
+            measure, now, then = "mean confidence", new.mean_confidence(name), earlier.mean_confidence(name)
+        # Rounded, since 0.8 - 0.7 is more than 0.1 in floating point.
+        if now is not None and then is not None and round(then - now, 9) > gates.max_drop:
+            yield f"subtask {name}: {measure} fell from {then:.2%} to {now:.2%}, past --max-drop {gates.max_drop:.2%}"
+
+
+def _too_many_rejected(gates: Gates, new: Counts) -> Iterator[str]:
+    limit = gates.max_rejected
+    if limit is not None and new.rows and (new.rejected if isinstance(limit, int) else new.rejected / new.rows) > limit:
+        shown = limit if isinstance(limit, int) else f"{limit:.2%}"
+        yield f"{new.rejected} of {new.rows} rows were rejected, past --max-rejected {shown}"

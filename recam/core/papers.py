@@ -1,0 +1,157 @@
+"""The rows of the two papers' tables, and the system that gives each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from recam.core.settings import Context, Similarity
+
+# A column's subtask to train on, and to score on.
+COLUMNS = {"1": ("1", "1"), "2": ("2", "2"), "3-1": ("1", "2"), "3-2": ("2", "1")}
+
+
+class Split(StrEnum):
+    TRIAL = "trial"
+    TRAIN = "train"
+    DEV = "dev"
+    TEST = "test"
+
+
+@dataclass(frozen=True)
+class Training:
+    system: str
+    similarity: Similarity | None = None
+
+    def __str__(self) -> str:
+        return "-".join(filter(None, (self.system, self.similarity)))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is scored. If `system` is not the one that was trained, it takes the model in `subfolder` of that one."""
+
+    system: str
+    training: Training | None = None
+    subfolder: str = ""
+    context: Context | None = None
+
+    def __str__(self) -> str:
+        if not self.training:
+            return "-".join(filter(None, (self.system, "untrained", self.context)))
+        return str(self.training) if self.training.system == self.system else self.system
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    setup: Setup
+    figures: tuple[float | None, ...]  # the paper's, in percent, for the first of COLUMNS
+    branch: str | None = None  # the answers of other stages count as abstentions, which saves a run without them
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    split: Split
+    rows: tuple[Row, ...]
+
+
+def _trained(system: str, similarity: Similarity | None = None) -> Setup:
+    return Setup(system, Training(system, similarity))
+
+
+_UNTRAINED = Setup("top5-cosine")
+_CASCADE = _trained("cascade")
+_COSINE = Setup("top5-cosine", _CASCADE.training)
+_BERT_S = _trained("bert-s", Similarity.DOT)
+
+
+def _with_context(context: Context) -> Row:
+    setup = _UNTRAINED if context is Context.FIT else Setup("top5", context=context)
+    return Row(f"context-{context}", setup, (None, None), branch="top5")
+
+
+TABLES = (
+    Table(
+        "Shukla et al., table 1",
+        Split.DEV,
+        (
+            Row("classifier", Setup("classifier", _CASCADE.training, "classifier"), (72.69, 73.20)),
+            Row("t5", _trained("t5"), (57.20, 57.85)),
+            Row("top5-untrained", _UNTRAINED, (72.64, 73.36), branch="top5"),
+            Row("top5-cosine-untrained", _UNTRAINED, (77.76, 77.95)),
+            Row("top5", _CASCADE, (81.30, 82.23), branch="top5"),
+            Row("top5-cosine", _COSINE, (85.10, 86.03)),
+            Row("cascade", _CASCADE, (87.25, 88.40)),
+        ),
+    ),
+    Table(
+        "Shukla et al., table 2",
+        Split.TEST,
+        (
+            Row("top5-cosine", _COSINE, (83.20, 85.37, 77.24, 73.92)),
+            Row("cascade", _CASCADE, (86.22, 87.10, 82.44, 78.56)),
+        ),
+    ),
+    Table(
+        "Shukla et al., section 4: the contexts of untrained top5",
+        Split.DEV,
+        tuple(_with_context(context) for context in Context if context is not Context.WINDOWS),
+    ),
+    Table(
+        "Markchom and Liang, table 2",
+        Split.DEV,
+        (
+            Row("bert-s", _BERT_S, (48, 46)),
+            Row("bert-s-cosine", _trained("bert-s", Similarity.COSINE), (34, 31)),
+            Row("bert-s-euclidean", _trained("bert-s", Similarity.EUCLIDEAN), (33, 31)),
+        ),
+    ),
+    Table(
+        "Markchom and Liang, table 3, trial",
+        Split.TRIAL,
+        (
+            Row("mlp", _trained("mlp"), (44, 28, 20, 19)),
+            Row("ga-reader", _trained("ga-reader"), (32, 25, 24, 25)),
+            Row("bert-c", _trained("bert-c"), (26, 14, 21, 21)),
+            Row("bert-s", _BERT_S, (50, 30, 29, 27)),
+        ),
+    ),
+    Table(
+        "Markchom and Liang, table 3, test",
+        Split.TEST,
+        (
+            Row("mlp", _trained("mlp"), (47, 46, 27, 25)),
+            Row("ga-reader", _trained("ga-reader"), (19, 21, 20, 19)),
+            Row("bert-c", _trained("bert-c"), (38, 34, 24, 25)),
+            Row("bert-s", _BERT_S, (50, 49, 34, 39)),
+        ),
+    ),
+)
+ROW_NAMES = tuple(dict.fromkeys(row.name for table in TABLES for row in table.rows))
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    split: Split
+    subtask: str
+    rows: int
+    content: str  # a digest of what a prediction keeps of each row
+
+
+LABELLED_FILES = (
+    LabelledFile(Split.DEV, "1", 837, "06fe69f5dde24119"),
+    LabelledFile(Split.DEV, "2", 851, "dd41d4d3d8904f06"),
+    LabelledFile(Split.TRIAL, "1", 1000, "788b3cfa2d752a9e"),
+    LabelledFile(Split.TRIAL, "2", 1000, "466b5c29ebb30166"),
+)
+
+
+def figures_on(file: LabelledFile, row_name: str | None) -> Iterator[tuple[str, str, float]]:
+    """Each paper's authors, with its best row there and the one that is called `row_name`."""
+    column = list(COLUMNS).index(file.subtask)
+    for table in (table for table in TABLES if table.split is file.split):
+        figures = {row.name: figure for row in table.rows if (figure := row.figures[column])}
+        for name, figure in figures.items():
+            if name == row_name or figure == max(figures.values()):
+                yield table.title.partition(",")[0], name, figure

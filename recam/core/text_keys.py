@@ -1,0 +1,26 @@
+"""Digests by which the text of a row is known again, so that rows that were trained on are kept out of accuracy."""
+
+from collections.abc import Iterable
+
+from recam.core.records import GAP, Question
+from recam.core.settings import digest
+
+
+def keys_of(rows: Iterable[Question]) -> set[str]:
+    """What tells the rows' questions and passages again, without holding their text."""
+    return {text_key(text) for row in rows for text in _texts(row) if text}
+
+
+def text_key(text: str) -> str:
+    return digest(_plain(text))
+
+
+def _texts(row: Question) -> list[str]:
+    """With the sentence and the whole article that it was cut from, which another row may have cut elsewhere."""
+    answers = row.options if row.label is None else [row.options[row.label]]
+    sentences = [row.text.replace(GAP, answer) for answer in answers]
+    return [row.text, row.passage, *sentences, *(sentence + row.passage for sentence in sentences)]
+
+
+def _plain(text: str) -> str:
+    return "".join(text.casefold().split())

@@ -1,1 +1,0 @@
-"""The jobs, and all that knows Ray."""

@@ -1,0 +1,1 @@
+"""Commands that run the jobs to measure or show them. The jobs know nothing of these."""

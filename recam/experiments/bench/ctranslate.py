@@ -1,0 +1,97 @@
+"""CTranslate2 as a peer for summaries. It is an optional dependency."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from recam.core.errors import first_line
+from recam.experiments.bench.peers import PlainSummarizer, precision_name
+from recam.experiments.bench.timing import LeftOut, Rows, fastest
+from recam.experiments.bench.tuning import typical
+from recam.models.pegasus.beam_config import Rules
+
+_CPU_BATCH = 16
+_GPU_BATCHES = (32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Summarizer:
+    translator: Any
+    plain: PlainSummarizer  # for its tokenizer and precision; its weights are never loaded
+    rules: Rules
+    batch_size: int
+
+    def __str__(self) -> str:
+        streams = self.translator.num_translators
+        return f"{precision_name(self.plain.dtype)}, sorted batches of up to {self.batch_size}, {streams} at once"
+
+    def __call__(self, rows: Rows) -> list[str]:
+        tokenizer, rules = self.plain.tokenizer, self.rules
+        results = self.translator.translate_batch(
+            list(map(tokenizer.convert_ids_to_tokens, self.plain.inputs(rows))),
+            max_batch_size=min(self.batch_size, math.ceil(len(rows) / self.translator.num_translators)),
+            beam_size=rules.beams,
+            length_penalty=rules.length_penalty,
+            no_repeat_ngram_size=rules.no_repeat,
+            min_decoding_length=max(0, rules.min_length - 1),
+            max_decoding_length=rules.max_length - 1,
+        )
+        outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
+        texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
+        return [" ".join(text.replace("<n>", " ").split()) for text in texts]
+
+
+def at_its_best(plain: PlainSummarizer, rules: Rules | None, converted: Path, practice: Rows) -> Summarizer:
+    """On the device of `plain`, and in its precision."""
+    if not find_spec("ctranslate2"):
+        raise LeftOut("it is not installed: pip install ctranslate2")
+    if not rules:
+        raise LeftOut("it lacks the model's settings")
+    try:
+        _convert(plain.folder, converted)
+    except (ValueError, AttributeError) as error:
+        raise LeftOut(f"it cannot convert the summarizer: {first_line(error)}") from error
+    rows = typical(practice) if plain.device.type == "cpu" else practice[: max(_GPU_BATCHES)]
+    try:
+        return fastest(_candidates(plain, rules, converted), rows, () if plain.device.type == "cpu" else rows[:1])[0]
+    except (RuntimeError, ValueError) as error:  # as where its CUDA is not torch's
+        raise LeftOut(f"it does not run here: {first_line(error)}") from error
+
+
+def _convert(folder: Path, target: Path) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    class Converter(TransformersConverter):
+        def load_model(self, *arguments: Any, **named: Any) -> Any:
+            model = super().load_model(*arguments, **named)
+            # It reads two settings that only old configs hold.
+            pegasus = model.config.model_type == "pegasus"
+            model.config.normalize_before, model.config.normalize_embedding = pegasus, not pegasus
+            return model
+
+    Converter(str(folder)).convert(str(target))
+
+
+def _candidates(plain: PlainSummarizer, rules: Rules, converted: Path) -> Iterator[Summarizer]:
+    import ctranslate2
+
+    threads, compute = torch.get_num_threads(), str(plain.dtype).removeprefix("torch.")
+
+    def translator(streams: int) -> Any:
+        shares = {"inter_threads": streams, "intra_threads": threads // streams}
+        loaded = ctranslate2.Translator(str(converted), plain.device.type, compute_type=compute, **shares)
+        torch.set_num_threads(threads)  # it shares OpenMP with torch, and has just set that to its own number
+        return loaded
+
+    if plain.device.type == "cpu":  # its threads may take a batch each, or share one
+        yield from (
+            Summarizer(translator(streams), plain, rules, _CPU_BATCH) for streams in dict.fromkeys((threads, 1))
+        )
+    else:
+        only = translator(1)
+        yield from (Summarizer(only, plain, rules, size) for size in _GPU_BATCHES)

@@ -1,0 +1,37 @@
+"""The matrix products that a work cannot do without, in FLOP. Padding and second passes do not count."""
+
+from recam.experiments.bench.peers import PlainMlm, PlainSummarizer
+from recam.experiments.bench.timing import Rows
+from recam.models.pegasus import layers
+from recam.models.pegasus.beam_config import Rules
+
+
+def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
+    """One pass a row, whose last layer makes keys and values only. 0 for an architecture that is not BERT's."""
+    config = mlm.outline.config
+    if not hasattr(config, "intermediate_size"):
+        return 0
+    width, lower_layers = config.hidden_size, config.num_hidden_layers - 1
+    lengths = map(len, mlm.encode(mlm.texts(rows)))
+    return sum(
+        lower_layers * _layer(length, width, config.intermediate_size) + 4 * length * width**2 for length in lengths
+    )
+
+
+def of_summaries(summarizer: PlainSummarizer, rules: Rules | None, rows: Rows) -> float:
+    """0 unless every summary has the same length, since the number of steps is not known otherwise."""
+    config = summarizer.outline.config
+    if not rules or rules.min_length != rules.max_length or not layers.is_supported(config):
+        return 0
+    width, steps, total = config.d_model, rules.max_length - 1, 0.0
+    for length in map(len, summarizer.inputs(rows)):
+        keys_and_values = 4 * length * width**2
+        step = 12 * width**2 + 4 * width * (config.decoder_ffn_dim + length + steps / 2)
+        total += config.encoder_layers * _layer(length, width, config.encoder_ffn_dim)
+        total += config.decoder_layers * (keys_and_values + rules.beams * steps * step)
+        total += rules.beams * steps * 2 * width * config.vocab_size
+    return total
+
+
+def _layer(length: int, width: int, feed_forward: int) -> int:
+    return length * (8 * width**2 + 4 * width * (feed_forward + length))

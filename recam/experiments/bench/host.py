@@ -1,0 +1,56 @@
+"""The CPU time that scoring spends round the model, which is what can leave a GPU idle."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from recam.core.settings import Precision, SystemSpec
+from recam.experiments.bench.ours import local_scorer
+from recam.experiments.bench.timing import Lap, Rows, Run
+from recam.models.batch import Batch
+from recam.models.runner import Runner
+from recam.models.runtime import Runtime
+
+_CLASSES = 8
+_GPU_BATCH_TOKENS = 1 << 16
+
+
+class _NoLayers:
+    """Even a tiny model's attention and head would cost a CPU as much as tokenizing does."""
+
+    def logits(self, batch: Batch) -> Tensor:
+        batch.pick_classes_P.remainder_(_CLASSES)
+        return torch.zeros(len(batch.wanted_W), _CLASSES)
+
+
+def scoring_without_layers(system: SystemSpec) -> Run:
+    """Rows are tokenized, packed into batches as large as a GPU's, and decoded. No forward pass is made."""
+    scorer = local_scorer(Runtime.choose(False, Precision.FP32))
+    stage = scorer.stage(system.stages[0], None)
+    layers: Any = _NoLayers()
+    stage.runner = Runner(replace(stage.model, layers=layers))
+    stage.runner.batcher.token_budget = _GPU_BATCH_TOKENS
+    return lambda rows: scorer.answer(system, rows)
+
+
+def tokenizing(tokenizer: Any) -> Run:
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    return lambda rows: backend.encode_batch_fast([row.passage for row in rows], add_special_tokens=False)
+
+
+def in_cpu_time(run: Run) -> Callable[[Rows], Lap]:
+    """Of all the process's threads."""
+
+    def lap(rows: Rows) -> Lap:
+        started = time.process_time()
+        answers = run(rows)
+        return Lap(time.process_time() - started, answers)
+
+    return lap

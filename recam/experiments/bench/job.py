@@ -1,0 +1,144 @@
+"""The benchmark job: find its rows and models, and time each work on this machine."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION
+from recam.core.provenance import library_versions
+from recam.core.records import Question
+from recam.core.settings import PRESETS, BenchJob, Work
+from recam.experiments.bench import random_models
+from recam.experiments.bench.timing import release_memory
+from recam.experiments.bench.workload import made_up_rows, samples
+from recam.experiments.bench.works import Heat, Works, timing_runtime
+from recam.inputs.shards import list_shards
+from recam.inputs.slices import read_shard
+from recam.models.pretrained import quieten_transformers
+from recam.models.runtime import wants_gpu
+from recam.outputs.locations import forbid_cloud_lookups
+from recam.storage import weights
+
+# Rows in a round, on a CPU and on a GPU.
+_ROWS = {
+    Work.SCORING: (32, 4096),
+    Work.SUMMARIES: (16, 512),
+    Work.CASCADE: (32, 8192),
+    Work.TRAINING: (4, 256),
+    Work.HOST: (512, 512),
+}
+_CPU_PRACTICE_ROWS = 8
+_SPARE_ROWS = 1024  # so that a small sample can be drawn from every length
+_MOST_ROWS_READ = 100_000
+
+log = logging.getLogger(__name__)
+
+
+def bench(job: BenchJob) -> dict[str, Any]:
+    forbid_cloud_lookups()
+    quieten_transformers(job.hardware.verbose)
+    os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
+    use_gpu = wants_gpu(job.hardware.device)
+    runtime = timing_runtime(use_gpu, job.hardware.precision, job.hardware.tuned_gpu)
+    heats = _heats(job, use_gpu)
+    results = {}
+    with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
+        folders = _Folders(job, [row for heat in heats.values() for row in (*heat.practice, *heat.rows)], Path(scratch))
+        if {Work.SUMMARIES, Work.CASCADE} & heats.keys():
+            folders.check("summarizer")  # a missing model should not show after minutes of timing
+        works = Works(runtime, cache(folders.make), job.choices.reread_below, job.compile_peers)
+        for work, heat in heats.items():
+            log.info("Timing %s on %d rows.", work, len(heat.rows))
+            if work is not Work.CASCADE:
+                results[work.value] = getattr(works, work)(heat)
+            elif job.through_ray:
+                from recam.experiments.bench.on_ray import one_worker
+
+                with one_worker(job.hardware, runtime, scratch) as on_ray:
+                    results[work.value] = works.cascade(heat, on_ray)
+            else:
+                results[work.value] = works.cascade(heat, None)
+            release_memory()
+    fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
+    fallback = {"fallback": fallbacks[0]} if fallbacks else {}
+    return {
+        "format_version": FORMAT_VERSION,
+        "hardware": {**runtime.describe(), **fallback, "threads": torch.get_num_threads()},
+        "versions": library_versions(),
+        "made_up_rows": not job.inputs,
+        "models": folders.used,
+        "works": results,
+    }
+
+
+def _heats(job: BenchJob, use_gpu: bool) -> dict[Work, Heat]:
+    read = (row for shard in list_shards(job.inputs) for row in read_shard(shard, None))
+    given = list(islice((row for row in read if isinstance(row, Question) and row.passage), _MOST_ROWS_READ))
+    heats = {}
+    for work in (work for work in Work if work in job.works):
+        size = _ROWS[work][use_gpu]
+        size = job.rows or (max(1, min(size, len(given) // (job.rounds + 1))) if job.inputs else size)
+        practice_size = size if use_gpu or work is Work.HOST else min(size, _CPU_PRACTICE_ROWS)
+        needed = job.rounds * size + practice_size
+        rows = given if job.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
+        if len(rows) < needed:
+            raise UsageError(
+                f"{job.rounds} rounds and a warm-up need {needed} usable rows with a passage, and the input has "
+                f"{len(rows)}. Lower --rows or --rounds, or leave out the input to use made-up rows."
+            )
+        rounds = samples(rows, job.rounds, size)
+        timed = {id(row) for sample in rounds for row in sample}
+        parts = [*samples([row for row in rows if id(row) not in timed], 1, practice_size), *rounds]
+        practice, *rounds = map(random_models.with_real_coverage, parts) if job.random_model else parts
+        heats[work] = Heat(practice, rounds)
+    return heats
+
+
+class _Folders:
+    """The models as folders on this machine."""
+
+    def __init__(self, job: BenchJob, rows: Sequence[Question], scratch: Path) -> None:
+        preset = PRESETS[job.choices.preset]
+        self._names = {
+            "mlm": job.choices.model or preset.model,
+            "summarizer": job.choices.summarizer or preset.summarizer,
+        }
+        self._random = {"mlm": job.random_model, "summarizer": job.random_summarizer}
+        self._rows, self._scratch = rows, scratch
+        self.used: dict[str, dict[str, Any]] = {}
+
+    def check(self, role: str) -> None:
+        name = self._names[role]
+        if not (self._random[role] and name in random_models.KNOWN_CONFIGS):
+            try:
+                weights.pin(name)
+            except UsageError as error:
+                remedy = (
+                    "" if self._random[role] else "\n--random-summarizer times the presets' Pegasus without the hub."
+                )
+                raise UsageError(f"{error}{remedy}") from error
+
+    def make(self, role: str) -> Path:
+        folder = self._scratch / role
+        if role == "classifier":
+            random_models.write_classifier(self.make("mlm"), folder)
+            return folder
+        name, random = self._names[role], self._random[role]
+        self.used[role] = {"name": name, "random_weights": random}
+        if not random:
+            return weights.fetch(weights.pin(name))
+        if role == "summarizer":
+            self.used[role]["new_tokens"] = random_models.NEW_TOKENS
+        if not folder.exists():
+            log.info("Making %s with random weights.", name)
+            write = random_models.write_masked_lm if role == "mlm" else random_models.write_summarizer
+            write(random_models.KNOWN_CONFIGS.get(name) or weights.fetch_config(weights.pin(name)), self._rows, folder)
+        return folder

@@ -1,0 +1,100 @@
+"""The cascade and its peer through Ray, each on one worker."""
+
+import json
+import pickle
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray.data
+import torch
+import transformers
+
+from recam.cluster import connection
+from recam.cluster.failures import worker_errors
+from recam.cluster.placement import Placement, place
+from recam.core.records import GAP, Question
+from recam.core.settings import ANY_SUBTASK, Device, Hardware, ScoreJob, ScoreSettings, SystemSpec
+from recam.experiments.bench.peers import PlainCascade
+from recam.experiments.bench.timing import Lap, Rows, release_memory
+from recam.experiments.timed_run import Trial, timed_trial
+from recam.inputs.question_files import write_questions
+from recam.models.runtime import Runtime
+from recam.outputs.predictions import read_predictions
+from recam.scoring.job import score_as_step
+from recam.storage import files, weights
+
+
+@contextmanager
+def one_worker(hardware: Hardware, runtime: Runtime, scratch: str) -> Iterator["OneWorker"]:
+    device = Device.CPU if runtime.on_cpu else Device.GPU
+    hardware = replace(hardware, workers=1, device=device, compile_at_once=True)
+    with connection.connected(hardware.verbose), worker_errors():
+        placement = place(hardware)
+        if runtime.on_cpu:  # as many as the contender without Ray has
+            placement = replace(placement, threads=min(placement.threads, torch.get_num_threads()))
+        yield OneWorker(hardware, placement, scratch)
+
+
+@dataclass(frozen=True)
+class OneWorker:
+    hardware: Hardware
+    placement: Placement
+    scratch: str
+
+    def ours(self, system: SystemSpec, rows: Rows) -> Lap:
+        folder = files.join(self.scratch, uuid.uuid4().hex)
+        corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
+        write_questions(corpus, iter(rows), len(rows))
+        settings = ScoreSettings(
+            systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision
+        )
+        release_memory()  # the worker shares this process's GPU
+        with timed_trial(self.placement, settings=settings) as trial:
+            score_as_step(ScoreJob([corpus], output, hardware=self.hardware), trial)
+        slices = files.walk(files.join(output, "predictions"))
+        answers = {row["row"]: row["prediction"] for file in slices for row in read_predictions(file.uri)}
+        kinds = json.loads(files.read(files.join(output, "run.json")))["hardware"]
+        fallback = next((kind["fallback"] for kind in kinds if kind.get("fallback")), None)
+        return Lap(trial.seconds, [answers.get(row) for row in range(len(rows))], trial.startup_seconds, fallback)
+
+    def peer(self, cascade: PlainCascade, rows: Rows) -> Lap:
+        """`map_batches`, as Ray's guide to batch inference has it. It neither reads nor writes a file."""
+        items = [{"place": place, "row": pickle.dumps(row)} for place, row in enumerate(rows)]
+        release_memory()
+        with timed_trial(self.placement) as trial:
+            dataset = ray.data.from_items(items)
+            connection.quieten(dataset, verbose=False)
+            results = dataset.map_batches(
+                _GuideActor,
+                fn_constructor_args=(cascade, trial),
+                batch_size=len(rows),  # which it sorts by length
+                compute=ray.data.ActorPoolStrategy(size=1),
+                num_cpus=self.placement.threads,
+                num_gpus=int(self.placement.use_gpu),
+            ).take_all()
+        answers = {result["place"]: result["answer"] for result in results}
+        return Lap(trial.seconds, [int(answers[place]) for place in range(len(rows))], trial.startup_seconds)
+
+
+def _pinned(system: SystemSpec) -> SystemSpec:
+    """A worker loads only what it can check."""
+    stages = tuple(one.model_copy(update={"model": weights.pin_folder(one.model.name)}) for one in system.stages)
+    summarizer = system.summarizer and weights.pin_folder(system.summarizer.name)
+    return system.model_copy(update={"stages": stages, "summarizer": summarizer})
+
+
+class _GuideActor:
+    def __init__(self, peer: PlainCascade, trial: Trial) -> None:
+        torch.set_num_threads(trial.placement.threads)
+        transformers.logging.set_verbosity_error()
+        self._peer = peer
+        warm_up = [Question("Rain fell.", f"A {GAP}.", ("yes", "no"))]
+        peer(warm_up)
+        peer.classifier(warm_up)
+        trial.wait_for_all()
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {"place": batch["place"], "answer": self._peer([pickle.loads(row) for row in batch["row"]])}

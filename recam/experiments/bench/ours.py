@@ -1,0 +1,75 @@
+"""recam's own scoring, summaries and training, each as a function of rows."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from recam.core.records import Answer
+from recam.core.settings import ModelRef, Recipe, StageSpec, SystemSpec
+from recam.experiments.bench.peers import chunks
+from recam.experiments.bench.timing import Rows, Run
+from recam.models.runtime import Runtime
+from recam.models.summarize.summary_model import Generator
+from recam.systems import SYSTEMS
+from recam.systems.chain import Scorer
+from recam.training.optimizer import SharedOptimizer, Team
+
+_GPU_TRAINING_BATCH = 32
+
+
+def system(name: str, folder_of: Callable[[str], Path], reread_below: float | None = None) -> SystemSpec:
+    """`folder_of` gives the models: "mlm", "summarizer" and "classifier"."""
+
+    def model(role: str) -> ModelRef:
+        return ModelRef(name=str(folder_of(role)), revision=role, on_hub=False)
+
+    stages = tuple(
+        StageSpec(
+            name=stage.name,
+            model=model("classifier" if stage.needs_training else "mlm"),
+            context=stage.default_context,
+            max_tokens=stage.default_max_tokens,
+            reread_below=reread_below,
+        )
+        for stage in SYSTEMS[name]
+    )
+    summarizes = any(stage.context.summarizes for stage in stages)
+    return SystemSpec(name=name, stages=stages, summarizer=model("summarizer") if summarizes else None)
+
+
+def local_scorer(runtime: Runtime) -> Scorer:
+    return Scorer(lambda model: nullcontext(Path(model.name)), runtime)
+
+
+def scoring(spec: SystemSpec, runtime: Runtime) -> Run:
+    scorer = local_scorer(runtime)
+    scorer.exercise(spec)
+    return lambda rows: [one.prediction if isinstance(one, Answer) else None for one in scorer.answer(spec, rows)]
+
+
+def summaries(folder: Path, runtime: Runtime) -> Run:
+    generator = Generator(folder, runtime)
+    return lambda rows: [summary.text for summary in generator.summarize([row.passage for row in rows])]
+
+
+class Training:
+    """Gives each row the loss of its batch."""
+
+    def __init__(self, spec: SystemSpec, runtime: Runtime, batch_size: int, dropout: bool = True) -> None:
+        recipe = Recipe()
+        self._stage, self._batch_size = local_scorer(runtime).load_stage(spec.stages[0], None, recipe), batch_size
+        self.learner = self._stage.learner
+        self.learner.set_dropout(dropout)
+        self._adam = SharedOptimizer(self.learner, recipe.learning_rate, Team())
+
+    def __call__(self, rows: Rows) -> Sequence[float]:
+        readings = self._stage.read([replace(row, label=row.label or 0) for row in rows])
+        examples: list[Any] = [example for one in readings for example in self._stage.examples(one, Random(0))]
+        return [loss for batch in chunks(examples, self._batch_size) for loss in [self._adam.step(batch)] * len(batch)]
+
+
+def training_batch(runtime: Runtime) -> int:
+    return SYSTEMS["mlm"][0].processor_class.batch_size if runtime.on_cpu else _GPU_TRAINING_BATCH

@@ -1,0 +1,89 @@
+"""The settings that suit Transformers on this machine, found by a short search on practice rows."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from recam.core.errors import first_line
+from recam.experiments.bench.peers import Plain, PlainMlm, PlainSummarizer, PlainTraining
+from recam.experiments.bench.timing import Rows, fastest, lacks_memory, release_memory
+from recam.models.runtime import Runtime
+
+Peer = TypeVar("Peer", bound=Plain)
+
+CPU_BATCH = 4
+CPU_LEAST_FILL = 7 / 8  # there a padded token costs as much as a real one
+_GPU_MLM_BATCHES, _GPU_MLM_ROWS = (64, 128), 1024
+_GPU_SUMMARY_BATCHES = (16, 32, 64, 128)
+
+log = logging.getLogger(__name__)
+
+
+def typical(practice: Rows) -> Rows:
+    """A batch for a CPU, as sorting would make one: of like lengths, here the median."""
+    return [sorted(practice, key=lambda row: len(row.passage))[len(practice) // 2]] * CPU_BATCH
+
+
+def best_mlm(folder: Path, runtime: Runtime, practice: Rows, may_compile: bool) -> PlainMlm:
+    if runtime.on_cpu:
+        first = PlainMlm(folder, runtime.device, runtime.dtype, least_fill=CPU_LEAST_FILL)
+        rows = typical(practice)
+        first = _best_attention(first, rows[:2])
+        best, seconds = fastest(map(first.resized, (1, CPU_BATCH)), rows, rows[:1])
+    else:
+        first = PlainMlm(folder, runtime.device, runtime.dtype, few_shapes=True)
+        rows = practice[:_GPU_MLM_ROWS]
+        best, seconds = fastest(map(first.resized, _up_to(_GPU_MLM_BATCHES, rows)), rows, rows)
+    if may_compile:
+        _compile_if_faster(best, rows, seconds)
+    return best
+
+
+def best_summarizer(folder: Path, runtime: Runtime, practice: Rows) -> PlainSummarizer:
+    first = PlainSummarizer(folder, runtime.device, runtime.dtype, CPU_BATCH)
+    if runtime.on_cpu:  # trying batch sizes would take minutes
+        return _best_attention(first, typical(practice)[:2])
+    rows = practice[: max(_GPU_SUMMARY_BATCHES)]
+    return fastest(map(first.resized, _up_to(_GPU_SUMMARY_BATCHES, rows)), rows, rows[:1])[0]
+
+
+def fit_into_memory(training: PlainTraining, batch: Rows) -> None:
+    """Halves its passes until two steps on `batch` fit. Only the second has the optimizer's state beside it."""
+    while True:
+        try:
+            training(batch)
+            training(batch)
+            return
+        except RuntimeError as error:
+            if training.pass_size == 1 or not lacks_memory(error):
+                raise
+        training.pass_size //= 2
+        release_memory()  # outside the handler, whose traceback still holds the tensors
+
+
+def _up_to(sizes: tuple[int, ...], rows: Rows) -> list[int]:
+    return [size for size in sizes if size <= len(rows)] or [len(rows)]
+
+
+def _best_attention(peer: Peer, rows: Rows) -> Peer:
+    """Only in bf16 does torch's fused kernel lose on some CPUs."""
+    if peer.dtype is torch.float32:
+        return peer
+    return fastest((peer, replace(peer, attention="eager")), rows, rows[:1])[0]
+
+
+def _compile_if_faster(peer: PlainMlm, rows: Rows, eager_seconds: float) -> None:
+    peer.set_compiled(True)
+    try:
+        if fastest([peer], rows, rows)[1] < eager_seconds:
+            # A batch of one, a full one and a padded one each have a graph, and none may be compiled on the clock.
+            [ids] = peer.encode(peer.texts(rows[:1]), 64)
+            for batch in ([ids], [ids, ids], [ids, ids[:-1]]):
+                peer.gap_logits(batch)
+            return
+    except Exception as error:  # as where there is no C compiler; the compilers' errors share no base class
+        log.warning("Transformers goes on without compilation: %s.", first_line(error))
+    peer.set_compiled(False)

@@ -1,0 +1,134 @@
+"""The scaling experiment: the same job at several numbers of workers, again and again, with nothing reused."""
+
+import logging
+import math
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from recam.cluster import connection
+from recam.cluster.failures import worker_errors
+from recam.cluster.placement import Placement, place
+from recam.core.errors import RecamError, UsageError
+from recam.core.formats import FORMAT_VERSION
+from recam.core.provenance import library_versions
+from recam.core.records import Question
+from recam.core.settings import ScaleJob
+from recam.experiments.bench.workload import made_up_rows
+from recam.experiments.scale_figures import Run, summarize
+from recam.experiments.scale_scoring import ScoringRuns
+from recam.inputs.question_files import write_questions
+from recam.inputs.shards import Output, list_shards
+from recam.inputs.slices import read_shard
+from recam.outputs.locations import forbid_cloud_lookups, output_folder
+from recam.report.scaling import plot
+from recam.storage import files, s3, swap
+from recam.storage.documents import document_bytes, read_document
+
+_RESULT, _PLOT = "scale.json", "scale.png"
+# For each worker at the highest count: on a CPU, and on a GPU or its stand-in.
+_MADE_UP_ROWS = (256, 65_536)
+_TELLING_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+def scale(job: ScaleJob) -> dict[str, Any]:
+    """Returns the content of scale.json, which is written after every run."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        swap.settle(output)
+        swap.require_replaceable(output, _contents(output), job.overwrite)
+    scratch = files.join(output, f"scratch-{uuid.uuid4().hex[:8]}")
+    runs: list[Run] = []
+    try:
+        trials = _trials(job, scratch)
+        with connection.connected(job.hardware.verbose), worker_errors():
+            # The same threads at every count, or fewer workers would only be wider ones.
+            each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.workers)))
+            shards = _corpus(
+                job, output, scratch, _MADE_UP_ROWS[bool(job.simulate or (each.use_gpu and not job.train))]
+            )
+            # Back and forth, so that a drift in the machine's speed does not pass for scaling.
+            for workers in (
+                count for repeat in range(job.repeats) for count in job.workers[:: -1 if repeat % 2 else 1]
+            ):
+                runs.append(trials.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
+                log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.workers), runs[-1])
+                result = _describe(job, trials.describe(), runs)
+                _publish(output, result, is_first=len(runs) == 1)
+    finally:
+        with suppress(RecamError), s3.impatiently():
+            files.delete_matching(scratch, ".*")
+    if (shortest := min(run.seconds for run in runs)) < _TELLING_SECONDS:
+        log.warning("A run took only %.1f s, so fixed costs weigh heavily. Use more rows.", shortest)
+    files.write(files.join(output, _PLOT), plot(result))
+    return result
+
+
+def _contents(output: str) -> swap.Contents:
+    if read_document(files.join(output, _RESULT)):
+        return swap.Contents(conflict="an experiment already")
+    return swap.Contents([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
+
+
+def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
+    """An earlier experiment is kept for a rollback, in case this one is never finished."""
+    replaced = [name for name in (_RESULT, _PLOT) if is_first and files.stat(files.join(output, name))]
+    change = swap.Change(_RESULT, documents={_RESULT: document_bytes(result)}, replaced=replaced)
+    swap.publish(output, change, _contents(output), overwrite=True, guard=lambda: None)
+
+
+def _trials(job: ScaleJob, scratch: str) -> Any:
+    if not job.train:
+        return ScoringRuns(job, scratch)
+    from recam.experiments.scale_training import TrainingRuns  # it imports torch
+
+    return TrainingRuns(job, scratch)
+
+
+def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]:
+    """The inputs as they are, or else one shard for each worker at the highest count."""
+    shards, most = list_shards(job.inputs, Output(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")), max(job.workers)
+    if shards and not job.rows and not job.grow:
+        return [shard.uri for shard in shards]
+
+    def usable() -> Iterator[Question]:
+        return (row for shard in shards for row in read_shard(shard, None) if isinstance(row, Question))
+
+    if job.rows:
+        total = job.rows * most if job.grow else job.rows
+    else:
+        total = sum(1 for _ in usable()) // most * most if shards else made_up * most
+    needed = max(total, most)
+    found = sum(1 for _ in islice(usable(), needed)) if shards else total
+    if found < needed:
+        raise UsageError(
+            f"The experiment needs {needed:,} usable rows, and has {found:,}. A row that came twice would be reused. "
+            "Change --rows or --workers, or leave out the input to use made-up rows."
+        )
+    rows = usable() if shards else made_up_rows()
+    uris = [files.join(scratch, "corpus", f"{number:04}.parquet") for number in range(most)]
+    for number, uri in enumerate(uris):
+        write_questions(uri, rows, math.ceil((total - number) / most))
+    return uris
+
+
+def _describe(job: ScaleJob, setup: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "work": "training" if job.train else "scoring",
+        "simulated": bool(job.simulate),
+        "corpus": "growing" if job.grow else "fixed",
+        "made_up_rows": not job.inputs,
+        "complete": len(runs) == job.repeats * len(job.workers),
+        "hourly_price": job.hourly_price,
+        **setup,
+        "versions": library_versions(),
+        "counts": summarize(runs, job.hourly_price),
+        "runs": [vars(run) for run in runs],
+    }

@@ -1,0 +1,55 @@
+"""The scoring job as a run of a scaling experiment."""
+
+import uuid
+from dataclasses import replace
+from typing import Any
+
+from recam.cluster.placement import Placement
+from recam.core.formats import RunDocument
+from recam.core.settings import ANY_SUBTASK, ScaleJob, ScoreJob, ScoreSettings, SystemSpec
+from recam.experiments.scale_figures import Run
+from recam.experiments.timed_run import timed_trial
+from recam.inference.choose import choose_systems
+from recam.outputs.predictions import read_predictions
+from recam.scoring.job import score_as_step
+from recam.storage import files
+from recam.storage.documents import read_document
+
+
+class ScoringRuns:
+    def __init__(self, job: ScaleJob, scratch: str) -> None:
+        stand_in = {ANY_SUBTASK: SystemSpec(name="stand-in", stages=(), summarizer=None)}
+        systems = stand_in if job.simulate else choose_systems(job.systems, job.choices, [])
+        self._settings = ScoreSettings(systems=systems, subtask=None, precision=job.hardware.precision)
+        self._job, self._scratch = job, scratch
+        self._hardware: list[dict[str, Any]] = []
+
+    def run(self, placement: Placement, shards: list[str]) -> Run:
+        output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
+        with timed_trial(placement, self._job.simulate, self._settings) as trial:
+            metrics = score_as_step(
+                ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), trial
+            )
+        self._hardware = (read_document(files.join(output, "run.json"), RunDocument) or {})["hardware"]
+        agreement = (0, 0) if self._job.simulate else self._compare(output)
+        files.delete_matching(output, ".*")
+        return Run(placement.workers, metrics["rows"]["scored"], trial.startup_seconds, trial.seconds, *agreement)
+
+    def describe(self) -> dict[str, Any]:
+        hardware = {name: value for name, value in self._hardware[0].items() if name != "workers"}
+        return {"settings": self._settings.model_dump(mode="json"), "hardware": hardware}
+
+    def _compare(self, output: str) -> tuple[int, int]:
+        """With the first answers to each slice, which has the same file name in every run."""
+        compared = agreeing = 0
+        for file in files.walk(files.join(output, "predictions")):
+            first = files.join(self._scratch, "first", files.basename(file.uri))
+            if not files.stat(first):
+                files.move(file.uri, first)
+                continue
+            ours, theirs = (
+                {(row["row"], row["prediction"]) for row in read_predictions(uri)} for uri in (file.uri, first)
+            )
+            compared += max(len(ours), len(theirs))
+            agreeing += len(ours & theirs)
+        return compared, agreeing

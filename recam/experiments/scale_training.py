@@ -1,0 +1,129 @@
+"""Training's steps as a run of a scaling experiment. Evaluation and checkpoints are left out."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import ray
+import ray.train
+import torch
+
+from recam.cluster.failures import find_own, last_line
+from recam.cluster.paths import require_visible, shared_paths
+from recam.cluster.placement import Placement
+from recam.cluster.worker import start_worker
+from recam.core.errors import RecamError, UsageError
+from recam.core.records import Question
+from recam.core.settings import Caches, Hardware, Recipe, ScaleJob, SystemSpec
+from recam.experiments.scale_figures import Run
+from recam.inference.choose import named_system
+from recam.inputs.shards import list_shards
+from recam.inputs.slices import read_shard
+from recam.storage import files
+from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
+from recam.training.loop import StageTraining
+from recam.training.optimizer import Team
+from recam.training.ray_train import run_on_workers
+from recam.training.readable import readable
+from recam.training.splits import Splits
+
+_COMPARED_ROWS = 32
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    system: SystemSpec
+    recipe: Recipe
+    hardware: Hardware
+    placement: Placement
+    rows: ray.ObjectRef
+    paths: list[str]
+    caches: Caches
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    rows: int
+    seconds: float
+    answers: list[int | None]
+    hardware: dict[str, Any]
+
+
+class TrainingRuns:
+    def __init__(self, job: ScaleJob, scratch: str) -> None:
+        if len(job.systems) > 1:
+            raise UsageError("--train takes one --system.")
+        self._system = named_system((job.systems or [DEFAULT_SYSTEM])[0], job.choices)
+        most = max(job.workers)
+        batch = job.batch_size or most * max(
+            STAGES[stage.name].processor_class.batch_size for stage in self._system.stages
+        )
+        if batch < most:
+            raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
+        # Without dropout, so that every count reaches the same weights.
+        self._recipe = recipe_for(
+            self._system.name,
+            job.choices.preset,
+            epochs=1,
+            batch_size=batch,
+            dropout=False,
+            holdout=0,
+            evaluations_per_epoch=1,
+        )
+        self._job, self._scratch = job, scratch
+        self._first: _Outcome | None = None
+
+    def run(self, placement: Placement, shards: list[str]) -> Run:
+        read = (row for shard in list_shards(shards) for row in read_shard(shard, None))
+        rows = [row for row in read if isinstance(row, Question) and row.label is not None]
+        if not rows:
+            raise UsageError("The input has no labelled row to train on.")
+        folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
+        with shared_paths([folder], [model.name for model in self._system.models if not model.on_hub]) as paths:
+            hardware = self._job.hardware
+            assignment = _Assignment(
+                self._system, self._recipe, hardware, placement, ray.put(rows), paths, Caches(folder)
+            )
+            try:
+                outcome = run_on_workers(_train, assignment, placement, hardware)
+            except ray.train.TrainingFailedError as error:
+                raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
+        startup = time.perf_counter() - started - outcome.seconds
+        same = []
+        if self._first and not self._job.grow:  # other rows train other weights
+            same = [one == other for one, other in zip(self._first.answers, outcome.answers, strict=True)]
+        self._first = self._first or outcome
+        return Run(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
+
+    def describe(self) -> dict[str, Any]:
+        settings = {"system": self._system.model_dump(mode="json"), "recipe": self._recipe.model_dump(mode="json")}
+        return {"settings": settings, "hardware": self._first and self._first.hardware}
+
+
+def _train(job: _Assignment) -> _Outcome:
+    team = Team()
+    require_visible(job.paths)
+    scorer = start_worker(job.hardware, job.placement, job.caches)
+    splits, seconds, answers = Splits(ray.get(job.rows), [], []), 0.0, []
+    for spec in job.system.stages:
+        torch.manual_seed(job.recipe.seed)
+        stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
+        splits = readable(stage, splits, [], team)
+        seconds += _epoch_seconds(StageTraining(stage, splits, job.recipe, team))
+        share = stage.read(team.share(list(islice(splits.train, _COMPARED_ROWS))))
+        answers += team.gather([answer.prediction for answer in stage.answer(share)])
+    return _Outcome(
+        len(splits.train), seconds, answers, {**scorer.runtime.describe(), "threads": job.placement.threads}
+    )
+
+
+def _epoch_seconds(training: StageTraining) -> float:
+    """At the pace of the middle steps, since the first allocates the optimizer and the last copies the weights."""
+    # Each step ends in a collective call, so all workers keep time.
+    moments = [(time.perf_counter(), progress) for progress in training.run() if not progress.evaluation]
+    if len(moments) < 2:
+        raise UsageError("Timing needs three steps or more. Give more rows, or a smaller --batch-size.")
+    (started, first), (ended, last) = moments[0], moments[-1]
+    return (ended - started) / (last.step - first.step) * last.steps

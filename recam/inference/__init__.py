@@ -1,0 +1,1 @@
+"""Choosing and loading a system, and answering in this process. No Ray."""

@@ -1,0 +1,158 @@
+"""From the flags to complete descriptions of systems, with their weights pinned."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from recam.core.errors import UsageError
+from recam.core.settings import (
+    ANY_SUBTASK,
+    BEST,
+    PRESETS,
+    Context,
+    ModelChoices,
+    ModelRef,
+    ScoreSettings,
+    StageSpec,
+    SystemSpec,
+)
+from recam.outputs import trained
+from recam.storage import files, weights
+from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
+from recam.systems.word_vectors import revision_of
+
+log = logging.getLogger(__name__)
+
+
+def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Sequence[ModelRef]) -> dict[str, SystemSpec]:
+    """Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`."""
+    pin_vectors = cache(revision_of)
+    choose = cache(lambda system: _with_vector_revisions(choose_system(system, choices, known), pin_vectors))
+    return {subtask: choose(system) for subtask, system in _by_subtask(arguments).items()}
+
+
+def without_vector_digests(settings: ScoreSettings) -> ScoreSettings:
+    """As 0.1.0 stored them."""
+    systems = {key: _with_vector_revisions(system, lambda _: None) for key, system in settings.systems.items()}
+    return settings.model_copy(update={"systems": systems})
+
+
+def trained_rows_by_subtask(arguments: Sequence[str], systems: dict[str, SystemSpec]) -> dict[str, set[str]]:
+    """The keys of the rows that each of `systems`, which `arguments` gave, has learnt from."""
+    keys = {subtask: trained.rows_seen(system.models) for subtask, system in systems.items()}
+    for subtask, folder in _by_subtask(arguments).items():
+        if systems[subtask].ensemble:
+            keys[subtask] |= trained.row_keys(files.normalize(folder)) or set()
+    return keys
+
+
+def _by_subtask(arguments: Sequence[str]) -> dict[str, str]:
+    systems: dict[str, str] = {}
+    for argument in arguments or [DEFAULT_SYSTEM]:
+        subtask, equals, system = argument.partition("=")
+        if not equals or "/" in subtask:  # a path may hold "=" too
+            subtask, system = ANY_SUBTASK, argument
+        if subtask in systems:
+            which = "every subtask" if subtask == ANY_SUBTASK else f"subtask {subtask}"
+            raise UsageError(f"--system is given twice for {which}. Write --system 1=DIR --system 2=DIR.")
+        systems[subtask] = system
+    return systems
+
+
+def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | None]) -> SystemSpec:
+    def pinned(stage: StageSpec) -> StageSpec:
+        return stage.model_copy(update={"vectors_revision": stage.vectors and revision(stage.vectors)})
+
+    return system.with_chains(
+        [one.model_copy(update={"stages": tuple(map(pinned, one.stages))}) for one in system.chains]
+    )
+
+
+def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:
+    stages = tuple(
+        StageSpec(
+            name=kind.name,
+            model=weights.pin(choices.model or getattr(PRESETS[choices.preset], kind.model), known),
+            context=kind.default_context,
+            max_tokens=kind.default_max_tokens,
+            **kind.settings,
+        )
+        for kind in stages_of(name)
+    )
+    if name not in SYSTEMS and (choices.context or choices.summarizer):
+        raise UsageError(f"A {name} reads the passage and starts from --model. Leave out --context and --summarizer.")
+    return _with_choices(SystemSpec(name=name, stages=stages, summarizer=None), choices, known)
+
+
+def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    untrained = f"{argument} has to be trained first. Run `recam train {argument}`, and give its folder as --system."
+    if argument in SYSTEMS:
+        stages = SYSTEMS[argument]
+        # One model cannot be both a masked LM and a classifier.
+        if any(stage.needs_training for stage in stages) and (len(stages) > 1 or not choices.model):
+            raise UsageError(untrained)
+        return named_system(argument, choices, known)
+    stored = trained.open_system(files.normalize(argument), known)
+    if stored is None and argument == ENSEMBLE:
+        raise UsageError(untrained)
+    if stored is None and argument == BEST.name:
+        raise UsageError(
+            "best has to be trained first. Run `recam train --preset best`, and give its folder as --system."
+        )
+    if stored is None:
+        raise UsageError(
+            f"'{argument}' is neither a system ({', '.join(SYSTEMS)}) nor a folder that `recam train` finished."
+        )
+    if stored.name not in (*SYSTEMS, ENSEMBLE):
+        raise UsageError(f"{argument} holds a {stored.name}, and no system. Give it as --summarizer.")
+    if not all(chain.stages and all(stage.name in STAGES for stage in chain.stages) for chain in stored.chains):
+        raise UsageError(f"The system.json of {argument} is damaged, or names a stage that this recam does not know.")
+    if choices.model:
+        raise UsageError(f"{argument} has its own weights. Leave out --model, or give a system's name.")
+    system = stored.with_chains(
+        [
+            _with_choices(chain, for_member(chain.name, choices) if stored.ensemble else choices, known)
+            for chain in stored.chains
+        ]
+    )
+    if system != stored and (choices.context or choices.max_tokens or choices.summarizer):
+        log.warning("%s was trained with other settings than the flags give; the flags win.", argument)
+    return system
+
+
+def for_member(system: str, choices: ModelChoices) -> ModelChoices:
+    """Among several systems, --vectors is for those that read them."""
+    return choices if "vectors" in stages_of(system)[0].settings else replace(choices, vectors=None)
+
+
+def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    stages: list[StageSpec] = []
+    for stage in system.stages:
+        context = choices.context or stage.context
+        if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone
+            context = STAGES[stage.name].default_context
+        if context is Context.WINDOWS and not STAGES[stage.name].takes_likeliest:
+            raise UsageError(f"{stage.name} answers from one list of top words. Choose another --context than windows.")
+        limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
+        stages.append(stage.model_copy(update={"context": context, **limits, **_own_settings(stage, choices)}))
+    summarizer = None
+    if any(stage.context.summarizes for stage in stages):
+        summarizer = system.summarizer
+        if choices.summarizer or not summarizer or not summarizer.on_hub:
+            name = choices.summarizer or (summarizer.name if summarizer else PRESETS[choices.preset].summarizer)
+            summarizer = weights.pin(name, [*known, *system.models])
+    return system.model_copy(update={"stages": tuple(stages), "summarizer": summarizer})
+
+
+def _own_settings(stage: StageSpec, choices: ModelChoices) -> dict[str, Any]:
+    vectors = (
+        files.normalize(choices.vectors) if choices.vectors and Path(choices.vectors).is_dir() else choices.vectors
+    )
+    given = {name: value for name, value in {"similarity": choices.similarity, "vectors": vectors}.items() if value}
+    for name in given.keys() - STAGES[stage.name].settings.keys():
+        owners = " and ".join(kind.name for kind in STAGES.values() if name in kind.settings)
+        raise UsageError(f"--{name} is for {owners}, not for {stage.name}. Leave it out.")
+    return given

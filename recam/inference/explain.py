@@ -1,0 +1,49 @@
+"""One question's answer and its reasons, computed in this process."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION
+from recam.core.records import Answer, Question
+from recam.core.settings import ANY_SUBTASK, ModelChoices
+from recam.inference.choose import choose_systems
+from recam.inference.salience import salient_words
+from recam.inputs.questions import all_usable
+from recam.models.pretrained import quieten_transformers
+from recam.models.runtime import Runtime
+from recam.outputs.locations import forbid_cloud_lookups
+from recam.storage import weights
+from recam.systems.chain import Scorer
+from recam.systems.probabilities import likeliest
+
+
+def explain(question: Question, systems: list[str], choices: ModelChoices, verbose: bool) -> dict[str, Any]:
+    forbid_cloud_lookups()
+    quieten_transformers(verbose)
+    chosen = choose_systems(systems, choices, [])
+    system = chosen.get(question.subtask) or chosen.get(ANY_SUBTASK)
+    if not system:
+        raise UsageError(f"No --system is given for subtask {question.subtask}.")
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    scorer = Scorer(weights.opened, Runtime(device, torch.float32, differentiable=True))
+    [answer] = all_usable(scorer.answer(system, [question]))
+    chain = system.chains[0]
+    [own] = scorer.answer(chain, [question]) if len(chain.stages) > 1 and system.ensemble else [answer]
+    decided_by = own.decided_by if isinstance(own, Answer) else None
+    spec = next((spec for spec in chain.stages if spec.name == decided_by), chain.stages[-1])
+    stage = scorer.stage(spec, chain.summarizer)
+    explained = likeliest(answer.probabilities) if answer.prediction is None else answer.prediction
+    words = salient_words(stage, stage.read([question])[0], explained)
+    return {
+        "format_version": FORMAT_VERSION,
+        "system": system.name,
+        "question": question.text,
+        "options": question.options,
+        "label": question.label,
+        **asdict(answer),
+        "explained": explained,
+        "words": list(map(asdict, words)),
+    }

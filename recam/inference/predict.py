@@ -1,0 +1,41 @@
+"""Answering rows that are in memory. Ray is not imported."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from recam.core.records import Answer, Question, Rejection
+from recam.core.settings import Hardware, ScoreSettings
+from recam.inference.subtasks import answer_by_subtask
+from recam.inputs.questions import all_usable, from_dicts
+from recam.models.pretrained import quieten_transformers
+from recam.models.runtime import Runtime, wants_gpu
+from recam.storage import weights
+from recam.systems.chain import Scorer
+
+
+class Answerer:
+    def __init__(self, settings: ScoreSettings, scorer: Scorer) -> None:
+        self._settings, self._scorer = settings, scorer
+
+    def read(self, rows: Iterable[Mapping[str, Any]]) -> list[Question | Rejection]:
+        return from_dicts(rows, self._settings.subtask)
+
+    def answer(self, rows: Sequence[Question | Rejection]) -> list[Answer | Rejection]:
+        """One outcome for each row, in order."""
+        questions = [row for row in rows if isinstance(row, Question)]
+        outcomes = iter(answer_by_subtask(self._settings, questions, self._scorer.answer))
+        return [row if isinstance(row, Rejection) else next(outcomes) for row in rows]
+
+    def answer_all(self, rows: Sequence[Question | Rejection]) -> list[tuple[Question, Answer]]:
+        """Raises for the first row that cannot be used, and before any model runs if that shows in its fields."""
+        questions = all_usable(rows)
+        return list(zip(questions, all_usable(self.answer(questions)), strict=True))
+
+
+def in_this_process(settings: ScoreSettings, hardware: Hardware) -> Answerer:
+    quieten_transformers(hardware.verbose)
+    scorer = Scorer(weights.opened, Runtime.choose(wants_gpu(hardware.device), hardware.precision, hardware.tuned_gpu))
+    for system in settings.systems.values():  # so that wrong weights show now, and the first answer is not slow
+        first = system.chains[0]
+        scorer.stage(first.stages[0], first.summarizer)
+    return Answerer(settings, scorer)

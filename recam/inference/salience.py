@@ -1,0 +1,55 @@
+"""How much each word of a model's input mattered to its answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from recam.models.tokenize.tokens import PlainTokenizer
+from recam.systems.pipeline import Pipeline
+from recam.systems.processor import Reading
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # with the space before it
+    salience: float  # its share of the whole input's
+
+
+def salient_words(stage: Pipeline, reading: Reading, option: int) -> list[Word]:
+    """The size of the gradient of that option's loss at each token's embedding, added up by word.
+
+    The stage's runtime must be differentiable.
+    """
+    table, lookups = stage.model.embeddings.weight, []
+
+    def watch(module: nn.Module, arguments: tuple[Tensor, ...], vectors: Tensor) -> None:
+        if isinstance(module, nn.Embedding) and module.weight is table:
+            lookups.append((arguments[0], vectors.requires_grad_()))
+
+    with nn.modules.module.register_module_forward_hook(watch), torch.enable_grad():
+        loss = stage.loss(replace(reading, question=replace(reading.question, label=option)))
+    ids, vectors = lookups[0]  # later ones are a decoder's or the options'
+    [gradient] = torch.autograd.grad(loss, vectors)
+    return _by_word(stage.model.tokenizer, ids.flatten().tolist(), gradient.norm(dim=-1).flatten().tolist())
+
+
+def _by_word(tokenizer: PlainTokenizer, ids: Sequence[int], sizes: Sequence[float]) -> list[Word]:
+    words: list[Word] = []
+    waiting, in_word = 0.0, False
+    for token, piece, size in zip(ids, tokenizer.pieces(ids), sizes, strict=True):
+        if token in tokenizer.opening + tokenizer.closing:
+            continue
+        if tokenizer.is_control(token):  # the gap, which is no word of the user's
+            words.append(Word(" _____", 0))
+        elif not piece:  # a part of a character
+            waiting += size
+            continue
+        elif in_word and piece[0].isalnum():
+            words[-1] = Word(words[-1].text + piece, words[-1].salience + waiting + size)
+        else:
+            words.append(Word(piece, waiting + size))
+        waiting, in_word = 0, not tokenizer.is_control(token) and (piece[-1].isalnum() or piece.isspace())
+    total = sum(word.salience for word in words) or 1
+    return [replace(word, salience=word.salience / total) for word in words]

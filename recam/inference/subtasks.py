@@ -1,0 +1,37 @@
+"""Giving each question to the system of its subtask."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from recam.core.records import Answer, Question, Rejection
+from recam.core.settings import ScoreSettings, SystemSpec
+
+
+def answer_by_subtask(
+    settings: ScoreSettings,
+    questions: Sequence[Question],
+    ask: Callable[[SystemSpec, Sequence[Question]], Sequence[Answer | Rejection]],
+) -> list[Answer | Rejection]:
+    """One outcome for each question, in order."""
+    outcomes: dict[int, Answer | Rejection] = {}
+    for system, places in by_system(settings, questions).items():
+        share = [questions[place] for place in places]
+        own = (
+            ask(system, share)
+            if system
+            else [one.rejected(f"no --system is given for subtask {one.subtask}") for one in share]
+        )
+        outcomes.update(zip(places, own, strict=True))
+    least = settings.min_confidence or 0
+    return [one.if_as_sure_as(least) if isinstance(one, Answer) else one for _, one in sorted(outcomes.items())]
+
+
+def by_system(settings: ScoreSettings, questions: Sequence[Question]) -> dict[SystemSpec | None, list[int]]:
+    """The questions' places. They are grouped by subtask first, since a system is slow to hash."""
+    by_subtask = defaultdict(list)
+    for place, question in enumerate(questions):
+        by_subtask[question.subtask].append(place)
+    grouped: dict[SystemSpec | None, list[int]] = defaultdict(list)
+    for subtask, places in by_subtask.items():
+        grouped[settings.system_for(subtask)] += places
+    return grouped

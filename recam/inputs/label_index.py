@@ -1,0 +1,86 @@
+"""Labels in a temporary database, so that any number of them can be looked up in little memory."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from recam.core.errors import UsageError
+from recam.core.records import UNSPECIFIED
+from recam.inputs.labels import Label, Match, each_label
+
+# Keys are stored as JSON, which can spell any text.
+_ANY = ""  # the scope of an id whose subtask is not given
+
+
+class LabelIndex:
+    def __init__(self, database: sqlite3.Connection, match: Match) -> None:
+        self._database, self.match = database, match
+        self._scopes: set[str] = set()
+        database.execute("CREATE TABLE labels (scope, key, option, used, PRIMARY KEY (scope, key)) WITHOUT ROWID")
+
+    def add(self, label: Label, scope: str) -> None:
+        if label.match is not self.match:
+            raise UsageError(
+                f"{label.where} names a row by {label.match.value}, and the lines before by {self.match.value}."
+            )
+        [(stored,)] = self._database.execute(
+            "INSERT INTO labels VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE SET used = 0 RETURNING option",
+            (json.dumps(scope), json.dumps(label.key), label.option),
+        )
+        self._scopes.add(scope)
+        if stored != label.option:
+            raise UsageError(f"{label.where} gives row {label.key} a second label.")
+
+    def take(self, scope: str, key: int | str) -> int | None:
+        query = "UPDATE labels SET used = used + 1 WHERE scope IN (?, ?) AND key = ? RETURNING option, used"
+        found = self._database.execute(query, (json.dumps(scope), json.dumps(_ANY), json.dumps(key))).fetchall()
+        if len(found) > 1 or (found and found[0][1] > 1):
+            raise UsageError(
+                f"The id '{key}' is not one row's alone. Give the labels a subtask, or a source and a row."
+            )
+        if not found and self.match is Match.LINE and scope in self._scopes:
+            raise UsageError(f"The labels go by their order, and have no line for row {key}. Give each row one.")
+        return found[0][0] if found else None
+
+    def has_labels(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM labels WHERE option IS NOT NULL").fetchone())
+
+    def unused(self) -> int:
+        return self._database.execute("SELECT count(*) FROM labels WHERE NOT used").fetchone()[0]
+
+    def first_unused(self) -> str:
+        scope, key = map(json.loads, self._database.execute("SELECT scope, key FROM labels WHERE NOT used").fetchone())
+        owner = scope if self.match is Match.PLACE else f"subtask {scope}"
+        return f"{'id' if self.match is Match.ID else 'row'} {key}" + f" of {owner}" * bool(scope)
+
+
+@contextmanager
+def indexed_labels(location: str, subtasks: set[str]) -> Iterator[LabelIndex]:
+    """For a run with these subtasks. Labels that name another are passed over."""
+    index: LabelIndex | None = None
+    named: set[str | None] = set()
+    with closing(sqlite3.connect("")) as database:
+        for label in each_label(location):
+            if (scope := _scope(label, subtasks)) is not None:
+                if scope == UNSPECIFIED and len(named := named | {label.scope}) > 1:
+                    raise UsageError(
+                        f"{location} is for several subtasks, and the run names none. Score with --subtask."
+                    )
+                index = index or LabelIndex(database, label.match)
+                index.add(label, scope)
+        if not index or not index.has_labels():
+            raise UsageError(f"{location} has no label for the run's subtasks: {', '.join(sorted(subtasks)[:5])}.")
+        yield index
+
+
+def _scope(label: Label, subtasks: set[str]) -> str | None:
+    if label.match is Match.PLACE or label.scope in subtasks:
+        return label.scope
+    if label.scope is not None:
+        return UNSPECIFIED if subtasks == {UNSPECIFIED} else None
+    if label.match is Match.ID:
+        return _ANY
+    if len(subtasks) != 1:
+        raise UsageError(f"{label.where} does not say its subtask. Name the file subtask1.csv, or add that column.")
+    return next(iter(subtasks))

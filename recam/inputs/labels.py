@@ -1,0 +1,202 @@
+"""Labels that are kept apart from the questions, read a line at a time."""
+
+import csv
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from functools import partial
+from io import BufferedReader, TextIOWrapper
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+from recam.core.errors import UsageError, first_line
+from recam.core.records import UNSPECIFIED
+from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path
+from recam.storage import files
+from recam.storage.files import File, Opened
+
+_NUMBER = re.compile(r"(\d{1,18})(\.0*)?")
+_ORGANISERS = re.compile(r"subtask(\d+)\.csv", re.IGNORECASE)
+_SEPARATOR = re.compile("[,;\t]")
+_HEADER_LINES = 20
+_KINDS = "a .csv, .tsv or .jsonl file, or a folder or zip with subtask1.csv and so on"
+
+
+class Match(Enum):
+    """What tells the row that a label is for."""
+
+    NUMBER = "its number within its subtask"
+    LINE = "the order of the lines"
+    ID = "its id"
+    PLACE = "its source and row"
+
+
+class Label(NamedTuple):
+    match: Match
+    scope: str | None  # the source for PLACE, and else the subtask, if that is given
+    key: int | str
+    option: int | None
+    where: str  # for messages
+
+
+def each_label(location: str) -> Iterator[Label]:
+    uri = files.normalize(location)
+    file, suffix = files.stat(uri), uri.strip().rpartition(".")[2].lower()
+    if file and suffix in ("csv", "tsv", "txt", "jsonl", "ndjson"):
+        subtask = subtask_from_path(files.basename(uri))
+        with _explained(location), _text(_opened(file)) as text:
+            rows = _objects(text, location) if "json" in suffix else _table(text, location, _is_organisers(uri))
+            yield from _labels(rows, None if subtask == UNSPECIFIED else subtask)
+        return
+    if file and suffix != "zip":
+        raise UsageError(f"{location} is of another type. Give {_KINDS}.")
+    with _explained(location):
+        for subtask, content in _organisers_files(uri).items():
+            with _text(content()) as text:
+                yield from _labels(_table(text, f"subtask{subtask}.csv in {location}", is_organisers=True), subtask)
+
+
+def read_labels(location: str, subtask: str) -> dict[int, int]:
+    """By row, for one of the organisers' test files, whose ids are their rows' numbers."""
+    labels: dict[int, int] = {}
+    for label in each_label(location):
+        if label.scope != subtask or label.option is None:
+            continue
+        if labels.setdefault(_number(str(label.key), label.where), label.option) != label.option:
+            raise UsageError(f"{label.where} gives row {label.key} a second label.")
+    if not labels:
+        raise UsageError(f"{location} holds no subtask{subtask}.csv with labels. Give a folder or zip with one.")
+    return labels
+
+
+Rows = Iterator[tuple[str, dict[str, Any]]]  # where each is, and its fields
+
+
+def _labels(rows: Rows, subtask: str | None) -> Iterator[Label]:
+    lines: Counter[str | None] = Counter()
+    for where, written in rows:
+        # Python writes a missing number as NaN.
+        fields = {
+            _name(name): "" if value is None or value != value else str(value).strip()
+            for name, value in written.items()
+        }
+        if len(fields) < len(written):
+            raise UsageError(f"{where} names a field twice. Keep one.")
+        option = _number(fields["label"], where) if fields.get("label") else None
+        own = _plain(fields.get("subtask", "")) or subtask
+        if fields.get("source") and "row" in fields:
+            yield Label(Match.PLACE, fields["source"], _number(fields["row"], where), option, where)
+        elif fields.get("id"):
+            yield Label(Match.ID, own, fields["id"], option, where)
+        elif "row" in fields:
+            yield Label(Match.NUMBER, own, _number(fields["row"], where), option, where)
+        elif "question" in fields or fields.keys() <= {"label", "subtask"}:
+            yield Label(Match.LINE, own, lines[own], option, where)
+            lines[own] += 1
+        else:
+            raise UsageError(f"{where} does not say which row it is for. Call that field 'row' or 'id'.")
+
+
+def _table(text: IO[str], name: str, is_organisers: bool) -> Rows:
+    lines = _lines(text, name)
+    leading = list(islice(lines, _HEADER_LINES))
+    header, separator, skipped = _layout(leading, name, is_organisers)
+    lines = chain(leading[skipped:], lines)
+    if set(header) == {"row", "label"}:  # numbers alone, none of which holds a separator
+        lines = (_SEPARATOR.sub(separator, line) for line in lines)
+    reader = csv.reader(lines, delimiter=separator)
+    for cells in reader:
+        where = f"Line {skipped + reader.line_num} of {name}"
+        if not "".join(cells).strip() and not len(cells) == len(header) == 1:
+            continue
+        if len(cells) < len(header) or "".join(cells[len(header) :]).strip():
+            raise UsageError(f"{where} does not have the cells {','.join(header)}.")
+        yield where, dict(zip(header, cells, strict=False))
+
+
+def _layout(leading: list[str], name: str, is_organisers: bool) -> tuple[list[str], str, int]:
+    """The columns, the separator, and how many lines come before the rows. A title is passed over."""
+    for number, line in enumerate(leading):
+        separator = max(",;\t", key=line.count)
+        cells = [_name(cell) for cell in next(csv.reader([line.rstrip(",;\t\r\n")], delimiter=separator), [])]
+        if any(map(_NUMBER.fullmatch, cells)):
+            return ["row", "label"], ",", number
+        if "label" in cells and (not is_organisers or {"row", "id"} & set(cells)):
+            if len(set(cells)) < len(cells):
+                raise UsageError(f"Line {number + 1} of {name} names a field twice. Keep one.")
+            return cells, separator, number + 1
+        if len(cells) > 1 and not is_organisers:
+            raise UsageError(f"Line {number + 1} of {name} has no 'label'. Give that name to the labels' column.")
+    return ["row", "label"], ",", len(leading)
+
+
+def _name(written: str) -> str:
+    name = written.strip().lower()
+    return "label" if name == "option" else name
+
+
+def _objects(text: IO[str], name: str) -> Rows:
+    for number, line in enumerate(_lines(text, name), 1):
+        if line.strip():
+            try:
+                yield f"Line {number} of {name}", {**json.loads(line)}
+            except (ValueError, TypeError, RecursionError):
+                raise UsageError(f"Line {number} of {name} is no JSON object. Write one object a line.") from None
+
+
+def _lines(text: IO[str], name: str) -> Iterator[str]:
+    for line in iter(partial(text.readline, MAX_ROW_BYTES + 1), ""):
+        if len(line) > MAX_ROW_BYTES:
+            raise UsageError(f"In {name}, {TOO_LONG}.")
+        yield line
+
+
+def _number(text: str, where: str) -> int:
+    if not (match := _NUMBER.fullmatch(text)):
+        raise UsageError(f"{where} has {text!r:.40} where a number from 0 belongs.")
+    return int(match[1])
+
+
+def _plain(text: str) -> str:
+    return match[1] if (match := _NUMBER.fullmatch(text)) else text
+
+
+def _organisers_files(uri: str) -> dict[str, Callable[[], IO[bytes]]]:
+    """By subtask."""
+    if file := files.stat(uri):
+        archive = ZipFile(_opened(file))
+        openers = {name: partial(archive.open, name) for name in archive.namelist()}
+    else:
+        openers = {file.uri: partial(_opened, file) for file in files.walk(uri)}
+    found: dict[str, Any] = {}
+    for name in filter(_is_organisers, openers):
+        if found.setdefault(files.basename(name)[len("subtask") : -len(".csv")], openers[name]) is not openers[name]:
+            raise UsageError(f"{uri} holds two files called {files.basename(name)}. Give a folder or zip with one.")
+    if not found:
+        raise UsageError(f"There are no labels at {uri}. Give {_KINDS}.")
+    return found
+
+
+def _is_organisers(name: str) -> bool:
+    return bool(_ORGANISERS.fullmatch(files.basename(name)))
+
+
+def _opened(file: File) -> IO[bytes]:
+    return BufferedReader(Opened(file), 8 << 20)
+
+
+def _text(content: IO[bytes]) -> IO[str]:
+    return TextIOWrapper(content, "utf-8-sig", newline="")
+
+
+@contextmanager
+def _explained(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (BadZipFile, RuntimeError, EOFError, OSError, zlib.error, UnicodeDecodeError, csv.Error) as error:
+        raise UsageError(f"{location} cannot be read: {first_line(error)}. Give {_KINDS}, in UTF-8.") from error

@@ -1,0 +1,53 @@
+"""Questions that are given one by one, and not as shards."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from recam.core.errors import UsageError
+from recam.core.records import Question, Rejection
+from recam.inputs.rows import Flaw, parse_row
+from recam.inputs.shards import list_shards
+from recam.inputs.slices import read_shard
+from recam.outputs.locations import forbid_cloud_lookups
+
+Usable = TypeVar("Usable")
+
+
+def from_dicts(rows: Iterable[Mapping[str, Any]], subtask: str | None) -> list[Question | Rejection]:
+    return [parse_row(_fields(row), "", number, subtask) for number, row in enumerate(rows)]
+
+
+def typed_question(passage: str, question: str, options: list[str], subtask: str | None) -> Question:
+    return all_usable(from_dicts([{"article": passage, "question": question, "options": options}], subtask))[0]
+
+
+def stored_question(location: str, row: int, subtask: str | None) -> Question:
+    forbid_cloud_lookups()
+    shard, *others = list_shards([location])
+    if others:
+        raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
+    if found := next(islice(read_shard(shard, subtask), row, None), None):
+        return all_usable([found])[0]
+    raise UsageError(f"{location} has no row {row}. Rows count from 0.")
+
+
+def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
+    for number, outcome in enumerate(outcomes):
+        if isinstance(outcome, Rejection):
+            which = f"Question {number}" if len(outcomes) > 1 else "The question"
+            raise UsageError(f"{which} cannot be used: {outcome.reason}.")
+    return [outcome for outcome in outcomes if not isinstance(outcome, Rejection)]
+
+
+def _fields(row: Any) -> list[tuple[str, Any]] | Flaw:
+    if not isinstance(row, Mapping):
+        return Flaw(f"it is a {type(row).__name__}, and no dict", b"")
+    return [(str(name), _plain(value)) for name, value in row.items()]
+
+
+def _plain(value: Any) -> Any:
+    """pandas holds lists and numbers as NumPy's, and has a null of its own."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else None if type(value).__name__ == "NAType" else value

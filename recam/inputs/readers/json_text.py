@@ -1,0 +1,107 @@
+"""JSON Lines, and JSON whose objects are in an array or run over several lines."""
+
+import codecs
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO
+
+from recam.core.errors import ShardError
+from recam.core.records import Rejection
+from recam.inputs.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
+from recam.inputs.rows import MAX_ROW_BYTES, RawRow, parse_passage, parse_row
+from recam.storage.files import File
+
+_NOT_LINES = re.compile(rb'\s*+(\[\s*+(\{|\]\s*+$)|\{[^\S\n]*+\n\s*+"|\{[^\n]*\}\r++\{)')
+_MARK = re.compile(rb'\\.?|["{}\[\],]', re.DOTALL)
+_CLOSING = {b"{": b"}", b"[": b"]"}
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*+,?\s*+\{")
+_NESTED = rb"%b\s*+:\s*+[\[{]|[\[,]\s*+\{[^{]*%b"  # a field that holds many values, or that inner objects have
+
+
+def open_json(shard: File, codec: str | None, of_passages: bool) -> Reader:
+    with open_text(shard, codec, buffer_bytes=HEAD_BYTES) as stream:
+        head = stream.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in head[:16]:
+        raise ShardError(shard.uri, "it is not UTF-8 text; save it as UTF-8 or, if it is compressed, add .gz or .zst")
+    return (JsonValues if _NOT_LINES.match(head) else JsonLines)(shard, codec, of_passages=of_passages)
+
+
+class _Json(TextReader):
+    """Damage in which any number of rows may hide makes the file unreadable. It must not count as one bad row."""
+
+    @abstractmethod
+    def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]: ...
+
+    def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
+        values = (found for found in self.values(stream, at_start) if _is_row(found[1]))
+        first = list(islice(values, 2))
+        if at_start and len(first) == 1 and self._holds_rows(first[0][1]):
+            raise ShardError(self.shard.uri, "its rows are inside one object; write an array, or one object a line")
+        return chain(first, values)
+
+    def _holds_rows(self, value: bytes) -> bool:
+        field = rb'"(?:article|passage)"' if self.of_passages else rb'"question"'
+        if not re.search(_NESTED % (field, field), value, re.IGNORECASE):
+            return False
+        return isinstance(parse_passage(value, "", 0) if self.of_passages else parse_row(value, "", 0, None), Rejection)
+
+
+class JsonLines(_Json):
+    def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]:
+        return ((offset, line.removesuffix(b"\n").removesuffix(b"\r")) for offset, line in lines(stream, (b"\n",)))
+
+
+class JsonValues(_Json):
+    """Only finds where each value ends, for `json` to parse.
+
+    A streaming parser would give no offsets, would hold an overlong row whole, and would stop at one bad value.
+    """
+
+    def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]:
+        value, value_offset, chunk_offset = b"", 0, 0
+        open_arrays, quoted, escaped = 0, False, False
+        awaited = bytearray()  # the brackets that would close the value
+        while chunk := stream.read(HEAD_BYTES):
+            marks, escaped, taken = _MARK.finditer(chunk, escaped), False, 0
+            for found in marks:
+                mark = found[0]
+                escaped = mark == b"\\"  # alone only at the chunk's end
+                quoted ^= mark == b'"'
+                if quoted or mark[:1] in b'"\\':
+                    continue
+                if separates := not awaited and mark in b"[],":
+                    open_arrays += (mark == b"[") - (mark == b"]")
+                elif mark in _CLOSING:
+                    awaited += _CLOSING[mark]
+                elif mark != b"," and (not awaited or awaited.pop() != mark[0]):
+                    raise self._unbalanced(value_offset)
+                if not awaited:
+                    value += chunk[taken : found.start() if separates else found.end()]
+                    if _BETWEEN_OBJECTS.search(value) and not _is_json(value):
+                        raise self._unbalanced(value_offset)
+                    yield value_offset, value
+                    taken = found.end()
+                    value, value_offset = b"", chunk_offset + taken
+            value = (value + chunk[taken:])[: MAX_ROW_BYTES + 1]
+            chunk_offset += len(chunk)
+        if awaited or quoted or (at_start and open_arrays):
+            raise self._unbalanced(value_offset)
+        yield value_offset, value
+
+    def _unbalanced(self, offset: int) -> ShardError:
+        return ShardError(self.shard.uri, f"a quote or bracket is missing or stray in the JSON after byte {offset}")
+
+
+def _is_row(text: bytes) -> bool:
+    return len(text) > MAX_ROW_BYTES or bool(text.removeprefix(codecs.BOM_UTF8).strip())
+
+
+def _is_json(value: bytes) -> bool:
+    try:
+        json.loads(value.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,123 @@
+"""From the INPUT arguments to the files that they stand for."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from recam.core.errors import ForeignFolder, UsageError
+from recam.inputs.readers import KNOWN_TYPES, is_readable
+from recam.storage import files, swap
+from recam.storage.files import File
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Output:
+    """A folder that the job writes. Below an input it is passed over, if it holds no shard of another's."""
+
+    folder: str
+    own_files: str  # a regular expression for the paths in it
+
+
+@dataclass(frozen=True)
+class Listing:
+    shards: list[File]  # by name
+    broken_links: list[str]  # behind which there may be more
+
+
+def list_shards(inputs: Iterable[str], *outputs: Output) -> list[File]:
+    return list_inputs(inputs, *outputs).shards
+
+
+def list_inputs(inputs: Iterable[str], *outputs: Output) -> Listing:
+    """Every shard once, by however many paths it is reached. An input without a shard is an error."""
+    shards: dict[str, File] = {}
+    broken_links: list[str] = []
+    for location in inputs:
+        expanded, broken = _expand(files.normalize(location))
+        found = [file for file in expanded if not _is_output(file.uri, outputs)]
+        if expanded and not found:
+            raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
+        readable = {file.uri: file for file in found if is_readable(file.uri)}
+        unread = [file.uri for file in found if file.uri not in readable]
+        if not readable:
+            cause = f"{unread[0]} is of another type" if unread else "check the path"
+            raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
+        for name in unread:
+            log.warning("Not read, since its type is not known: %s", name)
+        for link in broken:
+            log.warning("Not read, since it is a link to nothing: %s", link)
+        shards |= readable
+        broken_links += broken
+    return Listing([shards[uri] for uri in _one_path_each(sorted(shards))], broken_links)
+
+
+def _is_output(uri: str, outputs: Sequence[Output]) -> bool:
+    uri = files.normalize(uri) if outputs and not files.is_s3(uri) else uri  # a link may lead there
+    around = [output for output in outputs if uri.startswith(f"{output.folder}/")]
+    is_own = any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around)
+    if around and is_readable(uri) and not is_own:
+        raise ForeignFolder(f"{around[0].folder} holds an input, {uri}. Move that away, or choose another output.")
+    return bool(around)
+
+
+def _one_path_each(uris: list[str]) -> list[str]:
+    """A file's own path goes before a link's, which may point elsewhere tomorrow."""
+    paths = defaultdict(list)
+    for uri in uris:
+        paths[files.identity(uri)].append(uri)
+    return sorted(
+        min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths.values()
+    )
+
+
+def _expand(location: str) -> tuple[list[File], list[str]]:
+    """The files, and the links to nothing."""
+    if file := files.stat(location):
+        # A shell has expanded a glob over shards that were half replaced.
+        if not files.is_s3(location) and swap.settle(folder := location.rpartition("/")[0] or ".", swap.SUCCESS):
+            raise UsageError(f"The files in {folder} were half replaced, and now are whole. Run the command again.")
+        return [file], []
+    # A folder may really be called "run[1]", so the literal name goes first.
+    root, pattern = location, ["**"]
+    found = files.walk(root)
+    if not found and (wildcard := _WILDCARD.search(location)):
+        fixed, slash, _ = location[: wildcard.start()].rpartition("/")
+        root, pattern = fixed or slash or ".", location[len(fixed + slash) :].split("/")
+        found = files.walk(root)
+
+    def names_of(uri: str) -> tuple[str, ...]:
+        return PurePosixPath(uri).relative_to(root).parts
+
+    def is_meant(uri: str) -> bool:
+        return not _hidden(names := names_of(uri)) and _matches(names, pattern)
+
+    def may_lead_to_input(uri: str) -> bool:
+        names = names_of(uri)
+        return not _hidden(names) and ("**" in pattern[: len(names)] or _matches(names, pattern[: len(names)]))
+
+    # Shards or questions whose publication died are neither the old nor the new, until it is finished.
+    unfinished = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
+    if [folder for folder in unfinished if swap.settle(folder, swap.SUCCESS)]:
+        return _expand(location)
+    return [file for file in found if is_meant(file.uri)], list(filter(may_lead_to_input, files.broken_links(root)))
+
+
+def _hidden(names: tuple[str, ...]) -> bool:
+    return names[-1].upper() == "_SUCCESS" or any(name.startswith(".") for name in names)
+
+
+def _matches(names: tuple[str, ...], pattern: list[str]) -> bool:
+    """Match as a shell does, where a folder that matches brings all that is in it."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_matches(names[skipped:], pattern[1:]) for skipped in range(len(names)))
+    return bool(names) and fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])

@@ -1,0 +1,104 @@
+"""Cutting shards into slices, the unit of work, retry and commit."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from threading import Lock
+
+from recam.core.errors import ShardError
+from recam.core.records import Passage, Question, Rejection, text_size
+from recam.inputs.readers import open_reader
+from recam.inputs.readers.base import ROW_STEP, Reader, Span
+from recam.inputs.rows import RawRow, Record, parse_passage, parse_row
+from recam.storage.files import File
+
+# These fix the slices' bounds, so changing one needs a new output format version.
+SLICES_PER_SHARD = 16
+MAX_SLICE_ROWS = 4096
+
+PIECE_BYTES = 16 << 20  # of a slice's text that is held at once
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Number `index` of the `count` runs of rows that make up a shard."""
+
+    reader: Reader
+    index: int
+    count: int
+    first_row: int
+    rows: int
+    span: Span
+    size: int  # in bytes, uncompressed, and roughly
+
+    def __str__(self) -> str:
+        return f"rows {self.first_row} to {self.first_row + self.rows - 1}"
+
+    @property
+    def shard(self) -> File:
+        return self.reader.shard
+
+
+def slice_rows(shard_rows: int) -> int:
+    """Enough slices to keep workers busy on one small file, and few files for a large corpus."""
+    steps = math.ceil(shard_rows / SLICES_PER_SHARD / ROW_STEP)
+    return min(max(steps, 1) * ROW_STEP, MAX_SLICE_ROWS)
+
+
+def cut(shard: File, of_passages: bool = False) -> list[Slice]:
+    """Index `shard` once. An empty shard gives one empty slice."""
+    reader = open_reader(shard, of_passages)
+    index = reader.index()
+    size = slice_rows(index.rows)
+    firsts = range(0, max(index.rows, 1), size)
+    bounds = ((first, min(first + size, index.rows)) for first in firsts)
+    return [
+        Slice(reader, number, len(firsts), first, stop - first, index.span(first, stop), index.size(first, stop))
+        for number, (first, stop) in enumerate(bounds)
+    ]
+
+
+class SliceReader:
+    """Goes on from where its last slice ended, if it can.
+
+    So a worker passes through a compressed file, or a large row group, once, and not once for each slice.
+    """
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._place: tuple[Reader, Span] | None = None
+        self._rows: Iterator[RawRow] = iter(())
+        self._next_row = 0
+
+    def read_piece(self, part: Slice, subtask: str | None) -> tuple[list[Question | Rejection], Slice | None]:
+        """As many of its rows as fit PIECE_BYTES, and what is left of it."""
+        return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask))
+
+    def read_passages(self, part: Slice) -> Iterator[list[Passage | Rejection]]:
+        """Piece by piece."""
+        rest: Slice | None = part
+        while rest:
+            rows, rest = self._read(rest, lambda raw, row: parse_passage(raw, part.shard.uri, row))
+            yield rows
+
+    def _read(self, part: Slice, parse: Callable[[RawRow, int], Record]) -> tuple[list[Record], Slice | None]:
+        with self._lock:
+            place, earlier, self._place = (part.reader, part.span), self._place, None
+            if place != earlier or self._next_row > part.first_row:
+                self._rows, self._next_row = part.reader.rows(part.span), part.span.first_row
+            skipped, size = part.first_row - self._next_row, 0
+            rows: list[Record] = []
+            for row, raw in enumerate(islice(self._rows, skipped, skipped + part.rows), start=part.first_row):
+                rows.append(parse(raw, row))
+                if (size := size + text_size(rows[-1])) >= PIECE_BYTES:
+                    break
+            if len(rows) < part.rows and size < PIECE_BYTES:
+                raise ShardError(part.shard.uri, "it holds fewer rows than its index says")
+            self._place, self._next_row = place, part.first_row + len(rows)
+            rest = replace(part, first_row=self._next_row, rows=part.rows - len(rows))
+            return rows, rest if rest.rows else None
+
+
+def read_shard(shard: File, subtask: str | None) -> Iterator[Question | Rejection]:
+    return (parse_row(raw, shard.uri, row, subtask) for row, raw in enumerate(open_reader(shard).rows(Span())))

@@ -1,0 +1,55 @@
+"""Attention within each of a batch's sequences, so that no work is spent on padding.
+
+Shapes: T tokens of all sequences, B sequences, L tokens of one, H width, N heads, D = H / N.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recam.models.batch import Batch
+from recam.models.runtime import Runtime
+
+
+def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
+    """From the queries, keys and values side by side, to [T, H]."""
+    query, key, value = projected_T3H.unflatten(1, (3, heads, -1)).unbind(1)
+    if runtime.has_flash_attention:
+        return _flash(query, key, value, batch.bounds, batch.longest, dropout).flatten(1)
+    if runtime.tuned_gpu:
+        return _padded(query, key, value, batch, runtime, dropout).flatten(1)
+    of_one = _fused if runtime.fused_attention_pays else _plain
+    sequences = zip(*(one.transpose(0, 1).split(batch.lengths, 1) for one in (query, key, value)), strict=True)
+    return torch.cat([of_one(query, key, value, dropout) for query, key, value in sequences]).flatten(1)
+
+
+def _flash(query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor, longest: int, p: float) -> Tensor:
+    """The kernel behind torch's `varlen_attn`, which does not pass dropout on to it."""
+    return torch.ops.aten._flash_attention_forward(
+        query_TND, key_TND, value_TND, bounds, bounds, longest, longest, p, is_causal=False, return_debug_mask=False
+    )[0]
+
+
+def _padded(query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, batch: Batch, runtime: Runtime, p: float) -> Tensor:
+    """FlashAttention has no fp32, and a call for each sequence would leave a GPU idle."""
+    sources_BL, real_BL, places_T = batch.padding
+    query, key, value = (one[sources_BL].transpose(1, 2) for one in (query_TND, key_TND, value_TND))
+    with runtime.attention_kernels():
+        attended = functional.scaled_dot_product_attention(query, key, value, real_BL[:, None, None], p)
+    return attended.transpose(1, 2).flatten(0, 1).index_select(0, places_T)
+
+
+def _fused(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
+    attended = functional.scaled_dot_product_attention(query_NLD[None], key_NLD[None], value_NLD[None], None, dropout)
+    return attended[0].transpose(0, 1)
+
+
+def _plain(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
+    query_NLD = query_NLD.contiguous() * query_NLD.shape[-1] ** -0.5
+    # Softmax ignores what all keys share. Without it the scores are smaller, and bf16 rounds them less.
+    key_NLD = key_NLD.contiguous()
+    key_NLD = key_NLD - key_NLD.mean(1, keepdim=True)
+    few = 2 * torch.get_num_threads()  # heads whose scores stay in the cores' caches
+    groups = zip(query_NLD.split(few), key_NLD.split(few), value_NLD.contiguous().split(few), strict=True)
+    attended = [functional.dropout((query @ key.mT).softmax(-1), dropout) @ value for query, key, value in groups]
+    return torch.cat([heads.transpose(0, 1) for heads in attended], 1)

@@ -1,0 +1,44 @@
+"""Feeding a device with batches."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+from recam.models.batch import Batch, pack
+from recam.models.batching import even_batches, run_batches, token_batches
+from recam.models.inputs import Input
+from recam.models.runtime import Runtime
+
+Result = TypeVar("Result")
+
+_SIZES = 8  # of fixed shapes, evenly spaced up to the budget
+_TOKENS_PER_WANTED = 16  # what a position's scores over the vocabulary weigh, which limits a batch of short inputs
+
+
+class Batcher:
+    """Divides inputs as suits the layers and the device, and sends each batch without waiting for the one before."""
+
+    def __init__(self, runtime: Runtime, own_layers: bool) -> None:
+        self._runtime, self.token_budget = runtime, runtime.token_budget()
+        self._fixed_shapes = own_layers and runtime.has_flash_attention
+        # Transformers' pass is hooked, so two cannot run at once.
+        self._side_by_side = own_layers and runtime.on_cpu and not runtime.tuned_gpu
+
+    def run(
+        self, inputs: Sequence[Input], function: Callable[[Batch, list[int]], Result]
+    ) -> list[tuple[list[int], Result]]:
+        """`function` gets each batch with its inputs' indices, and runs without gradients."""
+        lengths = [max(len(one.ids), _TOKENS_PER_WANTED * len(one.wanted)) for one in inputs]
+        step = max(1, self.token_budget // _SIZES)
+
+        @torch.no_grad()
+        def run_one(indices: list[int]) -> Result:
+            chosen = [inputs[index] for index in indices]
+            return function(pack(chosen, self._runtime, step if self._fixed_shapes else None), indices)
+
+        if self._side_by_side:
+            batches = even_batches(lengths, self.token_budget, torch.get_num_threads())
+        else:
+            batches = token_batches(lengths, self.token_budget, padded=not self._fixed_shapes)
+        return run_batches(run_one, batches, lengths, self._side_by_side)

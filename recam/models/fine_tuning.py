@@ -1,0 +1,91 @@
+"""A model's losses, in as few passes as the memory allows. Nothing here waits for the device.
+
+Shapes: E examples, O options of one, G tokens of an option's gap.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recam.models.batch import pack
+from recam.models.batching import token_batches
+from recam.models.examples import Choice, Example
+from recam.models.model import Model
+from recam.models.trainable import Learner
+
+_SHAPE_STEP = 1024  # in tokens: fine enough that under a twentieth of 32 rows' pass is filler, on average
+_CPU_BYTES = 2 << 30  # Linux would kill the worker, and give it no chance to halve its pass
+_USABLE = 0.85  # of a GPU's memory; the rest is CUDA's own, and lost between tensors
+_BYTES_PER_WEIGHT = 18  # itself, its gradient and Adam's two moments in fp32, and its rounded copy
+_FROZEN_BYTES = 3 << 29  # a large model, were none of it trained
+
+
+class FineTuning(Learner):
+    def __init__(self, model: Model) -> None:
+        self._model, self.runtime = model, model.runtime
+        self._fixed_shapes = model.own_layers and model.runtime.has_flash_attention
+        self._padded = not model.own_layers or (model.runtime.tuned_gpu and not self._fixed_shapes)
+        self.token_budget = self._fitting_tokens()
+        self._last_pass: list[int] = []  # its examples' lengths
+
+    def trained_weights(self) -> dict[str, nn.Parameter]:
+        return self._model.trained_weights
+
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.trained_weights().values(), learning_rate, fused=True)
+
+    def losses(self, examples: Sequence[Example | Choice]) -> Iterator[Tensor]:
+        lengths = [sum(len(one.ids) for one in example.inputs) for example in examples]
+        for indices in token_batches(lengths, self.token_budget, self._padded):
+            self._last_pass = [lengths[index] for index in indices]
+            yield self._loss([examples[index] for index in indices])
+
+    def use_less_memory(self) -> bool:
+        self.token_budget = sum(self._last_pass) * 2 // 3
+        return len(self._last_pass) > 1
+
+    def set_dropout(self, on: bool) -> None:
+        self._model.layers.set_dropout(on)
+
+    def save(self, weights: dict[str, Tensor], folder: Path) -> None:
+        self._model.save(weights, folder)
+
+    def _loss(self, examples: Sequence[Example | Choice]) -> Tensor:
+        """The sum over examples of one kind."""
+        inputs = [one for example in examples for one in example.inputs]
+        log_scores = self._model.log_scores(pack(inputs, self.runtime, _SHAPE_STEP if self._fixed_shapes else None))
+        first_rows = dict(zip(inputs, accumulate((len(one.wanted) for one in inputs), initial=0), strict=False))
+        options = [example.options for example in examples]
+        shape = len(examples), max(map(len, options)), max(len(one.targets) for own in options for one in own)
+        places = np.full(shape, -1)
+        for number, own in enumerate(options):
+            for nth, option in enumerate(own):
+                rows = first_rows[option.input] + np.arange(len(option.targets))
+                places[number, nth, : len(rows)] = rows * log_scores.shape[1] + option.targets
+
+        places_EOG = self.runtime.send(places)
+        picked_EOG = log_scores.flatten().gather(0, places_EOG.clamp(min=0).flatten()).view(shape)
+        counts_EO = (places_EOG >= 0).sum(-1)
+        scores_EO = picked_EOG.masked_fill(places_EOG < 0, 0).sum(-1) / counts_EO.clamp(min=1)
+        if not (rights := [example.right for example in examples if isinstance(example, Choice)]):
+            return -scores_EO.sum()
+        among_options_EO = scores_EO.masked_fill(counts_EO == 0, -math.inf).log_softmax(1)
+        return -among_options_EO.gather(1, self.runtime.send(np.array(rights))[:, None]).sum()
+
+    def _fitting_tokens(self) -> int:
+        """From all of the memory and not from what is free, so that a resumed run divides its steps alike."""
+        config, runtime, weights = self._model.config, self.runtime, self.trained_weights()
+        trained = sum(weight.numel() for weight in weights.values())
+        tables = self._model.embeddings.weight.numel() * self._model.embeddings.weight.requires_grad
+        # A layer of width H has 12 H² weights. For each token it keeps 14 H numbers, and 10 H bytes of sums and masks.
+        layers = max(1, (trained - tables) / (12 * config.hidden_size**2))
+        token_bytes = layers * config.hidden_size * (14 * runtime.dtype.itemsize + 10)
+        if runtime.on_cpu:
+            return int(np.clip(_CPU_BYTES / token_bytes, 1024, 4096))
+        room = _USABLE * runtime.total_bytes() - _BYTES_PER_WEIGHT * trained - _FROZEN_BYTES
+        return int(np.clip(room / token_bytes // _SHAPE_STEP, 1, 128)) * _SHAPE_STEP

@@ -1,0 +1,72 @@
+"""Linear layers that share their input, as one product in the runtime's precision."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recam.models.runtime import Runtime
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+    "tanh": torch.tanh,
+}
+_TYPICAL_ROWS = 1024
+
+
+def linear(runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> Callable[[Tensor], Tensor]:
+    kind = TrainedLinear if linears[0].weight.requires_grad else FrozenLinear
+    return kind(runtime, *linears, activation=activation)
+
+
+class TrainedLinear:
+    """The weights stay in fp32, and are rounded for each product."""
+
+    def __init__(self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> None:
+        self._dtype, self._activation = runtime.dtype, activation
+        self._weights, self._biases = [one.weight for one in linears], [one.bias for one in linears]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        weight, bias = _joined(self._weights, self._dtype), _joined(self._biases, self._dtype)
+        product = functional.linear(inputs.to(self._dtype), weight, bias)
+        return ACTIVATIONS[self._activation](product) if self._activation else product
+
+
+class FrozenLinear:
+    """It has no gradient.
+
+    On most CPUs the weights are put in oneDNN's layout once, not at every call, and the activation is applied while the
+    product is still in the cache.
+    """
+
+    def __init__(self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> None:
+        self._activation = activation
+        self._weight = _joined([one.weight.detach() for one in linears], runtime.dtype).to(runtime.device)
+        self._bias = _joined([one.bias.detach() for one in linears], runtime.dtype).to(runtime.device)
+        self._prepacked = runtime.on_cpu and _onednn_pays(runtime.dtype)
+        if self._prepacked:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self._weight.dtype)
+        if self._prepacked:
+            approximation = "none" if self._activation == "gelu" else ""
+            return torch.ops.mkldnn._linear_pointwise(
+                inputs, self._weight, self._bias, self._activation or "none", [], approximation
+            )
+        product = functional.linear(inputs, self._weight, self._bias)
+        return ACTIVATIONS[self._activation](product) if self._activation else product
+
+
+def _joined(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    return torch.cat([part.to(dtype) for part in parts]) if len(parts) > 1 else parts[0].to(dtype)
+
+
+def _onednn_pays(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if dtype is torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.backends.cpu.get_cpu_capability() != "AVX2"  # without AVX-512, MKL's product is a tenth faster

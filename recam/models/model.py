@@ -1,0 +1,135 @@
+"""Loading a model for a task. Whether our layers or Transformers' compute it is chosen here, once."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as hf
+from torch import Tensor, nn
+
+from recam.core.errors import UsageError
+from recam.core.settings import Recipe
+from recam.models import roberta
+from recam.models.batch import Batch
+from recam.models.inputs import Task
+from recam.models.pretrained import load_pretrained, position_limit
+from recam.models.roberta import Roberta
+from recam.models.runtime import Runtime
+from recam.models.startup_check import check_roberta, checked
+from recam.models.tokenize.tokens import PlainTokenizer
+from recam.models.transformers_layers import TransformersLayers
+
+
+@dataclass(frozen=True)
+class Model:
+    """The layers compute in the runtime's precision. Embeddings, heads and trained weights stay in fp32."""
+
+    task: Task
+    folder: Path
+    runtime: Runtime
+    config: Any
+    tokenizer: PlainTokenizer
+    position_limit: int
+    embeddings: nn.Embedding
+    layers: Roberta | TransformersLayers
+    trained_weights: dict[str, nn.Parameter]  # by Transformers' names and in its order, whichever layers compute
+    identity: str | None  # for vectors: of the weights and the precision, whichever folder they came from
+
+    @property
+    def own_layers(self) -> bool:
+        return isinstance(self.layers, Roberta)
+
+    def log_scores(self, batch: Batch) -> Tensor:
+        """What options are compared by, [wanted positions, classes]."""
+        logits = self.layers.logits(batch)
+        return -logits if self.task is Task.DISCRIMINATOR else logits.log_softmax(-1)
+
+    def save(self, weights: dict[str, Tensor], folder: Path) -> None:
+        """Write the starting model with `weights` in it. It is read afresh, since freezing rounds weights."""
+        model, tokenizer = _open(self.task, self.folder, training=True)
+        if unknown := model.load_state_dict(weights, strict=False).unexpected_keys:
+            raise KeyError(f"{self.folder} has no weight called {unknown[0]}")
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+
+
+def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None = None) -> Model:
+    """With a `recipe`, the weights that it trains get gradients."""
+    model, stored_tokenizer = _open(task, folder, training=recipe is not None)
+    tokenizer, limit = PlainTokenizer(stored_tokenizer), position_limit(model, stored_tokenizer)
+    identity = _identity(model, runtime) if task is Task.VECTORS else None
+    freeze = _freeze_both_stacks if task is Task.SEQ2SEQ else partial(_freeze, folder)
+    frozen = freeze(model, recipe.top_layers if recipe else 0)
+    model.to(runtime.device)
+
+    layers: Roberta | TransformersLayers | None = None
+    if runtime.tuned and roberta.is_supported(model.config):
+        check = partial(check_roberta, model=model, tokenizer=tokenizer, limit=limit, runtime=runtime)
+        layers = checked(partial(Roberta, model, runtime), check, "RoBERTa", runtime)
+    if not layers:
+        for module in frozen.modules():
+            if isinstance(module, nn.Linear):
+                module.to(runtime.dtype)
+        layers = TransformersLayers(model, task, tokenizer, runtime, frozen)
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    embeddings = model.get_input_embeddings()
+    return Model(task, folder, runtime, model.config, tokenizer, limit, embeddings, layers, trained, identity)
+
+
+def _open(task: Task, folder: Path, training: bool) -> tuple[Any, Any]:
+    """Transformers' model in fp32, and its tokenizer."""
+    if task is Task.SEQ2SEQ:
+        return load_pretrained(hf.AutoModelForSeq2SeqLM, folder, torch.float32)
+    if task is Task.CLASSIFIER:
+        labels: dict[str, Any] = {"id2label": {0: "wrong", 1: "right"}, "label2id": {"wrong": 0, "right": 1}}
+        return load_pretrained(hf.AutoModelForSequenceClassification, folder, torch.float32, training, **labels)
+    if task is Task.DISCRIMINATOR:
+        model, tokenizer = load_pretrained(hf.AutoModelForPreTraining, folder, torch.float32)
+        if model.config.model_type != "electra":
+            raise UsageError(f"{folder} is no ELECTRA. Use one such as google/electra-large-discriminator.")
+        return model, tokenizer
+    model, tokenizer = load_pretrained(hf.AutoModelForMaskedLM, folder, torch.float32)
+    if model.config.is_encoder_decoder or tokenizer.mask_token_id is None:
+        raise UsageError(f"{folder} is no masked language model. Use one such as RoBERTa or BERT.")
+    return model, tokenizer
+
+
+def _identity(model: Any, runtime: Runtime) -> str:
+    weights = hashlib.sha256(str(runtime.dtype).encode())
+    for weight in model.base_model.parameters():
+        weights.update(weight.detach().contiguous().numpy())
+    return weights.hexdigest()[:16]
+
+
+def _freeze(folder: Path, model: Any, top_layers: int | None) -> nn.ModuleList:
+    """Leave only the top layers and the head trainable: all if None, and nothing if 0. Returns the other layers."""
+    if top_layers is None:
+        return nn.ModuleList()
+    base, depth = model.base_model, model.config.num_hidden_layers
+    stacks = (module for module in base.modules() if isinstance(module, nn.ModuleList) and len(module) == depth)
+    layers = next(stacks, nn.ModuleList())
+    if top_layers and not layers:
+        raise UsageError(f"{folder} has no separate layers to choose from. Pass --top-layers all.")
+    frozen = max(0, len(layers) - top_layers)
+    # The masked LM's output matrix is the embedding table, and so freezes with it.
+    (base if top_layers else model).requires_grad_(False)
+    layers[frozen:].requires_grad_(True)
+    if top_layers and getattr(base, "pooler", None):
+        base.pooler.requires_grad_(True)
+    return nn.ModuleList(list(layers)[:frozen])
+
+
+def _freeze_both_stacks(model: Any, top_layers: int | None) -> nn.ModuleList:
+    """The top layers of the encoder and of the decoder are trained. The head is the embedding table, and is not."""
+    frozen = nn.ModuleList()
+    if top_layers is not None:
+        model.requires_grad_(False)
+        for stack in (model.get_encoder(), model.get_decoder()):
+            layers = next(child for child in stack.children() if isinstance(child, nn.ModuleList))
+            lowest = max(0, len(layers) - top_layers)
+            layers[lowest:].requires_grad_(True)
+            frozen.extend(layers[:lowest])
+    return frozen

@@ -1,0 +1,1 @@
+"""Our own Pegasus and BART, and their beam search."""

@@ -1,0 +1,77 @@
+"""The keys and values of a beam search, which are allocated once and never reordered.
+
+A passage's are kept once, for all its beams. A summary's stay in the slot of the beam and step that made them, and a
+beam attends to its ancestors' slots alone.
+Shapes: L layers, B passages, K beams, S tokens of a passage, M tokens of a summary, H width, N heads, D = H / N.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recam.models.batch import Batch
+from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.layers import Attend, Pegasus
+
+
+class BeamCache:
+    def __init__(self, model: Pegasus, rules: Rules, passages: int, source_length: int) -> None:
+        self._model, self._beams = model, rules.beams
+        like: dict[str, Any] = {"dtype": model.runtime.dtype, "device": model.runtime.device}
+        slots, head_width = rules.max_length * rules.beams, model.width // model.heads
+        self._own_L2BNMD = torch.empty(model.layers, 2, passages, model.heads, slots, head_width, **like)
+        self._source = torch.empty(model.layers, 2, passages * source_length * model.width, **like)
+        self._padding = torch.empty(passages * source_length, **like)
+        self._each_beam = torch.arange(rules.beams, device=model.runtime.device)
+
+    def start(self, lengths: Sequence[int], padded_length: int) -> None:
+        # With the same padded length a passage is always at the same address, as a CUDA graph needs.
+        shape = (len(lengths), self._model.heads, padded_length, self._own_L2BNMD.shape[-1])
+        self._source_L2BNSD = self._source[..., : math.prod(shape)].unflatten(2, shape).zero_()
+        self._own_L2BNMD[:, :, : len(lengths)].zero_()  # a masked NaN would still spread
+        beyond = np.arange(padded_length) >= np.array(lengths)[:, None]
+        self._padding_BS = self._padding[: beyond.size].view(beyond.shape)
+        self._padding_BS.zero_().masked_fill_(self._model.runtime.send(beyond), -math.inf)
+
+    def keep_sources(self, batch: Batch, passages: Sequence[int]) -> None:
+        """Encode some of the passages."""
+        owners_T = self._model.runtime.send(np.repeat(passages, batch.lengths))
+        places = owners_T, batch.positions_T[: len(owners_T)]
+        for kept_2BNSD, packed in zip(self._source_L2BNSD, self._model.encode(batch), strict=True):
+            kept_2BNSD.permute(1, 3, 0, 2, 4)[places] = packed[: len(owners_T)].unflatten(1, (2, self._model.heads, -1))
+
+    def by_passage(self, steps: int) -> list[Tensor]:
+        own = self._own_L2BNMD[..., : steps * self._beams, :]
+        return [own.movedim(2, 0), self._source_L2BNSD.movedim(2, 0), self._padding_BS]
+
+    def attention(self, ancestors_BKM: Tensor, position: Tensor) -> tuple[Attend, Attend]:
+        """To the beams' own earlier tokens, and to their passages. A passage's beams are the queries of one product."""
+        passages, _, steps = ancestors_BKM.shape
+        slots = position * self._beams + self._each_beam
+        visible = (ancestors_BKM[..., None] == self._each_beam).flatten(2)[:, None]
+        unrelated = torch.full_like(visible, -math.inf, dtype=self._source.dtype).masked_fill_(visible, 0)
+        padding = self._padding_BS[:passages, None, None]
+
+        def attend_own(layer: int, projected: Tensor) -> Tensor:
+            new_3BNKD = projected.unflatten(2, (3, self._model.heads, -1)).permute(2, 0, 3, 1, 4)
+            kept = self._own_L2BNMD[layer, :, :passages].index_copy_(3, slots, new_3BNKD[1:])
+            key, value = kept[..., : steps * self._beams, :]
+            return _joined(functional.scaled_dot_product_attention(new_3BNKD[0], key, value, unrelated))
+
+        def attend_source(layer: int, projected: Tensor) -> Tensor:
+            query = projected.unflatten(2, (self._model.heads, -1)).transpose(1, 2)
+            key, value = self._source_L2BNSD[layer, :, :passages]
+            if self._model.runtime.fused_attention_pays:
+                return _joined(functional.scaled_dot_product_attention(query, key, value, padding))
+            return _joined(((query * query.shape[-1] ** -0.5) @ key.mT).add_(padding).softmax(-1) @ value)
+
+        return attend_own, attend_source
+
+
+def _joined(heads_BNKD: Tensor) -> Tensor:
+    return heads_BNKD.transpose(1, 2).flatten(2)

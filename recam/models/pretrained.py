@@ -1,0 +1,66 @@
+"""Opening Hugging Face models from a folder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer, logging
+
+from recam.core import heartbeat
+from recam.core.errors import UsageError, first_line
+
+_UNSTATED_LIMIT = 512
+_NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
+
+
+def quieten_transformers(verbose: bool) -> None:
+    if not verbose:
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+
+
+@heartbeat.waiting("a model to load")
+def load_pretrained(
+    auto_class: Any, folder: Path, dtype: torch.dtype, new_head: bool = False, **config: Any
+) -> tuple[Any, Any]:
+    """The model and its tokenizer. Weights that the folder lacks are an error, unless a head is to be trained."""
+    try:
+        model, loading = auto_class.from_pretrained(
+            folder,
+            dtype=dtype,
+            output_loading_info=True,
+            ignore_mismatched_sizes=new_head,
+            use_kernels=False,  # on a GPU, each worker would download whatever the hub has that day
+            **config,
+        )
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged file brings any kind, and from `tokenizers` the bare one
+        raise UsageError(f"{folder} does not open with {auto_class.__name__}: {first_line(error)}.") from error
+    # Pegasus-XSum's file leaves out its position tables, which are computed and not learnt.
+    computed = tuple(name for name, module in model.named_modules() if "Sinusoidal" in type(module).__name__)
+    missing = [name for name in loading["missing_keys"] if not name.startswith(computed)]
+    if missing and not new_head:
+        raise UsageError(
+            f"{folder} lacks weights that {type(model).__name__} needs, such as {min(missing)}. "
+            "Use a model of that kind, or make one with `recam train`."
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # what Transformers makes up when the files are missing
+        raise UsageError(f"{folder} holds no tokenizer. Save the model's tokenizer into it.")
+    for weight in (*model.parameters(), *model.buffers()):  # they are mapped from the file, which may be written over
+        weight.data = weight.data.clone()
+    for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):
+        for layer in layers:
+            layer.register_forward_hook(heartbeat.tick)
+    return model.eval(), tokenizer
+
+
+def position_limit(model: Any, tokenizer: Any) -> int:
+    """The longest input that `model` takes."""
+    positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    if getattr(table, "padding_idx", None) is not None:  # RoBERTa counts positions from after its padding id
+        positions -= table.padding_idx + 1  # type: ignore[union-attr]
+    limit = min(positions, tokenizer.model_max_length)
+    return limit if limit < _NO_LIMIT else _UNSTATED_LIMIT

@@ -1,0 +1,113 @@
+"""The device and number format that a worker computes in."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from threading import RLock
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from recam.core.errors import UsageError
+from recam.core.settings import Device, Precision
+
+_NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
+_BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
+_MOST_TOKENS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype  # never float16: Pegasus overflows in it
+    tuned_gpu: bool = False
+    compile_at_once: bool = False
+    differentiable: bool = False  # through frozen layers too
+    # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
+    model_lock: RLock = field(default_factory=RLock, compare=False, repr=False)
+    # Why models that we have layers for run Transformers' instead.
+    fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
+
+    @classmethod
+    def choose(cls, use_gpu: bool, precision: Precision, tuned_gpu: bool = True) -> "Runtime":
+        if use_gpu and not torch.cuda.is_available():
+            raise UsageError(
+                f"Ray offers a GPU, but torch {torch.__version__} cannot use it. "
+                "Install torch's CUDA build and a driver, or pass --device cpu."
+            )
+        bf16 = _has_native_bf16(use_gpu) if precision is Precision.AUTO else precision is Precision.BF16
+        device = torch.device("cuda" if use_gpu else "cpu")
+        return cls(device, torch.bfloat16 if bf16 else torch.float32, use_gpu and tuned_gpu)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def tuned(self) -> bool:
+        """Whether our own layers and search replace Transformers'."""
+        return (self.on_cpu or self.tuned_gpu) and not self.differentiable
+
+    @cached_property
+    def has_flash_attention(self) -> bool:
+        return self.tuned_gpu and self.dtype is torch.bfloat16 and _has_native_bf16(use_gpu=True)
+
+    @property
+    def fused_attention_pays(self) -> bool:
+        """On a CPU without AMX, torch's fused kernel is no faster in bf16 than in fp32, while plain products are."""
+        return not self.on_cpu or self.dtype is torch.float32 or bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+    def free_bytes(self) -> int:
+        """Of the GPU, with what torch holds and does not use."""
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
+
+    def total_bytes(self) -> int:
+        """Of the GPU."""
+        return torch.cuda.mem_get_info(self.device)[1]
+
+    def token_budget(self) -> int:
+        """For one batch of an encoder, without gradients. It is a power of two."""
+        if self.on_cpu:
+            return 1024  # what stays in a core's cache
+        fitting = max(1024, self.free_bytes() // 4 // _BYTES_PER_TOKEN)
+        return min(_MOST_TOKENS if self.tuned_gpu else _MOST_TOKENS // 2, 1 << fitting.bit_length() - 1)
+
+    def send(self, array: np.ndarray) -> torch.Tensor:
+        """To the device. From pinned memory the copy queues behind the last batch, and the host goes on."""
+        tensor = torch.from_numpy(array)
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
+
+    def attention_kernels(self) -> AbstractContextManager[object]:
+        """All but cuDNN's, which torch prefers on an H100, and which plans anew for each shape."""
+        others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        return nullcontext() if self.on_cpu else sdpa_kernel(others)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype is torch.bfloat16)
+
+    def describe(self) -> dict[str, Any]:
+        cpu = str(torch.cpu.get_capabilities().get("cpu_name") or "CPU")
+        return {
+            "device": cpu if self.on_cpu else torch.cuda.get_device_name(self.device),
+            "precision": "bf16" if self.dtype is torch.bfloat16 else "fp32",
+            **({} if self.on_cpu else {"tuned_gpu": self.tuned_gpu}),
+            **({"fallback": "; ".join(dict.fromkeys(self.fallbacks))} if self.fallbacks else {}),
+        }
+
+
+def wants_gpu(device: Device) -> bool:
+    """For work in this process."""
+    if device is Device.GPU and not torch.cuda.is_available():
+        raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
+    return device is not Device.CPU and torch.cuda.is_available()
+
+
+def _has_native_bf16(use_gpu: bool) -> bool:
+    # Emulated bf16 is slower than fp32.
+    if use_gpu:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(capabilities.get(name) for name in _NATIVE_BF16_CPU)

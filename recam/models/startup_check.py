@@ -1,0 +1,156 @@
+"""Holding our layers against Transformers' as a model loads, since they may never have met this GPU."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recam.core.errors import TunedPathError, first_line
+from recam.models.attention import attend
+from recam.models.batch import Batch, pack, padded
+from recam.models.batcher import Batcher
+from recam.models.inputs import Input, Task
+from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_search import BeamSearch
+from recam.models.roberta import Roberta
+from recam.models.runtime import Runtime
+from recam.models.tokenize.tokens import PlainTokenizer
+from recam.models.transformers_layers import TransformersLayers
+
+Built = TypeVar("Built")
+
+_TEXTS = (
+    "The city said on the day that work on the water house would go on for a year, and that it was the reason. " * 30,
+    "She said it was a change of form, and he said it was part of the system, as they had said in the city.",
+    "Rain fell all day.",
+)
+_WANTED = 16  # of a text's positions
+
+log = logging.getLogger(__name__)
+
+
+class Disagreement(Exception):
+    pass
+
+
+def checked(build: Callable[[], Built], check: Callable[[Built], None], name: str, runtime: Runtime) -> Built | None:
+    """On a GPU, None if `build` or `check` fails. The runtime then holds the reason."""
+    if not runtime.tuned_gpu:
+        return build()
+    try:
+        check(built := build())
+        return built
+    except Exception as error:  # whatever a new GPU, driver or torch may raise
+        log.debug("", exc_info=True)
+        cause = str(error) if isinstance(error, Disagreement) else f"failed: {first_line(error)}"
+        reason = f"the tuned path for {name} {cause}"
+    try:
+        torch.rand(1, device=runtime.device).item()
+    except RuntimeError:  # after a fault in a kernel or in a capture, CUDA refuses this process
+        raise TunedPathError(reason) from None
+    log.warning("Using Transformers' layers, since %s.", reason)
+    runtime.fallbacks.append(reason)
+    return None
+
+
+def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> None:
+    """Ours may be three times as far from Transformers' fp32 result as Transformers is in the same precision."""
+    rows = _rows(tokenizer, limit)
+    _check_attention(rows, model.config.hidden_size, model.config.num_attention_heads, runtime)
+    inputs = [Input(ids, range(min(len(ids), _WANTED))) for ids in rows]
+    wanted = sum(len(one.wanted) for one in inputs)
+    # The lowest layer's gradients have passed back through all the others.
+    trained = [weight for name, weight in model.named_parameters() if ".self." in name and weight.requires_grad]
+    watched = [weight for weight in trained if weight.ndim == 2][:3]
+
+    def results(layers: Roberta | TransformersLayers) -> dict[str, Tensor]:
+        with torch.set_grad_enabled(bool(watched)):
+            states = layers.hidden_states(_packed(inputs, runtime) if layers is ours else pack(inputs, runtime))[
+                :wanted
+            ]
+            if not watched:
+                return {"states": states}
+            gradients = torch.autograd.grad(states, watched, _noise(states.shape, runtime))
+        return {"states": states.detach(), "gradients": torch.cat(gradients)}
+
+    theirs = partial(TransformersLayers, model, Task.VECTORS, tokenizer, frozen=torch.nn.ModuleList())
+    exact, rounded = results(theirs(replace(runtime, dtype=torch.float32))), results(theirs(runtime))
+    if not all(one.isfinite().all() for one in exact.values()):
+        return  # such weights tell nothing about our layers
+    for name, own in results(ours).items():
+        _require_near(name, own, exact[name], 3 * _distance(rounded[name], exact[name]) + _rounding(runtime))
+    if watched:
+        ours.set_dropout(True)
+        with_dropout = results(ours)["gradients"]
+        ours.set_dropout(False)
+        if not with_dropout.isfinite().all():
+            raise Disagreement("gave gradients that are not finite with dropout")
+    else:  # a fault may show only in the largest shape
+        batcher, few = Batcher(runtime, own_layers=True), min(4, len(rows[0]))
+        full = [Input(rows[0], range(few))] * max(1, batcher.token_budget // len(rows[0]))
+        (copies, states), *_ = batcher.run(full, lambda batch, _: ours.hidden_states(batch))
+        own, expected, usual = states.split(few)[len(copies) - 1], exact["states"][:few], rounded["states"][:few]
+        _require_near("states in a full batch", own, expected, 3 * _distance(usual, expected) + _rounding(runtime))
+
+
+@torch.no_grad()
+def check_search(
+    ours: BeamSearch, model: Any, rules: Rules, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
+) -> None:
+    """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
+    passages, config = _rows(tokenizer, limit), model.config
+    _check_attention(passages, config.d_model, config.encoder_attention_heads, runtime)
+    for passage, best in zip(passages, ours.hypotheses(passages), strict=True):
+        if len(best.tokens) < 2:
+            raise Disagreement("gave no summary")
+        written = runtime.send(np.array([best.tokens]))
+        with runtime.attention_kernels():
+            logits = model(**padded([passage], 0, runtime), decoder_input_ids=written[:, :-1], use_cache=False).logits
+        each = logits[0].float().log_softmax(-1).gather(1, written[0, 1:, None])[:, 0].tolist()
+        expected = sum(value for length, value in enumerate(each, 1) if rules.forced(length) is None) / len(each)
+        error = abs(best.score * len(each) ** rules.length_penalty / len(each) - expected)
+        if not error <= _rounding(runtime) * (10 + 2 * abs(expected)):
+            raise Disagreement(f"gave log-probabilities that differ from Transformers' by {error:.2f} a token")
+
+
+def _check_attention(rows: Sequence[np.ndarray], width: int, heads: int, runtime: Runtime) -> None:
+    """On noise, since some weights attend so evenly that they would hide a fault."""
+    batch = _packed([Input(ids, range(0)) for ids in rows], runtime)
+    projected_T3H = _noise((len(batch.ids_T), 3 * width), runtime).to(runtime.dtype)
+    tokens = sum(batch.lengths)
+    by_row = projected_T3H[:tokens].float().unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3).split(batch.lengths, 2)
+    expected = torch.cat([functional.scaled_dot_product_attention(own[0], own[1], own[2]) for own in by_row], 1)
+    attended = attend(projected_T3H, heads, batch, runtime)[:tokens]
+    _require_near("attention's results", attended, expected.transpose(0, 1).flatten(1), 3 * _rounding(runtime))
+
+
+def _require_near(name: str, own: Tensor, expected: Tensor, allowed: float) -> None:
+    if not (distance := _distance(own, expected)) <= allowed:
+        raise Disagreement(f"gave {name} that are off by {distance:.1%}")
+
+
+def _distance(own: Tensor, expected: Tensor) -> float:
+    return ((own - expected).norm() / expected.norm()).item()
+
+
+def _noise(shape: Sequence[int], runtime: Runtime) -> Tensor:
+    return runtime.send(np.random.default_rng(0).standard_normal(shape, np.float32))
+
+
+def _packed(inputs: Sequence[Input], runtime: Runtime) -> Batch:
+    return pack(inputs, runtime, 1024 if runtime.has_flash_attention else None)
+
+
+def _rows(tokenizer: PlainTokenizer, limit: int) -> Sequence[np.ndarray]:
+    room = limit - tokenizer.overhead
+    return [np.array([*tokenizer.opening, *ids[:room], *tokenizer.closing]) for ids in tokenizer.ids(_TEXTS)]
+
+
+def _rounding(runtime: Runtime) -> float:
+    return 1e-3 if runtime.dtype is torch.float32 else 1e-2

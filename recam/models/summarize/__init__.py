@@ -1,0 +1,1 @@
+"""Summaries from any sequence-to-sequence model, and which texts need one."""

@@ -1,0 +1,27 @@
+"""Which text each context policy reads."""
+
+from itertools import pairwise
+from typing import Any
+
+from recam.core.settings import Context
+
+
+def reads_passage(policy: Context) -> bool:
+    """Whether it may read the passage itself."""
+    return policy in (Context.PASSAGE, Context.WINDOWS, Context.FIT)
+
+
+def task_prefix(config: Any) -> str:
+    """T5 must be told what to do."""
+    return (getattr(config, "task_specific_params", None) or {}).get("summarization", {}).get("prefix") or ""
+
+
+def texts_to_summarize(policy: Context, passage: str, fits: bool) -> list[str]:
+    """`fits` says whether the model can read the passage whole. An empty passage is never summarized."""
+    if not passage or not policy.summarizes or (policy is Context.FIT and fits):
+        return []
+    if policy is not Context.SUMMARY3:
+        return [passage]
+    words = passage.split()
+    bounds = [len(words) * third // 3 for third in range(4)]
+    return [" ".join(words[start:stop]) for start, stop in pairwise(bounds) if start < stop]

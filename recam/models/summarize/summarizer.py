@@ -1,0 +1,62 @@
+"""Summaries from any Hugging Face sequence-to-sequence model, each made once."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from threading import Lock
+
+from recam.core.records import Summary
+from recam.models.cache_backend import Shelf
+from recam.models.runtime import Runtime
+from recam.models.summarize.summary_model import Generator
+
+_REMEMBERED = 100_000
+
+
+class Summarizer:
+    """Loads its model at the first passage that it has not met lately, and that is not on the shelf."""
+
+    def __init__(
+        self, opened: Callable[[], AbstractContextManager[Path]], runtime: Runtime, shelf: Shelf[Summary] | None = None
+    ) -> None:
+        self._opened, self._runtime, self._shelf = opened, runtime, shelf
+        self._known: dict[bytes, Summary] = {}
+        self._asking = Lock()
+
+    def __call__(self, passages: Sequence[str]) -> list[Summary]:
+        with self._asking:
+            return self._summarize(passages)
+
+    def save(self) -> None:
+        if self._shelf:
+            self._shelf.save()
+
+    def unload(self) -> None:
+        with self._asking:
+            vars(self).pop("_generator", None)
+
+    def exercise(self, passage: str) -> None:
+        """Run the model, whatever is known already, and keep nothing."""
+        with self._asking:
+            self._generator.summarize([passage])
+
+    def _summarize(self, passages: Sequence[str]) -> list[Summary]:
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
+        if self._shelf and (unknown := [key for key in keys if key not in self._known]):
+            self._known.update(self._shelf.find(unknown))
+        new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
+        if new:
+            made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
+            self._known.update(made)
+            if self._shelf:
+                self._shelf.add(made)
+        return [self._known[key] for key in keys]
+
+    @cached_property
+    def _generator(self) -> Generator:
+        with self._runtime.model_lock, self._opened() as folder:
+            return Generator(folder, self._runtime)

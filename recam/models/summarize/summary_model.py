@@ -1,0 +1,94 @@
+"""Running a summarizer: by our own beam search where that knows the model and its settings, else by `generate`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
+from transformers.generation.utils import ALL_CACHE_NAMES
+
+from recam.core.records import Summary
+from recam.models.batch import padded
+from recam.models.batching import run_batches, token_batches
+from recam.models.pegasus import layers
+from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_search import BeamSearch, Passages
+from recam.models.pretrained import load_pretrained, position_limit
+from recam.models.runtime import Runtime
+from recam.models.startup_check import check_search, checked
+from recam.models.summarize.contexts import task_prefix
+from recam.models.tokenize.tokens import PlainTokenizer
+
+_CACHE_KEYWORD = ALL_CACHE_NAMES[0]  # `past_key_values`, until Transformers renamed it
+_UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
+
+
+class Generator:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
+        model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
+        self._tokenizer, self._lock = PlainTokenizer(self._decoder), runtime.model_lock
+        limit = position_limit(model, self._decoder)
+        self._room = limit - self._tokenizer.overhead
+        self._prefix = task_prefix(model.config)
+        settings = complete_settings(model.generation_config)
+        model.to(runtime.device)
+        ours = None
+        if runtime.tuned and layers.is_supported(model.config) and (rules := Rules.of(settings)):
+            ours = checked(
+                lambda: BeamSearch(layers.Pegasus(model, runtime), rules, limit),
+                lambda search: check_search(search, model, rules, self._tokenizer, limit, runtime),
+                "summaries",
+                runtime,
+            )
+        self.search: Callable[[Passages], list[list[int]]] = ours or partial(
+            _generate, model, self._tokenizer.pad_id, runtime
+        )
+
+    def summarize(self, passages: list[str]) -> list[Summary]:
+        tokens = self._tokenizer.ids([self._prefix + passage for passage in passages], self._room + 1)
+        opening, closing = (np.array(ids, np.int32) for ids in (self._tokenizer.opening, self._tokenizer.closing))
+        inputs = [np.concatenate([opening, ids[: self._room], closing]) for ids in tokens]
+        with self._lock:
+            summaries = self.search(inputs)
+        texts = self._decoder.batch_decode(summaries, skip_special_tokens=True)
+        return [
+            Summary(" ".join(text.replace("<n>", " ").split()), len(ids) > self._room)  # <n> is Pegasus's line break
+            for text, ids in zip(texts, tokens, strict=True)
+        ]
+
+
+def complete_settings(settings: Any) -> Any:
+    """One summary, without sampling, of a stated length, and as plain tokens."""
+    settings.update(do_sample=False, num_return_sequences=1, return_dict_in_generate=None)
+    # Fine-tuning often leaves the cache off, and `generate` would then feed ours every token again.
+    settings.update(use_cache=True, cache_implementation=None)
+    if settings.max_length is None and settings.max_new_tokens is None:
+        settings.max_new_tokens = _UNSTATED_LENGTH
+    return settings
+
+
+def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> list[list[int]]:
+    @torch.inference_mode()
+    def run(batch: list[int]) -> list[list[int]]:
+        arguments = padded([inputs[index] for index in batch], pad_id, runtime)
+        with runtime.attention_kernels():
+            return model.generate(**arguments, **{_CACHE_KEYWORD: _BeamCache(DynamicCache(), DynamicCache())}).tolist()
+
+    # Each beam holds its own copy of the passage's keys and values, and a short passage still has a summary's.
+    budget = (16_384 if runtime.on_cpu else 65_536) // (model.generation_config.num_beams or 1)
+    lengths = [max(len(ids), _UNSTATED_LENGTH) for ids in inputs]
+    results = run_batches(run, token_batches(lengths, budget, padded=True), lengths)
+    summaries = {index: tokens for batch, own in results for index, tokens in zip(batch, own, strict=True)}
+    return [summaries[index] for index in range(len(inputs))]
+
+
+class _BeamCache(EncoderDecoderCache):
+    """A passage's beams all hold the same encoder keys and values, so reordering those would change nothing."""
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self.self_attention_cache.reorder_cache(beam_idx)

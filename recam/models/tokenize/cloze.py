@@ -1,0 +1,144 @@
+"""Laying out a question, one option and a context as a model's input."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+
+import numpy as np
+
+from recam.core.records import GAP, Question
+from recam.models.inputs import Input
+from recam.models.tokenize.tokens import Located, PlainTokenizer
+
+NO_CONTEXT = np.empty(0, np.int32)
+_SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
+_CHARACTERS_PER_TOKEN = 16  # at most, in any real text
+_SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
+
+
+@dataclass(frozen=True, slots=True)
+class Filled:
+    """A question's tokens around its gap, and in it."""
+
+    before: tuple[int, ...]
+    gap: tuple[int, ...]
+    after: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.before) + len(self.gap) + len(self.after)
+
+    def with_gap(self, gap: Sequence[int]) -> "Filled":
+        return Filled(self.before, tuple(gap), self.after)
+
+
+class Cloze:
+    """The question and the context as one running text, which masked LMs read better than a sentence pair.
+
+    The question is never cut. The context is, to keep within `max_tokens`.
+    """
+
+    def __init__(
+        self, tokenizer: PlainTokenizer, position_limit: int, max_tokens: int | None, question_first: bool
+    ) -> None:
+        self._tokenizer, self._position_limit = tokenizer, position_limit
+        self._max_tokens = min(max_tokens or position_limit, position_limit)
+        self._question_first = question_first
+        [self._line_break] = tokenizer.ids(["\n"])
+
+    def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
+        """Each question with each option, or with none if it is far too long for the model."""
+        refused = list(map(self._is_far_too_long, questions))
+        filled = iter(self._fill([one for one, no in zip(questions, refused, strict=True) if not no], with_context))
+        return [[] if no else next(filled) for no in refused]
+
+    def _is_far_too_long(self, question: Question) -> bool:
+        """Found out before it is tokenized once for each option."""
+        longest, limit = max(question.options, key=len), 2 * self._position_limit
+        if len(question.text) + len(longest) <= limit:
+            return False
+        text = _SPACES.sub(" ", question.text).replace(GAP, longest)
+        return len(text) > _CHARACTERS_PER_TOKEN * limit or len(self._tokenizer.ids([text], limit)[0]) == limit
+
+    def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
+        """A word's tokens depend on what precedes it, so an option is tokenized in place."""
+        space = " " if with_context and not self._question_first else ""
+        parts = [self._parts(_SPACES.sub(" ", (space if one.passage else "") + one.text)) for one in questions]
+        around = iter(self._tokenizer.ids([text for head, _, _, tail in parts for text in (head, tail)]))
+        choices = [
+            [(before, option, after) for option in one.options]
+            for one, (_, before, after, _) in zip(questions, parts, strict=True)
+        ]
+        distinct = list(dict.fromkeys(choice for own in choices for choice in own))
+        located = self._tokenizer.located(["".join(choice) for choice in distinct])
+        near = {choice: _around_gap(tokens, *choice[:2]) for choice, tokens in zip(distinct, located, strict=True)}
+        filled = []
+        for own in choices:
+            head, tail = tuple(next(around).tolist()), tuple(next(around).tolist())
+            filled.append([Filled(head + one.before, one.gap, one.after + tail) for one in map(near.__getitem__, own)])
+        return filled
+
+    def context_ids(self, contexts: Sequence[str], windows: int = 1) -> list[np.ndarray]:
+        """Of each, as much as decides so many `windows`."""
+        spaced = [f" {text}" if text and self._question_first else text for text in contexts]
+        return self._tokenizer.ids(spaced, windows * self._max_tokens + 1)
+
+    def length(self, options: Sequence[Filled]) -> int:
+        """The tokens that the question takes, with its longest option and no context."""
+        return max(map(len, options)) + self._tokenizer.overhead
+
+    def room(self, options: Sequence[Filled]) -> int:
+        """The tokens left for the context. Every option gets the same, so that their scores compare."""
+        return max(0, self._max_tokens - self.length(options))
+
+    def windows(self, context: np.ndarray, room: int, most: int) -> tuple[list[np.ndarray], bool]:
+        """From one to `most` parts that fit `room`, and whether they hold all of the context.
+
+        The last part overlaps the one before, so that a few words alone never count as much as a whole part.
+        """
+        windows: list[np.ndarray] = []
+        stop = 0
+        while not windows or (room and stop < len(context) and len(windows) < most):
+            start = min(stop, max(0, len(context) - room))
+            length, is_closed = self._cut(context[start : start + room + 1], room)
+            stop = start + length
+            window = context[start:stop]
+            windows.append(np.concatenate([window, self._line_break]) if is_closed else window)
+        return windows, stop == len(context)
+
+    def encode(self, filled: Filled, context: np.ndarray = NO_CONTEXT, picks: Sequence[tuple[int, int]] = ()) -> Input:
+        """The output is wanted at the gap."""
+        opening, closing = self._tokenizer.opening, self._tokenizer.closing
+        question = filled.before + filled.gap + filled.after
+        before, after = (opening + question, closing) if self._question_first else (opening, question + closing)
+        ids = np.concatenate([np.array(before, np.int32), context, np.array(after, np.int32)])
+        start = len(opening) + len(filled.before) + (0 if self._question_first else len(context))
+        return Input(ids, range(start, start + len(filled.gap)), tuple(picks))
+
+    def _parts(self, question: str) -> tuple[str, str, str, str]:
+        """What no option can change the tokens of, what stands with the gap before and after it, and the rest."""
+        before, _, after = question.partition(GAP)
+        if not self._tokenizer.splits_at_spaces:
+            return "", before, after, ""
+        start, stop = max(before.rfind(" "), 0), (after + " ").find(" ")
+        return before[:start], before[start:], after[:stop], after[stop:]
+
+    def _cut(self, context: np.ndarray, room: int) -> tuple[int, bool]:
+        """How many tokens to keep, and whether a line break closes them.
+
+        A question that follows half a sentence reads as its rest. So that cut is at a sentence's end, if near.
+        """
+        if len(context) > room and not self._question_first:
+            word, ids = self._tokenizer.word, context.tolist()
+            for stop in range(room - len(self._line_break), room // 2, -1):
+                if _SENTENCE_END.search(word(ids[stop - 1])) and not word(ids[stop])[:1].isdigit():
+                    return stop, True
+        return min(len(context), room), False
+
+
+def _around_gap(tokens: Located, before: str, option: str) -> Filled:
+    words_end = len(before.rstrip(" "))
+    start = bisect_left(tokens.spans, True, key=lambda span: span[1] > len(before) or span[0] >= words_end)
+    stop = bisect_left(tokens.spans, len(before) + len(option), key=itemgetter(0))
+    return Filled(tokens.ids[:start], tokens.ids[start:stop], tokens.ids[stop:])

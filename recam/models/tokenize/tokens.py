@@ -1,0 +1,113 @@
+"""Turning users' text into tokens, so that no text can pass for a control token."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+from recam.core import heartbeat
+from recam.core.errors import UsageError
+from recam.core.records import chunks
+from recam.models.tokenize.word_cache import WordCache, splits_at_spaces
+
+# No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
+_TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
+_CHARACTERS_AT_ONCE = 400_000  # the tokenizer takes some hundred bytes for each
+_CHARACTERS_PER_TOKEN = 5  # English has fewer
+_TOKENS_NEAR_CUT = 128  # they may differ from the whole text's; WordPiece looks at up to 100 characters
+
+
+class Located(NamedTuple):
+    ids: tuple[int, ...]
+    spans: list[tuple[int, int]]  # in characters
+
+
+class PlainTokenizer:
+    """A Hugging Face tokenizer to which `<mask>` and `</s>` in a text are just characters."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        if not getattr(tokenizer, "backend_tokenizer", None):
+            raise UsageError(
+                f"The tokenizer of {tokenizer.name_or_path} has no tokenizer.json form. Use another model."
+            )
+        # A copy, so that the tokenizer that is saved with a trained model stays as it was.
+        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = True
+        self.special_ids = frozenset(tokenizer.all_special_ids)
+        self.unknown_id: int | None = tokenizer.unk_token_id
+        self._control = self.special_ids - {self.unknown_id}
+        self.token_id: Callable[[str], int] = tokenizer.convert_tokens_to_ids
+        framed = self._backend.encode("a")
+        text = [position for position, segment in enumerate(framed.sequence_ids) if segment is not None]
+        self.opening, self.closing = tuple(framed.ids[: text[0]]), tuple(framed.ids[text[-1] + 1 :])
+        self.overhead = len(self.opening) + len(self.closing)
+        self.mask_id: int = tokenizer.mask_token_id
+        self.pad_id: int = tokenizer.pad_token_id or 0
+        self.word = cache(self._word)
+        self.splits_at_spaces = splits_at_spaces(self._backend)
+        self._tokenize = WordCache(self._whole) if self.splits_at_spaces else self._whole
+
+    def ids(self, texts: Sequence[str], most: int | None = None) -> list[np.ndarray]:
+        """With `most`, only about so much of a text is tokenized as gives that many tokens."""
+        if most is None:
+            return [ids for batch in _batches(texts) for ids in self._tokenize(batch)]
+        found: dict[int, np.ndarray] = {}
+        enough = most + _TOKENS_NEAR_CUT
+        unfinished, length = list(range(len(texts))), _CHARACTERS_PER_TOKEN * enough
+        while unfinished:
+            found.update(zip(unfinished, self.ids([texts[index][:length] for index in unfinished]), strict=True))
+            unfinished = [index for index in unfinished if len(texts[index]) > length and len(found[index]) < enough]
+            length *= 4
+        return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
+
+    def located(self, texts: Sequence[str]) -> list[Located]:
+        """Like `ids`, with where each token starts and stops in its text."""
+        located = []
+        encode = partial(self._backend.encode_batch, add_special_tokens=False)
+        for encoding in chain.from_iterable(map(encode, _batches(texts))):
+            ids, spans = encoding.ids, encoding.offsets
+            if not self._control.isdisjoint(ids):
+                spans = [span for token, span in zip(ids, spans, strict=True) for _ in self._plain(token)]
+                ids = [plain for token in ids for plain in self._plain(token)]
+            located.append(Located(tuple(ids), spans))
+        return located
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The text that each token adds, which is none until a character is complete."""
+        stream = DecodeStream(skip_special_tokens=False)
+        return [stream.step(self._backend, token) or "" for token in ids]
+
+    def is_control(self, token: int) -> bool:
+        return token in self._control
+
+    def _whole(self, texts: list[str]) -> list[np.ndarray]:
+        """The tokenizer spreads this over the worker's cores, and does not hold the interpreter meanwhile."""
+        tokens = (encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False))
+        return [
+            np.array(ids if self._control.isdisjoint(ids) else list(chain(*map(self._plain, ids))), np.int32)
+            for ids in tokens
+        ]
+
+    def _word(self, token: int) -> str:
+        return self._backend.decode([token], skip_special_tokens=False).strip()
+
+    def _plain(self, token: int) -> list[int]:
+        # A SentencePiece vocabulary holds the control tokens too, and finds them whatever it is told.
+        if token not in self._control:
+            return [token]
+        text = self._backend.id_to_token(token) or ""
+        spelt = self._backend.encode(f"{text[:1]} {text[1:]}", add_special_tokens=False).ids
+        return [piece for piece in spelt if piece not in self._control]
+
+
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    for batch in chunks(texts, len(texts), len, _CHARACTERS_AT_ONCE):
+        heartbeat.tick()
+        yield [text if text.isascii() else _TYPESET_SPACE.sub(" ", text) for text in batch]

@@ -1,0 +1,38 @@
+"""What the training loop needs of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from recam.models.runtime import Runtime
+
+
+class Learner(ABC):
+    """The part of a stage that training changes."""
+
+    runtime: Runtime
+
+    @abstractmethod
+    def trained_weights(self) -> dict[str, nn.Parameter]: ...
+
+    @abstractmethod
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer: ...
+
+    @abstractmethod
+    def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
+        """Parts that add up to the sum of the examples' losses. Each is small enough for the memory."""
+
+    def use_less_memory(self) -> bool:
+        """Make smaller parts from now on than the one that ran out of memory. False if it cannot."""
+        return False
+
+    @abstractmethod
+    def set_dropout(self, on: bool) -> None: ...
+
+    @abstractmethod
+    def save(self, weights: dict[str, Tensor], folder: Path) -> None:
+        """Write all that scoring needs, with `weights` in place of the trained ones."""

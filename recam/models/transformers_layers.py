@@ -1,0 +1,95 @@
+"""Any model through Transformers' own forward pass, on padded batches. The head runs in fp32, and only where wanted."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recam.models.batch import Batch, padded
+from recam.models.inputs import Task
+from recam.models.runtime import Runtime
+from recam.models.tokenize.tokens import PlainTokenizer
+
+
+class TransformersLayers:
+    """It takes batches of exact shapes."""
+
+    def __init__(self, model: Any, task: Task, tokenizer: PlainTokenizer, runtime: Runtime, frozen: nn.Module) -> None:
+        self._model, self._task, self._tokenizer, self._runtime, self._frozen = model, task, tokenizer, runtime, frozen
+
+    def set_dropout(self, on: bool) -> None:
+        """Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU."""
+        self._model.train(on)
+        self._frozen.eval()
+
+    def logits(self, batch: Batch) -> Tensor:
+        """[wanted positions, classes]"""
+        if self._task is Task.SEQ2SEQ:
+            return self._continuations(batch)
+        if self._task is Task.CLASSIFIER:
+            return self._forward(batch, lambda hidden: hidden)
+        logits = self._forward(batch, lambda hidden: _wanted(hidden, batch)[None])[0]
+        return logits[:, None] if self._task is Task.DISCRIMINATOR else logits
+
+    def hidden_states(self, batch: Batch) -> Tensor:
+        """The last layer's output at the wanted positions."""
+        inputs = self._padded(batch)
+        config = self._model.config
+        # BERT marks what follows the first separator, and RoBERTa does not.
+        if getattr(config, "type_vocab_size", 1) > 1 and "roberta" not in config.model_type:
+            separators = (inputs["input_ids"] == self._tokenizer.closing[0]).long()
+            inputs["token_type_ids"] = (separators.cumsum(1) - separators).clamp(max=1)
+        with self._computing():
+            return _wanted(self._model.base_model(**inputs).last_hidden_state, batch).float()
+
+    def _forward(self, batch: Batch, select: Callable[[Tensor], Tensor]) -> Tensor:
+        # Each architecture names its head differently, but all feed it the base model's output.
+        def before_head(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            output.last_hidden_state = select(output.last_hidden_state).float()
+            if getattr(output, "pooler_output", None) is not None:
+                output.pooler_output = output.pooler_output.float()
+            # In bf16, logits near 30 are 0.125 apart, and options would tie.
+            torch.set_autocast_enabled(self._runtime.device.type, False)
+
+        with self._computing(), self._model.base_model.register_forward_hook(before_head):
+            return self._model(**self._padded(batch)).logits
+
+    def _continuations(self, batch: Batch) -> Tensor:
+        """An input is encoded once for all of its."""
+        model, runtime, inputs = self._model, self._runtime, self._padded(batch)
+        start = model.generation_config.decoder_start_token_id
+        shifted = [(start, *tokens[:-1]) for one in batch.inputs for tokens in one.continuations]
+        written, lengths = padded(shifted, self._tokenizer.pad_id, runtime), np.array(list(map(len, shifted)))
+        real = runtime.send(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
+        owners = runtime.send(np.array([row for row, one in enumerate(batch.inputs) for _ in one.continuations]))
+
+        def before_head(_module: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+            torch.set_autocast_enabled(runtime.device.type, False)
+            return arguments[0].flatten(0, 1).index_select(0, real)[None].float()
+
+        with self._computing(), model.get_output_embeddings().register_forward_pre_hook(before_head):
+            encoded = model.get_encoder()(**inputs).last_hidden_state
+            return model(
+                encoder_outputs=(encoded[owners],),
+                attention_mask=inputs["attention_mask"][owners],
+                decoder_input_ids=written["input_ids"],
+                use_cache=False,
+            ).logits[0]
+
+    def _padded(self, batch: Batch) -> dict[str, Tensor]:
+        sources_BL, real_BL, _ = batch.padding
+        ids_BL = batch.ids_T[sources_BL].masked_fill(~real_BL, self._tokenizer.pad_id)
+        return {"input_ids": ids_BL, "attention_mask": real_BL.long()}
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        with self._runtime.autocast(), self._runtime.attention_kernels():
+            yield
+
+
+def _wanted(hidden_BLH: Tensor, batch: Batch) -> Tensor:
+    *_, places_T = batch.padding
+    return hidden_BLH.flatten(0, 1).index_select(0, places_T[batch.wanted_W])

@@ -1,0 +1,26 @@
+"""A frozen encoder's last hidden states as vectors, each computed once."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from recam.models.cache_backend import Shelf
+from recam.models.inputs import Input
+from recam.models.runner import Runner
+
+
+def embed(runner: Runner, inputs: Sequence[Input], shelf: Shelf[np.ndarray] | None) -> list[np.ndarray]:
+    """`Runner.vectors`, of which only those are computed that are not on the shelf."""
+    keys = [
+        hashlib.sha256(np.concatenate([[one.wanted.start, one.wanted.stop], one.ids], dtype="<i8").tobytes()).digest()
+        for one in inputs
+    ]
+    known = shelf.find(keys) if shelf else {}
+    new = {key: one for key, one in zip(keys, inputs, strict=True) if key not in known}
+    made = dict(zip(new, runner.vectors(list(new.values())), strict=True))
+    if shelf:
+        shelf.add(made)
+        shelf.save()
+    known |= made
+    return [known[key] for key in keys]

@@ -1,1 +1,0 @@
-"""Model code for one device: tokens, batches, forward passes and the training step."""

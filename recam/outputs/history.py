@@ -1,0 +1,42 @@
+"""history/: one small record for each run."""
+
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION, RecordDocument
+from recam.storage import files
+from recam.storage.documents import read_document, write_document
+
+RECORD = r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json"
+
+
+class RunRecord:
+    """Its name is the run's alone, so it needs no lease, and names sort by time."""
+
+    def __init__(self, folder: str) -> None:
+        now, self._started = datetime.now(UTC), time.monotonic()
+        self._uri = files.join(folder, "history", f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}.json")
+        self.content: dict[str, Any] = {"format_version": FORMAT_VERSION, "started": now.isoformat(timespec="seconds")}
+
+    def write(self, status: str, **facts: Any) -> None:
+        self.content |= {"status": status, "seconds": round(time.monotonic() - self._started, 1), **facts}
+        write_document(self._uri, self.content)
+
+
+def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
+    """The oldest first. One that cannot be read is left out, since nothing depends on it."""
+
+    def read(file: files.File) -> dict[str, Any] | None:
+        with suppress(UsageError):
+            return read_document(file.uri, RecordDocument)
+        return None
+
+    stored = files.matching(files.join(folder, "history"), RECORD)
+    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+        records = pool.map(read, stored[-count:])
+    return list(filter(None, records))

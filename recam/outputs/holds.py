@@ -1,0 +1,58 @@
+"""held.json: which rows failed a gate, and why. Their slices lie in held/."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from recam.core.errors import UsageError
+from recam.core.settings import Gates
+from recam.outputs.row_keys import Runs, length_of
+from recam.storage import files
+
+NAME = "held.json"
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    source: str
+    rows: Runs
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Rows that were judged together."""
+
+    since: str
+    gates: Gates
+    failed_gates: list[str]
+    shards: dict[str, HeldRows]  # by their slices' origin
+
+    @property
+    def fingerprint(self) -> str:
+        return next(iter(self.shards), "").rpartition("-")[2]
+
+    def describe(self) -> dict[str, Any]:
+        shards = dict(sorted((own.source, length_of(own.rows)) for own in self.shards.values()))
+        return {"since": self.since, "rows": sum(shards.values()), "failed_gates": self.failed_gates, "shards": shards}
+
+
+@dataclass
+class _Record:
+    format_version: Literal[1]
+    holds: list[Hold]
+
+
+_RECORD = TypeAdapter(_Record)
+
+
+def read_holds(uri: str) -> list[Hold]:
+    found = files.read_versioned(uri)
+    try:
+        return _RECORD.validate_json(found[0]).holds if found else []
+    except ValidationError:
+        raise UsageError(f"{uri} is damaged. Delete it, and the held rows are judged again as new ones.") from None
+
+
+def holds_bytes(holds: list[Hold]) -> bytes:
+    return _RECORD.dump_json(_Record(1, holds))

@@ -1,0 +1,178 @@
+"""What a folder of results holds now: its published, held and staged slices, and their counts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from recam.core.metrics import Counts
+from recam.core.records import chunks
+from recam.outputs import holds, ledger
+from recam.outputs.ledger import Entry, ShardEntry, read_entry
+from recam.outputs.predictions import DamagedSlice, read_anchor
+from recam.outputs.row_keys import numbers_in
+from recam.outputs.slice_names import Origin, SliceName, Slices, list_slices, parse_name
+from recam.storage import files
+from recam.storage.files import File
+from recam.storage.journal import Journal
+
+PUBLISHED, HELD, STAGED = "predictions", "held", "staging"
+_REMEMBERED_ENTRIES = 2048
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """One version of one shard, as one system has scored it. It may lack slices."""
+
+    origin: Origin
+    slices: Slices  # in order
+    summary: ShardEntry
+    read_entry: Callable[[File], Entry]
+
+    @property
+    def source(self) -> str:
+        return self.summary.total.source
+
+    @property
+    def counts(self) -> Counts:
+        return self.summary.total.counts
+
+    @property
+    def is_finished(self) -> bool:
+        return self.summary.total.whole
+
+    @property
+    def identity(self) -> int | None:
+        """Equal for equal rows, however they are ordered and cut into slices. None if 0.1.0 wrote a slice."""
+        return self.summary.total.identity
+
+    @cached_property
+    def anchor(self) -> int | None:
+        first = next(iter(self.slices.values()))
+        if self.summary.total.anchor is None and self.read_entry(first).counts.rows:  # 0.1.0 stored none
+            return read_anchor(first.uri)
+        return self.summary.total.anchor
+
+    def entries(self) -> dict[SliceName, Entry]:
+        """This opens the slices."""
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            return dict(zip(self.slices, pool.map(self.read_entry, self.slices.values()), strict=True))
+
+
+class Inventory:
+    """It holds a name for each slice, and counts only for each shard."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.ledger = Journal(files.join(folder, ledger.FOLDER), ShardEntry)
+        self.by_slice = ledger.read_by_slice(folder)
+        self.holds = holds.read_holds(files.join(folder, holds.NAME))
+        self.held = list_slices(files.join(folder, HELD))
+        self.published: Slices = {}
+        self.damaged: Slices = {}  # in predictions/
+        self.strays: list[str] = []  # likewise
+        self.unjudged: Slices = {}  # likewise: 0.1.0 committed there, and judged only at the end of a run
+        self.entry: Callable[[File], Entry] = lru_cache(_REMEMBERED_ENTRIES)(read_entry)
+        self._scorings: dict[Origin, list[Scoring]] = defaultdict(list)
+        self._list_published()
+        self.list_staged()
+
+    def list_staged(self) -> None:
+        self.staged = self.unjudged | list_slices(files.join(self.folder, STAGED))
+
+    def scorings(self, slices: Slices) -> dict[Origin, Scoring]:
+        """The same slices give the same object."""
+        groups = _by_origin(slices)
+        known = {origin: self._known(origin, own) for origin, own in groups.items()}
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            for origins in _in_batches({origin: groups[origin] for origin, found in known.items() if not found}):
+                list(pool.map(self.entry, [file for origin in origins for file in groups[origin].values()]))
+                for origin in origins:
+                    summary = ShardEntry.of({name: self.entry(file) for name, file in groups[origin].items()})
+                    known[origin] = self._remember(groups[origin], summary)
+        return {origin: scoring for origin, scoring in known.items() if scoring}
+
+    def was_published(self, name: SliceName) -> bool:
+        """Whole, even if its file is lost."""
+        if summary := self.ledger.values.get(str(name.origin)):
+            return any(start <= name.index < stop for start, stop in summary.whole_slices)
+        return str(name) in (self.by_slice or ())
+
+    def lost(self) -> list[SliceName]:
+        """The slices that were published, and whose files are gone."""
+        names = [*map(parse_name, self.by_slice or ())]
+        for origin, summary in self._outdated.items():
+            names += [SliceName(origin, index, summary.count) for index in numbers_in(summary.whole_slices)]
+        return [name for name in names if name and name not in self.published and name not in self.damaged]
+
+    def _known(self, origin: Origin, slices: Slices) -> Scoring | None:
+        return next((scoring for scoring in self._scorings.get(origin, ()) if scoring.slices == slices), None)
+
+    def _remember(self, slices: Slices, summary: ShardEntry) -> Scoring:
+        scoring = Scoring(next(iter(slices)).origin, slices, summary, self.entry)
+        self._scorings[scoring.origin].append(scoring)
+        return scoring
+
+    def _list_published(self) -> None:
+        folder, present = files.join(self.folder, PUBLISHED), {}
+        for file in files.walk(folder):
+            path = files.relative(file.uri, folder)
+            if name := parse_name(path):
+                present[name] = file
+            elif not any(part.startswith((".", "_")) for part in path.split("/")):  # as readers of Parquet have it
+                self.strays.append(file.uri)
+        self._outdated: dict[Origin, ShardEntry] = {}
+        unknown: dict[Origin, Slices] = {}
+        for origin, own in _by_origin(present).items():
+            summary = self.ledger.values.get(str(origin))
+            if summary and summary.slices_version == version_of(own):
+                self.published |= self._remember(own, summary).slices
+                continue
+            unknown[origin] = own
+            self._outdated |= {origin: summary} if summary else {}
+        has_ledger = bool(self.ledger.values) or self.by_slice is not None
+        all_were_judged = bool(unknown and not has_ledger and files.stat(files.join(self.folder, "metrics.json")))
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            for origins in _in_batches(unknown):
+                slices = {name: file for origin in origins for name, file in unknown[origin].items()}
+                entries = dict(zip(slices, pool.map(self._checked, slices, slices.values()), strict=True))
+                for own in map(unknown.__getitem__, origins):
+                    self._sort(own, entries.__getitem__, all_were_judged)
+
+    def _sort(self, slices: Slices, entry_of: Callable[[SliceName], Entry | None], all_were_judged: bool) -> None:
+        """Those of one shard in predictions/, which the ledger does not vouch for."""
+        judged = {}
+        for name, file in slices.items():
+            if not (entry := entry_of(name)):
+                self.damaged[name] = file
+            elif entry.identity is not None or not entry.whole or all_were_judged or self.was_published(name):
+                judged[name] = entry
+            else:
+                self.unjudged[name] = file
+        if judged:
+            self.published |= self._remember({name: slices[name] for name in judged}, ShardEntry.of(judged)).slices
+
+    def _checked(self, name: SliceName, file: File) -> Entry | None:
+        if (entry := (self.by_slice or {}).get(str(name))) and entry.version == file.version:
+            return entry
+        try:
+            return read_entry(file, checking_pages=True)
+        except DamagedSlice:
+            return None
+
+
+def version_of(slices: Slices) -> str:
+    return ledger.version_of((name.index, file.version) for name, file in slices.items())
+
+
+def _by_origin(slices: Slices) -> dict[Origin, Slices]:
+    groups: dict[Origin, Slices] = defaultdict(dict)
+    for name in sorted(slices):
+        groups[name.origin][name] = slices[name]
+    return groups
+
+
+def _in_batches(groups: dict[Origin, Slices]) -> Iterable[list[Origin]]:
+    """Of enough slices to keep many requests going, and few enough to hold their entries."""
+    return chunks(groups, len(groups), lambda origin: len(groups[origin]), _REMEMBERED_ENTRIES // 4)

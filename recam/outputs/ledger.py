@@ -1,0 +1,94 @@
+"""ledger/: the counts of every published shard, which spare a rerun from opening its slices."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from recam.core.breakdown import Breakdown
+from recam.core.metrics import Counts
+from recam.core.records import Rejection
+from recam.outputs.predictions import read_footer
+from recam.outputs.row_keys import Runs, length_of, runs_of
+from recam.outputs.slice_names import SliceName
+from recam.storage import files
+from recam.storage.files import File
+
+FOLDER = "ledger"
+BY_SLICE = "ledger.json"  # as 0.1.0 wrote it; a run turns it into the folder
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Of one slice, as in its footer."""
+
+    source: str
+    counts: Counts
+    first_rejection: Rejection | None
+    breakdown: Breakdown
+    identity: int | None = None
+    anchor: int | None = None
+    reused: int = 0
+    whole: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class ShardEntry:
+    """Of the slices that one scoring of a shard has in one place."""
+
+    total: Entry  # `whole` if the scoring is finished
+    count: int  # the slices that it should have
+    whole_slices: Runs
+    surest_mistakes: list[float | None]  # for each slice that it has, in order
+    slices_version: str = ""  # of their files
+    listings_version: str = ""  # of their files in rejected/
+
+    @classmethod
+    def of(cls, entries: Mapping[SliceName, Entry]) -> "ShardEntry":
+        """`entries` are in order."""
+        parts, count = list(entries.values()), next(iter(entries)).count
+        whole = runs_of(name.index for name, entry in entries.items() if entry.whole)
+        identities = [entry.identity for entry in parts if entry.identity is not None]
+        total = Entry(
+            parts[0].source,
+            Counts.total(entry.counts for entry in parts),
+            next(filter(None, (entry.first_rejection for entry in parts)), None),
+            Breakdown.total(entry.breakdown for entry in parts),
+            sum(identities) % 2**64 if len(identities) == len(parts) else None,
+            parts[0].anchor,
+            sum(entry.reused for entry in parts),
+            length_of(whole) == count,
+        )
+        return cls(total, count, whole, [entry.breakdown.surest_mistake for entry in parts])
+
+
+@dataclass(frozen=True)
+class _VersionedEntry(Entry):
+    version: str = ""
+
+
+@dataclass
+class _BySlice:
+    slices: dict[str, _VersionedEntry]
+
+
+def read_by_slice(folder: str) -> dict[str, _VersionedEntry] | None:
+    found = files.read_versioned(files.join(folder, BY_SLICE))
+    try:
+        return TypeAdapter(_BySlice).validate_json(found[0]).slices if found else None
+    except ValidationError:
+        return None
+
+
+def version_of(versions: Iterable[tuple[int, str]]) -> str:
+    """One for the files of a shard, from each one's slice index and version."""
+    text = " ".join(f"{index}:{version}" for index, version in sorted(versions))
+    return text and hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def read_entry(file: File, checking_pages: bool = False) -> Entry:
+    footer = read_footer(file, checking_pages)
+    first_rejection = next(iter(footer.rejections), None)
+    marks = footer.identity, footer.anchor, length_of(footer.reused), footer.whole
+    return Entry(footer.source, footer.counts, first_rejection, footer.breakdown, *marks)

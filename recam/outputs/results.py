@@ -1,0 +1,231 @@
+"""A folder of results, as one run sees it: with its settings and its shards, what is left to score?"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION, MetricsDocument, RunDocument
+from recam.core.settings import ScoreSettings, differences
+from recam.inputs.shards import Listing
+from recam.outputs import holds, ledger
+from recam.outputs.history import RECORD
+from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, Scoring
+from recam.outputs.shard_versions import ShardVersions
+from recam.outputs.slice_names import STEM, Origin, Slices, list_slices
+from recam.storage import files, journal, lease
+from recam.storage.documents import DamagedDocument, read_document, write_document
+from recam.storage.files import File
+from recam.storage.swap import Contents
+
+RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
+REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
+_DOCUMENTS = (RUN, METRICS, REPORT, ledger.BY_SLICE, holds.NAME)
+OWN_FILES = "|".join(
+    [
+        *map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)),
+        rf"\w+/{STEM}\.(parquet|jsonl)",
+        f"history/{RECORD}",
+        f"{ledger.FOLDER}/{journal.FILE}",
+    ]
+)
+_FORMER_SELVES = 3  # shards that begin with the same row may be many
+
+
+@dataclass(frozen=True)
+class ShardWork:
+    """What is missing of one shard."""
+
+    shard: File
+    origin: Origin
+    staging: str
+    done: frozenset[int]  # slices, by index
+    again: frozenset[int]  # those whose rejected rows are to be tried again
+    earlier: tuple[File, ...]  # slices that may hold its rows' answers
+    same_file: frozenset[File]  # those of them that were made from this very file
+
+
+def stored_settings(folder: str) -> ScoreSettings | None:
+    run = read_document(files.join(folder, RUN), RunDocument)
+    return ScoreSettings.model_validate(run["settings"]) if run else None
+
+
+def stored_metrics(folder: str) -> dict[str, Any]:
+    """Empty if they are absent or damaged, since a run derives them from the slices."""
+    with suppress(DamagedDocument):
+        return read_document(files.join(folder, METRICS), MetricsDocument) or {}
+    return {}
+
+
+def foreign_files(folder: str) -> list[str]:
+    """Those that a run would write over or mix with, in a folder that no run has written."""
+    if stored_settings(folder) or any(list_slices(files.join(folder, place)) for place in (PUBLISHED, HELD, STAGED)):
+        return []
+    found = [files.stat(files.join(folder, name)) for name in _DOCUMENTS]
+    found += files.matching(files.join(folder, PUBLISHED), r"[^._].*")
+    found += files.matching(files.join(folder, ledger.FOLDER), journal.FILE)
+    return [file.uri for file in found if file] + lease.foreign_lease(folder)
+
+
+class Results:
+    def __init__(self, folder: str, settings: ScoreSettings, listing: Listing, run: dict[str, Any]) -> None:
+        self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
+        self.run = {"format_version": FORMAT_VERSION, **run, "settings": settings.model_dump(mode="json")}
+        self.inventory = inventory = Inventory(folder)
+        judged = {name.origin for name in (*inventory.published, *inventory.damaged, *inventory.held)}
+        self.versions = ShardVersions(folder, listing.shards, judged | {name.origin for name in inventory.staged})
+        self.origins = {shard: self.versions.origin(shard, self.fingerprint) for shard in listing.shards}
+        self.shards = {origin.source: shard for shard, origin in self.origins.items()}  # by the digest of their URIs
+        self.overwrites = any(origin.fingerprint != self.fingerprint for origin in judged)
+        self.published = inventory.scorings(inventory.published)
+        self.held = inventory.scorings(inventory.held)
+        self._done = self.scorings()
+        self.unpublished_at_start = {*inventory.held.values(), *inventory.staged.values()}
+
+    def scorings(self) -> dict[Origin, Scoring]:
+        """With this run's settings, and the newest copy of each slice."""
+        inventory = self.inventory
+        unpublished = inventory.held | inventory.staged
+        origins = {name.origin for name in unpublished}
+        slices = {
+            name: file
+            for origin in origins & self.published.keys()
+            for name, file in self.published[origin].slices.items()
+        }
+        own = self.published | inventory.scorings(self._own(slices | unpublished))
+        return {origin: scoring for origin, scoring in own.items() if origin.fingerprint == self.fingerprint}
+
+    @cached_property
+    def contents(self) -> Contents:
+        stored, inventory = stored_settings(self.folder), self.inventory
+        judged = (inventory.published, inventory.damaged, inventory.held)
+        others = {name.origin.fingerprint for name in chain(inventory.staged, *judged)}
+        if stored and stored.fingerprint != self.fingerprint and stored.fingerprint in others:
+            changes = differences(stored.model_dump(), self.settings.model_dump())
+            return Contents(conflict=f"results with other settings: {changes}")
+        for name, file in chain.from_iterable(slices.items() for slices in judged):
+            if name.origin.fingerprint != self.fingerprint:
+                return Contents(
+                    conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}"
+                )
+        return Contents()
+
+    def shards_by_state(self) -> dict[str, list[File]]:
+        states: dict[str, list[File]] = {"new": [], "changed": [], "unfinished": [], "finished": []}
+        known = {origin.source for origin in (*self.published, *self.held)}
+        for shard, origin in self.origins.items():
+            state = "unfinished" if origin in self._done else "changed" if origin.source in known else "new"
+            states["finished" if self._is_finished(origin) else state].append(shard)
+        return states
+
+    def work(self, retry_rejected: bool = False) -> list[ShardWork]:
+        return [
+            self._work(shard, origin, retry_rejected)
+            for shard, origin in self.origins.items()
+            if not self._is_finished(origin) or (retry_rejected and self._done[origin].counts.rejected)
+        ]
+
+    def by_anchor(self) -> dict[int, list[File]]:
+        """The slices of shards that are gone or have changed, which a shard of another name may now be."""
+        current, found = set(self.origins.values()), defaultdict(list)
+        for origin, scoring in self._done.items():
+            if origin not in current and scoring.identity is not None and scoring.anchor is not None:
+                found[scoring.anchor].append(scoring)
+        return {
+            anchor: [file for scoring in own[:_FORMER_SELVES] for file in scoring.slices.values()]
+            for anchor, own in found.items()
+        }
+
+    def vanished(self) -> list[Scoring]:
+        return [scoring for origin, scoring in self.published.items() if origin.source not in self.shards]
+
+    def moved(self) -> dict[str, str]:
+        """Vanished shards whose very files are inputs under other names, as far as that shows before any is read."""
+        if not (vanished := self.vanished()):
+            return {}
+        published = {origin.source: origin for origin in self.published}
+        inputs = defaultdict(list)
+        for shard, origin in self.origins.items():
+            if origin.source not in published or published[origin.source].version != origin.version:
+                for version in self.versions.all_of(shard):
+                    inputs[version].append(shard.uri)
+        return {one.source: inputs[one.origin.version].pop(0) for one in vanished if inputs[one.origin.version]}
+
+    def left_out(self, scorings: Collection[Scoring]) -> list[str]:
+        """Of vanished shards, those that this listing has missed, and that may well be there."""
+        links = tuple(f"{link}/" for link in self.listing.broken_links)
+        inputs = {files.identity(shard.uri) for shard in self.listing.shards} if scorings else set()
+
+        def is_left_out(source: str) -> bool:
+            return f"{source}/".startswith(links) or bool(files.stat(source) and files.identity(source) not in inputs)
+
+        sources = sorted({scoring.source for scoring in scorings})
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            return [source for source, found in zip(sources, pool.map(is_left_out, sources), strict=True) if found]
+
+    def require_complete_listing(self, prune: bool) -> None:
+        """Before a run that removes the results of all that it has not found."""
+        if not prune and not self.overwrites:
+            return
+        flag = "--prune" if prune else "--overwrite"
+        for link in self.listing.broken_links:
+            raise UsageError(f"{flag} is refused, since the input {link} is a link to nothing. Mend or remove it.")
+        moved = self.moved()
+        for source in self.left_out(
+            [one for one in self.vanished() if one.source not in moved and not self.overwrites]
+        ):
+            raise UsageError(
+                f"--prune is refused, since {source} is still there but is not among the inputs. "
+                "Give all the inputs, or move that file away."
+            )
+
+    def begin(self) -> None:
+        """Call before the first slice is written, so that a second try knows the settings and the hub's revisions."""
+        if not (self.inventory.published or self.inventory.held or self.overwrites):
+            write_document(files.join(self.folder, RUN), self.run)
+
+    @cached_property
+    def refusal(self) -> list[holds.Hold]:
+        """Why the last overwrite was not published, if it was not."""
+        return holds.read_holds(files.join(self.folder, REFUSAL))
+
+    def description(self, hardware: list[dict[str, Any]]) -> dict[str, Any]:
+        """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
+        earlier = {} if hardware else read_document(files.join(self.folder, RUN), RunDocument) or {}
+        return {**self.run, "hardware": hardware or earlier.get("hardware", [])}
+
+    def _own(self, slices: Slices) -> Slices:
+        return {name: file for name, file in slices.items() if name.origin.fingerprint == self.fingerprint}
+
+    def _is_finished(self, origin: Origin) -> bool:
+        return origin in self._done and self._done[origin].is_finished
+
+    def _work(self, shard: File, origin: Origin, retry_rejected: bool) -> ShardWork:
+        entries = self._done[origin].entries() if origin in self._done else {}
+        done = frozenset(name.index for name, entry in entries.items() if entry.whole)
+        again = frozenset(name.index for name, entry in entries.items() if retry_rejected and entry.counts.rejected)
+        by_source, by_version = self._indexes
+        same = [one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES]]
+        same = [self._done[origin], *same] if entries else same
+        earlier = dict.fromkeys([*_files(same), *_files(by_source.get(origin.source, []))])
+        return ShardWork(
+            shard, origin, files.join(self.folder, STAGED), done, again, tuple(earlier), frozenset(_files(same))
+        )
+
+    @cached_property
+    def _indexes(self) -> tuple[dict[str, list[Scoring]], dict[str, list[Scoring]]]:
+        by_source, by_version = defaultdict(list), defaultdict(list)
+        for origin, scoring in self._done.items():
+            by_source[origin.source].append(scoring)
+            by_version[origin.version].append(scoring)
+        return by_source, by_version
+
+
+def _files(scorings: Sequence[Scoring]) -> list[File]:
+    return [file for scoring in scorings for file in scoring.slices.values()]

@@ -1,0 +1,134 @@
+"""Reading a finished run's results, one slice at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nlargest
+from operator import itemgetter
+from typing import Any
+
+from recam.core.breakdown import Breakdown
+from recam.core.errors import RecamError, UsageError
+from recam.core.formats import MetricsDocument, RunDocument
+from recam.core.metrics import Counts
+from recam.core.records import Rejection
+from recam.core.settings import ScoreSettings
+from recam.outputs import results
+from recam.outputs.inventory import PUBLISHED, Inventory, Scoring
+from recam.outputs.predictions import Prediction, read_predictions, read_rejections, read_slice, read_surest_mistakes
+from recam.storage import files, swap
+from recam.storage.documents import read_document
+from recam.storage.files import File
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: str
+    description: dict[str, Any]  # run.json
+    metrics: dict[str, Any]
+    shards: list[Scoring]
+
+    @classmethod
+    def open(cls, location: str) -> "Run":
+        folder = files.normalize(location)
+        swap.settle(folder)
+        if not (metrics := read_document(files.join(folder, results.METRICS), MetricsDocument)):
+            raise UsageError(f"{folder} holds no finished run. Give the --output of a `recam score` that has ended.")
+        if not (description := read_document(files.join(folder, results.RUN), RunDocument)):
+            raise UsageError(f"{folder} lacks {results.RUN}. Run the scoring command again, which writes it.")
+        inventory = Inventory(folder)
+        for file in inventory.damaged.values():
+            raise RecamError(f"{file.uri} is damaged. Run the scoring command again, which mends that.")
+        run = cls(folder, description, metrics, list(inventory.scorings(inventory.published).values()))
+        if lacking := run.counts.scored.keys() - metrics["subtasks"].keys():
+            raise UsageError(f"{folder}/{results.METRICS} lacks subtask {min(lacking)}. Run the scoring command again.")
+        found, expected = run.counts.rows, run.metrics["rows"]["read"]
+        if found != expected:
+            raise UsageError(
+                f"{folder} holds {found:,} rows, where its run left {expected:,}. "
+                "Run the scoring command again, which mends that."
+            )
+        return run
+
+    @cached_property
+    def settings(self) -> ScoreSettings:
+        return ScoreSettings.model_validate(self.description["settings"])
+
+    @cached_property
+    def counts(self) -> Counts:
+        return Counts.total(shard.counts for shard in self.shards)
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return Breakdown.total(shard.summary.total.breakdown for shard in self.shards)
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return sorted({shard.source for shard in self.shards})
+
+    def require_exact_inputs(self) -> None:
+        """Else the rows' numbers would be off."""
+        if vanished := self.metrics.get("vanished"):
+            raise UsageError(
+                f"{self.folder} also holds the rows of {vanished:,} shards that were not among its last run's inputs. "
+                "Score again with all the inputs, or with --prune."
+            )
+        for file in self.metrics.get("unreadable", []):
+            raise UsageError("{source} could not be read: {reason}. Mend it, and score again.".format(**file))
+        for hold in self.metrics.get("held", []):
+            raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
+
+    def predictions(self, subtask: str | None = None) -> Iterator[Prediction]:
+        """By source and row."""
+        for shard in self._in_order:
+            for file in shard.slices.values() if subtask is None or shard.counts.scored[subtask] else ():
+                yield from (row for row in read_predictions(self._uri(file)) if subtask in (None, row["subtask"]))
+
+    def rejections(self) -> Iterator[Rejection]:
+        for shard in self._in_order:
+            for file in shard.slices.values() if shard.counts.rejected else ():
+                yield from read_rejections(self._uri(file))
+
+    def numbered(self) -> Iterator[tuple[str, int, Prediction | None]]:
+        """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
+        self.require_exact_inputs()
+        numbers: Counter[str] = Counter()
+        for shard in self._in_order:
+            for file in shard.slices.values():
+                predictions, footer = read_slice(self._uri(file))
+                rows: list[tuple[int, str, Prediction | None]] = [
+                    (row["row"], row["subtask"], row) for row in predictions
+                ]
+                rows += [(rejection.row, _only_subtask(shard), None) for rejection in footer.rejections]
+                for _, subtask, row in sorted(rows, key=itemgetter(0)):
+                    yield subtask, numbers[subtask], row
+                    numbers[subtask] += 1
+
+    def surest_mistakes(self, count: int) -> list[Prediction]:
+        """They lie in the `count` slices whose own surest mistakes are surest."""
+        surest = (
+            (confidence, file)
+            for shard in self._in_order
+            for confidence, file in zip(shard.summary.surest_mistakes, shard.slices.values(), strict=True)
+            if confidence is not None
+        )
+        return read_surest_mistakes([self._uri(file) for _, file in nlargest(count, surest, key=itemgetter(0))], count)
+
+    @cached_property
+    def _in_order(self) -> list[Scoring]:
+        return sorted(self.shards, key=lambda shard: (shard.source, shard.origin))
+
+    def _uri(self, file: File) -> str:
+        """A run that has just published knows its slices by where they were."""
+        return files.join(self.folder, PUBLISHED, files.basename(file.uri))
+
+
+def _only_subtask(shard: Scoring) -> str:
+    """A rejected row has none of its own."""
+    if len(shard.counts.scored) != 1:
+        raise UsageError(
+            f"The subtask of the rejected rows of {shard.source} is not known, so later rows cannot be numbered. "
+            "Mend those rows, and score again."
+        )
+    return next(iter(shard.counts.scored))

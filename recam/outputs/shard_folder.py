@@ -1,0 +1,58 @@
+"""The folder that `recam data shard` writes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from recam.core.errors import UsageError
+from recam.core.records import Question
+from recam.inputs.question_files import is_shard, write_questions
+from recam.outputs.slice_names import parse_name
+from recam.storage import files, swap
+from recam.storage.files import File
+from recam.storage.lease import leased
+
+REJECTED_FILE = ".rejected.jsonl"  # hidden, so that scoring the folder passes over it
+_SHARD = r"part-\d+\.parquet"
+_OWN_FILES = rf"{_SHARD}|{re.escape(REJECTED_FILE)}"
+
+
+class Resharded:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._staging = folder, files.join(folder, swap.HIDDEN_STAGING)
+
+    def contents(self) -> swap.Contents:
+        visible = files.matching(self._folder, r"[^.].*")
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            foreign = [file.uri for file, own in zip(visible, pool.map(self._is_foreign, visible), strict=True) if own]
+        if of_another := next((file for file in visible if parse_name(files.basename(file.uri))), None):
+            raise UsageError(
+                f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."
+            )
+        return swap.Contents(foreign, f"files already, such as {self._name(visible[0])}" if visible else None)
+
+    def replace(
+        self, questions: Iterator[Question], sizes: Sequence[int], rejected: Path | None, overwrite: bool
+    ) -> None:
+        with leased(self._staging) as lease:
+            swap.finish(self._folder, lease.require)
+            files.delete_matching(self._staging, _OWN_FILES)
+            names = [f"part-{number:05}.parquet" for number in range(len(sizes))]
+            for name, size in zip(names, sizes, strict=True):
+                lease.require()
+                write_questions(files.join(self._staging, name), questions, size)
+            if rejected:
+                files.copy(str(rejected), files.join(self._staging, REJECTED_FILE))
+                names.append(REJECTED_FILE)
+            incoming = {name: f"{swap.HIDDEN_STAGING}/{name}" for name in names}
+            replaced = list(map(self._name, files.matching(self._folder, _OWN_FILES)))
+            change = swap.Change(swap.SUCCESS, swap.HIDDEN_STAGING, incoming, {swap.SUCCESS: b""}, replaced)
+            swap.publish(self._folder, change, self.contents(), overwrite, lease.require)
+
+    def _is_foreign(self, file: File) -> bool:
+        name = self._name(file)
+        return not is_shard(file) if re.fullmatch(_SHARD, name) else name == swap.SUCCESS and file.size > 0
+
+    def _name(self, file: File) -> str:
+        return files.relative(file.uri, self._folder)

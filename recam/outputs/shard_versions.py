@@ -1,0 +1,90 @@
+"""What stands for a shard's content in the names of its slices.
+
+In S3 that is the ETag. On a disk it is a digest of the bytes, since a file can be rewritten with its size and time, or
+touched without a change. .stamps/ spares a rerun from reading a file whose inode has not changed.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+from recam.core.errors import ShardError
+from recam.core.settings import digest
+from recam.outputs.slice_names import Origin
+from recam.storage import files
+from recam.storage.files import File
+from recam.storage.journal import Journal
+
+_FOLDER = ".stamps"
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    stamp: str
+    content: str
+    version: str  # `content`, unless the file's slices were named after its size and time, as in 0.1.0
+
+
+class ShardVersions:
+    def __init__(self, folder: str, shards: Collection[File], stored: Iterable[Origin]) -> None:
+        self._folder = files.join(folder, _FOLDER)
+        self._stored = {(origin.source, origin.version) for origin in stored}
+        local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
+        self._journal = Journal(self._folder, _Stamp)  # by the digest of the shard's URI
+        self._known = self._journal.values
+        changed = [
+            key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp
+        ]
+        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            stamps = self._known | dict(zip(changed, pool.map(self._examine, map(local.get, changed)), strict=True))
+        needed = local.keys() | {source for source, _ in self._stored}
+        self._stamps = {key: stamp for key, stamp in stamps.items() if key in needed}
+
+    def origin(self, shard: File, fingerprint: str) -> Origin:
+        source = digest(shard.uri)
+        return Origin(
+            source, digest(shard.version) if files.is_s3(shard.uri) else self._stamps[source].version, fingerprint
+        )
+
+    def all_of(self, shard: File) -> set[str]:
+        """The versions that slices of this very file may have, under this name or another."""
+        if files.is_s3(shard.uri):
+            return {digest(shard.version)}
+        own = self._stamps[digest(shard.uri)]
+        by_time = {digest(shard.version)} - self._by_time_of_others(own.content, digest(shard.version))
+        return {own.content, *self._by_content[own.content], *by_time}
+
+    def save(self) -> None:
+        content, merged = self._journal.update(self._stamps)
+        if content is not None:
+            files.write(files.join(self._folder, self._journal.next_name), content)
+        for name in merged:
+            files.delete(files.join(self._folder, name))
+
+    def _by_time_of_others(self, content: str, version: str) -> set[str]:
+        """`version`, if it is known to stand for other content."""
+        return {version} if self._content_of.get(version, content) != content else set()
+
+    @cached_property
+    def _content_of(self) -> dict[str, str]:
+        return {stamp.version: stamp.content for stamp in self._known.values()}
+
+    @cached_property
+    def _by_content(self) -> dict[str, set[str]]:
+        versions = defaultdict(set)
+        for stamp in (*self._known.values(), *self._stamps.values()):
+            versions[stamp.content].add(stamp.version)
+        return versions
+
+    def _examine(self, shard: File) -> _Stamp:
+        source, by_time = digest(shard.uri), digest(shard.version)
+        try:
+            content = digest(files.sha256(shard))
+        except ShardError:  # whoever reads its rows meets the same, and reports it
+            return self._known.get(source) or _Stamp("", by_time, by_time)
+        if known := self._known.get(source):
+            return _Stamp(shard.stamp, content, known.version if known.content == content else content)
+        is_named_by_time = (source, by_time) in self._stored and (source, content) not in self._stored
+        return _Stamp(shard.stamp, content, by_time if is_named_by_time else content)

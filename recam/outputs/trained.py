@@ -1,0 +1,179 @@
+"""The folder that `recam train` writes: Hugging Face models, and system.json, which describes them.
+
+The first stage's model is the folder itself, so that `from_pretrained` opens it. Later stages have subfolders,
+as have the members of an ensemble.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION, SystemDocument, TrainingDocument
+from recam.core.records import Rejection
+from recam.core.settings import DIGEST, Ensemble, ModelRef, Recipe, StageSpec, SystemSpec, differences
+from recam.storage import files, model_digests, swap, weights
+from recam.storage.documents import document_bytes, read_document, rejection_line
+from recam.storage.model_digests import DESCRIPTION, PLACE, ROW_KEYS
+
+_REJECTED = "rejected/rows.jsonl"
+_RUN_FILE = f"{DIGEST}/.*"
+_SYSTEM_FILE = rf"{PLACE}({weights.MODEL_FILE}|{re.escape(ROW_KEYS)})|{re.escape(_REJECTED)}"
+OWN_FILES = rf"{_SYSTEM_FILE}|(system|lease)\.json|checkpoints/{_RUN_FILE}"
+
+log = logging.getLogger(__name__)
+
+
+def read_description(folder: str) -> dict[str, Any] | None:
+    return read_document(files.join(folder, DESCRIPTION), SystemDocument)
+
+
+def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | None:
+    """The trained system in `folder`, wherever that has been moved since; None if there is none."""
+    swap.settle(folder, DESCRIPTION)
+    description = read_description(folder)
+    if description is None:
+        return None
+    system = SystemSpec.model_validate(description["system"])
+
+    def located(chain: SystemSpec, place: str) -> SystemSpec:
+        def pinned(stage: StageSpec) -> StageSpec:
+            if system.ensemble and stage.model.on_hub:  # an untrained member, which was not copied
+                return stage
+            return stage.model_copy(update={"model": weights.pin_folder(stage_folder(place, chain, stage.name), known)})
+
+        return chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))})
+
+    return system.with_chains([located(chain, place) for chain, place in _chain_folders(folder, system)])
+
+
+def starting_models(folder: str) -> list[ModelRef]:
+    swap.settle(folder, DESCRIPTION)
+    description = read_description(folder)
+    return SystemSpec(**description["system"]).models if description else []
+
+
+def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
+    """The keys of all rows that recam has trained any of these models on."""
+    keys: set[str] = set()
+    for folder in {model.name for model in weights if not model.on_hub}:
+        if (own := row_keys(folder)) is not None:
+            keys |= own
+        elif files.stat(files.join(folder, DESCRIPTION)):
+            log.warning("%s does not record the rows that it was trained on, so they cannot be kept out.", folder)
+    return keys
+
+
+def row_keys(folder: str) -> set[str] | None:
+    file = files.stat(files.join(folder, ROW_KEYS))
+    model_digests.require_intact(folder, [file] if file else [], model_digests.recorded(folder), re.escape(ROW_KEYS))
+    return set(files.read(file.uri).decode().split()) if file else None
+
+
+def require_free(folder: str, sources: Iterable[ModelRef]) -> None:
+    """Training must spoil neither what it starts from nor a model from elsewhere."""
+    swap.settle(folder, DESCRIPTION)
+    if any(re.fullmatch(f"{re.escape(folder)}/{PLACE}", f"{model.name}/") for model in sources):
+        raise UsageError(f"{folder} holds the model that training starts from. Choose another --output.")
+    swap.require_replaceable(folder, _survey(folder)[1], overwrite=True)
+
+
+def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The description of the finished system in `folder`, which must have been trained with `settings`."""
+    stored = read_document(files.join(folder, DESCRIPTION), TrainingDocument)
+    if stored:
+        # Through the classes, which fill in the settings that an earlier recam did not have.
+        completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}
+        before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
+        changes = differences({name: before.get(name) for name in settings}, settings)
+        conflict = changes and f"a system that was trained otherwise: {changes}"
+        swap.require_replaceable(folder, swap.Contents(conflict=conflict), overwrite=False)
+        open_system(folder)  # which checks its files
+        log.info("%s is already trained on these rows with these settings.", folder)
+    return stored
+
+
+def copy_members(ensemble: Ensemble, folder: str) -> None:
+    for place, member in {place: member for member, place in _member_folders(folder, ensemble)}.items():
+        seen = rows_seen(member.models)
+        for stage in member.stages:
+            target = stage_folder(place, member, stage.name)
+            if not stage.model.on_hub:
+                with weights.opened(stage.model) as source:
+                    for file in weights.model_files(str(source)):
+                        files.copy(file.uri, files.join(target, files.basename(file.uri)))
+                write_row_keys(target, seen)
+
+
+def write_row_keys(folder: str, keys: set[str]) -> None:
+    files.write(files.join(folder, ROW_KEYS), "".join(f"{key}\n" for key in sorted(keys)).encode())
+
+
+def stage_folder(folder: str, system: SystemSpec, stage: str) -> str:
+    return folder if stage == system.stages[0].name else files.join(folder, stage)
+
+
+def checkpoints(folder: str) -> str:
+    """Where unfinished runs keep their state and their finished stages."""
+    return files.join(folder, "checkpoints")
+
+
+def publish(
+    draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.Guard
+) -> dict[str, Any]:
+    """Put the models of `draft`, which lies in `folder`, in the place of an earlier system's, and describe them."""
+    made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
+    digests = {name: files.sha256(file) for name, file in made.items()}
+    description = {"format_version": FORMAT_VERSION, **record, "files": digests}
+    incoming = {name: files.relative(file.uri, folder) for name, file in made.items()}
+    documents = {DESCRIPTION: document_bytes(description)}
+    if rejections:
+        documents[_REJECTED] = b"".join(map(rejection_line, rejections))
+    earlier, contents = _survey(folder)
+    leftovers = {files.relative(file.uri, folder) for file in files.matching(checkpoints(folder), _RUN_FILE)}
+    discarded = sorted({*earlier, *leftovers} - {*incoming.values()})
+    swap.publish(folder, swap.Change(DESCRIPTION, "", incoming, documents, discarded=discarded), contents, True, guard)
+    if rejections:
+        log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(folder, "rejected"))
+    return description
+
+
+def _survey(folder: str) -> tuple[list[str], swap.Contents]:
+    """The files of the system that is there, and those of others that a system would write over or take for its own."""
+    names = [files.relative(file.uri, folder) for file in files.walk(folder)]
+    present = [name for name in names if name == DESCRIPTION or re.fullmatch(_SYSTEM_FILE, name)]
+    description = None
+    with suppress(UsageError):  # --overwrite replaces a damaged one too
+        description = read_description(folder)
+    if description and "files" in description:
+        own = {*description["files"], DESCRIPTION, _REJECTED}
+    else:
+        # Each model of ours has its rows' keys beside it. 0.1.0 may have died while it copied them from its draft.
+        drafted = [re.sub(f"^checkpoints/{DIGEST}/draft/", "", name) for name in names]
+        places = {name.rpartition("/")[0] for name in drafted if files.basename(name) == ROW_KEYS}
+        own = {name for name in present if name.rpartition("/")[0] in places}
+        if any(re.fullmatch(PLACE, f"{place}/".lstrip("/")) for place in places) or "system" in (description or {}):
+            own |= {DESCRIPTION, _REJECTED}
+    foreign = [files.join(folder, name) for name in present if name not in own]
+    return [name for name in names if name in own], swap.Contents(foreign)
+
+
+def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
+    if not system.ensemble:
+        return [(system, folder)]
+    return _member_folders(folder, system.ensemble)
+
+
+def _member_folders(folder: str, ensemble: Ensemble) -> list[tuple[SystemSpec, str]]:
+    """Members that differ only in what they read share the first one's."""
+    weights = [[(stage.name, stage.model) for stage in member.stages] for member in ensemble.members]
+    return [
+        (member, _member_folder(folder, weights.index(own)))
+        for member, own in zip(ensemble.members, weights, strict=True)
+    ]
+
+
+def _member_folder(folder: str, index: int) -> str:
+    return files.join(folder, "members", str(index + 1))

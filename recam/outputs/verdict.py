@@ -1,0 +1,342 @@
+"""Judging what a run has staged: which rows are published, which are held, and what they replace.
+
+It follows from the stored slices and the flags alone, so it does not matter which run scored a row, or what has died.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+import numpy as np
+
+from recam.core import gates
+from recam.core.errors import ShardError, UsageError
+from recam.core.metrics import Counts
+from recam.core.settings import Gates, digest
+from recam.outputs.holds import HeldRows, Hold
+from recam.outputs.inventory import Scoring
+from recam.outputs.lineage import Past, continues, damage, find_moves
+from recam.outputs.publication import Layout
+from recam.outputs.results import Results
+from recam.outputs.row_keys import Runs, length_of
+from recam.outputs.row_status import NEW, Standing, on_same_rows, slices_of, standing_of
+from recam.outputs.slice_names import Origin, SliceName
+from recam.storage import files
+from recam.storage.files import File
+
+_AS_IT_WAS, _PASSED, _HELD = range(3)
+
+
+@dataclass
+class Verdict:
+    layout: Layout | None  # None: an overwrite has failed, and the earlier results stay
+    new: Counts  # the rows that this run has judged
+    before: Counts  # what they were judged against
+    holds: list[Hold]
+    failed_gates: list[str] = field(default_factory=list)  # by this run's rows
+    unreadable: list[ShardError] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)  # vanished shards whose results go
+    shortened: dict[str, int] = field(default_factory=dict)  # changed shards, with the published rows that they lose
+
+
+def judge(results: Results, limits: Gates, prune: bool, accept: bool, unreadable: Sequence[ShardError]) -> Verdict:
+    """`accept` is for the rows that were held before this run. Nobody has seen the verdict on any others."""
+    case = _Case(results, unreadable)
+    return _overwrite(case, limits, accept) if results.overwrites else _night(case, limits, prune, accept)
+
+
+class _Case:
+    """The scorings that await a verdict, and what each would replace. Shards are known by the digests of their URIs."""
+
+    def __init__(self, results: Results, unreadable: Sequence[ShardError]) -> None:
+        self.results, self.inventory = results, results.inventory
+        self.inventory.list_staged()
+        self.scorings = results.scorings()
+        self.unreadable = {digest(error.source): error for error in unreadable}
+        self.pasts = self._pasts()
+        self.current = {origin.source: origin for origin in results.origins.values()}
+        self.usable = {
+            source: self.scorings[origin]
+            for source, origin in self.current.items()
+            if origin in self.scorings and self.scorings[origin].is_finished and source not in self.unreadable
+        }
+        changed = {source for source in self.usable if self._has_changed(source)}
+        movable = {source: one for source, one in self.usable.items() if source in changed or self._is_unsettled(one)}
+        self.moves = find_moves(movable, self._outdated(), lambda one: results.versions.all_of(results.shards[one]))
+        self.taken = set(self.moves.values())
+        for source in sorted(changed, key=lambda source: source not in self.moves):  # a check may undo a move
+            self._check(source)
+
+    def pasts_of(self, source: str) -> list[Past]:
+        own = [source] if source not in self.taken else []
+        return [self.pasts[one] for one in (*own, self.moves.get(source)) if one in self.pasts]
+
+    def _pasts(self) -> dict[str, Past]:
+        pasts: dict[str, Past] = defaultdict(Past)
+        for origin, scoring in self.results.published.items():
+            pasts[origin.source].published.append(scoring)
+        on_hold = {origin for hold in self.inventory.holds for origin in hold.shards}
+        for origin, scoring in self.results.held.items():
+            if str(origin) in on_hold:
+                published = self.results.published.get(origin)
+                slices = (published.slices if published else {}) | scoring.slices
+                pasts[origin.source].held.append(self.inventory.scorings(slices)[origin])
+        return dict(pasts)
+
+    def _has_changed(self, source: str) -> bool:
+        """Or is new, or gone."""
+        now, past = self.current.get(source), self.pasts.get(source)
+        return not (now and past and any(old.origin.version == now.version for old in past.scorings))
+
+    def _outdated(self) -> dict[str, Past]:
+        """The scorings of versions that their shards have no longer."""
+        versions = {(origin.source, origin.version) for origin in self.current.values()}
+
+        def outdated(scorings: list[Scoring]) -> list[Scoring]:
+            return [old for old in scorings if (old.origin.source, old.origin.version) not in versions]
+
+        pasts = {source: Past(outdated(past.published), outdated(past.held)) for source, past in self.pasts.items()}
+        return {source: past for source, past in pasts.items() if past.scorings}
+
+    def _is_unsettled(self, scoring: Scoring) -> bool:
+        """Whether rows of a held version stand under another origin, as when its move has been rolled back."""
+        if scoring.origin in self.results.published:
+            return False
+        held = (hold.shards.get(str(scoring.origin)) for hold in self.inventory.holds)
+        return sum(length_of(own.rows) for own in held if own) < scoring.counts.rows
+
+    def _check(self, source: str) -> None:
+        shard = self.results.shards[source]
+        try:
+            pasts = self.pasts_of(source)
+            if pasts and (reason := damage(self.usable[source], pasts[-1].scorings, shard)):
+                raise ShardError(shard.uri, reason)
+        except ShardError as error:
+            self.unreadable[source] = error
+            del self.usable[source]
+            self.taken.discard(self.moves.pop(source, ""))
+
+
+def _night(case: _Case, limits: Gates, prune: bool, accept: bool) -> Verdict:
+    results, holds = case.results, case.inventory.holds
+    candidates = {
+        source: scoring
+        for source, scoring in case.usable.items()
+        if scoring is not results.published.get(scoring.origin)
+    }
+    waiting = _held_without_input(case)
+    standings = {
+        source: standing_of(scoring, case.pasts_of(source), case.inventory)
+        for source, scoring in (candidates | waiting).items()
+    }
+    reopened = _reopened(case, standings)
+    before = Counts.total(scoring.counts for scoring in results.published.values())
+    verdict = Verdict(None, Counts(), before, [], unreadable=list(case.unreadable.values()))
+    still_held: dict[str, Runs] = defaultdict(list)
+    for mark, sources in _groups(standings).items():
+        counts = Counts.total(standings[source].counts[mark] for source in sources)
+        hold = holds[mark] if mark != NEW else Hold(_now(), limits, [], {})
+        if mark == NEW or mark in reopened or accept:
+            own = limits.over(hold.gates)
+            failures = [] if accept and mark != NEW else gates.failed_gates(own, counts, before)
+            hold = replace(hold, gates=own, failed_gates=failures)
+            verdict.new = Counts.total([verdict.new, counts])
+            verdict.failed_gates += failures
+        if hold.failed_gates:
+            shards = {}
+            for source in sources:
+                scoring, rows = standings[source].scoring, standings[source].rows[mark]
+                shards[str(scoring.origin)] = HeldRows(scoring.source, rows)
+                still_held[source] += rows
+            verdict.holds.append(replace(hold, shards=shards))
+
+    layout = Layout(dict(case.inventory.published), holds=verdict.holds)
+    for source, standing in standings.items():
+        _place(layout, case, standing, still_held.get(source, []))
+    _remove_outdated(layout, case)
+    placed = {name.origin for name in (*layout.published, *layout.parts)} if standings else set()
+    verdict.shortened = {
+        one.scoring.source: one.dropped for one in standings.values() if one.dropped and one.scoring.origin in placed
+    }
+    if prune and not case.unreadable:  # an unreadable file may be a vanished one under its new name
+        vanished = [
+            scoring for scoring in results.vanished() if scoring.origin.source not in case.taken | waiting.keys()
+        ]
+        left_out = set(results.left_out(vanished))
+        pruned = [scoring for scoring in vanished if scoring.source not in left_out]
+        verdict.removed = sorted(scoring.source for scoring in pruned)
+        layout.withdraw(name for scoring in pruned for name in scoring.slices)
+    _keep_for_later(layout, case, prune and not case.unreadable)
+    return replace(verdict, layout=layout)
+
+
+def _held_without_input(case: _Case) -> dict[str, Scoring]:
+    """Rows stay held while their shard cannot be read, or is only missing from this run's inputs."""
+    held = {
+        source: past.held[0]
+        for source, past in case.pasts.items()
+        if past.held and past.held[0].is_finished and source not in case.usable and source not in case.taken
+    }
+    left_out = set(case.results.left_out([scoring for source, scoring in held.items() if source not in case.current]))
+    return {source: scoring for source, scoring in held.items() if source in case.current or scoring.source in left_out}
+
+
+def _reopened(case: _Case, standings: dict[str, Standing]) -> set[int]:
+    """The holds that have lost a row, since it was mended or removed. What is left of them is judged again."""
+    carried = {str(standing.scoring.origin) for standing in standings.values()}
+    carried |= {str(old.origin) for source in standings for past in case.pasts_of(source) for old in past.held}
+    mended = {number for standing in standings.values() for number in standing.mended}
+    return mended | {number for number, hold in enumerate(case.inventory.holds) if hold.shards.keys() - carried}
+
+
+def _groups(standings: dict[str, Standing]) -> dict[int, list[str]]:
+    """By mark, the shards that have such rows. Those of one mark are judged together."""
+    groups = defaultdict(list)
+    for source, standing in standings.items():
+        for mark in standing.rows:
+            groups[mark].append(source)
+    return {mark: groups[mark] for mark in sorted(groups, key=lambda mark: (mark == NEW, mark))}
+
+
+def _place(layout: Layout, case: _Case, standing: Standing, held: Runs) -> None:
+    scoring, inventory = standing.scoring, case.inventory
+    fates = np.full(scoring.counts.rows, _AS_IT_WAS, np.int8)
+    for fate, runs in ((_PASSED, [run for own in standing.rows.values() for run in own]), (_HELD, held)):
+        for start, stop in runs:
+            fates[start:stop] = fate
+    # A version that brings only failed rows must not cost the shard its results.
+    is_moved_or_published = scoring.origin.source in case.moves or scoring.origin in case.results.published
+    if held and not (fates == _PASSED).any() and not is_moved_or_published:
+        layout.held |= scoring.slices
+        return
+    for past in case.pasts_of(scoring.origin.source):
+        layout.withdraw(name for old in past.published if old.origin != scoring.origin for name in old.slices)
+    if not held and scoring.origin not in case.results.published:
+        layout.published |= scoring.slices
+        return
+    for name, file, own in slices_of(scoring, fates):
+        earlier, withheld = inventory.published.get(name), int((own == _HELD).sum())
+        if withheld:
+            layout.held[name] = file
+        if earlier and not (own == _PASSED).any() and inventory.entry(earlier).counts.rows == len(own) - withheld:
+            continue
+        layout.withdraw([name])
+        if not withheld:
+            layout.published[name] = file
+        elif withheld < len(own):
+            layout.parts[name] = held
+
+
+def _remove_outdated(layout: Layout, case: _Case) -> None:
+    """Copies that were put back by hand, and what 0.1.0 published a second time because a link led to it."""
+    results = case.results
+    final = {name.origin for name in layout.published}
+    whole = {source for source, origin in case.current.items() if origin in final}
+    behind_links = [one for one in results.vanished() if files.normalize(one.source) != one.source]
+    twins = defaultdict(list)
+    for source in whole if behind_links else ():
+        for old in (old for past in case.pasts_of(source) for old in past.published):
+            twins[old.origin.version].append(old)
+    for scoring in behind_links:
+        if any(twin is not scoring and continues(twin, scoring, True) for twin in twins[scoring.origin.version]):
+            layout.withdraw(scoring.slices)
+    layout.withdraw(
+        [
+            name
+            for name in layout.published
+            if name.origin.source in whole and name.origin != case.current[name.origin.source]
+        ]
+    )
+    layout.damaged = {
+        name: file for name, file in case.inventory.damaged.items() if name.origin.source not in whole | case.taken
+    }
+
+
+def _keep_for_later(layout: Layout, case: _Case, prune: bool) -> None:
+    """What is paid for, and that a later run may finish or reuse."""
+
+    def is_placed(name: SliceName, file: File) -> bool:
+        published = layout.published.get(name)
+        return name in layout.held or published == file or bool(published and case.inventory.entry(published).whole)
+
+    def is_worth_keeping(origin: Origin) -> bool:
+        if origin.fingerprint != case.results.fingerprint:
+            return not prune
+        if origin == case.current.get(origin.source):
+            return True
+        if origin.source in case.taken or origin.source in case.usable:
+            return False
+        return origin.source in case.current or not prune
+
+    unpublished = case.inventory.held | case.inventory.staged
+    layout.staged = {
+        name: file for name, file in unpublished.items() if not is_placed(name, file) and is_worth_keeping(name.origin)
+    }
+    if prune:
+        layout.damaged = {name: file for name, file in layout.damaged.items() if name.origin.source in case.current}
+
+
+def _overwrite(case: _Case, limits: Gates, accept: bool) -> Verdict:
+    """All or nothing, since a folder holds one system's results."""
+    results, scorings = case.results, case.usable.values()
+    new = Counts.total(scoring.counts for scoring in scorings)
+    if why := next(iter(case.unreadable.values()), None) or _why_nothing_was_scored(scorings):
+        raise UsageError(f"{why}\nThe earlier results in {results.folder} were not overwritten.")
+    before = Counts.total(scoring.counts for scoring in results.published.values())
+    refused = next((one for one in results.refusal if one.fingerprint == results.fingerprint), None)
+    limits = limits.over(refused.gates) if refused else limits
+    compared = _same_rows(case) if limits.max_drop is not None else None
+    shards = {str(one.origin): HeldRows(one.source, [(0, one.counts.rows)]) for one in scorings if one.counts.rows}
+    if refused and refused.shards == shards and not accept:
+        hold = refused
+    elif refused and accept:
+        later = [source for source, one in case.usable.items() if str(one.origin) not in refused.shards]
+        hold = Hold(_now(), limits, _failed_by_unpublished(case, later, limits, before), shards)
+    else:
+        failures = gates.failed_by_overwrite(limits, new, compared or (new, before))
+        hold = Hold(_now(), limits, failures or _failed_by_unpublished(case, case.usable, limits, before), shards)
+    verdict = Verdict(
+        None, new, compared[1] if compared else before, [hold] * bool(hold.failed_gates), hold.failed_gates
+    )
+    if not hold.failed_gates:
+        verdict.layout = Layout({name: file for scoring in scorings for name, file in scoring.slices.items()})
+        verdict.removed = sorted(one.source for one in results.vanished() if one.origin.source not in case.taken)
+    return verdict
+
+
+def _failed_by_unpublished(case: _Case, sources: Collection[str], limits: Gates, before: Counts) -> list[str]:
+    """Rows that are new or held must pass as on any night, or an overwrite would be a way round the gates."""
+    holds = case.inventory.holds
+    if limits == Gates() and not holds:
+        return []
+    standings = {one: standing_of(case.usable[one], case.pasts_of(one), case.inventory) for one in sources}
+    failures = []
+    for mark, members in _groups(standings).items():
+        counts = Counts.total(standings[source].counts[mark] for source in members)
+        own, kind = (limits, "new") if mark == NEW else (limits.over(holds[mark].gates), "held")
+        failures += [f"among the {kind} rows, {failure}" for failure in gates.failed_gates(own, counts, before)]
+    return failures
+
+
+def _why_nothing_was_scored(scorings: Collection[Scoring]) -> str | None:
+    if any(scoring.counts.scored for scoring in scorings):
+        return None
+    rejections = (scoring.summary.total.first_rejection for scoring in scorings)
+    return f"No row could be scored: {next((first.reason for first in rejections if first), 'none')}."
+
+
+def _same_rows(case: _Case) -> tuple[Counts, Counts] | None:
+    """The new system's counts and the old one's. None if they have scored no row in common."""
+    pairs = [
+        on_same_rows(scoring, old)
+        for source, scoring in case.usable.items()
+        for past in case.pasts_of(source)[-1:]
+        for old in past.published
+    ]
+    new, old = (Counts.total(pair[side] for pair in pairs) for side in (0, 1))
+    return (new, old) if new.scored else None
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,1 @@
+"""`recam data`: fetching, checking, resharding and generating input."""

@@ -1,0 +1,108 @@
+"""`recam data generate`: a Ray Data job from passages to Parquet shards of questions, one for each slice."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from recam.cluster import connection
+from recam.cluster.actors import fulfil
+from recam.cluster.failures import worker_errors
+from recam.cluster.paths import require_visible, shared_paths
+from recam.cluster.placement import Placement, place
+from recam.cluster.supervision import Supervisor, supervised
+from recam.core.errors import UsageError
+from recam.core.records import Passage, Question, Rejection
+from recam.core.settings import Context, GenerateJob, ModelChoices, StageSpec, digest
+from recam.core.text_keys import keys_of, text_key
+from recam.inference.choose import named_system
+from recam.inputs.shards import Output, list_shards
+from recam.inputs.slices import Slice, SliceReader, cut, read_shard
+from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.outputs.question_folder import OWN_FILES, Generated, stored_models
+from recam.storage import files, s3, swap
+from recam.storage.lease import leased
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Briefing:
+    job: GenerateJob
+    stage: StageSpec
+    excluded: set[str]  # the keys of the rows of --dev
+    folder: Generated
+    paths: list[str]
+    placement: Placement
+
+
+def generate(job: GenerateJob) -> dict[str, Any]:
+    with supervised(job.hardware) as supervisor:
+        return _generate(job, supervisor)
+
+
+def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        known, shards = stored_models(output), list_shards(job.inputs, Output(output, OWN_FILES))
+        choices = ModelChoices(job.preset, job.model, Context.NONE)
+        [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
+        excluded = _dev_keys(job, output)
+    settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
+    with leased(files.join(output, swap.HIDDEN_STAGING)) as lease:
+        swap.finish(output, lease.require)
+        folder = Generated(output, digest([stage.fingerprint, settings]), shards)
+        swap.require_replaceable(output, folder.contents(), job.overwrite)
+        parts = [part for shard in shards for part in cut(shard, of_passages=True)]
+        if missing := folder.missing(parts):
+            inputs = [shard.uri for shard in shards] + [stage.model.name] * (not stage.model.on_hub)
+            with connection.connected(job.hardware.verbose), worker_errors(), shared_paths([output], inputs) as paths:
+                placement = place(job.hardware)
+                log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
+                briefing = _Briefing(job, stage, excluded, folder, paths, placement)
+                fulfil(missing, partial(_Generator, briefing), placement, job.hardware)
+        supervisor.let_finish()
+        questions, unused, first = folder.count(parts)
+        cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
+        if not questions:
+            raise UsageError(f"No passage gave a question. {cause}")
+        folder.publish(parts, {"model": stage.model.model_dump(), **settings}, job.overwrite, lease.require)
+    if first:
+        log.warning("%d passages gave no question, and are listed in %s. %s", unused, folder.rejected, cause)
+    read = sum(part.rows for part in parts)
+    passages = {"read": read, "used": read - unused, "unused": unused}
+    return {"output": output, "questions": questions, "passages": passages}
+
+
+def _dev_keys(job: GenerateJob, output: str) -> set[str]:
+    rows = [row for shard in list_shards(job.dev, Output(output, OWN_FILES)) for row in read_shard(shard, None)]
+    for bad in (row for row in rows if isinstance(row, Rejection)):
+        raise UsageError(
+            f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."
+        )
+    return keys_of(row for row in rows if isinstance(row, Question))
+
+
+class _Generator:
+    def __init__(self, briefing: _Briefing) -> None:
+        from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
+        from recam.preparation.question_maker import QuestionMaker
+
+        job = briefing.job
+        require_visible(briefing.paths)
+        scorer = start_worker(job.hardware, briefing.placement, cache_folders(briefing.folder.staging, None, None))
+        self._maker = QuestionMaker(scorer.stage(briefing.stage, None), job.per_passage, job.seed)
+        self._briefing, self._reader = briefing, SliceReader()
+
+    def __call__(self, part: Slice) -> None:
+        made: list[Question | Rejection] = []
+        for piece in self._reader.read_passages(part):
+            rows = [self._unless_in_dev(row) if isinstance(row, Passage) else row for row in piece]
+            made += self._maker.make([row for row in rows if isinstance(row, Passage)])
+            made += [row for row in rows if isinstance(row, Rejection)]
+        self._briefing.folder.write(part, made)
+
+    def _unless_in_dev(self, passage: Passage) -> Passage | Rejection:
+        is_new = self._briefing.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))
+        return passage if is_new else passage.rejected("the passage or its summary also occurs in --dev")

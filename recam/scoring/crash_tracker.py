@@ -1,0 +1,135 @@
+"""Finding what kills a worker's process. A dead worker can tell nothing, so each says beforehand what it is doing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ray
+
+from recam.core.errors import RecamError, first_line
+from recam.core.records import Answer, Question, Rejection
+
+# One crash proves nothing, since a lost node looks the same. This holds for a slice, and then for a row by itself.
+CRASHES = 2
+_HOPELESS = 24  # lone attempts with no answer among them: then the fault is not in the rows
+
+Outcome = Answer | Rejection
+
+
+class Attempt(NamedTuple):
+    slice: str
+    step: str  # reading, writing, or the scoring of a part of the slice
+    row: int | None = None  # None: all
+
+
+@dataclass(frozen=True)
+class News:
+    crashed: frozenset[str]  # slices
+    has_suspects: bool
+    rows_tried_alone: int  # it stops growing when that leads nowhere
+    last_error: str | None
+
+
+class Witness:
+    """A Ray actor beside the driver. An attempt that began and never ended has crashed."""
+
+    def __init__(self) -> None:
+        self._unended: Counter[Attempt] = Counter()
+        self._errors: dict[Attempt, str] = {}
+        self._outcomes: defaultdict[Attempt, dict[int, Outcome]] = defaultdict(dict)
+        self._rows_tried_alone = self._since_answer = 0
+
+    def begin(self, attempts: Sequence[Attempt]) -> tuple[int, str | None]:
+        """How often the first has crashed before, and with what error, if it raised one."""
+        self._unended.update(attempts)
+        if attempts[0].row is not None:
+            self._since_answer += 1
+            self._rows_tried_alone += self._since_answer <= _HOPELESS
+        return self._unended[attempts[0]] - 1, self._errors.get(attempts[0])
+
+    def fail(self, attempts: Sequence[Attempt], error: str) -> None:
+        self._errors.update(dict.fromkeys(attempts, error))
+
+    def end(self, attempts: Sequence[Attempt], outcome: Outcome | None = None) -> None:
+        for attempt in attempts:
+            del self._unended[attempt]
+            if attempt.row is None:
+                self._outcomes.pop(attempt, None)
+            elif outcome:
+                self._outcomes[attempt._replace(row=None)][attempt.row] = outcome
+        if isinstance(outcome, Answer):
+            self._since_answer = 0
+
+    def outcomes(self, attempt: Attempt) -> dict[int, Outcome]:
+        return self._outcomes[attempt]
+
+    def news(self) -> News:
+        last_error = next(reversed(self._errors.values()), None)
+        crashed = frozenset(attempt.slice for attempt in self._unended)
+        has_suspects = any(count >= CRASHES for count in self._unended.values())
+        return News(crashed, has_suspects, self._rows_tried_alone, last_error)
+
+
+@contextmanager
+def witnessed(witness: Any, attempts: Sequence[Attempt]) -> Iterator[bool]:
+    """For a step that cannot be divided. Yields whether it has crashed a worker that was doing nothing else."""
+    with _attempting(witness, attempts) as (crashes, _):
+        yield len(attempts) == 1 and crashes > CRASHES
+    ray.get(witness.end.remote(attempts))
+
+
+def answer_witnessed(
+    witness: Any,
+    attempts: Sequence[Attempt],
+    questions: Sequence[Question],
+    answer: Callable[[Sequence[Question]], list[Outcome]],
+    prove_health: Callable[[], None],
+) -> list[Outcome]:
+    """The slices' rows at once, or row by row for a lone slice that has been crashing.
+
+    A crash counts against all the slices. `prove_health` must crash if any row would.
+    """
+    with _attempting(witness, attempts) as (crashes, _):
+        if len(attempts) > 1 or crashes < CRASHES:
+            outcomes = answer(questions)
+        else:
+            prove_health()
+            known = ray.get(witness.outcomes.remote(attempts[0]))
+            outcomes = [known.get(one.row) or _answer_alone(witness, attempts[0], one, answer) for one in questions]
+    ray.get(witness.end.remote(attempts))
+    return outcomes
+
+
+def _answer_alone(
+    witness: Any, of_all: Attempt, question: Question, answer: Callable[[Sequence[Question]], list[Outcome]]
+) -> Outcome:
+    attempts = [of_all._replace(row=question.row)]
+    with _attempting(witness, attempts) as (crashes, error):
+        if crashes < CRASHES:
+            [outcome] = answer([question])
+        else:
+            cause = f" ({error})" if error else ""
+            outcome = question.rejected(
+                f"it crashed its worker {crashes} times when scored alone{cause}; --retry-rejected tries it again"
+            )
+    ray.get(witness.end.remote(attempts, outcome))
+    return outcome
+
+
+@contextmanager
+def _attempting(witness: Any, attempts: Sequence[Attempt]) -> Iterator[tuple[int, str | None]]:
+    """An unexpected error counts as a crash. The process may be spoilt, as after a CUDA fault, so the slices end."""
+    earlier = ray.get(witness.begin.remote(attempts))
+    try:
+        yield earlier
+    except RecamError:  # no row's doing
+        ray.get(witness.end.remote(attempts))
+        raise
+    except BaseException as error:  # a panic in a Rust library is no Exception
+        message = f"{type(error).__name__}: {first_line(error)}"
+        ray.get(witness.fail.remote(attempts, message))
+        if isinstance(error, Exception):
+            raise
+        raise RuntimeError(message) from error

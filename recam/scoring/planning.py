@@ -1,0 +1,95 @@
+"""Cutting shards into slices, on actors of the scoring workers' size, so that their nodes boot meanwhile."""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from recam.cluster.failures import keep_failing, last_line
+from recam.cluster.paths import require_visible
+from recam.cluster.placement import Placement, room_now
+from recam.cluster.watchdog import Watch, Watchdog
+from recam.core.errors import RecamError, ShardError
+from recam.outputs.results import ShardWork
+from recam.scoring.crash_tracker import CRASHES
+from recam.scoring.slice_tasks import Order, Terms, isolated, survey
+from recam.storage.files import File
+
+_SHARDS_AT_ONCE = 8
+_FRUITLESS_DEATHS = 8  # beyond one for each worker
+
+Surveyed = list[Order] | RecamError
+
+
+class Surveyor:
+    def __init__(self, watch: Watch, by_anchor: dict[int, list[File]], terms: Terms) -> None:
+        self._watchdog, self._by_anchor, self._terms = Watchdog(watch), by_anchor, terms
+
+    def survey(self, work: Sequence[ShardWork]) -> list[Surveyed]:
+        with self._watchdog.busy(), ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
+            return list(pool.map(self._survey, work))
+
+    def _survey(self, work: ShardWork) -> Surveyed:
+        try:
+            require_visible([self._terms.claim.uri, work.shard.uri])
+            with isolated(work.shard.uri, "cutting it into slices"):
+                return survey(work, self._by_anchor, self._terms)
+        except RecamError as error:
+            return error
+
+
+def survey_shards(
+    work: Sequence[ShardWork], placement: Placement, watch: Watch, by_anchor: Any, terms: Any
+) -> dict[ShardWork, Surveyed]:
+    """A shard that kills its worker goes again alone, and after that is unreadable."""
+    waiting = deque(work[start : start + _SHARDS_AT_ONCE] for start in range(0, len(work), _SHARDS_AT_ONCE))
+    found: dict[ShardWork, Surveyed] = {}
+    running: dict[ray.ObjectRef, tuple[Any, Sequence[ShardWork]]] = {}
+    idle: list[Any] = []
+    crashes, deaths = Counter[ShardWork](), 0
+
+    def start() -> None:
+        actor: Any = ray.remote(Surveyor).options(**placement.resources).remote(watch, by_anchor, terms)
+        running[actor.survey.remote([])] = actor, []  # it gets shards only once it has a node
+
+    try:
+        lacks_nodes = room_now(placement) < placement.workers
+        for _ in range(placement.workers if lacks_nodes else min(placement.workers, len(waiting))):
+            start()
+        while len(found) < len(work):
+            while idle and waiting:
+                actor, shards = idle.pop(), waiting.popleft()
+                running[actor.survey.remote(shards)] = actor, shards
+            for call in ray.wait(list(running), timeout=1)[0]:
+                actor, shards = running.pop(call)
+                try:
+                    found.update(zip(shards, ray.get(call), strict=True))
+                    idle.append(actor)
+                    deaths *= not shards
+                except RayError as error:
+                    _end([actor])
+                    if (deaths := deaths + 1) >= placement.workers + _FRUITLESS_DEATHS:
+                        raise keep_failing(last_line(error)) from error
+                    crashes.update(shards if len(shards) == 1 else [])
+                    for one in shards:
+                        if crashes[one] < CRASHES:
+                            waiting.append([one])
+                        else:
+                            found[one] = ShardError(one.shard.uri, f"cutting it crashed its worker {CRASHES} times")
+                    start()
+    finally:
+        _end([*idle, *(actor for actor, _ in running.values())])
+    return found
+
+
+def _end(actors: Sequence[Any]) -> None:
+    """And wait, or the next workers would be asked for while these still hold the nodes."""
+    for actor in actors:
+        ray.kill(actor)
+    for actor in actors:
+        with suppress(RayError):
+            ray.get(actor.survey.remote([]), timeout=10)

@@ -1,0 +1,164 @@
+"""The Ray Data actor that reads, scores and commits slices."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, islice
+from threading import Lock, get_ident
+from typing import TYPE_CHECKING, Any
+
+import ray
+
+from recam.cluster.paths import require_visible
+from recam.cluster.placement import Placement
+from recam.cluster.watchdog import Watch, Watchdog
+from recam.core import heartbeat
+from recam.core.errors import NotVisible, RecamError, ShardError
+from recam.core.records import Question
+from recam.core.settings import Caches, Hardware
+from recam.experiments.timed_run import Trial
+from recam.inference.subtasks import answer_by_subtask, by_system
+from recam.inputs.slices import SliceReader
+from recam.scoring.crash_tracker import Attempt, Outcome, answer_witnessed, witnessed
+from recam.scoring.slice_tasks import OpenSlice, Order, Terms, open_slice
+from recam.storage import files
+
+if TYPE_CHECKING:
+    from recam.systems.chain import Scorer
+
+
+@dataclass(frozen=True)
+class Briefing:
+    terms: "ray.ObjectRef[Terms]"
+    hardware: Hardware
+    paths: list[str]
+    caches: Caches
+    trial: Trial | None
+    watch: Watch
+
+
+@dataclass(frozen=True)
+class Receipt:
+    destination: str
+    hardware: dict[str, Any]
+
+
+class ScoreActor:
+    """Takes orders and gives receipts, so rows pass through neither the driver nor the object store.
+
+    Needing no CPU beyond the actors' own, the job cannot starve when they hold all that the cluster has.
+    """
+
+    def __init__(self, briefing: Briefing, placement: Placement, witness: Any) -> None:
+        # Nothing here may fail, since Ray would report it as a dead actor.
+        self._briefing, self._placement, self._witness = briefing, placement, witness
+        self._checked_paths = False
+        self._readers: defaultdict[int, SliceReader] = defaultdict(SliceReader)  # by thread
+        self._starting = Lock()
+        self._started: Scorer | None = None
+        self._watchdog = Watchdog(briefing.watch)
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
+        with self._watchdog.busy():
+            outcomes = [outcome for group in batch["order"] for outcome in self._try(pickle.loads(group))]
+        return {"outcome": list(map(pickle.dumps, outcomes))}
+
+    def _try(self, orders: Sequence[Order]) -> list[Receipt | RecamError]:
+        # Returned, since whatever is raised counts as a crash.
+        try:
+            return self._fulfil(orders)
+        except RecamError as error:
+            return [error]
+
+    def _fulfil(self, orders: Sequence[Order]) -> list[Receipt | RecamError]:
+        """The slices' rows are scored together, so that they fill the batches. Each slice commits alone."""
+        if not self._checked_paths:
+            require_visible(self._briefing.paths)
+            self._checked_paths = True
+        read = self._read(orders)
+        unreadable: list[Receipt | RecamError] = [one for one in read if isinstance(one, RecamError)]
+        slices = [one for one in read if isinstance(one, OpenSlice)]
+        self._settle(slices)
+        for opened in slices:
+            while opened.rest:  # its passages are too long to hold at once
+                with self._witnessed("reading", [opened.order], opened.rest.first_row):
+                    opened.read_on(self._terms)
+                self._settle([opened])
+        return [*unreadable, *self._commit(slices)]
+
+    def _read(self, orders: Sequence[Order]) -> list[OpenSlice | RecamError]:
+        def of_one_shard(own: Sequence[Order], reader: SliceReader) -> list[OpenSlice | RecamError]:
+            slices: list[OpenSlice | RecamError] = []
+            try:
+                require_visible([own[0].part.shard.uri])
+                for order in own:
+                    slices.append(open_slice(order, reader, self._terms))
+            except (NotVisible, ShardError) as error:
+                slices.append(error)
+            return slices
+
+        by_shard = [list(own) for _, own in groupby(orders, lambda order: order.part.shard)]
+        # The first shard is the one that the last orders may have left off in.
+        readers = [self._readers[get_ident()], *(SliceReader() for _ in by_shard[1:])]
+        with self._witnessed("reading", orders), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            return [one for own in pool.map(of_one_shard, by_shard, readers) for one in own]
+
+    def _commit(self, slices: Sequence[OpenSlice]) -> list[Receipt | RecamError]:
+        def commit(opened: OpenSlice) -> Receipt | RecamError:
+            try:
+                opened.commit(self._terms)
+            except ShardError as error:
+                return error
+            return Receipt(opened.order.destination, hardware)
+
+        if not slices:
+            return []
+        hardware = {**self._scorer.runtime.describe(), "threads": self._placement.threads}
+        orders = [opened.order for opened in slices]
+        with self._witnessed("writing", orders), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+            return list(pool.map(commit, slices))
+
+    @contextmanager
+    def _witnessed(self, step: str, orders: Sequence[Order], from_row: int = 0) -> Iterator[None]:
+        attempts = [Attempt(order.destination, f"{step} from {from_row}") for order in orders]
+        with witnessed(self._witness, attempts) as is_hopeless:
+            if is_hopeless:
+                part = orders[0].part
+                raise ShardError(part.shard.uri, f"{step} {part} crashed its worker again and again")
+            yield
+
+    def _settle(self, slices: Sequence[OpenSlice]) -> None:
+        def prove_health() -> None:
+            for system in by_system(self._terms.settings, questions):
+                if system:
+                    self._scorer.exercise(system)
+
+        if not slices:
+            return
+        questions = [question for one in slices for question in one.questions]
+        attempts = [Attempt(one.order.destination, f"scoring from {len(one.settled)}") for one in slices]
+        outcomes = iter(answer_witnessed(self._witness, attempts, questions, self._answer, prove_health))
+        self._scorer.save_summaries()
+        for one in slices:
+            one.settle(list(islice(outcomes, len(one.questions))), self._terms)
+
+    def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
+        return answer_by_subtask(self._terms.settings, questions, self._scorer.answer)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return ray.get(self._briefing.terms)
+
+    @property
+    def _scorer(self) -> "Scorer":
+        with heartbeat.waiting("a worker to import torch"):
+            from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
+
+        with self._starting:
+            briefing = self._briefing
+            self._started = self._started or start_worker(briefing.hardware, self._placement, briefing.caches)
+            return self._started

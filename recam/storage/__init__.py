@@ -1,0 +1,1 @@
+"""Files on a disk or in S3: the only code that knows the difference."""

@@ -1,0 +1,160 @@
+"""One run at a time on an output folder, by conditional writes. No two machines' clocks are ever compared."""
+
+import _thread
+import json
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from recam.core.errors import ForeignFolder, RecamError, UsageError
+from recam.storage import files, s3
+
+NAME = "lease.json"
+RENEW_SECONDS = 2.0
+EXPIRY_SECONDS = 20.0
+
+log = logging.getLogger(__name__)
+
+
+class LeaseLost(RecamError):
+    pass
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a worker needs to ask whether its run still has the folder."""
+
+    uri: str
+    run: str
+
+    def confirm(self) -> str:
+        """Returns the lease's version."""
+        found = files.read_versioned(self.uri)
+        if not found or _holder(found[0]).get("run") != self.run:
+            raise LeaseLost(f"Another run has taken over {self.uri.rpartition('/')[0]}, so this one has stopped.")
+        return found[1]
+
+
+class Lease:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self.claim = Claim(files.join(folder, NAME), uuid.uuid4().hex)
+        self._renewals = 0
+        self._safe_until = 0.0
+        self._lock = threading.RLock()
+
+    def acquire(self) -> None:
+        watched, since = None, 0.0
+        while True:
+            found = files.read_versioned(self.claim.uri)
+            holder = _holder(found[0]) if found else {}
+            if found and _is_foreign(found[0]):
+                raise ForeignFolder(f"{self.claim.uri} was not written by recam. Move it, or choose another --output.")
+            ours = holder.get("run") == self.claim.run  # a write whose answer was lost
+            if found and not ours and watched is None:
+                log.info("Another run has %s. Waiting to see whether it is alive.", self._folder)
+                watched, since = found, time.monotonic()
+            elif found and not ours and found != watched:
+                raise UsageError(
+                    f"{self._folder} is in use by process {holder.get('process')} on {holder.get('host')}. "
+                    "Wait for it to end, or choose another --output."
+                )
+            else:
+                free = not found or ours or time.monotonic() - since >= EXPIRY_SECONDS
+                if free and self._write(found[1] if found else None):
+                    return
+            time.sleep(RENEW_SECONDS / 4)
+
+    def renew(self) -> None:
+        with self._lock:
+            while not self._write(self.claim.confirm()):
+                time.sleep(RENEW_SECONDS / 4)
+
+    def require(self) -> None:
+        """Call before each change to the folder. After it, no other run can take over for half the expiry time."""
+        if time.monotonic() >= self._safe_until:
+            self.renew()
+
+    def release(self) -> None:
+        with suppress(RecamError), s3.impatiently():  # it expires anyway
+            self.claim.confirm()
+            self.require()
+            files.delete(self.claim.uri)
+
+    def _write(self, version: str | None) -> bool:
+        self._renewals += 1
+        holder = {"run": self.claim.run, "host": socket.gethostname(), "process": os.getpid()}
+        content = json.dumps({"format_version": 1, **holder, "renewals": self._renewals}).encode()
+        sent = time.monotonic()
+        if written := files.write_if(self.claim.uri, content, version):
+            self._safe_until = sent + EXPIRY_SECONDS / 2
+        return written
+
+
+@contextmanager
+def leased(folder: str) -> Iterator[Lease]:
+    """Hold `folder`. If the lease is lost, the block is interrupted and LeaseLost raised."""
+    lease, done = Lease(folder), threading.Event()
+    with s3.impatiently():
+        lease.acquire()
+    losses: list[LeaseLost] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+
+    def keep_renewing() -> None:
+        while not losses and not done.wait(RENEW_SECONDS):
+            try:
+                lease.renew()
+            except LeaseLost as loss:
+                losses.append(loss)
+                if in_main_thread and not done.is_set():
+                    _thread.interrupt_main()  # it may be waiting for a slice that takes an hour
+            except RecamError as error:
+                log.debug("The lease was not renewed: %s", error)
+
+    def stop_if_lost(*_: object) -> None:
+        if losses:
+            raise KeyboardInterrupt
+
+    # A shell's background job ignores Ctrl-C, and would ignore the interruption with it.
+    if deaf := in_main_thread and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, stop_if_lost)
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    try:
+        renewer.start()
+        try:
+            yield lease
+        finally:
+            done.set()
+            renewer.join(EXPIRY_SECONDS / 2)
+    except KeyboardInterrupt:
+        if losses:
+            raise losses[0] from None
+        raise
+    finally:
+        if deaf:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if not renewer.is_alive():
+            lease.release()
+
+
+def foreign_lease(folder: str) -> list[str]:
+    """The file that has the lease's name and is none, if there is one."""
+    found = files.read_versioned(uri := files.join(folder, NAME))
+    return [uri] if found and _is_foreign(found[0]) else []
+
+
+def _is_foreign(content: bytes) -> bool:
+    return bool(content.strip()) and "run" not in _holder(content)
+
+
+def _holder(content: bytes) -> dict[str, object]:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(content))
+    return {}

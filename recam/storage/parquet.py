@@ -1,0 +1,25 @@
+"""Opening a Parquet file on a disk or in S3."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recam.core.errors import ShardError, first_line
+from recam.storage.files import File, Opened
+
+
+@contextmanager
+def damage_explained(shard: File, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise ShardError(shard.uri, f"it is damaged, or is no {kind} file ({first_line(error)})") from error
+
+
+@contextmanager
+def open_parquet(file: File, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+    """Reads page by page, since one row group may be larger than the memory."""
+    with damage_explained(file, "Parquet"):
+        yield pq.ParquetFile(Opened(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False)

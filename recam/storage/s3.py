@@ -1,0 +1,156 @@
+"""Requests to S3, repeated while the server is away, and its refusals in words."""
+
+import logging
+import os
+import random
+import re
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import boto3
+import urllib3
+from boto3.exceptions import Boto3Error, RetriesExceededError, S3UploadFailedError
+from botocore import exceptions as failures
+from botocore.config import Config
+
+from recam.core import heartbeat
+from recam.core.errors import RecamError, UsageError, first_line
+
+SCHEME = "s3://"
+_DENIED = {"AccessDenied", "403"}
+_WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"}
+_BUSY = {"SlowDown", "RequestTimeout", "ConditionalRequestConflict", "TooManyRequests"}
+_BROKEN_BODY = (urllib3.exceptions.HTTPError, ssl.SSLError)  # botocore wraps only some of these
+_BROKEN_LINK = (
+    *_BROKEN_BODY,
+    failures.CredentialRetrievalError,
+    failures.MetadataRetrievalError,
+    failures.ConnectionError,
+    failures.HTTPClientError,
+    failures.IncompleteReadError,
+    RetriesExceededError,
+)
+_LONGEST_PAUSE = 5.0
+_CREDENTIALS_SECONDS = 60
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Patience:
+    """Seconds for which a request is repeated."""
+
+    away: float = 900
+    denied: float = 30  # S3 under load denies in passing
+
+
+_patience = _Patience()
+
+
+@contextmanager
+def impatiently() -> Iterator[None]:
+    """For a job's first requests, where a failure is more likely a mistake than an outage."""
+    global _patience
+    usual, _patience = _patience, _Patience(away=15, denied=0)
+    try:
+        yield
+    finally:
+        _patience = usual
+
+
+def split(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix(SCHEME).partition("/")
+    return bucket, key
+
+
+def request(uri: str, send: Callable[[Any], Result]) -> Result:
+    """`send` gets the client, and may be called many times. botocore's own retries do not cover a response's body."""
+    started, pause = time.monotonic(), 0.1
+    while True:
+        heartbeat.tick()
+        try:
+            return send(_connection().client)
+        except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
+            error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
+            if time.monotonic() - started >= _seconds_to_insist(error):
+                if _code(error) in _DENIED:
+                    _patience.denied = min(_patience.denied, 1)  # or each of many forbidden files would take as long
+                raise _explained(uri, error) from None
+            if isinstance(error, failures.NoCredentialsError):
+                _connection.cache_clear()  # a client never looks for them again
+        if pause < _LONGEST_PAUSE <= 2 * pause:
+            log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _patience.away)
+        time.sleep(random.uniform(pause / 2, pause))
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def conditional(send: Callable[[], Result]) -> Result | None:
+    """None if the object is not there, or is not the version that `send` names."""
+    try:
+        return send()
+    except failures.ClientError as error:
+        if _code(error) in ("NoSuchKey", "PreconditionFailed"):
+            return None
+        raise
+
+
+class _Connection(NamedTuple):
+    client: Any
+    asks_instance: bool  # for credentials; that service may miss an answer
+
+
+@cache
+def _connection() -> _Connection:
+    config = Config(retries={"total_max_attempts": 1}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
+    asks_instance = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
+    try:
+        return _Connection(boto3.Session().client("s3", config=config), asks_instance)
+    except ValueError:  # its message would repeat the address, with any password in it
+        raise UsageError("AWS_ENDPOINT_URL is not a valid address. Write it as https://HOST:PORT.") from None
+
+
+def _code(error: BaseException) -> str:
+    return str(error.response.get("Error", {}).get("Code")) if isinstance(error, failures.ClientError) else ""
+
+
+def _is_malformed_key(error: BaseException) -> bool:
+    return isinstance(error, failures.HTTPClientError) and isinstance(error.kwargs.get("error"), ValueError)
+
+
+def _seconds_to_insist(error: BaseException) -> float:
+    status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
+    if _is_malformed_key(error):
+        return 0
+    if isinstance(error, failures.NoCredentialsError):
+        return min(_patience.away, _CREDENTIALS_SECONDS) * _connection().asks_instance
+    if isinstance(error, _BROKEN_LINK) or status in (429, 500, 502, 503, 504) or _code(error) in _BUSY:
+        return _patience.away
+    return _patience.denied if _code(error) in _DENIED else 0
+
+
+def _explained(uri: str, error: BaseException) -> RecamError:
+    if isinstance(error, failures.NoCredentialsError | failures.PartialCredentialsError | failures.ProfileNotFound):
+        return UsageError(
+            f"No AWS credentials for {uri}. Set AWS_PROFILE or the AWS key variables; "
+            "to use this machine's EC2 role, set AWS_EC2_METADATA_DISABLED=false."
+        )
+    if _is_malformed_key(error):  # its message quotes the header, key and all
+        return UsageError("An AWS key or token holds a line break or another stray character. Check their variables.")
+    # A server's own words may quote a key, so only its code is shown.
+    code = _code(error)
+    if code in _WRONG_KEYS:
+        return UsageError(f"{uri}: S3 does not accept the keys ({code}). Check AWS_PROFILE or the AWS key variables.")
+    if code in _DENIED or code in ("NoSuchBucket", "InvalidBucketName"):
+        return UsageError(f"{uri}: S3 answers {code}. Check the bucket's name, your keys and your rights to it.")
+    if code == "InvalidObjectState":
+        return UsageError(f"{uri}: S3 has archived it. Restore it, or leave it out.")
+    if isinstance(error, failures.ParamValidationError):
+        return UsageError(f"{uri} is no valid S3 location. Write s3://BUCKET/KEY.")
+    cause = f"S3 answers {code}" if code else re.sub(r"//[^/\s]*@", "//", first_line(error))
+    return RecamError(f"{uri}: {cause}. Check the server and AWS_ENDPOINT_URL, and run the command again.")

@@ -1,0 +1,180 @@
+"""Publishing: the one way in which the files of an output folder are replaced.
+
+New files are built aside. A plan of moves is then written, and that write is the commit: before it the folder holds the
+old, and after it whoever opens the folder first finishes the moves.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from recam.core.errors import ForeignFolder, UsageError
+from recam.core.formats import FORMAT_VERSION, KeptDocument, PlanDocument
+from recam.storage import files
+from recam.storage.documents import document_bytes, read_document, write_document
+from recam.storage.lease import leased
+
+SCRATCH = ".publishing"
+PLAN = f"{SCRATCH}/plan.json"
+SUCCESS = "_SUCCESS"  # the marker of a folder of shards
+HIDDEN_STAGING = ".staging"  # in such a folder, which is read as a whole
+_PREVIOUS = ".previous"
+_KEPT = f"{_PREVIOUS}/publication.json"
+
+Guard = Callable[[], None]  # raises if the run no longer has the folder
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What stands in the way of a command that writes a folder."""
+
+    foreign: Sequence[str] = ()  # files that recam did not write, where it would
+    conflict: str | None = None  # work of recam's that was made otherwise, such as "results with other settings"
+
+
+@dataclass
+class Change:
+    """Names are relative to the folder."""
+
+    marker: str  # the document that says the folder is complete: it goes first, and comes last
+    lease: str = ""  # the subfolder whose lease the writer holds
+    incoming: dict[str, str] = field(default_factory=dict)  # each with the name that it has now
+    documents: dict[str, bytes] = field(default_factory=dict)
+    replaced: list[str] = field(default_factory=list)  # kept for a rollback, in place of what was kept before
+    set_aside: dict[str, str] = field(default_factory=dict)  # each with the name that it gets
+    discarded: list[str] = field(default_factory=list)
+    note: dict[str, Any] = field(default_factory=dict)  # what a rollback will need to know
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What the last publication that replaced anything has replaced."""
+
+    id: str
+    published: str
+    marker: str
+    lease: str
+    replaced: list[str]
+    added: list[str]
+    note: dict[str, Any]
+
+    def place(self, name: str) -> str:
+        return f"{_PREVIOUS}/{self.id}/{name}"
+
+
+@dataclass(frozen=True)
+class _Plan:
+    marker: str
+    lease: str
+    outgoing: dict[str, str | None]  # None: deleted
+    incoming: dict[str, str]
+
+
+def require_replaceable(folder: str, contents: Contents, overwrite: bool) -> None:
+    """Decides whether a command may write `folder`. Jobs also ask before they start, so as not to work in vain."""
+    for uri in contents.foreign:
+        raise ForeignFolder(f"{uri} was not written by recam, and is in its way. Move it, or choose another --output.")
+    if contents.conflict and not overwrite:
+        raise UsageError(
+            f"{folder} holds {contents.conflict}.\nChoose another --output, or pass --overwrite to replace that."
+        )
+
+
+def publish(folder: str, change: Change, contents: Contents, overwrite: bool, guard: Guard) -> None:
+    require_replaceable(folder, contents, overwrite)
+    documents = dict(change.documents)
+    if not (change.incoming or change.replaced or change.set_aside or change.discarded):
+        for name in sorted(documents, key=change.marker.__eq__):
+            guard()
+            files.write(files.join(folder, name), documents[name])
+        return
+    outgoing: dict[str, str | None] = {**dict.fromkeys(change.discarded), **change.set_aside}
+    if change.replaced:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        added = sorted([*change.incoming, *documents])
+        kept = Kept(uuid.uuid4().hex, now, change.marker, change.lease, change.replaced, added, change.note)
+        outgoing |= dict.fromkeys(kept_files(folder)) | {name: kept.place(name) for name in change.replaced}
+        documents[_KEPT] = document_bytes({"format_version": FORMAT_VERSION, **asdict(kept)})
+    _each(lambda name: files.write(files.join(folder, SCRATCH, "new", name), documents[name]), documents, guard)
+    incoming = change.incoming | {name: f"{SCRATCH}/new/{name}" for name in documents}
+    plan = _Plan(change.marker, change.lease, {change.marker: None} | outgoing, incoming)
+    _write_plan(folder, plan, guard)
+    _carry_out(folder, plan, guard, resuming=False)
+
+
+def finish(folder: str, guard: Guard) -> None:
+    """Finish a publication that died. For the run that has just taken the lease."""
+    if plan := _read_plan(folder):
+        _carry_out(folder, plan, guard, resuming=True)
+
+
+def settle(folder: str, marker: str | None = None) -> bool:
+    """The same for a command that has no lease, if the folder is of that kind. Says whether it finished anything."""
+    plan = _read_plan(folder)
+    if not plan or marker not in (None, plan.marker):
+        return False
+    with leased(files.join(folder, plan.lease)) as lease:
+        finish(folder, lease.require)
+    return True
+
+
+def read_kept(folder: str) -> Kept | None:
+    record = read_document(files.join(folder, _KEPT), KeptDocument)
+    return Kept(**{name: record[name] for name in Kept.__annotations__}) if record else None
+
+
+def kept_files(folder: str) -> list[str]:
+    kept = files.matching(files.join(folder, _PREVIOUS), r"publication\.json|[0-9a-f]{32}/.*")
+    return [files.relative(file.uri, folder) for file in kept]
+
+
+def _carry_out(folder: str, plan: _Plan, guard: Guard, resuming: bool) -> None:
+    def move(source: str, target: str | None) -> None:
+        if target is None:
+            files.delete(files.join(folder, source))
+        elif not resuming or files.stat(files.join(folder, source)):
+            files.move(files.join(folder, source), files.join(folder, target))
+
+    def marker_apart(moves: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        return [plan.marker] * (plan.marker in moves), [name for name in moves if name != plan.marker]
+
+    for names in marker_apart(plan.outgoing):
+        _each(lambda name: move(name, plan.outgoing[name]), names, guard)
+    if plan.outgoing:  # or a second try would take a new file for the old one of that name
+        _write_plan(folder, replace(plan, outgoing={}), guard)
+    for names in reversed(marker_apart(plan.incoming)):
+        _each(lambda name: move(plan.incoming[name], name), names, guard)
+    guard()
+    files.delete(files.join(folder, PLAN))
+    files.delete_matching(files.join(folder, SCRATCH), ".*")
+    for top in {name.partition("/")[0] for name in (*plan.outgoing, *plan.incoming.values()) if "/" in name}:
+        files.tidy(files.join(folder, top))
+
+
+def _write_plan(folder: str, plan: _Plan, guard: Guard) -> None:
+    guard()
+    write_document(files.join(folder, PLAN), {"format_version": FORMAT_VERSION, **vars(plan)})
+
+
+def _read_plan(folder: str) -> _Plan | None:
+    stored = read_document(files.join(folder, PLAN), PlanDocument)
+    if not stored:
+        return None
+    plan = _Plan(**{name: stored[name] for name in _Plan.__annotations__})
+    # Commands that only read finish a plan too, and the folder may have come from anywhere.
+    names = (plan.lease, *plan.outgoing, *plan.outgoing.values(), *plan.incoming, *plan.incoming.values())
+    if any(".." in name.split("/") for name in names if name):
+        raise UsageError(f"{files.join(folder, PLAN)} is damaged or was not written by recam. Use another folder.")
+    return plan
+
+
+def _each(change: Callable[[str], None], names: Iterable[str], guard: Guard) -> None:
+    def guarded(name: str) -> None:
+        guard()
+        change(name)
+
+    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+        list(pool.map(guarded, names))

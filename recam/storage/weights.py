@@ -1,0 +1,144 @@
+"""Model weights: pinned once by the driver, then fetched once per node."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from filelock import FileLock
+
+from recam.core import heartbeat
+from recam.core.errors import RecamError, UsageError, first_line
+from recam.core.settings import ModelRef, digest
+from recam.storage import files, model_digests
+from recam.storage.files import File
+
+MODEL_FILE = (
+    r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|(\w+_)?vocab)\.json"
+    r"|(vocab|merges|dict)\.txt|(spiece|spm|tokenizer|sentencepiece(\.bpe)?)\.model|(source|target)\.spm"
+    r"|(model(-head|-\d+-of-\d+)?\.safetensors|pytorch_model(-\d+-of-\d+)?\.bin)(\.index\.json)?"
+)
+# Revisions that 0.1.0 stored also cover whatever lay beside the model.
+_COUNTED_IN_FORMAT_1 = r"(?!(system|lease)\.json$)(.*\.(json|txt|model|spm)|model.*\.safetensors|pytorch_model.*\.bin)"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_TEXT_FILES = ["*.json", "*.txt", "*.model", "*.spm"]
+_WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # by preference; Pegasus-XSum has only the second
+
+
+def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
+    """Identify the weights that `name` stands for now. A hub model among `known` keeps its revision."""
+    if _HUB_NAME.fullmatch(name) and not Path(name).is_dir():
+        for model in known:
+            if model.on_hub and model.name == name:
+                return model
+        with _hub_errors(name):
+            config = hub.hf_hub_download(name, "config.json")
+        return ModelRef(name=name, revision=Path(config).parent.name, on_hub=True)
+    return pin_folder(files.normalize(name), known)
+
+
+def pin_folder(folder: str, known: Iterable[ModelRef] = ()) -> ModelRef:
+    recorded, own = model_digests.recorded(folder), model_files(folder)
+    if not files.is_s3(folder):  # in S3 that waits for the download
+        model_digests.require_intact(folder, own, recorded, MODEL_FILE)
+    if not any(files.basename(file.uri) == "config.json" for file in own):
+        raise UsageError(f"{folder} holds no config.json. Give a model's hub name, or its folder or s3:// URI.")
+    revision, stored = _revision(own), {model.revision for model in known if not model.on_hub}
+    if stored and revision not in stored and (wide := _revision(model_files(folder, _COUNTED_IN_FORMAT_1))) in stored:
+        revision = wide
+    return ModelRef(name=folder, revision=revision, on_hub=False)
+
+
+@contextmanager
+def opened(model: ModelRef) -> Iterator[Path]:
+    """A folder on this node that `from_pretrained` opens. What the block reads there is the pinned model."""
+    if model.on_hub or files.is_s3(model.name):
+        yield fetch(model)
+        return
+    before = model_files(model.name)
+    try:
+        yield fetch(model)
+    finally:  # an error of the loader's may have the same cause
+        if model_files(model.name) != before:
+            raise _changed(model)
+
+
+def fetch(model: ModelRef) -> Path:
+    with heartbeat.waiting(f"the weights of {model.name}"):
+        return _fetch_from_hub(model) if model.on_hub else _fetch_folder(model)
+
+
+def _fetch_folder(model: ModelRef) -> Path:
+    if not files.is_s3(model.name):
+        _require_unchanged(model)
+        return Path(model.name)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "recam" / "models"
+    folder = cache / digest([model.name, model.revision])
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            draft, recorded = folder.with_suffix(".draft"), model_digests.recorded(model.name)
+            files.delete_matching(str(draft), ".*")
+            for file in model_files(model.name):
+                files.copy(file.uri, str(draft / files.basename(file.uri)))
+            _require_unchanged(model)
+            model_digests.require_intact(model.name, model_files(str(draft)), recorded, MODEL_FILE)
+            draft.rename(folder)
+    return folder
+
+
+def fetch_config(model: ModelRef) -> dict[str, Any]:
+    """Without the weights."""
+    if not model.on_hub:
+        return json.loads(files.read(files.join(model.name, "config.json")))
+    with _hub_errors(model.name):
+        return json.loads(Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision)).read_bytes())
+
+
+def _fetch_from_hub(model: ModelRef) -> Path:
+    for weights in _WEIGHT_FILES:
+        with _hub_errors(model.name):
+            snapshot = hub.snapshot_download(
+                model.name,
+                revision=model.revision,
+                allow_patterns=[*_TEXT_FILES, weights],
+                ignore_patterns="*/*",
+            )
+        if any(Path(snapshot).glob(weights)):
+            return Path(snapshot)
+    raise UsageError(f"{model.name} has no PyTorch weights on the hub or in its cache. Choose another model.")
+
+
+def model_files(folder: str, names: str = MODEL_FILE) -> list[File]:
+    return [file for file in files.walk(folder, recursive=False) if re.fullmatch(names, files.basename(file.uri))]
+
+
+def _revision(own: Iterable[File]) -> str:
+    # Not by the time: a folder that is copied, or shipped with each job, holds the same weights.
+    return digest({files.basename(one.uri): one.version if files.is_s3(one.uri) else files.sha256(one) for one in own})
+
+
+def _require_unchanged(model: ModelRef) -> None:
+    revisions = (_revision(model_files(model.name, names)) for names in (MODEL_FILE, _COUNTED_IN_FORMAT_1))
+    if model.revision not in revisions:
+        raise _changed(model)
+
+
+def _changed(model: ModelRef) -> RecamError:
+    return RecamError(f"{model.name} changed while the job ran. Put the model back, or run again with the new one.")
+
+
+@contextmanager
+def _hub_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub's client and its transports share no base class
+        raise UsageError(
+            f"{name} is no folder, and the model hub did not give it: {first_line(error.__cause__ or error)}.\n"
+            "Check the name and HF_TOKEN, or choose another hub name, folder or s3:// URI "
+            "with --model or --summarizer."
+        ) from error

@@ -1,0 +1,1 @@
+"""The Ray Train job, its loop, and the fitting of ensembles."""

@@ -1,0 +1,33 @@
+"""Computing a frozen encoder's vectors with Ray Data, so that training finds them all in the cache."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from recam.cluster.actors import fulfil
+from recam.cluster.paths import require_visible
+from recam.core.records import Question
+from recam.core.settings import StageSpec
+from recam.training.config import Assignment
+
+_ROWS_AT_ONCE = 256
+
+
+def embed(job: Assignment, spec: StageSpec, rows: Sequence[Question]) -> None:
+    rows = sorted(rows, key=lambda row: len(row.passage))
+    blocks = [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
+    fulfil(blocks, partial(_Embedder, job, spec), job.placement, job.hardware)
+
+
+class _Embedder:
+    def __init__(self, job: Assignment, spec: StageSpec) -> None:
+        from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers
+
+        require_visible(job.paths)
+        self._scorer = start_worker(job.hardware, job.placement, job.caches)
+        self._stage = self._scorer.load_stage(spec, job.system.summarizer, job.recipe)
+
+    def __call__(self, rows: Sequence[Question]) -> None:
+        stage, processor = self._stage, self._stage.processor
+        usable = [row for row, filled in zip(rows, processor.fill(rows), strict=True) if not processor.refusal(filled)]
+        stage.prepare(stage.read(usable))
+        self._scorer.save_summaries()

@@ -1,0 +1,192 @@
+"""Training an ensemble: each member answers the rows in an ordinary scoring job, and the weights follow from that."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from recam.cluster import connection
+from recam.cluster.supervision import supervised
+from recam.core.errors import UsageError
+from recam.core.metrics import Calibration, accuracy_of
+from recam.core.provenance import library_versions
+from recam.core.records import Answer, Question, Rejection
+from recam.core.settings import (
+    Caches,
+    Ensemble,
+    EnsembleJob,
+    ModelChoices,
+    ModelRef,
+    ScoreJob,
+    SystemSpec,
+    TrainJob,
+    digest,
+)
+from recam.core.text_keys import keys_of
+from recam.inference.choose import choose_system, for_member
+from recam.inputs.question_files import write_questions
+from recam.outputs import trained
+from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
+from recam.outputs.predictions import answer_of
+from recam.outputs.runs import Run
+from recam.scoring.job import score_as_step
+from recam.storage import files, s3, swap
+from recam.storage.lease import leased
+from recam.systems import ENSEMBLE, SYSTEMS
+from recam.systems.ensemble import Outcome, answer_together, learn_blend
+from recam.training.rows import TrainingRows, content_digest, read_training_rows
+from recam.training.splits import reported_rows, without
+
+_FEW_ROWS = 100
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Member:
+    argument: str  # as `recam score --system` takes it
+    choices: ModelChoices
+    system: SystemSpec
+
+
+def train_ensemble(
+    job: EnsembleJob, read: TrainingRows | None = None, earlier: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Returns the content of system.json. A job that ends in this step gives its rows and `earlier` record."""
+    forbid_cloud_lookups()
+    training = job.training
+    with s3.impatiently():
+        output = output_folder(training.output)
+        caches = cache_folders(output, training.summary_cache, training.embedding_cache)
+        known = [] if training.overwrite else trained.starting_models(output)
+        members = [_member(argument, training.choices, known) for argument in job.members]
+        models = [model for member in members for model in member.system.models]
+        trained.require_free(output, models)
+        read = read or read_training_rows(training, *written_folders(output, trained.OWN_FILES, caches))
+    seen = trained.rows_seen(models)
+    rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
+    _check_rows(rows, len(read.dev) - len(unseen_dev))
+    dev = reported_rows(unseen_dev, training.recipe)
+    settings = {
+        "members": [member.system.fingerprint for member in members],
+        **job.settings,
+        "precision": training.hardware.precision.value,
+        "subtasks": sorted({row.subtask for row in rows}),
+        "data": content_digest(rows, dev),
+    }
+    with supervised(training.hardware) as supervisor, leased(output) as lease:
+        swap.finish(output, lease.require)
+        if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
+            return finished
+        run = files.join(trained.checkpoints(output), digest(settings))
+        outcomes = _ask_members(training, members, rows + dev, run, caches)
+        rejections = read.rejections + _first_rejections(rows + dev, outcomes)
+        learnt, reported = (
+            [row for row in part if all(isinstance(own[row], Answer) for own in outcomes.values())]
+            for part in (rows, dev)
+        )
+        ensemble = _learn(job, [member.system for member in members], learnt, outcomes)
+        subtasks = {row.subtask for row in learnt}.union(*(member.system.trained_on for member in members))
+        system = SystemSpec(
+            name=ENSEMBLE, stages=(), summarizer=None, trained_on=tuple(sorted(subtasks)), ensemble=ensemble
+        )
+        record = {
+            "system": system.model_dump(mode="json"),
+            **(earlier or {}),
+            **settings,
+            "rows": {
+                "train": len(learnt),
+                "seen_by_members": len(read.labelled) - len(rows),
+                "dev": len(reported),
+                "also_in_dev": read.also_in_dev,
+                "rejected": len(rejections),
+            },
+            "results": {"train": _results(ensemble, learnt, outcomes), "dev": _results(ensemble, reported, outcomes)},
+            "versions": library_versions(),
+        }
+        draft = files.join(run, "draft")
+        trained.copy_members(ensemble, draft)
+        trained.write_row_keys(draft, keys_of(learnt))
+        supervisor.let_finish()
+        return trained.publish(draft, output, record, rejections, lease.require)
+
+
+Outcomes = dict[SystemSpec, dict[Question, Outcome]]
+
+
+def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> _Member:
+    name, _, model = argument.partition("=")
+    if name in SYSTEMS:
+        choices = replace(for_member(name, choices), model=model or None)
+        return _Member(name, choices, choose_system(name, choices, known))
+    system = choose_system(argument, ModelChoices(), known)
+    if system.ensemble:
+        raise UsageError(f"{argument} is an ensemble itself. Give the systems that it was made from as --member.")
+    return _Member(files.normalize(argument), ModelChoices(), system)
+
+
+def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
+    if not rows:
+        raise UsageError(
+            "The members were trained on every row of --train, so those cannot tell how far to trust them. "
+            "Give other rows, or train the members with a --holdout."
+        )
+    if len(rows) < _FEW_ROWS:
+        log.warning("Only %d rows are new to every member, so the weights will be rough.", len(rows))
+    if seen_dev_rows:
+        log.warning("%d rows of --dev are not reported on, since a member was trained on them.", seen_dev_rows)
+
+
+def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question], run: str, caches: Caches) -> Outcomes:
+    shard = files.join(run, "rows.parquet")
+    if not files.stat(shard):  # written again, it would count as changed
+        write_questions(shard, iter(rows), len(rows))
+    outcomes: Outcomes = {}
+    with connection.connected(job.hardware.verbose):
+        for number, member in enumerate(members, start=1):
+            log.info("Member %d of %d: %s", number, len(members), member.argument)
+            results = files.join(run, f"member-{number}")
+            shared: dict[str, Any] = {"summary_cache": caches.summaries, "embedding_cache": caches.embeddings}
+            score_as_step(ScoreJob([shard], results, [member.argument], member.choices, job.hardware, **shared))
+            scored = Run.open(results)
+            outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
+            outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}
+    return outcomes
+
+
+def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Rejection]:
+    by_row = ([own[row] for own in outcomes.values()] for row in rows)
+    reasons = ([outcome.reason for outcome in own if isinstance(outcome, Rejection)] for own in by_row)
+    return [row.rejected(own[0]) for row, own in zip(rows, reasons, strict=True) if own]
+
+
+def _learn(job: EnsembleJob, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
+    if not rows:
+        raise UsageError("No training row can be read by every member. Check the rows with `recam score`.")
+    answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]
+    return Ensemble(
+        members=tuple(members),
+        first_alone=learn_blend(rows, answers[:1], job.in_passage, job.rarity, job.temperature),
+        together=learn_blend(rows, answers, job.in_passage, job.rarity, job.temperature),
+        ask_below=job.ask_below,
+    )
+
+
+def _results(ensemble: Ensemble, rows: list[Question], outcomes: Outcomes) -> dict[str, Any]:
+    def recall(member: SystemSpec, questions: Sequence[Question]) -> list[Outcome]:
+        return [outcomes[member][question] for question in questions]
+
+    def measure(answers: Sequence[Any]) -> dict[str, Any]:
+        calibration, correct = Calibration(), 0
+        for row, answer in zip(rows, answers, strict=True):
+            correct += answer.prediction == row.label
+            if answer.prediction is not None:
+                calibration.add(answer.confidence, answer.prediction == row.label)
+        return {**accuracy_of(correct, len(rows)), "calibration_error": calibration.error}
+
+    together: list[Any] = answer_together(ensemble, rows, recall)
+    return {
+        "members": [measure(recall(member, rows)) for member in ensemble.members],
+        "ensemble": measure(together),
+        "all_asked": sum(answer.decided_by == ENSEMBLE for answer in together),
+    }

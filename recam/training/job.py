@@ -1,0 +1,192 @@
+"""The training job: read and split the rows, fine-tune on Ray Train, and publish a folder that describes itself."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import starmap
+from typing import Any
+
+import ray
+import ray.train
+from ray.util.queue import Queue
+
+from recam.cluster import connection
+from recam.cluster.failures import find_own, last_line, worker_errors
+from recam.cluster.paths import shared_paths
+from recam.cluster.placement import place
+from recam.cluster.supervision import supervised
+from recam.core.errors import RecamError, TunedPathError, UsageError
+from recam.core.provenance import library_versions
+from recam.core.settings import Caches, SystemSpec, TrainJob, digest
+from recam.core.text_keys import keys_of
+from recam.inference.choose import named_system
+from recam.outputs import trained
+from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
+from recam.report.progress import Meter
+from recam.storage import files, s3, swap
+from recam.storage.cache_files import merge_small_files
+from recam.storage.lease import Claim, Lease, leased
+from recam.systems import STAGES, stages_of
+from recam.training import checkpoints
+from recam.training.config import Assignment, News, Outcome, train_system
+from recam.training.embed import embed
+from recam.training.ray_train import run_on_workers
+from recam.training.row_file import RowFile
+from recam.training.rows import TrainingRows, content_digest, read_training_rows
+from recam.training.splits import Splits, split, without_seen_rows
+
+_RESTARTS = 3
+
+log = logging.getLogger(__name__)
+
+
+def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
+    """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
+    forbid_cloud_lookups()
+    with s3.impatiently():
+        output = output_folder(job.output)
+        caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
+        system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
+        check_workers(job)
+        trained.require_free(output, system.models)
+        read = read or read_training_rows(job, *written_folders(output, trained.OWN_FILES, caches))
+    splits = split(read.labelled, read.dev, job.recipe)
+    system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
+
+    settings = {
+        "system": system.model_dump(mode="json"),
+        "recipe": job.recipe.model_dump(mode="json"),
+        "precision": job.hardware.precision.value,
+        "data": content_digest(*vars(splits).values()),
+    }
+    seen_before = trained.rows_seen(system.models)
+    reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
+    if seen := reported - len(splits.dev):
+        log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
+    with supervised(job.hardware) as supervisor, leased(output) as lease:
+        swap.finish(output, lease.require)
+        if not job.overwrite and (finished := trained.if_trained_so(output, settings)):
+            return finished
+        # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
+        run = files.join(trained.checkpoints(output), digest(settings))
+        with connection.connected(job.hardware.verbose), worker_errors():
+            outcome = _with_restarts(
+                lambda job: _fit(job, system, splits, output, caches, run, lease.claim), job, lease, run
+            )
+        if reason := outcome.hardware.get("fallback"):
+            log.warning("Training used Transformers' layers, since %s.", reason)
+        rejections = read.rejections + outcome.rejections
+        record = {
+            **settings,
+            "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "seen": seen, "rejected": len(rejections)},
+            "stages": outcome.stages,
+            "hardware": outcome.hardware,
+            "versions": library_versions(),
+        }
+        draft, keys = files.join(run, "draft"), keys_of(splits.train) | seen_before
+        for stage in system.stages:
+            trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
+        supervisor.let_finish()
+        description = trained.publish(draft, output, record, rejections, lease.require)
+    merge_small_files(caches)
+    return description
+
+
+def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lease, run: str) -> Outcome:
+    """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
+    restarts = 0
+    while True:
+        lease.require()
+        checkpoint = checkpoints.latest(run)
+        try:
+            return fit(job)
+        except Exception as error:
+            own = find_own(error)
+            if isinstance(own, TunedPathError) and job.hardware.tuned_gpu:
+                job = replace(job, hardware=job.hardware.untuned(own.reason))
+                continue
+            if own or not isinstance(error, ray.train.TrainingFailedError):
+                raise
+            log.debug("%s", error)
+            if checkpoints.latest(run) != checkpoint:
+                restarts = 0
+            if restarts == _RESTARTS and job.hardware.tuned_gpu and place(job.hardware).use_gpu:
+                reason = f"workers on the tuned path kept failing: {last_line(error).rstrip('.')}"
+                job = replace(job, hardware=job.hardware.untuned(reason))
+            elif restarts >= _RESTARTS:
+                raise RecamError(
+                    f"Training failed {restarts + 1} times: {last_line(error)}\n"
+                    "Run the command again to go on from the last checkpoint, with --verbose to see more."
+                ) from error
+            restarts += 1
+            log.warning("A worker failed. Going on from the last checkpoint.")
+
+
+def smallest_batch(job: TrainJob) -> int:
+    return job.recipe.batch_size or min(stage.processor_class.batch_size for stage in stages_of(job.system))
+
+
+def check_workers(job: TrainJob) -> None:
+    workers, batch = job.hardware.workers, smallest_batch(job)
+    if workers and workers > batch:
+        raise UsageError(
+            f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
+            f"Pass --batch-size {workers} or more, or --workers {batch}."
+        )
+
+
+def _fit(
+    job: TrainJob, system: SystemSpec, splits: Splits, output: str, caches: Caches, run: str, claim: Claim
+) -> Outcome:
+    placement = place(job.hardware, smallest_batch(job))
+    log.info("Training %s on %s.", system.name, placement)
+    with (
+        shared_paths([output, *caches.folders], [model.name for model in system.models if not model.on_hub]) as paths,
+        _logged_progress() as progress,
+    ):
+        assignment = Assignment(
+            system,
+            job.recipe,
+            job.hardware,
+            placement,
+            ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train))),
+            paths,
+            run,
+            caches,
+            claim,
+            progress,
+        )
+        for spec in system.stages:
+            if STAGES[spec.name].embeds:
+                rows = [row for part in vars(splits).values() for row in part]
+                log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(rows))
+                embed(replace(assignment, placement=place(job.hardware)), spec, rows)  # no batch limits these workers
+        return run_on_workers(train_system, assignment, placement, job.hardware)
+
+
+@contextmanager
+def _logged_progress() -> Iterator[Queue]:
+    """Workers' own output stays in Ray's logs, so their news comes through a queue."""
+    queue = Queue(actor_options=connection.beside_driver())
+
+    def relay() -> None:
+        with Meter("steps") as meter:
+            counting = False
+            for news in starmap(News, iter(queue.get, None)):
+                if not (news.is_routine and meter.is_bar):
+                    log.info("%s", news.text)
+                if not counting:  # a stage has just begun, or resumed
+                    meter.restart(news.step)
+                if counting := bool(news.steps):
+                    meter.show(news.step, news.steps)
+
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield queue
+    finally:
+        queue.put(None)
+        thread.join()
+        queue.shutdown()

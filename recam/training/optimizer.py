@@ -1,0 +1,78 @@
+"""One optimizer step over a batch that any number of workers share."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from recam.core import heartbeat
+from recam.models.batching import is_out_of_memory
+from recam.models.trainable import Learner
+
+Item = TypeVar("Item")
+
+
+class Team:
+    """This worker's place among the training workers. Without a process group it works alone."""
+
+    def __init__(self) -> None:
+        joined = distributed.is_initialized()
+        self.rank = distributed.get_rank() if joined else 0
+        self.size = distributed.get_world_size() if joined else 1
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """Each item goes to exactly one worker. A share may be empty."""
+        return items[self.rank :: self.size]
+
+    def gather(self, results: Sequence[Item]) -> list[Item]:
+        """The results for every worker's share, in the order of the items that were shared."""
+        shares: list[Any] = [results] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(shares, results)
+        return [shares[index % self.size][index // self.size] for index in range(sum(map(len, shares)))]
+
+    def add_up(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+
+
+class SharedOptimizer:
+    """Steps on the mean loss of a whole batch, however the batch is divided."""
+
+    def __init__(self, learner: Learner, learning_rate: float, team: Team) -> None:
+        self._learner = learner
+        self._team = team
+        weights = list(learner.trained_weights().values())
+        self.optimizer = learner.optimizer(learning_rate)
+        # The gradients and the loss are views of one buffer. So a step is exactly one collective call on
+        # every worker, even on one whose share is empty, and no worker can be left waiting.
+        sizes = [weight.numel() for weight in weights]
+        self._sums = torch.zeros(sum(sizes) + 1, device=learner.runtime.device)
+        *gradients, self._loss = self._sums.split([*sizes, 1])
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient.view_as(weight)
+            if learner.runtime.on_cpu:  # where one backward pass may take minutes
+                weight.register_post_accumulate_grad_hook(heartbeat.tick)
+
+    def step(self, batch: Sequence[Any]) -> float:
+        """Every worker passes the same batch, and gets its mean loss."""
+        while not self._add_up_share(batch):
+            pass
+        self._team.add_up(self._sums)
+        self.optimizer.step()
+        return self._loss.item()
+
+    def _add_up_share(self, batch: Sequence[Any]) -> bool:
+        """False if the memory ran out, and it is worth starting again."""
+        self._sums.zero_()
+        try:
+            for summed in self._learner.losses(self._team.share(batch)):
+                loss = summed / len(batch)
+                loss.backward()
+                self._loss += loss.detach()
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error) and self._learner.use_less_memory():
+                return False
+            raise
+        return True

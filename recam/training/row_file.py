@@ -1,0 +1,35 @@
+"""Training rows on their way from the driver to the workers, which pass through them without holding them."""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from recam.core.records import Question
+from recam.inputs.readers.base import open_text
+from recam.storage import files
+from recam.storage.files import File
+
+
+@dataclass(frozen=True)
+class RowFile(Collection[Question]):
+    file: File
+    count: int
+
+    @classmethod
+    def write(cls, uri: str, rows: Collection[Question]) -> "RowFile":
+        with files.drafted(uri) as draft, draft.open("w") as lines:
+            lines.writelines(f"{json.dumps([getattr(row, name) for name in Question.__slots__])}\n" for row in rows)
+        file = files.stat(uri)
+        assert file
+        return cls(file, len(rows))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Question]:
+        with open_text(self.file, None) as lines:
+            for passage, text, options, *others in map(json.loads, lines):
+                yield Question(passage, text, tuple(options), *others)
+
+    def __contains__(self, row: object) -> bool:
+        return any(row == own for own in self)

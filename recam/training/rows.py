@@ -1,0 +1,55 @@
+"""The rows of a training job, read on the driver."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from recam.core.errors import UsageError
+from recam.core.records import Question, Rejection
+from recam.core.settings import TrainJob, digest
+from recam.inputs.shards import Output, list_shards
+from recam.inputs.slices import read_shard
+from recam.training.splits import without_dev_rows
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    labelled: list[Question]  # without those that are also in dev
+    dev: list[Question]
+    rejections: list[Rejection]
+    also_in_dev: int
+
+
+def read_training_rows(job: TrainJob, *outputs: Output) -> TrainingRows:
+    rejections: list[Rejection] = []
+
+    def read(inputs: list[str]) -> list[Question]:
+        rows = [row for shard in list_shards(inputs, *outputs) for row in read_shard(shard, job.subtask)]
+        rejections.extend(row for row in rows if isinstance(row, Rejection))
+        return [row for row in rows if isinstance(row, Question)]
+
+    rows = read(job.train)
+    rejections += [row.rejected("the row has no label to train on") for row in rows if row.label is None]
+    labelled = [row for row in rows if row.label is not None]
+    if not labelled:
+        cause = (
+            f"In row {rejections[0].row} of {rejections[0].source}, {rejections[0].reason}"
+            if rejections
+            else "It is empty"
+        )
+        raise UsageError(f"The training data has no usable row. {cause}.")
+    dev = read(job.dev)
+    if job.dev and not dev:
+        raise UsageError("The dev data has no usable row. Check the files, or leave out --dev.")
+    kept = without_dev_rows(labelled, dev)
+    if not kept:
+        raise UsageError("Every training row also occurs in --dev. Give separate data for the two.")
+    if dropped := len(labelled) - len(kept):
+        log.info("Dropped %d training rows whose question or passage also occurs in --dev.", dropped)
+    return TrainingRows(kept, dev, rejections, dropped)
+
+
+def content_digest(*parts: Iterable[Question]) -> str:
+    return digest([[(row.passage, row.text, row.options, row.label) for row in rows] for rows in parts])

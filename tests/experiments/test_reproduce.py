@@ -1,0 +1,116 @@
+"""What a reproduction trains, scores and counts, with stand-ins for the two jobs."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from recam.core.records import Answer
+from recam.core.settings import ModelChoices, ScoreJob
+from recam.experiments import reproduce
+from recam.inputs import official
+from recam.scoring.job import score_as_step
+from tests.helpers import colour_rows, recam, write_rows
+from tests.stand_in import score_slices
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
+    """Each system answers `green`, which is right, where it was trained on the subtask, and else on even rows only."""
+    lab = SimpleNamespace(trained=[], scored=[], data=tmp_path / "data")
+    for number, file in enumerate(official.FILES):
+        rows = [{**row, "label": None if file.split == "test" else row["label"]} for row in colour_rows(4, number)]
+        write_rows(lab.data / file.path, rows)
+
+    def train(job):
+        lab.trained.append(job)
+        return {"stages": [{"name": job.system, "kept_step": int(job.system != "t5")}]}
+
+    def score(job):
+        def answer(row):
+            word = "green" if f"-{row.subtask}-on-" in job.output or row.row % 2 == 0 else "red"
+            return Answer(row.options.index(word), (0.2,) * 5, "top5" if row.row else "classifier", False)
+
+        lab.scored.append(job)
+        with mock.patch("recam.scoring.pool.score_shards", lambda _, *run: ([], score_slices(*run[:2], answer))):
+            score_as_step(ScoreJob(job.inputs, job.output, choices=ModelChoices(model=str(roberta))))
+
+    monkeypatch.setattr(reproduce, "train", train)
+    monkeypatch.setattr(reproduce, "score_as_step", score)
+    monkeypatch.setattr(reproduce.cluster, "connected", lambda verbose: nullcontext())
+    models = ("--model", roberta, "--bert-model", bert, "--t5-model", t5, "--summarizer", pegasus, "--vectors", vectors)
+    lab.run = lambda *flags: recam("reproduce", "--data", lab.data, "--output", tmp_path / "out", *models, *flags)
+    return lab
+
+
+def accuracies(table):
+    return {row["name"]: [figure.get("accuracy") for figure in row["figures"].values()] for row in table["rows"]}
+
+
+def names(uris):
+    return {Path(uri).stem.split("_")[2] for uri in uris}
+
+
+def test_every_row_is_there_and_each_system_is_trained_and_scored_once(lab):
+    result = lab.run("--json", "--workers", 8).json
+    assert [table["split"] for table in result["tables"]] == ["dev", "dev", "dev", "dev", "trial", "dev"]
+    first, second, contexts, *_ = map(accuracies, result["tables"])
+    assert (first["cascade"], first["top5"], first["top5-untrained"]) == ([1, 1], [0.75, 0.75], [0.25, 0.25])
+    assert (second["cascade"], len(first), len(contexts)) == ([1, 1, 0.5, 0.5], 7, 5)
+    assert [figure["paper"] for figure in result["tables"][1]["rows"][1]["figures"].values()] == [
+        0.8622,
+        0.871,
+        0.8244,
+        0.7856,
+    ]
+    for jobs in (lab.trained, lab.scored):
+        assert len({job.output for job in jobs}) == len(jobs)
+        assert len({(job.summary_cache, job.embedding_cache) for job in jobs}) == 1
+    assert len(lab.trained) == 16 and {job.hardware.workers for job in lab.trained if job.system == "cascade"} == {2}
+    for job in lab.trained:
+        own = {job.output, f"{job.output}/classifier"}
+        scored = {uri for run in lab.scored if own & {*run.systems, run.choices.model} for uri in run.inputs}
+        assert result["trained_on"] == "train" and names(job.train) == {"train"}
+        assert scored and scored <= set(job.dev)
+
+
+def test_without_train_files_the_trial_files_are_trained_on_and_never_scored(lab):
+    (lab.data / "training_data/Task_2_train.jsonl").unlink()
+    out = lab.run("--only", "mlp, t5").out
+    assert "trained on the trial files" in out and "not run, since the trial files are trained on" in out
+    assert "OURS IS ON DEV, in place of test" in out and "cascade" not in out
+    assert "starting weights were kept: t5" in out
+    assert [job.system for job in lab.trained] == ["t5", "t5", "mlp", "mlp"]
+    assert names(uri for job in lab.scored for uri in job.inputs) == {"dev"}
+
+
+def test_departures_from_the_preset_and_the_official_files_are_named(lab):
+    out = lab.run("--only", "t5", "--epochs", 2, "--top-layers", "all").out
+    assert "--t5-model" in out and "--epochs 2" in out and "--top-layers all" in out
+    assert "differ from the official files: Task_1_Imperceptibility.jsonl" in out
+
+
+def test_linked_files_give_the_same_figures(lab, tmp_path):
+    (tmp_path / "links").mkdir()
+    for file in official.FILES:
+        (tmp_path / "links" / file.name).symlink_to(lab.data / file.path)
+    table = lab.run("--data", tmp_path / "links", "--only", "t5", "--json").json["tables"][0]
+    assert accuracies(table) == {"t5": [1, 1]}
+
+
+def test_with_labels_the_test_files_are_scored(lab, tmp_path):
+    for subtask, seed in (("1", 7), ("2", 8)):
+        lines = [f"{row},{one['label']}\n" for row, one in enumerate(colour_rows(4, seed))]
+        (tmp_path / f"subtask{subtask}.csv").write_text("".join(lines))
+    table = lab.run("--only", "cascade", "--labels", tmp_path, "--json").json["tables"][1]
+    assert (table["split"], accuracies(table)) == ("test", {"cascade": [1, 1, 0.5, 0.5]})
+    (tmp_path / "subtask2.csv").write_text("".join(lines[:3]))
+    assert "do not fit the test file at row 3" in lab.run("--labels", tmp_path).err
+
+
+def test_a_model_that_cannot_be_had_stops_it_before_any_training(lab, tmp_path):
+    assert "needs spaCy and its vectors" in lab.run("--vectors", tmp_path / "none").err
+    assert "holds no config.json" in lab.run("--bert-model", tmp_path).err
+    assert not lab.trained

@@ -1,0 +1,82 @@
+import re
+
+import pytest
+
+from recam.core.records import GAP, Passage, Question, Rejection
+from recam.preparation.question_maker import QuestionMaker
+from recam.storage import weights
+from recam.training.splits import without_dev_rows
+from tests.helpers import load_stage, questions
+
+ROWS = questions()[:12]
+SUMMARIZED = [Passage(row.passage, row.text.replace(GAP, row.options[row.label]), row=row.row) for row in ROWS]
+LEAD = 'The council, led by Dr. Ann B. Lee, has approved a "costly bridge."'
+REST = "Work starts in May."
+
+
+@pytest.fixture(scope="module")
+def stage():
+    return load_stage("mlm", weights.fetch(weights.pin("FacebookAI/roberta-base")), context="none")
+
+
+def make(stage, passages, per_passage=1, seed=0):
+    return QuestionMaker(stage, per_passage, seed).make(passages)
+
+
+def filled(question):
+    return question.text.replace(GAP, question.options[question.label])
+
+
+def test_the_right_option_restores_the_summary_and_no_option_can_be_looked_up(stage):
+    made = make(stage, SUMMARIZED, per_passage=2)
+    assert len(ROWS) < len(made) <= 2 * len(ROWS) and len({(one.row, one.text) for one in made}) == len(made)
+    for question in made:
+        assert (filled(question), question.passage) == (SUMMARIZED[question.row].summary, ROWS[question.row].passage)
+        assert len({option[:4] for option in question.options}) == 5
+        assert set(question.options).isdisjoint(re.findall(r"\w+", f"{question.passage} {question.text}".lower()))
+    assert len({question.label for question in made}) == 5
+
+
+def test_the_wrong_options_are_harder_than_other_rows_wrong_options(stage):
+    made = make(stage, SUMMARIZED)
+    borrowed = [
+        Question(
+            "", one.text, (one.options[one.label], *(word for word in other.options if word not in one.options)), 0
+        )
+        for one, other in zip(made, made[::-1], strict=True)
+    ]
+
+    def chance_of_the_right(rows):
+        answers = stage.answer(stage.read(rows))
+        return sum(answer.probabilities[row.label] for row, answer in zip(rows, answers, strict=True)) / len(rows)
+
+    assert chance_of_the_right(made) < chance_of_the_right(borrowed) - 0.3
+
+
+def test_the_seed_alone_decides_the_gaps(stage):
+    together = [question.text for question in make(stage, SUMMARIZED)]
+    assert [make(stage, [passage])[0].text for passage in SUMMARIZED[:3]] == together[:3]
+    assert [question.text for question in make(stage, SUMMARIZED, seed=1)] != together
+
+
+def test_without_a_summary_the_first_sentence_is_taken_out_and_training_still_knows_the_passage(stage):
+    [question] = make(stage, [Passage(f"{LEAD}\n{REST}")])
+    assert (filled(question), question.passage) == (LEAD, REST)
+    assert without_dev_rows([question, ROWS[0]], [Question(f"{LEAD} {REST}", GAP, ("a", "b"))]) == [ROWS[0]]
+
+
+@pytest.mark.parametrize(
+    ("passage", "reason"),
+    [
+        (Passage(LEAD), "no first sentence"),
+        (Passage("word " * 100_000 + REST), "no first sentence"),
+        (Passage(f"{LEAD} {LEAD}"), "first sentence is too long or has no word"),
+        (Passage(REST, "They were there in May."), "summary is too long or has no word"),
+        (Passage(REST, f"A costly {GAP} bridge."), "summary is too long or has no word"),
+        (Passage(REST, "A costly bridge" + ", yes" * 600), "summary is too long or has no word"),
+    ],
+)
+def test_a_passage_that_gives_no_question_says_why_and_spares_its_neighbours(stage, passage, reason):
+    before, outcome, after = make(stage, [SUMMARIZED[0], passage, SUMMARIZED[1]])
+    assert isinstance(outcome, Rejection) and reason in outcome.reason
+    assert (filled(before), filled(after)) == (SUMMARIZED[0].summary, SUMMARIZED[1].summary)

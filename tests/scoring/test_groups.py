@@ -1,0 +1,64 @@
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import ray.train
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recam.cluster.placement import Placement
+from recam.core.errors import RecamError
+from recam.core.settings import Hardware, TrainJob
+from recam.scoring import pool
+from recam.scoring.crash_tracker import News
+from recam.scoring.pool import grouped
+from recam.scoring.slice_tasks import Order
+from recam.scoring.worker import Briefing
+from recam.training import job
+
+
+def orders(sizes, row_bytes=2000):
+    return [Order(SimpleNamespace(rows=rows, size=rows * row_bytes), str(number)) for number, rows in enumerate(sizes)]
+
+
+def rows(groups):
+    return [sum(order.part.rows for order in group) for group in groups]
+
+
+def test_a_gpu_gets_many_small_slices_at_once_and_a_cpu_one():
+    many = orders([32] * 640)
+    assert rows(grouped(many, Placement(2, 8, True), ())) == [2048] * 10
+    assert rows(grouped(many, Placement(2, 8, False), ())) == [32] * 640
+    assert rows(grouped(orders([32] * 640, row_bytes=1 << 18), Placement(2, 8, True), ())) == [64] * 320
+    assert len(grouped(many[:64], Placement(8, 8, True), ())) >= 8
+
+
+@given(
+    st.lists(st.sampled_from([0, 5, 32, 512, 4096]), max_size=30), st.sets(st.integers(0, 30).map(str)), st.booleans()
+)
+def test_every_slice_is_in_one_group_and_alone_if_it_was_in_a_crash(sizes, crashed, use_gpu):
+    groups = grouped(orders(sizes), Placement(1, 8, use_gpu), crashed)
+    assert [order for group in groups for order in group] == orders(sizes)
+    assert all(len(group) == 1 for group in groups if crashed & {order.destination for order in group})
+    assert all(size <= 2048 or len(group) == 1 for size, group in zip(rows(groups), groups, strict=True))
+
+
+def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_the_job_fails(monkeypatch):
+    tried, news = [], News(frozenset(), False, 0, "SIGSEGV")
+    monkeypatch.setattr(pool, "ray", mock.Mock(get=lambda _: news))
+    monkeypatch.setattr(pool.connection, "beside_driver", dict)
+    monkeypatch.setattr(pool, "place", lambda _: Placement(1, 8, True))
+    monkeypatch.setattr(pool._Rounds, "_forget_committed", lambda _: None)
+    monkeypatch.setattr(pool, "_run", lambda _, briefing, *__: tried.append(briefing.hardware.fallback) or [])
+    with pytest.raises(RecamError, match="Workers keep failing"):
+        pool._Rounds(Briefing(None, Hardware(), [], None, None, None), orders([32]), mock.Mock(), mock.Mock()).run()
+    assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
+
+
+@pytest.mark.parametrize(("use_gpu", "tuned"), [(True, [True] * 4 + [False]), (False, [True] * 4)])
+def test_so_are_training_workers(monkeypatch, use_gpu, tuned, tmp_path):
+    monkeypatch.setattr(job, "place", lambda _: Placement(1, 8, use_gpu))
+    fit = mock.Mock(side_effect=ray.train.WorkerGroupError("SIGSEGV", {}))
+    with pytest.raises(RecamError, match=f"Training failed {len(tuned)} times"):
+        job._with_restarts(fit, TrainJob("mlm", [], ""), mock.Mock(), str(tmp_path))
+    assert [call.args[0].hardware.tuned_gpu for call in fit.call_args_list] == tuned

@@ -1,0 +1,131 @@
+import itertools
+import json
+import os
+import ssl
+import threading
+
+import pytest
+import urllib3
+from werkzeug.wrappers import Response
+
+from recam.core.errors import RecamError, ShardError, UsageError
+from recam.storage import files, s3
+from tests.s3_server import error
+
+
+@pytest.fixture
+def fresh_client():
+    s3._connection.cache_clear()
+    yield
+    s3._connection.cache_clear()
+
+
+@pytest.mark.parametrize("refusal", [(503, "SlowDown"), (500, "InternalError"), (403, "AccessDenied")])
+def test_every_operation_outlasts_passing_errors(moto, bucket, tmp_path, monkeypatch, refusal):
+    monkeypatch.setattr(s3.random, "uniform", lambda *_: 0)
+    seen = set()
+
+    def refuse_each_request_once(request, answer):
+        key = (request.method, request.full_path)
+        return answer() if key in seen else seen.add(key) or error(*refusal)
+
+    with moto.intercepting(refuse_each_request_once):
+        files.write(f"{bucket}/a", b"content")
+        files.move(f"{bucket}/a", f"{bucket}/b")
+        files.copy(f"{bucket}/b", f"{tmp_path}/c")
+        files.copy(f"{tmp_path}/c", f"{bucket}/d")
+        files.delete(f"{bucket}/b")
+        [left] = files.walk(bucket)
+        assert files.Opened(left, 3).read() == b"tent" and files.stat(left.uri) == left
+
+
+def test_a_body_that_breaks_off_is_fetched_again(moto, bucket):
+    files.write(f"{bucket}/a", b"content")
+    requests = itertools.count()
+
+    def break_off_once(_, answer):
+        response = answer()
+        if next(requests) == 0:
+            response.response = [b"con"]
+        return response
+
+    with moto.intercepting(break_off_once):
+        assert files.read(f"{bucket}/a") == b"content"
+    assert next(requests) == 2
+
+
+def test_a_tls_error_in_the_middle_of_a_body_is_retried(moto, bucket, monkeypatch):
+    files.write(f"{bucket}/a", b"content")
+    reads, read = itertools.count(), urllib3.HTTPResponse._fp_read
+
+    def bad_record_once(response, *arguments, **keywords):
+        if next(reads) == 0:
+            raise ssl.SSLError("decryption failed or bad record mac")
+        return read(response, *arguments, **keywords)
+
+    monkeypatch.setattr(urllib3.HTTPResponse, "_fp_read", bad_record_once)
+    assert files.read(f"{bucket}/a") == b"content" and next(reads) > 1
+
+
+def test_a_credentials_service_that_misses_an_answer_is_asked_again(moto, bucket, fresh_client, monkeypatch):
+    keys = {"AccessKeyId": "a", "SecretAccessKey": "b", "Token": "c", "Expiration": "2999-01-01T00:00:00Z"}
+    asked = itertools.count()
+
+    def credentials_service(request, answer):
+        if not request.path.startswith("/latest/"):
+            return answer()
+        return (
+            error(503, "Busy") if next(asked) < 2 else Response(json.dumps(keys) if "role" in request.path else "role")
+        )
+
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", os.environ["AWS_ENDPOINT_URL"])  # the mock, on loopback
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with moto.intercepting(credentials_service):
+        assert files.walk(bucket) == [] and next(asked) > 3
+
+
+def test_a_server_that_is_away_is_waited_for_but_not_for_ever(moto, bucket, monkeypatch):
+    moto.stop()
+    try:
+        with monkeypatch.context() as patch, pytest.raises(RecamError, match=r"Could not connect.*AWS_ENDPOINT_URL"):
+            patch.setattr(s3._patience, "away", 0.2)
+            files.write(f"{bucket}/a", b"")
+    finally:
+        threading.Timer(0.5, moto.start).start()
+    files.write(f"{bucket}/a", b"back")
+    assert files.read(f"{bucket}/a") == b"back"
+
+
+def test_a_servers_words_are_not_repeated_since_they_may_hold_a_key(moto, bucket):
+    with (
+        moto.intercepting(lambda *_: error(403, "InvalidAccessKeyId", "test-key-id is unknown")),
+        pytest.raises(UsageError, match="does not accept the keys") as refusal,
+    ):
+        files.walk(bucket)
+    assert "test-key-id" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
+def test_a_real_server_refuses_wrong_keys(real_s3, bucket, fresh_client, monkeypatch, variable):
+    monkeypatch.setenv(variable, "hunter2")
+    with s3.impatiently(), pytest.raises(UsageError, match="keys") as refusal:
+        files.walk(bucket)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"])
+def test_a_key_that_ends_in_a_line_break_is_not_quoted(bucket, fresh_client, monkeypatch, variable):
+    monkeypatch.setenv(variable, "hunter2\n")
+    with pytest.raises(UsageError, match="holds a line break") as refusal:
+        files.walk(bucket)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("code", ["InvalidObjectState", "AccessDenied"])
+def test_an_archived_or_forbidden_object_is_that_shards_fault_alone(moto, bucket, code):
+    files.write(f"{bucket}/a", b"content")
+    file = files.stat(f"{bucket}/a")
+    with s3.impatiently(), moto.intercepting(lambda *_: error(403, code)), pytest.raises(ShardError):
+        files.Opened(file).read()

@@ -1,0 +1,57 @@
+from random import Random
+
+import pytest
+import torch
+from transformers import AutoModelForMaskedLM
+
+from recam.core.settings import Recipe
+from recam.training.optimizer import SharedOptimizer, Team
+from tests.helpers import load_stage, questions
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("budget", [1, 10_000])
+def test_a_step_has_the_gradients_of_transformers_own_loss(request, architecture, budget):
+    folder = request.getfixturevalue(architecture)
+    stage = load_stage("mlm", folder, recipe=Recipe())
+    stage.learner.token_budget = budget
+    batch = [stage.examples(reading, Random(0))[0] for reading in stage.read(questions()[:5])]
+    loss = SharedOptimizer(stage.learner, 1e-3, Team()).step(batch)
+
+    model, losses = AutoModelForMaskedLM.from_pretrained(folder), []
+    for example in batch:
+        labels = torch.full((1, len(example.input.ids)), -100)
+        labels[0, list(example.input.wanted)] = torch.tensor(example.targets)
+        losses.append(model(torch.tensor([example.input.ids.tolist()]), labels=labels).loss)
+    expected = torch.stack(losses).mean()
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-4)
+    gradients = {name: weight.grad for name, weight in stage.learner.trained_weights().items()}
+    reference = {name: weight.grad for name, weight in model.named_parameters()}
+    torch.testing.assert_close(gradients, reference, atol=1e-4, rtol=1e-4)
+
+
+def test_a_step_that_runs_out_of_memory_starts_again_in_smaller_passes(roberta, monkeypatch):
+    def step(most_rows):
+        stage, sizes = load_stage("mlm", roberta, recipe=Recipe()), []
+        logits = stage.model.layers.logits
+
+        def in_little_memory(batch):
+            sizes.append(len(batch.inputs))
+            return logits(batch) if len(batch.inputs) <= most_rows else torch.empty(1 << 58)
+
+        monkeypatch.setattr(stage.model.layers, "logits", in_little_memory)
+        batch = [stage.examples(reading, Random(0))[0] for reading in stage.read(questions()[:8])]
+        loss = SharedOptimizer(stage.learner, 1e-3, Team()).step(batch)
+        return sizes, (loss, [weight.grad for weight in stage.learner.trained_weights().values()])
+
+    (whole, expected), (parts, actual) = step(8), step(3)
+    assert whole == [8] and parts[0] == 8 and parts[-1] <= 3
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        step(0)
+
+
+def test_a_weight_of_an_unknown_name_is_never_dropped_in_silence(roberta, tmp_path):
+    with pytest.raises(KeyError, match="renamed"):
+        load_stage("mlm", roberta, recipe=Recipe()).learner.save({"renamed": torch.zeros(1)}, tmp_path)
