@@ -12,7 +12,7 @@ from recam.core.papers import Split
 from recam.core.records import Question
 from recam.core.settings import TrainJob
 from recam.experiments.reproduce_data import SUBTASKS, OfficialData
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.systems import DEFAULT_SYSTEM
 from recam.training.rows import read_training_rows
 from recam.training.splits import split
@@ -54,7 +54,7 @@ def main() -> None:
 
     show("the option with the best record", by_record)
     for run in flags.runs:
-        answers = {(one["row"], one["question"]): one["answer"] for one in Run.open(run).predictions()}
+        answers = {(one["row"], one["question"]): one["answer"] for one in FinishedRun.open(run).predictions()}
         right = {row: answers.get((row.row, row.text)) == right_word(row) for row in splits.dev}
         if any((row.row, row.text) not in answers for row in splits.dev):
             parser.error(f"{run} lacks rows of the dev file of subtask {flags.subtask}")

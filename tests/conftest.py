@@ -132,8 +132,8 @@ def scored(roberta, monkeypatch):
     from tests.stand_in import HARDWARE, as_told, score_slices
 
     def score(folder, shards, *flags, code=0, answer=as_told):
-        def score_shards(_job, results, terms, *_):
-            return [HARDWARE], score_slices(results, terms, answer)
+        def score_shards(_job, results, shared, *_):
+            return [HARDWARE], score_slices(results, shared, answer)
 
         monkeypatch.setattr("recam.scoring.pool.score_shards", score_shards)
         for name, rows in shards.items():

@@ -97,16 +97,16 @@ def first_words(passages):
     return [Summary(" ".join(passage.split()[:5]), False) for passage in passages]
 
 
-def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, shelf=None, **own):
+def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, cache=None, **own):
     settings = {**STAGES[name].settings, **own}
     spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens, **settings)
-    return load_pipeline(spec, Path(folder), runtime, first_words, recipe, shelf)
+    return load_pipeline(spec, Path(folder), runtime, first_words, recipe, cache)
 
 
-def option_scores(stage, readings):
+def option_scores(stage, encodings):
     """A masked LM's log-probabilities, before they are compared."""
-    outputs = stage._run(readings, stage.processor.encode)
-    return list(map(stage.processor.option_scores, readings, outputs))
+    outputs = stage._run(encodings, stage.processor.encode)
+    return list(map(stage.processor.option_scores, encodings, outputs))
 
 
 @dataclass

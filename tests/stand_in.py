@@ -8,7 +8,7 @@ from unittest import mock
 from recam.core.errors import RecamError, ShardError
 from recam.core.records import Answer
 from recam.inputs.slices import SliceReader
-from recam.scoring.slice_tasks import open_slice, survey
+from recam.scoring.slice_tasks import open_slice, plan_shard
 from recam.storage import files
 from tests.helpers import read_json, read_predictions, recam, write_rows
 
@@ -36,24 +36,24 @@ def option_0(question):
     return Answer(0, (0.75, 0.25), "test", False)
 
 
-def score_slices(results, terms, answer=option_0, stop_after=None, committed=lambda questions: None):
+def score_slices(results, shared, answer=option_0, stop_after=None, committed=lambda questions: None):
     """What the workers do. Returns the shards that cannot be read."""
     results.begin()
-    orders, unreadable, by_anchor = [], [], results.by_anchor()
-    for work in results.work(terms.retry_rejected):
+    tasks, unreadable, by_anchor = [], [], results.by_anchor()
+    for work in results.work(shared.retry_rejected):
         try:
-            orders += survey(work, by_anchor, terms)
+            tasks += plan_shard(work, by_anchor, shared)
         except ShardError as error:
             unreadable.append(error)
-    for order in orders[:stop_after]:
-        opened = open_slice(order, SliceReader(), terms)
+    for task in tasks[:stop_after]:
+        opened = open_slice(task, SliceReader(), shared)
         asked = []
         while opened.questions or opened.rest:
             asked += opened.questions
-            opened.settle(list(map(answer, opened.questions)), terms)
+            opened.settle(list(map(answer, opened.questions)), shared)
             if opened.rest:
-                opened.read_on(terms)
-        opened.commit(terms)
+                opened.read_on(shared)
+        opened.commit(shared)
         committed(asked)
     if stop_after is not None:
         raise RecamError("The cluster is gone.")
@@ -89,11 +89,11 @@ class Corpus:
                 return question.rejected("refused")
             return Answer(1, (0.25, 0.75), model, False) if model == "poor" else Answer(0, (0.75, 0.25), model, False)
 
-        def score_shards(_job, results, terms, *_):
+        def score_shards(_job, results, shared, *_):
             def note(questions):
                 self.asked += [question.id for question in questions]
 
-            return [HARDWARE], score_slices(results, terms, answer, stop_after, note)
+            return [HARDWARE], score_slices(results, shared, answer, stop_after, note)
 
         self.asked = []
         with mock.patch("recam.scoring.pool.score_shards", score_shards):

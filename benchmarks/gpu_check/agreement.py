@@ -20,7 +20,7 @@ from recam.experiments.bench import ours
 from recam.experiments.bench.peers import Ids, PlainSummarizer
 from recam.experiments.bench.timing import Rows, release_memory
 from recam.models.runtime import Runtime
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 
 Output = TypeVar("Output")
 
@@ -75,7 +75,7 @@ def _summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fi
     yield Finding("distinct summaries", distinct, problem=blind)
 
     def tuned(runtime: Runtime) -> list[Ids]:
-        return Generator(folder, runtime).search(inputs)
+        return SummaryModel(folder, runtime).search(inputs)
 
     def generate(runtime: Runtime) -> list[Ids]:
         return replace(oracle, dtype=runtime.dtype).search(inputs)
@@ -95,9 +95,9 @@ def _training(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fin
     system, rows = ours.system("mlm", space.folder), _varied_rows(space, "same gradients")
 
     def step(runtime: Runtime) -> tuple[float, dict[str, Tensor]]:
-        training = ours.Training(system, runtime, len(rows), dropout=False)
+        training = ours.TrainingSteps(system, runtime, len(rows), dropout=False)
         [loss, *_] = training(rows)
-        weights = training.learner.trained_weights()
+        weights = training.trainable.trained_weights()
         return loss, {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
 
     loss, gradients = step(_transformers(space, Precision.FP32))
@@ -165,4 +165,4 @@ def _varied_rows(space: Workspace, use: str) -> Rows:
         last = f"{row.options[-1]} {words[0]}" if row.row % 2 else row.options[-1]
         return replace(row, passage=passage, options=(*row.options[:-1], last))
 
-    return list(map(varied, space.heat(use).rows))
+    return list(map(varied, space.data(use).rows))

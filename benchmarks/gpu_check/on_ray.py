@@ -10,7 +10,7 @@ from recam.core.settings import Hardware, ModelChoices, SystemSpec
 from recam.experiments.bench import ours, random_models
 from recam.experiments.bench.on_ray import one_worker
 from recam.experiments.bench.peers import precision_name
-from recam.experiments.bench.timing import Contender, Lap, Loaded, Rows, race, timed
+from recam.experiments.bench.timing import Contender, LoadedContender, Rows, Timing, benchmark, timed
 from recam.inference.choose import choose_systems
 from recam.inputs.question_files import write_questions
 
@@ -21,7 +21,7 @@ _LEAST_SAME = random_models.TOP5_COVERAGE - 0.03
 
 def train(job: Job) -> Iterator[Finding]:
     space = Workspace(job)
-    rows, corpus = space.heat("ray-train").rows, str(space.folder("train.parquet"))
+    rows, corpus = space.data("ray-train").rows, str(space.folder("train.parquet"))
     write_questions(corpus, iter(rows), len(rows))
     runtime = space.runtime()
     trained = recam.train(
@@ -47,19 +47,21 @@ def train(job: Job) -> Iterator[Finding]:
 def score(job: Job) -> Iterator[Finding]:
     """Neither contender has more of a warm-up than a worker gives itself."""
     space = Workspace(job)
-    system, rows, runtime = _cascade(space), space.heat("ray-data").rows, space.runtime()
+    system, rows, runtime = _cascade(space), space.data("ray-data").rows, space.runtime()
     settings = precision_name(runtime.dtype)
 
-    def through_ray(rows: Rows) -> Lap:
+    def through_ray(rows: Rows) -> Timing:
         with one_worker(Hardware(verbose=True, tuned_gpu=True), runtime, str(job.scratch)) as worker:
-            lap = worker.ours(system, rows)
-        if None in lap.answers:
-            raise RuntimeError(f"{lap.answers.count(None)} of {len(rows)} rows have no answer.")
-        return lap
+            timing = worker.ours(system, rows)
+        if None in timing.answers:
+            raise RuntimeError(f"{timing.answers.count(None)} of {len(rows)} rows have no answer.")
+        return timing
 
-    first = Contender("recam through Ray", lambda: Loaded(settings, through_ray))
-    alone = Contender("recam without Ray", lambda: Loaded(settings, timed(ours.scoring(system, runtime), runtime)))
-    result = race([first, alone], [rows], runtime, alone)
+    first = Contender("recam through Ray", lambda: LoadedContender(settings, through_ray))
+    alone = Contender(
+        "recam without Ray", lambda: LoadedContender(settings, timed(ours.scoring(system, runtime), runtime))
+    )
+    result = benchmark([first, alone], [rows], runtime, alone)
     yield speed.finding("cascade", result)
     same = result["contenders"][0]["same_answers"]
     problem = None if same >= _LEAST_SAME else f"Only {same:.0%} of the answers are the same without Ray."

@@ -9,7 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
 from recam.experiments.bench import ours
-from recam.experiments.bench.timing import Run, release_memory
+from recam.experiments.bench.timing import RowFunction, release_memory
 from recam.models.runtime import Runtime
 
 _TABLE = {"row_limit": 20, "max_name_column_width": 80}
@@ -18,23 +18,23 @@ _TABLE = {"row_limit": 20, "max_name_column_width": 80}
 def write(job: Job) -> Iterator[Finding]:
     space = Workspace(job)
     mlm = ours.system("mlm", space.folder)
-    works: dict[str, Callable[[Runtime], Run]] = {
+    works: dict[str, Callable[[Runtime], RowFunction]] = {
         "scoring": lambda runtime: ours.scoring(mlm, runtime),
         "summaries": lambda runtime: ours.summaries(space.folder("summarizer"), runtime),
-        "training": lambda runtime: ours.Training(mlm, runtime, ours.training_batch(runtime)),
+        "training": lambda runtime: ours.TrainingSteps(mlm, runtime, ours.training_batch(runtime)),
     }
     for work, start in works.items():
         yield _profile(job, space, work, start)
         release_memory()
 
 
-def _profile(job: Job, space: Workspace, work: str, start: Callable[[Runtime], Run]) -> Finding:
-    heat, runtime = space.heat(f"profile of {work}"), space.runtime()
+def _profile(job: Job, space: Workspace, work: str, start: Callable[[Runtime], RowFunction]) -> Finding:
+    data, runtime = space.data(f"profile of {work}"), space.runtime()
     run = start(runtime)
-    run(heat.practice)
+    run(data.practice)
     with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * space.use_gpu]) as profiler:
         started = time.perf_counter()
-        run(heat.rows)
+        run(data.rows)
         seconds = time.perf_counter() - started
     events, file = profiler.key_averages(), job.output / f"profile.{work}.txt"
     orders = ["self_device_time_total"] * space.use_gpu + ["self_cpu_time_total"]
@@ -42,5 +42,5 @@ def _profile(job: Job, space: Workspace, work: str, start: Callable[[Runtime], R
     kernels = [event for event in events if event.device_type == DeviceType.CUDA and not event.is_user_annotation]
     busy = sum(event.self_device_time_total for event in kernels) / 1e6 / seconds if kernels else None
     note = file.name if busy is None else f"{file.name}: the GPU is busy {busy:.0%} of the time"
-    value = {"rows": len(heat.rows), "seconds": seconds, "gpu_busy": busy, "table": file.name}
+    value = {"rows": len(data.rows), "seconds": seconds, "gpu_busy": busy, "table": file.name}
     return Finding(work, value, note, fallback_problem(work, runtime.describe().get("fallback")))

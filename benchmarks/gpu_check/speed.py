@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
-from recam.experiments.bench.works import Works
+from recam.experiments.bench.works import Benchmarks
 from recam.report.speed import print_work
 
 
@@ -33,5 +33,5 @@ def finding(work: str, result: dict[str, Any]) -> Finding:
 
 def _time(job: Job, work: str) -> Finding:
     space = Workspace(job)
-    works = Works(space.runtime(), space.folder, compile_peers=job.size == "real")
-    return finding(work, getattr(works, work)(space.heat(work)))
+    works = Benchmarks(space.runtime(), space.folder, compile_peers=job.size == "real")
+    return finding(work, getattr(works, work)(space.data(work)))

@@ -14,8 +14,8 @@ from recam.core.records import Question
 from recam.core.settings import PRESETS, Precision, Preset
 from recam.experiments.bench import random_models
 from recam.experiments.bench.workload import made_up_rows, samples
-from recam.experiments.bench.works import Heat, timing_runtime
-from recam.models.pretrained import quieten_transformers
+from recam.experiments.bench.works import BenchRows, timing_runtime
+from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 
 _PAPER = PRESETS[Preset.PAPER]
@@ -64,7 +64,7 @@ SIZES = {
 
 class Workspace:
     def __init__(self, job: Job) -> None:
-        quieten_transformers(verbose=False)
+        set_transformers_verbosity(verbose=False)
         self._scratch, self.size = job.scratch, SIZES[job.size]
         self.use_gpu = torch.cuda.is_available()
         if job.size == "tiny":  # more would only wait for each other
@@ -77,12 +77,12 @@ class Workspace:
         """The tuned path's. Each is new, so that a fallback is blamed on the right model."""
         return timing_runtime(self.use_gpu, precision, tuned_gpu=True)
 
-    def heat(self, use: str) -> Heat:
+    def data(self, use: str) -> BenchRows:
         """One round, since a GPU's speed does not drift."""
         count = self.size.rows[use]
         drawn = samples(list(islice(made_up_rows(), 2 * count + _SPARE_ROWS)), 2, count)
         practice, rows = (list(map(_rotated, random_models.with_real_coverage(sample))) for sample in drawn)
-        return Heat(practice[:_MOST_PRACTICE_ROWS], [rows])
+        return BenchRows(practice[:_MOST_PRACTICE_ROWS], [rows])
 
 
 def write_models(job: Job) -> Iterator[Finding]:

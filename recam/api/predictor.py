@@ -13,7 +13,7 @@ from recam.systems import DEFAULT_SYSTEM
 if TYPE_CHECKING:
     from ray.data import Dataset
 
-    from recam.inference.predict import Answerer
+    from recam.inference.predict import RowPredictor
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Prediction:
 class Predictor:
     """A system that is loaded in this process. `recam.load` makes one."""
 
-    def __init__(self, answerer: "Answerer") -> None:
-        self._answerer = answerer
+    def __init__(self, predictor: "RowPredictor") -> None:
+        self._predictor = predictor
 
     def predict(self, questions: Iterable[Mapping[str, Any]]) -> list[Prediction]:
         """One prediction for each question, in order. A question has the fields of an input row.
@@ -42,7 +42,7 @@ class Predictor:
         """
         if isinstance(questions, Mapping | str) or hasattr(questions, "columns"):
             raise UsageError("predict takes a list of dicts, such as [question] or frame.to_dict('records').")
-        return [_prediction(*answered) for answered in self._answerer.answer_all(self._answerer.read(questions))]
+        return [_prediction(*answered) for answered in self._predictor.answer_all(self._predictor.read(questions))]
 
 
 def load(system: Locations = DEFAULT_SYSTEM, **options: Unpack[LoadOptions]) -> Predictor:

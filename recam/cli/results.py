@@ -12,7 +12,7 @@ from recam.report.reasons import print_analysis
 from recam.report.terminal import print_metrics, print_report, print_submission
 
 if TYPE_CHECKING:
-    from recam.outputs.runs import Run
+    from recam.outputs.runs import FinishedRun
 
 
 def evaluate(
@@ -123,11 +123,11 @@ def analyze(
     console.run(work, print_analysis, as_json, verbose=False)
 
 
-def _open(location: str) -> "Run":
+def _open(location: str) -> "FinishedRun":
     from recam.outputs.locations import forbid_cloud_lookups
-    from recam.outputs.runs import Run
+    from recam.outputs.runs import FinishedRun
     from recam.storage import s3
 
     forbid_cloud_lookups()
-    with s3.impatiently():
-        return Run.open(location)
+    with s3.short_retries():
+        return FinishedRun.open(location)

@@ -12,37 +12,37 @@ from ray.data._internal.cluster_autoscaler import ClusterAutoscaler
 from ray.data._internal.execution import streaming_executor
 
 from recam.cluster import connection
-from recam.cluster.monitor import watching
+from recam.cluster.monitor import monitored
 from recam.cluster.placement import Placement
-from recam.cluster.watchdog import Watch, Watchdog
+from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.settings import Hardware
 
-Order = TypeVar("Order")
+Item = TypeVar("Item")
 
 _RETRIES = 3
 _POOL = "recam_pool"
-_OBJECT_STORE_BYTES = 64 << 30  # Ray needs a finite budget, and only orders and receipts count against it
+_OBJECT_STORE_BYTES = 64 << 30  # Ray needs a finite budget, and only tasks and results count against it
 
 
 def on_actors(
     actor: type,
     arguments: tuple[Any, ...],
-    orders: Sequence[Any],
+    tasks: Sequence[Any],
     placement: Placement,
     verbose: bool,
     at_once: int = 1,
     retries: int = 0,
     losses: int = 0,
 ) -> Iterator[Any]:
-    """An actor gets batches of one pickled `order`, and returns pickled `outcome`s.
+    """An actor gets batches of one pickled `task`, and returns pickled `outcome`s.
 
-    Ray repeats an order whose actor died `retries` times, and then drops up to `losses` such orders in silence.
+    Ray repeats a task whose actor died `retries` times, and then drops up to `losses` such tasks in silence.
     """
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # the retries have no other way in yet
-    dataset = ray.data.from_items([{"order": pickle.dumps(order)} for order in orders], override_num_blocks=len(orders))
+    dataset = ray.data.from_items([{"task": pickle.dumps(task)} for task in tasks], override_num_blocks=len(tasks))
     context = dataset.context  # a copy, so that a caller's own datasets never drop blocks
-    connection.quieten(dataset, verbose)
+    connection.set_verbosity(dataset, verbose)
     context.execution_no_progress_timeout_s = -1  # the workers are watched instead
     context.max_errored_blocks = losses
     context.max_consecutive_actor_init_deaths = placement.workers
@@ -70,26 +70,26 @@ def on_actors(
             yield from map(pickle.loads, batch["outcome"])
 
 
-def fulfil(
-    orders: Sequence[Order], start: Callable[[], Callable[[Order], None]], placement: Placement, hardware: Hardware
+def run_tasks(
+    tasks: Sequence[Item], start: Callable[[], Callable[[Item], None]], placement: Placement, hardware: Hardware
 ) -> None:
     """For work that leaves its results in storage and can be repeated.
 
-    Each actor calls `start` once, and then what that returns with each of its orders.
+    Each actor calls `start` once, and then what that returns with each of its tasks.
     """
-    placement = placement.at_most(len(orders))
-    with watching(hardware, placement) as watcher:
-        list(on_actors(_Actor, (start, watcher.watch), orders, placement, hardware.verbose, retries=_RETRIES))
+    placement = placement.at_most(len(tasks))
+    with monitored(hardware, placement) as monitor:
+        list(on_actors(_Actor, (start, monitor.watch), tasks, placement, hardware.verbose, retries=_RETRIES))
 
 
 class _Actor:
-    def __init__(self, start: Callable[[], Callable[[Any], None]], watch: Watch) -> None:
+    def __init__(self, start: Callable[[], Callable[[Any], None]], watch: WatchdogConfig) -> None:
         self._start = start  # not called here, since Ray would report its error as a dead actor
         self._watchdog = Watchdog(watch)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
         with self._watchdog.busy():
-            self._work(pickle.loads(batch["order"][0]))
+            self._work(pickle.loads(batch["task"][0]))
         return {"outcome": [pickle.dumps(True)]}
 
     @cached_property

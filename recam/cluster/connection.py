@@ -29,13 +29,13 @@ _WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELE
 _STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
 
 
-def beside_driver() -> dict[str, Any]:
+def on_driver_node() -> dict[str, Any]:
     """Options for an actor that must live as long as the driver, and needs no CPU of its own."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     return {"num_cpus": 0, "scheduling_strategy": here}
 
 
-def quieten(dataset: Any, verbose: bool) -> None:
+def set_verbosity(dataset: Any, verbose: bool) -> None:
     logging.getLogger("ray.data").setLevel(logging.INFO if verbose else logging.CRITICAL)
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = verbose
 

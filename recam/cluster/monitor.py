@@ -14,7 +14,7 @@ from ray.exceptions import ActorDiedError, RayError
 from recam.cluster import connection
 from recam.cluster.placement import Placement, room_now
 from recam.cluster.supervision import Supervisor, clock_time, supervised
-from recam.cluster.watchdog import BEAT_SECONDS, Beat, Watch
+from recam.cluster.watchdog import BEAT_SECONDS, Heartbeat, WatchdogConfig
 from recam.core.errors import DeadlineError
 from recam.core.settings import Hardware
 
@@ -33,15 +33,15 @@ class Status:
     stalls: tuple[str, ...] = ()
 
 
-class Monitor:
+class HeartbeatActor:
     """A Ray actor beside the driver."""
 
     def __init__(self) -> None:
-        self._beats: dict[str, tuple[float, Beat]] = {}
+        self._beats: dict[str, tuple[float, Heartbeat]] = {}
         self._worked = self._excused = time.monotonic()
         self._stalls: list[str] = []
 
-    def beat(self, beat: Beat) -> float:
+    def beat(self, beat: Heartbeat) -> float:
         now = time.monotonic()
         self._beats[beat.worker] = now, beat
         self._excused = max(self._excused, now if beat.awaited else now - beat.quiet)
@@ -61,11 +61,11 @@ class Monitor:
         return Status(len(live), now - self._worked, awaited, tuple(self._stalls))
 
 
-class Watcher:
+class WorkerMonitor:
     def __init__(self, hardware: Hardware, placement: Placement, supervisor: Supervisor) -> None:
         self._placement, self._supervisor = placement, supervisor
-        self._monitor: Any = ray.remote(Monitor).options(**connection.beside_driver()).remote()
-        self.watch = Watch(self._monitor, STALL_SECONDS, hardware.max_wait)
+        self._monitor: Any = ray.remote(HeartbeatActor).options(**connection.on_driver_node()).remote()
+        self.watch = WatchdogConfig(self._monitor, STALL_SECONDS, hardware.max_wait)
         self.on_stop: Callable[[], None] = lambda: None  # for a wait that the supervisor cannot interrupt
         self._stalls: tuple[str, ...] = ()
         self._most_workers, self._lock = 0, threading.Lock()
@@ -125,13 +125,13 @@ class Watcher:
 
 
 @contextmanager
-def watching(hardware: Hardware, placement: Placement) -> Iterator[Watcher]:
+def monitored(hardware: Hardware, placement: Placement) -> Iterator[WorkerMonitor]:
     with supervised(hardware) as supervisor:
-        watcher, done = Watcher(hardware, placement, supervisor), threading.Event()
-        thread = threading.Thread(target=watcher.run, args=[done], daemon=True)
+        monitor, done = WorkerMonitor(hardware, placement, supervisor), threading.Event()
+        thread = threading.Thread(target=monitor.run, args=[done], daemon=True)
         thread.start()
         try:
-            yield watcher
+            yield monitor
         finally:
             done.set()
             thread.join()

@@ -41,7 +41,7 @@ def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list
         yield local
     finally:
         for probe in probes:
-            with suppress(RecamError), s3.impatiently():  # a leftover is harmless, and must not hide another error
+            with suppress(RecamError), s3.short_retries():  # a leftover is harmless, and must not hide another error
                 files.delete(probe)
 
 

@@ -22,7 +22,7 @@ _GRACE_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Watch:
+class WatchdogConfig:
     """What a worker needs to be watched."""
 
     monitor: Any  # the actor beside the driver
@@ -30,7 +30,7 @@ class Watch:
     max_wait: float
 
 
-class Beat(NamedTuple):
+class Heartbeat(NamedTuple):
     worker: str
     is_busy: bool
     quiet: float  # seconds since its last progress
@@ -38,7 +38,7 @@ class Beat(NamedTuple):
 
 
 class Watchdog:
-    def __init__(self, watch: Watch, in_lockstep: bool = False) -> None:
+    def __init__(self, watch: WatchdogConfig, in_lockstep: bool = False) -> None:
         """A worker `in_lockstep` may be waiting for the others, so it has hung only when all are quiet."""
         self._watch, self._in_lockstep = watch, in_lockstep
         self._name, self._calls = uuid.uuid4().hex, set[object]()
@@ -62,12 +62,12 @@ class Watchdog:
             allowed = watch.stall_seconds + (watch.max_wait if wait else 0)
             faulthandler.dump_traceback_later(allowed + _GRACE_SECONDS, exit=True)
             awaited = wait[0] if wait and wait[1] < allowed else None
-            all_quiet = self._report(Beat(self._name, is_busy, quiet, awaited))
+            all_quiet = self._report(Heartbeat(self._name, is_busy, quiet, awaited))
             if is_busy and not awaited and min(quiet, all_quiet if self._in_lockstep else quiet) > watch.stall_seconds:
                 self._end(f"a worker on {socket.gethostname()} made no progress for {clock_time(quiet)}")
             time.sleep(BEAT_SECONDS)
 
-    def _report(self, beat: Beat) -> float:
+    def _report(self, beat: Heartbeat) -> float:
         """Returns the seconds since any worker was making progress or awaiting something."""
         try:
             return ray.get(self._watch.monitor.beat.remote(beat), timeout=_GRACE_SECONDS / 2)

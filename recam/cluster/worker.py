@@ -10,7 +10,7 @@ import torch
 
 from recam.cluster.placement import Placement
 from recam.core.settings import Caches, Hardware
-from recam.models.pretrained import quieten_transformers
+from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 from recam.storage import weights
 from recam.storage.caches import EmbeddingCache, SummaryCache
@@ -20,7 +20,7 @@ from recam.systems.chain import Scorer
 def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None) -> Scorer:
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
-    quieten_transformers(hardware.verbose)
+    set_transformers_verbosity(hardware.verbose)
     runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu)
     runtime = replace(runtime, compile_at_once=hardware.compile_at_once)
     if hardware.fallback:

@@ -15,7 +15,7 @@ class Document(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class Hardware(Document):
+class HardwareRecord(Document):
     device: str
     precision: str
     threads: int
@@ -26,7 +26,7 @@ class RunDocument(Document):
     """run.json"""
 
     settings: ScoreSettings
-    hardware: list[Hardware] = []
+    hardware: list[HardwareRecord] = []
     versions: dict[str, str] = {}
 
 
@@ -96,7 +96,7 @@ class RecordDocument(Document):
     new: Judged | None = None
 
 
-class Evaluation(Document):
+class EvaluationRecord(Document):
     step: int
     loss: float | None
     held_out: float | None
@@ -105,7 +105,7 @@ class Evaluation(Document):
 
 class StageReport(Document):
     name: str
-    evaluations: list[Evaluation]
+    evaluations: list[EvaluationRecord]
     kept_step: int
     helped: bool | None
 
@@ -157,7 +157,7 @@ class RollbackNote(Document):
     vanished: int
 
 
-class KeptDocument(Document):
+class PreviousDocument(Document):
     """.previous/publication.json"""
 
     id: str

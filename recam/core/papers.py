@@ -18,7 +18,7 @@ class Split(StrEnum):
 
 
 @dataclass(frozen=True)
-class Training:
+class PaperTraining:
     system: str
     similarity: Similarity | None = None
 
@@ -31,7 +31,7 @@ class Setup:
     """What is scored. If `system` is not the one that was trained, it takes the model in `subfolder` of that one."""
 
     system: str
-    training: Training | None = None
+    training: PaperTraining | None = None
     subfolder: str = ""
     context: Context | None = None
 
@@ -57,7 +57,7 @@ class Table:
 
 
 def _trained(system: str, similarity: Similarity | None = None) -> Setup:
-    return Setup(system, Training(system, similarity))
+    return Setup(system, PaperTraining(system, similarity))
 
 
 _UNTRAINED = Setup("top5-cosine")

@@ -4,14 +4,14 @@ from typing import Any
 
 from recam.core.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
 from recam.core.formats import FORMAT_VERSION
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 
 _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
 
 Cells = list[tuple[ByConfidence, Tally]]
 
 
-def analyze(run: Run, shown: int) -> dict[str, Any]:
+def analyze(run: FinishedRun, shown: int) -> dict[str, Any]:
     """With the `shown` mistakes that the system was surest of."""
     by_subtask = grouped((cell[0].subtask, cell) for cell in run.breakdown.by_confidence)
     return {

@@ -14,8 +14,8 @@ from recam.core.breakdown import confidence_of
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import Z95, accuracy_of
-from recam.outputs.predictions import Prediction
-from recam.outputs.runs import Run
+from recam.outputs.predictions import PredictionRow
+from recam.outputs.runs import FinishedRun
 
 _SAME_ROW = ("question", "options", "passage_words")
 _ALPHA = 0.05
@@ -30,7 +30,7 @@ class _Pairs:
     fixed: int = 0  # right in the second run alone
     broken: int = 0
 
-    def add(self, a: Prediction, b: Prediction) -> None:
+    def add(self, a: PredictionRow, b: PredictionRow) -> None:
         self.rows += 1
         self.changed += a["prediction"] != b["prediction"]
         if a["label"] is not None and not (a["seen"] or b["seen"]):
@@ -56,7 +56,9 @@ class _Pairs:
         }
 
 
-def compare(first: Run, second: Run, shown: int, note_change: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+def compare(
+    first: FinishedRun, second: FinishedRun, shown: int, note_change: Callable[[dict[str, Any]], object]
+) -> dict[str, Any]:
     """`note_change` gets every row whose answer changed, and the result has the first `shown`."""
     subtasks: dict[str, _Pairs] = defaultdict(_Pairs)
     unpaired = {"only_in_a": 0, "only_in_b": 0, "differing_input": 0}
@@ -106,10 +108,12 @@ def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
     return max(-1.0, (gain - margin) / rows), min(1.0, (gain + margin) / rows)
 
 
-def _side_by_side(first: Run, second: Run) -> Iterator[tuple[Prediction | None, Prediction | None]]:
+def _side_by_side(
+    first: FinishedRun, second: FinishedRun
+) -> Iterator[tuple[PredictionRow | None, PredictionRow | None]]:
     lengths = _prefix_lengths(first.sources, second.sources)
 
-    def keyed(side: int, run: Run) -> Iterator[tuple[tuple[str, int], int, Prediction]]:
+    def keyed(side: int, run: FinishedRun) -> Iterator[tuple[tuple[str, int], int, PredictionRow]]:
         return (((row["source"][lengths[side] :], row["row"]), side, row) for row in run.predictions())
 
     for _, same in groupby(heapq.merge(keyed(0, first), keyed(1, second), key=itemgetter(0)), itemgetter(0)):
@@ -133,7 +137,7 @@ def _prefix_lengths(first: list[str], second: list[str]) -> tuple[int, int]:
     return max(product(a, b), key=lambda lengths: len(a[lengths[0]] & b[lengths[1]]))
 
 
-def _change(a: Prediction, b: Prediction) -> dict[str, Any]:
+def _change(a: PredictionRow, b: PredictionRow) -> dict[str, Any]:
     answers = {
         side: {"prediction": row["prediction"], "answer": row["answer"], "confidence": confidence_of(row) or None}
         for side, row in (("a", a), ("b", b))

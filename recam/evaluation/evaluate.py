@@ -9,15 +9,15 @@ from recam.core.errors import UsageError
 from recam.core.metrics import Counts, summarize_counts
 from recam.inputs.label_index import LabelIndex, indexed_labels
 from recam.inputs.labels import Match
-from recam.outputs.predictions import Prediction
-from recam.outputs.runs import Run
+from recam.outputs.predictions import PredictionRow
+from recam.outputs.runs import FinishedRun
 
 _COUNTED = (Match.NUMBER, Match.LINE)
 
 log = logging.getLogger(__name__)
 
 
-def evaluate(run: Run, labels: str | None) -> dict[str, Any]:
+def evaluate(run: FinishedRun, labels: str | None) -> dict[str, Any]:
     """In the form of metrics.json. `labels` replace all of the rows' own."""
     counts = Counts(rejected=run.counts.rejected)
     for row in _relabelled(run, labels) if labels is not None else run.predictions():
@@ -27,7 +27,7 @@ def evaluate(run: Run, labels: str | None) -> dict[str, Any]:
     return run.metrics | summarize_counts(counts, run.metrics["rows"]["reused"], run.settings)
 
 
-def _relabelled(run: Run, location: str) -> Iterator[Prediction]:
+def _relabelled(run: FinishedRun, location: str) -> Iterator[PredictionRow]:
     with indexed_labels(location, set(run.counts.scored)) as index:
         for row, label in _matched(run, index):
             if label is not None and label >= len(row["options"]):
@@ -45,7 +45,7 @@ def _relabelled(run: Run, location: str) -> Iterator[Prediction]:
             )
 
 
-def _matched(run: Run, index: LabelIndex) -> Iterator[tuple[Prediction, int | None]]:
+def _matched(run: FinishedRun, index: LabelIndex) -> Iterator[tuple[PredictionRow, int | None]]:
     if index.match in _COUNTED:
         for subtask, number, row in run.numbered():
             label = index.take(subtask, number)

@@ -7,11 +7,11 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.core.records import UNSPECIFIED
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.storage import files
 
 
-def write_submission(run: Run, location: str, subtask: str | None) -> dict[str, Any]:
+def write_submission(run: FinishedRun, location: str, subtask: str | None) -> dict[str, Any]:
     """`subtask` names the rows that have none. Nothing is written unless every row has an answer."""
     output = files.normalize(location)
     run.require_exact_inputs()
@@ -27,7 +27,7 @@ def write_submission(run: Run, location: str, subtask: str | None) -> dict[str, 
     return {"format_version": FORMAT_VERSION, "output": output, "files": rows}
 
 
-def _file_names(run: Run, subtask: str | None) -> dict[str, str]:
+def _file_names(run: FinishedRun, subtask: str | None) -> dict[str, str]:
     found = sorted(run.counts.scored)
     if not found:
         raise UsageError(f"{run.folder} holds no rows.")
@@ -41,7 +41,7 @@ def _file_names(run: Run, subtask: str | None) -> dict[str, str]:
     return {own: f"subtask{number}.csv" for own, number in numbers.items()}
 
 
-def _write(run: Run, names: dict[str, str], path: Path) -> None:
+def _write(run: FinishedRun, names: dict[str, str], path: Path) -> None:
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         for subtask, name in names.items():
             with archive.open(name, "w", force_zip64=run.counts.scored[subtask] > 100_000_000) as lines:

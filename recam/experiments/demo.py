@@ -47,11 +47,11 @@ def demo(location: str, hardware: Hardware) -> dict[str, Any]:
     return {"training": training, "metrics": metrics}
 
 
-def _contents(output: str, sample: dict[str, bytes]) -> swap.Contents:
+def _contents(output: str, sample: dict[str, bytes]) -> swap.Conflicts:
     """The sample is written first, so it tells the demo's system and results from those of the user's own jobs."""
     present = {uri: files.read(uri) for uri in sample if files.stat(uri)}
     if others := [uri for uri, content in present.items() if content != sample[uri]]:
-        return swap.Contents(others)
+        return swap.Conflicts(others)
     for file in [] if present else files.matching(output, "(system|results)/.*"):
         raise ForeignFolder(f"{file.uri} was not written by the demo, and is in its way. Choose another --output.")
-    return swap.Contents()
+    return swap.Conflicts()

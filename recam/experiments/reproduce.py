@@ -11,13 +11,13 @@ from recam.cluster.supervision import supervised
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import accuracy_of
-from recam.core.papers import COLUMNS, ROW_NAMES, TABLES, Row, Setup, Split, Table, Training
+from recam.core.papers import COLUMNS, ROW_NAMES, TABLES, PaperTraining, Row, Setup, Split, Table
 from recam.core.provenance import library_versions
 from recam.core.settings import ModelChoices, ReproduceJob, ScoreJob, TrainJob
 from recam.experiments.reproduce_data import OfficialData
 from recam.inference.choose import for_member, named_system
 from recam.outputs.locations import forbid_cloud_lookups, output_folder
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files, s3
 from recam.storage.documents import read_document, write_document
@@ -33,7 +33,7 @@ def reproduce(job: ReproduceJob) -> dict[str, Any]:
     if unknown := [name for name in job.only if name not in ROW_NAMES]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         steps = _Steps(job, OfficialData(job.data, job.labels), output_folder(job.output))
         read_document(files.join(steps.output, "reproduce.json"))  # refuses a file of the user's
     tables = [
@@ -104,7 +104,7 @@ class _Steps:
         training = row.setup.training
         run = self._scored(row.setup, trained_on if training else None, split)
         source, labels = self.data.file(split, scored_on), self.data.labels(split, scored_on)
-        own = [one for one in Run.open(run).predictions() if one["source"] == source]
+        own = [one for one in FinishedRun.open(run).predictions() if one["source"] == source]
         unseen = labels.keys() - {one["row"] for one in own if one["seen"]}
         correct = sum(
             one["prediction"] == labels[one["row"]] and row.branch in (None, one["decided_by"])
@@ -115,7 +115,7 @@ class _Steps:
         unchanged = [stage["name"] for stage in stages if not stage["kept_step"]]
         return {**accuracy_of(correct, len(unseen)), "run": run, "kept_starting_weights": unchanged}
 
-    def _train(self, training: Training, subtask: str) -> tuple[str, dict[str, Any]]:
+    def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for subtask %s.", training, subtask)
         chosen = dict(self._job.recipe)
         if is_head(training.system):

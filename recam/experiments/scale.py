@@ -18,10 +18,10 @@ from recam.core.provenance import library_versions
 from recam.core.records import Question
 from recam.core.settings import ScaleJob
 from recam.experiments.bench.workload import made_up_rows
-from recam.experiments.scale_figures import Run, summarize
+from recam.experiments.scale_figures import ScalingRun, summarize
 from recam.experiments.scale_scoring import ScoringRuns
 from recam.inputs.question_files import write_questions
-from recam.inputs.shards import Output, list_shards
+from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import read_shard
 from recam.outputs.locations import forbid_cloud_lookups, output_folder
 from recam.report.scaling import plot
@@ -39,14 +39,14 @@ log = logging.getLogger(__name__)
 def scale(job: ScaleJob) -> dict[str, Any]:
     """Returns the content of scale.json, which is written after every run."""
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(job.output)
         swap.settle(output)
         swap.require_replaceable(output, _contents(output), job.overwrite)
     scratch = files.join(output, f"scratch-{uuid.uuid4().hex[:8]}")
-    runs: list[Run] = []
+    runs: list[ScalingRun] = []
     try:
-        trials = _trials(job, scratch)
+        runner = _runner(job, scratch)
         with connection.connected(job.hardware.verbose), worker_errors():
             # The same threads at every count, or fewer workers would only be wider ones.
             each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.workers)))
@@ -57,12 +57,12 @@ def scale(job: ScaleJob) -> dict[str, Any]:
             for workers in (
                 count for repeat in range(job.repeats) for count in job.workers[:: -1 if repeat % 2 else 1]
             ):
-                runs.append(trials.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
+                runs.append(runner.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
                 log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.workers), runs[-1])
-                result = _describe(job, trials.describe(), runs)
+                result = _describe(job, runner.describe(), runs)
                 _publish(output, result, is_first=len(runs) == 1)
     finally:
-        with suppress(RecamError), s3.impatiently():
+        with suppress(RecamError), s3.short_retries():
             files.delete_matching(scratch, ".*")
     if (shortest := min(run.seconds for run in runs)) < _TELLING_SECONDS:
         log.warning("A run took only %.1f s, so fixed costs weigh heavily. Use more rows.", shortest)
@@ -70,10 +70,10 @@ def scale(job: ScaleJob) -> dict[str, Any]:
     return result
 
 
-def _contents(output: str) -> swap.Contents:
+def _contents(output: str) -> swap.Conflicts:
     if read_document(files.join(output, _RESULT)):
-        return swap.Contents(conflict="an experiment already")
-    return swap.Contents([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
+        return swap.Conflicts(conflict="an experiment already")
+    return swap.Conflicts([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
 
 
 def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
@@ -83,7 +83,7 @@ def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
     swap.publish(output, change, _contents(output), overwrite=True, guard=lambda: None)
 
 
-def _trials(job: ScaleJob, scratch: str) -> Any:
+def _runner(job: ScaleJob, scratch: str) -> Any:
     if not job.train:
         return ScoringRuns(job, scratch)
     from recam.experiments.scale_training import TrainingRuns  # it imports torch
@@ -93,7 +93,10 @@ def _trials(job: ScaleJob, scratch: str) -> Any:
 
 def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
-    shards, most = list_shards(job.inputs, Output(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")), max(job.workers)
+    shards, most = (
+        list_shards(job.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")),
+        max(job.workers),
+    )
     if shards and not job.rows and not job.grow:
         return [shard.uri for shard in shards]
 
@@ -118,7 +121,7 @@ def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]
     return uris
 
 
-def _describe(job: ScaleJob, setup: dict[str, Any], runs: list[Run]) -> dict[str, Any]:
+def _describe(job: ScaleJob, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "work": "training" if job.train else "scoring",

@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Run:
+class ScalingRun:
     workers: int
     rows: int
     startup_seconds: float
@@ -26,7 +26,7 @@ class Run:
         )
 
 
-def summarize(runs: Sequence[Run], hourly_price: float | None) -> list[dict[str, Any]]:
+def summarize(runs: Sequence[ScalingRun], hourly_price: float | None) -> list[dict[str, Any]]:
     """The median of each count's runs. Speed-up and efficiency are against the lowest count."""
     counts: list[dict[str, Any]] = []
     for workers in sorted({run.workers for run in runs}):

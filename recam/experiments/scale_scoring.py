@@ -7,8 +7,8 @@ from typing import Any
 from recam.cluster.placement import Placement
 from recam.core.formats import RunDocument
 from recam.core.settings import ANY_SUBTASK, ScaleJob, ScoreJob, ScoreSettings, SystemSpec
-from recam.experiments.scale_figures import Run
-from recam.experiments.timed_run import timed_trial
+from recam.experiments.scale_figures import ScalingRun
+from recam.experiments.timed_run import timed_run
 from recam.inference.choose import choose_systems
 from recam.outputs.predictions import read_predictions
 from recam.scoring.job import score_as_step
@@ -24,16 +24,18 @@ class ScoringRuns:
         self._job, self._scratch = job, scratch
         self._hardware: list[dict[str, Any]] = []
 
-    def run(self, placement: Placement, shards: list[str]) -> Run:
+    def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
-        with timed_trial(placement, self._job.simulate, self._settings) as trial:
+        with timed_run(placement, self._job.simulate, self._settings) as timed:
             metrics = score_as_step(
-                ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), trial
+                ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), timed
             )
         self._hardware = (read_document(files.join(output, "run.json"), RunDocument) or {})["hardware"]
         agreement = (0, 0) if self._job.simulate else self._compare(output)
         files.delete_matching(output, ".*")
-        return Run(placement.workers, metrics["rows"]["scored"], trial.startup_seconds, trial.seconds, *agreement)
+        return ScalingRun(
+            placement.workers, metrics["rows"]["scored"], timed.startup_seconds, timed.seconds, *agreement
+        )
 
     def describe(self) -> dict[str, Any]:
         hardware = {name: value for name, value in self._hardware[0].items() if name != "workers"}

@@ -17,14 +17,14 @@ from recam.cluster.worker import start_worker
 from recam.core.errors import RecamError, UsageError
 from recam.core.records import Question
 from recam.core.settings import Caches, Hardware, Recipe, ScaleJob, SystemSpec
-from recam.experiments.scale_figures import Run
+from recam.experiments.scale_figures import ScalingRun
 from recam.inference.choose import named_system
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.storage import files
 from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
 from recam.training.loop import StageTraining
-from recam.training.optimizer import Team
+from recam.training.optimizer import DistributedContext
 from recam.training.ray_train import run_on_workers
 from recam.training.readable import readable
 from recam.training.splits import Splits
@@ -75,7 +75,7 @@ class TrainingRuns:
         self._job, self._scratch = job, scratch
         self._first: _Outcome | None = None
 
-    def run(self, placement: Placement, shards: list[str]) -> Run:
+    def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         read = (row for shard in list_shards(shards) for row in read_shard(shard, None))
         rows = [row for row in read if isinstance(row, Question) and row.label is not None]
         if not rows:
@@ -83,11 +83,9 @@ class TrainingRuns:
         folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
         with shared_paths([folder], [model.name for model in self._system.models if not model.on_hub]) as paths:
             hardware = self._job.hardware
-            assignment = _Assignment(
-                self._system, self._recipe, hardware, placement, ray.put(rows), paths, Caches(folder)
-            )
+            config = _Assignment(self._system, self._recipe, hardware, placement, ray.put(rows), paths, Caches(folder))
             try:
-                outcome = run_on_workers(_train, assignment, placement, hardware)
+                outcome = run_on_workers(_train, config, placement, hardware)
             except ray.train.TrainingFailedError as error:
                 raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
         startup = time.perf_counter() - started - outcome.seconds
@@ -95,7 +93,7 @@ class TrainingRuns:
         if self._first and not self._job.grow:  # other rows train other weights
             same = [one == other for one, other in zip(self._first.answers, outcome.answers, strict=True)]
         self._first = self._first or outcome
-        return Run(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
+        return ScalingRun(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
 
     def describe(self) -> dict[str, Any]:
         settings = {"system": self._system.model_dump(mode="json"), "recipe": self._recipe.model_dump(mode="json")}
@@ -103,17 +101,17 @@ class TrainingRuns:
 
 
 def _train(job: _Assignment) -> _Outcome:
-    team = Team()
+    dist = DistributedContext()
     require_visible(job.paths)
     scorer = start_worker(job.hardware, job.placement, job.caches)
     splits, seconds, answers = Splits(ray.get(job.rows), [], []), 0.0, []
     for spec in job.system.stages:
         torch.manual_seed(job.recipe.seed)
         stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = readable(stage, splits, [], team)
-        seconds += _epoch_seconds(StageTraining(stage, splits, job.recipe, team))
-        share = stage.read(team.share(list(islice(splits.train, _COMPARED_ROWS))))
-        answers += team.gather([answer.prediction for answer in stage.answer(share)])
+        splits = readable(stage, splits, [], dist)
+        seconds += _epoch_seconds(StageTraining(stage, splits, job.recipe, dist))
+        share = stage.read(dist.share(list(islice(splits.train, _COMPARED_ROWS))))
+        answers += dist.gather([answer.prediction for answer in stage.answer(share)])
     return _Outcome(
         len(splits.train), seconds, answers, {**scorer.runtime.describe(), "threads": job.placement.threads}
     )

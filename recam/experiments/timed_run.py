@@ -1,4 +1,4 @@
-"""What makes a scoring run a timed trial: a fixed placement, and a start that waits for every worker."""
+"""What makes a scoring run a timed one: a fixed placement, and a start that waits for every worker."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from recam.cluster.placement import Placement
 from recam.core.settings import ScoreSettings
 
 
-class _Gate:
+class _Barrier:
     def __init__(self, workers: int) -> None:
         self._missing, self._open, self._opened_at = workers, asyncio.Event(), 0.0
 
@@ -30,26 +30,28 @@ class _Gate:
 
 
 @dataclass
-class Trial:
+class TimedRun:
     placement: Placement
     simulated_rate: float | None  # rows a second of a stand-in that replaces the models
     settings: ScoreSettings | None  # in place of those that the job's flags would give
-    gate: Any
+    barrier: Any
     startup_seconds: float = 0
     seconds: float = 0
 
     def wait_for_all(self) -> None:
         """Ray would begin with the first worker that is ready, and the others' start would pass for slow work."""
-        ray.get(self.gate.arrive.remote())
+        ray.get(self.barrier.arrive.remote())
 
 
 @contextmanager
-def timed_trial(
+def timed_run(
     placement: Placement, simulated_rate: float | None = None, settings: ScoreSettings | None = None
-) -> Iterator[Trial]:
-    """Afterwards the trial holds the seconds until all workers were ready, and those from then to the end."""
-    gate = ray.remote(_Gate).options(**connection.beside_driver()).remote(placement.workers)  # so it shares our clock
-    trial, started = Trial(placement, simulated_rate, settings, gate), time.time()
-    yield trial
-    ended, opened = time.time(), ray.get(trial.gate.opened_at.remote())
-    trial.startup_seconds, trial.seconds = opened - started, ended - opened
+) -> Iterator[TimedRun]:
+    """Afterwards it holds the seconds until all workers were ready, and those from then to the end."""
+    barrier = (
+        ray.remote(_Barrier).options(**connection.on_driver_node()).remote(placement.workers)
+    )  # so it shares our clock
+    timed, started = TimedRun(placement, simulated_rate, settings, barrier), time.time()
+    yield timed
+    ended, opened = time.time(), ray.get(timed.barrier.opened_at.remote())
+    timed.startup_seconds, timed.seconds = opened - started, ended - opened

@@ -1,4 +1,4 @@
-"""The scoring actor of a timed trial."""
+"""The scoring actor of a timed run."""
 
 import time
 from collections.abc import Sequence
@@ -9,24 +9,24 @@ from typing import Any
 from recam.cluster.placement import Placement
 from recam.core.records import Answer, Question
 from recam.core.settings import SystemSpec
-from recam.scoring.worker import Briefing, ScoreActor
+from recam.scoring.worker import ScoringConfig, ScoringWorker
 
 
-class TrialActor(ScoreActor):
+class TimedWorker(ScoringWorker):
     """Loads and runs its models before the clock starts."""
 
-    def __init__(self, briefing: Briefing, placement: Placement, witness: Any) -> None:
-        super().__init__(briefing, placement, witness)
-        assert briefing.trial
-        if rate := briefing.trial.simulated_rate:
-            self._started: Any = StandIn(rate)
+    def __init__(self, config: ScoringConfig, placement: Placement, tracker: Any) -> None:
+        super().__init__(config, placement, tracker)
+        assert config.timed
+        if rate := config.timed.simulated_rate:
+            self._started: Any = SimulatedScorer(rate)
         with suppress(Exception):  # the first slice meets the error again, and reports it
-            for system in self._terms.settings.systems.values():
-                self._scorer.exercise(system)
-        briefing.trial.wait_for_all()
+            for system in self._shared.settings.systems.values():
+                self._scorer.warm_up(system)
+        config.timed.wait_for_all()
 
 
-class StandIn:
+class SimulatedScorer:
     """A scorer that only waits, as long as a GPU would take. What is left to measure is the engine."""
 
     def __init__(self, rows_per_second: float) -> None:
@@ -41,7 +41,7 @@ class StandIn:
     def describe(self) -> dict[str, Any]:
         return {"device": f"a stand-in for {self._rate:,g} rows a second", "precision": "none"}
 
-    def exercise(self, system: SystemSpec) -> None:
+    def warm_up(self, system: SystemSpec) -> None:
         """It has nothing to load."""
 
     def save_summaries(self) -> None:

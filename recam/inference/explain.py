@@ -12,7 +12,7 @@ from recam.core.settings import ANY_SUBTASK, ModelChoices
 from recam.inference.choose import choose_systems
 from recam.inference.salience import salient_words
 from recam.inputs.questions import all_usable
-from recam.models.pretrained import quieten_transformers
+from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 from recam.outputs.locations import forbid_cloud_lookups
 from recam.storage import weights
@@ -22,7 +22,7 @@ from recam.systems.probabilities import likeliest
 
 def explain(question: Question, systems: list[str], choices: ModelChoices, verbose: bool) -> dict[str, Any]:
     forbid_cloud_lookups()
-    quieten_transformers(verbose)
+    set_transformers_verbosity(verbose)
     chosen = choose_systems(systems, choices, [])
     system = chosen.get(question.subtask) or chosen.get(ANY_SUBTASK)
     if not system:

@@ -7,13 +7,13 @@ from recam.core.records import Answer, Question, Rejection
 from recam.core.settings import Hardware, ScoreSettings
 from recam.inference.subtasks import answer_by_subtask
 from recam.inputs.questions import all_usable, from_dicts
-from recam.models.pretrained import quieten_transformers
+from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime, wants_gpu
 from recam.storage import weights
 from recam.systems.chain import Scorer
 
 
-class Answerer:
+class RowPredictor:
     def __init__(self, settings: ScoreSettings, scorer: Scorer) -> None:
         self._settings, self._scorer = settings, scorer
 
@@ -32,10 +32,10 @@ class Answerer:
         return list(zip(questions, all_usable(self.answer(questions)), strict=True))
 
 
-def in_this_process(settings: ScoreSettings, hardware: Hardware) -> Answerer:
-    quieten_transformers(hardware.verbose)
+def in_this_process(settings: ScoreSettings, hardware: Hardware) -> RowPredictor:
+    set_transformers_verbosity(hardware.verbose)
     scorer = Scorer(weights.opened, Runtime.choose(wants_gpu(hardware.device), hardware.precision, hardware.tuned_gpu))
     for system in settings.systems.values():  # so that wrong weights show now, and the first answer is not slow
         first = system.chains[0]
         scorer.stage(first.stages[0], first.summarizer)
-    return Answerer(settings, scorer)
+    return RowPredictor(settings, scorer)

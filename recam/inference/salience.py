@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.systems.pipeline import Pipeline
-from recam.systems.processor import Reading
+from recam.systems.processor import EncodedQuestion
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Word:
     salience: float  # its share of the whole input's
 
 
-def salient_words(stage: Pipeline, reading: Reading, option: int) -> list[Word]:
+def salient_words(stage: Pipeline, encoding: EncodedQuestion, option: int) -> list[Word]:
     """The size of the gradient of that option's loss at each token's embedding, added up by word.
 
     The stage's runtime must be differentiable.
@@ -29,7 +29,7 @@ def salient_words(stage: Pipeline, reading: Reading, option: int) -> list[Word]:
             lookups.append((arguments[0], vectors.requires_grad_()))
 
     with nn.modules.module.register_module_forward_hook(watch), torch.enable_grad():
-        loss = stage.loss(replace(reading, question=replace(reading.question, label=option)))
+        loss = stage.loss(replace(encoding, question=replace(encoding.question, label=option)))
     ids, vectors = lookups[0]  # later ones are a decoder's or the options'
     [gradient] = torch.autograd.grad(loss, vectors)
     return _by_word(stage.model.tokenizer, ids.flatten().tolist(), gradient.norm(dim=-1).flatten().tolist())

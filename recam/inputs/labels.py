@@ -18,7 +18,7 @@ from recam.core.errors import UsageError, first_line
 from recam.core.records import UNSPECIFIED
 from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path
 from recam.storage import files
-from recam.storage.files import File, Opened
+from recam.storage.files import File, RangeReader
 
 _NUMBER = re.compile(r"(\d{1,18})(\.0*)?")
 _ORGANISERS = re.compile(r"subtask(\d+)\.csv", re.IGNORECASE)
@@ -74,10 +74,10 @@ def read_labels(location: str, subtask: str) -> dict[int, int]:
     return labels
 
 
-Rows = Iterator[tuple[str, dict[str, Any]]]  # where each is, and its fields
+_LabelRows = Iterator[tuple[str, dict[str, Any]]]  # where each is, and its fields
 
 
-def _labels(rows: Rows, subtask: str | None) -> Iterator[Label]:
+def _labels(rows: _LabelRows, subtask: str | None) -> Iterator[Label]:
     lines: Counter[str | None] = Counter()
     for where, written in rows:
         # Python writes a missing number as NaN.
@@ -102,7 +102,7 @@ def _labels(rows: Rows, subtask: str | None) -> Iterator[Label]:
             raise UsageError(f"{where} does not say which row it is for. Call that field 'row' or 'id'.")
 
 
-def _table(text: IO[str], name: str, is_organisers: bool) -> Rows:
+def _table(text: IO[str], name: str, is_organisers: bool) -> _LabelRows:
     lines = _lines(text, name)
     leading = list(islice(lines, _HEADER_LINES))
     header, separator, skipped = _layout(leading, name, is_organisers)
@@ -140,7 +140,7 @@ def _name(written: str) -> str:
     return "label" if name == "option" else name
 
 
-def _objects(text: IO[str], name: str) -> Rows:
+def _objects(text: IO[str], name: str) -> _LabelRows:
     for number, line in enumerate(_lines(text, name), 1):
         if line.strip():
             try:
@@ -187,7 +187,7 @@ def _is_organisers(name: str) -> bool:
 
 
 def _opened(file: File) -> IO[bytes]:
-    return BufferedReader(Opened(file), 8 << 20)
+    return BufferedReader(RangeReader(file), 8 << 20)
 
 
 def _text(content: IO[bytes]) -> IO[str]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection
-from recam.inputs.rows import Flaw, parse_row
+from recam.inputs.rows import UnparsedRow, parse_row
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.outputs.locations import forbid_cloud_lookups
@@ -40,9 +40,9 @@ def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
     return [outcome for outcome in outcomes if not isinstance(outcome, Rejection)]
 
 
-def _fields(row: Any) -> list[tuple[str, Any]] | Flaw:
+def _fields(row: Any) -> list[tuple[str, Any]] | UnparsedRow:
     if not isinstance(row, Mapping):
-        return Flaw(f"it is a {type(row).__name__}, and no dict", b"")
+        return UnparsedRow(f"it is a {type(row).__name__}, and no dict", b"")
     return [(str(name), _plain(value)) for name, value in row.items()]
 
 

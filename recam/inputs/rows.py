@@ -32,7 +32,7 @@ _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so tha
 
 
 @dataclass(frozen=True)
-class Flaw:
+class UnparsedRow:
     """What a reader gives for a row that it cannot divide into fields."""
 
     reason: str
@@ -40,7 +40,7 @@ class Flaw:
 
 
 # One JSON object, or a table's column names with this row's cells.
-RawRow = bytes | Iterable[tuple[str, Any]] | Flaw
+RawRow = bytes | Iterable[tuple[str, Any]] | UnparsedRow
 Record = TypeVar("Record")
 
 
@@ -109,7 +109,7 @@ def _parse(
     of_passages: bool,
 ) -> Record | Rejection:
     """`build` gives the record and the texts that it holds."""
-    if isinstance(raw, Flaw):
+    if isinstance(raw, UnparsedRow):
         return Rejection(source, row, raw.reason, _excerpt(raw.start))
     fields: dict[str, Any] = {}
     try:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputFolder:
     """A folder that the job writes. Below an input it is passed over, if it holds no shard of another's."""
 
     folder: str
@@ -32,11 +32,11 @@ class Listing:
     broken_links: list[str]  # behind which there may be more
 
 
-def list_shards(inputs: Iterable[str], *outputs: Output) -> list[File]:
+def list_shards(inputs: Iterable[str], *outputs: OutputFolder) -> list[File]:
     return list_inputs(inputs, *outputs).shards
 
 
-def list_inputs(inputs: Iterable[str], *outputs: Output) -> Listing:
+def list_inputs(inputs: Iterable[str], *outputs: OutputFolder) -> Listing:
     """Every shard once, by however many paths it is reached. An input without a shard is an error."""
     shards: dict[str, File] = {}
     broken_links: list[str] = []
@@ -59,7 +59,7 @@ def list_inputs(inputs: Iterable[str], *outputs: Output) -> Listing:
     return Listing([shards[uri] for uri in _one_path_each(sorted(shards))], broken_links)
 
 
-def _is_output(uri: str, outputs: Sequence[Output]) -> bool:
+def _is_output(uri: str, outputs: Sequence[OutputFolder]) -> bool:
     uri = files.normalize(uri) if outputs and not files.is_s3(uri) else uri  # a link may lead there
     around = [output for output in outputs if uri.startswith(f"{output.folder}/")]
     is_own = any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around)

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 Value = TypeVar("Value")
 
 
-class Shelf(Protocol[Value]):
+class CacheBackend(Protocol[Value]):
     """Where one model's outputs outlast a run, by their inputs' SHA-256."""
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, Value]: ...

@@ -16,7 +16,7 @@ from recam.models.batch import pack
 from recam.models.batching import token_batches
 from recam.models.examples import Choice, Example
 from recam.models.model import Model
-from recam.models.trainable import Learner
+from recam.models.trainable import TrainableModel
 
 _SHAPE_STEP = 1024  # in tokens: fine enough that under a twentieth of 32 rows' pass is filler, on average
 _CPU_BYTES = 2 << 30  # Linux would kill the worker, and give it no chance to halve its pass
@@ -25,7 +25,7 @@ _BYTES_PER_WEIGHT = 18  # itself, its gradient and Adam's two moments in fp32, a
 _FROZEN_BYTES = 3 << 29  # a large model, were none of it trained
 
 
-class FineTuning(Learner):
+class FineTuning(TrainableModel):
     def __init__(self, model: Model) -> None:
         self._model, self.runtime = model, model.runtime
         self._fixed_shapes = model.own_layers and model.runtime.has_flash_attention

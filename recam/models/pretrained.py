@@ -13,7 +13,7 @@ _UNSTATED_LIMIT = 512
 _NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
 
 
-def quieten_transformers(verbose: bool) -> None:
+def set_transformers_verbosity(verbose: bool) -> None:
     if not verbose:
         logging.set_verbosity_error()
         logging.disable_progress_bar()

@@ -16,7 +16,7 @@ from recam.models.attention import attend
 from recam.models.batch import Batch, pack, padded
 from recam.models.batcher import Batcher
 from recam.models.inputs import Input, Task
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.roberta import Roberta
 from recam.models.runtime import Runtime
@@ -101,7 +101,7 @@ def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: i
 
 @torch.no_grad()
 def check_search(
-    ours: BeamSearch, model: Any, rules: Rules, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
+    ours: BeamSearch, model: Any, beam_config: BeamConfig, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
 ) -> None:
     """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
     passages, config = _rows(tokenizer, limit), model.config
@@ -113,8 +113,8 @@ def check_search(
         with runtime.attention_kernels():
             logits = model(**padded([passage], 0, runtime), decoder_input_ids=written[:, :-1], use_cache=False).logits
         each = logits[0].float().log_softmax(-1).gather(1, written[0, 1:, None])[:, 0].tolist()
-        expected = sum(value for length, value in enumerate(each, 1) if rules.forced(length) is None) / len(each)
-        error = abs(best.score * len(each) ** rules.length_penalty / len(each) - expected)
+        expected = sum(value for length, value in enumerate(each, 1) if beam_config.forced(length) is None) / len(each)
+        error = abs(best.score * len(each) ** beam_config.length_penalty / len(each) - expected)
         if not error <= _rounding(runtime) * (10 + 2 * abs(expected)):
             raise Disagreement(f"gave log-probabilities that differ from Transformers' by {error:.2f} a token")
 

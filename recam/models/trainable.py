@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from recam.models.runtime import Runtime
 
 
-class Learner(ABC):
+class TrainableModel(ABC):
     """The part of a stage that training changes."""
 
     runtime: Runtime

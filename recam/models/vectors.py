@@ -5,22 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recam.models.cache_backend import Shelf
+from recam.models.cache_backend import CacheBackend
 from recam.models.inputs import Input
 from recam.models.runner import Runner
 
 
-def embed(runner: Runner, inputs: Sequence[Input], shelf: Shelf[np.ndarray] | None) -> list[np.ndarray]:
-    """`Runner.vectors`, of which only those are computed that are not on the shelf."""
+def embed(runner: Runner, inputs: Sequence[Input], cache: CacheBackend[np.ndarray] | None) -> list[np.ndarray]:
+    """`Runner.vectors`, of which only those are computed that are not in the cache."""
     keys = [
         hashlib.sha256(np.concatenate([[one.wanted.start, one.wanted.stop], one.ids], dtype="<i8").tobytes()).digest()
         for one in inputs
     ]
-    known = shelf.find(keys) if shelf else {}
+    known = cache.find(keys) if cache else {}
     new = {key: one for key, one in zip(keys, inputs, strict=True) if key not in known}
     made = dict(zip(new, runner.vectors(list(new.values())), strict=True))
-    if shelf:
-        shelf.add(made)
-        shelf.save()
+    if cache:
+        cache.add(made)
+        cache.save()
     known |= made
     return [known[key] for key in keys]

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from recam.core.errors import UsageError
 from recam.core.settings import Gates
-from recam.outputs.row_keys import Runs, length_of
+from recam.outputs.row_keys import RowRanges, length_of
 from recam.storage import files
 
 NAME = "held.json"
@@ -16,7 +16,7 @@ NAME = "held.json"
 @dataclass(frozen=True)
 class HeldRows:
     source: str
-    rows: Runs
+    rows: RowRanges
 
 
 @dataclass(frozen=True)

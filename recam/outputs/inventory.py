@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from recam.core.metrics import Counts
 from recam.core.records import chunks
 from recam.outputs import holds, ledger
-from recam.outputs.ledger import Entry, ShardEntry, read_entry
+from recam.outputs.ledger import ShardEntry, SliceEntry, read_entry
 from recam.outputs.predictions import DamagedSlice, read_anchor
 from recam.outputs.row_keys import numbers_in
 from recam.outputs.slice_names import Origin, SliceName, Slices, list_slices, parse_name
@@ -22,13 +22,13 @@ _REMEMBERED_ENTRIES = 2048
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoredShard:
     """One version of one shard, as one system has scored it. It may lack slices."""
 
     origin: Origin
     slices: Slices  # in order
     summary: ShardEntry
-    read_entry: Callable[[File], Entry]
+    read_entry: Callable[[File], SliceEntry]
 
     @property
     def source(self) -> str:
@@ -54,7 +54,7 @@ class Scoring:
             return read_anchor(first.uri)
         return self.summary.total.anchor
 
-    def entries(self) -> dict[SliceName, Entry]:
+    def entries(self) -> dict[SliceName, SliceEntry]:
         """This opens the slices."""
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             return dict(zip(self.slices, pool.map(self.read_entry, self.slices.values()), strict=True))
@@ -73,15 +73,15 @@ class Inventory:
         self.damaged: Slices = {}  # in predictions/
         self.strays: list[str] = []  # likewise
         self.unjudged: Slices = {}  # likewise: 0.1.0 committed there, and judged only at the end of a run
-        self.entry: Callable[[File], Entry] = lru_cache(_REMEMBERED_ENTRIES)(read_entry)
-        self._scorings: dict[Origin, list[Scoring]] = defaultdict(list)
+        self.entry: Callable[[File], SliceEntry] = lru_cache(_REMEMBERED_ENTRIES)(read_entry)
+        self._scored_shards: dict[Origin, list[ScoredShard]] = defaultdict(list)
         self._list_published()
         self.list_staged()
 
     def list_staged(self) -> None:
         self.staged = self.unjudged | list_slices(files.join(self.folder, STAGED))
 
-    def scorings(self, slices: Slices) -> dict[Origin, Scoring]:
+    def scored_shards(self, slices: Slices) -> dict[Origin, ScoredShard]:
         """The same slices give the same object."""
         groups = _by_origin(slices)
         known = {origin: self._known(origin, own) for origin, own in groups.items()}
@@ -91,7 +91,7 @@ class Inventory:
                 for origin in origins:
                     summary = ShardEntry.of({name: self.entry(file) for name, file in groups[origin].items()})
                     known[origin] = self._remember(groups[origin], summary)
-        return {origin: scoring for origin, scoring in known.items() if scoring}
+        return {origin: scored for origin, scored in known.items() if scored}
 
     def was_published(self, name: SliceName) -> bool:
         """Whole, even if its file is lost."""
@@ -106,13 +106,13 @@ class Inventory:
             names += [SliceName(origin, index, summary.count) for index in numbers_in(summary.whole_slices)]
         return [name for name in names if name and name not in self.published and name not in self.damaged]
 
-    def _known(self, origin: Origin, slices: Slices) -> Scoring | None:
-        return next((scoring for scoring in self._scorings.get(origin, ()) if scoring.slices == slices), None)
+    def _known(self, origin: Origin, slices: Slices) -> ScoredShard | None:
+        return next((scored for scored in self._scored_shards.get(origin, ()) if scored.slices == slices), None)
 
-    def _remember(self, slices: Slices, summary: ShardEntry) -> Scoring:
-        scoring = Scoring(next(iter(slices)).origin, slices, summary, self.entry)
-        self._scorings[scoring.origin].append(scoring)
-        return scoring
+    def _remember(self, slices: Slices, summary: ShardEntry) -> ScoredShard:
+        scored = ScoredShard(next(iter(slices)).origin, slices, summary, self.entry)
+        self._scored_shards[scored.origin].append(scored)
+        return scored
 
     def _list_published(self) -> None:
         folder, present = files.join(self.folder, PUBLISHED), {}
@@ -140,7 +140,7 @@ class Inventory:
                 for own in map(unknown.__getitem__, origins):
                     self._sort(own, entries.__getitem__, all_were_judged)
 
-    def _sort(self, slices: Slices, entry_of: Callable[[SliceName], Entry | None], all_were_judged: bool) -> None:
+    def _sort(self, slices: Slices, entry_of: Callable[[SliceName], SliceEntry | None], all_were_judged: bool) -> None:
         """Those of one shard in predictions/, which the ledger does not vouch for."""
         judged = {}
         for name, file in slices.items():
@@ -153,7 +153,7 @@ class Inventory:
         if judged:
             self.published |= self._remember({name: slices[name] for name in judged}, ShardEntry.of(judged)).slices
 
-    def _checked(self, name: SliceName, file: File) -> Entry | None:
+    def _checked(self, name: SliceName, file: File) -> SliceEntry | None:
         if (entry := (self.by_slice or {}).get(str(name))) and entry.version == file.version:
             return entry
         try:

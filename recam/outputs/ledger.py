@@ -10,7 +10,7 @@ from recam.core.breakdown import Breakdown
 from recam.core.metrics import Counts
 from recam.core.records import Rejection
 from recam.outputs.predictions import read_footer
-from recam.outputs.row_keys import Runs, length_of, runs_of
+from recam.outputs.row_keys import RowRanges, length_of, ranges_of
 from recam.outputs.slice_names import SliceName
 from recam.storage import files
 from recam.storage.files import File
@@ -20,7 +20,7 @@ BY_SLICE = "ledger.json"  # as 0.1.0 wrote it; a run turns it into the folder
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class SliceEntry:
     """Of one slice, as in its footer."""
 
     source: str
@@ -35,22 +35,22 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class ShardEntry:
-    """Of the slices that one scoring of a shard has in one place."""
+    """Of the slices that one scored shard has in one place."""
 
-    total: Entry  # `whole` if the scoring is finished
+    total: SliceEntry  # `whole` if it has all its slices
     count: int  # the slices that it should have
-    whole_slices: Runs
+    whole_slices: RowRanges
     surest_mistakes: list[float | None]  # for each slice that it has, in order
     slices_version: str = ""  # of their files
     listings_version: str = ""  # of their files in rejected/
 
     @classmethod
-    def of(cls, entries: Mapping[SliceName, Entry]) -> "ShardEntry":
+    def of(cls, entries: Mapping[SliceName, SliceEntry]) -> "ShardEntry":
         """`entries` are in order."""
         parts, count = list(entries.values()), next(iter(entries)).count
-        whole = runs_of(name.index for name, entry in entries.items() if entry.whole)
+        whole = ranges_of(name.index for name, entry in entries.items() if entry.whole)
         identities = [entry.identity for entry in parts if entry.identity is not None]
-        total = Entry(
+        total = SliceEntry(
             parts[0].source,
             Counts.total(entry.counts for entry in parts),
             next(filter(None, (entry.first_rejection for entry in parts)), None),
@@ -64,7 +64,7 @@ class ShardEntry:
 
 
 @dataclass(frozen=True)
-class _VersionedEntry(Entry):
+class _VersionedEntry(SliceEntry):
     version: str = ""
 
 
@@ -87,8 +87,8 @@ def version_of(versions: Iterable[tuple[int, str]]) -> str:
     return text and hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def read_entry(file: File, checking_pages: bool = False) -> Entry:
+def read_entry(file: File, checking_pages: bool = False) -> SliceEntry:
     footer = read_footer(file, checking_pages)
     first_rejection = next(iter(footer.rejections), None)
     marks = footer.identity, footer.anchor, length_of(footer.reused), footer.whole
-    return Entry(footer.source, footer.counts, first_rejection, footer.breakdown, *marks)
+    return SliceEntry(footer.source, footer.counts, first_rejection, footer.breakdown, *marks)

@@ -1,4 +1,4 @@
-"""Which earlier scorings a shard takes the place of: that of its own name, and one that it was moved from."""
+"""Which earlier results a shard takes the place of: that of its own name, and one that it was moved from."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,39 +7,39 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from recam.inputs.readers import is_delimited, is_plain_text
-from recam.outputs.inventory import Scoring
+from recam.outputs.inventory import ScoredShard
 from recam.outputs.predictions import RowKeys, read_keys
 from recam.outputs.row_keys import matches
 from recam.storage import files
-from recam.storage.files import File, Opened
+from recam.storage.files import File, RangeReader
 
 _TRIES = 4  # among shards that begin with the same row
 
 
 @dataclass
-class Past:
+class ShardHistory:
     """What the folder has of one shard, under the name that it had then."""
 
-    published: list[Scoring] = field(default_factory=list)
-    held: list[Scoring] = field(default_factory=list)
+    published: list[ScoredShard] = field(default_factory=list)
+    held: list[ScoredShard] = field(default_factory=list)
 
     @property
-    def scorings(self) -> list[Scoring]:
+    def scored_shards(self) -> list[ScoredShard]:
         """The newest first."""
         return self.held + self.published
 
 
-def keys_of(scoring: Scoring, rough: bool) -> RowKeys:
-    parts = [read_keys(file.uri, rough) for file in scoring.slices.values()]
+def keys_of(scored: ScoredShard, rough: bool) -> RowKeys:
+    parts = [read_keys(file.uri, rough) for file in scored.slices.values()]
     return RowKeys(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def are_rough(*scorings: Scoring) -> bool:
+def are_rough(*scored_shards: ScoredShard) -> bool:
     """Whether they can be compared only by what 0.1.0 stored."""
-    return any(scoring.identity is None for scoring in scorings)
+    return any(scored.identity is None for scored in scored_shards)
 
 
-def continues(new: Scoring, old: Scoring, same_file: bool = False) -> bool:
+def continues(new: ScoredShard, old: ScoredShard, same_file: bool = False) -> bool:
     """Whether `new` has most of the rows of `old`. `same_file` is what their versions say."""
     rough = are_rough(new, old)
     if not old.counts.rows or 2 * new.counts.rows <= old.counts.rows:
@@ -51,15 +51,15 @@ def continues(new: Scoring, old: Scoring, same_file: bool = False) -> bool:
 
 
 def find_moves(
-    new: Mapping[str, Scoring], pasts: Mapping[str, Past], versions: Callable[[str], set[str]]
+    new: Mapping[str, ScoredShard], pasts: Mapping[str, ShardHistory], versions: Callable[[str], set[str]]
 ) -> dict[str, str]:
     """For each shard of `new` that was moved, the one that it was. All are known by the digests of their URIs.
 
     `pasts` are of the shards that are gone or have changed. `versions` gives those that a shard's file may have.
     """
-    clues: dict[tuple[str, object], dict[str, Scoring]] = defaultdict(dict)
+    clues: dict[tuple[str, object], dict[str, ScoredShard]] = defaultdict(dict)
     for source, past in pasts.items() if new else ():
-        for old in past.scorings:
+        for old in past.scored_shards:
             for clue in (("version", old.origin.version), ("rows", old.identity), ("first", old.anchor)):
                 if clue[1] is not None:
                     clues[clue].setdefault(source, old)
@@ -69,33 +69,33 @@ def find_moves(
 
     def is_free(source: str) -> bool:
         if source not in stays:
-            stays[source] = source in new and continues(new[source], pasts[source].scorings[0])
+            stays[source] = source in new and continues(new[source], pasts[source].scored_shards[0])
         return source not in taken and not stays[source]
 
-    def likeliest(source: str, sign: str) -> list[Scoring]:
-        scoring, name = new[source], files.basename(new[source].source)
-        values = versions(source) if sign == "version" else [scoring.identity if sign == "rows" else scoring.anchor]
+    def likeliest(source: str, sign: str) -> list[ScoredShard]:
+        scored, name = new[source], files.basename(new[source].source)
+        values = versions(source) if sign == "version" else [scored.identity if sign == "rows" else scored.anchor]
         found = [old for value in values for was, old in clues.get((sign, value), {}).items() if was != source]
         found = [old for old in found if old.origin.source not in taken]
         return sorted(found, key=lambda old: (files.basename(old.source) != name, -old.counts.rows))[:_TRIES]
 
     # The surest signs first, so that a copy with more rows does not take what is another's.
     for sign in ("version", "rows", "first") if clues else ():
-        for source, scoring in new.items():
+        for source, scored in new.items():
             for old in likeliest(source, sign) if source not in moves else []:
                 was, own = old.origin.source, pasts.get(source)
-                if continues(scoring, old, sign == "version") and is_free(was) and not _is_own(scoring, old, own):
+                if continues(scored, old, sign == "version") and is_free(was) and not _is_own(scored, old, own):
                     moves[source] = was
                     taken.add(was)
                     break
     return moves
 
 
-def _is_own(new: Scoring, other: Scoring, past: Past | None) -> bool:
+def _is_own(new: ScoredShard, other: ScoredShard, past: ShardHistory | None) -> bool:
     """Whether the rows that `new` shares with `other` are ones that it has had all along."""
     if not past:
         return False
-    old = past.scorings[0]
+    old = past.scored_shards[0]
     rough = are_rough(new, old, other)
     contents = keys_of(new, rough).contents
     gained = contents[matches(contents, keys_of(old, rough).contents) < 0]
@@ -104,7 +104,7 @@ def _is_own(new: Scoring, other: Scoring, past: Past | None) -> bool:
     )
 
 
-def damage(new: Scoring, old: Sequence[Scoring], shard: File) -> str | None:
+def damage(new: ScoredShard, old: Sequence[ScoredShard], shard: File) -> str | None:
     """Why `shard` looks like an accident and not like a change, if it does. `old` has the newest first."""
     if not (rows := old[0].counts.rows if old else 0):
         return None
@@ -112,14 +112,14 @@ def damage(new: Scoring, old: Sequence[Scoring], shard: File) -> str | None:
         return f"it is empty, and had {rows:,} rows"
     if _is_cut(new, old[0], shard):
         return "it ends in the middle of a row; if it is whole, mend its last row and end it with a line break"
-    if not new.counts.scored and any(scoring.counts.scored for scoring in old):
+    if not new.counts.scored and any(scored.counts.scored for scored in old):
         first = new.summary.total.first_rejection
         assert first
         return f"none of its rows can be scored any more; in row {first.row}, {first.reason}"
     return None
 
 
-def _is_cut(new: Scoring, old: Scoring, shard: File) -> bool:
+def _is_cut(new: ScoredShard, old: ScoredShard, shard: File) -> bool:
     rough, last_name = are_rough(new, old), next(reversed(new.slices))
     if (
         not is_delimited(shard.uri) and not new.read_entry(new.slices[last_name]).counts.rejected
@@ -140,4 +140,4 @@ def _is_cut(new: Scoring, old: Scoring, shard: File) -> bool:
 
 
 def _lacks_line_break(shard: File) -> bool:
-    return is_plain_text(shard.uri) and Opened(shard, shard.size - 1).read() not in (b"\n", b"\r")
+    return is_plain_text(shard.uri) and RangeReader(shard, shard.size - 1).read() not in (b"\n", b"\r")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from recam.core.errors import UsageError
 from recam.core.settings import Caches
-from recam.inputs.shards import Output
+from recam.inputs.shards import OutputFolder
 from recam.storage import cache_files, files
 
 _CACHE_FILES = rf"v1/[^/]+/{cache_files.NAME}"
@@ -55,7 +55,7 @@ def cache_folders(output: str, summaries: str | None, embeddings: str | None) ->
     return Caches(output_folder(summaries) if summaries else in_output, embeddings and output_folder(embeddings))
 
 
-def written_folders(output: str, own_files: str, caches: Caches) -> list[Output]:
+def written_folders(output: str, own_files: str, caches: Caches) -> list[OutputFolder]:
     """The output may also hold the caches of earlier runs, which had other flags."""
     in_output = f"{own_files}|(summaries|embeddings)/{_CACHE_FILES}"
-    return [Output(output, in_output), *(Output(folder, _CACHE_FILES) for folder in caches.folders)]
+    return [OutputFolder(output, in_output), *(OutputFolder(folder, _CACHE_FILES) for folder in caches.folders)]

@@ -22,9 +22,19 @@ from recam.core.breakdown import Breakdown, confidence_of, is_mistake
 from recam.core.errors import RecamError
 from recam.core.metrics import Counts
 from recam.core.records import Answer, Question, Rejection
-from recam.outputs.row_keys import KEY, Keys, Runs, anchor_of, content_key, numbers_in, rough_key, runs_of, verdict_key
+from recam.outputs.row_keys import (
+    KEY,
+    Keys,
+    RowRanges,
+    anchor_of,
+    content_key,
+    numbers_in,
+    ranges_of,
+    rough_key,
+    verdict_key,
+)
 from recam.storage import files
-from recam.storage.files import File, Opened
+from recam.storage.files import File, RangeReader
 
 SCHEMA = pa.schema(
     {
@@ -48,7 +58,7 @@ SCHEMA = pa.schema(
 _FOOTER_KEY = b"recam"
 _REJECTED = verdict_key(None, None)
 
-Prediction = dict[str, Any]  # one row of SCHEMA, and `seen`
+PredictionRow = dict[str, Any]  # one row of SCHEMA, and `seen`
 
 
 class DamagedSlice(RecamError):
@@ -66,30 +76,32 @@ class Footer:
     keys: str | None = None  # each row's content key, rejected or not, in base64
     identity: int | None = None  # the sum of the rows' identities
     anchor: int | None = None  # of the shard's first row, in the slice that has it
-    seen: Runs = field(default_factory=list)
-    reused: Runs = field(default_factory=list)  # rows whose answers came from another slice
+    seen: RowRanges = field(default_factory=list)
+    reused: RowRanges = field(default_factory=list)  # rows whose answers came from another slice
     whole: bool = True  # False where a gate holds some of its rows
 
 
 _FOOTER = TypeAdapter(Footer)
 
 
-class Scored(NamedTuple):
+class ScoredRow(NamedTuple):
     """What is stored of an input row. That is not its passage."""
 
     row: int
     key: int
     anchor: int | None  # of a shard's first row
-    outcome: Prediction | Rejection
+    outcome: PredictionRow | Rejection
     reused: bool
 
 
-def scored(row: Question | Rejection, outcome: Answer | Rejection, seen: bool = False, reused: bool = False) -> Scored:
+def scored(
+    row: Question | Rejection, outcome: Answer | Rejection, seen: bool = False, reused: bool = False
+) -> ScoredRow:
     anchor = None if row.row else anchor_of(row)
     if isinstance(outcome, Rejection):
-        return Scored(row.row, content_key(row), anchor, outcome, False)
+        return ScoredRow(row.row, content_key(row), anchor, outcome, False)
     assert isinstance(row, Question)
-    return Scored(row.row, content_key(row), anchor, _row(row, outcome) | {"seen": seen}, reused)
+    return ScoredRow(row.row, content_key(row), anchor, _row(row, outcome) | {"seen": seen}, reused)
 
 
 class RowKeys(NamedTuple):
@@ -102,16 +114,16 @@ class RowKeys(NamedTuple):
     seen: NDArray[np.bool_]
 
 
-def write_slice(uri: str, source: str, rows: Sequence[Scored]) -> None:
+def write_slice(uri: str, source: str, rows: Sequence[ScoredRow]) -> None:
     """`rows` are in order."""
     predictions = [one.outcome for one in rows if isinstance(one.outcome, dict)]
     rejections = [one.outcome for one in rows if isinstance(one.outcome, Rejection)]
     keys = np.array([one.key for one in rows], KEY)
-    anchor, reused = rows[0].anchor if rows else None, runs_of(one.row for one in rows if one.reused)
+    anchor, reused = rows[0].anchor if rows else None, ranges_of(one.row for one in rows if one.reused)
     _write(uri, source, predictions, rejections, keys, anchor=anchor, reused=reused)
 
 
-def write_part(uri: str, whole: str, left_out: Runs) -> None:
+def write_part(uri: str, whole: str, left_out: RowRanges) -> None:
     """Copy the slice `whole` without some rows."""
     predictions, footer = read_slice(whole)
     numbers = sorted([row["row"] for row in predictions] + [rejection.row for rejection in footer.rejections])
@@ -120,23 +132,23 @@ def write_part(uri: str, whole: str, left_out: Runs) -> None:
     keys = stored_keys(footer)[list(map(is_wanted, numbers))] if footer.keys else None
     predictions = [row for row in predictions if is_wanted(row["row"])]
     rejections = [rejection for rejection in footer.rejections if is_wanted(rejection.row)]
-    reused = runs_of(filter(is_wanted, numbers_in(footer.reused)))
+    reused = ranges_of(filter(is_wanted, numbers_in(footer.reused)))
     _write(uri, footer.source, predictions, rejections, keys, anchor=footer.anchor, reused=reused, whole=False)
 
 
-def read_slice(uri: str, columns: list[str] | None = None) -> tuple[list[Prediction], Footer]:
+def read_slice(uri: str, columns: list[str] | None = None) -> tuple[list[PredictionRow], Footer]:
     with _damage_explained(uri):
         table, footer = _decode(files.read(uri), columns)
     return _rows(table, footer), footer
 
 
-def read_predictions(uri: str) -> list[Prediction]:
+def read_predictions(uri: str) -> list[PredictionRow]:
     return read_slice(uri)[0]
 
 
 def read_footer(file: File, checking_pages: bool = False) -> Footer:
     with _damage_explained(file.uri):
-        return _decode(files.read(file.uri))[1] if checking_pages else _footer(pq.read_metadata(Opened(file)))
+        return _decode(files.read(file.uri))[1] if checking_pages else _footer(pq.read_metadata(RangeReader(file)))
 
 
 def read_rejections(uri: str) -> list[Rejection]:
@@ -168,9 +180,9 @@ def stored_keys(footer: Footer) -> Keys:
     return np.frombuffer(base64.b64decode(footer.keys or ""), KEY)
 
 
-def read_surest_mistakes(uris: Sequence[str], count: int) -> list[Prediction]:
+def read_surest_mistakes(uris: Sequence[str], count: int) -> list[PredictionRow]:
     """Slices are fetched side by side but decoded in turn, since each takes far more memory once it is decoded."""
-    surest: list[Prediction] = []
+    surest: list[PredictionRow] = []
     with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
         contents = pool.map(files.read, uris)
         for uri in uris:
@@ -183,12 +195,12 @@ def read_surest_mistakes(uris: Sequence[str], count: int) -> list[Prediction]:
     return surest
 
 
-def answer_of(row: Prediction) -> Answer:
+def answer_of(row: PredictionRow) -> Answer:
     details = row["decided_by"], row["truncated"], row["summary"], tuple(row["top_words"])
     return Answer(row["prediction"], tuple(row["probabilities"]), *details)
 
 
-def count(rows: Iterable[Prediction], rejected: int) -> Counts:
+def count(rows: Iterable[PredictionRow], rejected: int) -> Counts:
     counts = Counts(rejected=rejected)
     for row in rows:
         counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row), row["seen"])
@@ -196,9 +208,9 @@ def count(rows: Iterable[Prediction], rejected: int) -> Counts:
 
 
 def _write(
-    uri: str, source: str, rows: list[Prediction], rejections: list[Rejection], keys: Keys | None, **others: Any
+    uri: str, source: str, rows: list[PredictionRow], rejections: list[Rejection], keys: Keys | None, **others: Any
 ) -> None:
-    seen = runs_of(row["row"] for row in rows if row["seen"])
+    seen = ranges_of(row["row"] for row in rows if row["seen"])
     footer = Footer(1, source, count(rows, len(rejections)), rejections, Breakdown.of(rows), seen=seen, **others)
     if keys is not None:
         footer.keys = base64.b64encode(keys.tobytes()).decode()
@@ -210,7 +222,7 @@ def _write(
     files.write(uri, content.getvalue().to_pybytes())
 
 
-def _verdicts(rows: Sequence[Prediction], rejections: Sequence[Rejection]) -> tuple[list[int], Keys]:
+def _verdicts(rows: Sequence[PredictionRow], rejections: Sequence[Rejection]) -> tuple[list[int], Keys]:
     """The numbers of all rows in order, and their verdict keys."""
     keys = {row["row"]: verdict_key(row["label"], row["subtask"]) for row in rows}
     keys |= {rejection.row: _REJECTED for rejection in rejections}
@@ -227,7 +239,7 @@ def _decode(content: bytes, columns: list[str] | None = None) -> tuple[pa.Table,
     return table, _footer(file.metadata)
 
 
-def _rows(table: pa.Table, footer: Footer) -> list[Prediction]:
+def _rows(table: pa.Table, footer: Footer) -> list[PredictionRow]:
     rows, seen = table.to_pylist(), set(numbers_in(footer.seen))
     for row in rows:
         row["seen"] = row["row"] in seen
@@ -246,7 +258,7 @@ def _damage_explained(uri: str) -> Iterator[None]:
         raise DamagedSlice(f"{uri} is damaged. Delete it, and run the scoring command again.") from error
 
 
-def _row(question: Question, answer: Answer) -> Prediction:
+def _row(question: Question, answer: Answer) -> PredictionRow:
     return {
         "source": question.source,
         "row": question.row,

@@ -12,7 +12,7 @@ from recam.outputs.holds import Hold
 from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, version_of
 from recam.outputs.predictions import read_footer, write_part
 from recam.outputs.results import METRICS, REPORT, RUN
-from recam.outputs.row_keys import Runs
+from recam.outputs.row_keys import RowRanges
 from recam.outputs.slice_names import STEM, Origin, SliceName, Slices, list_slices, parse_name
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, rejection_line
@@ -29,7 +29,7 @@ class Layout:
     held: Slices = field(default_factory=dict)
     staged: Slices = field(default_factory=dict)
     damaged: Slices = field(default_factory=dict)  # they stay in predictions/, for nothing could take their place
-    parts: dict[SliceName, Runs] = field(default_factory=dict)  # held slices that are published without these rows
+    parts: dict[SliceName, RowRanges] = field(default_factory=dict)  # held slices that are published without these rows
     holds: list[Hold] = field(default_factory=list)
 
     def withdraw(self, names: Iterable[SliceName]) -> None:
@@ -38,18 +38,18 @@ class Layout:
 
 
 class Publication:
-    def __init__(self, inventory: Inventory, layout: Layout, guard: swap.Guard) -> None:
+    def __init__(self, inventory: Inventory, layout: Layout, guard: swap.LeaseCheck) -> None:
         self._inventory, self._folder, self._layout, self._guard = inventory, inventory.folder, layout, guard
         self.published = layout.published | {name: self._write_part(name) for name in layout.parts}
-        self.scorings = inventory.scorings(self.published)
-        self.counts = Counts.total(scoring.counts for scoring in self.scorings.values())
+        self.scored_shards = inventory.scored_shards(self.published)
+        self.counts = Counts.total(scored.counts for scored in self.scored_shards.values())
         self._arriving = {name: file for name, file in self.published.items() if inventory.published.get(name) != file}
 
     def reused(self, earlier: Collection[File]) -> int:
         """The rows that no model has answered since the folder held the unpublished files `earlier`."""
         wholes = self._arriving | {name: self._layout.held[name] for name in self._layout.parts}
         fresh = {name: self._arriving[name] for name, file in wholes.items() if file not in earlier}
-        totals = (scoring.summary.total for scoring in self._inventory.scorings(fresh).values())
+        totals = (scored.summary.total for scored in self._inventory.scored_shards(fresh).values())
         return self.counts.scored.total() - sum(total.counts.scored.total() - total.reused for total in totals)
 
     def change(self, run: dict[str, Any], metrics: dict[str, Any], earlier: Collection[File]) -> swap.Change:
@@ -76,7 +76,9 @@ class Publication:
             change.documents |= {holds.NAME: holds.holds_bytes(layout.holds)} if layout.holds else {}
             change.discarded += [] if layout.holds else [holds.NAME]
         listings = self._derive_rejected(change)
-        self._add_ledger(change, {origin: version_of(one.slices) for origin, one in self.scorings.items()}, listings)
+        self._add_ledger(
+            change, {origin: version_of(one.slices) for origin, one in self.scored_shards.items()}, listings
+        )
         if (change.incoming or change.replaced or change.set_aside) and files.stat(files.join(self._folder, REPORT)):
             change.discarded.append(REPORT)  # it is drawn from the published slices, so it has to follow them
         return change
@@ -85,11 +87,11 @@ class Publication:
         """Call after the change. In S3 a moved file may have another ETag, and the next run would open it."""
         if not change.incoming:
             return
-        versions = {origin: version_of(scoring.slices) for origin, scoring in self.scorings.items()}
+        versions = {origin: version_of(scored.slices) for origin, scored in self.scored_shards.items()}
         if files.is_s3(self._folder) and self._arriving:
             moved = list_slices(files.join(self._folder, PUBLISHED))
             for origin in {name.origin for name in self._arriving}:
-                versions[origin] = version_of({name: moved[name] for name in self.scorings[origin].slices})
+                versions[origin] = version_of({name: moved[name] for name in self.scored_shards[origin].slices})
         now = swap.Change(METRICS)
         self._add_ledger(now, versions, {origin: version_of(own) for origin, own in self._listings().items()})
         for name, content in now.documents.items():
@@ -100,8 +102,8 @@ class Publication:
     def _add_ledger(self, change: swap.Change, slices: dict[Origin, str], listings: dict[Origin, str]) -> None:
         """`slices` and `listings` are the versions of each shard's files."""
         summaries, journal = {}, self._inventory.ledger
-        for origin, scoring in self.scorings.items():
-            summary, versions = scoring.summary, (slices[origin], listings.get(origin, ""))
+        for origin, scored in self.scored_shards.items():
+            summary, versions = scored.summary, (slices[origin], listings.get(origin, ""))
             if versions != (summary.slices_version, summary.listings_version):
                 summary = replace(summary, slices_version=versions[0], listings_version=versions[1])
             summaries[str(origin)] = summary
@@ -129,10 +131,12 @@ class Publication:
             return False
 
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            for origin in listings.keys() | {origin for origin, one in self.scorings.items() if one.counts.rejected}:
-                scoring, present = self.scorings.get(origin), listings.get(origin, {})
-                if not (scoring and present and scoring.summary.listings_version == version_of(present)):
-                    slices = scoring.slices if scoring else {}
+            for origin in listings.keys() | {
+                origin for origin, one in self.scored_shards.items() if one.counts.rejected
+            }:
+                scored, present = self.scored_shards.get(origin), listings.get(origin, {})
+                if not (scored and present and scored.summary.listings_version == version_of(present)):
+                    slices = scored.slices if scored else {}
                     names = [*slices.keys() | present.keys()]
                     if not all(list(pool.map(is_right, names, map(slices.get, names), map(present.get, names)))):
                         continue

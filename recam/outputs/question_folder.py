@@ -41,7 +41,7 @@ def listing_name(name: SliceName) -> str:
     return str(name).replace(".parquet", ".jsonl")
 
 
-class Generated:
+class QuestionFolder:
     """For the run that has the lease of its staging folder."""
 
     def __init__(self, folder: str, fingerprint: str, inputs: Sequence[File]) -> None:
@@ -51,11 +51,11 @@ class Generated:
         versions.save()
         self._origins = {shard.uri: versions.origin(shard, fingerprint) for shard in inputs}
 
-    def contents(self) -> swap.Contents:
+    def contents(self) -> swap.Conflicts:
         sources = {origin.source for origin in self._origins.values()}
         origins = {name.origin for name in list_slices(self._folder)}
         is_other = any(origin.fingerprint != self._fingerprint or origin.source not in sources for origin in origins)
-        return swap.Contents(conflict="questions from other inputs or settings" if is_other else None)
+        return swap.Conflicts(conflict="questions from other inputs or settings" if is_other else None)
 
     def missing(self, parts: Sequence[Slice]) -> list[Slice]:
         present = self._shards()
@@ -78,7 +78,7 @@ class Generated:
         shards = self._shards()
         return _questions({name: shards[name] for name in names}).total(), unused, first
 
-    def publish(self, parts: Sequence[Slice], record: dict[str, Any], overwrite: bool, guard: swap.Guard) -> None:
+    def publish(self, parts: Sequence[Slice], record: dict[str, Any], overwrite: bool, guard: swap.LeaseCheck) -> None:
         shards, listings = self._shards(), self._listings()
         current = {name: shards[name] for name in map(self._name, parts)}
         wanted = {str(name): file for name, file in current.items()}
@@ -101,15 +101,15 @@ class Generated:
         contents = self.contents()
         swap.publish(self._folder, change, contents if contents.conflict else self._losses(current), overwrite, guard)
 
-    def _losses(self, current: Slices) -> swap.Contents:
+    def _losses(self, current: Slices) -> swap.Conflicts:
         """An input that gives less than it did may have been emptied or cut."""
         before = _questions({name: file for name, file in list_slices(self._folder).items() if name not in current})
         now = _questions({name: file for name, file in current.items() if name.origin.source in before})
         for uri, origin in self._origins.items():
             if now[origin.source] < before[origin.source]:
                 counts = before[origin.source], uri, now[origin.source]
-                return swap.Contents(conflict="{:,} questions from {}, which now gives only {:,}".format(*counts))
-        return swap.Contents()
+                return swap.Conflicts(conflict="{:,} questions from {}, which now gives only {:,}".format(*counts))
+        return swap.Conflicts()
 
     def _shards(self) -> Slices:
         return list_slices(self.staging) | list_slices(self._folder)

@@ -16,13 +16,13 @@ from recam.core.settings import ScoreSettings, differences
 from recam.inputs.shards import Listing
 from recam.outputs import holds, ledger
 from recam.outputs.history import RECORD
-from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, Scoring
+from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, ScoredShard
 from recam.outputs.shard_versions import ShardVersions
 from recam.outputs.slice_names import STEM, Origin, Slices, list_slices
 from recam.storage import files, journal, lease
 from recam.storage.documents import DamagedDocument, read_document, write_document
 from recam.storage.files import File
-from recam.storage.swap import Contents
+from recam.storage.swap import Conflicts
 
 RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
 REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
@@ -73,7 +73,7 @@ def foreign_files(folder: str) -> list[str]:
     return [file.uri for file in found if file] + lease.foreign_lease(folder)
 
 
-class Results:
+class ResultsFolder:
     def __init__(self, folder: str, settings: ScoreSettings, listing: Listing, run: dict[str, Any]) -> None:
         self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
         self.run = {"format_version": FORMAT_VERSION, **run, "settings": settings.model_dump(mode="json")}
@@ -83,12 +83,12 @@ class Results:
         self.origins = {shard: self.versions.origin(shard, self.fingerprint) for shard in listing.shards}
         self.shards = {origin.source: shard for shard, origin in self.origins.items()}  # by the digest of their URIs
         self.overwrites = any(origin.fingerprint != self.fingerprint for origin in judged)
-        self.published = inventory.scorings(inventory.published)
-        self.held = inventory.scorings(inventory.held)
-        self._done = self.scorings()
+        self.published = inventory.scored_shards(inventory.published)
+        self.held = inventory.scored_shards(inventory.held)
+        self._done = self.scored_shards()
         self.unpublished_at_start = {*inventory.held.values(), *inventory.staged.values()}
 
-    def scorings(self) -> dict[Origin, Scoring]:
+    def scored_shards(self) -> dict[Origin, ScoredShard]:
         """With this run's settings, and the newest copy of each slice."""
         inventory = self.inventory
         unpublished = inventory.held | inventory.staged
@@ -98,23 +98,23 @@ class Results:
             for origin in origins & self.published.keys()
             for name, file in self.published[origin].slices.items()
         }
-        own = self.published | inventory.scorings(self._own(slices | unpublished))
-        return {origin: scoring for origin, scoring in own.items() if origin.fingerprint == self.fingerprint}
+        own = self.published | inventory.scored_shards(self._own(slices | unpublished))
+        return {origin: scored for origin, scored in own.items() if origin.fingerprint == self.fingerprint}
 
     @cached_property
-    def contents(self) -> Contents:
+    def contents(self) -> Conflicts:
         stored, inventory = stored_settings(self.folder), self.inventory
         judged = (inventory.published, inventory.damaged, inventory.held)
         others = {name.origin.fingerprint for name in chain(inventory.staged, *judged)}
         if stored and stored.fingerprint != self.fingerprint and stored.fingerprint in others:
             changes = differences(stored.model_dump(), self.settings.model_dump())
-            return Contents(conflict=f"results with other settings: {changes}")
+            return Conflicts(conflict=f"results with other settings: {changes}")
         for name, file in chain.from_iterable(slices.items() for slices in judged):
             if name.origin.fingerprint != self.fingerprint:
-                return Contents(
+                return Conflicts(
                     conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}"
                 )
-        return Contents()
+        return Conflicts()
 
     def shards_by_state(self) -> dict[str, list[File]]:
         states: dict[str, list[File]] = {"new": [], "changed": [], "unfinished": [], "finished": []}
@@ -134,16 +134,16 @@ class Results:
     def by_anchor(self) -> dict[int, list[File]]:
         """The slices of shards that are gone or have changed, which a shard of another name may now be."""
         current, found = set(self.origins.values()), defaultdict(list)
-        for origin, scoring in self._done.items():
-            if origin not in current and scoring.identity is not None and scoring.anchor is not None:
-                found[scoring.anchor].append(scoring)
+        for origin, scored in self._done.items():
+            if origin not in current and scored.identity is not None and scored.anchor is not None:
+                found[scored.anchor].append(scored)
         return {
-            anchor: [file for scoring in own[:_FORMER_SELVES] for file in scoring.slices.values()]
+            anchor: [file for scored in own[:_FORMER_SELVES] for file in scored.slices.values()]
             for anchor, own in found.items()
         }
 
-    def vanished(self) -> list[Scoring]:
-        return [scoring for origin, scoring in self.published.items() if origin.source not in self.shards]
+    def vanished(self) -> list[ScoredShard]:
+        return [scored for origin, scored in self.published.items() if origin.source not in self.shards]
 
     def moved(self) -> dict[str, str]:
         """Vanished shards whose very files are inputs under other names, as far as that shows before any is read."""
@@ -157,15 +157,15 @@ class Results:
                     inputs[version].append(shard.uri)
         return {one.source: inputs[one.origin.version].pop(0) for one in vanished if inputs[one.origin.version]}
 
-    def left_out(self, scorings: Collection[Scoring]) -> list[str]:
+    def left_out(self, scored_shards: Collection[ScoredShard]) -> list[str]:
         """Of vanished shards, those that this listing has missed, and that may well be there."""
         links = tuple(f"{link}/" for link in self.listing.broken_links)
-        inputs = {files.identity(shard.uri) for shard in self.listing.shards} if scorings else set()
+        inputs = {files.identity(shard.uri) for shard in self.listing.shards} if scored_shards else set()
 
         def is_left_out(source: str) -> bool:
             return f"{source}/".startswith(links) or bool(files.stat(source) and files.identity(source) not in inputs)
 
-        sources = sorted({scoring.source for scoring in scorings})
+        sources = sorted({scored.source for scored in scored_shards})
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             return [source for source, found in zip(sources, pool.map(is_left_out, sources), strict=True) if found]
 
@@ -219,13 +219,13 @@ class Results:
         )
 
     @cached_property
-    def _indexes(self) -> tuple[dict[str, list[Scoring]], dict[str, list[Scoring]]]:
+    def _indexes(self) -> tuple[dict[str, list[ScoredShard]], dict[str, list[ScoredShard]]]:
         by_source, by_version = defaultdict(list), defaultdict(list)
-        for origin, scoring in self._done.items():
-            by_source[origin.source].append(scoring)
-            by_version[origin.version].append(scoring)
+        for origin, scored in self._done.items():
+            by_source[origin.source].append(scored)
+            by_version[origin.version].append(scored)
         return by_source, by_version
 
 
-def _files(scorings: Sequence[Scoring]) -> list[File]:
-    return [file for scoring in scorings for file in scoring.slices.values()]
+def _files(scored_shards: Sequence[ScoredShard]) -> list[File]:
+    return [file for scored in scored_shards for file in scored.slices.values()]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from recam.core.records import Answer, Question, Rejection
 from recam.core.settings import ANY_SUBTASK, ScoreSettings
-from recam.outputs.predictions import Prediction, answer_of, read_footer, read_slice, stored_keys
+from recam.outputs.predictions import PredictionRow, answer_of, read_footer, read_slice, stored_keys
 from recam.outputs.row_keys import content_key, key_of, rough_key
 from recam.storage.files import File
 
@@ -52,14 +52,14 @@ def reuse(
     return found
 
 
-def _outcomes(file: File) -> dict[int, Prediction | Rejection]:
+def _outcomes(file: File) -> dict[int, PredictionRow | Rejection]:
     rows, footer = read_slice(file.uri)
     if footer.keys is None:
         answers = {
             key_of(row["row"], rough_key(row["question"], row["options"], row["passage_words"])): row for row in rows
         }
         return {**answers, **{key_of(rejection.row, rejection.excerpt): rejection for rejection in footer.rejections}}
-    by_number: dict[int, Prediction | Rejection] = {row["row"]: row for row in rows}
+    by_number: dict[int, PredictionRow | Rejection] = {row["row"]: row for row in rows}
     by_number |= {rejection.row: rejection for rejection in footer.rejections}
     return {key: by_number[number] for key, number in zip(stored_keys(footer).tolist(), sorted(by_number), strict=True)}
 

@@ -6,7 +6,7 @@ from recam.core.errors import UsageError
 from recam.core.metrics import summarize_counts
 from recam.core.settings import ScoreSettings
 from recam.outputs import holds
-from recam.outputs.inventory import HELD, PUBLISHED, Inventory, Scoring
+from recam.outputs.inventory import HELD, PUBLISHED, Inventory, ScoredShard
 from recam.outputs.lineage import continues
 from recam.outputs.publication import Layout, Publication
 from recam.outputs.question_folder import REJECTED, listing_name
@@ -22,7 +22,7 @@ def roll_back(folder: str) -> dict[str, Any]:
     with leased(files.join(folder, _kept(folder).lease)) as lease:
         swap.finish(folder, lease.require)
         kept = _kept(folder)
-        present = set(swap.kept_files(folder))
+        present = set(swap.previous_files(folder))
         for name in kept.replaced:
             if kept.place(name) not in present:
                 raise UsageError(f"{files.join(folder, kept.place(name))} is missing, so nothing was rolled back.")
@@ -32,19 +32,19 @@ def roll_back(folder: str) -> dict[str, Any]:
             change, outcome = _of_files(folder, kept), {"files": len(kept.replaced)}
         # So that a command which is run twice does not undo two things, or itself.
         change.discarded += sorted(present - {*change.incoming.values(), *change.set_aside})
-        swap.publish(folder, change, swap.Contents(), overwrite=True, guard=lease.require)
+        swap.publish(folder, change, swap.Conflicts(), overwrite=True, guard=lease.require)
     return {"format_version": 1, "output": folder, "undone": kept.published, **outcome}
 
 
-def _kept(folder: str) -> swap.Kept:
-    if kept := swap.read_kept(folder):
+def _kept(folder: str) -> swap.PreviousVersion:
+    if kept := swap.read_previous(folder):
         return kept
     if files.stat(files.join(folder, "system.json")):
         raise UsageError(f"{folder} holds a trained system, which keeps nothing of the one that it replaced.")
     raise UsageError(f"{folder} has nothing to roll back: no run has replaced anything there since the last rollback.")
 
 
-def _of_files(folder: str, kept: swap.Kept) -> swap.Change:
+def _of_files(folder: str, kept: swap.PreviousVersion) -> swap.Change:
     restored = {name: kept.place(name) for name in kept.replaced}
     marker = {} if kept.marker in restored else {kept.marker: b""}
     # Questions that were generated since then would double the restored ones, or have other settings.
@@ -59,7 +59,7 @@ def _of_files(folder: str, kept: swap.Kept) -> swap.Change:
     return swap.Change(kept.marker, kept.lease, restored, marker, discarded=discarded)
 
 
-def _of_results(folder: str, kept: swap.Kept, guard: swap.Guard) -> tuple[swap.Change, dict[str, Any]]:
+def _of_results(folder: str, kept: swap.PreviousVersion, guard: swap.LeaseCheck) -> tuple[swap.Change, dict[str, Any]]:
     """What is withdrawn is staged, so that a run which wants it again has nothing to score."""
     inventory, run = Inventory(folder), kept.note["run"]
     if not run:
@@ -95,22 +95,22 @@ def _of_results(folder: str, kept: swap.Kept, guard: swap.Guard) -> tuple[swap.C
     return change, {"rows": rows, "metrics": metrics}
 
 
-def _in_the_way(inventory: Inventory, kept: swap.Kept, restored: Slices) -> Slices:
+def _in_the_way(inventory: Inventory, kept: swap.PreviousVersion, restored: Slices) -> Slices:
     """What came with that publication, and whatever has come since that would double a restored row."""
     added, there_before = set(kept.added), set(kept.note["origins"])
-    old = inventory.scorings(restored).values()
+    old = inventory.scored_shards(restored).values()
 
-    def doubles(scoring: Scoring) -> bool:
-        return str(scoring.origin) not in there_before and any(
-            one.origin.source == scoring.origin.source
+    def doubles(scored: ScoredShard) -> bool:
+        return str(scored.origin) not in there_before and any(
+            one.origin.source == scored.origin.source
             or (
-                ((same := one.origin.version == scoring.origin.version) or one.anchor == scoring.anchor)
-                and continues(scoring, one, same)
+                ((same := one.origin.version == scored.origin.version) or one.anchor == scored.anchor)
+                and continues(scored, one, same)
             )
             for one in old
         )
 
-    doubling = {origin for origin, scoring in inventory.scorings(inventory.published).items() if doubles(scoring)}
+    doubling = {origin for origin, scored in inventory.scored_shards(inventory.published).items() if doubles(scored)}
     return {
         name: file
         for name, file in inventory.published.items()
@@ -119,4 +119,4 @@ def _in_the_way(inventory: Inventory, kept: swap.Kept, restored: Slices) -> Slic
 
 
 def _rows(inventory: Inventory, slices: Slices) -> int:
-    return sum(scoring.counts.rows for scoring in inventory.scorings(slices).values())
+    return sum(scored.counts.rows for scored in inventory.scored_shards(slices).values())

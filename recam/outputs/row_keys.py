@@ -11,7 +11,7 @@ from recam.core.records import EXCERPT_LENGTH, Question, Rejection
 
 KEY = np.dtype("<u8")
 Keys = NDArray[np.uint64]
-Runs = list[tuple[int, int]]  # of row numbers, each from the first up to the second
+RowRanges = list[tuple[int, int]]  # of row numbers, each from the first up to the second
 
 
 def key_of(*texts: object) -> int:
@@ -52,17 +52,17 @@ def matches(keys: Keys, pool: Keys) -> NDArray[np.int64]:
     return places
 
 
-def runs_of(numbers: Iterable[int]) -> Runs:
+def ranges_of(numbers: Iterable[int]) -> RowRanges:
     """`numbers` rise."""
-    runs: Runs = []
+    runs: RowRanges = []
     for number in numbers:
         runs.append((runs.pop()[0] if runs and runs[-1][1] == number else number, number + 1))
     return runs
 
 
-def numbers_in(runs: Runs) -> Iterator[int]:
+def numbers_in(runs: RowRanges) -> Iterator[int]:
     return (number for start, stop in runs for number in range(start, stop))
 
 
-def length_of(runs: Runs) -> int:
+def length_of(runs: RowRanges) -> int:
     return sum(stop - start for start, stop in runs)

@@ -15,22 +15,22 @@ from recam.core.metrics import Counts
 from recam.core.records import Rejection
 from recam.core.settings import ScoreSettings
 from recam.outputs import results
-from recam.outputs.inventory import PUBLISHED, Inventory, Scoring
-from recam.outputs.predictions import Prediction, read_predictions, read_rejections, read_slice, read_surest_mistakes
+from recam.outputs.inventory import PUBLISHED, Inventory, ScoredShard
+from recam.outputs.predictions import PredictionRow, read_predictions, read_rejections, read_slice, read_surest_mistakes
 from recam.storage import files, swap
 from recam.storage.documents import read_document
 from recam.storage.files import File
 
 
 @dataclass(frozen=True)
-class Run:
+class FinishedRun:
     folder: str
     description: dict[str, Any]  # run.json
     metrics: dict[str, Any]
-    shards: list[Scoring]
+    shards: list[ScoredShard]
 
     @classmethod
-    def open(cls, location: str) -> "Run":
+    def open(cls, location: str) -> "FinishedRun":
         folder = files.normalize(location)
         swap.settle(folder)
         if not (metrics := read_document(files.join(folder, results.METRICS), MetricsDocument)):
@@ -40,7 +40,7 @@ class Run:
         inventory = Inventory(folder)
         for file in inventory.damaged.values():
             raise RecamError(f"{file.uri} is damaged. Run the scoring command again, which mends that.")
-        run = cls(folder, description, metrics, list(inventory.scorings(inventory.published).values()))
+        run = cls(folder, description, metrics, list(inventory.scored_shards(inventory.published).values()))
         if lacking := run.counts.scored.keys() - metrics["subtasks"].keys():
             raise UsageError(f"{folder}/{results.METRICS} lacks subtask {min(lacking)}. Run the scoring command again.")
         found, expected = run.counts.rows, run.metrics["rows"]["read"]
@@ -79,7 +79,7 @@ class Run:
         for hold in self.metrics.get("held", []):
             raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
 
-    def predictions(self, subtask: str | None = None) -> Iterator[Prediction]:
+    def predictions(self, subtask: str | None = None) -> Iterator[PredictionRow]:
         """By source and row."""
         for shard in self._in_order:
             for file in shard.slices.values() if subtask is None or shard.counts.scored[subtask] else ():
@@ -90,14 +90,14 @@ class Run:
             for file in shard.slices.values() if shard.counts.rejected else ():
                 yield from read_rejections(self._uri(file))
 
-    def numbered(self) -> Iterator[tuple[str, int, Prediction | None]]:
+    def numbered(self) -> Iterator[tuple[str, int, PredictionRow | None]]:
         """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
         self.require_exact_inputs()
         numbers: Counter[str] = Counter()
         for shard in self._in_order:
             for file in shard.slices.values():
                 predictions, footer = read_slice(self._uri(file))
-                rows: list[tuple[int, str, Prediction | None]] = [
+                rows: list[tuple[int, str, PredictionRow | None]] = [
                     (row["row"], row["subtask"], row) for row in predictions
                 ]
                 rows += [(rejection.row, _only_subtask(shard), None) for rejection in footer.rejections]
@@ -105,7 +105,7 @@ class Run:
                     yield subtask, numbers[subtask], row
                     numbers[subtask] += 1
 
-    def surest_mistakes(self, count: int) -> list[Prediction]:
+    def surest_mistakes(self, count: int) -> list[PredictionRow]:
         """They lie in the `count` slices whose own surest mistakes are surest."""
         surest = (
             (confidence, file)
@@ -116,7 +116,7 @@ class Run:
         return read_surest_mistakes([self._uri(file) for _, file in nlargest(count, surest, key=itemgetter(0))], count)
 
     @cached_property
-    def _in_order(self) -> list[Scoring]:
+    def _in_order(self) -> list[ScoredShard]:
         return sorted(self.shards, key=lambda shard: (shard.source, shard.origin))
 
     def _uri(self, file: File) -> str:
@@ -124,7 +124,7 @@ class Run:
         return files.join(self.folder, PUBLISHED, files.basename(file.uri))
 
 
-def _only_subtask(shard: Scoring) -> str:
+def _only_subtask(shard: ScoredShard) -> str:
     """A rejected row has none of its own."""
     if len(shard.counts.scored) != 1:
         raise UsageError(

@@ -18,11 +18,11 @@ _SHARD = r"part-\d+\.parquet"
 _OWN_FILES = rf"{_SHARD}|{re.escape(REJECTED_FILE)}"
 
 
-class Resharded:
+class ShardFolder:
     def __init__(self, folder: str) -> None:
         self._folder, self._staging = folder, files.join(folder, swap.HIDDEN_STAGING)
 
-    def contents(self) -> swap.Contents:
+    def contents(self) -> swap.Conflicts:
         visible = files.matching(self._folder, r"[^.].*")
         with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             foreign = [file.uri for file, own in zip(visible, pool.map(self._is_foreign, visible), strict=True) if own]
@@ -30,7 +30,7 @@ class Resharded:
             raise UsageError(
                 f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."
             )
-        return swap.Contents(foreign, f"files already, such as {self._name(visible[0])}" if visible else None)
+        return swap.Conflicts(foreign, f"files already, such as {self._name(visible[0])}" if visible else None)
 
     def replace(
         self, questions: Iterator[Question], sizes: Sequence[int], rejected: Path | None, overwrite: bool

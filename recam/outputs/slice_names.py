@@ -16,7 +16,7 @@ _SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 
 
 class Origin(NamedTuple):
-    """What all the slices of one scoring of one shard have in common, as digests."""
+    """What all the slices of one scored shard have in common, as digests."""
 
     source: str
     version: str

@@ -89,7 +89,7 @@ def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | Non
         before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
         changes = differences({name: before.get(name) for name in settings}, settings)
         conflict = changes and f"a system that was trained otherwise: {changes}"
-        swap.require_replaceable(folder, swap.Contents(conflict=conflict), overwrite=False)
+        swap.require_replaceable(folder, swap.Conflicts(conflict=conflict), overwrite=False)
         open_system(folder)  # which checks its files
         log.info("%s is already trained on these rows with these settings.", folder)
     return stored
@@ -121,7 +121,7 @@ def checkpoints(folder: str) -> str:
 
 
 def publish(
-    draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.Guard
+    draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.LeaseCheck
 ) -> dict[str, Any]:
     """Put the models of `draft`, which lies in `folder`, in the place of an earlier system's, and describe them."""
     made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
@@ -140,7 +140,7 @@ def publish(
     return description
 
 
-def _survey(folder: str) -> tuple[list[str], swap.Contents]:
+def _survey(folder: str) -> tuple[list[str], swap.Conflicts]:
     """The files of the system that is there, and those of others that a system would write over or take for its own."""
     names = [files.relative(file.uri, folder) for file in files.walk(folder)]
     present = [name for name in names if name == DESCRIPTION or re.fullmatch(_SYSTEM_FILE, name)]
@@ -157,7 +157,7 @@ def _survey(folder: str) -> tuple[list[str], swap.Contents]:
         if any(re.fullmatch(PLACE, f"{place}/".lstrip("/")) for place in places) or "system" in (description or {}):
             own |= {DESCRIPTION, _REJECTED}
     foreign = [files.join(folder, name) for name in present if name not in own]
-    return [name for name in names if name in own], swap.Contents(foreign)
+    return [name for name in names if name in own], swap.Conflicts(foreign)
 
 
 def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:

@@ -15,12 +15,12 @@ from recam.core.errors import ShardError, UsageError
 from recam.core.metrics import Counts
 from recam.core.settings import Gates, digest
 from recam.outputs.holds import HeldRows, Hold
-from recam.outputs.inventory import Scoring
-from recam.outputs.lineage import Past, continues, damage, find_moves
+from recam.outputs.inventory import ScoredShard
+from recam.outputs.lineage import ShardHistory, continues, damage, find_moves
 from recam.outputs.publication import Layout
-from recam.outputs.results import Results
-from recam.outputs.row_keys import Runs, length_of
-from recam.outputs.row_status import NEW, Standing, on_same_rows, slices_of, standing_of
+from recam.outputs.results import ResultsFolder
+from recam.outputs.row_keys import RowRanges, length_of
+from recam.outputs.row_status import NEW, RowStatus, on_same_rows, slices_of, status_of
 from recam.outputs.slice_names import Origin, SliceName
 from recam.storage import files
 from recam.storage.files import File
@@ -40,26 +40,28 @@ class Verdict:
     shortened: dict[str, int] = field(default_factory=dict)  # changed shards, with the published rows that they lose
 
 
-def judge(results: Results, limits: Gates, prune: bool, accept: bool, unreadable: Sequence[ShardError]) -> Verdict:
+def judge(
+    results: ResultsFolder, limits: Gates, prune: bool, accept: bool, unreadable: Sequence[ShardError]
+) -> Verdict:
     """`accept` is for the rows that were held before this run. Nobody has seen the verdict on any others."""
-    case = _Case(results, unreadable)
+    case = _Candidates(results, unreadable)
     return _overwrite(case, limits, accept) if results.overwrites else _night(case, limits, prune, accept)
 
 
-class _Case:
-    """The scorings that await a verdict, and what each would replace. Shards are known by the digests of their URIs."""
+class _Candidates:
+    """The shards that await a verdict, and what each would replace. They are known by the digests of their URIs."""
 
-    def __init__(self, results: Results, unreadable: Sequence[ShardError]) -> None:
+    def __init__(self, results: ResultsFolder, unreadable: Sequence[ShardError]) -> None:
         self.results, self.inventory = results, results.inventory
         self.inventory.list_staged()
-        self.scorings = results.scorings()
+        self.scored_shards = results.scored_shards()
         self.unreadable = {digest(error.source): error for error in unreadable}
         self.pasts = self._pasts()
         self.current = {origin.source: origin for origin in results.origins.values()}
         self.usable = {
-            source: self.scorings[origin]
+            source: self.scored_shards[origin]
             for source, origin in self.current.items()
-            if origin in self.scorings and self.scorings[origin].is_finished and source not in self.unreadable
+            if origin in self.scored_shards and self.scored_shards[origin].is_finished and source not in self.unreadable
         }
         changed = {source for source in self.usable if self._has_changed(source)}
         movable = {source: one for source, one in self.usable.items() if source in changed or self._is_unsettled(one)}
@@ -68,49 +70,51 @@ class _Case:
         for source in sorted(changed, key=lambda source: source not in self.moves):  # a check may undo a move
             self._check(source)
 
-    def pasts_of(self, source: str) -> list[Past]:
+    def pasts_of(self, source: str) -> list[ShardHistory]:
         own = [source] if source not in self.taken else []
         return [self.pasts[one] for one in (*own, self.moves.get(source)) if one in self.pasts]
 
-    def _pasts(self) -> dict[str, Past]:
-        pasts: dict[str, Past] = defaultdict(Past)
-        for origin, scoring in self.results.published.items():
-            pasts[origin.source].published.append(scoring)
+    def _pasts(self) -> dict[str, ShardHistory]:
+        pasts: dict[str, ShardHistory] = defaultdict(ShardHistory)
+        for origin, scored in self.results.published.items():
+            pasts[origin.source].published.append(scored)
         on_hold = {origin for hold in self.inventory.holds for origin in hold.shards}
-        for origin, scoring in self.results.held.items():
+        for origin, scored in self.results.held.items():
             if str(origin) in on_hold:
                 published = self.results.published.get(origin)
-                slices = (published.slices if published else {}) | scoring.slices
-                pasts[origin.source].held.append(self.inventory.scorings(slices)[origin])
+                slices = (published.slices if published else {}) | scored.slices
+                pasts[origin.source].held.append(self.inventory.scored_shards(slices)[origin])
         return dict(pasts)
 
     def _has_changed(self, source: str) -> bool:
         """Or is new, or gone."""
         now, past = self.current.get(source), self.pasts.get(source)
-        return not (now and past and any(old.origin.version == now.version for old in past.scorings))
+        return not (now and past and any(old.origin.version == now.version for old in past.scored_shards))
 
-    def _outdated(self) -> dict[str, Past]:
-        """The scorings of versions that their shards have no longer."""
+    def _outdated(self) -> dict[str, ShardHistory]:
+        """The scored shards of versions that their shards have no longer."""
         versions = {(origin.source, origin.version) for origin in self.current.values()}
 
-        def outdated(scorings: list[Scoring]) -> list[Scoring]:
-            return [old for old in scorings if (old.origin.source, old.origin.version) not in versions]
+        def outdated(scored_shards: list[ScoredShard]) -> list[ScoredShard]:
+            return [old for old in scored_shards if (old.origin.source, old.origin.version) not in versions]
 
-        pasts = {source: Past(outdated(past.published), outdated(past.held)) for source, past in self.pasts.items()}
-        return {source: past for source, past in pasts.items() if past.scorings}
+        pasts = {
+            source: ShardHistory(outdated(past.published), outdated(past.held)) for source, past in self.pasts.items()
+        }
+        return {source: past for source, past in pasts.items() if past.scored_shards}
 
-    def _is_unsettled(self, scoring: Scoring) -> bool:
+    def _is_unsettled(self, scored: ScoredShard) -> bool:
         """Whether rows of a held version stand under another origin, as when its move has been rolled back."""
-        if scoring.origin in self.results.published:
+        if scored.origin in self.results.published:
             return False
-        held = (hold.shards.get(str(scoring.origin)) for hold in self.inventory.holds)
-        return sum(length_of(own.rows) for own in held if own) < scoring.counts.rows
+        held = (hold.shards.get(str(scored.origin)) for hold in self.inventory.holds)
+        return sum(length_of(own.rows) for own in held if own) < scored.counts.rows
 
     def _check(self, source: str) -> None:
         shard = self.results.shards[source]
         try:
             pasts = self.pasts_of(source)
-            if pasts and (reason := damage(self.usable[source], pasts[-1].scorings, shard)):
+            if pasts and (reason := damage(self.usable[source], pasts[-1].scored_shards, shard)):
                 raise ShardError(shard.uri, reason)
         except ShardError as error:
             self.unreadable[source] = error
@@ -118,104 +122,100 @@ class _Case:
             self.taken.discard(self.moves.pop(source, ""))
 
 
-def _night(case: _Case, limits: Gates, prune: bool, accept: bool) -> Verdict:
+def _night(case: _Candidates, limits: Gates, prune: bool, accept: bool) -> Verdict:
     results, holds = case.results, case.inventory.holds
     candidates = {
-        source: scoring
-        for source, scoring in case.usable.items()
-        if scoring is not results.published.get(scoring.origin)
+        source: scored for source, scored in case.usable.items() if scored is not results.published.get(scored.origin)
     }
     waiting = _held_without_input(case)
-    standings = {
-        source: standing_of(scoring, case.pasts_of(source), case.inventory)
-        for source, scoring in (candidates | waiting).items()
+    statuses = {
+        source: status_of(scored, case.pasts_of(source), case.inventory)
+        for source, scored in (candidates | waiting).items()
     }
-    reopened = _reopened(case, standings)
-    before = Counts.total(scoring.counts for scoring in results.published.values())
+    reopened = _reopened(case, statuses)
+    before = Counts.total(scored.counts for scored in results.published.values())
     verdict = Verdict(None, Counts(), before, [], unreadable=list(case.unreadable.values()))
-    still_held: dict[str, Runs] = defaultdict(list)
-    for mark, sources in _groups(standings).items():
-        counts = Counts.total(standings[source].counts[mark] for source in sources)
-        hold = holds[mark] if mark != NEW else Hold(_now(), limits, [], {})
-        if mark == NEW or mark in reopened or accept:
+    still_held: dict[str, RowRanges] = defaultdict(list)
+    for code, sources in _groups(statuses).items():
+        counts = Counts.total(statuses[source].counts[code] for source in sources)
+        hold = holds[code] if code != NEW else Hold(_now(), limits, [], {})
+        if code == NEW or code in reopened or accept:
             own = limits.over(hold.gates)
-            failures = [] if accept and mark != NEW else gates.failed_gates(own, counts, before)
+            failures = [] if accept and code != NEW else gates.failed_gates(own, counts, before)
             hold = replace(hold, gates=own, failed_gates=failures)
             verdict.new = Counts.total([verdict.new, counts])
             verdict.failed_gates += failures
         if hold.failed_gates:
             shards = {}
             for source in sources:
-                scoring, rows = standings[source].scoring, standings[source].rows[mark]
-                shards[str(scoring.origin)] = HeldRows(scoring.source, rows)
+                scored, rows = statuses[source].scored, statuses[source].rows[code]
+                shards[str(scored.origin)] = HeldRows(scored.source, rows)
                 still_held[source] += rows
             verdict.holds.append(replace(hold, shards=shards))
 
     layout = Layout(dict(case.inventory.published), holds=verdict.holds)
-    for source, standing in standings.items():
-        _place(layout, case, standing, still_held.get(source, []))
+    for source, status in statuses.items():
+        _place(layout, case, status, still_held.get(source, []))
     _remove_outdated(layout, case)
-    placed = {name.origin for name in (*layout.published, *layout.parts)} if standings else set()
+    placed = {name.origin for name in (*layout.published, *layout.parts)} if statuses else set()
     verdict.shortened = {
-        one.scoring.source: one.dropped for one in standings.values() if one.dropped and one.scoring.origin in placed
+        one.scored.source: one.dropped for one in statuses.values() if one.dropped and one.scored.origin in placed
     }
     if prune and not case.unreadable:  # an unreadable file may be a vanished one under its new name
-        vanished = [
-            scoring for scoring in results.vanished() if scoring.origin.source not in case.taken | waiting.keys()
-        ]
+        vanished = [scored for scored in results.vanished() if scored.origin.source not in case.taken | waiting.keys()]
         left_out = set(results.left_out(vanished))
-        pruned = [scoring for scoring in vanished if scoring.source not in left_out]
-        verdict.removed = sorted(scoring.source for scoring in pruned)
-        layout.withdraw(name for scoring in pruned for name in scoring.slices)
+        pruned = [scored for scored in vanished if scored.source not in left_out]
+        verdict.removed = sorted(scored.source for scored in pruned)
+        layout.withdraw(name for scored in pruned for name in scored.slices)
     _keep_for_later(layout, case, prune and not case.unreadable)
     return replace(verdict, layout=layout)
 
 
-def _held_without_input(case: _Case) -> dict[str, Scoring]:
+def _held_without_input(case: _Candidates) -> dict[str, ScoredShard]:
     """Rows stay held while their shard cannot be read, or is only missing from this run's inputs."""
     held = {
         source: past.held[0]
         for source, past in case.pasts.items()
         if past.held and past.held[0].is_finished and source not in case.usable and source not in case.taken
     }
-    left_out = set(case.results.left_out([scoring for source, scoring in held.items() if source not in case.current]))
-    return {source: scoring for source, scoring in held.items() if source in case.current or scoring.source in left_out}
+    left_out = set(case.results.left_out([scored for source, scored in held.items() if source not in case.current]))
+    return {source: scored for source, scored in held.items() if source in case.current or scored.source in left_out}
 
 
-def _reopened(case: _Case, standings: dict[str, Standing]) -> set[int]:
+def _reopened(case: _Candidates, statuses: dict[str, RowStatus]) -> set[int]:
     """The holds that have lost a row, since it was mended or removed. What is left of them is judged again."""
-    carried = {str(standing.scoring.origin) for standing in standings.values()}
-    carried |= {str(old.origin) for source in standings for past in case.pasts_of(source) for old in past.held}
-    mended = {number for standing in standings.values() for number in standing.mended}
+    carried = {str(status.scored.origin) for status in statuses.values()}
+    carried |= {str(old.origin) for source in statuses for past in case.pasts_of(source) for old in past.held}
+    mended = {number for status in statuses.values() for number in status.mended}
     return mended | {number for number, hold in enumerate(case.inventory.holds) if hold.shards.keys() - carried}
 
 
-def _groups(standings: dict[str, Standing]) -> dict[int, list[str]]:
-    """By mark, the shards that have such rows. Those of one mark are judged together."""
+def _groups(statuses: dict[str, RowStatus]) -> dict[int, list[str]]:
+    """By code, the shards that have such rows. Those of one code are judged together."""
     groups = defaultdict(list)
-    for source, standing in standings.items():
-        for mark in standing.rows:
-            groups[mark].append(source)
-    return {mark: groups[mark] for mark in sorted(groups, key=lambda mark: (mark == NEW, mark))}
+    for source, status in statuses.items():
+        for code in status.rows:
+            groups[code].append(source)
+    return {code: groups[code] for code in sorted(groups, key=lambda code: (code == NEW, code))}
 
 
-def _place(layout: Layout, case: _Case, standing: Standing, held: Runs) -> None:
-    scoring, inventory = standing.scoring, case.inventory
-    fates = np.full(scoring.counts.rows, _AS_IT_WAS, np.int8)
-    for fate, runs in ((_PASSED, [run for own in standing.rows.values() for run in own]), (_HELD, held)):
+def _place(layout: Layout, case: _Candidates, status: RowStatus, held: RowRanges) -> None:
+    scored, inventory = status.scored, case.inventory
+    fates = np.full(scored.counts.rows, _AS_IT_WAS, np.int8)
+    for fate, runs in ((_PASSED, [run for own in status.rows.values() for run in own]), (_HELD, held)):
         for start, stop in runs:
             fates[start:stop] = fate
     # A version that brings only failed rows must not cost the shard its results.
-    is_moved_or_published = scoring.origin.source in case.moves or scoring.origin in case.results.published
+    is_moved_or_published = scored.origin.source in case.moves or scored.origin in case.results.published
     if held and not (fates == _PASSED).any() and not is_moved_or_published:
-        layout.held |= scoring.slices
+        layout.held |= scored.slices
         return
-    for past in case.pasts_of(scoring.origin.source):
-        layout.withdraw(name for old in past.published if old.origin != scoring.origin for name in old.slices)
-    if not held and scoring.origin not in case.results.published:
-        layout.published |= scoring.slices
+    for past in case.pasts_of(scored.origin.source):
+        layout.withdraw(name for old in past.published if old.origin != scored.origin for name in old.slices)
+    if not held and scored.origin not in case.results.published:
+        layout.published |= scored.slices
         return
-    for name, file, own in slices_of(scoring, fates):
+    for name, file, own in slices_of(scored, fates):
         earlier, withheld = inventory.published.get(name), int((own == _HELD).sum())
         if withheld:
             layout.held[name] = file
@@ -228,7 +228,7 @@ def _place(layout: Layout, case: _Case, standing: Standing, held: Runs) -> None:
             layout.parts[name] = held
 
 
-def _remove_outdated(layout: Layout, case: _Case) -> None:
+def _remove_outdated(layout: Layout, case: _Candidates) -> None:
     """Copies that were put back by hand, and what 0.1.0 published a second time because a link led to it."""
     results = case.results
     final = {name.origin for name in layout.published}
@@ -238,9 +238,9 @@ def _remove_outdated(layout: Layout, case: _Case) -> None:
     for source in whole if behind_links else ():
         for old in (old for past in case.pasts_of(source) for old in past.published):
             twins[old.origin.version].append(old)
-    for scoring in behind_links:
-        if any(twin is not scoring and continues(twin, scoring, True) for twin in twins[scoring.origin.version]):
-            layout.withdraw(scoring.slices)
+    for scored in behind_links:
+        if any(twin is not scored and continues(twin, scored, True) for twin in twins[scored.origin.version]):
+            layout.withdraw(scored.slices)
     layout.withdraw(
         [
             name
@@ -253,7 +253,7 @@ def _remove_outdated(layout: Layout, case: _Case) -> None:
     }
 
 
-def _keep_for_later(layout: Layout, case: _Case, prune: bool) -> None:
+def _keep_for_later(layout: Layout, case: _Candidates, prune: bool) -> None:
     """What is paid for, and that a later run may finish or reuse."""
 
     def is_placed(name: SliceName, file: File) -> bool:
@@ -277,17 +277,17 @@ def _keep_for_later(layout: Layout, case: _Case, prune: bool) -> None:
         layout.damaged = {name: file for name, file in layout.damaged.items() if name.origin.source in case.current}
 
 
-def _overwrite(case: _Case, limits: Gates, accept: bool) -> Verdict:
+def _overwrite(case: _Candidates, limits: Gates, accept: bool) -> Verdict:
     """All or nothing, since a folder holds one system's results."""
-    results, scorings = case.results, case.usable.values()
-    new = Counts.total(scoring.counts for scoring in scorings)
-    if why := next(iter(case.unreadable.values()), None) or _why_nothing_was_scored(scorings):
+    results, scored_shards = case.results, case.usable.values()
+    new = Counts.total(scored.counts for scored in scored_shards)
+    if why := next(iter(case.unreadable.values()), None) or _why_nothing_was_scored(scored_shards):
         raise UsageError(f"{why}\nThe earlier results in {results.folder} were not overwritten.")
-    before = Counts.total(scoring.counts for scoring in results.published.values())
+    before = Counts.total(scored.counts for scored in results.published.values())
     refused = next((one for one in results.refusal if one.fingerprint == results.fingerprint), None)
     limits = limits.over(refused.gates) if refused else limits
     compared = _same_rows(case) if limits.max_drop is not None else None
-    shards = {str(one.origin): HeldRows(one.source, [(0, one.counts.rows)]) for one in scorings if one.counts.rows}
+    shards = {str(one.origin): HeldRows(one.source, [(0, one.counts.rows)]) for one in scored_shards if one.counts.rows}
     if refused and refused.shards == shards and not accept:
         hold = refused
     elif refused and accept:
@@ -300,37 +300,37 @@ def _overwrite(case: _Case, limits: Gates, accept: bool) -> Verdict:
         None, new, compared[1] if compared else before, [hold] * bool(hold.failed_gates), hold.failed_gates
     )
     if not hold.failed_gates:
-        verdict.layout = Layout({name: file for scoring in scorings for name, file in scoring.slices.items()})
+        verdict.layout = Layout({name: file for scored in scored_shards for name, file in scored.slices.items()})
         verdict.removed = sorted(one.source for one in results.vanished() if one.origin.source not in case.taken)
     return verdict
 
 
-def _failed_by_unpublished(case: _Case, sources: Collection[str], limits: Gates, before: Counts) -> list[str]:
+def _failed_by_unpublished(case: _Candidates, sources: Collection[str], limits: Gates, before: Counts) -> list[str]:
     """Rows that are new or held must pass as on any night, or an overwrite would be a way round the gates."""
     holds = case.inventory.holds
     if limits == Gates() and not holds:
         return []
-    standings = {one: standing_of(case.usable[one], case.pasts_of(one), case.inventory) for one in sources}
+    statuses = {one: status_of(case.usable[one], case.pasts_of(one), case.inventory) for one in sources}
     failures = []
-    for mark, members in _groups(standings).items():
-        counts = Counts.total(standings[source].counts[mark] for source in members)
-        own, kind = (limits, "new") if mark == NEW else (limits.over(holds[mark].gates), "held")
+    for code, members in _groups(statuses).items():
+        counts = Counts.total(statuses[source].counts[code] for source in members)
+        own, kind = (limits, "new") if code == NEW else (limits.over(holds[code].gates), "held")
         failures += [f"among the {kind} rows, {failure}" for failure in gates.failed_gates(own, counts, before)]
     return failures
 
 
-def _why_nothing_was_scored(scorings: Collection[Scoring]) -> str | None:
-    if any(scoring.counts.scored for scoring in scorings):
+def _why_nothing_was_scored(scored_shards: Collection[ScoredShard]) -> str | None:
+    if any(scored.counts.scored for scored in scored_shards):
         return None
-    rejections = (scoring.summary.total.first_rejection for scoring in scorings)
+    rejections = (scored.summary.total.first_rejection for scored in scored_shards)
     return f"No row could be scored: {next((first.reason for first in rejections if first), 'none')}."
 
 
-def _same_rows(case: _Case) -> tuple[Counts, Counts] | None:
+def _same_rows(case: _Candidates) -> tuple[Counts, Counts] | None:
     """The new system's counts and the old one's. None if they have scored no row in common."""
     pairs = [
-        on_same_rows(scoring, old)
-        for source, scoring in case.usable.items()
+        on_same_rows(scored, old)
+        for source, scored in case.usable.items()
         for past in case.pasts_of(source)[-1:]
         for old in past.published
     ]

@@ -15,7 +15,7 @@ from recam.inputs import official
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.outputs.locations import forbid_cloud_lookups, output_folder
-from recam.outputs.shard_folder import REJECTED_FILE, Resharded
+from recam.outputs.shard_folder import REJECTED_FILE, ShardFolder
 from recam.storage import files, s3, swap
 from recam.storage.documents import rejection_line
 from recam.storage.files import File
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(location)
     result: dict[str, Any] = {"output": output, "downloaded": [], "present": []}
     for file in official.FILES:
@@ -38,7 +38,7 @@ def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
 def check(inputs: Sequence[str], shown: int) -> dict[str, Any]:
     """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         shards = list_shards(inputs)
     rejections: list[Rejection] = []
     reports = [_check_shard(shard, rejections, shown) for shard in shards]
@@ -74,7 +74,7 @@ def _check_shard(shard: File, rejections: list[Rejection], shown: int) -> dict[s
 def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
     """The input is read twice: to count it and find any unreadable file, and then to write."""
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(location)
         swap.settle(output)
         shards = list_shards(inputs)
@@ -84,7 +84,7 @@ def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool)
     for source in map(files.normalize, inputs):
         if output.startswith(f"{source}/"):  # whoever reads the input next would get every row twice
             raise UsageError(f"{location} lies in the input {source}. Choose an --output outside the inputs.")
-    folder = Resharded(output)
+    folder = ShardFolder(output)
     swap.require_replaceable(output, folder.contents(), overwrite)
 
     def rows() -> Iterator[Question | Rejection]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from recam.cluster import connection
-from recam.cluster.actors import fulfil
+from recam.cluster.actors import run_tasks
 from recam.cluster.failures import worker_errors
 from recam.cluster.paths import require_visible, shared_paths
 from recam.cluster.placement import Placement, place
@@ -16,10 +16,10 @@ from recam.core.records import Passage, Question, Rejection
 from recam.core.settings import Context, GenerateJob, ModelChoices, StageSpec, digest
 from recam.core.text_keys import keys_of, text_key
 from recam.inference.choose import named_system
-from recam.inputs.shards import Output, list_shards
+from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import Slice, SliceReader, cut, read_shard
 from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder
-from recam.outputs.question_folder import OWN_FILES, Generated, stored_models
+from recam.outputs.question_folder import OWN_FILES, QuestionFolder, stored_models
 from recam.storage import files, s3, swap
 from recam.storage.lease import leased
 
@@ -27,11 +27,11 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Briefing:
+class _GenerateConfig:
     job: GenerateJob
     stage: StageSpec
     excluded: set[str]  # the keys of the rows of --dev
-    folder: Generated
+    folder: QuestionFolder
     paths: list[str]
     placement: Placement
 
@@ -43,16 +43,16 @@ def generate(job: GenerateJob) -> dict[str, Any]:
 
 def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(job.output)
-        known, shards = stored_models(output), list_shards(job.inputs, Output(output, OWN_FILES))
+        known, shards = stored_models(output), list_shards(job.inputs, OutputFolder(output, OWN_FILES))
         choices = ModelChoices(job.preset, job.model, Context.NONE)
         [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
         excluded = _dev_keys(job, output)
     settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
     with leased(files.join(output, swap.HIDDEN_STAGING)) as lease:
         swap.finish(output, lease.require)
-        folder = Generated(output, digest([stage.fingerprint, settings]), shards)
+        folder = QuestionFolder(output, digest([stage.fingerprint, settings]), shards)
         swap.require_replaceable(output, folder.contents(), job.overwrite)
         parts = [part for shard in shards for part in cut(shard, of_passages=True)]
         if missing := folder.missing(parts):
@@ -60,8 +60,8 @@ def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
             with connection.connected(job.hardware.verbose), worker_errors(), shared_paths([output], inputs) as paths:
                 placement = place(job.hardware)
                 log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
-                briefing = _Briefing(job, stage, excluded, folder, paths, placement)
-                fulfil(missing, partial(_Generator, briefing), placement, job.hardware)
+                config = _GenerateConfig(job, stage, excluded, folder, paths, placement)
+                run_tasks(missing, partial(_Generator, config), placement, job.hardware)
         supervisor.let_finish()
         questions, unused, first = folder.count(parts)
         cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
@@ -76,7 +76,7 @@ def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
 
 
 def _dev_keys(job: GenerateJob, output: str) -> set[str]:
-    rows = [row for shard in list_shards(job.dev, Output(output, OWN_FILES)) for row in read_shard(shard, None)]
+    rows = [row for shard in list_shards(job.dev, OutputFolder(output, OWN_FILES)) for row in read_shard(shard, None)]
     for bad in (row for row in rows if isinstance(row, Rejection)):
         raise UsageError(
             f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."
@@ -85,15 +85,15 @@ def _dev_keys(job: GenerateJob, output: str) -> set[str]:
 
 
 class _Generator:
-    def __init__(self, briefing: _Briefing) -> None:
+    def __init__(self, config: _GenerateConfig) -> None:
         from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
         from recam.preparation.question_maker import QuestionMaker
 
-        job = briefing.job
-        require_visible(briefing.paths)
-        scorer = start_worker(job.hardware, briefing.placement, cache_folders(briefing.folder.staging, None, None))
-        self._maker = QuestionMaker(scorer.stage(briefing.stage, None), job.per_passage, job.seed)
-        self._briefing, self._reader = briefing, SliceReader()
+        job = config.job
+        require_visible(config.paths)
+        scorer = start_worker(job.hardware, config.placement, cache_folders(config.folder.staging, None, None))
+        self._maker = QuestionMaker(scorer.stage(config.stage, None), job.per_passage, job.seed)
+        self._config, self._reader = config, SliceReader()
 
     def __call__(self, part: Slice) -> None:
         made: list[Question | Rejection] = []
@@ -101,8 +101,8 @@ class _Generator:
             rows = [self._unless_in_dev(row) if isinstance(row, Passage) else row for row in piece]
             made += self._maker.make([row for row in rows if isinstance(row, Passage)])
             made += [row for row in rows if isinstance(row, Rejection)]
-        self._briefing.folder.write(part, made)
+        self._config.folder.write(part, made)
 
     def _unless_in_dev(self, passage: Passage) -> Passage | Rejection:
-        is_new = self._briefing.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))
+        is_new = self._config.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))
         return passage if is_new else passage.rejected("the passage or its summary also occurs in --dev")

@@ -9,7 +9,7 @@ from recam.core.breakdown import LENGTH_BOUNDS, Tally, answered_by_confidence, c
 from recam.core.metrics import CONFIDENCE_BINS, CROSSINGS
 from recam.core.settings import ANY_SUBTASK, SystemSpec, digest
 from recam.outputs.history import latest_records
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.report.html import render
 from recam.report.trend import trend
 from recam.storage import files
@@ -21,14 +21,14 @@ MOST_RUNS = 60
 MOST_HOLDS = 20
 
 
-def write_report(run: Run, uri: str | None = None) -> str:
+def write_report(run: FinishedRun, uri: str | None = None) -> str:
     """Returns where it is."""
     uri = uri or files.join(run.folder, "report.html")
     files.write(uri, render("report.html", **_content(run)))
     return uri
 
 
-def _content(run: Run) -> dict[str, Any]:
+def _content(run: FinishedRun) -> dict[str, Any]:
     largest = sorted(name for name, _ in run.counts.scored.most_common(MOST_SUBTASKS))
     records = latest_records(run.folder, MOST_RUNS)
     return {
@@ -49,7 +49,7 @@ def _content(run: Run) -> dict[str, Any]:
     }
 
 
-def _subtask(run: Run, name: str) -> dict[str, Any]:
+def _subtask(run: FinishedRun, name: str) -> dict[str, Any]:
     cells = [(key, tally) for key, tally in run.breakdown.by_confidence if key.subtask == name]
     lengths = {key.bin: tally for key, tally in run.breakdown.by_length if key.subtask == name}
     system = run.settings.system_for(name)
@@ -68,7 +68,7 @@ def _subtask(run: Run, name: str) -> dict[str, Any]:
     }
 
 
-def _papers_figures(run: Run, subtask: str, system: SystemSpec | None) -> Iterator[dict[str, Any]]:
+def _papers_figures(run: FinishedRun, subtask: str, system: SystemSpec | None) -> Iterator[dict[str, Any]]:
     """If the subtask's rows are exactly one of the organisers' files, in whatever format, shards and order."""
     if run.counts.seen[subtask] or run.counts.scored[subtask] not in {file.rows for file in papers.LABELLED_FILES}:
         return

@@ -14,7 +14,7 @@ _LINE_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
-class Meter:
+class ProgressMeter:
     def __init__(self, unit: str) -> None:
         self._unit = unit
         self._bar = Progress(

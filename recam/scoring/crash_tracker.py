@@ -25,14 +25,14 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class News:
+class CrashReport:
     crashed: frozenset[str]  # slices
     has_suspects: bool
     rows_tried_alone: int  # it stops growing when that leads nowhere
     last_error: str | None
 
 
-class Witness:
+class CrashTracker:
     """A Ray actor beside the driver. An attempt that began and never ended has crashed."""
 
     def __init__(self) -> None:
@@ -65,23 +65,23 @@ class Witness:
     def outcomes(self, attempt: Attempt) -> dict[int, Outcome]:
         return self._outcomes[attempt]
 
-    def news(self) -> News:
+    def report(self) -> CrashReport:
         last_error = next(reversed(self._errors.values()), None)
         crashed = frozenset(attempt.slice for attempt in self._unended)
         has_suspects = any(count >= CRASHES for count in self._unended.values())
-        return News(crashed, has_suspects, self._rows_tried_alone, last_error)
+        return CrashReport(crashed, has_suspects, self._rows_tried_alone, last_error)
 
 
 @contextmanager
-def witnessed(witness: Any, attempts: Sequence[Attempt]) -> Iterator[bool]:
+def tracked(tracker: Any, attempts: Sequence[Attempt]) -> Iterator[bool]:
     """For a step that cannot be divided. Yields whether it has crashed a worker that was doing nothing else."""
-    with _attempting(witness, attempts) as (crashes, _):
+    with _attempting(tracker, attempts) as (crashes, _):
         yield len(attempts) == 1 and crashes > CRASHES
-    ray.get(witness.end.remote(attempts))
+    ray.get(tracker.end.remote(attempts))
 
 
-def answer_witnessed(
-    witness: Any,
+def answer_tracked(
+    tracker: Any,
     attempts: Sequence[Attempt],
     questions: Sequence[Question],
     answer: Callable[[Sequence[Question]], list[Outcome]],
@@ -91,22 +91,22 @@ def answer_witnessed(
 
     A crash counts against all the slices. `prove_health` must crash if any row would.
     """
-    with _attempting(witness, attempts) as (crashes, _):
+    with _attempting(tracker, attempts) as (crashes, _):
         if len(attempts) > 1 or crashes < CRASHES:
             outcomes = answer(questions)
         else:
             prove_health()
-            known = ray.get(witness.outcomes.remote(attempts[0]))
-            outcomes = [known.get(one.row) or _answer_alone(witness, attempts[0], one, answer) for one in questions]
-    ray.get(witness.end.remote(attempts))
+            known = ray.get(tracker.outcomes.remote(attempts[0]))
+            outcomes = [known.get(one.row) or _answer_alone(tracker, attempts[0], one, answer) for one in questions]
+    ray.get(tracker.end.remote(attempts))
     return outcomes
 
 
 def _answer_alone(
-    witness: Any, of_all: Attempt, question: Question, answer: Callable[[Sequence[Question]], list[Outcome]]
+    tracker: Any, of_all: Attempt, question: Question, answer: Callable[[Sequence[Question]], list[Outcome]]
 ) -> Outcome:
     attempts = [of_all._replace(row=question.row)]
-    with _attempting(witness, attempts) as (crashes, error):
+    with _attempting(tracker, attempts) as (crashes, error):
         if crashes < CRASHES:
             [outcome] = answer([question])
         else:
@@ -114,22 +114,22 @@ def _answer_alone(
             outcome = question.rejected(
                 f"it crashed its worker {crashes} times when scored alone{cause}; --retry-rejected tries it again"
             )
-    ray.get(witness.end.remote(attempts, outcome))
+    ray.get(tracker.end.remote(attempts, outcome))
     return outcome
 
 
 @contextmanager
-def _attempting(witness: Any, attempts: Sequence[Attempt]) -> Iterator[tuple[int, str | None]]:
+def _attempting(tracker: Any, attempts: Sequence[Attempt]) -> Iterator[tuple[int, str | None]]:
     """An unexpected error counts as a crash. The process may be spoilt, as after a CUDA fault, so the slices end."""
-    earlier = ray.get(witness.begin.remote(attempts))
+    earlier = ray.get(tracker.begin.remote(attempts))
     try:
         yield earlier
     except RecamError:  # no row's doing
-        ray.get(witness.end.remote(attempts))
+        ray.get(tracker.end.remote(attempts))
         raise
     except BaseException as error:  # a panic in a Rust library is no Exception
         message = f"{type(error).__name__}: {first_line(error)}"
-        ray.get(witness.fail.remote(attempts, message))
+        ray.get(tracker.fail.remote(attempts, message))
         if isinstance(error, Exception):
             raise
         raise RuntimeError(message) from error

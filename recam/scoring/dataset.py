@@ -14,7 +14,7 @@ from recam.inputs.rows import field_name
 from recam.outputs.predictions import SCHEMA
 
 if TYPE_CHECKING:
-    from recam.inference.predict import Answerer
+    from recam.inference.predict import RowPredictor
 
 _ADDED = pa.schema([*map(SCHEMA.field, ANSWER_COLUMNS), ("rejected", pa.string())])
 _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
@@ -55,19 +55,19 @@ class _AddAnswers:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         _require_free(batch.column_names, self._prefix)
-        rows = self._answerer.read(batch.select(list(filter(field_name, batch.column_names))).to_pylist())
+        rows = self._predictor.read(batch.select(list(filter(field_name, batch.column_names))).to_pylist())
         added = [
             {"rejected": outcome.reason} if isinstance(outcome, Rejection) else outcome.columns(cast(Question, row))
-            for row, outcome in zip(rows, self._answerer.answer(rows), strict=True)
+            for row, outcome in zip(rows, self._predictor.answer(rows), strict=True)
         ]
         for name, column in zip(_ADDED.names, pa.Table.from_pylist(added, _ADDED).columns, strict=True):
             batch = batch.append_column(self._prefix + name, column)
         return batch
 
     @cached_property
-    def _answerer(self) -> "Answerer":
+    def _predictor(self) -> "RowPredictor":
         """Not in the constructor, where Ray would report an error as a dead actor."""
         from recam.cluster.worker import start_worker
-        from recam.inference.predict import Answerer  # the driver imports this module, and needs no torch
+        from recam.inference.predict import RowPredictor  # the driver imports this module, and needs no torch
 
-        return Answerer(self._settings, start_worker(self._hardware, self._placement, None))
+        return RowPredictor(self._settings, start_worker(self._hardware, self._placement, None))

@@ -15,50 +15,50 @@ from recam.inference.choose import choose_systems, trained_rows_by_subtask, with
 from recam.inputs.shards import Listing, list_inputs
 from recam.outputs.history import RunRecord
 from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
-from recam.outputs.results import OWN_FILES, Results, foreign_files, stored_settings
+from recam.outputs.results import OWN_FILES, ResultsFolder, foreign_files, stored_settings
 from recam.outputs.rollback import roll_back
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.outputs.verdict import judge
 from recam.report.page import write_report
 from recam.scoring.publish import conclude, publish, warn
-from recam.scoring.slice_tasks import Terms
+from recam.scoring.slice_tasks import SharedConfig
 from recam.storage import s3, swap
 from recam.storage.cache_files import merge_small_files
 from recam.storage.lease import leased
 
 if TYPE_CHECKING:
-    from recam.experiments.timed_run import Trial
+    from recam.experiments.timed_run import TimedRun
 
 log = logging.getLogger(__name__)
 
 
-def score(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
+def score(job: ScoreJob, timed: "TimedRun | None" = None) -> dict[str, Any]:
     """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(job.output)
         swap.settle(output)
-        swap.require_replaceable(output, swap.Contents(foreign_files(output)), job.overwrite)
+        swap.require_replaceable(output, swap.Conflicts(foreign_files(output)), job.overwrite)
         record = RunRecord(output)
     try:
         with supervised(job.hardware) as supervisor:
-            with s3.impatiently():
+            with s3.short_retries():
                 listing, caches = _inputs_and_caches(job, output)
                 if job.nightly:
                     record.write("unfinished")  # which is all that a killed run can leave
-            return _score(job, output, listing, caches, record, trial, supervisor)
+            return _score(job, output, listing, caches, record, timed, supervisor)
     except BaseException as error:
         is_recorded = isinstance(error, DeadlineError) or (job.nightly and not isinstance(error, ForeignFolder))
         if is_recorded and getattr(error, "result", None) is None:
-            with suppress(RecamError), s3.impatiently():
+            with suppress(RecamError), s3.short_retries():
                 record.write("failed", error=first_line(error) if isinstance(error, Exception) else "interrupted")
         raise
 
 
-def score_as_step(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]:
+def score_as_step(job: ScoreJob, timed: "TimedRun | None" = None) -> dict[str, Any]:
     """For another job, whose command could not show a failed run's metrics as its own result."""
     try:
-        return score(job, trial)
+        return score(job, timed)
     except RecamError as error:
         error.result = None
         raise
@@ -67,13 +67,13 @@ def score_as_step(job: ScoreJob, trial: "Trial | None" = None) -> dict[str, Any]
 def plan(job: ScoreJob) -> dict[str, Any]:
     """What `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(job.output)
         swap.settle(output)
-        swap.require_replaceable(output, swap.Contents(foreign_files(output)), job.overwrite)
+        swap.require_replaceable(output, swap.Conflicts(foreign_files(output)), job.overwrite)
         results = _open(job, output, _settings(job, output)[0], _inputs_and_caches(job, output)[0])
     to_read, moved = [work.shard for work in results.work(job.retry_rejected)], results.moved()
-    vanished = sorted({scoring.source for scoring in results.vanished()} - moved.keys())
+    vanished = sorted({scored.source for scored in results.vanished()} - moved.keys())
     removed = job.prune or results.overwrites
     return {
         "shards": {state: [shard.uri for shard in found] for state, found in results.shards_by_state().items()},
@@ -87,13 +87,13 @@ def plan(job: ScoreJob) -> dict[str, Any]:
 
 def rollback(location: str) -> dict[str, Any]:
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(location)
-        swap.read_kept(output)  # a server that is away shows now
+        swap.read_previous(output)  # a server that is away shows now
     result = roll_back(output)
     if "metrics" in result:
         RunRecord(output).write("rolled_back", error=None)
-        _report(lambda: Run.open(output))
+        _report(lambda: FinishedRun.open(output))
     return result
 
 
@@ -103,12 +103,12 @@ def _score(
     listing: Listing,
     caches: Caches,
     record: RunRecord,
-    trial: "Trial | None",
+    timed: "TimedRun | None",
     supervisor: Supervisor,
 ) -> dict[str, Any]:
     with leased(output) as lease:
         swap.finish(output, lease.require)
-        settings, trained_rows = (trial.settings, dict) if trial and trial.settings else _settings(job, output)
+        settings, trained_rows = (timed.settings, dict) if timed and timed.settings else _settings(job, output)
         results = _open(job, output, settings, listing)
         results.versions.save()
         hardware: list[dict[str, Any]] = []
@@ -116,15 +116,15 @@ def _score(
         if results.work(job.retry_rejected):
             from recam.scoring.pool import score_shards  # Ray takes seconds to import
 
-            terms = Terms(settings, trained_rows(), job.retry_rejected, lease.claim)
-            hardware, unreadable = score_shards(job, results, terms, caches, trial)
+            shared = SharedConfig(settings, trained_rows(), job.retry_rejected, lease.token)
+            hardware, unreadable = score_shards(job, results, shared, caches, timed)
         supervisor.let_finish()
         verdict = judge(results, job.gates, job.prune, job.accept, unreadable)
         run = publish(results, verdict, hardware, job.overwrite, lease.require)
         metrics = run.metrics | ({} if verdict.layout else {"held": [hold.describe() for hold in verdict.holds]})
         warn(job, results, verdict, run)
         error = conclude(results, verdict, metrics, record)
-        _report(lambda: run if verdict.layout else replace(Run.open(output), metrics=metrics))
+        _report(lambda: run if verdict.layout else replace(FinishedRun.open(output), metrics=metrics))
     if hardware:
         merge_small_files(caches)
     result = {**metrics, "night": record.content} if job.nightly else metrics
@@ -134,14 +134,14 @@ def _score(
     return result
 
 
-def _open(job: ScoreJob, output: str, settings: ScoreSettings, listing: Listing) -> Results:
-    results = Results(output, settings, listing, {"versions": library_versions()})
+def _open(job: ScoreJob, output: str, settings: ScoreSettings, listing: Listing) -> ResultsFolder:
+    results = ResultsFolder(output, settings, listing, {"versions": library_versions()})
     swap.require_replaceable(output, results.contents, job.overwrite)
     results.require_complete_listing(job.prune)
     return results
 
 
-def _report(run: Callable[[], Run]) -> None:
+def _report(run: Callable[[], FinishedRun]) -> None:
     try:
         write_report(run())
     except Exception as error:  # whatever it is, it must not cost a night's results

@@ -12,49 +12,49 @@ from ray.exceptions import RayError
 from recam.cluster.failures import keep_failing, last_line
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement, room_now
-from recam.cluster.watchdog import Watch, Watchdog
+from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core.errors import RecamError, ShardError
 from recam.outputs.results import ShardWork
 from recam.scoring.crash_tracker import CRASHES
-from recam.scoring.slice_tasks import Order, Terms, isolated, survey
+from recam.scoring.slice_tasks import SharedConfig, SliceTask, isolated, plan_shard
 from recam.storage.files import File
 
 _SHARDS_AT_ONCE = 8
 _FRUITLESS_DEATHS = 8  # beyond one for each worker
 
-Surveyed = list[Order] | RecamError
+Planned = list[SliceTask] | RecamError
 
 
-class Surveyor:
-    def __init__(self, watch: Watch, by_anchor: dict[int, list[File]], terms: Terms) -> None:
-        self._watchdog, self._by_anchor, self._terms = Watchdog(watch), by_anchor, terms
+class SlicePlanner:
+    def __init__(self, watch: WatchdogConfig, by_anchor: dict[int, list[File]], shared: SharedConfig) -> None:
+        self._watchdog, self._by_anchor, self._shared = Watchdog(watch), by_anchor, shared
 
-    def survey(self, work: Sequence[ShardWork]) -> list[Surveyed]:
+    def plan_shard(self, work: Sequence[ShardWork]) -> list[Planned]:
         with self._watchdog.busy(), ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
-            return list(pool.map(self._survey, work))
+            return list(pool.map(self._plan_shard, work))
 
-    def _survey(self, work: ShardWork) -> Surveyed:
+    def _plan_shard(self, work: ShardWork) -> Planned:
         try:
-            require_visible([self._terms.claim.uri, work.shard.uri])
+            require_visible([self._shared.token.uri, work.shard.uri])
             with isolated(work.shard.uri, "cutting it into slices"):
-                return survey(work, self._by_anchor, self._terms)
+                return plan_shard(work, self._by_anchor, self._shared)
         except RecamError as error:
             return error
 
 
-def survey_shards(
-    work: Sequence[ShardWork], placement: Placement, watch: Watch, by_anchor: Any, terms: Any
-) -> dict[ShardWork, Surveyed]:
+def plan_shards(
+    work: Sequence[ShardWork], placement: Placement, watch: WatchdogConfig, by_anchor: Any, shared: Any
+) -> dict[ShardWork, Planned]:
     """A shard that kills its worker goes again alone, and after that is unreadable."""
     waiting = deque(work[start : start + _SHARDS_AT_ONCE] for start in range(0, len(work), _SHARDS_AT_ONCE))
-    found: dict[ShardWork, Surveyed] = {}
+    found: dict[ShardWork, Planned] = {}
     running: dict[ray.ObjectRef, tuple[Any, Sequence[ShardWork]]] = {}
     idle: list[Any] = []
     crashes, deaths = Counter[ShardWork](), 0
 
     def start() -> None:
-        actor: Any = ray.remote(Surveyor).options(**placement.resources).remote(watch, by_anchor, terms)
-        running[actor.survey.remote([])] = actor, []  # it gets shards only once it has a node
+        actor: Any = ray.remote(SlicePlanner).options(**placement.resources).remote(watch, by_anchor, shared)
+        running[actor.plan_shard.remote([])] = actor, []  # it gets shards only once it has a node
 
     try:
         lacks_nodes = room_now(placement) < placement.workers
@@ -63,7 +63,7 @@ def survey_shards(
         while len(found) < len(work):
             while idle and waiting:
                 actor, shards = idle.pop(), waiting.popleft()
-                running[actor.survey.remote(shards)] = actor, shards
+                running[actor.plan_shard.remote(shards)] = actor, shards
             for call in ray.wait(list(running), timeout=1)[0]:
                 actor, shards = running.pop(call)
                 try:
@@ -92,4 +92,4 @@ def _end(actors: Sequence[Any]) -> None:
         ray.kill(actor)
     for actor in actors:
         with suppress(RayError):
-            ray.get(actor.survey.remote([]), timeout=10)
+            ray.get(actor.plan_shard.remote([]), timeout=10)

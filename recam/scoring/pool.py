@@ -16,20 +16,20 @@ from ray.exceptions import RayError
 from recam.cluster import connection
 from recam.cluster.actors import on_actors
 from recam.cluster.failures import keep_failing, last_line, worker_errors
-from recam.cluster.monitor import Watcher, watching
+from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
 from recam.core.settings import Caches, Hardware, ScoreJob
-from recam.experiments.timed_run import Trial
-from recam.experiments.timed_worker import TrialActor
+from recam.experiments.timed_run import TimedRun
+from recam.experiments.timed_worker import TimedWorker
 from recam.inputs.slices import PIECE_BYTES
-from recam.outputs.results import Results
-from recam.report.progress import Meter
-from recam.scoring.crash_tracker import Witness
-from recam.scoring.planning import survey_shards
-from recam.scoring.slice_tasks import Order, Terms
-from recam.scoring.worker import Briefing, Receipt, ScoreActor
+from recam.outputs.results import ResultsFolder
+from recam.report.progress import ProgressMeter
+from recam.scoring.crash_tracker import CrashTracker
+from recam.scoring.planning import plan_shards
+from recam.scoring.slice_tasks import SharedConfig, SliceTask
+from recam.scoring.worker import ScoringConfig, ScoringWorker, SliceResult
 from recam.storage import files
 from recam.systems import GPU_GROUP_ROWS
 
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ScoreJob, results: Results, terms: Terms, caches: Caches, trial: Trial | None
+    job: ScoreJob, results: ResultsFolder, shared: SharedConfig, caches: Caches, timed: TimedRun | None
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     # The largest shards first, so that no worker ends the job alone on a long slice.
@@ -50,22 +50,22 @@ def score_shards(
     models = [model.name for model in results.settings.models if not model.on_hub]
     with connection.connected(job.hardware.verbose), worker_errors():
         slices = job.hardware.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
-        placement = trial.placement if trial else _place(job.hardware, slices)
+        placement = timed.placement if timed else _place(job.hardware, slices)
         with (
             shared_paths([results.folder, *caches.folders], models) as paths,
-            watching(job.hardware, placement) as watcher,
-            Meter("rows") as meter,
+            monitored(job.hardware, placement) as monitor,
+            ProgressMeter("rows") as meter,
         ):
             log.info("Shards to cut into slices: %d.", len(work))
             results.begin()
-            briefing = Briefing(ray.put(terms), job.hardware, paths, caches, trial, watcher.watch)
-            found = survey_shards(work, placement, watcher.watch, ray.put(results.by_anchor()), briefing.terms)
+            config = ScoringConfig(ray.put(shared), job.hardware, paths, caches, timed, monitor.watch)
+            found = plan_shards(work, placement, monitor.watch, ray.put(results.by_anchor()), config.shared)
             unreadable = [
                 _of_one_shard(own, [one.shard.uri]) for one, own in found.items() if isinstance(own, RecamError)
             ]
-            orders = [order for one in work if isinstance(own := found[one], list) for order in own]
-            rounds = _Rounds(briefing, orders, meter, watcher)
-            if orders:
+            tasks = [task for one in work if isinstance(own := found[one], list) for task in own]
+            rounds = _Rounds(config, tasks, meter, monitor)
+            if tasks:
                 rounds.run()
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
@@ -84,54 +84,56 @@ def _of_one_shard(error: RecamError, shards: Collection[str]) -> ShardError:
     raise error
 
 
-def grouped(orders: Sequence[Order], placement: Placement, crashed: Collection[str]) -> list[list[Order]]:
+def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collection[str]) -> list[list[SliceTask]]:
     """What a worker scores together. A GPU needs more rows than a small slice has, and every worker needs some.
 
     A slice that was in a crash goes alone, so that the next crash shows whether it was the cause.
     """
-    share = sum(order.part.rows for order in orders) // (_GROUPS_AT_ONCE * placement.workers) + 1
+    share = sum(task.part.rows for task in tasks) // (_GROUPS_AT_ONCE * placement.workers) + 1
     enough = share if placement.use_gpu else 0
-    groups: list[list[Order]] = []
+    groups: list[list[SliceTask]] = []
     rows, size, is_open = 0, 0, False
-    for order in orders:
-        is_too_large = rows + order.part.rows > GPU_GROUP_ROWS or size + order.part.size > PIECE_BYTES
-        if not is_open or order.destination in crashed or is_too_large:
+    for task in tasks:
+        is_too_large = rows + task.part.rows > GPU_GROUP_ROWS or size + task.part.size > PIECE_BYTES
+        if not is_open or task.destination in crashed or is_too_large:
             groups.append([])
             rows, size = 0, 0
-        groups[-1].append(order)
-        rows, size = rows + order.part.rows, size + order.part.size
-        is_open = rows < enough and order.destination not in crashed
+        groups[-1].append(task)
+        rows, size = rows + task.part.rows, size + task.part.size
+        is_open = rows < enough and task.destination not in crashed
     return groups
 
 
 class _Rounds:
-    def __init__(self, briefing: Briefing, orders: list[Order], meter: Meter, watcher: Watcher) -> None:
-        self._briefing, self._meter, self._watcher = briefing, meter, watcher
-        self._open = {order.destination: order for order in orders}
-        self._total, self._done = sum(order.part.rows for order in orders), 0
+    def __init__(
+        self, config: ScoringConfig, tasks: list[SliceTask], meter: ProgressMeter, monitor: WorkerMonitor
+    ) -> None:
+        self._config, self._meter, self._monitor = config, meter, monitor
+        self._open = {task.destination: task for task in tasks}
+        self._total, self._done = sum(task.part.rows for task in tasks), 0
         self.hardware: list[dict[str, Any]] = []
         self.unreadable: dict[str, ShardError] = {}
 
     def run(self) -> None:
-        witness: Any = ray.remote(Witness).options(**connection.beside_driver()).remote()
-        trial, fruitless, progress = self._briefing.trial, 0, (len(self._open), 0)
-        placement = trial.placement if trial else _place(self._briefing.hardware, len(self._open))
+        tracker: Any = ray.remote(CrashTracker).options(**connection.on_driver_node()).remote()
+        timed, fruitless, progress = self._config.timed, 0, (len(self._open), 0)
+        placement = timed.placement if timed else _place(self._config.hardware, len(self._open))
         log.info("Scoring %d rows on %s.", self._total, placement)
         self._meter.restart()
         self._meter.show(0, self._total)
         isolating, crashed = False, frozenset[str]()
         while True:
             groups = grouped(list(self._open.values()), placement, crashed)
-            failure = self._round(groups, placement, witness, 1 if isolating else _GROUPS_AT_ONCE)
+            failure = self._round(groups, placement, tracker, 1 if isolating else _GROUPS_AT_ONCE)
             self._forget_committed()
             if not self._open:
                 return
-            news = ray.get(witness.news.remote())
-            isolating, crashed = news.has_suspects, news.crashed
-            earlier, progress = progress, (len(self._open), news.rows_tried_alone)
+            report = ray.get(tracker.report.remote())
+            isolating, crashed = report.has_suspects, report.crashed
+            earlier, progress = progress, (len(self._open), report.rows_tried_alone)
             fruitless = fruitless + 1 if progress == earlier else 0
-            cause = news.last_error or self._watcher.last_stall() or failure or "their processes die"
-            if fruitless == _FRUITLESS_ROUNDS and placement.use_gpu and self._briefing.hardware.tuned_gpu:
+            cause = report.last_error or self._monitor.last_stall() or failure or "their processes die"
+            if fruitless == _FRUITLESS_ROUNDS and placement.use_gpu and self._config.hardware.tuned_gpu:
                 self._give_up_tuning(f"workers on the tuned path kept failing: {cause}")
                 fruitless = 0
             if fruitless == _FRUITLESS_ROUNDS:
@@ -141,17 +143,17 @@ class _Rounds:
             placement = placement.at_most(len(self._open))
 
     def _give_up_tuning(self, reason: str) -> None:
-        self._briefing = replace(self._briefing, hardware=self._briefing.hardware.untuned(reason))
+        self._config = replace(self._config, hardware=self._config.hardware.untuned(reason))
 
-    def _round(self, groups: list[list[Order]], placement: Placement, witness: Any, at_once: int) -> str | None:
+    def _round(self, groups: list[list[SliceTask]], placement: Placement, tracker: Any, at_once: int) -> str | None:
         """Returns Ray's reason, if it ended the round early."""
         try:
-            for outcome in _run(groups, self._briefing, placement, witness, at_once):
+            for outcome in _run(groups, self._config, placement, tracker, at_once):
                 if isinstance(outcome, TunedPathError):
                     self._give_up_tuning(outcome.reason)
                     return outcome.reason
                 if isinstance(outcome, RecamError):
-                    error = _of_one_shard(outcome, {order.part.shard.uri for order in self._open.values()})
+                    error = _of_one_shard(outcome, {task.part.shard.uri for task in self._open.values()})
                     self.unreadable[error.source] = error
                 else:
                     self._note(outcome, placement)
@@ -160,26 +162,26 @@ class _Rounds:
             return last_line(failure)
         return None
 
-    def _note(self, receipt: Receipt, placement: Placement) -> None:
-        self._done += self._open.pop(receipt.destination).part.rows
-        if not any(kind == receipt.hardware | {"workers": kind["workers"]} for kind in self.hardware):
-            self.hardware.append({**receipt.hardware, "workers": placement.workers})
-            if reason := receipt.hardware.get("fallback"):
+    def _note(self, result: SliceResult, placement: Placement) -> None:
+        self._done += self._open.pop(result.destination).part.rows
+        if not any(kind == result.hardware | {"workers": kind["workers"]} for kind in self.hardware):
+            self.hardware.append({**result.hardware, "workers": placement.workers})
+            if reason := result.hardware.get("fallback"):
                 log.warning("A worker uses Transformers' layers, since %s.", reason)
         self._meter.show(self._done, self._total)
 
     def _forget_committed(self) -> None:
-        """A worker may have died between its commit and its receipt."""
+        """A worker may have died between its commit and its result."""
         folders = {uri.rpartition("/")[0] for uri in self._open}
         present = {file.uri for folder in folders for file in files.walk(folder)}
-        for uri, order in list(self._open.items()):
-            if order.part.shard.uri in self.unreadable or (uri in present and not order.again):
+        for uri, task in list(self._open.items()):
+            if task.part.shard.uri in self.unreadable or (uri in present and not task.again):
                 self._done += self._open.pop(uri).part.rows
 
 
 def _run(
-    groups: list[list[Order]], briefing: Briefing, placement: Placement, witness: Any, at_once: int
-) -> Iterator[Receipt | RecamError]:
-    actor, losses = TrialActor if briefing.trial else ScoreActor, _LOSSES_PER_WORKER * placement.workers
-    arguments = briefing, placement, witness
-    return on_actors(actor, arguments, groups, placement, briefing.hardware.verbose, at_once, losses=losses)
+    groups: list[list[SliceTask]], config: ScoringConfig, placement: Placement, tracker: Any, at_once: int
+) -> Iterator[SliceResult | RecamError]:
+    actor, losses = TimedWorker if config.timed else ScoringWorker, _LOSSES_PER_WORKER * placement.workers
+    arguments = config, placement, tracker
+    return on_actors(actor, arguments, groups, placement, config.hardware.verbose, at_once, losses=losses)

@@ -13,8 +13,8 @@ from recam.outputs import holds
 from recam.outputs.history import RunRecord
 from recam.outputs.inventory import PUBLISHED
 from recam.outputs.publication import Publication
-from recam.outputs.results import REFUSAL, RUN, Results, stored_metrics
-from recam.outputs.runs import Run
+from recam.outputs.results import REFUSAL, RUN, ResultsFolder, stored_metrics
+from recam.outputs.runs import FinishedRun
 from recam.outputs.verdict import Verdict
 from recam.storage import files, swap
 from recam.storage.documents import read_document
@@ -25,15 +25,15 @@ log = logging.getLogger(__name__)
 
 
 def publish(
-    results: Results, verdict: Verdict, hardware: list[dict[str, Any]], overwrite: bool, guard: swap.Guard
-) -> Run:
+    results: ResultsFolder, verdict: Verdict, hardware: list[dict[str, Any]], overwrite: bool, guard: swap.LeaseCheck
+) -> FinishedRun:
     """Returns what the folder then holds."""
     folder, inventory = results.folder, results.inventory
     earlier_run = read_document(files.join(folder, RUN), RunDocument)
     if not verdict.layout:
         guard()
         files.write(files.join(folder, REFUSAL), holds.holds_bytes(verdict.holds))
-        return Run(folder, earlier_run or {}, _earlier_metrics(results), [])
+        return FinishedRun(folder, earlier_run or {}, _earlier_metrics(results), [])
 
     publication = Publication(inventory, verdict.layout, guard)
     summary = summarize_counts(publication.counts, publication.reused(results.unpublished_at_start), results.settings)
@@ -60,20 +60,20 @@ def publish(
         }
     swap.publish(folder, change, results.contents, overwrite, guard)
     publication.note_versions(change)
-    return Run(folder, run, summary, list(publication.scorings.values()))
+    return FinishedRun(folder, run, summary, list(publication.scored_shards.values()))
 
 
-def _earlier_metrics(results: Results) -> dict[str, Any]:
+def _earlier_metrics(results: ResultsFolder) -> dict[str, Any]:
     stored = stored_metrics(results.folder)
-    counts = metrics.Counts.total(scoring.counts for scoring in results.published.values())
+    counts = metrics.Counts.total(scored.counts for scored in results.published.values())
     return stored or summarize_counts(counts, counts.scored.total(), results.settings)
 
 
-def warn(job: ScoreJob, results: Results, verdict: Verdict, run: Run) -> None:
+def warn(job: ScoreJob, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
     if not verdict.layout:
         return
     still_there = set(run.sources)
-    kept = sorted({scoring.source for scoring in results.vanished()} & still_there)
+    kept = sorted({scored.source for scored in results.vanished()} & still_there)
     for sources, fate in ((verdict.removed, "are removed"), (kept, "stay and count until --prune")):
         for source in sources[:_NAMED_SHARDS]:
             log.warning("Not among the inputs; its earlier results %s: %s", fate, source)
@@ -95,7 +95,7 @@ def warn(job: ScoreJob, results: Results, verdict: Verdict, run: Run) -> None:
         )
 
 
-def conclude(results: Results, verdict: Verdict, summary: dict[str, Any], record: RunRecord) -> RecamError | None:
+def conclude(results: ResultsFolder, verdict: Verdict, summary: dict[str, Any], record: RunRecord) -> RecamError | None:
     """Write the run's record, and give what it should end with."""
     problems = _problems(results, verdict)
     for problem in problems[1:]:
@@ -121,7 +121,7 @@ def conclude(results: Results, verdict: Verdict, summary: dict[str, Any], record
     return error
 
 
-def _problems(results: Results, verdict: Verdict) -> list[str]:
+def _problems(results: ResultsFolder, verdict: Verdict) -> list[str]:
     problems = [f"{error} Mend or remove it, and run again." for error in verdict.unreadable]
     problems += [
         f"{uri} is not recam's, and readers would take it for results. Move it away."
@@ -147,7 +147,7 @@ def _problems(results: Results, verdict: Verdict) -> list[str]:
     return problems
 
 
-def _why_held(results: Results, verdict: Verdict) -> list[str]:
+def _why_held(results: ResultsFolder, verdict: Verdict) -> list[str]:
     newest = verdict.holds[-1].describe()
     failures, rows = "; ".join(newest["failed_gates"]), sum(hold.describe()["rows"] for hold in verdict.holds)
     if not verdict.layout:

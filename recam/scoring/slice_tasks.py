@@ -10,26 +10,26 @@ from recam.core.records import Answer, Question, Rejection
 from recam.core.settings import ANY_SUBTASK, ScoreSettings
 from recam.core.text_keys import keys_of
 from recam.inputs.slices import Slice, SliceReader, cut
-from recam.outputs.predictions import Scored, scored, write_slice
+from recam.outputs.predictions import ScoredRow, scored, write_slice
 from recam.outputs.results import ShardWork
 from recam.outputs.reuse import EarlierSlices, reuse
 from recam.outputs.row_keys import anchor_of
 from recam.outputs.slice_names import SliceName
 from recam.storage import files
 from recam.storage.files import File
-from recam.storage.lease import Claim
+from recam.storage.lease import LeaseToken
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Terms:
+class SharedConfig:
     """What holds for every slice of a run."""
 
     settings: ScoreSettings
     trained_rows: Mapping[str, set[str]]  # the keys of what each of the settings' systems was trained on
     retry_rejected: bool
-    claim: Claim
+    token: LeaseToken
 
     def was_trained_on(self, row: Question) -> bool:
         keys = self.trained_rows.get(row.subtask if row.subtask in self.settings.systems else ANY_SUBTASK)
@@ -37,7 +37,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Order:
+class SliceTask:
     part: Slice
     destination: str
     earlier: tuple[File, ...] = ()  # slices that have outcomes for some of its rows
@@ -48,43 +48,43 @@ class Order:
 class OpenSlice:
     """It holds the passages of one piece at a time."""
 
-    order: Order
+    task: SliceTask
     reader: SliceReader
     rest: Slice | None  # unread
-    settled: list[Scored] = field(default_factory=list)
+    settled: list[ScoredRow] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)  # that a model has to answer
 
-    def read_on(self, terms: Terms, earlier: EarlierSlices | None = None) -> None:
+    def read_on(self, shared: SharedConfig, earlier: EarlierSlices | None = None) -> None:
         """With `earlier`, the order learns which of those slices are worth opening."""
         assert self.rest and not self.questions
         with isolated(self.rest.shard.uri, f"reading {self.rest}"):
-            rows, self.rest = self.reader.read_piece(self.rest, terms.settings.subtask)
+            rows, self.rest = self.reader.read_piece(self.rest, shared.settings.subtask)
             questions = [row for row in rows if isinstance(row, Question)]
-            holding = earlier.holding(questions) if earlier else self.order.earlier
-            self.order = replace(self.order, earlier=tuple(dict.fromkeys([*self.order.earlier, *holding])))
-            known = reuse(questions, holding, terms.settings, terms.retry_rejected)
+            holding = earlier.holding(questions) if earlier else self.task.earlier
+            self.task = replace(self.task, earlier=tuple(dict.fromkeys([*self.task.earlier, *holding])))
+            known = reuse(questions, holding, shared.settings, shared.retry_rejected)
             self.settled += [scored(row, row) for row in rows if isinstance(row, Rejection)]
-            self.settled += [scored(row, outcome, terms.was_trained_on(row), True) for row, outcome in known.items()]
+            self.settled += [scored(row, outcome, shared.was_trained_on(row), True) for row, outcome in known.items()]
             self.questions = [question for question in questions if question not in known]
 
-    def settle(self, outcomes: Sequence[Answer | Rejection], terms: Terms) -> None:
+    def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
         """`outcomes` are those of its questions."""
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
-        self.settled += [scored(row, outcome, terms.was_trained_on(row)) for row, outcome in pairs]
+        self.settled += [scored(row, outcome, shared.was_trained_on(row)) for row, outcome in pairs]
 
-    def commit(self, terms: Terms) -> None:
+    def commit(self, shared: SharedConfig) -> None:
         assert not self.rest and not self.questions
-        terms.claim.confirm()  # the driver may be stalled, and another run publishing
-        part = self.order.part
+        shared.token.confirm()  # the driver may be stalled, and another run publishing
+        part = self.task.part
         with isolated(part.shard.uri, f"writing the results of {part}"):
-            write_slice(self.order.destination, part.shard.uri, sorted(self.settled, key=lambda one: one.row))
+            write_slice(self.task.destination, part.shard.uri, sorted(self.settled, key=lambda one: one.row))
 
 
-def survey(work: ShardWork, by_anchor: Mapping[int, list[File]], terms: Terms) -> list[Order]:
+def plan_shard(work: ShardWork, by_anchor: Mapping[int, list[File]], shared: SharedConfig) -> list[SliceTask]:
     """The slices of a shard that need a model. Those whose rows all have an outcome are committed on the way."""
     parts, reader = cut(work.shard), SliceReader()
-    orders = [
-        Order(
+    tasks = [
+        SliceTask(
             part,
             files.join(work.staging, str(SliceName(work.origin, part.index, part.count))),
             again=part.index in work.again,
@@ -95,24 +95,24 @@ def survey(work: ShardWork, by_anchor: Mapping[int, list[File]], terms: Terms) -
     first = reader.read_piece(replace(parts[0], rows=min(1, parts[0].rows)), None)[0] if by_anchor else []
     slices = [*work.earlier, *(file for row in first for file in by_anchor.get(anchor_of(row), []))]
     if not slices and parts[0].rows:
-        return orders
+        return tasks
     earlier, needed = EarlierSlices(dict.fromkeys(slices), work.same_file), []
-    for order in orders:
-        opened, needs_model = OpenSlice(order, reader, order.part), False
+    for task in tasks:
+        opened, needs_model = OpenSlice(task, reader, task.part), False
         while opened.rest:
-            opened.read_on(terms, earlier)
+            opened.read_on(shared, earlier)
             needs_model, opened.questions = needs_model or bool(opened.questions), []
         if needs_model:
-            needed.append(opened.order)
+            needed.append(opened.task)
         else:
-            opened.commit(terms)
+            opened.commit(shared)
     return needed
 
 
-def open_slice(order: Order, reader: SliceReader, terms: Terms) -> OpenSlice:
+def open_slice(task: SliceTask, reader: SliceReader, shared: SharedConfig) -> OpenSlice:
     """With its first piece read."""
-    opened = OpenSlice(order, reader, order.part)
-    opened.read_on(terms)
+    opened = OpenSlice(task, reader, task.part)
+    opened.read_on(shared)
     return opened
 
 

@@ -15,16 +15,16 @@ import ray
 
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
-from recam.cluster.watchdog import Watch, Watchdog
+from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
 from recam.core.records import Question
 from recam.core.settings import Caches, Hardware
-from recam.experiments.timed_run import Trial
+from recam.experiments.timed_run import TimedRun
 from recam.inference.subtasks import answer_by_subtask, by_system
 from recam.inputs.slices import SliceReader
-from recam.scoring.crash_tracker import Attempt, Outcome, answer_witnessed, witnessed
-from recam.scoring.slice_tasks import OpenSlice, Order, Terms, open_slice
+from recam.scoring.crash_tracker import Attempt, Outcome, answer_tracked, tracked
+from recam.scoring.slice_tasks import OpenSlice, SharedConfig, SliceTask, open_slice
 from recam.storage import files
 
 if TYPE_CHECKING:
@@ -32,126 +32,126 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Briefing:
-    terms: "ray.ObjectRef[Terms]"
+class ScoringConfig:
+    shared: "ray.ObjectRef[SharedConfig]"
     hardware: Hardware
     paths: list[str]
     caches: Caches
-    trial: Trial | None
-    watch: Watch
+    timed: TimedRun | None
+    watch: WatchdogConfig
 
 
 @dataclass(frozen=True)
-class Receipt:
+class SliceResult:
     destination: str
     hardware: dict[str, Any]
 
 
-class ScoreActor:
-    """Takes orders and gives receipts, so rows pass through neither the driver nor the object store.
+class ScoringWorker:
+    """Takes tasks and gives results, so rows pass through neither the driver nor the object store.
 
     Needing no CPU beyond the actors' own, the job cannot starve when they hold all that the cluster has.
     """
 
-    def __init__(self, briefing: Briefing, placement: Placement, witness: Any) -> None:
+    def __init__(self, config: ScoringConfig, placement: Placement, tracker: Any) -> None:
         # Nothing here may fail, since Ray would report it as a dead actor.
-        self._briefing, self._placement, self._witness = briefing, placement, witness
+        self._config, self._placement, self._tracker = config, placement, tracker
         self._checked_paths = False
         self._readers: defaultdict[int, SliceReader] = defaultdict(SliceReader)  # by thread
         self._starting = Lock()
         self._started: Scorer | None = None
-        self._watchdog = Watchdog(briefing.watch)
+        self._watchdog = Watchdog(config.watch)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
         with self._watchdog.busy():
-            outcomes = [outcome for group in batch["order"] for outcome in self._try(pickle.loads(group))]
+            outcomes = [outcome for group in batch["task"] for outcome in self._try(pickle.loads(group))]
         return {"outcome": list(map(pickle.dumps, outcomes))}
 
-    def _try(self, orders: Sequence[Order]) -> list[Receipt | RecamError]:
+    def _try(self, tasks: Sequence[SliceTask]) -> list[SliceResult | RecamError]:
         # Returned, since whatever is raised counts as a crash.
         try:
-            return self._fulfil(orders)
+            return self._process(tasks)
         except RecamError as error:
             return [error]
 
-    def _fulfil(self, orders: Sequence[Order]) -> list[Receipt | RecamError]:
+    def _process(self, tasks: Sequence[SliceTask]) -> list[SliceResult | RecamError]:
         """The slices' rows are scored together, so that they fill the batches. Each slice commits alone."""
         if not self._checked_paths:
-            require_visible(self._briefing.paths)
+            require_visible(self._config.paths)
             self._checked_paths = True
-        read = self._read(orders)
-        unreadable: list[Receipt | RecamError] = [one for one in read if isinstance(one, RecamError)]
+        read = self._read(tasks)
+        unreadable: list[SliceResult | RecamError] = [one for one in read if isinstance(one, RecamError)]
         slices = [one for one in read if isinstance(one, OpenSlice)]
         self._settle(slices)
         for opened in slices:
             while opened.rest:  # its passages are too long to hold at once
-                with self._witnessed("reading", [opened.order], opened.rest.first_row):
-                    opened.read_on(self._terms)
+                with self._tracked("reading", [opened.task], opened.rest.first_row):
+                    opened.read_on(self._shared)
                 self._settle([opened])
         return [*unreadable, *self._commit(slices)]
 
-    def _read(self, orders: Sequence[Order]) -> list[OpenSlice | RecamError]:
-        def of_one_shard(own: Sequence[Order], reader: SliceReader) -> list[OpenSlice | RecamError]:
+    def _read(self, tasks: Sequence[SliceTask]) -> list[OpenSlice | RecamError]:
+        def of_one_shard(own: Sequence[SliceTask], reader: SliceReader) -> list[OpenSlice | RecamError]:
             slices: list[OpenSlice | RecamError] = []
             try:
                 require_visible([own[0].part.shard.uri])
-                for order in own:
-                    slices.append(open_slice(order, reader, self._terms))
+                for task in own:
+                    slices.append(open_slice(task, reader, self._shared))
             except (NotVisible, ShardError) as error:
                 slices.append(error)
             return slices
 
-        by_shard = [list(own) for _, own in groupby(orders, lambda order: order.part.shard)]
-        # The first shard is the one that the last orders may have left off in.
+        by_shard = [list(own) for _, own in groupby(tasks, lambda task: task.part.shard)]
+        # The first shard is the one that the last tasks may have left off in.
         readers = [self._readers[get_ident()], *(SliceReader() for _ in by_shard[1:])]
-        with self._witnessed("reading", orders), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+        with self._tracked("reading", tasks), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             return [one for own in pool.map(of_one_shard, by_shard, readers) for one in own]
 
-    def _commit(self, slices: Sequence[OpenSlice]) -> list[Receipt | RecamError]:
-        def commit(opened: OpenSlice) -> Receipt | RecamError:
+    def _commit(self, slices: Sequence[OpenSlice]) -> list[SliceResult | RecamError]:
+        def commit(opened: OpenSlice) -> SliceResult | RecamError:
             try:
-                opened.commit(self._terms)
+                opened.commit(self._shared)
             except ShardError as error:
                 return error
-            return Receipt(opened.order.destination, hardware)
+            return SliceResult(opened.task.destination, hardware)
 
         if not slices:
             return []
         hardware = {**self._scorer.runtime.describe(), "threads": self._placement.threads}
-        orders = [opened.order for opened in slices]
-        with self._witnessed("writing", orders), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
+        tasks = [opened.task for opened in slices]
+        with self._tracked("writing", tasks), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
             return list(pool.map(commit, slices))
 
     @contextmanager
-    def _witnessed(self, step: str, orders: Sequence[Order], from_row: int = 0) -> Iterator[None]:
-        attempts = [Attempt(order.destination, f"{step} from {from_row}") for order in orders]
-        with witnessed(self._witness, attempts) as is_hopeless:
+    def _tracked(self, step: str, tasks: Sequence[SliceTask], from_row: int = 0) -> Iterator[None]:
+        attempts = [Attempt(task.destination, f"{step} from {from_row}") for task in tasks]
+        with tracked(self._tracker, attempts) as is_hopeless:
             if is_hopeless:
-                part = orders[0].part
+                part = tasks[0].part
                 raise ShardError(part.shard.uri, f"{step} {part} crashed its worker again and again")
             yield
 
     def _settle(self, slices: Sequence[OpenSlice]) -> None:
         def prove_health() -> None:
-            for system in by_system(self._terms.settings, questions):
+            for system in by_system(self._shared.settings, questions):
                 if system:
-                    self._scorer.exercise(system)
+                    self._scorer.warm_up(system)
 
         if not slices:
             return
         questions = [question for one in slices for question in one.questions]
-        attempts = [Attempt(one.order.destination, f"scoring from {len(one.settled)}") for one in slices]
-        outcomes = iter(answer_witnessed(self._witness, attempts, questions, self._answer, prove_health))
+        attempts = [Attempt(one.task.destination, f"scoring from {len(one.settled)}") for one in slices]
+        outcomes = iter(answer_tracked(self._tracker, attempts, questions, self._answer, prove_health))
         self._scorer.save_summaries()
         for one in slices:
-            one.settle(list(islice(outcomes, len(one.questions))), self._terms)
+            one.settle(list(islice(outcomes, len(one.questions))), self._shared)
 
     def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
-        return answer_by_subtask(self._terms.settings, questions, self._scorer.answer)
+        return answer_by_subtask(self._shared.settings, questions, self._scorer.answer)
 
     @cached_property
-    def _terms(self) -> Terms:
-        return ray.get(self._briefing.terms)
+    def _shared(self) -> SharedConfig:
+        return ray.get(self._config.shared)
 
     @property
     def _scorer(self) -> "Scorer":
@@ -159,6 +159,6 @@ class ScoreActor:
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
 
         with self._starting:
-            briefing = self._briefing
-            self._started = self._started or start_worker(briefing.hardware, self._placement, briefing.caches)
+            config = self._config
+            self._started = self._started or start_worker(config.hardware, self._placement, config.caches)
             return self._started

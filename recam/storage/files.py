@@ -140,7 +140,7 @@ def _local_entries(
                 yield from _local_entries(path, True, above | {own})
 
 
-class Opened(io.RawIOBase):
+class RangeReader(io.RawIOBase):
     """Bytes `start` to `stop` of one version of a file. It fetches only what is asked of it, and holds nothing open.
 
     It raises only recam's own errors, so an OSError from a parser on top of it means that the content is damaged.
@@ -184,7 +184,7 @@ def read(uri: str) -> bytes:
 
 @lru_cache(maxsize=256)
 def sha256(file: File) -> str:
-    with io.BufferedReader(Opened(file), min(file.size + 1, _HASHED_BYTES)) as content:
+    with io.BufferedReader(RangeReader(file), min(file.size + 1, _HASHED_BYTES)) as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 

@@ -28,7 +28,7 @@ class LeaseLost(RecamError):
 
 
 @dataclass(frozen=True)
-class Claim:
+class LeaseToken:
     """What a worker needs to ask whether its run still has the folder."""
 
     uri: str
@@ -45,7 +45,7 @@ class Claim:
 class Lease:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.claim = Claim(files.join(folder, NAME), uuid.uuid4().hex)
+        self.token = LeaseToken(files.join(folder, NAME), uuid.uuid4().hex)
         self._renewals = 0
         self._safe_until = 0.0
         self._lock = threading.RLock()
@@ -53,11 +53,11 @@ class Lease:
     def acquire(self) -> None:
         watched, since = None, 0.0
         while True:
-            found = files.read_versioned(self.claim.uri)
+            found = files.read_versioned(self.token.uri)
             holder = _holder(found[0]) if found else {}
             if found and _is_foreign(found[0]):
-                raise ForeignFolder(f"{self.claim.uri} was not written by recam. Move it, or choose another --output.")
-            ours = holder.get("run") == self.claim.run  # a write whose answer was lost
+                raise ForeignFolder(f"{self.token.uri} was not written by recam. Move it, or choose another --output.")
+            ours = holder.get("run") == self.token.run  # a write whose answer was lost
             if found and not ours and watched is None:
                 log.info("Another run has %s. Waiting to see whether it is alive.", self._folder)
                 watched, since = found, time.monotonic()
@@ -74,7 +74,7 @@ class Lease:
 
     def renew(self) -> None:
         with self._lock:
-            while not self._write(self.claim.confirm()):
+            while not self._write(self.token.confirm()):
                 time.sleep(RENEW_SECONDS / 4)
 
     def require(self) -> None:
@@ -83,17 +83,17 @@ class Lease:
             self.renew()
 
     def release(self) -> None:
-        with suppress(RecamError), s3.impatiently():  # it expires anyway
-            self.claim.confirm()
+        with suppress(RecamError), s3.short_retries():  # it expires anyway
+            self.token.confirm()
             self.require()
-            files.delete(self.claim.uri)
+            files.delete(self.token.uri)
 
     def _write(self, version: str | None) -> bool:
         self._renewals += 1
-        holder = {"run": self.claim.run, "host": socket.gethostname(), "process": os.getpid()}
+        holder = {"run": self.token.run, "host": socket.gethostname(), "process": os.getpid()}
         content = json.dumps({"format_version": 1, **holder, "renewals": self._renewals}).encode()
         sent = time.monotonic()
-        if written := files.write_if(self.claim.uri, content, version):
+        if written := files.write_if(self.token.uri, content, version):
             self._safe_until = sent + EXPIRY_SECONDS / 2
         return written
 
@@ -102,7 +102,7 @@ class Lease:
 def leased(folder: str) -> Iterator[Lease]:
     """Hold `folder`. If the lease is lost, the block is interrupted and LeaseLost raised."""
     lease, done = Lease(folder), threading.Event()
-    with s3.impatiently():
+    with s3.short_retries():
         lease.acquire()
     losses: list[LeaseLost] = []
     in_main_thread = threading.current_thread() is threading.main_thread()

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recam.core.errors import ShardError, first_line
-from recam.storage.files import File, Opened
+from recam.storage.files import File, RangeReader
 
 
 @contextmanager
@@ -22,4 +22,4 @@ def damage_explained(shard: File, kind: str) -> Iterator[None]:
 def open_parquet(file: File, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
     """Reads page by page, since one row group may be larger than the memory."""
     with damage_explained(file, "Parquet"):
-        yield pq.ParquetFile(Opened(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+        yield pq.ParquetFile(RangeReader(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False)

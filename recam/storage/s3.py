@@ -43,25 +43,25 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Patience:
+class _RetryLimits:
     """Seconds for which a request is repeated."""
 
     away: float = 900
     denied: float = 30  # S3 under load denies in passing
 
 
-_patience = _Patience()
+_retry_limits = _RetryLimits()
 
 
 @contextmanager
-def impatiently() -> Iterator[None]:
+def short_retries() -> Iterator[None]:
     """For a job's first requests, where a failure is more likely a mistake than an outage."""
-    global _patience
-    usual, _patience = _patience, _Patience(away=15, denied=0)
+    global _retry_limits
+    usual, _retry_limits = _retry_limits, _RetryLimits(away=15, denied=0)
     try:
         yield
     finally:
-        _patience = usual
+        _retry_limits = usual
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -78,14 +78,16 @@ def request(uri: str, send: Callable[[Any], Result]) -> Result:
             return send(_connection().client)
         except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
             error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
-            if time.monotonic() - started >= _seconds_to_insist(error):
+            if time.monotonic() - started >= _seconds_to_retry(error):
                 if _code(error) in _DENIED:
-                    _patience.denied = min(_patience.denied, 1)  # or each of many forbidden files would take as long
+                    _retry_limits.denied = min(
+                        _retry_limits.denied, 1
+                    )  # or each of many forbidden files would take as long
                 raise _explained(uri, error) from None
             if isinstance(error, failures.NoCredentialsError):
                 _connection.cache_clear()  # a client never looks for them again
         if pause < _LONGEST_PAUSE <= 2 * pause:
-            log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _patience.away)
+            log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _retry_limits.away)
         time.sleep(random.uniform(pause / 2, pause))
         pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -123,15 +125,15 @@ def _is_malformed_key(error: BaseException) -> bool:
     return isinstance(error, failures.HTTPClientError) and isinstance(error.kwargs.get("error"), ValueError)
 
 
-def _seconds_to_insist(error: BaseException) -> float:
+def _seconds_to_retry(error: BaseException) -> float:
     status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
     if _is_malformed_key(error):
         return 0
     if isinstance(error, failures.NoCredentialsError):
-        return min(_patience.away, _CREDENTIALS_SECONDS) * _connection().asks_instance
+        return min(_retry_limits.away, _CREDENTIALS_SECONDS) * _connection().asks_instance
     if isinstance(error, _BROKEN_LINK) or status in (429, 500, 502, 503, 504) or _code(error) in _BUSY:
-        return _patience.away
-    return _patience.denied if _code(error) in _DENIED else 0
+        return _retry_limits.away
+    return _retry_limits.denied if _code(error) in _DENIED else 0
 
 
 def _explained(uri: str, error: BaseException) -> RecamError:

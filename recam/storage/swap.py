@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from recam.core.errors import ForeignFolder, UsageError
-from recam.core.formats import FORMAT_VERSION, KeptDocument, PlanDocument
+from recam.core.formats import FORMAT_VERSION, PlanDocument, PreviousDocument
 from recam.storage import files
 from recam.storage.documents import document_bytes, read_document, write_document
 from recam.storage.lease import leased
@@ -24,11 +24,11 @@ HIDDEN_STAGING = ".staging"  # in such a folder, which is read as a whole
 _PREVIOUS = ".previous"
 _KEPT = f"{_PREVIOUS}/publication.json"
 
-Guard = Callable[[], None]  # raises if the run no longer has the folder
+LeaseCheck = Callable[[], None]  # raises if the run no longer has the folder
 
 
 @dataclass(frozen=True)
-class Contents:
+class Conflicts:
     """What stands in the way of a command that writes a folder."""
 
     foreign: Sequence[str] = ()  # files that recam did not write, where it would
@@ -50,7 +50,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Kept:
+class PreviousVersion:
     """What the last publication that replaced anything has replaced."""
 
     id: str
@@ -73,7 +73,7 @@ class _Plan:
     incoming: dict[str, str]
 
 
-def require_replaceable(folder: str, contents: Contents, overwrite: bool) -> None:
+def require_replaceable(folder: str, contents: Conflicts, overwrite: bool) -> None:
     """Decides whether a command may write `folder`. Jobs also ask before they start, so as not to work in vain."""
     for uri in contents.foreign:
         raise ForeignFolder(f"{uri} was not written by recam, and is in its way. Move it, or choose another --output.")
@@ -83,7 +83,7 @@ def require_replaceable(folder: str, contents: Contents, overwrite: bool) -> Non
         )
 
 
-def publish(folder: str, change: Change, contents: Contents, overwrite: bool, guard: Guard) -> None:
+def publish(folder: str, change: Change, contents: Conflicts, overwrite: bool, guard: LeaseCheck) -> None:
     require_replaceable(folder, contents, overwrite)
     documents = dict(change.documents)
     if not (change.incoming or change.replaced or change.set_aside or change.discarded):
@@ -95,8 +95,8 @@ def publish(folder: str, change: Change, contents: Contents, overwrite: bool, gu
     if change.replaced:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         added = sorted([*change.incoming, *documents])
-        kept = Kept(uuid.uuid4().hex, now, change.marker, change.lease, change.replaced, added, change.note)
-        outgoing |= dict.fromkeys(kept_files(folder)) | {name: kept.place(name) for name in change.replaced}
+        kept = PreviousVersion(uuid.uuid4().hex, now, change.marker, change.lease, change.replaced, added, change.note)
+        outgoing |= dict.fromkeys(previous_files(folder)) | {name: kept.place(name) for name in change.replaced}
         documents[_KEPT] = document_bytes({"format_version": FORMAT_VERSION, **asdict(kept)})
     _each(lambda name: files.write(files.join(folder, SCRATCH, "new", name), documents[name]), documents, guard)
     incoming = change.incoming | {name: f"{SCRATCH}/new/{name}" for name in documents}
@@ -105,7 +105,7 @@ def publish(folder: str, change: Change, contents: Contents, overwrite: bool, gu
     _carry_out(folder, plan, guard, resuming=False)
 
 
-def finish(folder: str, guard: Guard) -> None:
+def finish(folder: str, guard: LeaseCheck) -> None:
     """Finish a publication that died. For the run that has just taken the lease."""
     if plan := _read_plan(folder):
         _carry_out(folder, plan, guard, resuming=True)
@@ -121,17 +121,17 @@ def settle(folder: str, marker: str | None = None) -> bool:
     return True
 
 
-def read_kept(folder: str) -> Kept | None:
-    record = read_document(files.join(folder, _KEPT), KeptDocument)
-    return Kept(**{name: record[name] for name in Kept.__annotations__}) if record else None
+def read_previous(folder: str) -> PreviousVersion | None:
+    record = read_document(files.join(folder, _KEPT), PreviousDocument)
+    return PreviousVersion(**{name: record[name] for name in PreviousVersion.__annotations__}) if record else None
 
 
-def kept_files(folder: str) -> list[str]:
+def previous_files(folder: str) -> list[str]:
     kept = files.matching(files.join(folder, _PREVIOUS), r"publication\.json|[0-9a-f]{32}/.*")
     return [files.relative(file.uri, folder) for file in kept]
 
 
-def _carry_out(folder: str, plan: _Plan, guard: Guard, resuming: bool) -> None:
+def _carry_out(folder: str, plan: _Plan, guard: LeaseCheck, resuming: bool) -> None:
     def move(source: str, target: str | None) -> None:
         if target is None:
             files.delete(files.join(folder, source))
@@ -154,7 +154,7 @@ def _carry_out(folder: str, plan: _Plan, guard: Guard, resuming: bool) -> None:
         files.tidy(files.join(folder, top))
 
 
-def _write_plan(folder: str, plan: _Plan, guard: Guard) -> None:
+def _write_plan(folder: str, plan: _Plan, guard: LeaseCheck) -> None:
     guard()
     write_document(files.join(folder, PLAN), {"format_version": FORMAT_VERSION, **vars(plan)})
 
@@ -171,7 +171,7 @@ def _read_plan(folder: str) -> _Plan | None:
     return plan
 
 
-def _each(change: Callable[[str], None], names: Iterable[str], guard: Guard) -> None:
+def _each(change: Callable[[str], None], names: Iterable[str], guard: LeaseCheck) -> None:
     def guarded(name: str) -> None:
         guard()
         change(name)

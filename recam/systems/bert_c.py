@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from recam.models.runtime import Runtime
-from recam.systems.embedded import Embedded, TanhNetwork, perceptron
-from recam.systems.processor import Reading
+from recam.systems.embedded import EmbeddingProcessor, TanhNetwork, perceptron
+from recam.systems.processor import EncodedQuestion
 
 
 class _Compared(TanhNetwork):
@@ -15,11 +15,11 @@ class _Compared(TanhNetwork):
         super().__init__(width)
         self.perceptron = perceptron(2 * width)
 
-    def forward(self, readings: Sequence[Reading]) -> Tensor:
-        return self.perceptron(torch.cat(self.pairs(readings), 1))
+    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
+        return self.perceptron(torch.cat(self.pairs(encodings), 1))
 
 
-class BertC(Embedded):
+class BertC(EmbeddingProcessor):
     name = "bert-c"
 
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Compared:

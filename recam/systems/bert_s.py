@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from recam.core.settings import Similarity
 from recam.models.runtime import Runtime
-from recam.systems.embedded import Embedded, TanhNetwork
-from recam.systems.processor import Reading
+from recam.systems.embedded import EmbeddingProcessor, TanhNetwork
+from recam.systems.processor import EncodedQuestion
 
 SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
     Similarity.DOT: torch.linalg.vecdot,
@@ -22,11 +22,11 @@ class _Similar(TanhNetwork):
         super().__init__(width)
         self._similarity = SIMILARITIES[similarity]
 
-    def forward(self, readings: Sequence[Reading]) -> Tensor:
-        return self._similarity(*self.pairs(readings))
+    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
+        return self._similarity(*self.pairs(encodings))
 
 
-class BertS(Embedded):
+class BertS(EmbeddingProcessor):
     name = "bert-s"
 
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Similar:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from recam.core.records import GAP, Answer, Question, Rejection, Summary
 from recam.core.settings import ModelRef, Recipe, StageSpec, SystemSpec
-from recam.models.cache_backend import Shelf
+from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
 from recam.models.runtime import Runtime
 from recam.models.summarize.summarizer import Summarizer
 from recam.systems import GPU_GROUP_ROWS, STAGES
 from recam.systems.ensemble import answer_together
-from recam.systems.head import Headed
-from recam.systems.head_pipeline import HeadPipeline, VectorShelves
+from recam.systems.head import HeadProcessor
+from recam.systems.head_pipeline import HeadPipeline, VectorCaches
 from recam.systems.pipeline import Pipeline, Summarize
 
 _LONG_PASSAGE = "Rain fell all day. " * 2000
@@ -32,18 +32,18 @@ class Scorer:
         self,
         opened: Callable[[ModelRef], AbstractContextManager[Path]],
         runtime: Runtime,
-        shelf: Callable[[ModelRef], Shelf[Summary]] | None = None,
-        vector_shelf: VectorShelves | None = None,
+        cache: Callable[[ModelRef], CacheBackend[Summary]] | None = None,
+        vector_cache: VectorCaches | None = None,
     ) -> None:
         self.runtime = runtime
-        self._opened, self._shelf, self._vector_shelf = opened, shelf, vector_shelf
+        self._opened, self._cache, self._vector_cache = opened, cache, vector_cache
         self._stages: dict[tuple[StageSpec, ModelRef | None], Pipeline] = {}
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
         summarize = self._summarizer(summarizer) if summarizer else _no_summaries
         with self._opened(spec.model) as folder:
-            return load_pipeline(spec, folder, self.runtime, summarize, recipe, self._vector_shelf)
+            return load_pipeline(spec, folder, self.runtime, summarize, recipe, self._vector_cache)
 
     def save_summaries(self) -> None:
         for summarizer in list(self._summarizers.values()):
@@ -54,18 +54,18 @@ class Scorer:
         for summarizer in self._summarizers.values():
             summarizer.unload()
 
-    def exercise(self, system: SystemSpec) -> None:
+    def warm_up(self, system: SystemSpec) -> None:
         """Load and run each of the system's models on a harmless row of the greatest length."""
         question = Question("", GAP, ("yes", "no"))
         for chain in system.chains:
             for spec in chain.stages:
                 stage = self.stage(spec, chain.summarizer)
-                [reading] = stage.read([question])
+                [encoding] = stage.read([question])
                 cloze = stage.processor.cloze
                 [context] = cloze.context_ids([_LONG_PASSAGE])
-                stage.answer([replace(reading, context=context[: cloze.room(reading.options)])])
+                stage.answer([replace(encoding, context=context[: cloze.room(encoding.options)])])
             if chain.summarizer:
-                self._summarizer(chain.summarizer).exercise(_LONG_PASSAGE)
+                self._summarizer(chain.summarizer).warm_up(_LONG_PASSAGE)
 
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
         """One outcome for each question, in order."""
@@ -105,8 +105,8 @@ class Scorer:
 
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:
-            shelf = self._shelf(model) if self._shelf else None
-            self._summarizers[model] = Summarizer(partial(self._opened, model), self.runtime, shelf)
+            cache = self._cache(model) if self._cache else None
+            self._summarizers[model] = Summarizer(partial(self._opened, model), self.runtime, cache)
         return self._summarizers[model]
 
 
@@ -116,14 +116,14 @@ def load_pipeline(
     runtime: Runtime,
     summarize: Summarize,
     recipe: Recipe | None = None,
-    vector_shelf: VectorShelves | None = None,
+    vector_cache: VectorCaches | None = None,
 ) -> Pipeline:
     """With a `recipe`, it is to be trained."""
     kind = STAGES[spec.name].processor_class
-    model = load_model(kind.task, folder, runtime, None if issubclass(kind, Headed) else recipe)
+    model = load_model(kind.task, folder, runtime, None if issubclass(kind, HeadProcessor) else recipe)
     processor = kind(spec, model.tokenizer, model.position_limit, model.config, recipe)
-    if isinstance(processor, Headed):
-        return HeadPipeline(processor, model, summarize, vector_shelf)
+    if isinstance(processor, HeadProcessor):
+        return HeadPipeline(processor, model, summarize, vector_cache)
     return Pipeline(processor, model, summarize)
 
 

@@ -6,7 +6,7 @@ from random import Random
 from recam.core.records import Answer
 from recam.models.examples import Example
 from recam.models.inputs import Input, Output, Task
-from recam.systems.processor import Processor, Reading
+from recam.systems.processor import EncodedQuestion, Processor
 
 WRONG, RIGHT = 0, 1
 
@@ -16,21 +16,21 @@ class Classifier(Processor):
     task = Task.CLASSIFIER
     batch_size = 8
 
-    def inputs(self, reading: Reading) -> list[Input]:
-        return [self._filled(reading, option) for option in range(len(reading.options))]
+    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
+        return [self._filled(encoding, option) for option in range(len(encoding.options))]
 
-    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
-        return self.likeliest(reading, [right - wrong for (right, wrong), _ in outputs])
+    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
+        return self.likeliest(encoding, [right - wrong for (right, wrong), _ in outputs])
 
-    def examples(self, reading: Reading, random: Random) -> list[Example]:
+    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example]:
         """The right option and one wrong one, which keeps the classes even."""
-        right = reading.label
-        wrong = random.choice([index for index in range(len(reading.options)) if index != right])
+        right = encoding.label
+        wrong = random.choice([index for index in range(len(encoding.options)) if index != right])
         return [
-            Example(self._filled(reading, right), (RIGHT,)),
-            Example(self._filled(reading, wrong), (WRONG,)),
+            Example(self._filled(encoding, right), (RIGHT,)),
+            Example(self._filled(encoding, wrong), (WRONG,)),
         ]
 
-    def _filled(self, reading: Reading, option: int) -> Input:
-        ids = self.cloze.encode(reading.options[option], reading.context).ids
+    def _filled(self, encoding: EncodedQuestion, option: int) -> Input:
+        ids = self.cloze.encode(encoding.options[option], encoding.context).ids
         return Input(ids, wanted=range(1), picks=((0, RIGHT), (0, WRONG)))

@@ -7,7 +7,7 @@ from statistics import fmean
 from recam.core.records import Answer
 from recam.models.examples import Choice, Example
 from recam.models.inputs import Input, Output, Task
-from recam.systems.processor import Processor, Reading
+from recam.systems.processor import EncodedQuestion, Processor
 
 
 class Electra(Processor):
@@ -16,17 +16,17 @@ class Electra(Processor):
     batch_size = 4
     question_first = True
 
-    def inputs(self, reading: Reading) -> list[Input]:
+    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
         return [
-            self.cloze.encode(option, reading.context, [(nth, 0) for nth in range(len(option.gap))])
-            for option in reading.options
+            self.cloze.encode(option, encoding.context, [(nth, 0) for nth in range(len(option.gap))])
+            for option in encoding.options
         ]
 
-    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
-        return self.likeliest(reading, [fmean(output.scores) for output in outputs])
+    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
+        return self.likeliest(encoding, [fmean(output.scores) for output in outputs])
 
-    def examples(self, reading: Reading, random: Random) -> list[Choice]:
-        return [Choice(tuple(Example(one, (0,) * len(one.wanted)) for one in self.inputs(reading)), reading.label)]
+    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Choice]:
+        return [Choice(tuple(Example(one, (0,) * len(one.wanted)) for one in self.inputs(encoding)), encoding.label)]
 
-    def right_example(self, reading: Reading) -> Example:
-        return super().right_example(reading).options[reading.label]
+    def right_example(self, encoding: EncodedQuestion) -> Example:
+        return super().right_example(encoding).options[encoding.label]

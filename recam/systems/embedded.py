@@ -8,24 +8,24 @@ from torch import Tensor, nn
 
 from recam.core.records import Question
 from recam.models.inputs import Input, Task
-from recam.models.tokenize.cloze import Filled
-from recam.systems.head import Headed, Network, for_each_option
-from recam.systems.processor import Reading
+from recam.models.tokenize.cloze import FilledQuestion
+from recam.systems.head import HeadProcessor, Network, for_each_option
+from recam.systems.processor import EncodedQuestion
 
 _REGULARIZATION = 0.001
 
 
-class Embedded(Headed):
+class EmbeddingProcessor(HeadProcessor):
     task = Task.VECTORS
 
-    def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
+    def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
         separator = self.tokenizer.closing
         return [[replace(one, after=one.after + separator) for one in own] for own in super().fill(questions)]
 
-    def inputs(self, reading: Reading) -> list[Input]:
+    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
         """`[CLS] question [SEP] passage [SEP]`, and then `[CLS] option [SEP]` for each."""
-        alone = [self.cloze.encode(Filled((), option.gap, ())) for option in reading.options]
-        return [self.cloze.encode(reading.with_gap(self.tokenizer.mask_id), reading.context), *alone]
+        alone = [self.cloze.encode(FilledQuestion((), option.gap, ())) for option in encoding.options]
+        return [self.cloze.encode(encoding.with_gap(self.tokenizer.mask_id), encoding.context), *alone]
 
 
 class VectorNetwork(Network):
@@ -33,13 +33,13 @@ class VectorNetwork(Network):
         # The paper gives only the learning rate. The rest are the defaults of Keras, whose terms it uses.
         return torch.optim.RMSprop(self.parameters(), learning_rate, alpha=0.9, eps=1e-7)
 
-    def pairs(self, readings: Sequence[Reading]) -> tuple[Tensor, Tensor]:
+    def pairs(self, encodings: Sequence[EncodedQuestion]) -> tuple[Tensor, Tensor]:
         """A row for each option: its gap's vector, and its own."""
-        vectors = [reading.vectors for reading in readings if reading.vectors is not None]
+        vectors = [encoding.vectors for encoding in encodings if encoding.vectors is not None]
         device = next(self.parameters()).device
         gaps, options = torch.stack([own[0] for own in vectors]), torch.cat([own[1:] for own in vectors])
         gaps, options = self.adapt(gaps.to(device), options.to(device))
-        return for_each_option(gaps, readings), options
+        return for_each_option(gaps, encodings), options
 
     def adapt(self, gaps: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
         return gaps, options
@@ -55,10 +55,10 @@ class TanhNetwork(VectorNetwork):
     def adapt(self, gaps: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
         return self.gap(gaps).tanh(), self.option(options).tanh()
 
-    def loss(self, logits: Tensor, readings: Sequence[Reading]) -> Tensor:
+    def loss(self, logits: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
         weights = (self.gap.weight.flatten(), self.option.weight.flatten())
         l1_and_l2 = sum(weight.abs().sum() + weight @ weight for weight in weights)
-        return super().loss(logits, readings) + len(readings) * _REGULARIZATION * l1_and_l2
+        return super().loss(logits, encodings) + len(encodings) * _REGULARIZATION * l1_and_l2
 
 
 def dense(inputs: int, outputs: int) -> nn.Linear:

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from recam.models.batch import padded
 from recam.models.inputs import Input, Task
 from recam.models.runtime import Runtime
-from recam.systems.head import Headed, Network, for_each_option
-from recam.systems.processor import Reading
+from recam.systems.head import HeadProcessor, Network, for_each_option
+from recam.systems.processor import EncodedQuestion
 
 _STATES = 128
 _DROPOUT = 0.5
@@ -54,32 +54,34 @@ class _BothWays(nn.Module):
 
 
 class _Reader(Network):
-    def __init__(self, width: int, look_up: Callable[[Sequence[Reading]], tuple[_Texts, _Texts, _Texts]]) -> None:
+    def __init__(
+        self, width: int, look_up: Callable[[Sequence[EncodedQuestion]], tuple[_Texts, _Texts, _Texts]]
+    ) -> None:
         super().__init__()
         self._look_up = look_up
         self.passage, self.gate, self.question, self.option = (_BothWays(width) for _ in range(4))
         self.gated_passage = _BothWays(2 * _STATES)
         self.ask, self.compare = nn.Linear(2 * _STATES, 2 * _STATES), nn.Linear(4 * _STATES, 2 * _STATES)
 
-    def forward(self, readings: Sequence[Reading]) -> Tensor:
-        passages, questions, options = self._look_up(readings)
+    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
+        passages, questions, options = self._look_up(encodings)
         passages, gates = self.passage(passages), self.gate(questions)
         gated_BPH = passages.vectors * gates.weighed(passages.vectors @ gates.vectors.mT)
         passages = self.gated_passage(replace(passages, vectors=gated_BPH))
-        places = [len(reading.with_gap(0).before) for reading in readings]
-        gaps_BH = self.question(questions).vectors[range(len(readings)), places]
+        places = [len(encoding.with_gap(0).before) for encoding in encodings]
+        gaps_BH = self.question(questions).vectors[range(len(encodings)), places]
         found_BH = passages.weighed(self.ask(gaps_BH)[:, None] @ passages.vectors.mT)[:, 0]
         options = self.option(options)
         meanings = (options.vectors * options.present[..., None]).sum(1) / options.present.sum(1, keepdim=True)
         wanted_BH = self.compare(torch.cat([found_BH, gaps_BH], 1))
-        return torch.linalg.vecdot(for_each_option(wanted_BH, readings), meanings)
+        return torch.linalg.vecdot(for_each_option(wanted_BH, encodings), meanings)
 
 
-class GaReader(Headed):
+class GaReader(HeadProcessor):
     name = "ga-reader"
     task = Task.MASKED_LM
 
-    def inputs(self, reading: Reading) -> list[Input]:
+    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
         """None, since it needs only the encoder's table."""
         return []
 
@@ -87,16 +89,16 @@ class GaReader(Headed):
         return _Reader(embeddings.embedding_dim, partial(self._look_up, embeddings, runtime))
 
     def _look_up(
-        self, table: nn.Embedding, runtime: Runtime, readings: Sequence[Reading]
+        self, table: nn.Embedding, runtime: Runtime, encodings: Sequence[EncodedQuestion]
     ) -> tuple[_Texts, _Texts, _Texts]:
         """The passages, each with its closing token so that none is empty; the questions; and all options."""
-        inputs = [self.cloze.encode(one.with_gap(self.tokenizer.mask_id), one.context).ids for one in readings]
+        inputs = [self.cloze.encode(one.with_gap(self.tokenizer.mask_id), one.context).ids for one in encodings]
         whole, start = _vectors(inputs, table, runtime).vectors, len(self.tokenizer.opening)
-        ends = [start + len(reading.with_gap(0)) for reading in readings]
+        ends = [start + len(encoding.with_gap(0)) for encoding in encodings]
         return (
             _stacked([own[end : len(ids)] for own, end, ids in zip(whole, ends, inputs, strict=True)]),
             _stacked([own[start:end] for own, end in zip(whole, ends, strict=True)]),
-            _vectors([option.gap for reading in readings for option in reading.options], table, runtime),
+            _vectors([option.gap for encoding in encodings for option in encoding.options], table, runtime),
         )
 
 

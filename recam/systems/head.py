@@ -13,23 +13,23 @@ from torch.nn import functional
 from recam.core.records import Answer
 from recam.models.inputs import Output
 from recam.models.runtime import Runtime
-from recam.systems.processor import Processor, Reading
+from recam.systems.processor import EncodedQuestion, Processor
 
 
 class Network(nn.Module):
-    """`forward` takes readings, and gives one logit for each option of each, in one row."""
+    """`forward` takes encodings, and gives one logit for each option of each, in one row."""
 
-    def loss(self, logits: Tensor, readings: Sequence[Reading]) -> Tensor:
-        """The sum over the readings."""
-        rows = nn.utils.rnn.pad_sequence(by_reading(logits, readings), batch_first=True, padding_value=-math.inf)
-        labels = torch.tensor([reading.label for reading in readings], device=logits.device)
+    def loss(self, logits: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
+        """The sum over the encodings."""
+        rows = nn.utils.rnn.pad_sequence(by_question(logits, encodings), batch_first=True, padding_value=-math.inf)
+        labels = torch.tensor([encoding.label for encoding in encodings], device=logits.device)
         return functional.cross_entropy(rows, labels, reduction="sum")
 
     def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), learning_rate)
 
 
-class Headed(Processor):
+class HeadProcessor(Processor):
     """Its `inputs` are those whose vectors the network takes."""
 
     batch_size = 32
@@ -39,17 +39,17 @@ class Headed(Processor):
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> Network:
         """With new weights. `embeddings` are the encoder's."""
 
-    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         [logits] = outputs
-        return self.likeliest(reading, logits.scores)
+        return self.likeliest(encoding, logits.scores)
 
-    def examples(self, reading: Reading, random: Random) -> list[Any]:
-        return [reading]
-
-
-def by_reading(per_option: Tensor, readings: Sequence[Reading]) -> list[Tensor]:
-    return list(per_option.split([len(reading.options) for reading in readings]))
+    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Any]:
+        return [encoding]
 
 
-def for_each_option(per_reading: Tensor, readings: Sequence[Reading]) -> Tensor:
-    return per_reading[[row for row, reading in enumerate(readings) for _ in reading.options]]
+def by_question(per_option: Tensor, encodings: Sequence[EncodedQuestion]) -> list[Tensor]:
+    return list(per_option.split([len(encoding.options) for encoding in encodings]))
+
+
+def for_each_option(per_question: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
+    return per_question[[row for row, encoding in enumerate(encodings) for _ in encoding.options]]

@@ -14,23 +14,23 @@ from torch import Tensor, nn
 
 from recam.core.errors import UsageError
 from recam.models.batch import pack
-from recam.models.cache_backend import Shelf
+from recam.models.cache_backend import CacheBackend
 from recam.models.inputs import Input, Output
 from recam.models.model import Model
-from recam.models.trainable import Learner
+from recam.models.trainable import TrainableModel
 from recam.models.vectors import embed
-from recam.systems.head import Headed, Network, by_reading
+from recam.systems.head import HeadProcessor, Network, by_question
 from recam.systems.pipeline import Pipeline, Summarize
-from recam.systems.processor import Reading
+from recam.systems.processor import EncodedQuestion
 
 HEAD_FILE = "model-head.safetensors"
 _ROWS_AT_ONCE = 32
 
-VectorShelves = Callable[[str], Shelf[np.ndarray]]  # by the encoder's identity
+VectorCaches = Callable[[str], CacheBackend[np.ndarray]]  # by the encoder's identity
 
 
-class Head(Learner):
-    """Its examples are readings. It is saved beside a copy of the encoder, so that the folder needs no other."""
+class Head(TrainableModel):
+    """Its examples are encodings. It is saved beside a copy of the encoder, so that the folder needs no other."""
 
     def __init__(self, network: Network, encoder: Model) -> None:
         self.runtime, self._encoder = encoder.runtime, encoder
@@ -43,7 +43,7 @@ class Head(Learner):
         return self.network.optimizer(learning_rate)
 
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
-        return (self.network.loss(self.network(readings), readings) for readings in _chunks(examples))
+        return (self.network.loss(self.network(encodings), encodings) for encodings in _chunks(examples))
 
     def set_dropout(self, on: bool) -> None:
         self.network.train(on)
@@ -54,50 +54,54 @@ class Head(Learner):
 
 
 class HeadPipeline(Pipeline):
-    processor: Headed
-    learner: Head
+    processor: HeadProcessor
+    trainable: Head
 
-    def __init__(self, processor: Headed, model: Model, summarize: Summarize, shelves: VectorShelves | None) -> None:
+    def __init__(
+        self, processor: HeadProcessor, model: Model, summarize: Summarize, caches: VectorCaches | None
+    ) -> None:
         super().__init__(processor, model, summarize)
-        self._shelf = shelves(model.identity) if shelves and model.identity else None
-        self.learner = Head(processor.network(model.embeddings, model.runtime), model)
+        self._cache = caches(model.identity) if caches and model.identity else None
+        self.trainable = Head(processor.network(model.embeddings, model.runtime), model)
         if not processor.recipe:
             try:
-                self.learner.network.load_state_dict(load_file(model.folder / HEAD_FILE))
+                self.trainable.network.load_state_dict(load_file(model.folder / HEAD_FILE))
             except (OSError, RuntimeError, SafetensorError) as error:
                 name = processor.name
                 raise UsageError(
                     f"{model.folder} holds no head for {name}. Make one with `recam train {name}`."
                 ) from error
 
-    def prepare(self, readings: Sequence[Reading]) -> list[Reading]:
-        inputs = [self.processor.inputs(reading) if reading.vectors is None else [] for reading in readings]
+    def prepare(self, encodings: Sequence[EncodedQuestion]) -> list[EncodedQuestion]:
+        inputs = [self.processor.inputs(encoding) if encoding.vectors is None else [] for encoding in encodings]
         if not any(inputs):
-            return list(readings)
-        vectors = iter(embed(self.runner, [one for own in inputs for one in own], self._shelf))
+            return list(encodings)
+        vectors = iter(embed(self.runner, [one for own in inputs for one in own], self._cache))
         return [
-            replace(reading, vectors=torch.from_numpy(np.stack(list(islice(vectors, len(own)))))) if own else reading
-            for reading, own in zip(readings, inputs, strict=True)
+            replace(encoding, vectors=torch.from_numpy(np.stack(list(islice(vectors, len(own)))))) if own else encoding
+            for encoding, own in zip(encodings, inputs, strict=True)
         ]
 
-    def loss(self, reading: Reading) -> Tensor:
+    def loss(self, encoding: EncodedQuestion) -> Tensor:
         states = [
-            self.model.layers.hidden_states(pack([one], self.model.runtime)) for one in self.processor.inputs(reading)
+            self.model.layers.hidden_states(pack([one], self.model.runtime)) for one in self.processor.inputs(encoding)
         ]
         return super().loss(
-            replace(reading, vectors=torch.stack([own.mean(0) for own in states])) if states else reading
+            replace(encoding, vectors=torch.stack([own.mean(0) for own in states])) if states else encoding
         )
 
-    def _run(self, readings: Sequence[Reading], encode: Callable[[Reading], list[Input]]) -> list[list[Output]]:
+    def _run(
+        self, encodings: Sequence[EncodedQuestion], encode: Callable[[EncodedQuestion], list[Input]]
+    ) -> list[list[Output]]:
         """An output for each window, with the network's logit for each option."""
         outputs: list[Output] = []
-        for chunk in _chunks(self.prepare([window for reading in readings for window in reading.by_window()])):
+        for chunk in _chunks(self.prepare([window for encoding in encodings for window in encoding.by_window()])):
             with self.model.runtime.model_lock, torch.no_grad():
-                logits = self.learner.network(chunk).cpu()
-            outputs += [Output(own.tolist(), []) for own in by_reading(logits, chunk)]
+                logits = self.trainable.network(chunk).cpu()
+            outputs += [Output(own.tolist(), []) for own in by_question(logits, chunk)]
         in_order = iter(outputs)
-        return [list(islice(in_order, 1 + len(reading.later_windows))) for reading in readings]
+        return [list(islice(in_order, 1 + len(encoding.later_windows))) for encoding in encodings]
 
 
-def _chunks(readings: Sequence[Reading]) -> list[Sequence[Reading]]:
-    return [readings[start : start + _ROWS_AT_ONCE] for start in range(0, len(readings), _ROWS_AT_ONCE)]
+def _chunks(encodings: Sequence[EncodedQuestion]) -> list[Sequence[EncodedQuestion]]:
+    return [encodings[start : start + _ROWS_AT_ONCE] for start in range(0, len(encodings), _ROWS_AT_ONCE)]

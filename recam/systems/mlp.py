@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recam.models.runtime import Runtime
-from recam.systems.embedded import Embedded, VectorNetwork, perceptron
-from recam.systems.processor import Reading
+from recam.systems.embedded import EmbeddingProcessor, VectorNetwork, perceptron
+from recam.systems.processor import EncodedQuestion
 
 
 class _Binary(VectorNetwork):
@@ -16,16 +16,16 @@ class _Binary(VectorNetwork):
         super().__init__()
         self.perceptron = perceptron(2 * width)
 
-    def forward(self, readings: Sequence[Reading]) -> Tensor:
-        return self.perceptron(torch.cat(self.pairs(readings), 1))
+    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
+        return self.perceptron(torch.cat(self.pairs(encodings), 1))
 
-    def loss(self, logits: Tensor, readings: Sequence[Reading]) -> Tensor:
-        right = [option == reading.label for reading in readings for option in range(len(reading.options))]
-        shares = logits.new_tensor([1 / len(reading.options) for reading in readings for _ in reading.options])
+    def loss(self, logits: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
+        right = [option == encoding.label for encoding in encodings for option in range(len(encoding.options))]
+        shares = logits.new_tensor([1 / len(encoding.options) for encoding in encodings for _ in encoding.options])
         return functional.binary_cross_entropy_with_logits(logits, logits.new_tensor(right), shares, reduction="sum")
 
 
-class Mlp(Embedded):
+class Mlp(EmbeddingProcessor):
     name = "mlp"
 
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Binary:

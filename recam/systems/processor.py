@@ -13,7 +13,7 @@ from recam.core.records import Answer, Question, Summary
 from recam.core.settings import Context, Recipe, StageSpec
 from recam.models.inputs import Input, Output, Task
 from recam.models.summarize.contexts import reads_passage, texts_to_summarize
-from recam.models.tokenize.cloze import Cloze, Filled
+from recam.models.tokenize.cloze import Cloze, FilledQuestion
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
@@ -22,11 +22,11 @@ MAX_WINDOWS = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class EncodedQuestion:
     """A question as one stage sees it."""
 
     question: Question
-    options: list[Filled]
+    options: list[FilledQuestion]
     context: np.ndarray  # cut to fit
     truncated: bool
     summary: str | None = None
@@ -38,15 +38,15 @@ class Reading:
         assert self.question.label is not None
         return self.question.label
 
-    def by_window(self) -> list["Reading"]:
+    def by_window(self) -> list["EncodedQuestion"]:
         return [self, *(replace(self, context=one, vectors=None, later_windows=()) for one in self.later_windows)]
 
-    def with_gap(self, token: int) -> Filled:
+    def with_gap(self, token: int) -> FilledQuestion:
         """The question with one token in its gap, whatever the options' order."""
         return min(self.options, key=lambda option: (option.before, option.after)).with_gap([token])
 
 
-class Mark(NamedTuple):
+class RowMetrics(NamedTuple):
     accuracy: float
     loss: float  # NaN where the scores are not finite
 
@@ -74,25 +74,25 @@ class Processor(ABC):
         return 0
 
     @abstractmethod
-    def inputs(self, reading: Reading) -> list[Input]:
+    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
         """For one window of the context. Their number does not depend on the context."""
 
     @abstractmethod
-    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         """From the model's output for each of `inputs`."""
 
     @abstractmethod
-    def examples(self, reading: Reading, random: Random) -> list[Any]:
-        """What one epoch learns from a labelled reading: the same number for each, and no chance but `random`."""
+    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Any]:
+        """What one epoch learns from a labelled question: the same number for each, and no chance but `random`."""
 
-    def right_example(self, reading: Reading) -> Any:
+    def right_example(self, encoding: EncodedQuestion) -> Any:
         """The one whose loss is that of the right option."""
-        return self.examples(reading, Random(0))[0]
+        return self.examples(encoding, Random(0))[0]
 
-    def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
+    def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
         return self.cloze.fill(questions, with_context=self.spec.context is not Context.NONE)
 
-    def refusal(self, options: Sequence[Filled]) -> str | None:
+    def refusal(self, options: Sequence[FilledQuestion]) -> str | None:
         """Why this model cannot read a question with this `fill`, if it cannot."""
         if not options:
             return f"the question is far longer than the {self._position_limit} tokens that the model takes"
@@ -106,57 +106,64 @@ class Processor(ABC):
                 return f"option {index} holds something that is not in the model's vocabulary"
         return None
 
-    def read(self, questions: Sequence[Question], options: Sequence[list[Filled]]) -> list[Reading]:
+    def read(self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]]) -> list[EncodedQuestion]:
         """With the passage or nothing as context, until `with_summaries`."""
         passages = [question.passage if reads_passage(self.spec.context) else "" for question in questions]
-        return list(map(self._reading, questions, options, self.cloze.context_ids(passages, self._most_windows)))
+        return list(map(self._encoding, questions, options, self.cloze.context_ids(passages, self._most_windows)))
 
-    def texts_to_summarize(self, reading: Reading) -> list[str]:
-        return texts_to_summarize(self.spec.context, reading.question.passage, fits=not reading.truncated)
+    def texts_to_summarize(self, encoding: EncodedQuestion) -> list[str]:
+        return texts_to_summarize(self.spec.context, encoding.question.passage, fits=not encoding.truncated)
 
-    def with_summaries(self, readings: Sequence[Reading], summaries: Sequence[Sequence[Summary]]) -> list[Reading]:
-        """`summaries` has those of each reading's `texts_to_summarize`."""
+    def with_summaries(
+        self, encodings: Sequence[EncodedQuestion], summaries: Sequence[Sequence[Summary]]
+    ) -> list[EncodedQuestion]:
+        """`summaries` has those of each question's `texts_to_summarize`."""
         texts = [" ".join(summary.text for summary in own).strip() for own in summaries]
         return [
-            self._reading(one.question, one.options, ids, text, any(part.truncated for part in own)) if own else one
-            for one, own, text, ids in zip(readings, summaries, texts, self.cloze.context_ids(texts), strict=True)
+            self._encoding(one.question, one.options, ids, text, any(part.truncated for part in own)) if own else one
+            for one, own, text, ids in zip(encodings, summaries, texts, self.cloze.context_ids(texts), strict=True)
         ]
 
-    def skimmed(self, reading: Reading) -> Reading:
-        """With the start of its context alone. It is `reading` itself if that has no more."""
-        room = max(0, SKIM_TOKENS - self.cloze.length(reading.options))
-        if len(reading.context) <= room and not reading.later_windows:
-            return reading
-        [start], _ = self.cloze.windows(reading.context, room, 1)
-        return replace(reading, context=start, truncated=True, later_windows=())
+    def skimmed(self, encoding: EncodedQuestion) -> EncodedQuestion:
+        """With the start of its context alone. It is `encoding` itself if that has no more."""
+        room = max(0, SKIM_TOKENS - self.cloze.length(encoding.options))
+        if len(encoding.context) <= room and not encoding.later_windows:
+            return encoding
+        [start], _ = self.cloze.windows(encoding.context, room, 1)
+        return replace(encoding, context=start, truncated=True, later_windows=())
 
-    def encode(self, reading: Reading) -> list[Input]:
-        return [one for window in reading.by_window() for one in self.inputs(window)]
+    def encode(self, encoding: EncodedQuestion) -> list[Input]:
+        return [one for window in encoding.by_window() for one in self.inputs(window)]
 
-    def decode(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
+    def decode(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         """Several windows' probabilities are pooled by their geometric mean."""
-        if not reading.later_windows:
-            return self.answer(reading, outputs)
-        each = len(outputs) // (1 + len(reading.later_windows))
-        windows = [self.answer(reading, outputs[start : start + each]) for start in range(0, len(outputs), each)]
+        if not encoding.later_windows:
+            return self.answer(encoding, outputs)
+        each = len(outputs) // (1 + len(encoding.later_windows))
+        windows = [self.answer(encoding, outputs[start : start + each]) for start in range(0, len(outputs), each)]
         by_option = zip(*(answer.probabilities for answer in windows), strict=True)
         probabilities = among_options([fmean(map(floored_log, own)) for own in by_option])
         return replace(windows[0], prediction=likeliest(probabilities), probabilities=probabilities)
 
-    def encode_labelled(self, reading: Reading) -> list[Input]:
-        """For `mark`."""
-        return self.encode(reading)
+    def encode_labelled(self, encoding: EncodedQuestion) -> list[Input]:
+        """For `row_metrics`."""
+        return self.encode(encoding)
 
-    def mark(self, reading: Reading, outputs: Sequence[Output]) -> Mark:
-        answer = self.decode(reading, outputs)
-        return Mark(answer.prediction == reading.label, -floored_log(answer.probabilities[reading.label]))
+    def row_metrics(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> RowMetrics:
+        answer = self.decode(encoding, outputs)
+        return RowMetrics(answer.prediction == encoding.label, -floored_log(answer.probabilities[encoding.label]))
 
-    def likeliest(self, reading: Reading, log_scores: Sequence[float]) -> Answer:
+    def likeliest(self, encoding: EncodedQuestion, log_scores: Sequence[float]) -> Answer:
         probabilities = among_options(log_scores)
-        return Answer(likeliest(probabilities), probabilities, self.name, reading.truncated, reading.summary)
+        return Answer(likeliest(probabilities), probabilities, self.name, encoding.truncated, encoding.summary)
 
-    def _reading(
-        self, question: Question, options: list[Filled], ids: np.ndarray, summary: str | None = None, cut: bool = False
-    ) -> Reading:
+    def _encoding(
+        self,
+        question: Question,
+        options: list[FilledQuestion],
+        ids: np.ndarray,
+        summary: str | None = None,
+        cut: bool = False,
+    ) -> EncodedQuestion:
         (first, *later), is_whole = self.cloze.windows(ids, self.cloze.room(options), self._most_windows)
-        return Reading(question, options, first, cut or not is_whole, summary, later_windows=later)
+        return EncodedQuestion(question, options, first, cut or not is_whole, summary, later_windows=later)

@@ -10,8 +10,8 @@ import numpy as np
 from recam.core.records import Answer, Question
 from recam.models.examples import Example
 from recam.models.inputs import Input, Output, Task
-from recam.models.tokenize.cloze import Filled
-from recam.systems.processor import Processor, Reading
+from recam.models.tokenize.cloze import FilledQuestion
+from recam.systems.processor import EncodedQuestion, Processor
 
 
 class T5(Processor):
@@ -22,26 +22,26 @@ class T5(Processor):
     batch_size = 8
     question_first = True
 
-    def fill(self, questions: Sequence[Question]) -> list[list[Filled]]:
+    def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
         prompts = (f"question: {one.text} options: {', '.join(one.options)}. context:" for one in questions)
         return super().fill([replace(one, text=text) for one, text in zip(questions, prompts, strict=True)])
 
-    def inputs(self, reading: Reading) -> list[Input]:
-        return [self.prompt(reading, reading.options)]
+    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
+        return [self.prompt(encoding, encoding.options)]
 
-    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
-        [output], [asked] = outputs, self.inputs(reading)
+    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
+        [output], [asked] = outputs, self.inputs(encoding)
         scores = iter(output.scores)
-        return self.likeliest(reading, [sum(islice(scores, len(written))) for written in asked.continuations])
+        return self.likeliest(encoding, [sum(islice(scores, len(written))) for written in asked.continuations])
 
-    def examples(self, reading: Reading, random: Random) -> list[Example]:
-        asked = self.prompt(reading, [reading.options[reading.label]])
+    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example]:
+        asked = self.prompt(encoding, [encoding.options[encoding.label]])
         return [Example(asked, asked.continuations[0])]
 
-    def prompt(self, reading: Reading, options: Sequence[Filled]) -> Input:
+    def prompt(self, encoding: EncodedQuestion, options: Sequence[FilledQuestion]) -> Input:
         # T5 was pretrained to fill a gap that is marked so.
         gap, end = map(self.tokenizer.token_id, ("<extra_id_0>", "<extra_id_1>"))
-        ids = self.cloze.encode(reading.with_gap(gap), reading.context).ids
+        ids = self.cloze.encode(encoding.with_gap(gap), encoding.context).ids
         return prompt(ids, [(gap, *option.gap, end) for option in options])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from recam.core.records import Answer
 from recam.models.inputs import Output
-from recam.systems.processor import Reading
+from recam.systems.processor import EncodedQuestion
 from recam.systems.top5 import Top5
 from recam.systems.word_vectors import load_vectors
 
@@ -20,14 +20,14 @@ _SPACY_LOCK = Lock()
 class Top5Cosine(Top5):
     name = "top5-cosine"
 
-    def answer(self, reading: Reading, outputs: Sequence[Output]) -> Answer:
-        answer = super().answer(reading, outputs)
+    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
+        answer = super().answer(encoding, outputs)
         if self.recipe:  # the vectors are not trained, so training needs no spaCy
             return answer
         if answer.prediction is not None:
             return replace(answer, decided_by=Top5.name)
         with _SPACY_LOCK:
-            return replace(answer, prediction=self._nearest(reading.question.options, answer), decided_by="cosine")
+            return replace(answer, prediction=self._nearest(encoding.question.options, answer), decided_by="cosine")
 
     def _nearest(self, options: Sequence[str], answer: Answer) -> int:
         nearness = (self._unit_vectors(options) @ self._unit_vectors(answer.top_words).T).max(1).round(6)

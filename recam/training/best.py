@@ -29,7 +29,7 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
     )
     joining = replace(whole, choices=ModelChoices(context=BEST.second_context))
     check_workers(tuning)
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(whole.output)
         caches = cache_folders(output, whole.summary_cache, whole.embedding_cache)
         [start] = named_system(tuning.system, tuning.choices, [] if whole.overwrite else _earlier_start(output)).stages

@@ -10,11 +10,11 @@ from recam.cluster.placement import Placement
 from recam.core import heartbeat
 from recam.core.records import Rejection
 from recam.core.settings import Caches, Hardware, Recipe, SystemSpec
-from recam.storage.lease import Claim
+from recam.storage.lease import LeaseToken
 
 
 @dataclass(frozen=True)
-class Assignment:
+class TrainingConfig:
     system: SystemSpec
     recipe: Recipe
     hardware: Hardware
@@ -23,7 +23,7 @@ class Assignment:
     paths: list[str]
     run: str  # the folder of its checkpoints
     caches: Caches
-    claim: Claim
+    token: LeaseToken
     progress: Queue
 
     @property
@@ -32,7 +32,7 @@ class Assignment:
         return f"{self.run}/draft"
 
 
-class News(NamedTuple):
+class ProgressMessage(NamedTuple):
     """A line from the workers, and how far the stage is."""
 
     text: str
@@ -42,15 +42,15 @@ class News(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     stages: list[dict[str, Any]]
     rows: dict[str, int]
     rejections: list[Rejection]
     hardware: dict[str, Any]
 
 
-def train_system(assignment: Assignment) -> Outcome:
+def train_system(config: TrainingConfig) -> TrainingResult:
     with heartbeat.waiting("a worker to import torch"):
         from recam.training.worker import train_stages
 
-    return train_stages(assignment)
+    return train_stages(config)

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from functools import partial
 
-from recam.cluster.actors import fulfil
+from recam.cluster.actors import run_tasks
 from recam.cluster.paths import require_visible
 from recam.core.records import Question
 from recam.core.settings import StageSpec
-from recam.training.config import Assignment
+from recam.training.config import TrainingConfig
 
 _ROWS_AT_ONCE = 256
 
 
-def embed(job: Assignment, spec: StageSpec, rows: Sequence[Question]) -> None:
+def embed(job: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> None:
     rows = sorted(rows, key=lambda row: len(row.passage))
     blocks = [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
-    fulfil(blocks, partial(_Embedder, job, spec), job.placement, job.hardware)
+    run_tasks(blocks, partial(_Embedder, job, spec), job.placement, job.hardware)
 
 
 class _Embedder:
-    def __init__(self, job: Assignment, spec: StageSpec) -> None:
+    def __init__(self, job: TrainingConfig, spec: StageSpec) -> None:
         from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers
 
         require_visible(job.paths)

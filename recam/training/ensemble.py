@@ -28,7 +28,7 @@ from recam.inputs.question_files import write_questions
 from recam.outputs import trained
 from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
 from recam.outputs.predictions import answer_of
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files, s3, swap
 from recam.storage.lease import leased
@@ -55,7 +55,7 @@ def train_ensemble(
     """Returns the content of system.json. A job that ends in this step gives its rows and `earlier` record."""
     forbid_cloud_lookups()
     training = job.training
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(training.output)
         caches = cache_folders(output, training.summary_cache, training.embedding_cache)
         known = [] if training.overwrite else trained.starting_models(output)
@@ -148,7 +148,7 @@ def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question]
             results = files.join(run, f"member-{number}")
             shared: dict[str, Any] = {"summary_cache": caches.summaries, "embedding_cache": caches.embeddings}
             score_as_step(ScoreJob([shard], results, [member.argument], member.choices, job.hardware, **shared))
-            scored = Run.open(results)
+            scored = FinishedRun.open(results)
             outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
             outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}
     return outcomes

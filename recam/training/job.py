@@ -24,13 +24,13 @@ from recam.core.text_keys import keys_of
 from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
-from recam.report.progress import Meter
+from recam.report.progress import ProgressMeter
 from recam.storage import files, s3, swap
 from recam.storage.cache_files import merge_small_files
-from recam.storage.lease import Claim, Lease, leased
+from recam.storage.lease import Lease, LeaseToken, leased
 from recam.systems import STAGES, stages_of
 from recam.training import checkpoints
-from recam.training.config import Assignment, News, Outcome, train_system
+from recam.training.config import ProgressMessage, TrainingConfig, TrainingResult, train_system
 from recam.training.embed import embed
 from recam.training.ray_train import run_on_workers
 from recam.training.row_file import RowFile
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     forbid_cloud_lookups()
-    with s3.impatiently():
+    with s3.short_retries():
         output = output_folder(job.output)
         caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
         system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
@@ -73,7 +73,7 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         run = files.join(trained.checkpoints(output), digest(settings))
         with connection.connected(job.hardware.verbose), worker_errors():
             outcome = _with_restarts(
-                lambda job: _fit(job, system, splits, output, caches, run, lease.claim), job, lease, run
+                lambda job: _fit(job, system, splits, output, caches, run, lease.token), job, lease, run
             )
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
@@ -94,7 +94,7 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
     return description
 
 
-def _with_restarts(fit: Callable[[TrainJob], Outcome], job: TrainJob, lease: Lease, run: str) -> Outcome:
+def _with_restarts(fit: Callable[[TrainJob], TrainingResult], job: TrainJob, lease: Lease, run: str) -> TrainingResult:
     """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
     restarts = 0
     while True:
@@ -138,15 +138,15 @@ def check_workers(job: TrainJob) -> None:
 
 
 def _fit(
-    job: TrainJob, system: SystemSpec, splits: Splits, output: str, caches: Caches, run: str, claim: Claim
-) -> Outcome:
+    job: TrainJob, system: SystemSpec, splits: Splits, output: str, caches: Caches, run: str, token: LeaseToken
+) -> TrainingResult:
     placement = place(job.hardware, smallest_batch(job))
     log.info("Training %s on %s.", system.name, placement)
     with (
         shared_paths([output, *caches.folders], [model.name for model in system.models if not model.on_hub]) as paths,
         _logged_progress() as progress,
     ):
-        assignment = Assignment(
+        config = TrainingConfig(
             system,
             job.recipe,
             job.hardware,
@@ -155,26 +155,26 @@ def _fit(
             paths,
             run,
             caches,
-            claim,
+            token,
             progress,
         )
         for spec in system.stages:
             if STAGES[spec.name].embeds:
                 rows = [row for part in vars(splits).values() for row in part]
                 log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(rows))
-                embed(replace(assignment, placement=place(job.hardware)), spec, rows)  # no batch limits these workers
-        return run_on_workers(train_system, assignment, placement, job.hardware)
+                embed(replace(config, placement=place(job.hardware)), spec, rows)  # no batch limits these workers
+        return run_on_workers(train_system, config, placement, job.hardware)
 
 
 @contextmanager
 def _logged_progress() -> Iterator[Queue]:
     """Workers' own output stays in Ray's logs, so their news comes through a queue."""
-    queue = Queue(actor_options=connection.beside_driver())
+    queue = Queue(actor_options=connection.on_driver_node())
 
     def relay() -> None:
-        with Meter("steps") as meter:
+        with ProgressMeter("steps") as meter:
             counting = False
-            for news in starmap(News, iter(queue.get, None)):
+            for news in starmap(ProgressMessage, iter(queue.get, None)):
                 if not (news.is_routine and meter.is_bar):
                     log.info("%s", news.text)
                 if not counting:  # a stage has just begun, or resumed

@@ -18,8 +18,8 @@ from recam.core.records import Question
 from recam.core.settings import Recipe
 from recam.systems import STAGES
 from recam.systems.pipeline import Pipeline
-from recam.systems.processor import Reading
-from recam.training.optimizer import SharedOptimizer, Team
+from recam.systems.processor import EncodedQuestion
+from recam.training.optimizer import DistributedContext, SharedOptimizer
 from recam.training.readable import in_chunks
 from recam.training.spilled import SpilledList
 from recam.training.splits import Splits
@@ -40,7 +40,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Progress:
+class StepProgress:
     stage: str
     step: int
     steps: int
@@ -58,18 +58,18 @@ class Progress:
 
 
 class StageTraining:
-    def __init__(self, stage: Pipeline, splits: Splits, recipe: Recipe, team: Team) -> None:
-        self._stage, self._name, self._recipe, self._team = stage, stage.processor.name, recipe, team
-        self._train = SpilledList[Reading]()
-        for chunk in in_chunks(splits.train, team):
-            self._train.extend(team.gather(self._read_share(chunk)))
+    def __init__(self, stage: Pipeline, splits: Splits, recipe: Recipe, dist: DistributedContext) -> None:
+        self._stage, self._name, self._recipe, self._dist = stage, stage.processor.name, recipe, dist
+        self._train = SpilledList[EncodedQuestion]()
+        for chunk in in_chunks(splits.train, dist):
+            self._train.extend(dist.gather(self._read_share(chunk)))
         self._held_out = self._read_share(splits.held_out)
         self._dev = self._read_share(splits.dev)
         self._batch_size = recipe.batch_size or stage.processor.batch_size
         self._epoch_steps = math.ceil(
             len(self._train) * len(stage.examples(self._train[0], Random(0))) / self._batch_size
         )
-        self._optimizer = SharedOptimizer(stage.learner, recipe.learning_rate, team)
+        self._optimizer = SharedOptimizer(stage.trainable, recipe.learning_rate, dist)
         self._evaluations: list[Evaluation] = []
         self._losses: list[float] = []  # since the last evaluation
         self.best_weights: dict[str, Tensor] = {}
@@ -79,20 +79,20 @@ class StageTraining:
         """The last that was taken."""
         return self._evaluations[-1].step + len(self._losses)
 
-    def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[Progress]:
+    def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[StepProgress]:
         """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed."""
         steps = self._epoch_steps * self._recipe.epochs
         parts = min(steps, max(1, round(self._recipe.epochs * self._recipe.evaluations_per_epoch)))
         evaluate_after = {math.ceil(steps * part / parts) for part in range(1, parts + 1)}
         if not self._evaluations:
-            yield Progress(self._name, 0, steps, None, self._evaluate(0, None))
+            yield StepProgress(self._name, 0, steps, None, self._evaluate(0, None))
         unreported, saved = [], time.monotonic()
         for step, batch in enumerate(self._batches(self.step), start=self.step + 1):
             unreported.append(self._step(step, batch))
             self._losses.append(unreported[-1])
             evaluation = self._evaluate(step, fmean(self._losses)) if step in evaluate_after else None
             if evaluation or step % math.ceil(steps / _PROGRESS_LINES) == 0:
-                yield Progress(self._name, step, steps, fmean(unreported), evaluation)
+                yield StepProgress(self._name, step, steps, fmean(unreported), evaluation)
                 unreported = []
             if save and (evaluation or time.monotonic() - saved >= CHECKPOINT_SECONDS):
                 save(self.state())
@@ -126,8 +126,8 @@ class StageTraining:
         self._evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
         self._losses = list(state.get("losses", []))  # 0.1.0 saved only at evaluations
 
-    def _read_share(self, questions: Sequence[Question]) -> list[Reading]:
-        return self._stage.prepare(self._stage.read(self._team.share(questions)))
+    def _read_share(self, questions: Sequence[Question]) -> list[EncodedQuestion]:
+        return self._stage.prepare(self._stage.read(self._dist.share(questions)))
 
     def _examples(self, epoch: int) -> Iterator[Any]:
         random = Random(f"{self._recipe.seed} {epoch}")
@@ -144,15 +144,15 @@ class StageTraining:
                 yield batch
 
     def _step(self, step: int, batch: list[Any]) -> float:
-        torch.manual_seed(Random(f"{self._recipe.seed} {step} {self._team.rank}").getrandbits(32))
-        self._stage.learner.set_dropout(self._recipe.dropout)
+        torch.manual_seed(Random(f"{self._recipe.seed} {step} {self._dist.rank}").getrandbits(32))
+        self._stage.trainable.set_dropout(self._recipe.dropout)
         loss = self._optimizer.step(batch)
         if not math.isfinite(loss):
             raise RecamError(f"The loss of {self._name} is {loss} at step {step}. Lower --learning-rate.")
         return loss
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
-        self._stage.learner.set_dropout(False)
+        self._stage.trainable.set_dropout(False)
         held_out, held_out_loss = self._measure(self._held_out)
         dev, _ = self._measure(self._dev)
         evaluation = Evaluation(step, loss, held_out, held_out_loss, dev)
@@ -162,12 +162,12 @@ class StageTraining:
             self.best_weights = {name: weight.to("cpu", copy=True) for name, weight in self._weights().items()}
         return evaluation
 
-    def _measure(self, share: list[Reading]) -> tuple[float | None, float | None]:
+    def _measure(self, share: list[EncodedQuestion]) -> tuple[float | None, float | None]:
         """Accuracy and loss, over every worker's rows."""
-        marks = self._team.gather(self._stage.marks(share))
-        if not all(math.isfinite(mark.loss) for mark in marks):
+        metrics = self._dist.gather(self._stage.metrics(share))
+        if not all(math.isfinite(row_metrics.loss) for row_metrics in metrics):
             raise RecamError(f"The {self._name} model gave scores that are not finite. Check its weights.")
-        return (fmean(right for right, _ in marks), fmean(loss for _, loss in marks)) if marks else (None, None)
+        return (fmean(right for right, _ in metrics), fmean(loss for _, loss in metrics)) if metrics else (None, None)
 
     def _best(self) -> Evaluation:
         """By held-out rows alone, and the last if there are none. An untrained head is never worth keeping."""
@@ -177,4 +177,4 @@ class StageTraining:
         return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: weight.detach() for name, weight in self._stage.learner.trained_weights().items()}
+        return {name: weight.detach() for name, weight in self._stage.trainable.trained_weights().items()}

@@ -8,12 +8,12 @@ from torch import Tensor, distributed
 
 from recam.core import heartbeat
 from recam.models.batching import is_out_of_memory
-from recam.models.trainable import Learner
+from recam.models.trainable import TrainableModel
 
 Item = TypeVar("Item")
 
 
-class Team:
+class DistributedContext:
     """This worker's place among the training workers. Without a process group it works alone."""
 
     def __init__(self) -> None:
@@ -40,26 +40,26 @@ class Team:
 class SharedOptimizer:
     """Steps on the mean loss of a whole batch, however the batch is divided."""
 
-    def __init__(self, learner: Learner, learning_rate: float, team: Team) -> None:
-        self._learner = learner
-        self._team = team
-        weights = list(learner.trained_weights().values())
-        self.optimizer = learner.optimizer(learning_rate)
+    def __init__(self, trainable: TrainableModel, learning_rate: float, dist: DistributedContext) -> None:
+        self._trainable = trainable
+        self._dist = dist
+        weights = list(trainable.trained_weights().values())
+        self.optimizer = trainable.optimizer(learning_rate)
         # The gradients and the loss are views of one buffer. So a step is exactly one collective call on
         # every worker, even on one whose share is empty, and no worker can be left waiting.
         sizes = [weight.numel() for weight in weights]
-        self._sums = torch.zeros(sum(sizes) + 1, device=learner.runtime.device)
+        self._sums = torch.zeros(sum(sizes) + 1, device=trainable.runtime.device)
         *gradients, self._loss = self._sums.split([*sizes, 1])
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient.view_as(weight)
-            if learner.runtime.on_cpu:  # where one backward pass may take minutes
+            if trainable.runtime.on_cpu:  # where one backward pass may take minutes
                 weight.register_post_accumulate_grad_hook(heartbeat.tick)
 
     def step(self, batch: Sequence[Any]) -> float:
         """Every worker passes the same batch, and gets its mean loss."""
         while not self._add_up_share(batch):
             pass
-        self._team.add_up(self._sums)
+        self._dist.add_up(self._sums)
         self.optimizer.step()
         return self._loss.item()
 
@@ -67,12 +67,12 @@ class SharedOptimizer:
         """False if the memory ran out, and it is worth starting again."""
         self._sums.zero_()
         try:
-            for summed in self._learner.losses(self._team.share(batch)):
+            for summed in self._trainable.losses(self._dist.share(batch)):
                 loss = summed / len(batch)
                 loss.backward()
                 self._loss += loss.detach()
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error) and self._learner.use_less_memory():
+            if is_out_of_memory(error) and self._trainable.use_less_memory():
                 return False
             raise
         return True

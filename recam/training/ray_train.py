@@ -13,7 +13,7 @@ from ray.core.generated import gcs_pb2
 from ray.train.torch import TorchTrainer
 from ray.util.placement_group import PlacementGroup
 
-from recam.cluster.monitor import watching
+from recam.cluster.monitor import monitored
 from recam.cluster.placement import Placement, started_here
 from recam.cluster.watchdog import Watchdog
 from recam.core.settings import Hardware
@@ -24,9 +24,7 @@ Outcome = TypeVar("Outcome")
 _ALWAYS_MAIN = SimpleNamespace(current_thread=lambda: None, main_thread=lambda: None)
 
 
-def run_on_workers(
-    loop: Callable[[Any], Outcome], assignment: Any, placement: Placement, hardware: Hardware
-) -> Outcome:
+def run_on_workers(loop: Callable[[Any], Outcome], config: Any, placement: Placement, hardware: Hardware) -> Outcome:
     """One try. Ray's own retries would reuse the rendezvous file, and those at start-up never end."""
     logging.getLogger("ray.train").setLevel(logging.INFO if hardware.verbose else logging.ERROR)
     environment = {
@@ -36,11 +34,11 @@ def run_on_workers(
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch.dict(os.environ, environment),
-        watching(hardware, placement) as watcher,
+        monitored(hardware, placement) as monitor,
     ):
         trainer = _Trainer(
             _watched,
-            train_loop_config={"loop": loop, "assignment": assignment, "watch": watcher.watch},
+            train_loop_config={"loop": loop, "assignment": config, "watch": monitor.watch},
             torch_config=torch_config(placement.use_gpu, f"{scratch}/workers" if started_here() else None),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
@@ -53,13 +51,13 @@ def run_on_workers(
                 failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
             ),
         )
-        watcher.on_stop = trainer.end
+        monitor.on_stop = trainer.end
         try:
             # Ray hands its controller over only in the main thread.
             with patch("ray.train.v2.api.data_parallel_trainer.threading", _ALWAYS_MAIN):
                 return trainer.fit().return_value
         except ray.train.TrainingFailedError as error:
-            if stall := watcher.last_stall():
+            if stall := monitor.last_stall():
                 raise ray.train.WorkerGroupError(stall, {}) from error
             raise
         finally:

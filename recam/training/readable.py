@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection, chunks, text_size
 from recam.systems.pipeline import Pipeline
-from recam.training.optimizer import Team
+from recam.training.optimizer import DistributedContext
 from recam.training.splits import Splits
 
 _ROWS_EACH, _ROWS, _CHARACTERS = 256, 1024, 16 << 20  # in a chunk
 
 
-def in_chunks(rows: Iterable[Question], team: Team) -> Iterator[list[Question]]:
-    return chunks(rows, max(_ROWS, _ROWS_EACH * team.size), text_size, _CHARACTERS)
+def in_chunks(rows: Iterable[Question], dist: DistributedContext) -> Iterator[list[Question]]:
+    return chunks(rows, max(_ROWS, _ROWS_EACH * dist.size), text_size, _CHARACTERS)
 
 
-def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection], team: Team) -> Splits:
+def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection], dist: DistributedContext) -> Splits:
     """The others are added to `rejections`."""
 
     def keep(rows: Collection[Question]) -> Collection[Question]:
         refused, start = set(), 0
-        for chunk in in_chunks(rows, team):
-            reasons = team.gather(list(map(stage.processor.refusal, stage.processor.fill(team.share(chunk)))))
+        for chunk in in_chunks(rows, dist):
+            reasons = dist.gather(list(map(stage.processor.refusal, stage.processor.fill(dist.share(chunk)))))
             rejections.extend(row.rejected(reason) for row, reason in zip(chunk, reasons, strict=True) if reason)
             refused |= {start + index for index, reason in enumerate(reasons) if reason}
             start += len(chunk)

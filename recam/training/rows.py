@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection
 from recam.core.settings import TrainJob, digest
-from recam.inputs.shards import Output, list_shards
+from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import read_shard
 from recam.training.splits import without_dev_rows
 
@@ -22,7 +22,7 @@ class TrainingRows:
     also_in_dev: int
 
 
-def read_training_rows(job: TrainJob, *outputs: Output) -> TrainingRows:
+def read_training_rows(job: TrainJob, *outputs: OutputFolder) -> TrainingRows:
     rejections: list[Rejection] = []
 
     def read(inputs: list[str]) -> list[Question]:

@@ -16,66 +16,66 @@ from recam.outputs import trained
 from recam.storage import files, weights
 from recam.systems.pipeline import Pipeline
 from recam.training import checkpoints
-from recam.training.config import Assignment, Outcome
+from recam.training.config import TrainingConfig, TrainingResult
 from recam.training.loop import StageTraining
-from recam.training.optimizer import Team
+from recam.training.optimizer import DistributedContext
 from recam.training.readable import readable
 from recam.training.splits import Splits
 
 
-def train_stages(job: Assignment) -> Outcome:
-    team = Team()
+def train_stages(job: TrainingConfig) -> TrainingResult:
+    dist = DistributedContext()
     require_visible(job.paths)
     scorer = start_worker(job.hardware, job.placement, job.caches)
-    saved = _resume(job, team)
+    saved = _resume(job, dist)
     reports: list[dict[str, Any]] = saved.get("reports", [])
     splits: Splits = ray.get(job.splits)
     rejections: list[Rejection] = []
     for position, spec in enumerate(job.system.stages):
         torch.manual_seed(job.recipe.seed)  # a new head must start alike on every worker
         stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = readable(stage, splits, rejections, team)
+        splits = readable(stage, splits, rejections, dist)
         if position < len(reports):
             continue
-        _tell(job, team, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
-        training = StageTraining(stage, splits, job.recipe, team)
+        _tell(job, dist, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
+        training = StageTraining(stage, splits, job.recipe, dist)
         scorer.save_summaries()
         scorer.unload_summarizers()
         if state := saved.pop("training", None):
             training.restore(state)
-            _tell(job, team, f"{spec.name}: resuming after step {training.step}")
+            _tell(job, dist, f"{spec.name}: resuming after step {training.step}")
         del state
-        for progress in training.run(partial(_checkpoint, job, reports) if team.rank == 0 else None):
-            _tell(job, team, str(progress), progress.step, progress.steps, not progress.evaluation)
+        for progress in training.run(partial(_checkpoint, job, reports) if dist.rank == 0 else None):
+            _tell(job, dist, str(progress), progress.step, progress.steps, not progress.evaluation)
         reports.append(training.report())
-        if team.rank == 0:
+        if dist.rank == 0:
             _export(stage, training, trained.stage_folder(job.draft, job.system, spec.name))
         del stage, training  # the next stage needs their memory
     rows = {name: len(questions) for name, questions in vars(splits).items()}
-    by_worker = team.gather([list(scorer.runtime.fallbacks)])
+    by_worker = dist.gather([list(scorer.runtime.fallbacks)])
     scorer.runtime.fallbacks[:] = [reason for reasons in by_worker for reason in reasons]
-    hardware = {**scorer.runtime.describe(), "threads": job.placement.threads, "workers": team.size}
-    return Outcome(reports, rows, rejections, hardware)
+    hardware = {**scorer.runtime.describe(), "threads": job.placement.threads, "workers": dist.size}
+    return TrainingResult(reports, rows, rejections, hardware)
 
 
-def _tell(job: Assignment, team: Team, *news: object) -> None:
+def _tell(job: TrainingConfig, dist: DistributedContext, *news: object) -> None:
     """`news` are the fields of a News."""
-    if team.rank == 0:
+    if dist.rank == 0:
         job.progress.put(news)  # a class of ours would make the queue import its module, while we wait
 
 
-def _checkpoint(job: Assignment, reports: list[dict[str, Any]], state: dict[str, Any]) -> None:
+def _checkpoint(job: TrainingConfig, reports: list[dict[str, Any]], state: dict[str, Any]) -> None:
     """All workers hold the same state, so one saves it."""
-    job.claim.confirm()
+    job.token.confirm()
     checkpoints.save(job.run, partial(torch.save, {"reports": reports, "training": state}))
 
 
-def _resume(job: Assignment, team: Team) -> dict[str, Any]:
+def _resume(job: TrainingConfig, dist: DistributedContext) -> dict[str, Any]:
     damaged: dict[str, str] = {}
     saved = checkpoints.load(job.run, partial(torch.load, map_location="cpu", weights_only=True), damaged)
-    team.gather([])  # all have read
-    for uri, damage in damaged.items() if team.rank == 0 else ():
-        _tell(job, team, f"{uri} is damaged ({damage}), so training goes on from before it.")
+    dist.gather([])  # all have read
+    for uri, damage in damaged.items() if dist.rank == 0 else ():
+        _tell(job, dist, f"{uri} is damaged ({damage}), so training goes on from before it.")
         files.delete(uri)  # or it would count among the two that are kept
     return saved or {}
 
@@ -83,6 +83,6 @@ def _resume(job: Assignment, team: Team) -> dict[str, Any]:
 def _export(stage: Pipeline, training: StageTraining, target: str) -> None:
     with heartbeat.waiting("the trained weights to be written"), tempfile.TemporaryDirectory() as folder:
         with weights.opened(stage.processor.spec.model):  # the frozen weights are read again
-            stage.learner.save(training.best_weights, Path(folder))
+            stage.trainable.save(training.best_weights, Path(folder))
         for path in Path(folder).iterdir():
             files.copy(str(path), files.join(target, path.name))

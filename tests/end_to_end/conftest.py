@@ -18,9 +18,9 @@ def local_ray():
 def worker_in_process(monkeypatch):
     """Saves the start of Ray Data's and Ray Train's processes, in a test that is not about them."""
 
-    def score(groups, briefing, placement, witness, at_once):
-        return chain.from_iterable(map(pool.ScoreActor(briefing, placement, witness)._try, groups))
+    def score(groups, config, placement, tracker, at_once):
+        return chain.from_iterable(map(pool.ScoringWorker(config, placement, tracker)._try, groups))
 
     monkeypatch.setattr(pool, "_run", score)
     monkeypatch.setattr(worker, "Watchdog", mock.MagicMock())  # it would end this process
-    monkeypatch.setattr(job, "run_on_workers", lambda loop, assignment, *_: loop(assignment))
+    monkeypatch.setattr(job, "run_on_workers", lambda loop, config, *_: loop(config))

@@ -26,7 +26,7 @@ from recam.cluster import monitor, placement, supervision, worker
 from recam.core import heartbeat
 from recam.core.errors import TunedPathError
 from recam.scoring import pool, slice_tasks
-from recam.scoring.worker import ScoreActor
+from recam.scoring.worker import ScoringWorker
 from recam.storage import files, lease
 from recam.training import worker as training_worker
 from tests.formats import compressed, delimited, json_lines, parquet, saved
@@ -110,7 +110,7 @@ class Workers:
     def inject(self, at_start=lambda: None, before_scoring=lambda questions: None):
         scored = self._scored
 
-        class Faulty(ScoreActor):
+        class Faulty(ScoringWorker):
             def __init__(self, *arguments):
                 super().__init__(*arguments)
                 at_start()
@@ -122,14 +122,14 @@ class Workers:
                     notes.write("".join(f"{question.text}\n" for question in questions))
                 return outcomes
 
-        self._monkeypatch.setattr(pool, "ScoreActor", Faulty)
+        self._monkeypatch.setattr(pool, "ScoringWorker", Faulty)
 
     def group_slices(self):
         """As for a GPU."""
         grouped = pool.grouped
 
-        def on_gpus(orders, placement, crashed):
-            return grouped(orders, replace(placement, use_gpu=True), crashed)
+        def on_gpus(tasks, placement, crashed):
+            return grouped(tasks, replace(placement, use_gpu=True), crashed)
 
         self._monkeypatch.setattr(pool, "grouped", on_gpus)
 
@@ -243,7 +243,7 @@ def test_workers_that_fail_on_any_row_fail_the_run_and_reject_nothing(workers, r
     def broken(self):
         raise ValueError("the driver is too old")
 
-    workers.inject(lambda: setattr(ScoreActor, "_scorer", property(broken)))
+    workers.inject(lambda: setattr(ScoringWorker, "_scorer", property(broken)))
     failed = recam(*command(tmp_path, roberta), "--workers", 1)
     assert failed.code == 1 and "Workers keep failing" in failed.err and "the driver is too old" in failed.err
     assert not any(files.walk(f"{tmp_path}/out/{place}") for place in ("predictions", "staging", "rejected"))
@@ -508,9 +508,9 @@ def test_a_shard_whose_reading_kills_its_worker_costs_only_itself(workers, unbro
 
 @pytest.mark.usefixtures("worker_in_process")
 def test_a_shard_that_vanishes_or_cannot_be_written_costs_only_itself(unbroken, roberta, tmp_path, monkeypatch):
-    arguments, write, survey = command(tmp_path, roberta), slice_tasks.write_slice, pool.survey_shards
+    arguments, write, plan_shard = command(tmp_path, roberta), slice_tasks.write_slice, pool.plan_shards
     gone, odd = (saved(tmp_path, f"in/{name}.jsonl", json_lines(colour_rows(3, name))).uri for name in ("d", "e"))
-    monkeypatch.setattr(pool, "survey_shards", lambda *given: files.delete(gone) or survey(*given))
+    monkeypatch.setattr(pool, "plan_shards", lambda *given: files.delete(gone) or plan_shard(*given))
     monkeypatch.setattr(slice_tasks, "write_slice", lambda *given: 1 / (given[1] != odd) and write(*given))
     finished = recam(*arguments)
     assert finished.code == 2 and "d.jsonl cannot be read: it vanished" in finished.err

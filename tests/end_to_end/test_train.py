@@ -155,10 +155,10 @@ def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it
         take_step = StageTraining._step
 
         def step(self, number, batch):
-            if self._team.rank == 1 and (self._name, number) == ("top5", 12) and not killed.exists():
+            if self._dist.rank == 1 and (self._name, number) == ("top5", 12) and not killed.exists():
                 killed.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            if self._team.rank == 1 and (self._name, number) == ("classifier", 6) and not hung.exists():
+            if self._dist.rank == 1 and (self._name, number) == ("classifier", 6) and not hung.exists():
                 hung.touch()
                 time.sleep(3600)
             return take_step(self, number, batch)

@@ -14,10 +14,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from recam.core.settings import Recipe
 from recam.experiments.bench import flop, host, openvino, ours, random_models
 from recam.experiments.bench.peers import PapersMlm, PlainMlm, PlainTraining
-from recam.experiments.bench.timing import Contender, Lap, LeftOut, Loaded, race
+from recam.experiments.bench.timing import Contender, LeftOut, LoadedContender, Timing, benchmark
 from recam.experiments.bench.workload import made_up_rows, samples
 from recam.models.batch import pack
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 from recam.report.speed import print_work
 from tests.helpers import FP32, colour_rows, load_stage, read_json, recam, write_rows
 
@@ -28,11 +28,13 @@ def test_contenders_take_turns_and_a_ratio_is_of_the_total_times():
     order = []
 
     def contender(name, seconds, answers):
-        laps = iter(seconds)
-        return Contender(name, lambda: Loaded("", lambda rows: order.append(name) or Lap(next(laps), answers)))
+        timings = iter(seconds)
+        return Contender(
+            name, lambda: LoadedContender("", lambda rows: order.append(name) or Timing(next(timings), answers))
+        )
 
     own, peer = contender("ours", [1, 3], [0, 1]), contender("peer", [4, 6], [0, 2])
-    first, second = race([own, peer], [ROWS[:2], ROWS[2:4]], FP32, reference=peer)["contenders"]
+    first, second = benchmark([own, peer], [ROWS[:2], ROWS[2:4]], FP32, reference=peer)["contenders"]
     assert order == ["ours", "peer", "peer", "ours"]
     assert (first["rows_per_second"], first["same_answers"]) == (1, 0.5)
     assert (second["ratio"], second["ratio_by_round"]) == (2.5, [4, 2])
@@ -47,13 +49,13 @@ def test_on_a_gpu_each_contender_is_alone_in_memory_and_the_table_says_how_it_ra
 
     def contender(name, gibibytes, fallback=None, most_rows=None):
         def load():
-            def lap(rows):
+            def timing(rows):
                 peak[0] = max(peak[0], gibibytes << 30)
-                return Lap(1, [0] * len(rows), fallback=fallback)
+                return Timing(1, [0] * len(rows), fallback=fallback)
 
             assert not in_memory
-            in_memory.add(lap)
-            return Loaded("bf16", lap)
+            in_memory.add(timing)
+            return LoadedContender("bf16", timing)
 
         return Contender(name, load, most_rows)
 
@@ -61,7 +63,7 @@ def test_on_a_gpu_each_contender_is_alone_in_memory_and_the_table_says_how_it_ra
         raise LeftOut("it is not installed")
 
     contenders = [contender("ours", 9, "no kernel"), Contender("rival", absent), contender("slow", 2, most_rows=1)]
-    result = race(contenders, [ROWS[:4], ROWS[4:8]], SimpleNamespace(on_cpu=False), contenders[2])
+    result = benchmark(contenders, [ROWS[:4], ROWS[4:8]], SimpleNamespace(on_cpu=False), contenders[2])
     assert [(one["rows"], one["ratio"]) for one in result["contenders"]] == [(8, 1), (2, 4)]
     print_work("scoring", result)
     out = capsys.readouterr().out
@@ -116,8 +118,8 @@ def test_samples_share_no_row_and_have_the_lengths_of_the_whole():
 def test_the_work_that_counts_is_what_torch_counts_for_one_pass(roberta):
     rows = [replace(row, options=("red", "green")) for row in ROWS[:4]]
     stage = load_stage("mlm", roberta, recipe=Recipe())
-    readings = stage.read([replace(row, label=0) for row in rows])
-    batch = pack([stage.examples(reading, None)[0].input for reading in readings], FP32)
+    encodings = stage.read([replace(row, label=0) for row in rows])
+    batch = pack([stage.examples(encoding, None)[0].input for encoding in encodings], FP32)
     with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         stage.model.layers.hidden_states(batch)
     counted = flop.of_scoring(PlainMlm(roberta, FP32.device, FP32.dtype), rows)
@@ -133,7 +135,7 @@ def test_random_models_cover_as_many_rows_and_write_as_many_tokens_as_real_ones(
     stage = load_stage("top5", tmp_path / "mlm")
     assert sum(answer.prediction is not None for answer in stage.answer(stage.read(rows))) in range(83, 90)
     random_models.write_summarizer(read_json(pegasus / "config.json"), rows, tmp_path / "summarizer")
-    summaries = Generator(tmp_path / "summarizer", FP32).search([[5, 6, 7], [8] * 40])
+    summaries = SummaryModel(tmp_path / "summarizer", FP32).search([[5, 6, 7], [8] * 40])
     assert [len(tokens) - 1 for tokens in summaries] == [random_models.NEW_TOKENS] * 2
 
 

@@ -11,7 +11,7 @@ from benchmarks.gpu_check import agreement, speed, workspace
 from benchmarks.gpu_check.__main__ import PARTS, plan
 from benchmarks.gpu_check.results import Job
 from benchmarks.gpu_check.supervisor import Part, run_parts
-from recam.experiments.bench.timing import Contender, Lap, Loaded, race
+from recam.experiments.bench.timing import Contender, LoadedContender, Timing, benchmark
 from tests.helpers import FP32, read_json
 
 
@@ -59,8 +59,8 @@ def test_without_a_gpu_the_real_size_is_refused(tmp_path):
 
 
 def test_a_fallback_fails_a_timing():
-    fallen = Contender("recam", lambda: Loaded("", lambda rows: Lap(1, rows, fallback="no kernel")))
-    assert "no kernel" in speed.finding("scoring", race([fallen], [[0]], FP32, None)).problem
+    fallen = Contender("recam", lambda: LoadedContender("", lambda rows: Timing(1, rows, fallback="no kernel")))
+    assert "no kernel" in speed.finding("scoring", benchmark([fallen], [[0]], FP32, None)).problem
 
 
 def test_one_small_wrong_gradient_or_none_at_all_is_a_disagreement():

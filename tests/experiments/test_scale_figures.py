@@ -1,14 +1,14 @@
 import pytest
 
-from recam.experiments.scale_figures import Run, summarize
+from recam.experiments.scale_figures import ScalingRun, summarize
 
 
 def test_speedup_efficiency_and_cost_come_from_medians_and_leave_out_start_up():
     runs = [
-        Run(2, 1000, 30, 10, 0, 0),
-        Run(8, 1000, 50, 4, 1000, 990),
-        Run(2, 1000, 20, 500, 1000, 1000),
-        Run(2, 1000, 40, 8, 1000, 1000),
+        ScalingRun(2, 1000, 30, 10, 0, 0),
+        ScalingRun(8, 1000, 50, 4, 1000, 990),
+        ScalingRun(2, 1000, 20, 500, 1000, 1000),
+        ScalingRun(2, 1000, 40, 8, 1000, 1000),
     ]
     few, many = summarize(runs, hourly_price=3.6)
     assert (few["rows_per_second"], few["rows_per_second_range"], few["startup_seconds"]) == (100, [2, 125], 30)
@@ -18,5 +18,5 @@ def test_speedup_efficiency_and_cost_come_from_medians_and_leave_out_start_up():
 
 
 def test_one_run_agrees_with_nothing_and_has_no_cost_without_a_price():
-    [only] = summarize([Run(1, 10, 1, 1, 0, 0)], None)
+    [only] = summarize([ScalingRun(1, 10, 1, 1, 0, 0)], None)
     assert (only["agreement"], only["cost_per_million_rows"]) == (None, None)

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from recam.core.settings import Precision
 from recam.models.compiled import CudaGraphRunner
 from recam.models.pegasus import beam_search
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.pegasus.layers import Pegasus
 from recam.models.runtime import Runtime
@@ -55,7 +55,7 @@ def generated(model, batch, search):
 
 
 def ours(model, search, runtime=FP32):
-    return BeamSearch(Pegasus(model, runtime), Rules.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
+    return BeamSearch(Pegasus(model, runtime), BeamConfig.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
 
 
 @settings(max_examples=40)
@@ -160,5 +160,5 @@ def test_cuda_graphs_give_generates_tokens(case):
     [{"repetition_penalty": 1.2}, {"bad_words_ids": [[4]]}, {"eos_token_id": [1, 2]}, {"renormalize_logits": True}],
 )
 def test_other_settings_are_left_to_generate(other):
-    assert Rules.of(hf.GenerationConfig(**TOKENS, **SEARCH, repetition_penalty=1.0))
-    assert Rules.of(hf.GenerationConfig(**TOKENS | SEARCH | other)) is None
+    assert BeamConfig.of(hf.GenerationConfig(**TOKENS, **SEARCH, repetition_penalty=1.0))
+    assert BeamConfig.of(hf.GenerationConfig(**TOKENS | SEARCH | other)) is None

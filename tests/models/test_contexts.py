@@ -26,9 +26,9 @@ def test_each_policy_summarizes_only_what_it_reads(bert, policy, texts, summariz
 
     stage = load_stage("mlm", bert, policy, max_tokens=10)
     stage._summarize = shout
-    readings = stage.read(QUESTIONS)
-    assert [reading.summary for reading in readings] == [text if text.isupper() else None for text in texts]
-    assert [list(one.context) for one in readings] == [list(ids[:7]) for ids in stage.model.tokenizer.ids(texts)]
+    encodings = stage.read(QUESTIONS)
+    assert [encoding.summary for encoding in encodings] == [text if text.isupper() else None for text in texts]
+    assert [list(one.context) for one in encodings] == [list(ids[:7]) for ids in stage.model.tokenizer.ids(texts)]
     assert asked == summarized
 
 

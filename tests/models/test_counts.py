@@ -19,12 +19,12 @@ from recam.models import compiled, model
 from recam.models.compiled import CudaGraphRunner
 from recam.models.inputs import Input
 from recam.models.pegasus.beam_cache import BeamCache
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.pegasus.beams import Beams
 from recam.models.pegasus.layers import Pegasus
 from recam.storage import weights
-from recam.training.optimizer import SharedOptimizer, Team
+from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.counts import Counts, MetaGpu, aten
 from tests.helpers import load_stage
 
@@ -72,9 +72,9 @@ def test_the_counter_sees_each_way_of_making_the_host_wait():
 @pytest.mark.parametrize("name", ["mlm", "classifier"])
 def test_scoring_takes_one_copy_for_a_batch_and_one_wait_for_all(load, name, runtime):
     stage = load(name, runtime)
-    readings = stage.read(ROWS[:400])
+    encodings = stage.read(ROWS[:400])
     with Counts() as counts:
-        assert len(stage.answer(readings)) == 400
+        assert len(stage.answer(encodings)) == 400
     batches = counts.operations[aten._log_softmax]
     assert batches > 1 and (counts.copies, counts.waits) == (batches, 1)
 
@@ -105,10 +105,10 @@ def test_a_whole_dev_file_has_few_shapes(request, load, source, at_once):
 
 def test_batches_are_full(load):
     stage = load("mlm", MetaGpu.of())
-    readings = stage.read(ROWS)
+    encodings = stage.read(ROWS)
     with Counts() as counts:
-        stage.answer(readings)
-    real = sum(len(one.ids) for reading in readings for one in stage.processor.encode(reading))
+        stage.answer(encodings)
+    real = sum(len(one.ids) for encoding in encodings for one in stage.processor.encode(encoding))
     *full, last = [tokens for tokens, *_ in counts.attention[::2]]
     assert set(full) == {65_536} and real > 0.97 * (sum(full) + last)
 
@@ -148,11 +148,11 @@ def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
 )
 def test_a_training_step_of_32_rows_is_one_pass_and_one_wait_where_it_fits(load, name, loss, gigabytes, passes):
     stage = load(name, MetaGpu.of(gigabytes), Recipe(loss=loss))
-    examples = [example for reading in stage.read(ROWS[:32]) for example in stage.examples(reading, Random(0))]
+    examples = [example for encoding in stage.read(ROWS[:32]) for example in stage.examples(encoding, Random(0))]
     # Torch has the fused optimizer for real devices only.
     with mock.patch("torch.optim.adam._device_dtype_check_for_fused"), mock.patch("torch._fused_adam_") as fused:
-        optimizer = SharedOptimizer(stage.learner, 1e-5, Team())
-        stage.learner.set_dropout(True)
+        optimizer = SharedOptimizer(stage.trainable, 1e-5, DistributedContext())
+        stage.trainable.set_dropout(True)
         with Counts() as counts:
             optimizer.step(examples)
     assert counts.operations[aten._flash_attention_forward] == 24 * passes
@@ -163,7 +163,7 @@ def test_a_training_step_of_32_rows_is_one_pass_and_one_wait_where_it_fits(load,
 
 def test_what_a_training_pass_keeps_fits_a_24_gb_gpu(load):
     stage = load("mlm", MetaGpu.of(24), Recipe())
-    examples = [stage.examples(reading, Random(0))[0] for reading in stage.read(ROWS[:128])]
+    examples = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(ROWS[:128])]
     kept = {}
 
     def keep(tensor):
@@ -171,8 +171,8 @@ def test_what_a_training_pass_keeps_fits_a_24_gb_gpu(load):
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        next(stage.learner.losses(examples))
-    weights = sum(weight.numel() for weight in stage.learner.trained_weights().values())
+        next(stage.trainable.losses(examples))
+    weights = sum(weight.numel() for weight in stage.trainable.trained_weights().values())
     assert 14e9 < sum(storage.nbytes() for storage in kept.values()) + 16 * weights < 22e9
 
 
@@ -186,8 +186,10 @@ def test_beam_search_waits_once_in_eight_steps_and_has_few_graphs(gigabytes, mon
         pegasus = Pegasus(hf.AutoModelForSeq2SeqLM.from_config(config), MetaGpu.of(gigabytes))
     pegasus.layers = PEGASUS["decoder_layers"]  # the cache has the real size
     monkeypatch.setattr(pegasus, "_source_projections", pegasus._source_projections * pegasus.layers)
-    rules = Rules.of(hf.GenerationConfig(num_beams=8, max_length=64, decoder_start_token_id=0, eos_token_id=1))
-    search = BeamSearch(pegasus, rules, 512)
+    beam_config = BeamConfig.of(
+        hf.GenerationConfig(num_beams=8, max_length=64, decoder_start_token_id=0, eos_token_id=1)
+    )
+    search = BeamSearch(pegasus, beam_config, 512)
     passages = [[5] * min(512, len(row.passage.split())) for row in ROWS]
     results = Beams.results
 

@@ -15,7 +15,7 @@ from recam.models import attention, compiled
 from recam.models.pegasus.beam_cache import BeamCache
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.runtime import Runtime
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 from recam.systems import chain
 from tests.counts import flash_as_documented
 from tests.helpers import BF16, FP32, as_it_is, load_stage, option_scores, questions
@@ -30,8 +30,8 @@ def scores(stage):
 
 
 def gradient(stage):
-    sum(stage.learner.losses([stage.examples(reading, None)[0] for reading in stage.read(ROWS)])).backward()
-    return torch.cat([weight.grad.flatten().cpu() for weight in stage.learner.trained_weights().values()])
+    sum(stage.trainable.losses([stage.examples(encoding, None)[0] for encoding in stage.read(ROWS)])).backward()
+    return torch.cat([weight.grad.flatten().cpu() for weight in stage.trainable.trained_weights().values()])
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_scores_gradients_and_summaries_are_those_of_the_cpus_path(roberta, pega
     for measure, recipe in ((scores, None), (gradient, Recipe()), (gradient, Recipe(top_layers=1, loss="options"))):
         tuned, plain = (measure(load_stage("mlm", roberta, runtime=one, recipe=recipe)) for one in (runtime, FP32))
         torch.testing.assert_close(tuned, plain, atol=1e-4, rtol=1e-3 if recipe else 0)
-    assert Generator(pegasus, runtime).summarize(PASSAGES) == Generator(pegasus, FP32).summarize(PASSAGES)
+    assert SummaryModel(pegasus, runtime).summarize(PASSAGES) == SummaryModel(pegasus, FP32).summarize(PASSAGES)
     assert "fallback" not in runtime.describe()
 
 
@@ -62,7 +62,7 @@ def test_rounding_in_bf16_passes_the_check(roberta, pegasus, like_a_gpu):
     runtime = like_a_gpu(BF16)
     for name, recipe in (("mlm", None), ("mlm", Recipe()), ("classifier", Recipe(top_layers=2))):
         assert load_stage(name, roberta, runtime=runtime, recipe=recipe).model.own_layers
-    assert isinstance(Generator(pegasus, runtime).search, BeamSearch)
+    assert isinstance(SummaryModel(pegasus, runtime).search, BeamSearch)
 
 
 def across_sequences(query, key, value, bounds, longest, dropout):
@@ -114,8 +114,8 @@ def test_layers_that_fail_or_disagree_give_way_to_transformers(roberta, like_a_g
 def test_a_search_that_fails_or_disagrees_gives_way_to_generate(pegasus, like_a_gpu, base, fault):
     runtime = like_a_gpu(base)
     with fault:
-        summaries = Generator(pegasus, runtime).summarize(PASSAGES[:2])
-    assert summaries == Generator(pegasus, replace(base, differentiable=True)).summarize(PASSAGES[:2])
+        summaries = SummaryModel(pegasus, runtime).summarize(PASSAGES[:2])
+    assert summaries == SummaryModel(pegasus, replace(base, differentiable=True)).summarize(PASSAGES[:2])
     assert runtime.describe()["fallback"].startswith("the tuned path for summaries")
 
 

@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.storage import files
 from tests.stand_in import Corpus, dying, rows
 
@@ -158,7 +158,7 @@ class History:
             return
         self.view()
         self.asked.clear()
-        [model] = Run.open(self.corpus.output).settings.models
+        [model] = FinishedRun.open(self.corpus.output).settings.models
         for name in list(self.model.broken):
             self.change(name, "good", {})
         self.corpus.run("--accept", model=files.basename(model.name), code=None)
@@ -173,7 +173,7 @@ class History:
         assert set(self.asked.values()) <= {1}
 
     def view(self):
-        run = Run.open(self.corpus.output)
+        run = FinishedRun.open(self.corpus.output)
         found = self.corpus.predictions()
         good = sum(row["id"].startswith("good") for row in found)
         assert len({row["id"] for row in found}) == len(found) == run.metrics["rows"]["read"]

@@ -17,17 +17,17 @@ from tests.stand_in import dying
 
 @pytest.fixture
 def run(roberta, monkeypatch):
-    def fulfil(parts, worker, *_):
-        [briefing] = worker.args
+    def run_tasks(parts, worker, *_):
+        [config] = worker.args
         for part in parts:
             made = [
-                Question(row.text, GAP, ("a", f"seed{briefing.job.seed}"), 0) if isinstance(row, Passage) else row
+                Question(row.text, GAP, ("a", f"seed{config.job.seed}"), 0) if isinstance(row, Passage) else row
                 for piece in SliceReader().read_passages(part)
                 for row in piece
             ]
-            briefing.folder.write(part, made)
+            config.folder.write(part, made)
 
-    monkeypatch.setattr(generate, "fulfil", fulfil)
+    monkeypatch.setattr(generate, "run_tasks", run_tasks)
     monkeypatch.setattr(generate, "place", lambda _: None)
     for name in ("shared_paths", "cluster.connected"):
         monkeypatch.setattr(f"recam.preparation.generate.{name}", lambda *_: nullcontext())

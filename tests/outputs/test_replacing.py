@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from recam.outputs.results import stored_settings
-from recam.outputs.runs import Run
+from recam.outputs.runs import FinishedRun
 from recam.storage import files
 from tests.helpers import read_rejections, recam
 from tests.stand_in import dying, ids, rows
@@ -104,7 +104,7 @@ def test_whenever_it_dies_the_next_command_sees_the_old_or_the_new(local_corpus,
         if not process.died:
             break
         if next_command == "read":
-            Run.open(corpus.output)
+            FinishedRun.open(corpus.output)
         else:
             corpus.run(code=None)
         assert state(corpus) in (old, new)

@@ -49,10 +49,10 @@ def test_a_run_that_committed_nothing_binds_no_settings(corpus):
 def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(corpus, monkeypatch):
     corpus.write("c.jsonl", [{}])
     corpus.run()
-    first, read, delete = corpus.metrics(), files.Opened.readinto, files.delete
+    first, read, delete = corpus.metrics(), files.RangeReader.readinto, files.delete
     monkeypatch.setattr("recam.scoring.job._report", lambda _: None)
     monkeypatch.setattr(
-        files.Opened,
+        files.RangeReader,
         "readinto",
         lambda own, into: pytest.fail("read") if corpus.folder in own._file.uri else read(own, into),
     )

@@ -21,7 +21,7 @@ def run(monkeypatch):
     monkeypatch.setattr(progress.log, "isEnabledFor", lambda level: level >= logging.INFO)
 
     def run():
-        with progress.Meter("rows") as meter:
+        with progress.ProgressMeter("rows") as meter:
             for done in range(0, 80, 10):
                 clock[0] = done
                 meter.show(done, 1000)

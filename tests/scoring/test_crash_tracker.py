@@ -1,16 +1,16 @@
 from recam.core.records import Answer
-from recam.scoring.crash_tracker import Attempt, Witness
+from recam.scoring.crash_tracker import Attempt, CrashTracker
 
 
 def test_crashes_count_as_progress_only_while_some_rows_are_answered():
-    witness = Witness()
+    tracker = CrashTracker()
 
     def progress_in(crashes):
-        before = witness.news().rows_tried_alone
+        before = tracker.report().rows_tried_alone
         for row in range(crashes):
-            witness.begin([Attempt("slice", "scoring", row)])
-        return witness.news().rows_tried_alone - before
+            tracker.begin([Attempt("slice", "scoring", row)])
+        return tracker.report().rows_tried_alone - before
 
     assert (progress_in(100), progress_in(5)) == (24, 0)
-    witness.end([Attempt("slice", "scoring", 0)], Answer(0, (1.0,), "test", False))
+    tracker.end([Attempt("slice", "scoring", 0)], Answer(0, (1.0,), "test", False))
     assert progress_in(5) == 5

@@ -10,26 +10,28 @@ from recam.cluster.placement import Placement
 from recam.core.errors import RecamError
 from recam.core.settings import Hardware, TrainJob
 from recam.scoring import pool
-from recam.scoring.crash_tracker import News
+from recam.scoring.crash_tracker import CrashReport
 from recam.scoring.pool import grouped
-from recam.scoring.slice_tasks import Order
-from recam.scoring.worker import Briefing
+from recam.scoring.slice_tasks import SliceTask
+from recam.scoring.worker import ScoringConfig
 from recam.training import job
 
 
-def orders(sizes, row_bytes=2000):
-    return [Order(SimpleNamespace(rows=rows, size=rows * row_bytes), str(number)) for number, rows in enumerate(sizes)]
+def tasks(sizes, row_bytes=2000):
+    return [
+        SliceTask(SimpleNamespace(rows=rows, size=rows * row_bytes), str(number)) for number, rows in enumerate(sizes)
+    ]
 
 
 def rows(groups):
-    return [sum(order.part.rows for order in group) for group in groups]
+    return [sum(task.part.rows for task in group) for group in groups]
 
 
 def test_a_gpu_gets_many_small_slices_at_once_and_a_cpu_one():
-    many = orders([32] * 640)
+    many = tasks([32] * 640)
     assert rows(grouped(many, Placement(2, 8, True), ())) == [2048] * 10
     assert rows(grouped(many, Placement(2, 8, False), ())) == [32] * 640
-    assert rows(grouped(orders([32] * 640, row_bytes=1 << 18), Placement(2, 8, True), ())) == [64] * 320
+    assert rows(grouped(tasks([32] * 640, row_bytes=1 << 18), Placement(2, 8, True), ())) == [64] * 320
     assert len(grouped(many[:64], Placement(8, 8, True), ())) >= 8
 
 
@@ -37,21 +39,21 @@ def test_a_gpu_gets_many_small_slices_at_once_and_a_cpu_one():
     st.lists(st.sampled_from([0, 5, 32, 512, 4096]), max_size=30), st.sets(st.integers(0, 30).map(str)), st.booleans()
 )
 def test_every_slice_is_in_one_group_and_alone_if_it_was_in_a_crash(sizes, crashed, use_gpu):
-    groups = grouped(orders(sizes), Placement(1, 8, use_gpu), crashed)
-    assert [order for group in groups for order in group] == orders(sizes)
-    assert all(len(group) == 1 for group in groups if crashed & {order.destination for order in group})
+    groups = grouped(tasks(sizes), Placement(1, 8, use_gpu), crashed)
+    assert [task for group in groups for task in group] == tasks(sizes)
+    assert all(len(group) == 1 for group in groups if crashed & {task.destination for task in group})
     assert all(size <= 2048 or len(group) == 1 for size, group in zip(rows(groups), groups, strict=True))
 
 
 def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_the_job_fails(monkeypatch):
-    tried, news = [], News(frozenset(), False, 0, "SIGSEGV")
-    monkeypatch.setattr(pool, "ray", mock.Mock(get=lambda _: news))
+    tried, report = [], CrashReport(frozenset(), False, 0, "SIGSEGV")
+    monkeypatch.setattr(pool, "ray", mock.Mock(get=lambda _: report))
     monkeypatch.setattr(pool.connection, "beside_driver", dict)
     monkeypatch.setattr(pool, "place", lambda _: Placement(1, 8, True))
     monkeypatch.setattr(pool._Rounds, "_forget_committed", lambda _: None)
-    monkeypatch.setattr(pool, "_run", lambda _, briefing, *__: tried.append(briefing.hardware.fallback) or [])
+    monkeypatch.setattr(pool, "_run", lambda _, config, *__: tried.append(config.hardware.fallback) or [])
     with pytest.raises(RecamError, match="Workers keep failing"):
-        pool._Rounds(Briefing(None, Hardware(), [], None, None, None), orders([32]), mock.Mock(), mock.Mock()).run()
+        pool._Rounds(ScoringConfig(None, Hardware(), [], None, None, None), tasks([32]), mock.Mock(), mock.Mock()).run()
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
 
 

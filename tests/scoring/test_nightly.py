@@ -29,7 +29,7 @@ def history(folder):
 def workers(monkeypatch):
     def replace(work):
         monkeypatch.setattr(
-            "recam.scoring.pool.score_shards", lambda _, results, terms, *__: ([], work(results, terms))
+            "recam.scoring.pool.score_shards", lambda _, results, shared, *__: ([], work(results, shared))
         )
 
     replace(score_slices)
@@ -85,9 +85,9 @@ def test_without_labels_the_drop_is_in_confidence_and_each_subtask_stands_alone(
 
 
 def test_a_failed_run_is_recorded_and_its_rows_are_judged_by_the_next(nightly, workers, tmp_path):
-    def die(results, terms):
+    def die(results, shared):
         assert history(tmp_path)[-1]["status"] == "unfinished"
-        score_slices(results, terms)
+        score_slices(results, shared)
         raise RecamError("The cluster is gone.")
 
     write_rows(tmp_path / "in/new.jsonl", rows(wrong=10))

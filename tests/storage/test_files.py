@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recam.core.errors import UsageError
-from recam.inputs.shards import Output, list_shards
+from recam.inputs.shards import OutputFolder, list_shards
 from recam.storage import files
 
 NAMES = ["a.jsonl", "B #1 100%?.JSONL", "deep/c.ndjson", "run[1]/d.json"]
@@ -28,26 +28,26 @@ def corpus(folder):
     ],
 )
 def test_files_folders_and_globs(corpus, inputs, expected):
-    shards = list_shards([f"{corpus}/{name}" for name in inputs], Output(f"{corpus}/out", ".*"))
+    shards = list_shards([f"{corpus}/{name}" for name in inputs], OutputFolder(f"{corpus}/out", ".*"))
     assert [files.read(shard.uri).decode() for shard in shards] == sorted(expected)
 
 
 def test_a_file_that_is_not_read_is_named(corpus, caplog):
-    list_shards([corpus], Output(f"{corpus}/out", ".*"))
+    list_shards([corpus], OutputFolder(f"{corpus}/out", ".*"))
     assert [record.args for record in caplog.records if record.name.startswith("recam")] == [(f"{corpus}/notes.txt",)]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("a", "check the path"), ("x*", "check"), ("notes.txt", "another type")])
 def test_an_input_without_shards_is_an_error(corpus, name, cause):
     with pytest.raises(UsageError, match=cause):
-        list_shards([corpus, f"{corpus}/{name}"], Output(f"{corpus}/out", ".*"))
+        list_shards([corpus, f"{corpus}/{name}"], OutputFolder(f"{corpus}/out", ".*"))
 
 
 def test_no_input_may_lie_in_the_output_folder(corpus):
     with pytest.raises(UsageError, match="holds an input"):
-        list_shards([f"{corpus}/a.jsonl"], Output(corpus, "own"))
+        list_shards([f"{corpus}/a.jsonl"], OutputFolder(corpus, "own"))
     with pytest.raises(UsageError, match="lies in the output folder"):
-        list_shards([corpus], Output(corpus, ".*"))
+        list_shards([corpus], OutputFolder(corpus, ".*"))
 
 
 @pytest.mark.parametrize(("pattern", "named"), [("", ["b.jsonl", "disk"]), ("/*.jsonl", ["b.jsonl"]), ("/a*", [])])

@@ -22,10 +22,10 @@ def test_a_newcomer_is_refused_while_it_is_renewed_and_welcome_afterwards(folder
     with leased(folder) as held:
         with pytest.raises(UsageError, match="is in use by process"), leased(folder):
             pass
-        held.claim.confirm()
+        held.token.confirm()
     assert not files.stat(f"{folder}/lease.json")
     with leased(folder) as second:
-        second.claim.confirm()
+        second.token.confirm()
 
 
 def test_one_of_many_newcomers_takes_over_a_lease_that_is_not_renewed(folder, monkeypatch):
@@ -49,18 +49,18 @@ def test_one_of_many_newcomers_takes_over_a_lease_that_is_not_renewed(folder, mo
     with pytest.raises(LeaseLost):
         stalled.require()
     stalled.release()
-    winner.claim.confirm()
+    winner.token.confirm()
 
 
 @pytest.mark.parametrize("ctrl_c", [signal.default_int_handler, signal.SIG_IGN], ids=["foreground", "background"])
 def test_a_run_that_loses_it_is_stopped_and_leaves_the_new_holder_alone(folder, ctrl_c, request):
     request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, ctrl_c)))
     with pytest.raises(LeaseLost, match="taken over"), leased(folder) as held:
-        while not files.write_if(held.claim.uri, b'{"run": "other"}', files.read_versioned(held.claim.uri)[1]):
+        while not files.write_if(held.token.uri, b'{"run": "other"}', files.read_versioned(held.token.uri)[1]):
             pass
         for _ in range(600):
             time.sleep(0.05)
-    assert files.read(held.claim.uri) == b'{"run": "other"}'
+    assert files.read(held.token.uri) == b'{"run": "other"}'
     assert signal.getsignal(signal.SIGINT) is ctrl_c
 
 
@@ -75,4 +75,4 @@ def test_a_write_whose_answer_is_lost_does_not_lose_it(moto, bucket):
         held = Lease(bucket)
         held.acquire()
         held.renew()
-    assert next(writes) == 6 and held.claim.confirm()
+    assert next(writes) == 6 and held.token.confirm()

@@ -36,7 +36,7 @@ def test_every_operation_outlasts_passing_errors(moto, bucket, tmp_path, monkeyp
         files.copy(f"{tmp_path}/c", f"{bucket}/d")
         files.delete(f"{bucket}/b")
         [left] = files.walk(bucket)
-        assert files.Opened(left, 3).read() == b"tent" and files.stat(left.uri) == left
+        assert files.RangeReader(left, 3).read() == b"tent" and files.stat(left.uri) == left
 
 
 def test_a_body_that_breaks_off_is_fetched_again(moto, bucket):
@@ -90,7 +90,7 @@ def test_a_server_that_is_away_is_waited_for_but_not_for_ever(moto, bucket, monk
     moto.stop()
     try:
         with monkeypatch.context() as patch, pytest.raises(RecamError, match=r"Could not connect.*AWS_ENDPOINT_URL"):
-            patch.setattr(s3._patience, "away", 0.2)
+            patch.setattr(s3._retry_limits, "away", 0.2)
             files.write(f"{bucket}/a", b"")
     finally:
         threading.Timer(0.5, moto.start).start()
@@ -110,7 +110,7 @@ def test_a_servers_words_are_not_repeated_since_they_may_hold_a_key(moto, bucket
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
 def test_a_real_server_refuses_wrong_keys(real_s3, bucket, fresh_client, monkeypatch, variable):
     monkeypatch.setenv(variable, "hunter2")
-    with s3.impatiently(), pytest.raises(UsageError, match="keys") as refusal:
+    with s3.short_retries(), pytest.raises(UsageError, match="keys") as refusal:
         files.walk(bucket)
     assert "hunter2" not in str(refusal.value)
 
@@ -127,5 +127,5 @@ def test_a_key_that_ends_in_a_line_break_is_not_quoted(bucket, fresh_client, mon
 def test_an_archived_or_forbidden_object_is_that_shards_fault_alone(moto, bucket, code):
     files.write(f"{bucket}/a", b"content")
     file = files.stat(f"{bucket}/a")
-    with s3.impatiently(), moto.intercepting(lambda *_: error(403, code)), pytest.raises(ShardError):
-        files.Opened(file).read()
+    with s3.short_retries(), moto.intercepting(lambda *_: error(403, code)), pytest.raises(ShardError):
+        files.RangeReader(file).read()

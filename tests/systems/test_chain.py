@@ -5,7 +5,7 @@ import pytest
 
 from recam.core.records import GAP, Question
 from recam.core.settings import Recipe, StageSpec, SystemSpec
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5
 from tests.helpers import FP32, as_it_is, load_stage, model_ref, questions
@@ -17,7 +17,7 @@ LONG = "The ferry is late. " * 40
 def cascade(roberta, pegasus, tmp_path, monkeypatch):
     """Its masked LM finds an option exactly where there is a `red` one."""
     monkeypatch.setattr(Top5, "choose", lambda _, options, *__: options.index("red") if "red" in options else None)
-    head = load_stage("classifier", roberta, recipe=Recipe()).learner
+    head = load_stage("classifier", roberta, recipe=Recipe()).trainable
     head.save(head.trained_weights(), tmp_path)
     stages = [
         StageSpec(name="top5", model=model_ref(roberta), context="fit", max_tokens=None),
@@ -39,8 +39,10 @@ def test_the_classifier_and_the_summarizer_do_not_load_unless_a_row_needs_them(c
 
 
 def test_rows_fall_through_and_each_summary_is_made_once(cascade, monkeypatch):
-    summarized, summarize = [], Generator.summarize
-    monkeypatch.setattr(Generator, "summarize", lambda self, texts: summarized.extend(texts) or summarize(self, texts))
+    summarized, summarize = [], SummaryModel.summarize
+    monkeypatch.setattr(
+        SummaryModel, "summarize", lambda self, texts: summarized.extend(texts) or summarize(self, texts)
+    )
     rows = [
         question("Decided.", "red", "blue"),
         question("Open.", "green", "blue"),

@@ -12,7 +12,7 @@ from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
 from recam.systems.ensemble import learn_blend
 from recam.training.loop import StageTraining
-from recam.training.optimizer import Team
+from recam.training.optimizer import DistributedContext
 from recam.training.splits import split
 from tests.helpers import FP32, as_it_is, colour_rows, load_stage, model_ref, questions
 
@@ -42,10 +42,10 @@ def trained(request, roberta, bert, t5, electra, vectors, tmp_path_factory):
         )
         torch.manual_seed(0)
         stage = load_stage(kind.name, starts[kind.model], recipe=recipe, **own)
-        training = StageTraining(stage, split(questions(colour_rows(120)), [], recipe), recipe, Team())
+        training = StageTraining(stage, split(questions(colour_rows(120)), [], recipe), recipe, DistributedContext())
         list(training.run())
         folder = tmp_path_factory.mktemp(kind.name)
-        stage.learner.save(training.best_weights, folder)
+        stage.trainable.save(training.best_weights, folder)
         stages.append(stage.processor.spec.model_copy(update={"model": model_ref(folder)}))
         unsaved.append([answer.probabilities for answer in stage.answer(stage.read(MIXED))])
     return SystemSpec(name=name, stages=stages, summarizer=None), unsaved[0]

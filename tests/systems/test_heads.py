@@ -25,16 +25,16 @@ def prepared(name, folder, **own):
 @torch.no_grad()
 def test_the_vectors_are_berts_for_a_sentence_pair_and_for_each_option_alone(bert):
     model, tokenizer = AutoModel.from_pretrained(bert), AutoTokenizer.from_pretrained(bert)
-    for row, reading in zip(ROWS, prepared("mlp", bert)[1], strict=True):
+    for row, encoding in zip(ROWS, prepared("mlp", bert)[1], strict=True):
         pair = tokenizer(row.text.replace(GAP, "[MASK]"), row.passage, return_tensors="pt", return_token_type_ids=True)
         assert pair.token_type_ids.any()
         gap = model(**pair).last_hidden_state[pair.input_ids == tokenizer.mask_token_id][0]
         options = [model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0, 1:-1] for text in row.options]
         expected = torch.stack([gap, *(pieces.mean(0) for pieces in options)])
-        torch.testing.assert_close(reading.vectors, expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(encoding.vectors, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(
+@pytest.row_metrics.parametrize(
     ("similarity", "formula"),
     [
         ("dot", lambda p, o: p @ o),
@@ -44,16 +44,16 @@ def test_the_vectors_are_berts_for_a_sentence_pair_and_for_each_option_alone(ber
 )
 @torch.no_grad()
 def test_bert_s_has_the_papers_similarities_and_its_regularized_loss(bert, similarity, formula):
-    stage, readings = prepared("bert-s", bert, similarity=similarity)
-    network, losses = stage.learner.network, []
-    for reading, answer in zip(readings, stage.answer(readings), strict=True):
-        gap, options = network.gap(reading.vectors[0]).tanh(), network.option(reading.vectors[1:]).tanh()
+    stage, encodings = prepared("bert-s", bert, similarity=similarity)
+    network, losses = stage.trainable.network, []
+    for encoding, answer in zip(encodings, stage.answer(encodings), strict=True):
+        gap, options = network.gap(encoding.vectors[0]).tanh(), network.option(encoding.vectors[1:]).tanh()
         expected = torch.stack([formula(gap, option) for option in options]).softmax(0)
         assert answer.probabilities == pytest.approx(expected.tolist(), abs=1e-5)
-        losses.append(-expected[reading.label].log())
+        losses.append(-expected[encoding.label].log())
     weights = torch.cat([network.gap.weight, network.option.weight])
     expected = torch.stack(losses).mean() + 0.001 * (weights.abs().sum() + weights.square().sum())
-    assert sum(stage.learner.losses(readings)) / len(readings) == pytest.approx(expected.item(), abs=1e-4)
+    assert sum(stage.trainable.losses(encodings)) / len(encodings) == pytest.approx(expected.item(), abs=1e-4)
 
 
 def test_heads_on_the_same_weights_share_their_vectors_wherever_the_weights_are(bert, tmp_path, folder, monkeypatch):
@@ -61,14 +61,14 @@ def test_heads_on_the_same_weights_share_their_vectors_wherever_the_weights_are(
     monkeypatch.setattr(Runner, "vectors", lambda self, batch: computed.extend(batch) or vectors(self, batch))
 
     def embed(name, weights, runtime=FP32, recipe=None, **limits):
-        shelf = partial(EmbeddingCache, f"{folder}/cache")
-        stage = load_stage(name, weights, runtime=runtime, recipe=recipe, shelf=shelf, **limits)
+        cache = partial(EmbeddingCache, f"{folder}/cache")
+        stage = load_stage(name, weights, runtime=runtime, recipe=recipe, cache=cache, **limits)
         computed.clear()
-        return stage, [reading.vectors for reading in stage.prepare(stage.read(ROWS))], len(computed)
+        return stage, [encoding.vectors for encoding in stage.prepare(stage.read(ROWS))], len(computed)
 
     stage, first, count = embed("bert-c", bert, recipe=Recipe())
     assert count == len(ROWS) + len({option for row in ROWS for option in row.options})
-    stage.learner.save(stage.learner.trained_weights(), tmp_path / "trained")
+    stage.trainable.save(stage.trainable.trained_weights(), tmp_path / "trained")
     _, again, count = embed("bert-c", tmp_path / "trained")
     assert count == 0
     torch.testing.assert_close(again, first, atol=0, rtol=0)

@@ -12,15 +12,15 @@ from tests.helpers import load_stage
 
 
 def answer(stage, options, top_words, scores=None):
-    [reading], processor = stage.read([Question("", f"It is {GAP}.", options)]), stage.processor
+    [encoding], processor = stage.read([Question("", f"It is {GAP}.", options)]), stage.processor
     processor.option_scores = lambda *_: scores or [0.0] * len(options)
     words = dict(enumerate(top_words, start=100))  # past the special tokens
     with mock.patch.object(processor.tokenizer, "word", words.__getitem__):
-        answer = processor.answer(reading, [Output([], [list(words)])])
+        answer = processor.answer(encoding, [Output([], [list(words)])])
     return None if answer.prediction is None else options[answer.prediction], answer.decided_by
 
 
-@pytest.mark.skipif("RECAM_VECTORS" not in os.environ, reason="RECAM_VECTORS does not name en_core_web_md")
+@pytest.row_metrics.skipif("RECAM_VECTORS" not in os.environ, reason="RECAM_VECTORS does not name en_core_web_md")
 def test_real_vectors_find_the_option_nearest_to_any_of_the_five_words(roberta):
     stage, top_words = load_stage("top5-cosine", roberta, vectors=os.environ["RECAM_VECTORS"]), ("of", "huge", "<s>")
     assert answer(stage, ("legal", "enormous", "annual"), top_words, [0, -5, 0]) == ("enormous", "cosine")

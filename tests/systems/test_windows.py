@@ -48,13 +48,13 @@ def test_the_answer_is_the_geometric_mean_of_the_windows_and_is_not_flagged_as_c
 
 
 def test_a_passage_past_the_last_window_is_flagged(stage):
-    [reading] = stage.read([replace(LONG, passage=LONG.passage * 100)])
-    assert reading.truncated and len(reading.by_window()) == MAX_WINDOWS
+    [encoding] = stage.read([replace(LONG, passage=LONG.passage * 100)])
+    assert encoding.truncated and len(encoding.by_window()) == MAX_WINDOWS
 
 
-@pytest.mark.parametrize(("reread_below", "truncated"), [(0, True), (1, False)])
+@pytest.row_metrics.parametrize(("reread_below", "truncated"), [(0, True), (1, False)])
 def test_only_a_reread_goes_past_the_first_window(roberta, stage, reread_below, truncated):
     skimming = load_stage("mlm", roberta, context="windows", reread_below=reread_below)
-    [answer], readings = skimming.decide(skimming.read([LONG])), stage.read([LONG])
-    [expected] = stage.answer([replace(readings[0], later_windows=())] if truncated else readings)
+    [answer], encodings = skimming.decide(skimming.read([LONG])), stage.read([LONG])
+    [expected] = stage.answer([replace(encodings[0], later_windows=())] if truncated else encodings)
     assert answer.truncated == truncated and answer.probabilities == pytest.approx(expected.probabilities, abs=1e-5)

@@ -8,10 +8,10 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from recam.core.records import GAP
 from recam.core.settings import Recipe
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 from recam.storage import weights
 from recam.training.loop import StageTraining
-from recam.training.optimizer import Team
+from recam.training.optimizer import DistributedContext
 from recam.training.splits import Splits
 from tests.helpers import BF16, FP32, load_stage, questions
 
@@ -40,34 +40,34 @@ def test_real_t5_compares_how_likely_it_is_to_write_each_option():
         assert near.probabilities == pytest.approx(expected, abs=0.1)
 
 
-@pytest.mark.parametrize("architecture", ["pegasus", "t5"])
+@pytest.row_metrics.parametrize("architecture", ["pegasus", "t5"])
 def test_a_summarizer_learns_from_the_passage_and_the_filled_question(request, architecture):
     folder = request.getfixturevalue(architecture)
     stage = load_stage("summarizer", folder, recipe=Recipe())
     pairs = [(row.passage, row.text.replace(GAP, row.options[row.label]), True) for row in ROWS]
-    expected, readings = [loss for loss, _ in plain_losses(folder, pairs)], stage.read(ROWS)
-    assert [mark.loss for mark in stage.marks(readings)] == pytest.approx(expected, abs=1e-4)
-    examples = [stage.examples(reading, None)[0] for reading in readings]
-    assert sum(stage.learner.losses(examples)).item() == pytest.approx(sum(expected), abs=1e-3)
+    expected, encodings = [loss for loss, _ in plain_losses(folder, pairs)], stage.read(ROWS)
+    assert [row_metrics.loss for row_metrics in stage.metrics(encodings)] == pytest.approx(expected, abs=1e-4)
+    examples = [stage.examples(encoding, None)[0] for encoding in encodings]
+    assert sum(stage.trainable.losses(examples)).item() == pytest.approx(sum(expected), abs=1e-3)
 
 
 def test_a_trained_summarizer_writes_what_it_was_taught(t5, tmp_path):
     rows = [replace(row, text=f"The ferry is {GAP}", options=("red", "green"), label=row.row) for row in ROWS[:2]]
     recipe = Recipe(epochs=80, learning_rate=3e-3, dropout=False, evaluations_per_epoch=1 / 80)
     stage = load_stage("summarizer", t5, recipe=recipe)
-    training = StageTraining(stage, Splits(rows, rows, []), recipe, Team())
+    training = StageTraining(stage, Splits(rows, rows, []), recipe, DistributedContext())
     list(training.run())
     assert [evaluation["held_out"] == 1 for evaluation in training.report()["evaluations"]] == [False, True]
-    stage.learner.save(training.best_weights, tmp_path)
-    summaries = Generator(tmp_path, FP32).summarize([row.passage for row in rows])
+    stage.trainable.save(training.best_weights, tmp_path)
+    summaries = SummaryModel(tmp_path, FP32).summarize([row.passage for row in rows])
     assert [summary.text for summary in summaries] == ["The ferry is red", "The ferry is green"]
 
 
-@pytest.mark.parametrize("architecture", ["pegasus", "t5"])
+@pytest.row_metrics.parametrize("architecture", ["pegasus", "t5"])
 def test_top_layers_are_those_of_both_stacks(request, architecture):
     stage = load_stage("summarizer", request.getfixturevalue(architecture), runtime=BF16, recipe=Recipe(top_layers=1))
-    next(stage.learner.losses(stage.examples(stage.read(ROWS)[0], None))).backward()
-    weights = stage.learner.trained_weights()
+    next(stage.trainable.losses(stage.examples(stage.read(ROWS)[0], None))).backward()
+    weights = stage.trainable.trained_weights()
     assert {tuple(name.removeprefix("model.").split(".")[:3:2]) for name in weights} == {
         ("encoder", "1"),
         ("decoder", "1"),

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from recam.core.errors import RecamError
 from recam.core.settings import Recipe
 from recam.training.loop import StageTraining
-from recam.training.optimizer import SharedOptimizer, Team
+from recam.training.optimizer import DistributedContext, SharedOptimizer
 from recam.training.splits import Splits
 from tests.helpers import BF16, FP32, colour_rows, load_stage, questions
 
@@ -24,7 +24,7 @@ def mislabelled(rows):
 
 def start(folder, splits=GOOD, recipe=QUICK, name="mlm", runtime=FP32):
     stage = load_stage(name, folder, recipe=recipe, runtime=runtime)
-    return stage, StageTraining(stage, splits, recipe, Team())
+    return stage, StageTraining(stage, splits, recipe, DistributedContext())
 
 
 def test_each_epoch_sees_every_row_once_with_even_classes(roberta, monkeypatch):
@@ -42,8 +42,10 @@ def test_training_that_harms_keeps_the_starting_weights_whatever_dev_says(robert
     list(training.run())
     assert training.report()["helped"]
 
-    harmful = StageTraining(stage, Splits(mislabelled(GOOD.train), GOOD.held_out, mislabelled(ROWS)), QUICK, Team())
-    before = copy.deepcopy(stage.learner.trained_weights())
+    harmful = StageTraining(
+        stage, Splits(mislabelled(GOOD.train), GOOD.held_out, mislabelled(ROWS)), QUICK, DistributedContext()
+    )
+    before = copy.deepcopy(stage.trainable.trained_weights())
     list(harmful.run())
     report = harmful.report()
     assert report["evaluations"][-1]["dev"] > report["evaluations"][0]["dev"]
@@ -57,13 +59,13 @@ def test_without_held_out_rows_the_last_step_is_kept(roberta):
     assert (training.report()["kept_step"], training.report()["helped"]) == (last.steps, None)
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
-@pytest.mark.parametrize("runtime", [FP32, BF16], ids=["fp32", "bf16"])
+@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.row_metrics.parametrize("runtime", [FP32, BF16], ids=["fp32", "bf16"])
 def test_top_layers_leaves_every_other_weight_exactly_as_it_was(request, architecture, runtime, tmp_path):
     folder, recipe = request.getfixturevalue(architecture), Recipe(learning_rate=3e-3, top_layers=2)
     stage, training = start(folder, replace(GOOD, held_out=[]), recipe, runtime=runtime)
     list(training.run())
-    stage.learner.save(training.best_weights, tmp_path)
+    stage.trainable.save(training.best_weights, tmp_path)
     before, after = load_file(folder / "model.safetensors"), load_file(tmp_path / "model.safetensors")
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert {name.split(".")[3] for name in changed if ".layer." in name} == {"1", "2"}

@@ -5,18 +5,18 @@ import torch
 from transformers import AutoModelForMaskedLM
 
 from recam.core.settings import Recipe
-from recam.training.optimizer import SharedOptimizer, Team
+from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.helpers import load_stage, questions
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
-@pytest.mark.parametrize("budget", [1, 10_000])
+@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.row_metrics.parametrize("budget", [1, 10_000])
 def test_a_step_has_the_gradients_of_transformers_own_loss(request, architecture, budget):
     folder = request.getfixturevalue(architecture)
     stage = load_stage("mlm", folder, recipe=Recipe())
-    stage.learner.token_budget = budget
-    batch = [stage.examples(reading, Random(0))[0] for reading in stage.read(questions()[:5])]
-    loss = SharedOptimizer(stage.learner, 1e-3, Team()).step(batch)
+    stage.trainable.token_budget = budget
+    batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:5])]
+    loss = SharedOptimizer(stage.trainable, 1e-3, DistributedContext()).step(batch)
 
     model, losses = AutoModelForMaskedLM.from_pretrained(folder), []
     for example in batch:
@@ -26,7 +26,7 @@ def test_a_step_has_the_gradients_of_transformers_own_loss(request, architecture
     expected = torch.stack(losses).mean()
     expected.backward()
     assert loss == pytest.approx(expected.item(), abs=1e-4)
-    gradients = {name: weight.grad for name, weight in stage.learner.trained_weights().items()}
+    gradients = {name: weight.grad for name, weight in stage.trainable.trained_weights().items()}
     reference = {name: weight.grad for name, weight in model.named_parameters()}
     torch.testing.assert_close(gradients, reference, atol=1e-4, rtol=1e-4)
 
@@ -41,9 +41,9 @@ def test_a_step_that_runs_out_of_memory_starts_again_in_smaller_passes(roberta, 
             return logits(batch) if len(batch.inputs) <= most_rows else torch.empty(1 << 58)
 
         monkeypatch.setattr(stage.model.layers, "logits", in_little_memory)
-        batch = [stage.examples(reading, Random(0))[0] for reading in stage.read(questions()[:8])]
-        loss = SharedOptimizer(stage.learner, 1e-3, Team()).step(batch)
-        return sizes, (loss, [weight.grad for weight in stage.learner.trained_weights().values()])
+        batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:8])]
+        loss = SharedOptimizer(stage.trainable, 1e-3, DistributedContext()).step(batch)
+        return sizes, (loss, [weight.grad for weight in stage.trainable.trained_weights().values()])
 
     (whole, expected), (parts, actual) = step(8), step(3)
     assert whole == [8] and parts[0] == 8 and parts[-1] <= 3
@@ -54,4 +54,4 @@ def test_a_step_that_runs_out_of_memory_starts_again_in_smaller_passes(roberta, 
 
 def test_a_weight_of_an_unknown_name_is_never_dropped_in_silence(roberta, tmp_path):
     with pytest.raises(KeyError, match="renamed"):
-        load_stage("mlm", roberta, recipe=Recipe()).learner.save({"renamed": torch.zeros(1)}, tmp_path)
+        load_stage("mlm", roberta, recipe=Recipe()).trainable.save({"renamed": torch.zeros(1)}, tmp_path)

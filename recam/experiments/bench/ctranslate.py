@@ -13,17 +13,17 @@ from recam.core.errors import first_line
 from recam.experiments.bench.peers import PlainSummarizer, precision_name
 from recam.experiments.bench.timing import LeftOut, Rows, fastest
 from recam.experiments.bench.tuning import typical
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 
 _CPU_BATCH = 16
 _GPU_BATCHES = (32, 64, 128, 256)
 
 
 @dataclass(frozen=True)
-class Summarizer:
+class CTranslateSummarizer:
     translator: Any
     plain: PlainSummarizer  # for its tokenizer and precision; its weights are never loaded
-    rules: Rules
+    beam_config: BeamConfig
     batch_size: int
 
     def __str__(self) -> str:
@@ -31,26 +31,28 @@ class Summarizer:
         return f"{precision_name(self.plain.dtype)}, sorted batches of up to {self.batch_size}, {streams} at once"
 
     def __call__(self, rows: Rows) -> list[str]:
-        tokenizer, rules = self.plain.tokenizer, self.rules
+        tokenizer, beam_config = self.plain.tokenizer, self.beam_config
         results = self.translator.translate_batch(
             list(map(tokenizer.convert_ids_to_tokens, self.plain.inputs(rows))),
             max_batch_size=min(self.batch_size, math.ceil(len(rows) / self.translator.num_translators)),
-            beam_size=rules.beams,
-            length_penalty=rules.length_penalty,
-            no_repeat_ngram_size=rules.no_repeat,
-            min_decoding_length=max(0, rules.min_length - 1),
-            max_decoding_length=rules.max_length - 1,
+            beam_size=beam_config.beams,
+            length_penalty=beam_config.length_penalty,
+            no_repeat_ngram_size=beam_config.no_repeat,
+            min_decoding_length=max(0, beam_config.min_length - 1),
+            max_decoding_length=beam_config.max_length - 1,
         )
         outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
         return [" ".join(text.replace("<n>", " ").split()) for text in texts]
 
 
-def at_its_best(plain: PlainSummarizer, rules: Rules | None, converted: Path, practice: Rows) -> Summarizer:
+def at_its_best(
+    plain: PlainSummarizer, beam_config: BeamConfig | None, converted: Path, practice: Rows
+) -> CTranslateSummarizer:
     """On the device of `plain`, and in its precision."""
     if not find_spec("ctranslate2"):
         raise LeftOut("it is not installed: pip install ctranslate2")
-    if not rules:
+    if not beam_config:
         raise LeftOut("it lacks the model's settings")
     try:
         _convert(plain.folder, converted)
@@ -58,7 +60,9 @@ def at_its_best(plain: PlainSummarizer, rules: Rules | None, converted: Path, pr
         raise LeftOut(f"it cannot convert the summarizer: {first_line(error)}") from error
     rows = typical(practice) if plain.device.type == "cpu" else practice[: max(_GPU_BATCHES)]
     try:
-        return fastest(_candidates(plain, rules, converted), rows, () if plain.device.type == "cpu" else rows[:1])[0]
+        return fastest(
+            _candidates(plain, beam_config, converted), rows, () if plain.device.type == "cpu" else rows[:1]
+        )[0]
     except (RuntimeError, ValueError) as error:  # as where its CUDA is not torch's
         raise LeftOut(f"it does not run here: {first_line(error)}") from error
 
@@ -77,7 +81,7 @@ def _convert(folder: Path, target: Path) -> None:
     Converter(str(folder)).convert(str(target))
 
 
-def _candidates(plain: PlainSummarizer, rules: Rules, converted: Path) -> Iterator[Summarizer]:
+def _candidates(plain: PlainSummarizer, beam_config: BeamConfig, converted: Path) -> Iterator[CTranslateSummarizer]:
     import ctranslate2
 
     threads, compute = torch.get_num_threads(), str(plain.dtype).removeprefix("torch.")
@@ -90,8 +94,9 @@ def _candidates(plain: PlainSummarizer, rules: Rules, converted: Path) -> Iterat
 
     if plain.device.type == "cpu":  # its threads may take a batch each, or share one
         yield from (
-            Summarizer(translator(streams), plain, rules, _CPU_BATCH) for streams in dict.fromkeys((threads, 1))
+            CTranslateSummarizer(translator(streams), plain, beam_config, _CPU_BATCH)
+            for streams in dict.fromkeys((threads, 1))
         )
     else:
         only = translator(1)
-        yield from (Summarizer(only, plain, rules, size) for size in _GPU_BATCHES)
+        yield from (CTranslateSummarizer(only, plain, beam_config, size) for size in _GPU_BATCHES)

@@ -3,7 +3,7 @@
 from recam.experiments.bench.peers import PlainMlm, PlainSummarizer
 from recam.experiments.bench.timing import Rows
 from recam.models.pegasus import layers
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 
 
 def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
@@ -18,18 +18,18 @@ def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
     )
 
 
-def of_summaries(summarizer: PlainSummarizer, rules: Rules | None, rows: Rows) -> float:
+def of_summaries(summarizer: PlainSummarizer, beam_config: BeamConfig | None, rows: Rows) -> float:
     """0 unless every summary has the same length, since the number of steps is not known otherwise."""
     config = summarizer.outline.config
-    if not rules or rules.min_length != rules.max_length or not layers.is_supported(config):
+    if not beam_config or beam_config.min_length != beam_config.max_length or not layers.is_supported(config):
         return 0
-    width, steps, total = config.d_model, rules.max_length - 1, 0.0
+    width, steps, total = config.d_model, beam_config.max_length - 1, 0.0
     for length in map(len, summarizer.inputs(rows)):
         keys_and_values = 4 * length * width**2
         step = 12 * width**2 + 4 * width * (config.decoder_ffn_dim + length + steps / 2)
         total += config.encoder_layers * _layer(length, width, config.encoder_ffn_dim)
-        total += config.decoder_layers * (keys_and_values + rules.beams * steps * step)
-        total += rules.beams * steps * 2 * width * config.vocab_size
+        total += config.decoder_layers * (keys_and_values + beam_config.beams * steps * step)
+        total += beam_config.beams * steps * 2 * width * config.vocab_size
     return total
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from recam.core.settings import Precision, SystemSpec
 from recam.experiments.bench.ours import local_scorer
-from recam.experiments.bench.timing import Lap, Rows, Run
+from recam.experiments.bench.timing import RowFunction, Rows, Timing
 from recam.models.batch import Batch
 from recam.models.runner import Runner
 from recam.models.runtime import Runtime
@@ -28,7 +28,7 @@ class _NoLayers:
         return torch.zeros(len(batch.wanted_W), _CLASSES)
 
 
-def scoring_without_layers(system: SystemSpec) -> Run:
+def scoring_without_layers(system: SystemSpec) -> RowFunction:
     """Rows are tokenized, packed into batches as large as a GPU's, and decoded. No forward pass is made."""
     scorer = local_scorer(Runtime.choose(False, Precision.FP32))
     stage = scorer.stage(system.stages[0], None)
@@ -38,19 +38,19 @@ def scoring_without_layers(system: SystemSpec) -> Run:
     return lambda rows: scorer.answer(system, rows)
 
 
-def tokenizing(tokenizer: Any) -> Run:
+def tokenizing(tokenizer: Any) -> RowFunction:
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
     return lambda rows: backend.encode_batch_fast([row.passage for row in rows], add_special_tokens=False)
 
 
-def in_cpu_time(run: Run) -> Callable[[Rows], Lap]:
+def in_cpu_time(run: RowFunction) -> Callable[[Rows], Timing]:
     """Of all the process's threads."""
 
-    def lap(rows: Rows) -> Lap:
+    def timing(rows: Rows) -> Timing:
         started = time.process_time()
         answers = run(rows)
-        return Lap(time.process_time() - started, answers)
+        return Timing(time.process_time() - started, answers)
 
-    return lap
+    return timing

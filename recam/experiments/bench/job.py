@@ -19,10 +19,10 @@ from recam.core.settings import PRESETS, BenchJob, Work
 from recam.experiments.bench import random_models
 from recam.experiments.bench.timing import release_memory
 from recam.experiments.bench.workload import made_up_rows, samples
-from recam.experiments.bench.works import Heat, Works, timing_runtime
+from recam.experiments.bench.works import Benchmarks, BenchRows, timing_runtime
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
-from recam.models.pretrained import quieten_transformers
+from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import wants_gpu
 from recam.outputs.locations import forbid_cloud_lookups
 from recam.storage import weights
@@ -44,28 +44,30 @@ log = logging.getLogger(__name__)
 
 def bench(job: BenchJob) -> dict[str, Any]:
     forbid_cloud_lookups()
-    quieten_transformers(job.hardware.verbose)
+    set_transformers_verbosity(job.hardware.verbose)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
     use_gpu = wants_gpu(job.hardware.device)
     runtime = timing_runtime(use_gpu, job.hardware.precision, job.hardware.tuned_gpu)
-    heats = _heats(job, use_gpu)
+    rows_by_work = _rows_by_work(job, use_gpu)
     results = {}
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
-        folders = _Folders(job, [row for heat in heats.values() for row in (*heat.practice, *heat.rows)], Path(scratch))
-        if {Work.SUMMARIES, Work.CASCADE} & heats.keys():
+        folders = _Folders(
+            job, [row for data in rows_by_work.values() for row in (*data.practice, *data.rows)], Path(scratch)
+        )
+        if {Work.SUMMARIES, Work.CASCADE} & rows_by_work.keys():
             folders.check("summarizer")  # a missing model should not show after minutes of timing
-        works = Works(runtime, cache(folders.make), job.choices.reread_below, job.compile_peers)
-        for work, heat in heats.items():
-            log.info("Timing %s on %d rows.", work, len(heat.rows))
+        works = Benchmarks(runtime, cache(folders.make), job.choices.reread_below, job.compile_peers)
+        for work, data in rows_by_work.items():
+            log.info("Timing %s on %d rows.", work, len(data.rows))
             if work is not Work.CASCADE:
-                results[work.value] = getattr(works, work)(heat)
+                results[work.value] = getattr(works, work)(data)
             elif job.through_ray:
                 from recam.experiments.bench.on_ray import one_worker
 
                 with one_worker(job.hardware, runtime, scratch) as on_ray:
-                    results[work.value] = works.cascade(heat, on_ray)
+                    results[work.value] = works.cascade(data, on_ray)
             else:
-                results[work.value] = works.cascade(heat, None)
+                results[work.value] = works.cascade(data, None)
             release_memory()
     fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
     fallback = {"fallback": fallbacks[0]} if fallbacks else {}
@@ -79,10 +81,10 @@ def bench(job: BenchJob) -> dict[str, Any]:
     }
 
 
-def _heats(job: BenchJob, use_gpu: bool) -> dict[Work, Heat]:
+def _rows_by_work(job: BenchJob, use_gpu: bool) -> dict[Work, BenchRows]:
     read = (row for shard in list_shards(job.inputs) for row in read_shard(shard, None))
     given = list(islice((row for row in read if isinstance(row, Question) and row.passage), _MOST_ROWS_READ))
-    heats = {}
+    rows_by_work = {}
     for work in (work for work in Work if work in job.works):
         size = _ROWS[work][use_gpu]
         size = job.rows or (max(1, min(size, len(given) // (job.rounds + 1))) if job.inputs else size)
@@ -98,8 +100,8 @@ def _heats(job: BenchJob, use_gpu: bool) -> dict[Work, Heat]:
         timed = {id(row) for sample in rounds for row in sample}
         parts = [*samples([row for row in rows if id(row) not in timed], 1, practice_size), *rounds]
         practice, *rounds = map(random_models.with_real_coverage, parts) if job.random_model else parts
-        heats[work] = Heat(practice, rounds)
-    return heats
+        rows_by_work[work] = BenchRows(practice, rounds)
+    return rows_by_work
 
 
 class _Folders:

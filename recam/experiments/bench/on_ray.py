@@ -18,8 +18,8 @@ from recam.cluster.placement import Placement, place
 from recam.core.records import GAP, Question
 from recam.core.settings import ANY_SUBTASK, Device, Hardware, ScoreJob, ScoreSettings, SystemSpec
 from recam.experiments.bench.peers import PlainCascade
-from recam.experiments.bench.timing import Lap, Rows, release_memory
-from recam.experiments.timed_run import Trial, timed_trial
+from recam.experiments.bench.timing import Rows, Timing, release_memory
+from recam.experiments.timed_run import TimedRun, timed_run
 from recam.inputs.question_files import write_questions
 from recam.models.runtime import Runtime
 from recam.outputs.predictions import read_predictions
@@ -44,7 +44,7 @@ class OneWorker:
     placement: Placement
     scratch: str
 
-    def ours(self, system: SystemSpec, rows: Rows) -> Lap:
+    def ours(self, system: SystemSpec, rows: Rows) -> Timing:
         folder = files.join(self.scratch, uuid.uuid4().hex)
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
@@ -52,31 +52,31 @@ class OneWorker:
             systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision
         )
         release_memory()  # the worker shares this process's GPU
-        with timed_trial(self.placement, settings=settings) as trial:
-            score_as_step(ScoreJob([corpus], output, hardware=self.hardware), trial)
+        with timed_run(self.placement, settings=settings) as timed:
+            score_as_step(ScoreJob([corpus], output, hardware=self.hardware), timed)
         slices = files.walk(files.join(output, "predictions"))
         answers = {row["row"]: row["prediction"] for file in slices for row in read_predictions(file.uri)}
         kinds = json.loads(files.read(files.join(output, "run.json")))["hardware"]
         fallback = next((kind["fallback"] for kind in kinds if kind.get("fallback")), None)
-        return Lap(trial.seconds, [answers.get(row) for row in range(len(rows))], trial.startup_seconds, fallback)
+        return Timing(timed.seconds, [answers.get(row) for row in range(len(rows))], timed.startup_seconds, fallback)
 
-    def peer(self, cascade: PlainCascade, rows: Rows) -> Lap:
+    def peer(self, cascade: PlainCascade, rows: Rows) -> Timing:
         """`map_batches`, as Ray's guide to batch inference has it. It neither reads nor writes a file."""
         items = [{"place": place, "row": pickle.dumps(row)} for place, row in enumerate(rows)]
         release_memory()
-        with timed_trial(self.placement) as trial:
+        with timed_run(self.placement) as timed:
             dataset = ray.data.from_items(items)
-            connection.quieten(dataset, verbose=False)
+            connection.set_verbosity(dataset, verbose=False)
             results = dataset.map_batches(
                 _GuideActor,
-                fn_constructor_args=(cascade, trial),
+                fn_constructor_args=(cascade, timed),
                 batch_size=len(rows),  # which it sorts by length
                 compute=ray.data.ActorPoolStrategy(size=1),
                 num_cpus=self.placement.threads,
                 num_gpus=int(self.placement.use_gpu),
             ).take_all()
         answers = {result["place"]: result["answer"] for result in results}
-        return Lap(trial.seconds, [int(answers[place]) for place in range(len(rows))], trial.startup_seconds)
+        return Timing(timed.seconds, [int(answers[place]) for place in range(len(rows))], timed.startup_seconds)
 
 
 def _pinned(system: SystemSpec) -> SystemSpec:
@@ -87,14 +87,14 @@ def _pinned(system: SystemSpec) -> SystemSpec:
 
 
 class _GuideActor:
-    def __init__(self, peer: PlainCascade, trial: Trial) -> None:
-        torch.set_num_threads(trial.placement.threads)
+    def __init__(self, peer: PlainCascade, timed: TimedRun) -> None:
+        torch.set_num_threads(timed.placement.threads)
         transformers.logging.set_verbosity_error()
         self._peer = peer
         warm_up = [Question("Rain fell.", f"A {GAP}.", ("yes", "no"))]
         peer(warm_up)
         peer.classifier(warm_up)
-        trial.wait_for_all()
+        timed.wait_for_all()
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         return {"place": batch["place"], "answer": self._peer([pickle.loads(row) for row in batch["row"]])}

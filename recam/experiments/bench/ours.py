@@ -10,12 +10,12 @@ from typing import Any
 from recam.core.records import Answer
 from recam.core.settings import ModelRef, Recipe, StageSpec, SystemSpec
 from recam.experiments.bench.peers import chunks
-from recam.experiments.bench.timing import Rows, Run
+from recam.experiments.bench.timing import RowFunction, Rows
 from recam.models.runtime import Runtime
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
-from recam.training.optimizer import SharedOptimizer, Team
+from recam.training.optimizer import DistributedContext, SharedOptimizer
 
 _GPU_TRAINING_BATCH = 32
 
@@ -44,30 +44,30 @@ def local_scorer(runtime: Runtime) -> Scorer:
     return Scorer(lambda model: nullcontext(Path(model.name)), runtime)
 
 
-def scoring(spec: SystemSpec, runtime: Runtime) -> Run:
+def scoring(spec: SystemSpec, runtime: Runtime) -> RowFunction:
     scorer = local_scorer(runtime)
-    scorer.exercise(spec)
+    scorer.warm_up(spec)
     return lambda rows: [one.prediction if isinstance(one, Answer) else None for one in scorer.answer(spec, rows)]
 
 
-def summaries(folder: Path, runtime: Runtime) -> Run:
-    generator = Generator(folder, runtime)
+def summaries(folder: Path, runtime: Runtime) -> RowFunction:
+    generator = SummaryModel(folder, runtime)
     return lambda rows: [summary.text for summary in generator.summarize([row.passage for row in rows])]
 
 
-class Training:
+class TrainingSteps:
     """Gives each row the loss of its batch."""
 
     def __init__(self, spec: SystemSpec, runtime: Runtime, batch_size: int, dropout: bool = True) -> None:
         recipe = Recipe()
         self._stage, self._batch_size = local_scorer(runtime).load_stage(spec.stages[0], None, recipe), batch_size
-        self.learner = self._stage.learner
-        self.learner.set_dropout(dropout)
-        self._adam = SharedOptimizer(self.learner, recipe.learning_rate, Team())
+        self.trainable = self._stage.trainable
+        self.trainable.set_dropout(dropout)
+        self._adam = SharedOptimizer(self.trainable, recipe.learning_rate, DistributedContext())
 
     def __call__(self, rows: Rows) -> Sequence[float]:
-        readings = self._stage.read([replace(row, label=row.label or 0) for row in rows])
-        examples: list[Any] = [example for one in readings for example in self._stage.examples(one, Random(0))]
+        encodings = self._stage.read([replace(row, label=row.label or 0) for row in rows])
+        examples: list[Any] = [example for one in encodings for example in self._stage.examples(one, Random(0))]
         return [loss for batch in chunks(examples, self._batch_size) for loss in [self._adam.step(batch)] * len(batch)]
 
 

@@ -15,8 +15,8 @@ from recam.models.batching import is_out_of_memory
 from recam.models.runtime import Runtime
 
 Rows = Sequence[Question]
-Run = Callable[[Rows], Sequence[Any]]  # gives an answer for each row, and so has waited for the device
-Candidate = TypeVar("Candidate", bound=Run)
+RowFunction = Callable[[Rows], Sequence[Any]]  # gives an answer for each row, and so has waited for the device
+Candidate = TypeVar("Candidate", bound=RowFunction)
 
 _MATRIX_SECONDS = 0.5
 
@@ -28,7 +28,7 @@ class LeftOut(Exception):
 
 
 @dataclass(frozen=True)
-class Lap:
+class Timing:
     seconds: float
     answers: Sequence[Any]
     startup_seconds: float | None = None  # of a worker, which is another process
@@ -36,16 +36,16 @@ class Lap:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedContender:
     settings: str
-    lap: Callable[[Rows], Lap]
+    timing: Callable[[Rows], Timing]
     warm_up: Rows = ()
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    load: Callable[[], Loaded]  # and find its best settings
+    load: Callable[[], LoadedContender]  # and find its best settings
     most_rows: int | None = None  # of each round, for one that would take far longer than the others
 
 
@@ -55,27 +55,27 @@ class _Record:
     settings: str
     warm_up_seconds: float
     peak_gpu_bytes: int | None = None
-    laps: list[Lap] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
-        return sum(len(lap.answers) for lap in self.laps)
+        return sum(len(timing.answers) for timing in self.timings)
 
     @property
     def seconds(self) -> float:
-        return sum(lap.seconds for lap in self.laps)
+        return sum(timing.seconds for timing in self.timings)
 
 
-def timed(run: Run, runtime: Runtime | None = None) -> Callable[[Rows], Lap]:
+def timed(run: RowFunction, runtime: Runtime | None = None) -> Callable[[Rows], Timing]:
     """`runtime` is the one that `run` computes in, if it is ours."""
 
-    def lap(rows: Rows) -> Lap:
+    def timing(rows: Rows) -> Timing:
         started = time.perf_counter()
         answers = run(rows)
         seconds = time.perf_counter() - started
-        return Lap(seconds, answers, fallback=runtime.describe().get("fallback") if runtime else None)
+        return Timing(seconds, answers, fallback=runtime.describe().get("fallback") if runtime else None)
 
-    return lap
+    return timing
 
 
 def fastest(candidates: Iterable[Candidate], practice: Rows, warm_up: Rows) -> tuple[Candidate, float]:
@@ -102,7 +102,7 @@ def lacks_memory(error: Exception) -> bool:
     return is_out_of_memory(error) or "out of memory" in str(error)  # the second is CTranslate2's
 
 
-def race(
+def benchmark(
     contenders: Sequence[Contender],
     rounds: Sequence[Rows],
     runtime: Runtime,
@@ -118,7 +118,7 @@ def race(
     rates: list[float] = []
 
     def take_turns(group: Sequence[Contender]) -> None:
-        laps, memory = {}, _GpuMemory(runtime)
+        timings, memory = {}, _GpuMemory(runtime)
         for contender in group:
             log.info("Warming up %s.", contender.name)
             started = time.perf_counter()
@@ -130,18 +130,18 @@ def race(
                 continue
             memory.forget_peak()  # of the settings that lost
             if loaded.warm_up:
-                loaded.lap(loaded.warm_up)
-            laps[contender] = loaded.lap
+                loaded.timing(loaded.warm_up)
+            timings[contender] = loaded.timing
             records[contender.name] = _Record(contender.name, loaded.settings, time.perf_counter() - started)
         gc.freeze()  # or one contender's round would pay for a walk through all that the others imported
         for number, rows in enumerate(rounds):
-            for contender in list(laps)[:: -1 if number % 2 else 1]:
+            for contender in list(timings)[:: -1 if number % 2 else 1]:
                 if flop and runtime.on_cpu and contender is contenders[0]:
                     rates.append(matrix_rate(runtime))
-                lap, record = laps[contender](rows[: contender.most_rows]), records[contender.name]
-                record.laps.append(lap)
-                record.peak_gpu_bytes = memory.peak() if lap.startup_seconds is None else None
-                log.info("Round %d, %s: %.4g rows a second", number + 1, contender.name, _rate(lap))
+                timing, record = timings[contender](rows[: contender.most_rows]), records[contender.name]
+                record.timings.append(timing)
+                record.peak_gpu_bytes = memory.peak() if timing.startup_seconds is None else None
+                log.info("Round %d, %s: %.4g rows a second", number + 1, contender.name, _rate(timing))
 
     if flop and not runtime.on_cpu:
         rates.append(matrix_rate(runtime))
@@ -163,16 +163,16 @@ def race(
     }
 
 
-def _rate(lap: Lap) -> float:
-    return len(lap.answers) / lap.seconds
+def _rate(timing: Timing) -> float:
+    return len(timing.answers) / timing.seconds
 
 
 def _describe(record: _Record, ours: _Record, reference: _Record | None) -> dict[str, Any]:
-    startups = [lap.startup_seconds for lap in record.laps if lap.startup_seconds is not None]
+    startups = [timing.startup_seconds for timing in record.timings if timing.startup_seconds is not None]
     same = [
         answer == other
-        for lap, expected in zip(record.laps, (reference or ours).laps, strict=True)
-        for answer, other in zip(lap.answers, expected.answers, strict=False)  # either may have had fewer rows
+        for timing, expected in zip(record.timings, (reference or ours).timings, strict=True)
+        for answer, other in zip(timing.answers, expected.answers, strict=False)  # either may have had fewer rows
     ]
     return {
         "name": record.name,
@@ -180,12 +180,14 @@ def _describe(record: _Record, ours: _Record, reference: _Record | None) -> dict
         "rows": record.rows,
         "rows_per_second": record.rows / record.seconds,
         "ratio": ours.rows / ours.seconds / (record.rows / record.seconds),
-        "ratio_by_round": [_rate(own) / _rate(lap) for lap, own in zip(record.laps, ours.laps, strict=True)],
+        "ratio_by_round": [
+            _rate(own) / _rate(timing) for timing, own in zip(record.timings, ours.timings, strict=True)
+        ],
         "same_answers": sum(same) / len(same) if reference else None,
         "startup_seconds": sum(startups) / len(startups) if startups else None,
         "warm_up_seconds": record.warm_up_seconds,
         "peak_gpu_bytes": record.peak_gpu_bytes,
-        "fallback": next((lap.fallback for lap in record.laps if lap.fallback), None),
+        "fallback": next((timing.fallback for timing in record.timings if timing.fallback), None),
     }
 
 

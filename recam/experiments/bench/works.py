@@ -22,8 +22,17 @@ from recam.experiments.bench.peers import (
     PlainTraining,
     precision_name,
 )
-from recam.experiments.bench.timing import Contender, Lap, Loaded, Rows, Run, race, release_memory, timed
-from recam.models.pegasus.beam_config import Rules
+from recam.experiments.bench.timing import (
+    Contender,
+    LoadedContender,
+    RowFunction,
+    Rows,
+    Timing,
+    benchmark,
+    release_memory,
+    timed,
+)
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.runtime import Runtime
 from recam.models.summarize.summary_model import complete_settings
 
@@ -32,7 +41,7 @@ _PAPERS_ROWS, _FP32_SUMMARIES, _PLAIN_SUMMARIES = 256, 32, 256
 
 
 @dataclass(frozen=True)
-class Heat:
+class BenchRows:
     """The rows of one work. Contenders warm up, and peers find their settings, on the practice rows."""
 
     practice: Rows
@@ -46,9 +55,9 @@ class Heat:
 class OnRay(Protocol):
     """A round of the cascade on a worker."""
 
-    def ours(self, system: SystemSpec, rows: Rows) -> Lap: ...
+    def ours(self, system: SystemSpec, rows: Rows) -> Timing: ...
 
-    def peer(self, cascade: PlainCascade, rows: Rows) -> Lap: ...
+    def peer(self, cascade: PlainCascade, rows: Rows) -> Timing: ...
 
 
 def timing_runtime(use_gpu: bool, precision: Precision, tuned_gpu: bool) -> Runtime:
@@ -56,7 +65,7 @@ def timing_runtime(use_gpu: bool, precision: Precision, tuned_gpu: bool) -> Runt
     return replace(Runtime.choose(use_gpu, precision, tuned_gpu), compile_at_once=True)
 
 
-class Works:
+class Benchmarks:
     def __init__(
         self,
         runtime: Runtime,
@@ -69,87 +78,95 @@ class Works:
         self._reread_below, self._compile_peers = reread_below, compile_peers
         self._best: dict[str, Any] = {}  # the peers' settings, once found
 
-    def scoring(self, heat: Heat) -> dict[str, Any]:
-        folder, runtime, warm_up = self._folder_of("mlm"), self._runtime, self._warm_up(heat)
+    def scoring(self, data: BenchRows) -> dict[str, Any]:
+        folder, runtime, warm_up = self._folder_of("mlm"), self._runtime, self._warm_up(data)
         own = self._variants("recam", partial(ours.scoring, ours.system("mlm", self._folder_of)), warm_up)
         if self._reread_below is not None:
             start = partial(ours.scoring, ours.system("mlm", self._folder_of, self._reread_below))
             own.append(self._ours(f"recam --reread-below {self._reread_below}", start, warm_up))
-        peers = [_peer("Transformers", partial(self._best_mlm, heat, self._compile_peers), self._on_gpu(warm_up) or ())]
+        peers = [_peer("Transformers", partial(self._best_mlm, data, self._compile_peers), self._on_gpu(warm_up) or ())]
         if runtime.on_cpu and self._compile_peers:
-            peers.append(_peer("OpenVINO", partial(openvino.at_its_best, folder, runtime, heat.practice)))
+            peers.append(_peer("OpenVINO", partial(openvino.at_its_best, folder, runtime, data.practice)))
         paper = partial(PapersMlm, folder, runtime.device, torch.float32)
-        reference = _peer("the paper's recipe", paper, heat.practice[:1], self._on_gpu(_PAPERS_ROWS))
-        return race([*own, *peers, reference], heat.rounds, runtime, reference, flop.of_scoring(paper(), heat.rows))
+        reference = _peer("the paper's recipe", paper, data.practice[:1], self._on_gpu(_PAPERS_ROWS))
+        return benchmark(
+            [*own, *peers, reference], data.rounds, runtime, reference, flop.of_scoring(paper(), data.rows)
+        )
 
-    def summaries(self, heat: Heat) -> dict[str, Any]:
+    def summaries(self, data: BenchRows) -> dict[str, Any]:
         folder, runtime = self._folder_of("summarizer"), self._runtime
         start = partial(ours.summaries, folder)
-        own = self._variants("recam", start, self._warm_up(heat))
+        own = self._variants("recam", start, self._warm_up(data))
         if runtime.dtype is not torch.float32:
-            exact = self._ours("recam in fp32", start, heat.practice[:2], Precision.FP32, tuned_gpu=False)
+            exact = self._ours("recam in fp32", start, data.practice[:2], Precision.FP32, tuned_gpu=False)
             own.append(replace(exact, most_rows=self._on_gpu(_FP32_SUMMARIES)))
-        best = partial(self._best_summarizer, heat)
-        generate = _peer("Transformers' generate", best, heat.practice[:1], self._on_gpu(_PLAIN_SUMMARIES))
+        best = partial(self._best_summarizer, data)
+        generate = _peer("Transformers' generate", best, data.practice[:1], self._on_gpu(_PLAIN_SUMMARIES))
         # On a CPU it has no bf16, and compares with recam in fp32.
         plain = PlainSummarizer(folder, runtime.device, torch.float32 if runtime.on_cpu else runtime.dtype)
-        rules = Rules.of(complete_settings(_generation_settings(plain)))
+        beam_config = BeamConfig.of(complete_settings(_generation_settings(plain)))
         with tempfile.TemporaryDirectory() as scratch:
-            best_translator = partial(ctranslate.at_its_best, plain, rules, Path(scratch) / "model", heat.practice)
+            best_translator = partial(
+                ctranslate.at_its_best, plain, beam_config, Path(scratch) / "model", data.practice
+            )
             # Last, since it keeps the GPU's memory that it has once taken.
             contenders = [*own, generate, _peer(f"CTranslate2 in {precision_name(plain.dtype)}", best_translator)]
-            return race(contenders, heat.rounds, runtime, own[-1], flop.of_summaries(plain, rules, heat.rows))
+            return benchmark(
+                contenders, data.rounds, runtime, own[-1], flop.of_summaries(plain, beam_config, data.rows)
+            )
 
-    def cascade(self, heat: Heat, on_ray: OnRay | None) -> dict[str, Any]:
-        system, few = ours.system("cascade", self._folder_of), heat.practice[: max(8, len(heat.practice) // 4)]
-        alone = self._variants("recam without Ray", partial(ours.scoring, system), self._warm_up(Heat(few, ())))
-        plain, most_rows = partial(self._plain_cascade, Heat(few, ())), self._on_gpu(2 * _PLAIN_SUMMARIES)
+    def cascade(self, data: BenchRows, on_ray: OnRay | None) -> dict[str, Any]:
+        system, few = ours.system("cascade", self._folder_of), data.practice[: max(8, len(data.practice) // 4)]
+        alone = self._variants("recam without Ray", partial(ours.scoring, system), self._warm_up(BenchRows(few, ())))
+        plain, most_rows = partial(self._plain_cascade, BenchRows(few, ())), self._on_gpu(2 * _PLAIN_SUMMARIES)
         if not on_ray:
             theirs = _peer("Transformers without Ray", plain, few[:1], most_rows)
-            return race([*alone, theirs], heat.rounds, self._runtime, alone[-1])
+            return benchmark([*alone, theirs], data.rounds, self._runtime, alone[-1])
 
-        def load_peer() -> Loaded:
+        def load_peer() -> LoadedContender:
             cascade = plain()
-            return Loaded(str(cascade), partial(on_ray.peer, cascade))
+            return LoadedContender(str(cascade), partial(on_ray.peer, cascade))
 
-        loaded = Loaded(precision_name(self._runtime.dtype), partial(on_ray.ours, system))
+        loaded = LoadedContender(precision_name(self._runtime.dtype), partial(on_ray.ours, system))
         first = Contender(self._name("recam through Ray", self._runtime.tuned_gpu), lambda: loaded)
         theirs = Contender("Transformers through Ray", load_peer, most_rows)
-        return race([first, *alone, theirs], heat.rounds, self._runtime, alone[-1])
+        return benchmark([first, *alone, theirs], data.rounds, self._runtime, alone[-1])
 
-    def training(self, heat: Heat) -> dict[str, Any]:
+    def training(self, data: BenchRows) -> dict[str, Any]:
         runtime, system = self._runtime, ours.system("mlm", self._folder_of)
         size = ours.training_batch(runtime)
-        warm_up = heat.practice[:size] if runtime.on_cpu else heat.practice
+        warm_up = data.practice[:size] if runtime.on_cpu else data.practice
         settings = f", batches of {size}, all layers"
 
-        def load_loop() -> Loaded:
+        def load_loop() -> LoadedContender:
             loop = PlainTraining(self._folder_of("mlm"), runtime, size, Recipe().learning_rate)
             if not runtime.on_cpu:
-                tuning.fit_into_memory(loop, sorted(heat.rows, key=lambda row: len(row.passage))[-size:])
+                tuning.fit_into_memory(loop, sorted(data.rows, key=lambda row: len(row.passage))[-size:])
             passes = f", in passes of {loop.pass_size} to fit the memory" * (loop.pass_size < size)
-            return Loaded(precision_name(runtime.dtype) + settings + passes, timed(loop), warm_up)
+            return LoadedContender(precision_name(runtime.dtype) + settings + passes, timed(loop), warm_up)
 
-        own = self._variants("recam", partial(ours.Training, system, batch_size=size), warm_up, settings)
-        return race([*own, Contender("a plain loop", load_loop)], heat.rounds, runtime, None)
+        own = self._variants("recam", partial(ours.TrainingSteps, system, batch_size=size), warm_up, settings)
+        return benchmark([*own, Contender("a plain loop", load_loop)], data.rounds, runtime, None)
 
-    def host(self, heat: Heat) -> dict[str, Any]:
+    def host(self, data: BenchRows) -> dict[str, Any]:
         folder = self._folder_of("mlm")
 
-        def load_ours() -> Loaded:
+        def load_ours() -> LoadedContender:
             run = host.scoring_without_layers(ours.system("mlm", self._folder_of))
-            return Loaded("CPU time of mlm without its forward pass", host.in_cpu_time(run), heat.practice)
+            return LoadedContender("CPU time of mlm without its forward pass", host.in_cpu_time(run), data.practice)
 
-        def load_tokenizer() -> Loaded:
+        def load_tokenizer() -> LoadedContender:
             run = host.tokenizing(hf.AutoTokenizer.from_pretrained(folder))
-            return Loaded("CPU time of encode_batch_fast on the passages", host.in_cpu_time(run), heat.practice)
+            return LoadedContender(
+                "CPU time of encode_batch_fast on the passages", host.in_cpu_time(run), data.practice
+            )
 
         contenders = [Contender("recam", load_ours), Contender("tokenizing alone", load_tokenizer)]
-        result = race(contenders, heat.rounds, Runtime.choose(False, Precision.FP32), None)
+        result = benchmark(contenders, data.rounds, Runtime.choose(False, Precision.FP32), None)
         return {**result, "time_over_tokenizing": 1 / result["contenders"][1]["ratio"]}
 
     def _variants(
-        self, name: str, start: Callable[[Runtime], Run], warm_up: Rows, settings: str = ""
+        self, name: str, start: Callable[[Runtime], RowFunction], warm_up: Rows, settings: str = ""
     ) -> list[Contender]:
         """The tuned path of a GPU has Transformers' layers beside it."""
         paths = (True, False) if self._runtime.tuned_gpu else (False,)
@@ -161,40 +178,40 @@ class Works:
     def _ours(
         self,
         name: str,
-        start: Callable[[Runtime], Run],
+        start: Callable[[Runtime], RowFunction],
         warm_up: Rows,
         precision: Precision | None = None,
         tuned_gpu: bool = True,
         settings: str = "",
     ) -> Contender:
-        def load() -> Loaded:
+        def load() -> LoadedContender:
             # A runtime of its own, so that a fallback is blamed on it alone.
             chosen = precision or Precision(precision_name(self._runtime.dtype))
             runtime = timing_runtime(not self._runtime.on_cpu, chosen, tuned_gpu and self._runtime.tuned_gpu)
-            return Loaded(chosen.value + settings, timed(start(runtime), runtime), warm_up)
+            return LoadedContender(chosen.value + settings, timed(start(runtime), runtime), warm_up)
 
         return Contender(name, load)
 
-    def _warm_up(self, heat: Heat) -> Rows:
-        return heat.practice[:1] if self._runtime.on_cpu else heat.practice
+    def _warm_up(self, data: BenchRows) -> Rows:
+        return data.practice[:1] if self._runtime.on_cpu else data.practice
 
     def _on_gpu(self, value: Any) -> Any:
         return None if self._runtime.on_cpu else value
 
-    def _best_mlm(self, heat: Heat, may_compile: bool) -> PlainMlm:
-        peer = tuning.best_mlm(self._folder_of("mlm"), self._runtime, heat.practice, may_compile)
+    def _best_mlm(self, data: BenchRows, may_compile: bool) -> PlainMlm:
+        peer = tuning.best_mlm(self._folder_of("mlm"), self._runtime, data.practice, may_compile)
         self._best["mlm"] = replace(peer)  # without its weights
         return peer
 
-    def _best_summarizer(self, heat: Heat) -> PlainSummarizer:
-        peer = tuning.best_summarizer(self._folder_of("summarizer"), self._runtime, heat.practice)
+    def _best_summarizer(self, data: BenchRows) -> PlainSummarizer:
+        peer = tuning.best_summarizer(self._folder_of("summarizer"), self._runtime, data.practice)
         self._best["summarizer"] = replace(peer)
         return peer
 
-    def _plain_cascade(self, heat: Heat) -> PlainCascade:
+    def _plain_cascade(self, data: BenchRows) -> PlainCascade:
         """Not loaded yet. It is not compiled, since nearly all its time goes to summaries."""
-        mlm = replace(self._best.get("mlm") or self._best_mlm(heat, may_compile=False))
-        summarizer = replace(self._best.get("summarizer") or self._best_summarizer(heat))
+        mlm = replace(self._best.get("mlm") or self._best_mlm(data, may_compile=False))
+        summarizer = replace(self._best.get("summarizer") or self._best_summarizer(data))
         release_memory()
         classifier = PlainClassifier(
             self._folder_of("classifier"), mlm.device, mlm.dtype, 5 * mlm.batch_size, mlm.attention, mlm.few_shapes
@@ -202,10 +219,10 @@ class Works:
         return PlainCascade(mlm, summarizer, classifier)
 
 
-def _peer(name: str, best: Callable[[], Run], warm_up: Rows = (), most_rows: int | None = None) -> Contender:
-    def load() -> Loaded:
+def _peer(name: str, best: Callable[[], RowFunction], warm_up: Rows = (), most_rows: int | None = None) -> Contender:
+    def load() -> LoadedContender:
         run = best()
-        return Loaded(str(run), timed(run), warm_up)
+        return LoadedContender(str(run), timed(run), warm_up)
 
     return Contender(name, load, most_rows)
 

@@ -11,7 +11,7 @@ from typing import IO, AnyStr
 import pyarrow as pa
 
 from recam.inputs.rows import MAX_ROW_BYTES, RawRow
-from recam.storage.files import File, Opened
+from recam.storage.files import File, RangeReader
 from recam.storage.parquet import damage_explained
 
 ROW_STEP = 32  # slices begin at multiples of it, so changing it needs a new output format version
@@ -86,7 +86,7 @@ class TextReader(Reader):
 def open_text(
     shard: File, codec: str | None, start: int = 0, stop: int | None = None, buffer_bytes: int = READ_BYTES
 ) -> Iterator[IO[bytes]]:
-    stream = io.BufferedReader(Opened(shard, start, stop), min(buffer_bytes, shard.size + 1))
+    stream = io.BufferedReader(RangeReader(shard, start, stop), min(buffer_bytes, shard.size + 1))
     with damage_explained(shard, codec or "text"):
         yield io.BufferedReader(pa.CompressedInputStream(stream, codec), HEAD_BYTES) if codec else stream
 

@@ -17,7 +17,7 @@ from typing import IO
 from recam.core.errors import ShardError
 from recam.core.records import GAP
 from recam.inputs.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
-from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, Flaw, RawRow, field_name
+from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, RawRow, UnparsedRow, field_name
 from recam.storage.files import File
 
 _DELIMITERS = ",;\t"
@@ -90,7 +90,7 @@ class Delimited(TextReader):
                 yield line
 
         if len(first.rstrip("\r\n")) > MAX_ROW_BYTES:
-            return Flaw(TOO_LONG, first.encode(_BYTES)), 1
+            return UnparsedRow(TOO_LONG, first.encode(_BYTES)), 1
         try:
             cells = _cells(feed(), self.delimiter)
         except csv.Error:
@@ -108,7 +108,7 @@ class Delimited(TextReader):
             reason = 'a quoted cell does not end properly within 1 MiB; write a quote inside a cell as ""'
         else:
             reason = f"the row has {len(cells)} cells and the header {len(self.columns)}; quote cells with delimiters"
-        return Flaw(reason, first.encode(_BYTES)), 1
+        return UnparsedRow(reason, first.encode(_BYTES)), 1
 
     def _is_whole_row(self, line: str) -> bool:
         cells = line.rstrip("\r\n").split(self.delimiter)

@@ -15,19 +15,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from recam.models.batch import Batch
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.layers import Attend, Pegasus
 
 
 class BeamCache:
-    def __init__(self, model: Pegasus, rules: Rules, passages: int, source_length: int) -> None:
-        self._model, self._beams = model, rules.beams
+    def __init__(self, model: Pegasus, config: BeamConfig, passages: int, source_length: int) -> None:
+        self._model, self._beams = model, config.beams
         like: dict[str, Any] = {"dtype": model.runtime.dtype, "device": model.runtime.device}
-        slots, head_width = rules.max_length * rules.beams, model.width // model.heads
+        slots, head_width = config.max_length * config.beams, model.width // model.heads
         self._own_L2BNMD = torch.empty(model.layers, 2, passages, model.heads, slots, head_width, **like)
         self._source = torch.empty(model.layers, 2, passages * source_length * model.width, **like)
         self._padding = torch.empty(passages * source_length, **like)
-        self._each_beam = torch.arange(rules.beams, device=model.runtime.device)
+        self._each_beam = torch.arange(config.beams, device=model.runtime.device)
 
     def start(self, lengths: Sequence[int], padded_length: int) -> None:
         # With the same padded length a passage is always at the same address, as a CUDA graph needs.

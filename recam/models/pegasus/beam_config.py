@@ -17,7 +17,7 @@ _WITHOUT_EFFECT = {
 
 
 @dataclass(frozen=True)
-class Rules:
+class BeamConfig:
     """As `generate` reads them. Lengths count the start token."""
 
     beams: int
@@ -32,7 +32,7 @@ class Rules:
     forced_last: int | None
 
     @classmethod
-    def of(cls, settings: Any) -> "Rules | None":
+    def of(cls, settings: Any) -> "BeamConfig | None":
         """None if the settings ask for more. They must state a length."""
         defaults = GenerationConfig._get_default_generation_params()
         stated = {name: value for name, value in settings.to_dict().items() if value is not None}

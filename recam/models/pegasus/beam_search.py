@@ -14,7 +14,7 @@ from recam.models.batching import is_out_of_memory
 from recam.models.compiled import CudaGraphRunner
 from recam.models.inputs import Input
 from recam.models.pegasus.beam_cache import BeamCache
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beams import Beams, Hypothesis, Phase
 from recam.models.pegasus.layers import Pegasus
 
@@ -37,8 +37,8 @@ class _Shape:
 
 
 class BeamSearch:
-    def __init__(self, model: Pegasus, rules: Rules, longest_passage: int) -> None:
-        self._model, self._rules, self._longest = model, rules, longest_passage
+    def __init__(self, model: Pegasus, config: BeamConfig, longest_passage: int) -> None:
+        self._model, self._config, self._longest = model, config, longest_passage
         self._workspace: _Workspace | None = None
         self._batch_size = max(1, self._fitting_passages())
 
@@ -62,12 +62,12 @@ class BeamSearch:
         return [found[index] for index in range(len(passages))]
 
     def _fitting_passages(self) -> int:
-        model, rules, runtime = self._model, self._rules, self._model.runtime
-        cached = 2 * model.layers * model.width * (self._longest + rules.max_length * rules.beams)
-        passage_bytes = cached * runtime.dtype.itemsize + rules.beams * model.words * 6  # logits, in bf16 and fp32
+        model, config, runtime = self._model, self._config, self._model.runtime
+        cached = 2 * model.layers * model.width * (self._longest + config.max_length * config.beams)
+        passage_bytes = cached * runtime.dtype.itemsize + config.beams * model.words * 6  # logits, in bf16 and fp32
         if runtime.on_cpu:
-            return min(_CPU_BEAMS // max(rules.beams, 4), _CPU_BYTES // passage_bytes)
-        return min(_GPU_BEAMS // rules.beams, runtime.free_bytes() // 2 // passage_bytes)
+            return min(_CPU_BEAMS // max(config.beams, 4), _CPU_BYTES // passage_bytes)
+        return min(_GPU_BEAMS // config.beams, runtime.free_bytes() // 2 // passage_bytes)
 
     def _next_size(self, left: int) -> int:
         if not self._model.runtime.tuned_gpu:
@@ -84,7 +84,7 @@ class BeamSearch:
         places = _fitting(sizes, len(batch))
         if not self._workspace or self._workspace.passages < places:
             self._workspace = None  # freed before the larger one is made
-            self._workspace = _Workspace(self._model, self._rules, places, self._longest, sizes)
+            self._workspace = _Workspace(self._model, self._config, places, self._longest, sizes)
         longest = max(map(len, batch))
         source_length = _fitting(_halvings(self._longest, 2), longest) if runtime.tuned_gpu else longest
         with runtime.attention_kernels():
@@ -94,28 +94,33 @@ class BeamSearch:
 class _Workspace:
     """The memory of a search, and the graphs that point into it."""
 
-    def __init__(self, model: Pegasus, rules: Rules, passages: int, source_length: int, sizes: Sequence[int]) -> None:
+    def __init__(
+        self, model: Pegasus, config: BeamConfig, passages: int, source_length: int, sizes: Sequence[int]
+    ) -> None:
         """A step runs on one of `sizes` passages."""
-        self._model, self._rules, self._sizes, self._fixed_shapes = model, rules, sizes, model.runtime.tuned_gpu
+        self._model, self._config, self._sizes, self._fixed_shapes = model, config, sizes, model.runtime.tuned_gpu
         self.passages = passages
-        self._cache = BeamCache(model, rules, passages, source_length)
-        self._beams = Beams(passages, rules, model.runtime.device)
-        self._log_probabilities = torch.empty(passages, rules.beams, model.words, device=model.runtime.device)
+        self._cache = BeamCache(model, config, passages, source_length)
+        self._beams = Beams(passages, config, model.runtime.device)
+        self._log_probabilities = torch.empty(passages, config.beams, model.words, device=model.runtime.device)
         self._graphs: CudaGraphRunner[_Shape] = CudaGraphRunner(model.runtime)
         self._batcher = Batcher(model.runtime, own_layers=True)
 
     def search(self, batch: Passages, source_length: int) -> list[Hypothesis]:
-        rules, spare = self._rules, _fitting(self._sizes, len(batch)) - len(batch)  # computed, and never read
+        config, spare = self._config, _fitting(self._sizes, len(batch)) - len(batch)  # computed, and never read
         self._cache.start([*map(len, batch), *[1] * spare], source_length)
         self._beams.start()
         self._batcher.run([Input(np.asarray(ids), range(0)) for ids in batch], self._cache.keep_sources)
 
         found: dict[int, Hypothesis] = {}
         running = list(range(len(batch)))
-        for length in range(1, rules.max_length):
+        for length in range(1, config.max_length):
             heartbeat.tick()  # a step that is replayed runs no Python
-            steps = _fitting(_halvings(rules.max_length, 2), length) if self._fixed_shapes else length
-            shape, phase = _Shape(_fitting(self._sizes, len(running)), source_length, steps), Phase.after(length, rules)
+            steps = _fitting(_halvings(config.max_length, 2), length) if self._fixed_shapes else length
+            shape, phase = (
+                _Shape(_fitting(self._sizes, len(running)), source_length, steps),
+                Phase.after(length, config),
+            )
             if phase == _ORDINARY:
                 self._graphs(self._step, shape)
             else:
@@ -130,7 +135,7 @@ class _Workspace:
     def _is_time_to_look(self, length: int) -> bool:
         """For finished passages. That makes the host wait, and the first look is saved for the last step."""
         seldom = length > _STEPS_PER_WAIT and length % _STEPS_PER_WAIT == 0
-        return length >= self._rules.min_length and (seldom or not self._fixed_shapes)
+        return length >= self._config.min_length and (seldom or not self._fixed_shapes)
 
     def _step(self, shape: _Shape, phase: Phase = _ORDINARY) -> None:
         beams, passages = self._beams, shape.passages

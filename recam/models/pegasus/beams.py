@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.layers import WORD_GROUP
 
 
@@ -23,28 +23,28 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Phase:
-    """What the rules make of a step's place in the summary."""
+    """What the settings make of a step's place in the summary."""
 
     forced: int | None
     last: bool
 
     @classmethod
-    def after(cls, length: int, rules: Rules) -> "Phase":
-        return cls(rules.forced(length), length + 1 >= rules.max_length)
+    def after(cls, length: int, config: BeamConfig) -> "Phase":
+        return cls(config.forced(length), length + 1 >= config.max_length)
 
 
 class Beams:
-    def __init__(self, passages: int, rules: Rules, device: torch.device) -> None:
-        self._rules = rules
+    def __init__(self, passages: int, config: BeamConfig, device: torch.device) -> None:
+        self._config = config
         whole: dict[str, Any] = {"dtype": torch.long, "device": device}
         self.position = torch.zeros(1, **whole)  # of the newest token
-        self.tokens_BKM = torch.zeros(passages, rules.beams, rules.max_length, **whole)
+        self.tokens_BKM = torch.zeros(passages, config.beams, config.max_length, **whole)
         self.ancestors_BKM = torch.zeros_like(self.tokens_BKM)  # the beam that a beam was, at each position
-        self.best_BM = torch.zeros(passages, rules.max_length, **whole)  # the best finished summary; -1 follows it
+        self.best_BM = torch.zeros(passages, config.max_length, **whole)  # the best finished summary; -1 follows it
         self.done_B = torch.zeros(passages, dtype=torch.bool, device=device)
-        self._scores_BK = torch.zeros(passages, rules.beams, device=device)
+        self._scores_BK = torch.zeros(passages, config.beams, device=device)
         self._finished_scores_BK = torch.zeros_like(self._scores_BK)  # from the best down
-        self._each_beam = torch.arange(rules.beams, device=device)
+        self._each_beam = torch.arange(config.beams, device=device)
 
     @property
     def by_passage(self) -> list[Tensor]:
@@ -68,14 +68,14 @@ class Beams:
         self.done_B.zero_()
         for unknown in (self.tokens_BKM, self.ancestors_BKM, self.best_BM):
             unknown.fill_(-1)
-        self.tokens_BKM[:, :, 0] = self._rules.start
+        self.tokens_BKM[:, :, 0] = self._config.start
         self.ancestors_BKM[:, :, 0] = self._each_beam
         self._scores_BK.fill_(-1e9)[:, 0] = 0  # the beams start alike, and only one may branch
         self._finished_scores_BK.fill_(-math.inf)
 
     def advance(self, log_probabilities_BKV: Tensor, phase: Phase) -> None:
         """Takes the first B passages on by a token, and spoils its argument."""
-        rules, passages = self._rules, len(log_probabilities_BKV)
+        config, passages = self._config, len(log_probabilities_BKV)
         tokens, ancestors, scores = (
             state[:passages] for state in (self.tokens_BKM, self.ancestors_BKM, self._scores_BK)
         )
@@ -83,22 +83,24 @@ class Beams:
         scores_BC, parents_BC, words_BC = _best_continuations(log_probabilities_BKV, scores)
         self.position += 1
         tokens_BCM = _pick(tokens, parents_BC).index_copy_(2, self.position, words_BC[..., None])
-        ends_BC = (words_BC == rules.end) | phase.last
+        ends_BC = (words_BC == config.end) | phase.last
 
-        best_scores, going_on = scores_BC.masked_fill(ends_BC, -math.inf).topk(rules.beams)
+        best_scores, going_on = scores_BC.masked_fill(ends_BC, -math.inf).topk(config.beams)
         scores.copy_(best_scores)
         tokens.copy_(_pick(tokens_BCM, going_on))
         ancestors.copy_(_pick(ancestors, parents_BC.gather(1, going_on)))
         ancestors.index_copy_(2, self.position, self._each_beam.expand(passages, -1)[..., None])
         # Only a candidate that would have stayed in the beam may finish.
-        self._finish(scores_BC.masked_fill(~ends_BC, -math.inf)[:, : rules.beams], tokens_BCM, scores[:, 0])
+        self._finish(scores_BC.masked_fill(~ends_BC, -math.inf)[:, : config.beams], tokens_BCM, scores[:, 0])
 
     def _forbid(self, log_probabilities_BKV: Tensor, tokens_BKM: Tensor, phase: Phase) -> None:
         if phase.forced is not None:
             log_probabilities_BKV.fill_(-math.inf)[..., phase.forced].zero_()
             return
-        log_probabilities_BKV[..., self._rules.end].masked_fill_(self.position + 1 < self._rules.min_length, -math.inf)
-        if 0 < (size := self._rules.no_repeat) <= self._rules.max_length:
+        log_probabilities_BKV[..., self._config.end].masked_fill_(
+            self.position + 1 < self._config.min_length, -math.inf
+        )
+        if 0 < (size := self._config.no_repeat) <= self._config.max_length:
             runs = tokens_BKM.unfold(2, size, 1)
             latest = (self.position + torch.arange(2 - size, 1, device=runs.device)).clamp(min=0)
             repeats = (runs[..., :-1] == tokens_BKM[:, :, None, latest]).all(-1) & (runs[..., -1] >= 0)
@@ -106,21 +108,21 @@ class Beams:
             log_probabilities_BKV.scatter_add_(2, runs[..., -1].clamp(min=0), penalties)
 
     def _finish(self, ending_BK: Tensor, tokens_BCM: Tensor, leading_B: Tensor) -> None:
-        rules, passages = self._rules, len(ending_BK)
+        config, passages = self._config, len(ending_BK)
         finished, best, done = (state[:passages] for state in (self._finished_scores_BK, self.best_BM, self.done_B))
-        now = (self.position.double() ** rules.length_penalty).float()
+        now = (self.position.double() ** config.length_penalty).float()
         ending_BK = (ending_BK / now).masked_fill(done[:, None], -math.inf)
         top, which = ending_BK.max(1, keepdim=True)
         best.copy_(torch.where(top > finished[:, :1], _pick(tokens_BCM, which)[:, 0], best))
-        finished.copy_(torch.cat([finished, ending_BK], 1).topk(rules.beams).values)
+        finished.copy_(torch.cat([finished, ending_BK], 1).topk(config.beams).values)
 
         # Scores only fall, so no beam can finish above this.
-        ceiling = leading_B / ((rules.max_length - 1) ** rules.length_penalty if rules.length_penalty > 0 else now)
+        ceiling = leading_B / ((config.max_length - 1) ** config.length_penalty if config.length_penalty > 0 else now)
         # `generate` goes on until all K summaries are settled. The best one may be so long before.
         done |= ceiling <= finished[:, 0]
-        if rules.early_stopping is True:
+        if config.early_stopping is True:
             done |= finished[:, -1] > -math.inf
-        elif rules.early_stopping is False:
+        elif config.early_stopping is False:
             done |= leading_B / now <= finished[:, -1]
 
 

@@ -8,20 +8,23 @@ from pathlib import Path
 from threading import Lock
 
 from recam.core.records import Summary
-from recam.models.cache_backend import Shelf
+from recam.models.cache_backend import CacheBackend
 from recam.models.runtime import Runtime
-from recam.models.summarize.summary_model import Generator
+from recam.models.summarize.summary_model import SummaryModel
 
 _REMEMBERED = 100_000
 
 
 class Summarizer:
-    """Loads its model at the first passage that it has not met lately, and that is not on the shelf."""
+    """Loads its model at the first passage that it has not met lately, and that is not in the cache."""
 
     def __init__(
-        self, opened: Callable[[], AbstractContextManager[Path]], runtime: Runtime, shelf: Shelf[Summary] | None = None
+        self,
+        opened: Callable[[], AbstractContextManager[Path]],
+        runtime: Runtime,
+        cache: CacheBackend[Summary] | None = None,
     ) -> None:
-        self._opened, self._runtime, self._shelf = opened, runtime, shelf
+        self._opened, self._runtime, self._cache = opened, runtime, cache
         self._known: dict[bytes, Summary] = {}
         self._asking = Lock()
 
@@ -30,14 +33,14 @@ class Summarizer:
             return self._summarize(passages)
 
     def save(self) -> None:
-        if self._shelf:
-            self._shelf.save()
+        if self._cache:
+            self._cache.save()
 
     def unload(self) -> None:
         with self._asking:
             vars(self).pop("_generator", None)
 
-    def exercise(self, passage: str) -> None:
+    def warm_up(self, passage: str) -> None:
         """Run the model, whatever is known already, and keep nothing."""
         with self._asking:
             self._generator.summarize([passage])
@@ -46,17 +49,17 @@ class Summarizer:
         if len(self._known) > _REMEMBERED:
             self._known.clear()
         keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
-        if self._shelf and (unknown := [key for key in keys if key not in self._known]):
-            self._known.update(self._shelf.find(unknown))
+        if self._cache and (unknown := [key for key in keys if key not in self._known]):
+            self._known.update(self._cache.find(unknown))
         new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
         if new:
             made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
             self._known.update(made)
-            if self._shelf:
-                self._shelf.add(made)
+            if self._cache:
+                self._cache.add(made)
         return [self._known[key] for key in keys]
 
     @cached_property
-    def _generator(self) -> Generator:
+    def _generator(self) -> SummaryModel:
         with self._runtime.model_lock, self._opened() as folder:
-            return Generator(folder, self._runtime)
+            return SummaryModel(folder, self._runtime)

@@ -15,7 +15,7 @@ from recam.core.records import Summary
 from recam.models.batch import padded
 from recam.models.batching import run_batches, token_batches
 from recam.models.pegasus import layers
-from recam.models.pegasus.beam_config import Rules
+from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beam_search import BeamSearch, Passages
 from recam.models.pretrained import load_pretrained, position_limit
 from recam.models.runtime import Runtime
@@ -27,7 +27,7 @@ _CACHE_KEYWORD = ALL_CACHE_NAMES[0]  # `past_key_values`, until Transformers ren
 _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
 
-class Generator:
+class SummaryModel:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
         model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
@@ -38,10 +38,10 @@ class Generator:
         settings = complete_settings(model.generation_config)
         model.to(runtime.device)
         ours = None
-        if runtime.tuned and layers.is_supported(model.config) and (rules := Rules.of(settings)):
+        if runtime.tuned and layers.is_supported(model.config) and (beam_config := BeamConfig.of(settings)):
             ours = checked(
-                lambda: BeamSearch(layers.Pegasus(model, runtime), rules, limit),
-                lambda search: check_search(search, model, rules, self._tokenizer, limit, runtime),
+                lambda: BeamSearch(layers.Pegasus(model, runtime), beam_config, limit),
+                lambda search: check_search(search, model, beam_config, self._tokenizer, limit, runtime),
                 "summaries",
                 runtime,
             )

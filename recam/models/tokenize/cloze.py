@@ -10,7 +10,7 @@ import numpy as np
 
 from recam.core.records import GAP, Question
 from recam.models.inputs import Input
-from recam.models.tokenize.tokens import Located, PlainTokenizer
+from recam.models.tokenize.tokens import PlainTokenizer, TokenSpans
 
 NO_CONTEXT = np.empty(0, np.int32)
 _SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
@@ -19,7 +19,7 @@ _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
 @dataclass(frozen=True, slots=True)
-class Filled:
+class FilledQuestion:
     """A question's tokens around its gap, and in it."""
 
     before: tuple[int, ...]
@@ -29,8 +29,8 @@ class Filled:
     def __len__(self) -> int:
         return len(self.before) + len(self.gap) + len(self.after)
 
-    def with_gap(self, gap: Sequence[int]) -> "Filled":
-        return Filled(self.before, tuple(gap), self.after)
+    def with_gap(self, gap: Sequence[int]) -> "FilledQuestion":
+        return FilledQuestion(self.before, tuple(gap), self.after)
 
 
 class Cloze:
@@ -47,7 +47,7 @@ class Cloze:
         self._question_first = question_first
         [self._line_break] = tokenizer.ids(["\n"])
 
-    def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
+    def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
         """Each question with each option, or with none if it is far too long for the model."""
         refused = list(map(self._is_far_too_long, questions))
         filled = iter(self._fill([one for one, no in zip(questions, refused, strict=True) if not no], with_context))
@@ -61,7 +61,7 @@ class Cloze:
         text = _SPACES.sub(" ", question.text).replace(GAP, longest)
         return len(text) > _CHARACTERS_PER_TOKEN * limit or len(self._tokenizer.ids([text], limit)[0]) == limit
 
-    def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[Filled]]:
+    def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
         """A word's tokens depend on what precedes it, so an option is tokenized in place."""
         space = " " if with_context and not self._question_first else ""
         parts = [self._parts(_SPACES.sub(" ", (space if one.passage else "") + one.text)) for one in questions]
@@ -76,7 +76,9 @@ class Cloze:
         filled = []
         for own in choices:
             head, tail = tuple(next(around).tolist()), tuple(next(around).tolist())
-            filled.append([Filled(head + one.before, one.gap, one.after + tail) for one in map(near.__getitem__, own)])
+            filled.append(
+                [FilledQuestion(head + one.before, one.gap, one.after + tail) for one in map(near.__getitem__, own)]
+            )
         return filled
 
     def context_ids(self, contexts: Sequence[str], windows: int = 1) -> list[np.ndarray]:
@@ -84,11 +86,11 @@ class Cloze:
         spaced = [f" {text}" if text and self._question_first else text for text in contexts]
         return self._tokenizer.ids(spaced, windows * self._max_tokens + 1)
 
-    def length(self, options: Sequence[Filled]) -> int:
+    def length(self, options: Sequence[FilledQuestion]) -> int:
         """The tokens that the question takes, with its longest option and no context."""
         return max(map(len, options)) + self._tokenizer.overhead
 
-    def room(self, options: Sequence[Filled]) -> int:
+    def room(self, options: Sequence[FilledQuestion]) -> int:
         """The tokens left for the context. Every option gets the same, so that their scores compare."""
         return max(0, self._max_tokens - self.length(options))
 
@@ -107,7 +109,9 @@ class Cloze:
             windows.append(np.concatenate([window, self._line_break]) if is_closed else window)
         return windows, stop == len(context)
 
-    def encode(self, filled: Filled, context: np.ndarray = NO_CONTEXT, picks: Sequence[tuple[int, int]] = ()) -> Input:
+    def encode(
+        self, filled: FilledQuestion, context: np.ndarray = NO_CONTEXT, picks: Sequence[tuple[int, int]] = ()
+    ) -> Input:
         """The output is wanted at the gap."""
         opening, closing = self._tokenizer.opening, self._tokenizer.closing
         question = filled.before + filled.gap + filled.after
@@ -137,8 +141,8 @@ class Cloze:
         return min(len(context), room), False
 
 
-def _around_gap(tokens: Located, before: str, option: str) -> Filled:
+def _around_gap(tokens: TokenSpans, before: str, option: str) -> FilledQuestion:
     words_end = len(before.rstrip(" "))
     start = bisect_left(tokens.spans, True, key=lambda span: span[1] > len(before) or span[0] >= words_end)
     stop = bisect_left(tokens.spans, len(before) + len(option), key=itemgetter(0))
-    return Filled(tokens.ids[:start], tokens.ids[start:stop], tokens.ids[stop:])
+    return FilledQuestion(tokens.ids[:start], tokens.ids[start:stop], tokens.ids[stop:])

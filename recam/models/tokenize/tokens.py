@@ -22,7 +22,7 @@ _CHARACTERS_PER_TOKEN = 5  # English has fewer
 _TOKENS_NEAR_CUT = 128  # they may differ from the whole text's; WordPiece looks at up to 100 characters
 
 
-class Located(NamedTuple):
+class TokenSpans(NamedTuple):
     ids: tuple[int, ...]
     spans: list[tuple[int, int]]  # in characters
 
@@ -67,7 +67,7 @@ class PlainTokenizer:
             length *= 4
         return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
 
-    def located(self, texts: Sequence[str]) -> list[Located]:
+    def located(self, texts: Sequence[str]) -> list[TokenSpans]:
         """Like `ids`, with where each token starts and stops in its text."""
         located = []
         encode = partial(self._backend.encode_batch, add_special_tokens=False)
@@ -76,7 +76,7 @@ class PlainTokenizer:
             if not self._control.isdisjoint(ids):
                 spans = [span for token, span in zip(ids, spans, strict=True) for _ in self._plain(token)]
                 ids = [plain for token in ids for plain in self._plain(token)]
-            located.append(Located(tuple(ids), spans))
+            located.append(TokenSpans(tuple(ids), spans))
         return located
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
