@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
 
+from recam.core.formats import Recipe
 from recam.core.papers import Split
 from recam.core.records import Question
-from recam.core.settings import TrainJob
 from recam.experiments.reproduce_data import SUBTASKS, OfficialData
 from recam.outputs.runs import FinishedRun
 from recam.systems import DEFAULT_SYSTEM
+from recam.training.config import TrainJob
 from recam.training.rows import read_training_rows
 from recam.training.splits import split
 
@@ -30,7 +31,13 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", help="results that include the subtask's dev file")
     flags = parser.parse_args()
     data = OfficialData(flags.data, None)
-    job = TrainJob(DEFAULT_SYSTEM, [data.file(data.training, flags.subtask)], "", data.files(Split.DEV))
+    job = TrainJob(
+        system=DEFAULT_SYSTEM,
+        train=[data.file(data.training, flags.subtask)],
+        dev=data.files(Split.DEV),
+        output="",
+        recipe=Recipe(),
+    )
     rows = read_training_rows(job)
     splits = split(rows.labelled, [row for row in rows.dev if row.subtask == flags.subtask], job.recipe)
     times_right = Counter(map(right_word, splits.train))

@@ -19,12 +19,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.corpus_size import WORDS, measure, write_corpus, write_model
+from recam.core.digests import digest
+from recam.core.formats import ModelRef
 from recam.core.records import Summary
-from recam.core.settings import Caches, ModelRef, digest
 from recam.inputs.slices import read_shard
 from recam.outputs.slice_names import list_slices
 from recam.storage import files
-from recam.storage.cache_files import merge_small_files
+from recam.storage.cache_files import Caches, merge_small_files
 from recam.storage.caches import SummaryCache
 
 Figures = Iterator[tuple[str, dict[str, float]]]

@@ -13,8 +13,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from recam.core.formats import Precision
+from recam.core.options import ModelChoices
 from recam.core.records import Answer, Question
-from recam.core.settings import ModelChoices, Precision
 from recam.inference.choose import named_system
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
@@ -45,13 +46,13 @@ def main() -> None:
     read = (row for shard in list_shards(arguments.inputs) for row in read_shard(shard, None))
     rows = [row for row in read if isinstance(row, Question)]
 
-    fast = Precision(Runtime.choose(False, Precision.AUTO).describe()["precision"])
-    slow = Precision.FP32 if fast is Precision.BF16 else Precision.BF16
+    fast = Runtime.choose(False, "auto").describe()["precision"]
+    slow: Precision = "fp32" if fast == "bf16" else "bf16"
     whole = answers(rows, fast)
     close = answers([row for row in whole if gap(whole[row], whole[row]) < arguments.close], slow)
     skimmed = answers(rows, fast, SKIM_TOKENS)
     sure = {row: answer for row, answer in skimmed.items() if answer.confidence >= arguments.reread_below}
-    variants = {fast.value: whole, slow.value: whole | close, "reread": whole | sure}
+    variants = {fast: whole, slow: whole | close, "reread": whole | sure}
     probabilities = {name: [answer.probabilities for answer in variant.values()] for name, variant in variants.items()}
     arguments.output.write_text(json.dumps(probabilities))
 

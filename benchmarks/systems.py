@@ -4,9 +4,8 @@ import argparse
 import json
 import logging
 
-from recam.api.predictor import settings_of
+from recam.core.options import LoadOptions
 from recam.core.records import Question
-from recam.core.settings import Device, Precision
 from recam.experiments.bench.timing import Contender, LoadedContender, benchmark, timed
 from recam.experiments.bench.workload import samples
 from recam.inference.predict import in_this_process
@@ -30,10 +29,10 @@ def main() -> None:
     def contender(system: str) -> Contender:
         # Enough rows to load the later stages and members too.
         return Contender(
-            system, lambda: LoadedContender("", timed(in_this_process(*settings_of(system, {})).answer), practice[:12])
+            system, lambda: LoadedContender("", timed(in_this_process(LoadOptions([system])).answer), practice[:12])
         )
 
-    runtime = Runtime.choose(wants_gpu(Device.AUTO), Precision.AUTO)
+    runtime = Runtime.choose(wants_gpu("auto"), "auto")
     result = benchmark(list(map(contender, flags.systems)), rounds, runtime, None)
     print(json.dumps({**runtime.describe(), **result}, indent=2))
 

@@ -5,9 +5,10 @@ The names here, the commands and the files that they write are the public interf
 
 from recam.api.jobs import rollback, score, train
 from recam.api.predictor import Prediction, Predictor, load, score_dataset
+from recam.core.environment import VERSION
 from recam.core.errors import GateError, RecamError, UsageError
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "GateError",
     "Prediction",

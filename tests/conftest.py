@@ -4,7 +4,9 @@ import socket
 import sys
 import tempfile
 import uuid
+from itertools import chain
 from pathlib import Path
+from unittest import mock
 
 # Before Ray, boto3 or Transformers is imported: the tests talk to this machine and the model hub only.
 HOME = Path(tempfile.mkdtemp(prefix="rc"))
@@ -157,3 +159,42 @@ def local_corpus(tmp_path, tmp_path_factory):
     from tests.stand_in import Corpus
 
     return Corpus(str(tmp_path), tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    from recam.cluster import connection
+
+    with connection.connected(verbose=False):
+        yield
+
+
+@pytest.fixture
+def worker_in_process(monkeypatch):
+    """Saves the start of Ray Data's and Ray Train's processes, in a test that is not about them."""
+
+    def score(worker, arguments, groups, *_, **__):
+        return chain.from_iterable(map(worker(*arguments)._try, groups))
+
+    def plan(work, _placement, watch, by_anchor, shared):
+        import ray
+
+        from recam.scoring.planning import SlicePlanner
+
+        return dict(zip(work, SlicePlanner(watch, ray.get(by_anchor), ray.get(shared)).plan_shard(work), strict=True))
+
+    monkeypatch.setattr("recam.scoring.pool.on_actors", score)
+    monkeypatch.setattr("recam.scoring.pool.plan_shards", plan)
+    monkeypatch.setattr("recam.scoring.pool.monitored", mock.MagicMock())
+    for module in ("worker", "planning"):
+        monkeypatch.setattr(f"recam.scoring.{module}.Watchdog", mock.MagicMock())  # it would end this process
+    monkeypatch.setattr("recam.training.job.run_on_workers", lambda loop, config: loop(config))
+
+
+def pytest_collection_modifyitems(items):
+    """The marks of `make quick`. Tests with Ray go first, since they take longest."""
+    for item in items:
+        if {"local_ray", "nodes"} & set(item.fixturenames):
+            item.add_marker("ray")
+    with_ray = {item.path for item in items if item.get_closest_marker("ray")}
+    items.sort(key=lambda item: item.path not in with_ray)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
@@ -10,16 +11,17 @@ from random import Random
 from unittest import mock
 
 import pyarrow.parquet as pq
+import pytest
 import torch
 from pyarrow import fs
 
 from recam.cli import main
+from recam.core.formats import ModelRef, StageSpec
 from recam.core.records import Summary
-from recam.core.settings import ModelRef, StageSpec
 from recam.inputs.rows import parse_row
 from recam.inputs.slices import SliceReader
 from recam.models.runtime import Runtime
-from recam.storage import files
+from recam.storage import files, weights
 from recam.systems import STAGES
 from recam.systems.chain import load_pipeline
 from tests.tiny import SAMPLE
@@ -81,6 +83,12 @@ def _arrow_bucket(bucket):
 def read_slice_rows(part, reader=None):
     rows, rest = (reader or SliceReader()).read_piece(part, None)
     return rows + (read_slice_rows(rest, reader) if rest else [])
+
+
+def downloaded(name):
+    if os.environ.get("HF_HUB_OFFLINE"):
+        pytest.skip("it needs the model hub")
+    return weights.fetch(weights.pin(name))
 
 
 def model_ref(folder):

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
+from recam.core.formats import Precision
 from recam.core.records import Answer, Question
-from recam.core.settings import Precision
 from recam.experiments.bench import ours
 from recam.experiments.bench.peers import Ids, PlainSummarizer
 from recam.experiments.bench.timing import Rows, release_memory
@@ -33,7 +33,7 @@ def check(job: Job) -> Iterator[Finding]:
     space = Workspace(job)
     # A CPU emulates bf16 where it must. Some GPUs cannot.
     has_bf16 = not space.use_gpu or space.runtime().dtype is torch.bfloat16
-    precisions = [Precision.FP32, Precision.BF16] if has_bf16 else [Precision.FP32]
+    precisions: list[Precision] = ["fp32", "bf16"] if has_bf16 else ["fp32"]
     problems = 0
     for compare in (_scores, _summaries, _training):
         for finding in compare(space, precisions):
@@ -60,7 +60,7 @@ def _scores(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Findi
             [one.probabilities for one in answers if isinstance(one, Answer)], dtype=torch.float64
         ).log()
 
-    exact = log_probabilities(_transformers(space, Precision.FP32))
+    exact = log_probabilities(_transformers(space, "fp32"))
     measures = {"scores": (lambda scores: (scores - exact).abs().max().item(), _SCORES)}
     yield from _compare(space, precisions, log_probabilities, log_probabilities, measures)
 
@@ -100,7 +100,7 @@ def _training(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fin
         weights = training.trainable.trained_weights()
         return loss, {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
 
-    loss, gradients = step(_transformers(space, Precision.FP32))
+    loss, gradients = step(_transformers(space, "fp32"))
     measures: dict[str, tuple[Callable[[tuple[float, dict[str, Tensor]]], float], tuple[float, float]]] = {
         "loss": (lambda other: abs(other[0] - loss), _LOSS),
         "gradients": (lambda other: gradient_error(other[1], gradients), _GRADIENTS),
@@ -126,7 +126,7 @@ def _compare(
     """Each measure is a distance from the exact output, with its limits."""
     for precision in precisions:
         limits = {name: in_fp32 for name, (_, (in_fp32, _)) in measures.items()}
-        if precision is Precision.BF16:
+        if precision == "bf16":
             theirs = transformers(_transformers(space, precision))
             limits = {name: max(_BF16_MULTIPLE * off(theirs), least) for name, (off, (_, least)) in measures.items()}
             del theirs

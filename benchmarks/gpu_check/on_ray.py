@@ -6,7 +6,8 @@ import recam
 from benchmarks.gpu_check import speed
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
-from recam.core.settings import Hardware, ModelChoices, SystemSpec
+from recam.core.formats import SystemSpec
+from recam.core.options import Hardware, ModelChoices
 from recam.experiments.bench import ours, random_models
 from recam.experiments.bench.on_ray import one_worker
 from recam.experiments.bench.peers import precision_name

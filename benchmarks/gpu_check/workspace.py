@@ -9,16 +9,17 @@ from typing import Any
 import torch
 
 from benchmarks.gpu_check.results import Finding, Job
-from recam.core.provenance import library_versions
+from recam.core.environment import library_versions
+from recam.core.formats import Precision
+from recam.core.presets import PRESETS
 from recam.core.records import Question
-from recam.core.settings import PRESETS, Precision, Preset
 from recam.experiments.bench import random_models
 from recam.experiments.bench.workload import made_up_rows, samples
 from recam.experiments.bench.works import BenchRows, timing_runtime
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 
-_PAPER = PRESETS[Preset.PAPER]
+_PAPER = PRESETS["paper"]
 _ROBERTA, _PEGASUS = (random_models.KNOWN_CONFIGS[name] for name in (_PAPER.model, _PAPER.summarizer))
 _TINY_STACK = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
 _MOST_PRACTICE_ROWS = 2048
@@ -73,7 +74,7 @@ class Workspace:
     def folder(self, role: str) -> Path:
         return self._scratch / role
 
-    def runtime(self, precision: Precision = Precision.AUTO) -> Runtime:
+    def runtime(self, precision: Precision = "auto") -> Runtime:
         """The tuned path's. Each is new, so that a fallback is blamed on the right model."""
         return timing_runtime(self.use_gpu, precision, tuned_gpu=True)
 

@@ -1,14 +1,13 @@
 """Answers without an output folder: for a list in this process, or for a Ray Dataset."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
 
-from recam.api.options import DatasetOptions, LoadOptions, Locations, build, checked, listed
+from recam.api.keywords import takes
 from recam.core.errors import UsageError
-from recam.core.records import Answer, Question
-from recam.core.settings import Hardware, ModelChoices, Precision, ScoreSettings
-from recam.systems import DEFAULT_SYSTEM
+from recam.core.flags import build
+from recam.core.options import AnswerOptions, LoadOptions, Systems, WorkerOptions
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -42,42 +41,33 @@ class Predictor:
         """
         if isinstance(questions, Mapping | str) or hasattr(questions, "columns"):
             raise UsageError("predict takes a list of dicts, such as [question] or frame.to_dict('records').")
-        return [_prediction(*answered) for answered in self._predictor.answer_all(self._predictor.read(questions))]
+        answered = self._predictor.answer_all(self._predictor.read(questions))
+        return [Prediction(**answer.columns(question)) for question, answer in answered]
 
 
-def load(system: Locations = DEFAULT_SYSTEM, **options: Unpack[LoadOptions]) -> Predictor:
+@takes(LoadOptions)
+def load(options: LoadOptions) -> Predictor:
     """A system's name, or a folder from `recam train`, ready to answer. No Ray is started."""
     from recam.inference.predict import in_this_process
 
-    return Predictor(in_this_process(*settings_of(system, checked(options, LoadOptions))))
+    return Predictor(in_this_process(options))
 
 
-def score_dataset(
-    dataset: "Dataset", system: Locations = DEFAULT_SYSTEM, *, prefix: str = "", **options: Unpack[DatasetOptions]
-) -> "Dataset":
+@dataclass(frozen=True)
+class _DatasetOptions(WorkerOptions, AnswerOptions):
+    dataset: Any
+    system: Systems = ()
+    _: KW_ONLY
+    prefix: str = ""
+
+
+@takes(_DatasetOptions)
+def score_dataset(options: _DatasetOptions) -> "Dataset":
     """The dataset with a column for each field of Prediction, and `rejected`, each named with `prefix` in front.
 
     Every row and column stays. `rejected` is null, or else the reason why the row has no answer.
     """
+    from recam.inference.choose import choose_settings
     from recam.scoring.dataset import with_answers
 
-    return with_answers(dataset, *settings_of(system, checked(options, DatasetOptions)), prefix)
-
-
-def settings_of(system: Locations, given: Mapping[str, Any]) -> tuple[ScoreSettings, Hardware]:
-    from recam.inference.choose import choose_systems
-    from recam.outputs.locations import cloud_lookups_forbidden
-
-    with cloud_lookups_forbidden():
-        systems = choose_systems(listed(system), build(ModelChoices, given), [])
-    settings = ScoreSettings(
-        systems=systems,
-        subtask=given.get("subtask"),
-        precision=given.get("precision", Precision.AUTO),
-        min_confidence=given.get("min_confidence"),
-    )
-    return settings, build(Hardware, given)
-
-
-def _prediction(question: Question, answer: Answer) -> Prediction:
-    return Prediction(**answer.columns(question))
+    return with_answers(options.dataset, choose_settings(build(LoadOptions, options)), options.hardware, options.prefix)

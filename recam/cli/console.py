@@ -13,8 +13,6 @@ from typing import Any
 from recam.core.errors import RecamError
 from recam.report.terminal import printable
 
-Document = dict[str, Any]
-
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -23,19 +21,17 @@ class _ToStderr(logging.Handler):
             print(printable(self.format(record)), file=sys.stderr, flush=True)
 
 
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
 def run(
-    job: Callable[[], Document], show: Callable[[Document], None], as_json: bool, verbose: bool, resumes: bool = False
+    job: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], verbose: bool, resumes: bool
 ) -> None:
     """A job that `resumes` keeps its finished work when it is stopped."""
     log = logging.getLogger("recam")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
-
-    def print_result(result: Document) -> None:
-        if as_json:
-            print(json.dumps(result, indent=2))
-        else:
-            show(result)
 
     # `ray job stop`, a container's end and `timeout` all send SIGTERM.
     on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -43,17 +39,17 @@ def run(
         result = _quietly(job, verbose)
     except RecamError as error:
         if error.result is not None:
-            print_result(error.result)
+            show(error.result)
         raise
     except KeyboardInterrupt:
         log.warning("Stopped.%s", " Finished work is kept: run the same command to go on." * resumes)
         raise
     finally:
         signal.signal(signal.SIGTERM, on_sigterm)
-    print_result(result)
+    show(result)
 
 
-def _quietly(job: Callable[[], Document], verbose: bool) -> Document:
+def _quietly(job: Callable[[], dict[str, Any]], verbose: bool) -> dict[str, Any]:
     with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # Ray prints to stdout
         if not verbose:
             warnings.simplefilter("ignore")

@@ -1,110 +1,61 @@
 """`recam data`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option, Typer
-
-from recam.cli import console, options
-from recam.core.settings import Device, GenerateJob, Hardware, Precision, Preset
+from recam.cli.command import command
+from recam.core.flags import Count, Flag, Positive
+from recam.core.options import GenerateOptions, Inputs, OutputDir, Overwrite
 from recam.report.terminal import print_check, print_fetch, print_generation, print_sharding
 
-data = Typer(
-    help="Fetch the official files, check input files, turn them into even shards, or make questions.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
 
-
-@data.command()
+@command(print_fetch)
 def fetch(
-    output: options.Output = "data",
-    source: Annotated[str | None, Option(metavar="URL", help="A mirror of the organisers' data folder.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that differ from the official ones.")] = False,
-    as_json: options.Json = False,
-) -> None:
+    output: OutputDir = "data",
+    source: Annotated[str | None, Flag("A mirror of the organisers' data folder.", "URL")] = None,
+    overwrite: Annotated[bool, Flag("Replace files that differ from the official ones.")] = False,
+) -> dict[str, Any]:
     """Download the organisers' files from GitHub, and check them.
 
     Example: recam data fetch --output data
     """
+    from recam.preparation import corpus
 
-    def work() -> console.Document:
-        from recam.preparation.corpus import fetch
-
-        return fetch(output, source, overwrite)
-
-    console.run(work, print_fetch, as_json, verbose=False)
+    return corpus.fetch(output, source, overwrite)
 
 
-@data.command()
-def check(
-    inputs: options.Inputs,
-    show: Annotated[int, Option(min=0, metavar="N", help="How many bad rows to list.")] = 20,
-    as_json: options.Json = False,
-) -> None:
+@command(print_check)
+def check(inputs: Inputs, show: Annotated[Count, Flag("How many bad rows to list.", "N")] = 20) -> dict[str, Any]:
     """Read every row as a run would, without a model, and say what is wrong.
 
     Example: recam data check s3://corpus/shards
     """
+    from recam.preparation import corpus
 
-    def work() -> console.Document:
-        from recam.preparation.corpus import check
-
-        return check(inputs, show)
-
-    console.run(work, print_check, as_json, verbose=False)
+    return corpus.check(inputs, show)
 
 
-@data.command()
+@command(print_sharding)
 def shard(
-    inputs: options.Inputs,
-    output: options.Output,
-    rows: Annotated[int, Option(min=1, metavar="N", help="The most rows in a shard.")] = 65_536,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the shards that the output holds.")] = False,
-    as_json: options.Json = False,
-) -> None:
+    inputs: Inputs,
+    output: OutputDir,
+    rows: Annotated[Positive, Flag("The most rows in a shard.", "N")] = 65_536,
+    overwrite: Overwrite = False,
+) -> dict[str, Any]:
     """Turn files of any size and format into Parquet shards of even size.
 
     Example: recam data shard export.csv.gz --output s3://corpus/shards/december
     """
+    from recam.preparation import corpus
 
-    def work() -> console.Document:
-        from recam.preparation.corpus import shard
-
-        return shard(inputs, output, rows, overwrite)
-
-    console.run(work, print_sharding, as_json, verbose=False)
+    return corpus.shard(inputs, output, rows, overwrite)
 
 
-@data.command()
-def generate(
-    inputs: options.Inputs,
-    output: options.Output,
-    dev: Annotated[
-        list[str] | None, Option(metavar="INPUT", help="Evaluation rows, whose passages are left out. May be repeated.")
-    ] = None,
-    per_passage: Annotated[int, Option(min=1, metavar="N", help="The most questions from one passage.")] = 1,
-    preset: options.Preset = Preset.PAPER,
-    model: options.Model = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Fixes the gaps and the order of the options.")] = 0,
-    workers: options.Workers = None,
-    device: options.Device = Device.AUTO,
-    precision: options.Precision = Precision.AUTO,
-    max_wait: options.MaxWait = options.MAX_WAIT,
-    deadline: options.Deadline = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
-    verbose: options.Verbose = False,
-) -> None:
+@command(print_generation, resumes=True, omit="context summarizer vectors max_tokens")
+def generate(options: GenerateOptions) -> dict[str, Any]:
     """Make labelled questions from your own passages, with or without summaries.
 
     Example: recam data generate articles.csv --dev dev.jsonl --output s3://corpus/generated
     """
-    hardware = Hardware(workers, device, precision, verbose, max_wait=max_wait, deadline=deadline)
-    job = GenerateJob(inputs, output, dev or [], preset, model, per_passage, seed, hardware, overwrite)
+    from recam.preparation.generate import generate
 
-    def work() -> console.Document:
-        from recam.preparation.generate import generate
-
-        return generate(job)
-
-    console.run(work, print_generation, as_json, verbose, resumes=True)
+    return generate(options)

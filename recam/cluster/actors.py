@@ -3,25 +3,22 @@
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import ray.data
-from ray.data._internal.cluster_autoscaler import ClusterAutoscaler
-from ray.data._internal.execution import streaming_executor
 
 from recam.cluster import connection
 from recam.cluster.monitor import monitored
 from recam.cluster.placement import Placement
+from recam.cluster.ray_internals import FIXED_POOL, without_data_autoscaler
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
-from recam.core.settings import Hardware
+from recam.core.options import Hardware
 
 Item = TypeVar("Item")
 
 _RETRIES = 3
-_POOL = "recam_pool"
 _OBJECT_STORE_BYTES = 64 << 30  # Ray needs a finite budget, and only tasks and results count against it
 
 
@@ -46,7 +43,9 @@ def on_actors(
     context.execution_no_progress_timeout_s = -1  # the workers are watched instead
     context.max_errored_blocks = losses
     context.max_consecutive_actor_init_deaths = placement.workers
-    context.set_config(_POOL, placement)
+    cpus, gpus = placement.workers * placement.threads, placement.workers * placement.use_gpu
+    total = ray.data.ExecutionResources.for_limits(cpu=cpus, gpu=gpus, object_store_memory=_OBJECT_STORE_BYTES)
+    context.set_config(FIXED_POOL, total)
     # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
     pool = ray.data.ActorPoolStrategy(
         size=placement.workers,
@@ -63,8 +62,7 @@ def on_actors(
         max_task_retries=retries,
         **placement.resources,
     )
-    usual = streaming_executor.create_cluster_autoscaler
-    with patch.object(streaming_executor, "create_cluster_autoscaler", partial(_autoscaler, usual)):
+    with without_data_autoscaler():
         # Without prefetching, which would hold each outcome back until the next.
         for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
             yield from map(pickle.loads, batch["outcome"])
@@ -96,27 +94,3 @@ class _Actor:
     def _work(self) -> Callable[[Any], None]:
         with heartbeat.waiting("a worker to start"):
             return self._start()
-
-
-class _FixedPool(ClusterAutoscaler):
-    """Ray Data's own would ask for one more worker than the pool can ever have."""
-
-    def __init__(self, placement: Placement) -> None:
-        self._placement = placement
-
-    def try_trigger_scaling(self) -> None:
-        """The waiting actors are the demand."""
-
-    def on_executor_shutdown(self) -> None:
-        """Nothing was asked for."""
-
-    def get_total_resources(self) -> ray.data.ExecutionResources:
-        workers, threads = self._placement.workers, self._placement.threads
-        return ray.data.ExecutionResources.for_limits(
-            cpu=workers * threads, gpu=workers * self._placement.use_gpu, object_store_memory=_OBJECT_STORE_BYTES
-        )
-
-
-def _autoscaler(usual: Callable[..., Any], topology: Any, resources: Any, context: Any, **others: Any) -> Any:
-    placement = context.get_config(_POOL)
-    return _FixedPool(placement) if placement else usual(topology, resources, context, **others)

@@ -11,19 +11,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, services
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-import recam
+from recam.cluster.failures import worker_errors
+from recam.cluster.ray_internals import starting_locally
+from recam.core.environment import NO_METADATA, is_local
 from recam.core.errors import UsageError, first_line
-from recam.outputs.locations import is_local
 
 _WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
@@ -43,9 +41,12 @@ def set_verbosity(dataset: Any, verbose: bool) -> None:
 @contextmanager
 def connected(verbose: bool) -> Iterator[None]:
     """A Ray that the caller had connected to is used as it is, and left running."""
-    if ray.is_initialized():
+    with nullcontext() if ray.is_initialized() else _own_connection(verbose), worker_errors():
         yield
-        return
+
+
+@contextmanager
+def _own_connection(verbose: bool) -> Iterator[None]:
     options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
     with tempfile.TemporaryDirectory(prefix="recam-") as home:
         try:
@@ -99,7 +100,7 @@ def _core_silenced() -> Iterator[None]:
 def _join(options: dict) -> None:
     # A submitted job brings its own code and variables, and Ray refuses a second set that overlaps them.
     submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    runtime_env = None if submitted else {"py_modules": [recam], "env_vars": _WORKER_ENVIRONMENT}
+    runtime_env = None if submitted else {"py_modules": [sys.modules["recam"]], "env_vars": _WORKER_ENVIRONMENT}
     try:
         ray.init(runtime_env=runtime_env, **options)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -122,20 +123,13 @@ def _start(home: Path, options: dict) -> None:
         PYTHONUSERBASE=site.getuserbase(),
         **_WORKER_ENVIRONMENT,
     )
-    ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+    os.environ.setdefault(NO_METADATA, "true")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     real_home = str(Path.home())
     os.environ["HOME"] = str(home)
     try:
-        with _daemons_apart():
+        with starting_locally():
             # Workers get the real home back, for the user's AWS profile and model cache.
             ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": real_home}}, **options)
     finally:
         os.environ["HOME"] = real_home
-
-
-def _daemons_apart() -> AbstractContextManager[object]:
-    """A SIGTERM to the job's process group must miss Ray's daemons, or Ray may exit before the job has tidied up."""
-    if sys.platform != "linux":  # only Linux ends them with their parent; elsewhere Ray finds them by their group
-        return nullcontext()
-    return patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))

@@ -16,7 +16,7 @@ from recam.cluster.placement import Placement, room_now
 from recam.cluster.supervision import Supervisor, clock_time, supervised
 from recam.cluster.watchdog import BEAT_SECONDS, Heartbeat, WatchdogConfig
 from recam.core.errors import DeadlineError
-from recam.core.settings import Hardware
+from recam.core.options import Hardware
 
 STALL_SECONDS = 240.0
 LINE_SECONDS = 60.0

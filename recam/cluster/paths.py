@@ -10,13 +10,14 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recam.core.errors import NotVisible, RecamError
+from recam.core.formats import ModelRef
 from recam.storage import files, s3
 
 _PROBE = ".probe-"
 
 
 @contextmanager
-def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list[str]]:
+def shared_paths(outputs: Sequence[str], models: Iterable[ModelRef], inputs: Iterable[str] = ()) -> Iterator[list[str]]:
     """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
     # A file that only this run knows tells a shared disk from a folder of the same name.
     outermost = [output for output in outputs if not output.startswith(tuple(f"{other}/" for other in outputs))]
@@ -24,7 +25,8 @@ def shared_paths(outputs: Sequence[str], inputs: Iterable[str]) -> Iterator[list
     try:
         for probe in probes:
             files.write(probe, b"")
-        local = [uri for uri in (*inputs, *probes) if not files.is_s3(uri)]
+        folders = (model.name for model in models if not model.on_hub)
+        local = [uri for uri in (*inputs, *folders, *probes) if not files.is_s3(uri)]
         here = ray.get_runtime_context().get_node_id()
         others = [
             node["NodeID"]

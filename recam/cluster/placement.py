@@ -8,8 +8,9 @@ from typing import Any
 import ray
 import yaml
 
+from recam.cluster.ray_internals import started_here
 from recam.core.errors import UsageError
-from recam.core.settings import Device, Hardware
+from recam.core.options import Hardware
 
 # Of a training step, for a worker that was not asked for. With fewer, exchanging the gradients outweighs its work.
 _EXAMPLES_PER_GPU, _EXAMPLES_PER_NODE = 16, 2
@@ -33,6 +34,8 @@ class Placement:
     workers: int
     threads: int  # for each worker, and the CPUs that it reserves; none for a simulated one
     use_gpu: bool
+    fallback: str | None = None  # why the job has given up the tuned path
+    compile_at_once: bool = False  # so that a warm-up pays for it
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -68,7 +71,7 @@ def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batc
         return sum(node.room(threads, use_gpu) for node in nodes)
 
     nodes = max(largest, live, key=lambda nodes: (room(nodes, 1, True), room(nodes, 1, False)))
-    use_gpu = hardware.device is Device.GPU or (hardware.device is Device.AUTO and room(nodes, 1, True) > 0)
+    use_gpu = hardware.device == "gpu" or (hardware.device == "auto" and room(nodes, 1, True) > 0)
     most = room(nodes, 1, use_gpu)
     kind = "GPU" if use_gpu else "CPU"
     if not most:
@@ -115,8 +118,3 @@ def _largest_cluster() -> list[Node]:
     if started_here() or not config.is_file():
         return []
     return nodes_in_config(yaml.safe_load(config.read_text()) or {})
-
-
-def started_here() -> bool:
-    """Whether the connected Ray is one that this process started, and so has one node and cannot grow."""
-    return ray._private.worker._global_node is not None and ray._private.worker._global_node.is_head()

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from recam.core.errors import DeadlineError
-from recam.core.settings import Hardware
+from recam.core.options import Hardware
 
 _STOP = signal.SIGURG  # which is harmless if Ray has replaced the handlers
 _REPEAT_SECONDS = 30.0  # since an interruption that lands in a destructor is lost

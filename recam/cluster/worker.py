@@ -9,10 +9,11 @@ from functools import partial
 import torch
 
 from recam.cluster.placement import Placement
-from recam.core.settings import Caches, Hardware
+from recam.core.options import Hardware
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 from recam.storage import weights
+from recam.storage.cache_files import Caches
 from recam.storage.caches import EmbeddingCache, SummaryCache
 from recam.systems.chain import Scorer
 
@@ -21,10 +22,10 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
     set_transformers_verbosity(hardware.verbose)
-    runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu)
-    runtime = replace(runtime, compile_at_once=hardware.compile_at_once)
-    if hardware.fallback:
-        runtime.fallbacks.append(hardware.fallback)
+    runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu and not placement.fallback)
+    runtime = replace(runtime, compile_at_once=placement.compile_at_once)
+    if placement.fallback:
+        runtime.fallbacks.append(placement.fallback)
     if placement.use_gpu:
         # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
         sys.setswitchinterval(1e-4)

@@ -1,16 +1,153 @@
-"""The stored JSON documents, by the fields that recam reads back. A document that lacks one of them is damaged."""
+"""What recam stores, by field: the settings that a fingerprint is made of, and the documents as far as they are read.
 
-from typing import Any, Self
+A change here changes a format. Options are declared apart, so that a flag can be renamed and stored work stays valid.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from recam.core.settings import ModelRef, Recipe, ScoreSettings, StageSpec, SystemSpec
+from recam.core.digests import digest
 
 FORMAT_VERSION = 1
 
+Context = Literal["passage", "none", "summary", "summary3", "fit", "windows"]  # what a model reads with the question
+Precision = Literal["auto", "fp32", "bf16"]
+Similarity = Literal["dot", "cosine", "euclidean"]
+Loss = Literal["vocabulary", "options"]  # what the right word competes with while a masked LM trains
+SUMMARIZING = ("summary", "summary3", "fit")
+
+
+@dataclass(frozen=True)
+class Gates:
+    """Limits on a run's new rows, as shares. An int for `max_rejected` is a number of rows."""
+
+    min_accuracy: float | None = None
+    max_drop: float | None = None
+    max_rejected: int | float | None = None
+
+    def over(self, earlier: "Gates") -> "Gates":
+        """A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed."""
+        return replace(earlier, **{name: limit for name, limit in vars(self).items() if limit is not None})
+
+
+class Stored(BaseModel):
+    """A value that is written to an output folder, and so is part of its format."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)  # built at first use, which --help never is
+
+    @property
+    def fingerprint(self) -> str:
+        # Without defaults, so that a setting added later leaves earlier results valid.
+        return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
+
+
+class Recipe(Stored):
+    """How to train. The defaults are those of Shukla et al., where they give one."""
+
+    epochs: int = 1
+    learning_rate: float = 1e-5
+    batch_size: int | None = None  # None: each stage's own
+    top_layers: int | None = None  # None: every weight; 0: only a head of the system's own
+    dropout: bool = True
+    holdout: float = 0.1
+    evaluations_per_epoch: int | float = 2
+    dev_rows: int | None = None
+    seed: int = 0
+    loss: Loss = "vocabulary"
+
+
+class ModelRef(Stored):
+    """Exact weights: a hub name with its commit, or a folder with a digest of its files."""
+
+    name: str
+    revision: str
+    on_hub: bool
+
+
+class StageSpec(Stored):
+    """One model of a system, and what it reads. `max_tokens` None means all that the model can take."""
+
+    name: str
+    model: ModelRef
+    context: Context
+    max_tokens: int | None
+    reread_below: float | None = None
+    similarity: Similarity | None = None
+    vectors: str | None = None
+    vectors_revision: str | None = None  # for scoring; 0.1.0 stored none
+
+
+class Blend(Stored):
+    """The weights of an option's log-probabilities, of its being in the passage, and of its rarity."""
+
+    weights: tuple[float, ...]  # one for each member
+    in_passage: float
+    rarity: float = 0
+
+
+class Ensemble(Stored):
+    members: tuple["SystemSpec", ...]
+    first_alone: Blend
+    together: Blend
+    ask_below: float  # the confidence from which the first member answers alone
+
+
+class SystemSpec(Stored):
+    """Everything that decides a system's answers. It has either stages or an ensemble."""
+
+    name: str
+    stages: tuple[StageSpec, ...]
+    summarizer: ModelRef | None
+    trained_on: tuple[str, ...] = ()
+    ensemble: Ensemble | None = None
+
+    @property
+    def chains(self) -> tuple["SystemSpec", ...]:
+        """The systems with stages that it is made of."""
+        return self.ensemble.members if self.ensemble else (self,)
+
+    def with_chains(self, chains: Sequence["SystemSpec"]) -> "SystemSpec":
+        if not self.ensemble:
+            return chains[0]
+        return self.model_copy(update={"ensemble": self.ensemble.model_copy(update={"members": tuple(chains)})})
+
+    @property
+    def models(self) -> list[ModelRef]:
+        by_chain = ([*(stage.model for stage in chain.stages), chain.summarizer] for chain in self.chains)
+        return [model for own in by_chain for model in own if model]
+
+
+ANY_SUBTASK = "*"
+
+
+class ScoreSettings(Stored):
+    """Everything that decides a scoring run's rows. Its digest is the run's fingerprint."""
+
+    systems: dict[str, SystemSpec]  # by subtask, or ANY_SUBTASK
+    subtask: str | None
+    precision: Precision
+    min_confidence: float | None = None
+
+    def system_for(self, subtask: str) -> SystemSpec | None:
+        return self.systems.get(subtask) or self.systems.get(ANY_SUBTASK)
+
+    @property
+    def models(self) -> list[ModelRef]:
+        return [model for system in self.systems.values() for model in system.models]
+
+
+def _without_places(value: Any) -> Any:
+    """Weights are the same weights in any folder."""
+    if isinstance(value, dict):
+        return value["revision"] if "on_hub" in value else {key: _without_places(child) for key, child in value.items()}
+    return [_without_places(child) for child in value] if isinstance(value, list) else value
+
 
 class Document(BaseModel):
-    """Any of them, or a part of one."""
+    """A JSON document, or a part of one. One that lacks a field here is damaged."""
 
     model_config = ConfigDict(defer_build=True)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from recam.core.formats import Gates
 from recam.core.metrics import Counts
-from recam.core.settings import Gates
 
 
 def describe(counts: Counts) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
-from recam.core.formats import FORMAT_VERSION
-from recam.core.settings import ScoreSettings
+from recam.core.formats import FORMAT_VERSION, ScoreSettings
 
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
 _COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled", "seen")

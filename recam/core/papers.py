@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import get_args
 
-from recam.core.settings import Context, Similarity
+from recam.core.formats import Context, Similarity
 
 # A column's subtask to train on, and to score on.
 COLUMNS = {"1": ("1", "1"), "2": ("2", "2"), "3-1": ("1", "2"), "3-2": ("2", "1")}
@@ -63,11 +64,11 @@ def _trained(system: str, similarity: Similarity | None = None) -> Setup:
 _UNTRAINED = Setup("top5-cosine")
 _CASCADE = _trained("cascade")
 _COSINE = Setup("top5-cosine", _CASCADE.training)
-_BERT_S = _trained("bert-s", Similarity.DOT)
+_BERT_S = _trained("bert-s", "dot")
 
 
 def _with_context(context: Context) -> Row:
-    setup = _UNTRAINED if context is Context.FIT else Setup("top5", context=context)
+    setup = _UNTRAINED if context == "fit" else Setup("top5", context=context)
     return Row(f"context-{context}", setup, (None, None), branch="top5")
 
 
@@ -96,15 +97,15 @@ TABLES = (
     Table(
         "Shukla et al., section 4: the contexts of untrained top5",
         Split.DEV,
-        tuple(_with_context(context) for context in Context if context is not Context.WINDOWS),
+        tuple(_with_context(context) for context in get_args(Context) if context != "windows"),
     ),
     Table(
         "Markchom and Liang, table 2",
         Split.DEV,
         (
             Row("bert-s", _BERT_S, (48, 46)),
-            Row("bert-s-cosine", _trained("bert-s", Similarity.COSINE), (34, 31)),
-            Row("bert-s-euclidean", _trained("bert-s", Similarity.EUCLIDEAN), (33, 31)),
+            Row("bert-s-cosine", _trained("bert-s", "cosine"), (34, 31)),
+            Row("bert-s-euclidean", _trained("bert-s", "euclidean"), (33, 31)),
         ),
     ),
     Table(

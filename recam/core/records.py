@@ -89,6 +89,9 @@ class Answer:
         return math.isfinite(sum(self.probabilities))
 
 
+Outcome = Answer | Rejection
+
+
 def text_size(row: object) -> int:
     """The characters that it holds, for bounds on memory."""
     if isinstance(row, Question):
@@ -96,7 +99,9 @@ def text_size(row: object) -> int:
     return len(row.text) + len(row.summary) if isinstance(row, Passage) else 0
 
 
-def chunks(items: Iterable[Item], most: int, size: Callable[[Item], int], most_size: int) -> Iterator[list[Item]]:
+def chunks(
+    items: Iterable[Item], most: int, size: Callable[[Item], int] = bool, most_size: float = math.inf
+) -> Iterator[list[Item]]:
     """Each ends with the item that brings it to `most` items, or to `most_size`."""
     chunk: list[Item] = []
     total = 0

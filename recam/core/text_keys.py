@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from recam.core.digests import digest
 from recam.core.records import GAP, Question
-from recam.core.settings import digest
 
 
 def keys_of(rows: Iterable[Question]) -> set[str]:

@@ -1,57 +1,48 @@
-"""The two jobs, one after the other, on the bundled sample."""
+"""The product on the bundled sample: training, and two nights of summarizing and scoring."""
 
+from dataclasses import replace
 from importlib.resources import files as package_files
 from typing import Any
 
-from recam.cluster import connection
+from recam.cluster.job_context import open_job
 from recam.core.errors import ForeignFolder
-from recam.core.settings import PRESETS, Hardware, ModelChoices, Preset, Recipe, ScoreJob, TrainJob
-from recam.outputs.locations import forbid_cloud_lookups, output_folder
+from recam.core.flags import build
+from recam.core.options import Hardware, ScoreOptions
 from recam.scoring.job import score_as_step
 from recam.storage import files, swap
+from recam.systems import recipe_for
+from recam.training.config import TrainJob
 from recam.training.job import train
-
-SAMPLE_FILES = ("train.jsonl", "dev.jsonl")
 
 
 def demo(location: str, hardware: Hardware) -> dict[str, Any]:
-    forbid_cloud_lookups()
-    output = output_folder(location)
-    # Copied beside the results, where every worker can read them and users can see the format.
-    sample = {
-        files.join(output, "sample", name): (package_files("recam") / "sample" / name).read_bytes()
-        for name in SAMPLE_FILES
-    }
-    swap.require_replaceable(output, _contents(output, sample), overwrite=True)
-    for uri, content in sample.items():
-        files.write(uri, content)
-    train_rows, dev_rows = sample
-    system = files.join(output, "system")
-    recipe = Recipe(epochs=3, evaluations_per_epoch=1, holdout=0.15, top_layers=PRESETS[Preset.SMALL].top_layers)
-    with connection.connected(hardware.verbose):
-        training = train(
-            TrainJob(
-                "cascade",
-                [train_rows],
-                system,
-                [dev_rows],
-                ModelChoices(Preset.SMALL),
-                recipe,
-                hardware,
-                overwrite=True,
-            )
-        )
-        metrics = score_as_step(
-            ScoreJob([dev_rows], files.join(output, "results"), [system], hardware=hardware, overwrite=True)
-        )
-    return {"training": training, "metrics": metrics}
+    rows = {name: (package_files("recam") / f"sample/{name}.jsonl").read_bytes() for name in ("train", "dev")}
+    lines = rows["dev"].splitlines(keepends=True)
+    rows |= {"corpus/night-1": b"".join(lines[::2]), "corpus/night-2": b"".join(lines[1::2])}
+    with open_job(location, hardware) as context:
+        # Copied beside the results, where every worker can read them and users can see the format.
+        sample = {files.join(context.output, f"sample/{name}.jsonl"): content for name, content in rows.items()}
+        swap.require_replaceable(context.output, _conflicts(context.output, sample), overwrite=True)
+        train_rows, dev_rows, first, second = sample
+        system, results, corpus = (files.join(context.output, name) for name in ("system", "results", "sample/corpus"))
+        files.delete(second)
+        for uri in (train_rows, dev_rows, first):
+            files.write(uri, sample[uri])
+        recipe = recipe_for("mlm", "small", loss="options", epochs=2, evaluations_per_epoch=1, holdout=0.15)
+        job = build(TrainJob, hardware, system="mlm", train=[train_rows], dev=[dev_rows], output=system, recipe=recipe)
+        night = build(ScoreOptions, hardware, inputs=[corpus], output=results, system=[system], nightly=True)
+        with context.connected():
+            training = train(replace(job, preset="small", context="summary", overwrite=True))
+            first_night = score_as_step(replace(night, overwrite=True, prune=True))  # it replaces an earlier demo's
+            files.write(second, sample[second])
+            metrics = score_as_step(night)
+    del first_night["night"]  # it has nothing to compare with
+    return {"training": training, "first_night": first_night, "metrics": metrics, "report": f"{results}/report.html"}
 
 
-def _contents(output: str, sample: dict[str, bytes]) -> swap.Conflicts:
+def _conflicts(output: str, sample: dict[str, bytes]) -> swap.Conflicts:
     """The sample is written first, so it tells the demo's system and results from those of the user's own jobs."""
     present = {uri: files.read(uri) for uri in sample if files.stat(uri)}
-    if others := [uri for uri, content in present.items() if content != sample[uri]]:
-        return swap.Conflicts(others)
     for file in [] if present else files.matching(output, "(system|results)/.*"):
         raise ForeignFolder(f"{file.uri} was not written by the demo, and is in its way. Choose another --output.")
-    return swap.Conflicts()
+    return swap.Conflicts([uri for uri, content in present.items() if content != sample[uri]])

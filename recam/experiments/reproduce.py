@@ -6,47 +6,49 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from recam.cluster import connection
-from recam.cluster.supervision import supervised
+from recam.cluster.job_context import open_job
+from recam.core.environment import library_versions
 from recam.core.errors import UsageError
+from recam.core.flags import build
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import accuracy_of
+from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.papers import COLUMNS, ROW_NAMES, TABLES, PaperTraining, Row, Setup, Split, Table
-from recam.core.provenance import library_versions
-from recam.core.settings import ModelChoices, ReproduceJob, ScoreJob, TrainJob
+from recam.experiments.options import ReproduceOptions
 from recam.experiments.reproduce_data import OfficialData
 from recam.inference.choose import for_member, named_system
-from recam.outputs.locations import forbid_cloud_lookups, output_folder
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
-from recam.storage import files, s3
+from recam.storage import files
 from recam.storage.documents import read_document, write_document
 from recam.systems import is_head, recipe_for, stages_of
 from recam.systems.word_vectors import load_vectors
+from recam.training.config import TrainJob
 from recam.training.job import smallest_batch, train
+
+# The flags that depart from the preset.
+_DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs")
 
 log = logging.getLogger(__name__)
 
 
-def reproduce(job: ReproduceJob) -> dict[str, Any]:
+def reproduce(job: ReproduceOptions) -> dict[str, Any]:
     """Returns the content of reproduce.json."""
-    if unknown := [name for name in job.only if name not in ROW_NAMES]:
+    only = " ".join(job.only).replace(",", " ").split() or ROW_NAMES
+    if unknown := [name for name in only if name not in ROW_NAMES]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
-    forbid_cloud_lookups()
-    with s3.short_retries():
-        steps = _Steps(job, OfficialData(job.data, job.labels), output_folder(job.output))
+    tables = [replace(table, rows=tuple(row for row in table.rows if row.name in only)) for table in TABLES]
+    with open_job(job.output, job) as context:
+        steps = _Steps(job, OfficialData(job.data, job.labels), context.output)
         read_document(files.join(steps.output, "reproduce.json"))  # refuses a file of the user's
-    tables = [
-        replace(table, rows=tuple(row for row in table.rows if row.name in (job.only or ROW_NAMES))) for table in TABLES
-    ]
-    steps.check({row.setup for table in tables for row in table.rows})
-    log.info("Training on the %s files.", steps.data.training)
-    with supervised(job.hardware), connection.connected(job.hardware.verbose):
-        results = [steps.table(table) for table in tables if table.rows]
+        steps.check({row.setup for table in tables for row in table.rows})
+        log.info("Training on the %s files.", steps.data.training)
+        with context.connected():
+            results = [steps.table(table) for table in tables if table.rows]
     document = {
         "format_version": FORMAT_VERSION,
         "preset": job.choices.preset,
-        "overrides": _overrides(job),
+        "overrides": {name: value for name in _DEPARTURES if (value := getattr(job, name))},
         "trained_on": steps.data.training,
         "altered_files": steps.data.altered,
         "versions": library_versions(),
@@ -56,22 +58,13 @@ def reproduce(job: ReproduceJob) -> dict[str, Any]:
     return document
 
 
-def _overrides(job: ReproduceJob) -> dict[str, Any]:
-    """The flags that depart from the preset."""
-    choices = {"summarizer": job.choices.summarizer, "max_tokens": job.choices.max_tokens}
-    models = {role if role == "model" else f"{role}_model": name for role, name in job.models.items()}
-    recipe = {name: "all" if value is None else value for name, value in job.recipe.items()}
-    return {name: value for name, value in (models | choices | recipe).items() if value}
-
-
 class _Steps:
-    def __init__(self, job: ReproduceJob, data: OfficialData, output: str) -> None:
+    def __init__(self, job: ReproduceOptions, data: OfficialData, output: str) -> None:
         self._job, self.data, self.output = job, data, output
-        self._shared: dict[str, Any] = {
-            "summary_cache": files.join(output, "summaries"),
-            "embedding_cache": files.join(output, "embeddings"),
-            "overwrite": job.overwrite,
-        }
+        caches = (files.join(output, name) for name in ("summaries", "embeddings"))
+        self._storage = StorageOptions(
+            summary_cache=next(caches), embedding_cache=next(caches), overwrite=job.overwrite
+        )
         self._trained, self._scored = cache(self._train), cache(self._score)
 
     def check(self, setups: set[Setup]) -> None:
@@ -117,23 +110,21 @@ class _Steps:
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for subtask %s.", training, subtask)
-        chosen = dict(self._job.recipe)
+        chosen = {name: value for name in ("top_layers", "epochs") if (value := getattr(self._job, name))}
         if is_head(training.system):
             chosen.pop("top_layers", None)
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
         scored = {Split.DEV, Split.TEST} | {table.split for table, row in _rows() if row.setup.training == training}
-        job = TrainJob(
-            training.system,
-            [self.data.file(self.data.training, subtask)],
-            files.join(self.output, "systems", f"{training}-{subtask}"),
-            self.data.files(*sorted(scored - {self.data.training})),
-            self._choices(training.system, similarity=training.similarity),
-            recipe_for(training.system, self._job.choices.preset, dev_rows=0, **chosen),
-            self._job.hardware,
-            **self._shared,
+        job = build(
+            TrainJob,
+            *(self._job.hardware, self._storage, self._choices(training.system, similarity=training.similarity)),
+            system=training.system,
+            train=[self.data.file(self.data.training, subtask)],
+            dev=self.data.files(*sorted(scored - {self.data.training})),
+            output=files.join(self.output, "systems", f"{training}-{subtask}"),
+            recipe=recipe_for(training.system, self._job.preset, dev_rows=0, **chosen),
         )
-        workers = job.hardware.workers and min(job.hardware.workers, smallest_batch(job))
-        return job.output, train(replace(job, hardware=replace(job.hardware, workers=workers)))
+        return job.output, train(replace(job, workers=job.workers and min(job.workers, smallest_batch(job))))
 
     def _score(self, setup: Setup, trained_on: str | None, split: Split) -> str:
         system, choices = setup.system, self._choices(setup.system, context=setup.context)
@@ -153,15 +144,15 @@ class _Steps:
         }
         name = "-".join(filter(None, (str(setup), trained_on, "on", split)))
         log.info("Scoring %s.", name)
-        inputs, output = (
-            [self.data.file(split, subtask) for subtask in sorted(subtasks)],
-            files.join(self.output, "runs", name),
-        )
-        score_as_step(ScoreJob(inputs, output, [system], choices, self._job.hardware, **self._shared))
+        inputs = [self.data.file(split, subtask) for subtask in sorted(subtasks)]
+        output = files.join(self.output, "runs", name)
+        shared = self._job.hardware, self._storage, choices
+        score_as_step(build(ScoreOptions, *shared, inputs=inputs, output=output, system=[system]))
         return output
 
     def _choices(self, system: str, **own: Any) -> ModelChoices:
-        model = self._job.models.get(stages_of(system)[0].model)
+        role = stages_of(system)[0].model
+        model = getattr(self._job, role if role == "model" else f"{role}_model")
         return replace(for_member(system, self._job.choices), model=model, **own)
 
 

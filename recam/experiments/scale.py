@@ -9,21 +9,19 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from recam.cluster import connection
-from recam.cluster.failures import worker_errors
+from recam.cluster.job_context import JobContext, open_job
 from recam.cluster.placement import Placement, place
+from recam.core.environment import library_versions
 from recam.core.errors import RecamError, UsageError
 from recam.core.formats import FORMAT_VERSION
-from recam.core.provenance import library_versions
 from recam.core.records import Question
-from recam.core.settings import ScaleJob
 from recam.experiments.bench.workload import made_up_rows
+from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun, summarize
 from recam.experiments.scale_scoring import ScoringRuns
 from recam.inputs.question_files import write_questions
 from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import read_shard
-from recam.outputs.locations import forbid_cloud_lookups, output_folder
 from recam.report.scaling import plot
 from recam.storage import files, s3, swap
 from recam.storage.documents import document_bytes, read_document
@@ -36,29 +34,29 @@ _TELLING_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-def scale(job: ScaleJob) -> dict[str, Any]:
+def scale(job: ScaleOptions) -> dict[str, Any]:
     """Returns the content of scale.json, which is written after every run."""
-    forbid_cloud_lookups()
-    with s3.short_retries():
-        output = output_folder(job.output)
-        swap.settle(output)
-        swap.require_replaceable(output, _contents(output), job.overwrite)
+    with open_job(job.output) as context:
+        swap.require_replaceable(context.output, _conflicts(context.output), job.overwrite)
+        return _scale(job, context)
+
+
+def _scale(job: ScaleOptions, context: JobContext) -> dict[str, Any]:
+    output = context.output
     scratch = files.join(output, f"scratch-{uuid.uuid4().hex[:8]}")
     runs: list[ScalingRun] = []
     try:
         runner = _runner(job, scratch)
-        with connection.connected(job.hardware.verbose), worker_errors():
+        with context.connected():
             # The same threads at every count, or fewer workers would only be wider ones.
-            each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.workers)))
+            each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.counts)))
             shards = _corpus(
                 job, output, scratch, _MADE_UP_ROWS[bool(job.simulate or (each.use_gpu and not job.train))]
             )
             # Back and forth, so that a drift in the machine's speed does not pass for scaling.
-            for workers in (
-                count for repeat in range(job.repeats) for count in job.workers[:: -1 if repeat % 2 else 1]
-            ):
+            for workers in (count for repeat in range(job.repeats) for count in job.counts[:: -1 if repeat % 2 else 1]):
                 runs.append(runner.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
-                log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.workers), runs[-1])
+                log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.counts), runs[-1])
                 result = _describe(job, runner.describe(), runs)
                 _publish(output, result, is_first=len(runs) == 1)
     finally:
@@ -70,7 +68,7 @@ def scale(job: ScaleJob) -> dict[str, Any]:
     return result
 
 
-def _contents(output: str) -> swap.Conflicts:
+def _conflicts(output: str) -> swap.Conflicts:
     if read_document(files.join(output, _RESULT)):
         return swap.Conflicts(conflict="an experiment already")
     return swap.Conflicts([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
@@ -80,10 +78,10 @@ def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
     """An earlier experiment is kept for a rollback, in case this one is never finished."""
     replaced = [name for name in (_RESULT, _PLOT) if is_first and files.stat(files.join(output, name))]
     change = swap.Change(_RESULT, documents={_RESULT: document_bytes(result)}, replaced=replaced)
-    swap.publish(output, change, _contents(output), overwrite=True, guard=lambda: None)
+    swap.publish(output, change, _conflicts(output), overwrite=True, guard=lambda: None)
 
 
-def _runner(job: ScaleJob, scratch: str) -> Any:
+def _runner(job: ScaleOptions, scratch: str) -> Any:
     if not job.train:
         return ScoringRuns(job, scratch)
     from recam.experiments.scale_training import TrainingRuns  # it imports torch
@@ -91,11 +89,11 @@ def _runner(job: ScaleJob, scratch: str) -> Any:
     return TrainingRuns(job, scratch)
 
 
-def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]:
+def _corpus(job: ScaleOptions, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
     shards, most = (
         list_shards(job.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")),
-        max(job.workers),
+        max(job.counts),
     )
     if shards and not job.rows and not job.grow:
         return [shard.uri for shard in shards]
@@ -121,14 +119,14 @@ def _corpus(job: ScaleJob, output: str, scratch: str, made_up: int) -> list[str]
     return uris
 
 
-def _describe(job: ScaleJob, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
+def _describe(job: ScaleOptions, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "work": "training" if job.train else "scoring",
         "simulated": bool(job.simulate),
         "corpus": "growing" if job.grow else "fixed",
         "made_up_rows": not job.inputs,
-        "complete": len(runs) == job.repeats * len(job.workers),
+        "complete": len(runs) == job.repeats * len(job.counts),
         "hourly_price": job.hourly_price,
         **setup,
         "versions": library_versions(),

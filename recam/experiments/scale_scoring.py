@@ -1,14 +1,16 @@
 """The scoring job as a run of a scaling experiment."""
 
 import uuid
-from dataclasses import replace
 from typing import Any
 
 from recam.cluster.placement import Placement
-from recam.core.formats import RunDocument
-from recam.core.settings import ANY_SUBTASK, ScaleJob, ScoreJob, ScoreSettings, SystemSpec
+from recam.core.flags import build
+from recam.core.formats import ANY_SUBTASK, RunDocument, ScoreSettings, SystemSpec
+from recam.core.options import ScoreOptions
+from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun
 from recam.experiments.timed_run import timed_run
+from recam.experiments.timed_worker import timed_overrides
 from recam.inference.choose import choose_systems
 from recam.outputs.predictions import read_predictions
 from recam.scoring.job import score_as_step
@@ -17,19 +19,18 @@ from recam.storage.documents import read_document
 
 
 class ScoringRuns:
-    def __init__(self, job: ScaleJob, scratch: str) -> None:
+    def __init__(self, job: ScaleOptions, scratch: str) -> None:
         stand_in = {ANY_SUBTASK: SystemSpec(name="stand-in", stages=(), summarizer=None)}
-        systems = stand_in if job.simulate else choose_systems(job.systems, job.choices, [])
+        systems = stand_in if job.simulate else choose_systems(job.system, job.choices, [])
         self._settings = ScoreSettings(systems=systems, subtask=None, precision=job.hardware.precision)
         self._job, self._scratch = job, scratch
         self._hardware: list[dict[str, Any]] = []
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
-        with timed_run(placement, self._job.simulate, self._settings) as timed:
-            metrics = score_as_step(
-                ScoreJob(shards, output, hardware=replace(self._job.hardware, compile_at_once=True)), timed
-            )
+        with timed_run(placement) as timed:
+            options = build(ScoreOptions, self._job.hardware, inputs=shards, output=output)
+            metrics = score_as_step(options, timed_overrides(timed, self._settings, self._job.simulate))
         self._hardware = (read_document(files.join(output, "run.json"), RunDocument) or {})["hardware"]
         agreement = (0, 0) if self._job.simulate else self._compare(output)
         files.delete_matching(output, ".*")

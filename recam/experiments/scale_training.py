@@ -8,43 +8,32 @@ from typing import Any
 
 import ray
 import ray.train
-import torch
 
 from recam.cluster.failures import find_own, last_line
-from recam.cluster.paths import require_visible, shared_paths
 from recam.cluster.placement import Placement
-from recam.cluster.worker import start_worker
 from recam.core.errors import RecamError, UsageError
+from recam.core.flags import build
 from recam.core.records import Question
-from recam.core.settings import Caches, Hardware, Recipe, ScaleJob, SystemSpec
+from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun
 from recam.inference.choose import named_system
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.storage import files
+from recam.storage.cache_files import Caches
+from recam.storage.lease import leased
 from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
+from recam.training.config import TrainingConfig, TrainJob
+from recam.training.job import fit
 from recam.training.loop import StageTraining
-from recam.training.optimizer import DistributedContext
-from recam.training.ray_train import run_on_workers
-from recam.training.readable import readable
 from recam.training.splits import Splits
+from recam.training.worker import TrainingWorker
 
 _COMPARED_ROWS = 32
 
 
 @dataclass(frozen=True)
-class _Assignment:
-    system: SystemSpec
-    recipe: Recipe
-    hardware: Hardware
-    placement: Placement
-    rows: ray.ObjectRef
-    paths: list[str]
-    caches: Caches
-
-
-@dataclass(frozen=True)
-class _Outcome:
+class _TimedEpoch:
     rows: int
     seconds: float
     answers: list[int | None]
@@ -52,28 +41,21 @@ class _Outcome:
 
 
 class TrainingRuns:
-    def __init__(self, job: ScaleJob, scratch: str) -> None:
-        if len(job.systems) > 1:
+    def __init__(self, job: ScaleOptions, scratch: str) -> None:
+        if len(job.system) > 1:
             raise UsageError("--train takes one --system.")
-        self._system = named_system((job.systems or [DEFAULT_SYSTEM])[0], job.choices)
-        most = max(job.workers)
+        self._system = named_system((job.system or [DEFAULT_SYSTEM])[0], job.choices)
+        most = max(job.counts)
         batch = job.batch_size or most * max(
             STAGES[stage.name].processor_class.batch_size for stage in self._system.stages
         )
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.
-        self._recipe = recipe_for(
-            self._system.name,
-            job.choices.preset,
-            epochs=1,
-            batch_size=batch,
-            dropout=False,
-            holdout=0,
-            evaluations_per_epoch=1,
-        )
+        chosen = {"epochs": 1, "batch_size": batch, "dropout": False, "holdout": 0, "evaluations_per_epoch": 1}
+        self._recipe = recipe_for(self._system.name, job.preset, **chosen)
         self._job, self._scratch = job, scratch
-        self._first: _Outcome | None = None
+        self._first: _TimedEpoch | None = None
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         read = (row for shard in list_shards(shards) for row in read_shard(shard, None))
@@ -81,11 +63,13 @@ class TrainingRuns:
         if not rows:
             raise UsageError("The input has no labelled row to train on.")
         folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
-        with shared_paths([folder], [model.name for model in self._system.models if not model.on_hub]) as paths:
-            hardware = self._job.hardware
-            config = _Assignment(self._system, self._recipe, hardware, placement, ray.put(rows), paths, Caches(folder))
+        job = build(
+            TrainJob, self._job.hardware, system=self._system.name, train=[], output=folder, recipe=self._recipe
+        )
+        splits, caches = Splits(rows, [], []), Caches(folder, files.join(folder, "embeddings"))
+        with leased(folder) as lease:
             try:
-                outcome = run_on_workers(_train, config, placement, hardware)
+                outcome = fit(_train, job, self._system, splits, caches, folder, lease.token, placement)
             except ray.train.TrainingFailedError as error:
                 raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
         startup = time.perf_counter() - started - outcome.seconds
@@ -100,21 +84,15 @@ class TrainingRuns:
         return {"settings": settings, "hardware": self._first and self._first.hardware}
 
 
-def _train(job: _Assignment) -> _Outcome:
-    dist = DistributedContext()
-    require_visible(job.paths)
-    scorer = start_worker(job.hardware, job.placement, job.caches)
-    splits, seconds, answers = Splits(ray.get(job.rows), [], []), 0.0, []
+def _train(job: TrainingConfig) -> _TimedEpoch:
+    worker, seconds, answers = TrainingWorker(job), 0.0, []
     for spec in job.system.stages:
-        torch.manual_seed(job.recipe.seed)
-        stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = readable(stage, splits, [], dist)
-        seconds += _epoch_seconds(StageTraining(stage, splits, job.recipe, dist))
-        share = stage.read(dist.share(list(islice(splits.train, _COMPARED_ROWS))))
-        answers += dist.gather([answer.prediction for answer in stage.answer(share)])
-    return _Outcome(
-        len(splits.train), seconds, answers, {**scorer.runtime.describe(), "threads": job.placement.threads}
-    )
+        stage = worker.load_stage(spec)
+        seconds += _epoch_seconds(StageTraining(stage, worker.splits, job.recipe, worker.dist))
+        share = stage.read(worker.dist.share(list(islice(worker.splits.train, _COMPARED_ROWS))))
+        answers += worker.dist.gather([answer.prediction for answer in stage.answer(share)])
+    hardware = {**worker.scorer.runtime.describe(), "threads": job.placement.threads}
+    return _TimedEpoch(len(worker.splits.train), seconds, answers, hardware)
 
 
 def _epoch_seconds(training: StageTraining) -> float:

@@ -11,7 +11,6 @@ import ray
 
 from recam.cluster import connection
 from recam.cluster.placement import Placement
-from recam.core.settings import ScoreSettings
 
 
 class _Barrier:
@@ -32,8 +31,6 @@ class _Barrier:
 @dataclass
 class TimedRun:
     placement: Placement
-    simulated_rate: float | None  # rows a second of a stand-in that replaces the models
-    settings: ScoreSettings | None  # in place of those that the job's flags would give
     barrier: Any
     startup_seconds: float = 0
     seconds: float = 0
@@ -44,14 +41,12 @@ class TimedRun:
 
 
 @contextmanager
-def timed_run(
-    placement: Placement, simulated_rate: float | None = None, settings: ScoreSettings | None = None
-) -> Iterator[TimedRun]:
+def timed_run(placement: Placement) -> Iterator[TimedRun]:
     """Afterwards it holds the seconds until all workers were ready, and those from then to the end."""
     barrier = (
         ray.remote(_Barrier).options(**connection.on_driver_node()).remote(placement.workers)
     )  # so it shares our clock
-    timed, started = TimedRun(placement, simulated_rate, settings, barrier), time.time()
+    timed, started = TimedRun(placement, barrier), time.time()
     yield timed
     ended, opened = time.time(), ray.get(timed.barrier.opened_at.remote())
     timed.startup_seconds, timed.seconds = opened - started, ended - opened

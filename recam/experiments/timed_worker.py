@@ -3,27 +3,33 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from threading import Lock
 from typing import Any
 
-from recam.cluster.placement import Placement
+from recam.core.formats import ScoreSettings, SystemSpec
 from recam.core.records import Answer, Question
-from recam.core.settings import SystemSpec
-from recam.scoring.worker import ScoringConfig, ScoringWorker
+from recam.experiments.timed_run import TimedRun
+from recam.scoring.slice_tasks import Overrides
+from recam.scoring.worker import ScoringWorker
 
 
-class TimedWorker(ScoringWorker):
-    """Loads and runs its models before the clock starts."""
+def timed_overrides(timed: TimedRun, settings: ScoreSettings, simulated_rate: float | None = None) -> Overrides:
+    """With `simulated_rate`, a wait replaces the models."""
 
-    def __init__(self, config: ScoringConfig, placement: Placement, tracker: Any) -> None:
-        super().__init__(config, placement, tracker)
-        assert config.timed
-        if rate := config.timed.simulated_rate:
-            self._started: Any = SimulatedScorer(rate)
-        with suppress(Exception):  # the first slice meets the error again, and reports it
-            for system in self._shared.settings.systems.values():
-                self._scorer.warm_up(system)
-        config.timed.wait_for_all()
+    class TimedWorker(ScoringWorker):
+        """Loads and runs its models before the clock starts."""
+
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            if simulated_rate:
+                self._started: Any = SimulatedScorer(simulated_rate)
+            with suppress(Exception):  # the first slice meets the error again, and reports it
+                for system in settings.systems.values():
+                    self._scorer.warm_up(system)
+            timed.wait_for_all()
+
+    return Overrides(settings, replace(timed.placement, compile_at_once=True), TimedWorker)
 
 
 class SimulatedScorer:

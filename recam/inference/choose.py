@@ -8,17 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from recam.core.errors import UsageError
-from recam.core.settings import (
-    ANY_SUBTASK,
-    BEST,
-    PRESETS,
-    Context,
-    ModelChoices,
-    ModelRef,
-    ScoreSettings,
-    StageSpec,
-    SystemSpec,
-)
+from recam.core.formats import ANY_SUBTASK, SUMMARIZING, ModelRef, ScoreSettings, StageSpec, SystemSpec
+from recam.core.options import LoadOptions, ModelChoices, ScoreOptions
+from recam.core.presets import PRESETS
 from recam.outputs import trained
 from recam.storage import files, weights
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
@@ -32,6 +24,15 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
     pin_vectors = cache(revision_of)
     choose = cache(lambda system: _with_vector_revisions(choose_system(system, choices, known), pin_vectors))
     return {subtask: choose(system) for subtask, system in _by_subtask(arguments).items()}
+
+
+def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRef] = ()) -> ScoreSettings:
+    return ScoreSettings(
+        systems=choose_systems(options.system, options.choices, known),
+        subtask=options.subtask,
+        precision=options.precision,
+        min_confidence=options.min_confidence or None,
+    )
 
 
 def without_vector_digests(settings: ScoreSettings) -> ScoreSettings:
@@ -98,7 +99,7 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
     stored = trained.open_system(files.normalize(argument), known)
     if stored is None and argument == ENSEMBLE:
         raise UsageError(untrained)
-    if stored is None and argument == BEST.name:
+    if stored is None and argument == "best":
         raise UsageError(
             "best has to be trained first. Run `recam train --preset best`, and give its folder as --system."
         )
@@ -132,14 +133,14 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
     stages: list[StageSpec] = []
     for stage in system.stages:
         context = choices.context or stage.context
-        if stages and choices.context is Context.FIT:  # in the paper, `fit` is for the masked LM alone
+        if stages and choices.context == "fit":  # in the paper, `fit` is for the masked LM alone
             context = STAGES[stage.name].default_context
-        if context is Context.WINDOWS and not STAGES[stage.name].takes_likeliest:
+        if context == "windows" and not STAGES[stage.name].takes_likeliest:
             raise UsageError(f"{stage.name} answers from one list of top words. Choose another --context than windows.")
         limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
         stages.append(stage.model_copy(update={"context": context, **limits, **_own_settings(stage, choices)}))
     summarizer = None
-    if any(stage.context.summarizes for stage in stages):
+    if any(stage.context in SUMMARIZING for stage in stages):
         summarizer = system.summarizer
         if choices.summarizer or not summarizer or not summarizer.on_hub:
             name = choices.summarizer or (summarizer.name if summarizer else PRESETS[choices.preset].summarizer)

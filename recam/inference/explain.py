@@ -7,24 +7,21 @@ import torch
 
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
+from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question
-from recam.core.settings import ANY_SUBTASK, ModelChoices
-from recam.inference.choose import choose_systems
+from recam.inference.choose import choose_settings
 from recam.inference.salience import salient_words
 from recam.inputs.questions import all_usable
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
-from recam.outputs.locations import forbid_cloud_lookups
 from recam.storage import weights
 from recam.systems.chain import Scorer
 from recam.systems.probabilities import likeliest
 
 
-def explain(question: Question, systems: list[str], choices: ModelChoices, verbose: bool) -> dict[str, Any]:
-    forbid_cloud_lookups()
-    set_transformers_verbosity(verbose)
-    chosen = choose_systems(systems, choices, [])
-    system = chosen.get(question.subtask) or chosen.get(ANY_SUBTASK)
+def explain(question: Question, options: LoadOptions) -> dict[str, Any]:
+    set_transformers_verbosity(options.verbose)
+    system = choose_settings(options).system_for(question.subtask)
     if not system:
         raise UsageError(f"No --system is given for subtask {question.subtask}.")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from recam.core.formats import ScoreSettings
+from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question, Rejection
-from recam.core.settings import Hardware, ScoreSettings
+from recam.inference.choose import choose_settings
 from recam.inference.subtasks import answer_by_subtask
 from recam.inputs.questions import all_usable, from_dicts
 from recam.models.pretrained import set_transformers_verbosity
@@ -32,9 +34,10 @@ class RowPredictor:
         return list(zip(questions, all_usable(self.answer(questions)), strict=True))
 
 
-def in_this_process(settings: ScoreSettings, hardware: Hardware) -> RowPredictor:
-    set_transformers_verbosity(hardware.verbose)
-    scorer = Scorer(weights.opened, Runtime.choose(wants_gpu(hardware.device), hardware.precision, hardware.tuned_gpu))
+def in_this_process(options: LoadOptions) -> RowPredictor:
+    settings = choose_settings(options)
+    set_transformers_verbosity(options.verbose)
+    scorer = Scorer(weights.opened, Runtime.choose(wants_gpu(options.device), options.precision, options.tuned_gpu))
     for system in settings.systems.values():  # so that wrong weights show now, and the first answer is not slow
         first = system.chains[0]
         scorer.stage(first.stages[0], first.summarizer)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from recam.core.formats import ScoreSettings, SystemSpec
 from recam.core.records import Answer, Question, Rejection
-from recam.core.settings import ScoreSettings, SystemSpec
 
 
 def answer_by_subtask(

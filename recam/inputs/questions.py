@@ -9,7 +9,6 @@ from recam.core.records import Question, Rejection
 from recam.inputs.rows import UnparsedRow, parse_row
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
-from recam.outputs.locations import forbid_cloud_lookups
 
 Usable = TypeVar("Usable")
 
@@ -23,7 +22,6 @@ def typed_question(passage: str, question: str, options: list[str], subtask: str
 
 
 def stored_question(location: str, row: int, subtask: str | None) -> Question:
-    forbid_cloud_lookups()
     shard, *others = list_shards([location])
     if others:
         raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")

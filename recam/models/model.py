@@ -11,7 +11,7 @@ import transformers as hf
 from torch import Tensor, nn
 
 from recam.core.errors import UsageError
-from recam.core.settings import Recipe
+from recam.core.formats import Recipe
 from recam.models import roberta
 from recam.models.batch import Batch
 from recam.models.inputs import Task

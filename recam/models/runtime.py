@@ -11,7 +11,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from recam.core.errors import UsageError
-from recam.core.settings import Device, Precision
+from recam.core.formats import Precision
+from recam.core.options import Device
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
 _BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
@@ -37,7 +38,7 @@ class Runtime:
                 f"Ray offers a GPU, but torch {torch.__version__} cannot use it. "
                 "Install torch's CUDA build and a driver, or pass --device cpu."
             )
-        bf16 = _has_native_bf16(use_gpu) if precision is Precision.AUTO else precision is Precision.BF16
+        bf16 = _has_native_bf16(use_gpu) if precision == "auto" else precision == "bf16"
         device = torch.device("cuda" if use_gpu else "cpu")
         return cls(device, torch.bfloat16 if bf16 else torch.float32, use_gpu and tuned_gpu)
 
@@ -100,9 +101,9 @@ class Runtime:
 
 def wants_gpu(device: Device) -> bool:
     """For work in this process."""
-    if device is Device.GPU and not torch.cuda.is_available():
+    if device == "gpu" and not torch.cuda.is_available():
         raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
-    return device is not Device.CPU and torch.cuda.is_available()
+    return device != "cpu" and torch.cuda.is_available()
 
 
 def _has_native_bf16(use_gpu: bool) -> bool:

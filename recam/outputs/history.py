@@ -2,7 +2,6 @@
 
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -37,6 +36,5 @@ def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
         return None
 
     stored = files.matching(files.join(folder, "history"), RECORD)
-    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-        records = pool.map(read, stored[-count:])
+    records = files.in_parallel(read, stored[-count:])
     return list(filter(None, records))

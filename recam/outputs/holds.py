@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from recam.core.errors import UsageError
-from recam.core.settings import Gates
+from recam.core.formats import Gates
 from recam.outputs.row_keys import RowRanges, length_of
 from recam.storage import files
 

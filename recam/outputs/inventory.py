@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -56,8 +55,7 @@ class ScoredShard:
 
     def entries(self) -> dict[SliceName, SliceEntry]:
         """This opens the slices."""
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return dict(zip(self.slices, pool.map(self.read_entry, self.slices.values()), strict=True))
+        return dict(zip(self.slices, files.in_parallel(self.read_entry, self.slices.values()), strict=True))
 
 
 class Inventory:
@@ -85,12 +83,11 @@ class Inventory:
         """The same slices give the same object."""
         groups = _by_origin(slices)
         known = {origin: self._known(origin, own) for origin, own in groups.items()}
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            for origins in _in_batches({origin: groups[origin] for origin, found in known.items() if not found}):
-                list(pool.map(self.entry, [file for origin in origins for file in groups[origin].values()]))
-                for origin in origins:
-                    summary = ShardEntry.of({name: self.entry(file) for name, file in groups[origin].items()})
-                    known[origin] = self._remember(groups[origin], summary)
+        for origins in _in_batches({origin: groups[origin] for origin, found in known.items() if not found}):
+            files.in_parallel(self.entry, [file for origin in origins for file in groups[origin].values()])
+            for origin in origins:
+                summary = ShardEntry.of({name: self.entry(file) for name, file in groups[origin].items()})
+                known[origin] = self._remember(groups[origin], summary)
         return {origin: scored for origin, scored in known.items() if scored}
 
     def was_published(self, name: SliceName) -> bool:
@@ -133,12 +130,11 @@ class Inventory:
             self._outdated |= {origin: summary} if summary else {}
         has_ledger = bool(self.ledger.values) or self.by_slice is not None
         all_were_judged = bool(unknown and not has_ledger and files.stat(files.join(self.folder, "metrics.json")))
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            for origins in _in_batches(unknown):
-                slices = {name: file for origin in origins for name, file in unknown[origin].items()}
-                entries = dict(zip(slices, pool.map(self._checked, slices, slices.values()), strict=True))
-                for own in map(unknown.__getitem__, origins):
-                    self._sort(own, entries.__getitem__, all_were_judged)
+        for origins in _in_batches(unknown):
+            slices = {name: file for origin in origins for name, file in unknown[origin].items()}
+            entries = dict(zip(slices, files.in_parallel(self._checked, slices, slices.values()), strict=True))
+            for own in map(unknown.__getitem__, origins):
+                self._sort(own, entries.__getitem__, all_were_judged)
 
     def _sort(self, slices: Slices, entry_of: Callable[[SliceName], SliceEntry | None], all_were_judged: bool) -> None:
         """Those of one shard in predictions/, which the ledger does not vouch for."""

@@ -6,7 +6,6 @@ together.
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from heapq import nlargest
@@ -183,15 +182,13 @@ def stored_keys(footer: Footer) -> Keys:
 def read_surest_mistakes(uris: Sequence[str], count: int) -> list[PredictionRow]:
     """Slices are fetched side by side but decoded in turn, since each takes far more memory once it is decoded."""
     surest: list[PredictionRow] = []
-    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-        contents = pool.map(files.read, uris)
-        for uri in uris:
-            with _damage_explained(uri):
-                table, footer = _decode(next(contents))
-            verdicts = _rows(table.select(["row", "label", "prediction", "probabilities"]), footer)
-            wrong = {index: confidence_of(row) for index, row in enumerate(verdicts) if is_mistake(row)}
-            rows = _rows(table.take(pa.array(nlargest(count, wrong, key=wrong.__getitem__), pa.int64())), footer)
-            surest = nlargest(count, surest + rows, key=confidence_of)
+    for uri, content in zip(uris, files.in_parallel(files.read, uris), strict=True):
+        with _damage_explained(uri):
+            table, footer = _decode(content)
+        verdicts = _rows(table.select(["row", "label", "prediction", "probabilities"]), footer)
+        wrong = {index: confidence_of(row) for index, row in enumerate(verdicts) if is_mistake(row)}
+        rows = _rows(table.take(pa.array(nlargest(count, wrong, key=wrong.__getitem__), pa.int64())), footer)
+        surest = nlargest(count, surest + rows, key=confidence_of)
     return surest
 
 

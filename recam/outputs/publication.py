@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, version_
 from recam.outputs.predictions import read_footer, write_part
 from recam.outputs.results import METRICS, REPORT, RUN
 from recam.outputs.row_keys import RowRanges
-from recam.outputs.slice_names import STEM, Origin, SliceName, Slices, list_slices, parse_name
+from recam.outputs.slice_names import STEM, Origin, SliceName, Slices, list_slices, listing_name, parse_name
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, rejection_line
 from recam.storage.files import File
@@ -63,9 +62,8 @@ class Publication:
                 is_withdrawn = source.startswith(f"{PUBLISHED}/") or target.startswith(f"{STAGED}/")
                 change.set_aside |= {source: target} if is_withdrawn else {}
                 change.incoming |= {} if is_withdrawn else {target: source}
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            waited = [file for file in self._arriving.values() if file in earlier]
-            list(pool.map(lambda file: bool(read_footer(file, checking_pages=True)), waited))
+        waited = [file for file in self._arriving.values() if file in earlier]
+        files.in_parallel(lambda file: bool(read_footer(file, checking_pages=True)), waited)
         leaving = (self._name(file) for name, file in inventory.published.items() if self.published.get(name) != file)
         change.replaced = [name for name in leaving if name not in targets]
         others = (inventory.held, inventory.staged, inventory.unjudged, inventory.damaged)
@@ -121,26 +119,23 @@ class Publication:
             content = b"".join(map(rejection_line, read_footer(file).rejections)) if file else b""
             if (content and files.read(present.uri) == content) if present else not content:
                 return True
-            target = f"{_REJECTED}/{_listing_name(name)}"
+            target = f"{_REJECTED}/{listing_name(name)}"
             if content:
                 self._guard()
-                files.write(files.join(self._folder, swap.SCRATCH, _listing_name(name)), content)
-                change.incoming[target] = f"{swap.SCRATCH}/{_listing_name(name)}"
+                files.write(files.join(self._folder, swap.SCRATCH, listing_name(name)), content)
+                change.incoming[target] = f"{swap.SCRATCH}/{listing_name(name)}"
             else:
                 change.discarded.append(target)
             return False
 
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            for origin in listings.keys() | {
-                origin for origin, one in self.scored_shards.items() if one.counts.rejected
-            }:
-                scored, present = self.scored_shards.get(origin), listings.get(origin, {})
-                if not (scored and present and scored.summary.listings_version == version_of(present)):
-                    slices = scored.slices if scored else {}
-                    names = [*slices.keys() | present.keys()]
-                    if not all(list(pool.map(is_right, names, map(slices.get, names), map(present.get, names)))):
-                        continue
-                right[origin] = version_of(present)
+        for origin in listings.keys() | {origin for origin, one in self.scored_shards.items() if one.counts.rejected}:
+            scored, present = self.scored_shards.get(origin), listings.get(origin, {})
+            if not (scored and present and scored.summary.listings_version == version_of(present)):
+                slices = scored.slices if scored else {}
+                names = [*slices.keys() | present.keys()]
+                if not all(files.in_parallel(is_right, names, map(slices.get, names), map(present.get, names))):
+                    continue
+            right[origin] = version_of(present)
         return right
 
     def _listings(self) -> dict[Origin, Slices]:
@@ -163,7 +158,3 @@ class Publication:
 
     def _name(self, file: File) -> str:
         return files.relative(file.uri, self._folder)
-
-
-def _listing_name(name: SliceName) -> str:
-    return str(name).replace(".parquet", ".jsonl")

@@ -10,13 +10,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recam.core.errors import ForeignFolder
-from recam.core.formats import FORMAT_VERSION, GeneratedDocument
+from recam.core.formats import FORMAT_VERSION, GeneratedDocument, ModelRef
 from recam.core.records import Question, Rejection
-from recam.core.settings import ModelRef
 from recam.inputs.question_files import write_questions
 from recam.inputs.slices import Slice
 from recam.outputs.shard_versions import ShardVersions
-from recam.outputs.slice_names import STEM, SliceName, Slices, list_slices
+from recam.outputs.slice_names import STEM, SliceName, Slices, list_slices, listing_name
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, read_document, write_rejections
 from recam.storage.files import File
@@ -30,15 +29,10 @@ _LISTING = rf"{STEM}\.jsonl"
 
 def stored_models(folder: str) -> list[ModelRef]:
     """Refuses a folder that holds anything else."""
-    swap.settle(folder)
     record = read_document(files.join(folder, _RECORD), GeneratedDocument)
     if not record and files.matching(folder, r"[^.].*"):
         raise ForeignFolder(f"{folder} holds files that were not generated. Choose another --output.")
     return [ModelRef(**record["model"])] if record else []
-
-
-def listing_name(name: SliceName) -> str:
-    return str(name).replace(".parquet", ".jsonl")
 
 
 class QuestionFolder:
@@ -51,7 +45,7 @@ class QuestionFolder:
         versions.save()
         self._origins = {shard.uri: versions.origin(shard, fingerprint) for shard in inputs}
 
-    def contents(self) -> swap.Conflicts:
+    def conflicts(self) -> swap.Conflicts:
         sources = {origin.source for origin in self._origins.values()}
         origins = {name.origin for name in list_slices(self._folder)}
         is_other = any(origin.fingerprint != self._fingerprint or origin.source not in sources for origin in origins)
@@ -98,8 +92,8 @@ class QuestionFolder:
             change.replaced = [*outdated, *outdated_listings, _RECORD]
         else:
             change.discarded += outdated_listings
-        contents = self.contents()
-        swap.publish(self._folder, change, contents if contents.conflict else self._losses(current), overwrite, guard)
+        conflicts = self.conflicts()
+        swap.publish(self._folder, change, conflicts if conflicts.conflict else self._losses(current), overwrite, guard)
 
     def _losses(self, current: Slices) -> swap.Conflicts:
         """An input that gives less than it did may have been emptied or cut."""

@@ -3,16 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from recam.core.digests import differences
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, MetricsDocument, RunDocument
-from recam.core.settings import ScoreSettings, differences
+from recam.core.formats import FORMAT_VERSION, MetricsDocument, RunDocument, ScoreSettings
 from recam.inputs.shards import Listing
 from recam.outputs import holds, ledger
 from recam.outputs.history import RECORD
@@ -102,7 +101,7 @@ class ResultsFolder:
         return {origin: scored for origin, scored in own.items() if origin.fingerprint == self.fingerprint}
 
     @cached_property
-    def contents(self) -> Conflicts:
+    def conflicts(self) -> Conflicts:
         stored, inventory = stored_settings(self.folder), self.inventory
         judged = (inventory.published, inventory.damaged, inventory.held)
         others = {name.origin.fingerprint for name in chain(inventory.staged, *judged)}
@@ -166,8 +165,7 @@ class ResultsFolder:
             return f"{source}/".startswith(links) or bool(files.stat(source) and files.identity(source) not in inputs)
 
         sources = sorted({scored.source for scored in scored_shards})
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return [source for source, found in zip(sources, pool.map(is_left_out, sources), strict=True) if found]
+        return [source for source, found in zip(sources, files.in_parallel(is_left_out, sources), strict=True) if found]
 
     def require_complete_listing(self, prune: bool) -> None:
         """Before a run that removes the results of all that it has not found."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from recam.core.formats import ANY_SUBTASK, ScoreSettings
 from recam.core.records import Answer, Question, Rejection
-from recam.core.settings import ANY_SUBTASK, ScoreSettings
 from recam.outputs.predictions import PredictionRow, answer_of, read_footer, read_slice, stored_keys
 from recam.outputs.row_keys import content_key, key_of, rough_key
 from recam.storage.files import File

@@ -3,15 +3,15 @@
 from typing import Any
 
 from recam.core.errors import UsageError
+from recam.core.formats import FORMAT_VERSION, ScoreSettings
 from recam.core.metrics import summarize_counts
-from recam.core.settings import ScoreSettings
 from recam.outputs import holds
 from recam.outputs.inventory import HELD, PUBLISHED, Inventory, ScoredShard
 from recam.outputs.lineage import continues
 from recam.outputs.publication import Layout, Publication
-from recam.outputs.question_folder import REJECTED, listing_name
+from recam.outputs.question_folder import REJECTED
 from recam.outputs.results import METRICS, stored_metrics
-from recam.outputs.slice_names import Slices, list_slices, parse_name
+from recam.outputs.slice_names import Slices, list_slices, listing_name, parse_name
 from recam.storage import files, swap
 from recam.storage.lease import leased
 
@@ -33,7 +33,7 @@ def roll_back(folder: str) -> dict[str, Any]:
         # So that a command which is run twice does not undo two things, or itself.
         change.discarded += sorted(present - {*change.incoming.values(), *change.set_aside})
         swap.publish(folder, change, swap.Conflicts(), overwrite=True, guard=lease.require)
-    return {"format_version": 1, "output": folder, "undone": kept.published, **outcome}
+    return {"format_version": FORMAT_VERSION, "output": folder, "undone": kept.published, **outcome}
 
 
 def _kept(folder: str) -> swap.PreviousVersion:

@@ -10,10 +10,9 @@ from typing import Any
 
 from recam.core.breakdown import Breakdown
 from recam.core.errors import RecamError, UsageError
-from recam.core.formats import MetricsDocument, RunDocument
+from recam.core.formats import MetricsDocument, RunDocument, ScoreSettings
 from recam.core.metrics import Counts
 from recam.core.records import Rejection
-from recam.core.settings import ScoreSettings
 from recam.outputs import results
 from recam.outputs.inventory import PUBLISHED, Inventory, ScoredShard
 from recam.outputs.predictions import PredictionRow, read_predictions, read_rejections, read_slice, read_surest_mistakes

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from recam.core.errors import UsageError
@@ -22,10 +21,11 @@ class ShardFolder:
     def __init__(self, folder: str) -> None:
         self._folder, self._staging = folder, files.join(folder, swap.HIDDEN_STAGING)
 
-    def contents(self) -> swap.Conflicts:
+    def conflicts(self) -> swap.Conflicts:
         visible = files.matching(self._folder, r"[^.].*")
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            foreign = [file.uri for file, own in zip(visible, pool.map(self._is_foreign, visible), strict=True) if own]
+        foreign = [
+            file.uri for file, own in zip(visible, files.in_parallel(self._is_foreign, visible), strict=True) if own
+        ]
         if of_another := next((file for file in visible if parse_name(files.basename(file.uri))), None):
             raise UsageError(
                 f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."
@@ -48,7 +48,7 @@ class ShardFolder:
             incoming = {name: f"{swap.HIDDEN_STAGING}/{name}" for name in names}
             replaced = list(map(self._name, files.matching(self._folder, _OWN_FILES)))
             change = swap.Change(swap.SUCCESS, swap.HIDDEN_STAGING, incoming, {swap.SUCCESS: b""}, replaced)
-            swap.publish(self._folder, change, self.contents(), overwrite, lease.require)
+            swap.publish(self._folder, change, self.conflicts(), overwrite, lease.require)
 
     def _is_foreign(self, file: File) -> bool:
         name = self._name(file)

@@ -6,12 +6,11 @@ touched without a change. .stamps/ spares a rerun from reading a file whose inod
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
+from recam.core.digests import digest
 from recam.core.errors import ShardError
-from recam.core.settings import digest
 from recam.outputs.slice_names import Origin
 from recam.storage import files
 from recam.storage.files import File
@@ -37,8 +36,9 @@ class ShardVersions:
         changed = [
             key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp
         ]
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            stamps = self._known | dict(zip(changed, pool.map(self._examine, map(local.get, changed)), strict=True))
+        stamps = self._known | dict(
+            zip(changed, files.in_parallel(self._examine, map(local.get, changed)), strict=True)
+        )
         needed = local.keys() | {source for source, _ in self._stored}
         self._stamps = {key: stamp for key, stamp in stamps.items() if key in needed}
 

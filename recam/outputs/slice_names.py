@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from recam.core.settings import DIGEST
+from recam.core.digests import DIGEST
 from recam.storage import files
 from recam.storage.files import File
 
@@ -48,3 +48,8 @@ def parse_name(name: str) -> SliceName | None:
 def list_slices(folder: str) -> Slices:
     names = ((parse_name(files.basename(file.uri)), file) for file in files.walk(folder, recursive=False))
     return {name: file for name, file in names if name}
+
+
+def listing_name(name: SliceName) -> str:
+    """Of the file with its rejected rows."""
+    return str(name).replace(".parquet", ".jsonl")

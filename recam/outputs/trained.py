@@ -10,10 +10,19 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from recam.core.digests import DIGEST, differences
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, SystemDocument, TrainingDocument
+from recam.core.formats import (
+    FORMAT_VERSION,
+    Ensemble,
+    ModelRef,
+    Recipe,
+    StageSpec,
+    SystemDocument,
+    SystemSpec,
+    TrainingDocument,
+)
 from recam.core.records import Rejection
-from recam.core.settings import DIGEST, Ensemble, ModelRef, Recipe, StageSpec, SystemSpec, differences
 from recam.storage import files, model_digests, swap, weights
 from recam.storage.documents import document_bytes, read_document, rejection_line
 from recam.storage.model_digests import DESCRIPTION, PLACE, ROW_KEYS
@@ -50,7 +59,6 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
 
 
 def starting_models(folder: str) -> list[ModelRef]:
-    swap.settle(folder, DESCRIPTION)
     description = read_description(folder)
     return SystemSpec(**description["system"]).models if description else []
 
@@ -131,10 +139,10 @@ def publish(
     documents = {DESCRIPTION: document_bytes(description)}
     if rejections:
         documents[_REJECTED] = b"".join(map(rejection_line, rejections))
-    earlier, contents = _survey(folder)
+    earlier, conflicts = _survey(folder)
     leftovers = {files.relative(file.uri, folder) for file in files.matching(checkpoints(folder), _RUN_FILE)}
     discarded = sorted({*earlier, *leftovers} - {*incoming.values()})
-    swap.publish(folder, swap.Change(DESCRIPTION, "", incoming, documents, discarded=discarded), contents, True, guard)
+    swap.publish(folder, swap.Change(DESCRIPTION, "", incoming, documents, discarded=discarded), conflicts, True, guard)
     if rejections:
         log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(folder, "rejected"))
     return description

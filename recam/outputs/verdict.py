@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 import numpy as np
 
 from recam.core import gates
+from recam.core.digests import digest
 from recam.core.errors import ShardError, UsageError
+from recam.core.formats import Gates
 from recam.core.metrics import Counts
-from recam.core.settings import Gates, digest
 from recam.outputs.holds import HeldRows, Hold
 from recam.outputs.inventory import ScoredShard
 from recam.outputs.lineage import ShardHistory, continues, damage, find_moves

@@ -9,12 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from recam.cluster.job_context import open_job
 from recam.core.errors import ShardError, UsageError
 from recam.core.records import Question, Rejection
 from recam.inputs import official
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
-from recam.outputs.locations import forbid_cloud_lookups, output_folder
 from recam.outputs.shard_folder import REJECTED_FILE, ShardFolder
 from recam.storage import files, s3, swap
 from recam.storage.documents import rejection_line
@@ -24,9 +24,8 @@ log = logging.getLogger(__name__)
 
 
 def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
-    forbid_cloud_lookups()
-    with s3.short_retries():
-        output = output_folder(location)
+    with open_job(location) as context:
+        output = context.output
     result: dict[str, Any] = {"output": output, "downloaded": [], "present": []}
     for file in official.FILES:
         state = "downloaded" if official.fetch(file, source or official.SOURCE, output, overwrite) else "present"
@@ -37,7 +36,6 @@ def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
 
 def check(inputs: Sequence[str], shown: int) -> dict[str, Any]:
     """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
-    forbid_cloud_lookups()
     with s3.short_retries():
         shards = list_shards(inputs)
     rejections: list[Rejection] = []
@@ -73,11 +71,8 @@ def _check_shard(shard: File, rejections: list[Rejection], shown: int) -> dict[s
 
 def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
     """The input is read twice: to count it and find any unreadable file, and then to write."""
-    forbid_cloud_lookups()
-    with s3.short_retries():
-        output = output_folder(location)
-        swap.settle(output)
-        shards = list_shards(inputs)
+    with open_job(location) as context:
+        output, shards = context.output, list_shards(inputs)
     for file in shards:
         if files.normalize(file.uri).startswith(f"{output}/"):
             raise UsageError(f"{location} holds an input, {file.uri}. Choose an --output outside the inputs.")
@@ -85,7 +80,7 @@ def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool)
         if output.startswith(f"{source}/"):  # whoever reads the input next would get every row twice
             raise UsageError(f"{location} lies in the input {source}. Choose an --output outside the inputs.")
     folder = ShardFolder(output)
-    swap.require_replaceable(output, folder.contents(), overwrite)
+    swap.require_replaceable(output, folder.conflicts(), overwrite)
 
     def rows() -> Iterator[Question | Rejection]:
         return (row for file in shards for row in read_shard(file, None))

@@ -1,34 +1,33 @@
 """`recam data generate`: a Ray Data job from passages to Parquet shards of questions, one for each slice."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from recam.cluster import connection
 from recam.cluster.actors import run_tasks
-from recam.cluster.failures import worker_errors
+from recam.cluster.job_context import open_job
 from recam.cluster.paths import require_visible, shared_paths
 from recam.cluster.placement import Placement, place
-from recam.cluster.supervision import Supervisor, supervised
+from recam.core.digests import digest
 from recam.core.errors import UsageError
+from recam.core.formats import StageSpec
+from recam.core.options import GenerateOptions
 from recam.core.records import Passage, Question, Rejection
-from recam.core.settings import Context, GenerateJob, ModelChoices, StageSpec, digest
 from recam.core.text_keys import keys_of, text_key
 from recam.inference.choose import named_system
 from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import Slice, SliceReader, cut, read_shard
-from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder
+from recam.outputs.locations import cache_folders
 from recam.outputs.question_folder import OWN_FILES, QuestionFolder, stored_models
-from recam.storage import files, s3, swap
-from recam.storage.lease import leased
+from recam.storage import swap
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _GenerateConfig:
-    job: GenerateJob
+    job: GenerateOptions
     stage: StageSpec
     excluded: set[str]  # the keys of the rows of --dev
     folder: QuestionFolder
@@ -36,33 +35,25 @@ class _GenerateConfig:
     placement: Placement
 
 
-def generate(job: GenerateJob) -> dict[str, Any]:
-    with supervised(job.hardware) as supervisor:
-        return _generate(job, supervisor)
-
-
-def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
-    forbid_cloud_lookups()
-    with s3.short_retries():
-        output = output_folder(job.output)
+def generate(job: GenerateOptions) -> dict[str, Any]:
+    with open_job(job.output, job) as context:
+        output = context.output
         known, shards = stored_models(output), list_shards(job.inputs, OutputFolder(output, OWN_FILES))
-        choices = ModelChoices(job.preset, job.model, Context.NONE)
+        choices = replace(job.choices, context="none")
         [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
         excluded = _dev_keys(job, output)
-    settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
-    with leased(files.join(output, swap.HIDDEN_STAGING)) as lease:
-        swap.finish(output, lease.require)
+        settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
+        lease = context.lock(swap.HIDDEN_STAGING)
         folder = QuestionFolder(output, digest([stage.fingerprint, settings]), shards)
-        swap.require_replaceable(output, folder.contents(), job.overwrite)
+        swap.require_replaceable(output, folder.conflicts(), job.overwrite)
         parts = [part for shard in shards for part in cut(shard, of_passages=True)]
         if missing := folder.missing(parts):
-            inputs = [shard.uri for shard in shards] + [stage.model.name] * (not stage.model.on_hub)
-            with connection.connected(job.hardware.verbose), worker_errors(), shared_paths([output], inputs) as paths:
+            with context.connected(), shared_paths([output], [stage.model], [shard.uri for shard in shards]) as paths:
                 placement = place(job.hardware)
                 log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
                 config = _GenerateConfig(job, stage, excluded, folder, paths, placement)
                 run_tasks(missing, partial(_Generator, config), placement, job.hardware)
-        supervisor.let_finish()
+        context.supervisor.let_finish()
         questions, unused, first = folder.count(parts)
         cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
         if not questions:
@@ -75,7 +66,7 @@ def _generate(job: GenerateJob, supervisor: Supervisor) -> dict[str, Any]:
     return {"output": output, "questions": questions, "passages": passages}
 
 
-def _dev_keys(job: GenerateJob, output: str) -> set[str]:
+def _dev_keys(job: GenerateOptions, output: str) -> set[str]:
     rows = [row for shard in list_shards(job.dev, OutputFolder(output, OWN_FILES)) for row in read_shard(shard, None)]
     for bad in (row for row in rows if isinstance(row, Rejection)):
         raise UsageError(

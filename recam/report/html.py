@@ -1,11 +1,17 @@
 """Filling a page's template. Users' text is escaped, and `short` bounds its length."""
 
+from functools import cache
 from typing import Any
 
 from recam.report.terminal import interval, percent, printable
 
 
 def render(template: str, **content: Any) -> bytes:
+    return _templates().get_template(template).render(**content).encode()
+
+
+@cache
+def _templates() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined  # --help does without
 
     environment = Environment(
@@ -16,7 +22,7 @@ def render(template: str, **content: Any) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "interval": interval, "short": _short, "count": "{:,}".format}
-    return environment.get_template(template).render(**content).encode()
+    return environment
 
 
 def _short(text: str, length: int = 60) -> str:

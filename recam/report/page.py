@@ -6,8 +6,9 @@ from typing import Any
 
 from recam.core import papers
 from recam.core.breakdown import LENGTH_BOUNDS, Tally, answered_by_confidence, calibration_error, confidence_of, totals
+from recam.core.digests import digest
+from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.metrics import CONFIDENCE_BINS, CROSSINGS
-from recam.core.settings import ANY_SUBTASK, SystemSpec, digest
 from recam.outputs.history import latest_records
 from recam.outputs.runs import FinishedRun
 from recam.report.html import render

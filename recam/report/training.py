@@ -5,6 +5,10 @@ from typing import Any
 from recam.report.terminal import new_table, percent, print_table
 
 
+def print_system(description: dict[str, Any]) -> None:
+    (print_ensemble if description["system"].get("ensemble") else print_training)(description)
+
+
 def print_training(description: dict[str, Any]) -> None:
     table = new_table("Stage", "Step", "Loss", "Held-out accuracy", "Dev accuracy", "")
     for stage in description["stages"]:

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import ray
 
 from recam.core.errors import RecamError, first_line
-from recam.core.records import Answer, Question, Rejection
+from recam.core.records import Answer, Outcome, Question
 
 # One crash proves nothing, since a lost node looks the same. This holds for a slice, and then for a row by itself.
 CRASHES = 2
 _HOPELESS = 24  # lone attempts with no answer among them: then the fault is not in the rows
-
-Outcome = Answer | Rejection
 
 
 class Attempt(NamedTuple):

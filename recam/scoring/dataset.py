@@ -8,8 +8,9 @@ import ray.data
 
 from recam.cluster.placement import Placement, place
 from recam.core.errors import UsageError
+from recam.core.formats import ScoreSettings
+from recam.core.options import Hardware
 from recam.core.records import ANSWER_COLUMNS, Question, Rejection
-from recam.core.settings import Hardware, ScoreSettings
 from recam.inputs.rows import field_name
 from recam.outputs.predictions import SCHEMA
 

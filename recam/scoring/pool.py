@@ -6,7 +6,7 @@ for ever a row that kills its process. The slice is left uncommitted, and the ne
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,22 +15,21 @@ from ray.exceptions import RayError
 
 from recam.cluster import connection
 from recam.cluster.actors import on_actors
-from recam.cluster.failures import keep_failing, last_line, worker_errors
+from recam.cluster.failures import keep_failing, last_line
 from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
-from recam.core.settings import Caches, Hardware, ScoreJob
-from recam.experiments.timed_run import TimedRun
-from recam.experiments.timed_worker import TimedWorker
+from recam.core.options import Hardware, ScoreOptions
 from recam.inputs.slices import PIECE_BYTES
 from recam.outputs.results import ResultsFolder
 from recam.report.progress import ProgressMeter
 from recam.scoring.crash_tracker import CrashTracker
 from recam.scoring.planning import plan_shards
-from recam.scoring.slice_tasks import SharedConfig, SliceTask
+from recam.scoring.slice_tasks import Overrides, SharedConfig, SliceTask
 from recam.scoring.worker import ScoringConfig, ScoringWorker, SliceResult
 from recam.storage import files
+from recam.storage.cache_files import Caches
 from recam.systems import GPU_GROUP_ROWS
 
 _GROUPS_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
@@ -42,31 +41,29 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ScoreJob, results: ResultsFolder, shared: SharedConfig, caches: Caches, timed: TimedRun | None
+    job: ScoreOptions, results: ResultsFolder, shared: SharedConfig, caches: Caches, overrides: Overrides | None
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     # The largest shards first, so that no worker ends the job alone on a long slice.
     work = sorted(results.work(job.retry_rejected), key=lambda one: -one.shard.size)
-    models = [model.name for model in results.settings.models if not model.on_hub]
-    with connection.connected(job.hardware.verbose), worker_errors():
+    with connection.connected(job.hardware.verbose):
         slices = job.hardware.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
-        placement = timed.placement if timed else _place(job.hardware, slices)
+        placement = overrides.placement if overrides else _place(job.hardware, slices)
         with (
-            shared_paths([results.folder, *caches.folders], models) as paths,
+            shared_paths([results.folder, *caches.folders], results.settings.models) as paths,
             monitored(job.hardware, placement) as monitor,
             ProgressMeter("rows") as meter,
         ):
             log.info("Shards to cut into slices: %d.", len(work))
             results.begin()
-            config = ScoringConfig(ray.put(shared), job.hardware, paths, caches, timed, monitor.watch)
+            config = ScoringConfig(ray.put(shared), job.hardware, paths, caches, monitor.watch)
             found = plan_shards(work, placement, monitor.watch, ray.put(results.by_anchor()), config.shared)
-            unreadable = [
-                _of_one_shard(own, [one.shard.uri]) for one, own in found.items() if isinstance(own, RecamError)
-            ]
+            errors = {one.shard.uri: own for one, own in found.items() if isinstance(own, RecamError)}
+            unreadable = [_of_one_shard(error, errors) for error in errors.values()]
             tasks = [task for one in work if isinstance(own := found[one], list) for task in own]
-            rounds = _Rounds(config, tasks, meter, monitor)
+            rounds = _Rounds(config, tasks, meter, monitor, overrides.worker if overrides else ScoringWorker)
             if tasks:
-                rounds.run()
+                rounds.run(placement if overrides else _place(job.hardware, len(tasks)))
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 
@@ -106,18 +103,18 @@ def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collectio
 
 class _Rounds:
     def __init__(
-        self, config: ScoringConfig, tasks: list[SliceTask], meter: ProgressMeter, monitor: WorkerMonitor
+        self, config: ScoringConfig, tasks: list[SliceTask], meter: ProgressMeter, monitor: WorkerMonitor, worker: type
     ) -> None:
-        self._config, self._meter, self._monitor = config, meter, monitor
+        self._config, self._meter, self._monitor, self._worker = config, meter, monitor, worker
+        self._fallback: str | None = None  # why the tuned path is given up
         self._open = {task.destination: task for task in tasks}
         self._total, self._done = sum(task.part.rows for task in tasks), 0
         self.hardware: list[dict[str, Any]] = []
         self.unreadable: dict[str, ShardError] = {}
 
-    def run(self) -> None:
+    def run(self, placement: Placement) -> None:
         tracker: Any = ray.remote(CrashTracker).options(**connection.on_driver_node()).remote()
-        timed, fruitless, progress = self._config.timed, 0, (len(self._open), 0)
-        placement = timed.placement if timed else _place(self._config.hardware, len(self._open))
+        fruitless, progress = 0, (len(self._open), 0)
         log.info("Scoring %d rows on %s.", self._total, placement)
         self._meter.restart()
         self._meter.show(0, self._total)
@@ -133,24 +130,23 @@ class _Rounds:
             earlier, progress = progress, (len(self._open), report.rows_tried_alone)
             fruitless = fruitless + 1 if progress == earlier else 0
             cause = report.last_error or self._monitor.last_stall() or failure or "their processes die"
-            if fruitless == _FRUITLESS_ROUNDS and placement.use_gpu and self._config.hardware.tuned_gpu:
-                self._give_up_tuning(f"workers on the tuned path kept failing: {cause}")
-                fruitless = 0
+            is_tuned = placement.use_gpu and self._config.hardware.tuned_gpu and not self._fallback
+            if fruitless == _FRUITLESS_ROUNDS and is_tuned:
+                self._fallback, fruitless = f"workers on the tuned path kept failing: {cause}", 0
             if fruitless == _FRUITLESS_ROUNDS:
                 raise keep_failing(cause)
             log.warning("Workers failed, and left %d slices unfinished. Trying those again.", len(self._open))
             # The pool may have lost a node, and then works with the actors that it can start.
-            placement = placement.at_most(len(self._open))
-
-    def _give_up_tuning(self, reason: str) -> None:
-        self._config = replace(self._config, hardware=self._config.hardware.untuned(reason))
+            placement = replace(placement.at_most(len(self._open)), fallback=self._fallback)
 
     def _round(self, groups: list[list[SliceTask]], placement: Placement, tracker: Any, at_once: int) -> str | None:
         """Returns Ray's reason, if it ended the round early."""
+        arguments, verbose = (self._config, placement, tracker), self._config.hardware.verbose
+        losses = _LOSSES_PER_WORKER * placement.workers
         try:
-            for outcome in _run(groups, self._config, placement, tracker, at_once):
+            for outcome in on_actors(self._worker, arguments, groups, placement, verbose, at_once, losses=losses):
                 if isinstance(outcome, TunedPathError):
-                    self._give_up_tuning(outcome.reason)
+                    self._fallback = outcome.reason
                     return outcome.reason
                 if isinstance(outcome, RecamError):
                     error = _of_one_shard(outcome, {task.part.shard.uri for task in self._open.values()})
@@ -177,11 +173,3 @@ class _Rounds:
         for uri, task in list(self._open.items()):
             if task.part.shard.uri in self.unreadable or (uri in present and not task.again):
                 self._done += self._open.pop(uri).part.rows
-
-
-def _run(
-    groups: list[list[SliceTask]], config: ScoringConfig, placement: Placement, tracker: Any, at_once: int
-) -> Iterator[SliceResult | RecamError]:
-    actor, losses = TimedWorker if config.timed else ScoringWorker, _LOSSES_PER_WORKER * placement.workers
-    arguments = config, placement, tracker
-    return on_actors(actor, arguments, groups, placement, config.hardware.verbose, at_once, losses=losses)

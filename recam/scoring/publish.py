@@ -8,7 +8,7 @@ from recam.core import gates, metrics
 from recam.core.errors import GateError, RecamError, UsageError, first_line
 from recam.core.formats import RunDocument
 from recam.core.metrics import summarize_counts
-from recam.core.settings import ScoreJob
+from recam.core.options import ScoreOptions
 from recam.outputs import holds
 from recam.outputs.history import RunRecord
 from recam.outputs.inventory import PUBLISHED
@@ -58,7 +58,7 @@ def publish(
             "origins": sorted(map(str, results.published)),
             "vanished": _earlier_metrics(results).get("vanished", 0) or len(verdict.removed),
         }
-    swap.publish(folder, change, results.contents, overwrite, guard)
+    swap.publish(folder, change, results.conflicts, overwrite, guard)
     publication.note_versions(change)
     return FinishedRun(folder, run, summary, list(publication.scored_shards.values()))
 
@@ -69,7 +69,7 @@ def _earlier_metrics(results: ResultsFolder) -> dict[str, Any]:
     return stored or summarize_counts(counts, counts.scored.total(), results.settings)
 
 
-def warn(job: ScoreJob, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
+def warn(job: ScoreOptions, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
     if not verdict.layout:
         return
     still_there = set(run.sources)

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from recam.core.errors import RecamError, ShardError, first_line
+from recam.core.formats import ANY_SUBTASK, ScoreSettings
 from recam.core.records import Answer, Question, Rejection
-from recam.core.settings import ANY_SUBTASK, ScoreSettings
 from recam.core.text_keys import keys_of
 from recam.inputs.slices import Slice, SliceReader, cut
 from recam.outputs.predictions import ScoredRow, scored, write_slice
@@ -19,7 +20,19 @@ from recam.storage import files
 from recam.storage.files import File
 from recam.storage.lease import LeaseToken
 
+if TYPE_CHECKING:
+    from recam.cluster.placement import Placement
+
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """For a caller that brings its own worker, in place of what the options would give."""
+
+    settings: ScoreSettings
+    placement: "Placement"
+    worker: type  # a ScoringWorker
 
 
 @dataclass(frozen=True)

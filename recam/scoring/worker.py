@@ -3,7 +3,6 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,14 +17,14 @@ from recam.cluster.placement import Placement
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
-from recam.core.records import Question
-from recam.core.settings import Caches, Hardware
-from recam.experiments.timed_run import TimedRun
+from recam.core.options import Hardware
+from recam.core.records import Outcome, Question
 from recam.inference.subtasks import answer_by_subtask, by_system
 from recam.inputs.slices import SliceReader
-from recam.scoring.crash_tracker import Attempt, Outcome, answer_tracked, tracked
+from recam.scoring.crash_tracker import Attempt, answer_tracked, tracked
 from recam.scoring.slice_tasks import OpenSlice, SharedConfig, SliceTask, open_slice
 from recam.storage import files
+from recam.storage.cache_files import Caches
 
 if TYPE_CHECKING:
     from recam.systems.chain import Scorer
@@ -37,7 +36,6 @@ class ScoringConfig:
     hardware: Hardware
     paths: list[str]
     caches: Caches
-    timed: TimedRun | None
     watch: WatchdogConfig
 
 
@@ -104,8 +102,8 @@ class ScoringWorker:
         by_shard = [list(own) for _, own in groupby(tasks, lambda task: task.part.shard)]
         # The first shard is the one that the last tasks may have left off in.
         readers = [self._readers[get_ident()], *(SliceReader() for _ in by_shard[1:])]
-        with self._tracked("reading", tasks), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return [one for own in pool.map(of_one_shard, by_shard, readers) for one in own]
+        with self._tracked("reading", tasks):
+            return [one for own in files.in_parallel(of_one_shard, by_shard, readers) for one in own]
 
     def _commit(self, slices: Sequence[OpenSlice]) -> list[SliceResult | RecamError]:
         def commit(opened: OpenSlice) -> SliceResult | RecamError:
@@ -119,8 +117,8 @@ class ScoringWorker:
             return []
         hardware = {**self._scorer.runtime.describe(), "threads": self._placement.threads}
         tasks = [opened.task for opened in slices]
-        with self._tracked("writing", tasks), ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return list(pool.map(commit, slices))
+        with self._tracked("writing", tasks):
+            return files.in_parallel(commit, slices)
 
     @contextmanager
     def _tracked(self, step: str, tasks: Sequence[SliceTask], from_row: int = 0) -> Iterator[None]:

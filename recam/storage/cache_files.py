@@ -10,7 +10,6 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
@@ -20,7 +19,6 @@ import pyarrow.parquet as pq
 
 from recam.core.errors import RecamError, ShardError, first_line
 from recam.core.records import chunks
-from recam.core.settings import Caches
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.parquet import open_parquet
@@ -32,6 +30,16 @@ _SMALL_FILES = 12  # more are merged
 _FULL_BYTES = 32 << 20  # a file of this size is left as it is
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Caches:
+    summaries: str
+    embeddings: str | None = None
+
+    @property
+    def folders(self) -> list[str]:
+        return [folder for folder in (self.summaries, self.embeddings) if folder]
 
 
 @dataclass(frozen=True)
@@ -115,13 +123,12 @@ def _merge(folder: str, some: Sequence[File]) -> None:
     def tables() -> Iterator[pa.Table]:
         unread, schema = iter(some), None
         while batch := list(islice(unread, files.PARALLEL_REQUESTS)):
-            for file, table in zip(batch, pool.map(read, batch), strict=True):
+            for file, table in zip(batch, files.in_parallel(read, batch), strict=True):
                 if table is not None and table.schema.equals(schema := schema or table.schema):
                     merged.append(file.uri)
                     keys = table[0].to_pylist()
                     yield table.filter(pa.array([key not in seen for key in keys], pa.bool_()))
                     seen.update(keys)
 
-    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-        write(folder, tables())
-        list(pool.map(files.delete, merged))
+    write(folder, tables())
+    files.in_parallel(files.delete, merged)

@@ -3,7 +3,6 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from threading import RLock
@@ -13,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from recam.core.errors import ShardError
-from recam.core.formats import FORMAT_VERSION
+from recam.core.formats import FORMAT_VERSION, ModelRef
 from recam.core.records import Summary
-from recam.core.settings import ModelRef
 from recam.storage import cache_files, files
 from recam.storage.cache_files import RowGroup, prefixes_of
 from recam.storage.files import File
@@ -81,8 +79,7 @@ class Cache(ABC, Generic[Value]):
                 return {key: self._value(cells) for key, *cells in rows if key in wanted}
             return {}
 
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            return {key: value for found in pool.map(values_in, holders) for key, value in found.items()}
+        return {key: value for found in files.in_parallel(values_in, holders) for key, value in found.items()}
 
     @cached_property
     def _index(self) -> tuple[list[RowGroup], np.ndarray, np.ndarray]:
@@ -93,8 +90,9 @@ class Cache(ABC, Generic[Value]):
                 return cache_files.row_groups(file)
             return []
 
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            each = [one for own in pool.map(groups_of, files.matching(self._folder, cache_files.NAME)) for one in own]
+        each = [
+            one for own in files.in_parallel(groups_of, files.matching(self._folder, cache_files.NAME)) for one in own
+        ]
         prefixes = np.concatenate([prefixes_of([]), *(own for _, own in each)])
         owners = np.repeat(np.arange(len(each), dtype=np.uint32), np.array([len(own) for _, own in each], int))
         order = prefixes.argsort()

@@ -8,12 +8,13 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
@@ -28,6 +29,8 @@ _JOB_FOLDER = "/runtime_resources/working_dir_files/"
 _HASHED_BYTES = 8 << 20
 _IF_ABSENT = {"IfNoneMatch": "*"}
 
+Result = TypeVar("Result")
+
 
 class File(NamedTuple):
     uri: str
@@ -38,6 +41,12 @@ class File(NamedTuple):
     @property
     def stamp(self) -> str:
         return f"{self.version}-{self.changed}"
+
+
+def in_parallel(request: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    """`map`, with many requests going at once."""
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return list(pool.map(request, *arguments))
 
 
 def is_s3(uri: str) -> bool:

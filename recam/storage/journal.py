@@ -4,7 +4,6 @@ A later file overrules the earlier ones, and null removes a key. Now and then th
 """
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, TypeVar
 
@@ -27,16 +26,15 @@ class Journal(Generic[Value]):
         self._keys: dict[str, set[str]] = {}  # by file
         self._unusable: list[str] = []
         self._stored: set[str] = set()  # keys with a value in any file, which may outlast its merge if a run dies
-        with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-            for file, changes in zip(stored, pool.map(self._read, stored), strict=True):
-                if changes is None:
-                    self._unusable += [*self._keys, files.basename(file.uri)]
-                    self.values, self._keys = {}, {}
-                    continue
-                self._keys[files.basename(file.uri)] = set(changes)
-                self._stored |= {key for key, value in changes.items() if value is not None}
-                merged = self.values | changes
-                self.values = {key: value for key, value in merged.items() if value is not None}
+        for file, changes in zip(stored, files.in_parallel(self._read, stored), strict=True):
+            if changes is None:
+                self._unusable += [*self._keys, files.basename(file.uri)]
+                self.values, self._keys = {}, {}
+                continue
+            self._keys[files.basename(file.uri)] = set(changes)
+            self._stored |= {key for key, value in changes.items() if value is not None}
+            merged = self.values | changes
+            self.values = {key: value for key, value in merged.items() if value is not None}
         self.next_name = f"{int(files.basename(stored[-1].uri)[:8]) + 1 if stored else 1:08}.json"
 
     def update(self, values: Mapping[str, Value]) -> tuple[bytes | None, list[str]]:

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from recam.core.errors import ForeignFolder, RecamError, UsageError
+from recam.core.formats import FORMAT_VERSION
 from recam.storage import files, s3
 
 NAME = "lease.json"
@@ -91,7 +92,7 @@ class Lease:
     def _write(self, version: str | None) -> bool:
         self._renewals += 1
         holder = {"run": self.token.run, "host": socket.gethostname(), "process": os.getpid()}
-        content = json.dumps({"format_version": 1, **holder, "renewals": self._renewals}).encode()
+        content = json.dumps({"format_version": FORMAT_VERSION, **holder, "renewals": self._renewals}).encode()
         sent = time.monotonic()
         if written := files.write_if(self.token.uri, content, version):
             self._safe_until = sent + EXPIRY_SECONDS / 2

@@ -19,6 +19,7 @@ from botocore import exceptions as failures
 from botocore.config import Config
 
 from recam.core import heartbeat
+from recam.core.environment import NO_METADATA, is_local
 from recam.core.errors import RecamError, UsageError, first_line
 
 SCHEME = "s3://"
@@ -110,11 +111,15 @@ class _Connection(NamedTuple):
 @cache
 def _connection() -> _Connection:
     config = Config(retries={"total_max_attempts": 1}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
-    asks_instance = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
+    if is_ours := is_local() and NO_METADATA not in os.environ:
+        os.environ[NO_METADATA] = "true"  # only while our client is made, since the program may have others
     try:
-        return _Connection(boto3.Session().client("s3", config=config), asks_instance)
+        return _Connection(boto3.Session().client("s3", config=config), os.getenv(NO_METADATA, "").lower() != "true")
     except ValueError:  # its message would repeat the address, with any password in it
         raise UsageError("AWS_ENDPOINT_URL is not a valid address. Write it as https://HOST:PORT.") from None
+    finally:
+        if is_ours:
+            os.environ.pop(NO_METADATA, None)
 
 
 def _code(error: BaseException) -> str:

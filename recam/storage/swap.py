@@ -6,7 +6,6 @@ old, and after it whoever opens the folder first finishes the moves.
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -73,18 +72,18 @@ class _Plan:
     incoming: dict[str, str]
 
 
-def require_replaceable(folder: str, contents: Conflicts, overwrite: bool) -> None:
+def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> None:
     """Decides whether a command may write `folder`. Jobs also ask before they start, so as not to work in vain."""
-    for uri in contents.foreign:
+    for uri in conflicts.foreign:
         raise ForeignFolder(f"{uri} was not written by recam, and is in its way. Move it, or choose another --output.")
-    if contents.conflict and not overwrite:
+    if conflicts.conflict and not overwrite:
         raise UsageError(
-            f"{folder} holds {contents.conflict}.\nChoose another --output, or pass --overwrite to replace that."
+            f"{folder} holds {conflicts.conflict}.\nChoose another --output, or pass --overwrite to replace that."
         )
 
 
-def publish(folder: str, change: Change, contents: Conflicts, overwrite: bool, guard: LeaseCheck) -> None:
-    require_replaceable(folder, contents, overwrite)
+def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, guard: LeaseCheck) -> None:
+    require_replaceable(folder, conflicts, overwrite)
     documents = dict(change.documents)
     if not (change.incoming or change.replaced or change.set_aside or change.discarded):
         for name in sorted(documents, key=change.marker.__eq__):
@@ -176,5 +175,4 @@ def _each(change: Callable[[str], None], names: Iterable[str], guard: LeaseCheck
         guard()
         change(name)
 
-    with ThreadPoolExecutor(files.PARALLEL_REQUESTS) as pool:
-        list(pool.map(guarded, names))
+    files.in_parallel(guarded, names)

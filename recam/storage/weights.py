@@ -12,8 +12,9 @@ import huggingface_hub as hub
 from filelock import FileLock
 
 from recam.core import heartbeat
+from recam.core.digests import digest
 from recam.core.errors import RecamError, UsageError, first_line
-from recam.core.settings import ModelRef, digest
+from recam.core.formats import ModelRef
 from recam.storage import files, model_digests
 from recam.storage.files import File
 

@@ -9,7 +9,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from recam.core.errors import UsageError
-from recam.core.settings import PRESETS, Context, Preset, Recipe, Similarity
+from recam.core.formats import Context, Recipe
+from recam.core.presets import PRESETS, Preset
 
 if TYPE_CHECKING:
     from recam.systems.processor import Processor
@@ -21,7 +22,7 @@ _HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an
 class StageKind:
     name: str
     path: str
-    default_context: Context = Context.PASSAGE
+    default_context: Context = "passage"
     default_max_tokens: int | None = None
     needs_training: bool = False
     model: str = "model"  # which of a preset's models it starts from
@@ -40,8 +41,8 @@ def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any
     return StageKind(name, path, needs_training=True, model="bert", recipe=recipe, **others)
 
 
-_TOP5 = StageKind("top5", "top5:Top5", Context.FIT, takes_likeliest=False)
-_CLASSIFIER = StageKind("classifier", "classifier:Classifier", Context.SUMMARY, 128, needs_training=True)
+_TOP5 = StageKind("top5", "top5:Top5", "fit", takes_likeliest=False)
+_CLASSIFIER = StageKind("classifier", "classifier:Classifier", "summary", 128, needs_training=True)
 
 # Rows that go through a system together on a GPU: enough to fill batches in the passes that only a few of them reach.
 GPU_GROUP_ROWS = 2048
@@ -59,7 +60,7 @@ SYSTEMS: dict[str, tuple[StageKind, ...]] = {
         replace(_TOP5, name="top5-cosine", path="top5_cosine:Top5Cosine", settings={"vectors": "en_core_web_md"}),
     ),
     "t5": (StageKind("t5", "t5:T5", model="t5", recipe={"learning_rate": 1e-4}),),
-    "bert-s": (_head("bert-s", "bert_s:BertS", 100, 1e-3, embeds=True, settings={"similarity": Similarity.DOT}),),
+    "bert-s": (_head("bert-s", "bert_s:BertS", 100, 1e-3, embeds=True, settings={"similarity": "dot"}),),
     "bert-c": (_head("bert-c", "bert_c:BertC", 100, 1e-3, embeds=True),),
     "mlp": (_head("mlp", "mlp:Mlp", 100, 1e-2, embeds=True),),
     "ga-reader": (_head("ga-reader", "ga_reader:GaReader", 5, 1e-3),),
@@ -92,4 +93,9 @@ def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
         if "top_layers" in chosen:
             raise UsageError(f"{system} trains a head on a frozen model. Leave out --top-layers.")
         own = {**own, "evaluations_per_epoch": _HEAD_EVALUATIONS / chosen.get("epochs", own["epochs"])}
-    return Recipe(**{"top_layers": PRESETS[preset].top_layers, **own, **chosen})
+    return recipe_with(Recipe(**{"top_layers": PRESETS[preset].top_layers, **own}), chosen)
+
+
+def recipe_with(recipe: Recipe, chosen: Mapping[str, Any]) -> Recipe:
+    all_layers = {"top_layers": None} if chosen.get("top_layers") == "all" else {}
+    return Recipe(**{**dict(recipe), **chosen, **all_layers})

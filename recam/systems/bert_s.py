@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from recam.core.settings import Similarity
+from recam.core.formats import Similarity
 from recam.models.runtime import Runtime
 from recam.systems.embedded import EmbeddingProcessor, TanhNetwork
 from recam.systems.processor import EncodedQuestion
 
 SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
-    Similarity.DOT: torch.linalg.vecdot,
-    Similarity.COSINE: torch.cosine_similarity,
-    Similarity.EUCLIDEAN: lambda gaps, options: 1 / (1 + (gaps - options).norm(dim=1)),
+    "dot": torch.linalg.vecdot,
+    "cosine": torch.cosine_similarity,
+    "euclidean": lambda gaps, options: 1 / (1 + (gaps - options).norm(dim=1)),
 }
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from recam.core.formats import ModelRef, Recipe, StageSpec, SystemSpec
 from recam.core.records import GAP, Answer, Question, Rejection, Summary
-from recam.core.settings import ModelRef, Recipe, StageSpec, SystemSpec
 from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
 from recam.models.runtime import Runtime

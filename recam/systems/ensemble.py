@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from recam.core.records import Answer, Question, Rejection
-from recam.core.settings import Blend, Ensemble, SystemSpec
+from recam.core.formats import Blend, Ensemble, SystemSpec
+from recam.core.records import Answer, Outcome, Question, Rejection
 from recam.systems import ENSEMBLE
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
@@ -20,7 +20,6 @@ _IN_PASSAGE_MEAN, _IN_PASSAGE_SPREAD = 0.0, 3.0
 _RARITY_MEAN, _RARITY_SPREAD = 0.5, 0.15  # a masked LM favours common words, more than a summary's writer does
 _RAREST_ZIPF = 2  # once in ten million words
 
-Outcome = Answer | Rejection
 Ask = Callable[[SystemSpec, Sequence[Question]], list[Outcome]]
 
 

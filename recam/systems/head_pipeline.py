@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from recam.core.errors import UsageError
+from recam.core.records import chunks
 from recam.models.batch import pack
 from recam.models.cache_backend import CacheBackend
 from recam.models.inputs import Input, Output
@@ -43,7 +44,7 @@ class Head(TrainableModel):
         return self.network.optimizer(learning_rate)
 
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
-        return (self.network.loss(self.network(encodings), encodings) for encodings in _chunks(examples))
+        return (self.network.loss(self.network(encodings), encodings) for encodings in chunks(examples, _ROWS_AT_ONCE))
 
     def set_dropout(self, on: bool) -> None:
         self.network.train(on)
@@ -95,13 +96,10 @@ class HeadPipeline(Pipeline):
     ) -> list[list[Output]]:
         """An output for each window, with the network's logit for each option."""
         outputs: list[Output] = []
-        for chunk in _chunks(self.prepare([window for encoding in encodings for window in encoding.by_window()])):
+        windows = self.prepare([window for encoding in encodings for window in encoding.by_window()])
+        for chunk in chunks(windows, _ROWS_AT_ONCE):
             with self.model.runtime.model_lock, torch.no_grad():
                 logits = self.trainable.network(chunk).cpu()
             outputs += [Output(own.tolist(), []) for own in by_question(logits, chunk)]
         in_order = iter(outputs)
         return [list(islice(in_order, 1 + len(encoding.later_windows))) for encoding in encodings]
-
-
-def _chunks(encodings: Sequence[EncodedQuestion]) -> list[Sequence[EncodedQuestion]]:
-    return [encodings[start : start + _ROWS_AT_ONCE] for start in range(0, len(encodings), _ROWS_AT_ONCE)]

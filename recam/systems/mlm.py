@@ -6,7 +6,6 @@ from operator import itemgetter
 from random import Random
 
 from recam.core.records import Answer
-from recam.core.settings import Loss
 from recam.models.examples import Choice, Example
 from recam.models.inputs import Input, Output, Task
 from recam.models.tokenize.cloze import FilledQuestion
@@ -59,7 +58,7 @@ class Mlm(Processor):
         return likeliest(probabilities)
 
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example | Choice]:
-        if not self.recipe or self.recipe.loss is Loss.VOCABULARY:
+        if not self.recipe or self.recipe.loss == "vocabulary":
             right = encoding.options[encoding.label]
             return [Example(self.cloze.encode(self._masked(right, len(right.gap)), encoding.context), right.gap)]
         masked = [self._masked(option, len(option.gap)) for option in encoding.options]

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from recam.core.formats import Recipe, StageSpec
 from recam.core.records import Answer, Question, Summary
-from recam.core.settings import Context, Recipe, StageSpec
 from recam.models.inputs import Input, Output, Task
 from recam.models.summarize.contexts import reads_passage, texts_to_summarize
 from recam.models.tokenize.cloze import Cloze, FilledQuestion
@@ -66,7 +66,7 @@ class Processor(ABC):
         self.spec, self.tokenizer, self.config, self.recipe = spec, tokenizer, config, recipe
         self._position_limit = position_limit
         self.cloze = Cloze(tokenizer, position_limit, spec.max_tokens, self.question_first)
-        self._most_windows = MAX_WINDOWS if spec.context is Context.WINDOWS else 1
+        self._most_windows = MAX_WINDOWS if spec.context == "windows" else 1
 
     @property
     def top_classes(self) -> int:
@@ -90,7 +90,7 @@ class Processor(ABC):
         return self.examples(encoding, Random(0))[0]
 
     def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
-        return self.cloze.fill(questions, with_context=self.spec.context is not Context.NONE)
+        return self.cloze.fill(questions, with_context=self.spec.context != "none")
 
     def refusal(self, options: Sequence[FilledQuestion]) -> str | None:
         """Why this model cannot read a question with this `fill`, if it cannot."""

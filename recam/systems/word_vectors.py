@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from recam.core.digests import digest
 from recam.core.errors import RecamError, UsageError, first_line
-from recam.core.settings import digest
 
 
 def revision_of(name: str) -> str | None:

@@ -3,13 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from recam.cluster import connection
-from recam.cluster.supervision import supervised
-from recam.core.settings import BEST, EnsembleJob, ModelChoices, ModelRef, digest
+from recam.cluster.job_context import open_job
+from recam.core.digests import digest
+from recam.core.formats import ModelRef
+from recam.core.presets import BEST_FIRST_TOKENS, BEST_SECOND_CONTEXT
 from recam.inference.choose import named_system
 from recam.outputs import trained
-from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
-from recam.storage import files, s3, swap
+from recam.outputs.locations import cache_folders, written_folders
+from recam.storage import files
+from recam.training.config import EnsembleJob
 from recam.training.ensemble import train_ensemble
 from recam.training.job import check_workers, train
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
@@ -18,43 +20,39 @@ from recam.training.splits import split
 
 def train_best(job: EnsembleJob) -> dict[str, Any]:
     """Returns the content of system.json."""
-    forbid_cloud_lookups()
-    whole, chosen = job.training, job.training.choices
-    tuning = replace(
-        whole,
-        choices=ModelChoices(model=chosen.model, max_tokens=chosen.max_tokens or BEST.first_tokens),
-        # The last step is kept, since held-out rows that picked one would flatter it.
-        recipe=whole.recipe.model_copy(update={"holdout": 0}),
-        overwrite=False,
-    )
-    joining = replace(whole, choices=ModelChoices(context=BEST.second_context))
+    whole = job.training
+    # The last step is kept, since held-out rows that picked one would flatter it.
+    recipe = whole.recipe.model_copy(update={"holdout": 0})
+    tuning = replace(whole, max_tokens=whole.max_tokens or BEST_FIRST_TOKENS, recipe=recipe, overwrite=False)
+    joining = replace(whole, model=None, max_tokens=None, context=BEST_SECOND_CONTEXT)
     check_workers(tuning)
-    with s3.short_retries():
-        output = output_folder(whole.output)
+    with open_job(whole.output, whole) as context:
+        output = context.output
         caches = cache_folders(output, whole.summary_cache, whole.embedding_cache)
         [start] = named_system(tuning.system, tuning.choices, [] if whole.overwrite else _earlier_start(output)).stages
         trained.require_free(output, [start.model])
         read = read_training_rows(whole, *written_folders(output, trained.OWN_FILES, caches))
-    splits = split(read.labelled, read.dev, whole.recipe)
-    shaping_the_weights = {
-        "start": start.model_dump(mode="json"),
-        "recipe": whole.recipe.model_dump(mode="json"),
-        "precision": whole.hardware.precision.value,
-        "all_data": content_digest(read.labelled, read.dev),
-    }
-    settings = {"preset": BEST.name, **shaping_the_weights, **job.settings}
-    if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
-        return finished
-    # Among the checkpoints, so that an interrupted run finds it and publishing clears it away.
-    tuned = files.join(trained.checkpoints(output), digest(shaping_the_weights), "tuned")
-    with supervised(whole.hardware), connection.connected(whole.hardware.verbose):
-        description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
-        record = {**settings, "tuning": {name: description[name] for name in ("rows", "stages", "hardware")}}
-        return train_ensemble(replace(job, training=joining, members=[tuned, f"{whole.system}={tuned}"]), read, record)
+        splits = split(read.labelled, read.dev, whole.recipe)
+        shaping_the_weights = {
+            "start": start.model_dump(mode="json"),
+            "recipe": whole.recipe.model_dump(mode="json"),
+            "precision": whole.precision,
+            "all_data": content_digest(read.labelled, read.dev),
+        }
+        settings = {"preset": "best", **shaping_the_weights, **job.settings}
+        if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
+            return finished
+        # Among the checkpoints, so that an interrupted run finds it and publishing clears it away.
+        tuned = files.join(trained.checkpoints(output), digest(shaping_the_weights), "tuned")
+        with context.connected():
+            description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
+            record = {**settings, "tuning": {name: description[name] for name in ("rows", "stages", "hardware")}}
+            return train_ensemble(
+                replace(job, training=joining, member=[tuned, f"{whole.system}={tuned}"]), read, record
+            )
 
 
 def _earlier_start(output: str) -> list[ModelRef]:
     """A rerun keeps its hub revision."""
-    swap.settle(output)
     start = (trained.read_description(output) or {}).get("start")
     return [ModelRef(**start["model"])] if start else []

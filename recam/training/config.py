@@ -1,5 +1,6 @@
-"""What passes between a training job and its workers. The driver and Ray's controller read it without Transformers."""
+"""What a training job is to do, and what passes between it and its workers. It needs no Transformers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,10 +8,34 @@ import ray
 from ray.util.queue import Queue
 
 from recam.cluster.placement import Placement
-from recam.core import heartbeat
+from recam.core.formats import Recipe, SystemSpec
+from recam.core.options import Hardware, TrainingInputs
+from recam.core.presets import ASK_BELOW
 from recam.core.records import Rejection
-from recam.core.settings import Caches, Hardware, Recipe, SystemSpec
+from recam.storage.cache_files import Caches
 from recam.storage.lease import LeaseToken
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainJob(TrainingInputs):
+    system: str
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class EnsembleJob:
+    training: TrainJob
+    member: Sequence[str] = ()  # each NAME, NAME=MODEL or DIR
+    ask_below: float = ASK_BELOW
+    in_passage: bool = False
+    rarity: bool = False
+    temperature: float = 1
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As system.json has them, where null stands for a default that it may lack."""
+        unusual = {"rarity": self.rarity or None, "temperature": None if self.temperature == 1 else self.temperature}
+        return {"ask_below": self.ask_below, "in_passage": self.in_passage, **unusual}
 
 
 @dataclass(frozen=True)
@@ -47,10 +72,3 @@ class TrainingResult:
     rows: dict[str, int]
     rejections: list[Rejection]
     hardware: dict[str, Any]
-
-
-def train_system(config: TrainingConfig) -> TrainingResult:
-    with heartbeat.waiting("a worker to import torch"):
-        from recam.training.worker import train_stages
-
-    return train_stages(config)

@@ -5,16 +5,15 @@ from functools import partial
 
 from recam.cluster.actors import run_tasks
 from recam.cluster.paths import require_visible
-from recam.core.records import Question
-from recam.core.settings import StageSpec
+from recam.core.formats import StageSpec
+from recam.core.records import Question, chunks
 from recam.training.config import TrainingConfig
 
 _ROWS_AT_ONCE = 256
 
 
 def embed(job: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> None:
-    rows = sorted(rows, key=lambda row: len(row.passage))
-    blocks = [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
+    blocks = list(chunks(sorted(rows, key=lambda row: len(row.passage)), _ROWS_AT_ONCE))
     run_tasks(blocks, partial(_Embedder, job, spec), job.placement, job.hardware)
 
 

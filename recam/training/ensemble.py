@@ -6,34 +6,28 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from recam.cluster import connection
-from recam.cluster.supervision import supervised
+from recam.cluster.job_context import open_job
+from recam.core.digests import digest
+from recam.core.environment import library_versions
 from recam.core.errors import UsageError
+from recam.core.flags import build
+from recam.core.formats import Ensemble, ModelRef, SystemSpec
 from recam.core.metrics import Calibration, accuracy_of
-from recam.core.provenance import library_versions
-from recam.core.records import Answer, Question, Rejection
-from recam.core.settings import (
-    Caches,
-    Ensemble,
-    EnsembleJob,
-    ModelChoices,
-    ModelRef,
-    ScoreJob,
-    SystemSpec,
-    TrainJob,
-    digest,
-)
+from recam.core.options import ModelChoices, ScoreOptions
+from recam.core.records import Answer, Outcome, Question, Rejection
 from recam.core.text_keys import keys_of
 from recam.inference.choose import choose_system, for_member
 from recam.inputs.question_files import write_questions
 from recam.outputs import trained
-from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
+from recam.outputs.locations import cache_folders, written_folders
 from recam.outputs.predictions import answer_of
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
-from recam.storage import files, s3, swap
-from recam.storage.lease import leased
+from recam.storage import files
+from recam.storage.cache_files import Caches
 from recam.systems import ENSEMBLE, SYSTEMS
-from recam.systems.ensemble import Outcome, answer_together, learn_blend
+from recam.systems.ensemble import answer_together, learn_blend
+from recam.training.config import EnsembleJob, TrainJob
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import reported_rows, without
 
@@ -53,29 +47,27 @@ def train_ensemble(
     job: EnsembleJob, read: TrainingRows | None = None, earlier: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Returns the content of system.json. A job that ends in this step gives its rows and `earlier` record."""
-    forbid_cloud_lookups()
     training = job.training
-    with s3.short_retries():
-        output = output_folder(training.output)
+    with open_job(training.output, training) as context:
+        output = context.output
         caches = cache_folders(output, training.summary_cache, training.embedding_cache)
         known = [] if training.overwrite else trained.starting_models(output)
-        members = [_member(argument, training.choices, known) for argument in job.members]
+        members = [_member(argument, training.choices, known) for argument in job.member]
         models = [model for member in members for model in member.system.models]
         trained.require_free(output, models)
         read = read or read_training_rows(training, *written_folders(output, trained.OWN_FILES, caches))
-    seen = trained.rows_seen(models)
-    rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
-    _check_rows(rows, len(read.dev) - len(unseen_dev))
-    dev = reported_rows(unseen_dev, training.recipe)
-    settings = {
-        "members": [member.system.fingerprint for member in members],
-        **job.settings,
-        "precision": training.hardware.precision.value,
-        "subtasks": sorted({row.subtask for row in rows}),
-        "data": content_digest(rows, dev),
-    }
-    with supervised(training.hardware) as supervisor, leased(output) as lease:
-        swap.finish(output, lease.require)
+        seen = trained.rows_seen(models)
+        rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
+        _check_rows(rows, len(read.dev) - len(unseen_dev))
+        dev = reported_rows(unseen_dev, training.recipe)
+        settings = {
+            "members": [member.system.fingerprint for member in members],
+            **job.settings,
+            "precision": training.precision,
+            "subtasks": sorted({row.subtask for row in rows}),
+            "data": content_digest(rows, dev),
+        }
+        lease = context.lock()
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
         run = files.join(trained.checkpoints(output), digest(settings))
@@ -107,7 +99,7 @@ def train_ensemble(
         draft = files.join(run, "draft")
         trained.copy_members(ensemble, draft)
         trained.write_row_keys(draft, keys_of(learnt))
-        supervisor.let_finish()
+        context.supervisor.let_finish()
         return trained.publish(draft, output, record, rejections, lease.require)
 
 
@@ -146,8 +138,10 @@ def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question]
         for number, member in enumerate(members, start=1):
             log.info("Member %d of %d: %s", number, len(members), member.argument)
             results = files.join(run, f"member-{number}")
-            shared: dict[str, Any] = {"summary_cache": caches.summaries, "embedding_cache": caches.embeddings}
-            score_as_step(ScoreJob([shard], results, [member.argument], member.choices, job.hardware, **shared))
+            options = build(
+                ScoreOptions, job.hardware, member.choices, inputs=[shard], output=results, system=[member.argument]
+            )
+            score_as_step(replace(options, summary_cache=caches.summaries, embedding_cache=caches.embeddings))
             scored = FinishedRun.open(results)
             outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
             outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}

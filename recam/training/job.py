@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -13,26 +14,27 @@ import ray.train
 from ray.util.queue import Queue
 
 from recam.cluster import connection
-from recam.cluster.failures import find_own, last_line, worker_errors
+from recam.cluster.failures import find_own, last_line
+from recam.cluster.job_context import open_job
 from recam.cluster.paths import shared_paths
-from recam.cluster.placement import place
-from recam.cluster.supervision import supervised
+from recam.cluster.placement import Placement, place
+from recam.core.digests import digest
+from recam.core.environment import library_versions
 from recam.core.errors import RecamError, TunedPathError, UsageError
-from recam.core.provenance import library_versions
-from recam.core.settings import Caches, SystemSpec, TrainJob, digest
+from recam.core.formats import SystemSpec
 from recam.core.text_keys import keys_of
 from recam.inference.choose import named_system
 from recam.outputs import trained
-from recam.outputs.locations import cache_folders, forbid_cloud_lookups, output_folder, written_folders
+from recam.outputs.locations import cache_folders, output_folder, written_folders
 from recam.report.progress import ProgressMeter
-from recam.storage import files, s3, swap
-from recam.storage.cache_files import merge_small_files
-from recam.storage.lease import Lease, LeaseToken, leased
+from recam.storage import files
+from recam.storage.cache_files import Caches, merge_small_files
+from recam.storage.lease import Lease, LeaseToken
 from recam.systems import STAGES, stages_of
 from recam.training import checkpoints
-from recam.training.config import ProgressMessage, TrainingConfig, TrainingResult, train_system
+from recam.training.config import ProgressMessage, TrainingConfig, TrainingResult, TrainJob
 from recam.training.embed import embed
-from recam.training.ray_train import run_on_workers
+from recam.training.ray_train import Result, run_on_workers, train_system
 from recam.training.row_file import RowFile
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import Splits, split, without_seen_rows
@@ -44,37 +46,34 @@ log = logging.getLogger(__name__)
 
 def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
-    forbid_cloud_lookups()
-    with s3.short_retries():
-        output = output_folder(job.output)
+    with open_job(job.output, job) as context:
+        output = context.output
         caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
         system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
         check_workers(job)
         trained.require_free(output, system.models)
         read = read or read_training_rows(job, *written_folders(output, trained.OWN_FILES, caches))
-    splits = split(read.labelled, read.dev, job.recipe)
-    system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
+        splits = split(read.labelled, read.dev, job.recipe)
+        system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
-    settings = {
-        "system": system.model_dump(mode="json"),
-        "recipe": job.recipe.model_dump(mode="json"),
-        "precision": job.hardware.precision.value,
-        "data": content_digest(*vars(splits).values()),
-    }
-    seen_before = trained.rows_seen(system.models)
-    reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
-    if seen := reported - len(splits.dev):
-        log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
-    with supervised(job.hardware) as supervisor, leased(output) as lease:
-        swap.finish(output, lease.require)
+        settings = {
+            "system": system.model_dump(mode="json"),
+            "recipe": job.recipe.model_dump(mode="json"),
+            "precision": job.precision,
+            "data": content_digest(*vars(splits).values()),
+        }
+        seen_before = trained.rows_seen(system.models)
+        reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
+        if seen := reported - len(splits.dev):
+            log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
+        lease = context.lock()
         if not job.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
-        with connection.connected(job.hardware.verbose), worker_errors():
-            outcome = _with_restarts(
-                lambda job: _fit(job, system, splits, output, caches, run, lease.token), job, lease, run
-            )
+        with context.connected():
+            attempt = partial(fit, train_system, job, system, splits, caches, run, lease.token)
+            outcome = _with_restarts(attempt, job, lease, run)
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
         rejections = read.rejections + outcome.rejections
@@ -88,33 +87,39 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         draft, keys = files.join(run, "draft"), keys_of(splits.train) | seen_before
         for stage in system.stages:
             trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
-        supervisor.let_finish()
+        context.supervisor.let_finish()
         description = trained.publish(draft, output, record, rejections, lease.require)
     merge_small_files(caches)
     return description
 
 
-def _with_restarts(fit: Callable[[TrainJob], TrainingResult], job: TrainJob, lease: Lease, run: str) -> TrainingResult:
+def _with_restarts(
+    attempt: Callable[[Placement], TrainingResult], job: TrainJob, lease: Lease, run: str
+) -> TrainingResult:
     """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
-    restarts = 0
+    restarts, fallback = 0, None
     while True:
         lease.require()
         checkpoint = checkpoints.latest(run)
+        placement, is_tuned = (
+            replace(place(job, smallest_batch(job)), fallback=fallback),
+            job.tuned_gpu and not fallback,
+        )
+        log.info("Training %s on %s.", job.system, placement)
         try:
-            return fit(job)
+            return attempt(placement)
         except Exception as error:
             own = find_own(error)
-            if isinstance(own, TunedPathError) and job.hardware.tuned_gpu:
-                job = replace(job, hardware=job.hardware.untuned(own.reason))
+            if isinstance(own, TunedPathError) and is_tuned:
+                fallback = own.reason
                 continue
             if own or not isinstance(error, ray.train.TrainingFailedError):
                 raise
             log.debug("%s", error)
             if checkpoints.latest(run) != checkpoint:
                 restarts = 0
-            if restarts == _RESTARTS and job.hardware.tuned_gpu and place(job.hardware).use_gpu:
-                reason = f"workers on the tuned path kept failing: {last_line(error).rstrip('.')}"
-                job = replace(job, hardware=job.hardware.untuned(reason))
+            if restarts == _RESTARTS and is_tuned and placement.use_gpu:
+                fallback = f"workers on the tuned path kept failing: {last_line(error).rstrip('.')}"
             elif restarts >= _RESTARTS:
                 raise RecamError(
                     f"Training failed {restarts + 1} times: {last_line(error)}\n"
@@ -129,7 +134,7 @@ def smallest_batch(job: TrainJob) -> int:
 
 
 def check_workers(job: TrainJob) -> None:
-    workers, batch = job.hardware.workers, smallest_batch(job)
+    workers, batch = job.workers, smallest_batch(job)
     if workers and workers > batch:
         raise UsageError(
             f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
@@ -137,50 +142,47 @@ def check_workers(job: TrainJob) -> None:
         )
 
 
-def _fit(
-    job: TrainJob, system: SystemSpec, splits: Splits, output: str, caches: Caches, run: str, token: LeaseToken
-) -> TrainingResult:
-    placement = place(job.hardware, smallest_batch(job))
-    log.info("Training %s on %s.", system.name, placement)
+def fit(
+    loop: Callable[[TrainingConfig], Result],
+    job: TrainJob,
+    system: SystemSpec,
+    splits: Splits,
+    caches: Caches,
+    run: str,
+    token: LeaseToken,
+    placement: Placement,
+) -> Result:
+    """One try of `loop` on the workers. `run` is the folder for its checkpoints."""
     with (
-        shared_paths([output, *caches.folders], [model.name for model in system.models if not model.on_hub]) as paths,
+        shared_paths([output_folder(job.output), *caches.folders], system.models) as paths,
         _logged_progress() as progress,
     ):
-        config = TrainingConfig(
-            system,
-            job.recipe,
-            job.hardware,
-            placement,
-            ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train))),
-            paths,
-            run,
-            caches,
-            token,
-            progress,
-        )
+        rows = ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train)))
+        config = TrainingConfig(system, job.recipe, job.hardware, placement, rows, paths, run, caches, token, progress)
         for spec in system.stages:
             if STAGES[spec.name].embeds:
-                rows = [row for part in vars(splits).values() for row in part]
-                log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(rows))
-                embed(replace(config, placement=place(job.hardware)), spec, rows)  # no batch limits these workers
-        return run_on_workers(train_system, config, placement, job.hardware)
+                questions = [row for part in vars(splits).values() for row in part]
+                log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(questions))
+                unlimited = replace(place(job), fallback=placement.fallback)  # by the batch
+                embed(replace(config, placement=unlimited), spec, questions)
+        return run_on_workers(loop, config)
 
 
 @contextmanager
 def _logged_progress() -> Iterator[Queue]:
-    """Workers' own output stays in Ray's logs, so their news comes through a queue."""
+    """Workers' own output stays in Ray's logs, so their messages come through a queue."""
     queue = Queue(actor_options=connection.on_driver_node())
 
     def relay() -> None:
         with ProgressMeter("steps") as meter:
             counting = False
-            for news in starmap(ProgressMessage, iter(queue.get, None)):
-                if not (news.is_routine and meter.is_bar):
-                    log.info("%s", news.text)
+            for message in starmap(ProgressMessage, iter(queue.get, None)):
+                if not (message.is_routine and meter.is_bar):
+                    log.info("%s", message.text)
                 if not counting:  # a stage has just begun, or resumed
-                    meter.restart(news.step)
-                if counting := bool(news.steps):
-                    meter.show(news.step, news.steps)
+                    meter.restart(message.step)
+                if counting := bool(message.steps):
+                    meter.show(message.step, message.steps)
 
     thread = threading.Thread(target=relay, daemon=True)
     thread.start()

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from recam.core import heartbeat
 from recam.core.errors import RecamError
+from recam.core.formats import Recipe
 from recam.core.records import Question
-from recam.core.settings import Recipe
 from recam.systems import STAGES
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion

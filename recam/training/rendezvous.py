@@ -6,7 +6,6 @@ from typing import Any
 
 import ray
 from ray.train.torch import TorchConfig
-from ray.train.torch.config import _TorchBackend
 from torch import distributed
 
 # Workers wait for each other through a checkpoint's upload, or the slowest one's summaries.
@@ -24,7 +23,7 @@ class FileRendezvous(TorchConfig):
         return _FileBackend
 
 
-class _FileBackend(_TorchBackend):
+class _FileBackend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         ray.get(

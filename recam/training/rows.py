@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection
-from recam.core.settings import TrainJob, digest
 from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import read_shard
+from recam.training.config import TrainJob
 from recam.training.splits import without_dev_rows
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class TrainingRows:
 def read_training_rows(job: TrainJob, *outputs: OutputFolder) -> TrainingRows:
     rejections: list[Rejection] = []
 
-    def read(inputs: list[str]) -> list[Question]:
+    def read(inputs: Iterable[str]) -> list[Question]:
         rows = [row for shard in list_shards(inputs, *outputs) for row in read_shard(shard, job.subtask)]
         rejections.extend(row for row in rows if isinstance(row, Rejection))
         return [row for row in rows if isinstance(row, Question)]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from random import Random
 
 from recam.core.errors import UsageError
+from recam.core.formats import Recipe
 from recam.core.records import Question
-from recam.core.settings import Recipe
 from recam.core.text_keys import _plain, keys_of
 
 MAX_HELD_OUT = 1000  # enough to choose between checkpoints; more would only cost time

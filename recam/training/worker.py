@@ -11,6 +11,7 @@ import torch
 from recam.cluster.paths import require_visible
 from recam.cluster.worker import start_worker
 from recam.core import heartbeat
+from recam.core.formats import StageSpec
 from recam.core.records import Rejection
 from recam.outputs import trained
 from recam.storage import files, weights
@@ -23,18 +24,31 @@ from recam.training.readable import readable
 from recam.training.splits import Splits
 
 
+class TrainingWorker:
+    """One worker's models and rows."""
+
+    def __init__(self, job: TrainingConfig) -> None:
+        require_visible(job.paths)
+        self._job, self.dist = job, DistributedContext()
+        self.scorer = start_worker(job.hardware, job.placement, job.caches)
+        self.splits: Splits = ray.get(job.splits)
+        self.rejections: list[Rejection] = []
+
+    def load_stage(self, spec: StageSpec) -> Pipeline:
+        """And drop the rows that it cannot read."""
+        torch.manual_seed(self._job.recipe.seed)  # a new head must start alike on every worker
+        stage = self.scorer.load_stage(spec, self._job.system.summarizer, self._job.recipe)
+        self.splits = readable(stage, self.splits, self.rejections, self.dist)
+        return stage
+
+
 def train_stages(job: TrainingConfig) -> TrainingResult:
-    dist = DistributedContext()
-    require_visible(job.paths)
-    scorer = start_worker(job.hardware, job.placement, job.caches)
+    worker = TrainingWorker(job)
+    dist, scorer = worker.dist, worker.scorer
     saved = _resume(job, dist)
     reports: list[dict[str, Any]] = saved.get("reports", [])
-    splits: Splits = ray.get(job.splits)
-    rejections: list[Rejection] = []
     for position, spec in enumerate(job.system.stages):
-        torch.manual_seed(job.recipe.seed)  # a new head must start alike on every worker
-        stage = scorer.load_stage(spec, job.system.summarizer, job.recipe)
-        splits = readable(stage, splits, rejections, dist)
+        stage, splits = worker.load_stage(spec), worker.splits
         if position < len(reports):
             continue
         _tell(job, dist, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
@@ -55,13 +69,13 @@ def train_stages(job: TrainingConfig) -> TrainingResult:
     by_worker = dist.gather([list(scorer.runtime.fallbacks)])
     scorer.runtime.fallbacks[:] = [reason for reasons in by_worker for reason in reasons]
     hardware = {**scorer.runtime.describe(), "threads": job.placement.threads, "workers": dist.size}
-    return TrainingResult(reports, rows, rejections, hardware)
+    return TrainingResult(reports, rows, worker.rejections, hardware)
 
 
-def _tell(job: TrainingConfig, dist: DistributedContext, *news: object) -> None:
-    """`news` are the fields of a News."""
+def _tell(job: TrainingConfig, dist: DistributedContext, *message: object) -> None:
+    """`message` is the fields of a ProgressMessage."""
     if dist.rank == 0:
-        job.progress.put(news)  # a class of ours would make the queue import its module, while we wait
+        job.progress.put(message)  # a class of ours would make the queue import its module, while we wait
 
 
 def _checkpoint(job: TrainingConfig, reports: list[dict[str, Any]], state: dict[str, Any]) -> None:

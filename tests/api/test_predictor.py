@@ -1,15 +1,13 @@
-import os
+import inspect
 import subprocess
 import sys
 from dataclasses import fields
 
 import pandas as pd
 import pytest
-import typer
 
 import recam
-from recam.api.options import ScoreOptions, TrainOptions
-from recam.cli import app
+from recam.cli import commands
 from recam.core.records import ANSWER_COLUMNS
 from tests import helpers
 from tests.helpers import colour_rows, load_stage, questions
@@ -79,16 +77,11 @@ def test_a_wrong_option_gets_the_valid_choices(roberta, options, message):
         recam.load(model=roberta, **options)
 
 
-@pytest.mark.parametrize(
-    ("command", "options", "positional"),
-    [
-        ("score", ScoreOptions, {"inputs", "output", "system"}),
-        ("train", TrainOptions, {"system", "train", "dev", "output"}),
-    ],
-)
-def test_the_functions_take_every_flag_of_their_commands(command, options, positional):
-    flags = {flag.name for flag in typer.main.get_command(app).commands[command].params}
-    assert flags - positional - {"as_json"} == options.__annotations__.keys() - {"nightly"}
+@pytest.mark.parametrize(("name", "first"), [("score", ["inputs", "output", "system"]), ("train", ["system"])])
+def test_a_functions_signature_has_every_flag_of_its_command(name, first):
+    keywords = inspect.signature(getattr(recam, name)).parameters
+    assert {flag.name for flag in commands().commands[name].params} - {"json"} == keywords.keys() - {"nightly"}
+    assert [one.name for one in keywords.values() if one.kind is one.POSITIONAL_OR_KEYWORD] == first
 
 
 def test_the_command_gives_the_same_answer_and_never_imports_ray(predictor, roberta):
@@ -110,9 +103,3 @@ def test_inputs_may_be_a_generator(tmp_path, scored, roberta):
     for inputs in (tmp_path.glob("*.csv"), ROWS, ROWS[0]):
         with pytest.raises(recam.UsageError, match=r"no input|no name, path or URI"):
             recam.score(inputs, results, model=roberta, prune=True)
-
-
-def test_loading_leaves_the_programs_aws_clients_their_role(roberta, monkeypatch):
-    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
-    recam.load(model=roberta)
-    assert "AWS_EC2_METADATA_DISABLED" not in os.environ

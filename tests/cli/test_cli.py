@@ -1,10 +1,11 @@
+import runpy
 import subprocess
 import sys
 
 import pytest
-import typer
 
-from recam.cli import app
+from docs.write_flags import reference
+from recam import cli
 from recam.report.terminal import print_metrics
 from recam.report.training import print_training
 from tests.helpers import ROOT, colour_rows, recam, write_rows
@@ -19,9 +20,11 @@ def test_help_imports_neither_ray_nor_torch():
 
 
 @pytest.mark.parametrize("name", ["nightly", "reproduce", "scale", "score", "train"])
-def test_a_job_script_is_the_command_of_its_name(name):
-    shown = subprocess.check_output([sys.executable, ROOT / f"jobs/{name}.py", "--help"], text=True)
-    assert shown.startswith(f"Usage: recam {name} ")
+def test_a_job_script_is_the_command_of_its_name(name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [f"{name}.py", "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(ROOT / f"jobs/{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out.startswith(f"Usage: recam {name} ")
 
 
 def commands(group, *path):
@@ -29,7 +32,7 @@ def commands(group, *path):
         yield from commands(command, *path, name) if hasattr(command, "commands") else [(*path, name)]
 
 
-@pytest.mark.parametrize("command", list(commands(typer.main.get_command(app))), ids=" ".join)
+@pytest.mark.parametrize("command", list(commands(cli.commands())), ids=" ".join)
 def test_each_commands_help_has_an_example_with_flags_that_it_takes(command):
     description, _, flags = recam(*command, "--help").out.partition("Options:")
     example = description.partition("Example:")[2].partition("Arguments:")[0].split()
@@ -51,7 +54,7 @@ def test_each_commands_help_has_an_example_with_flags_that_it_takes(command):
         ("train mlm --train rows.jsonl --output out --workers 3", "Pass --batch-size 3 or more, or --workers 2"),
         ("train mlm --train rows.jsonl --output out --dev rows.jsonl", "Every training row also occurs in --dev"),
         ("train mlm --train unlabelled.jsonl --output out", "no label"),
-        ("train mlm --train rows.jsonl --output out --top-layers 0", "--top-layers takes"),
+        ("train mlm --train rows.jsonl --output out --top-layers 0", "--top-layers cannot be '0'"),
         ("train mlp --train rows.jsonl --output out --top-layers 2", "Leave out --top-layers"),
         ("train mlp --train rows.jsonl --output out --similarity dot", "--similarity is for bert-s"),
         ("train summarizer --train rows.jsonl --output out --context none", "Leave out --context"),
@@ -74,8 +77,9 @@ def test_each_commands_help_has_an_example_with_flags_that_it_takes(command):
         ("explain rows.jsonl --system mlp", "holds no head for mlp"),
         ("reproduce --output out --data .", "lacks Task_1_dev.jsonl"),
         ("reproduce --output out --only cascade,bert", "No row is called 'bert'"),
-        ("train mlm --train rows.jsonl --output out --holdout 1", "--holdout must"),
-        ("train mlm --train rows.jsonl --output out --learning-rate nan", "--learning-rate must"),
+        ("train mlm --train rows.jsonl --output out --holdout 1", "--holdout cannot be '1'"),
+        ("train mlm --train rows.jsonl --output out --learning-rate nan", "--learning-rate cannot be 'nan'"),
+        ("train mlm --train rows.jsonl --output out --deadline tonight", "such as 90s, 30m or 1h30m"),
         ("train mlm --train rows.jsonl --output {roberta} --overwrite", "that training starts from"),
         ("train mlm --train rows.jsonl --output {bert}", "was not written by recam"),
     ],
@@ -87,6 +91,10 @@ def test_a_mistake_gets_a_short_message_and_exit_code_2(roberta, bert, tmp_path,
     finished = recam(*command.format(roberta=roberta, bert=bert).split(), "--model", roberta)
     assert (finished.code, finished.out) == (2, "")
     assert message in finished.err and len(finished.err.splitlines()) <= 2
+
+
+def test_the_reference_of_flags_is_what_their_declarations_give():
+    assert reference() == (ROOT / "docs/flags.md").read_text(), "run `make docs`"
 
 
 def test_a_subtasks_name_stays_text_in_the_table(capsys):

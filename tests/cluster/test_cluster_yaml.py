@@ -10,7 +10,7 @@ from botocore.session import get_session
 from botocore.validate import validate_parameters
 
 from recam.cluster.placement import nodes_in_config, plan
-from recam.core.settings import Hardware
+from recam.core.options import Hardware
 from tests.helpers import ROOT
 
 CONFIG = yaml.safe_load((ROOT / "cluster.yaml").read_text())

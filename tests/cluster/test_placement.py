@@ -2,7 +2,7 @@ import pytest
 
 from recam.cluster.placement import Node, Placement, nodes_in_config, plan
 from recam.core.errors import UsageError
-from recam.core.settings import Device, Hardware
+from recam.core.options import Hardware
 
 LAPTOP, HEAD, GPU_NODE = Node(2, 0), Node(0, 0), Node(16, 4)
 
@@ -11,17 +11,17 @@ LAPTOP, HEAD, GPU_NODE = Node(2, 0), Node(0, 0), Node(16, 4)
     ("hardware", "live", "largest", "batch_size", "expected"),
     [
         (Hardware(), [LAPTOP], [], None, Placement(1, 2, False)),
-        (Hardware(2), [LAPTOP], [], None, Placement(2, 1, False)),
-        (Hardware(3), [HEAD, Node(8, 0), Node(8, 0)], [], None, Placement(3, 4, False)),
+        (Hardware(workers=2), [LAPTOP], [], None, Placement(2, 1, False)),
+        (Hardware(workers=3), [HEAD, Node(8, 0), Node(8, 0)], [], None, Placement(3, 4, False)),
         (Hardware(), [LAPTOP, GPU_NODE], [], None, Placement(4, 4, True)),
         (Hardware(), [GPU_NODE], [], 2, Placement(1, 4, True)),
         (Hardware(), [GPU_NODE], [], 40, Placement(2, 4, True)),
-        (Hardware(4), [GPU_NODE], [], 4, Placement(4, 4, True)),
+        (Hardware(workers=4), [GPU_NODE], [], 4, Placement(4, 4, True)),
         (Hardware(), [LAPTOP] * 4, [], 5, Placement(2, 2, False)),
         (Hardware(), [Node(16, 1)], [], None, Placement(1, 16, True)),
-        (Hardware(1), [Node(16, 1), Node(8, 1)], [], None, Placement(1, 8, True)),
+        (Hardware(workers=1), [Node(16, 1), Node(8, 1)], [], None, Placement(1, 8, True)),
         (Hardware(), [Node(2, 2)], [], None, Placement(2, 1, True)),
-        (Hardware(device=Device.CPU), [GPU_NODE], [], None, Placement(1, 16, False)),
+        (Hardware(device="cpu"), [GPU_NODE], [], None, Placement(1, 16, False)),
         (Hardware(), [HEAD], [HEAD, GPU_NODE, GPU_NODE], None, Placement(8, 4, True)),
     ],
 )
@@ -32,9 +32,9 @@ def test_workers_and_their_threads(hardware, live, largest, batch_size, expected
 @pytest.mark.parametrize(
     ("hardware", "largest", "message"),
     [
-        (Hardware(3), [LAPTOP], "at most 2"),
-        (Hardware(device=Device.GPU), [LAPTOP], "no GPU"),
-        (Hardware(9), [HEAD, GPU_NODE, GPU_NODE], "need a GPU each, and this cluster can give at most 8"),
+        (Hardware(workers=3), [LAPTOP], "at most 2"),
+        (Hardware(device="gpu"), [LAPTOP], "no GPU"),
+        (Hardware(workers=9), [HEAD, GPU_NODE, GPU_NODE], "need a GPU each, and this cluster can give at most 8"),
         (Hardware(), [HEAD], "no CPU"),
     ],
 )

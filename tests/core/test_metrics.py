@@ -1,7 +1,7 @@
 import pytest
 
+from recam.core.formats import ScoreSettings, SystemSpec
 from recam.core.metrics import Calibration, Counts, summarize_counts, wilson_interval
-from recam.core.settings import ScoreSettings, SystemSpec
 
 
 def settings(**trained_on):

@@ -4,9 +4,8 @@ from collections import Counter
 
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
-from recam.storage import weights
 from recam.training.splits import without_dev_rows
-from tests.helpers import load_stage
+from tests.helpers import downloaded, load_stage
 
 
 def read(*patterns):
@@ -26,6 +25,6 @@ def test_every_row_is_read_and_the_overlap_with_dev_is_dropped(recam_data):
 
 def test_untrained_roberta_base_is_far_above_chance(recam_data):
     rows = read(recam_data / "Task_1_dev.jsonl")[:60]
-    stage = load_stage("mlm", weights.fetch(weights.pin("FacebookAI/roberta-base")), max_tokens=96)
+    stage = load_stage("mlm", downloaded("FacebookAI/roberta-base"), max_tokens=96)
     answers = stage.answer(stage.read(rows))
     assert sum(answer.prediction == row.label for answer, row in zip(answers, rows, strict=True)) >= 36

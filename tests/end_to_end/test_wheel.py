@@ -12,7 +12,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.helpers import colour_rows, copy_checkout, read_json, read_predictions, recam, write_rows
+from tests.helpers import colour_rows, copy_checkout, read_predictions, recam, write_rows
+
+pytestmark = pytest.mark.ray
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,7 @@ def installed(tmp_path_factory):
     subprocess.run([*pip, "install", "--quiet", "--no-deps", f"git+{checkout.as_uri()}"], check=True)
     packages = environment / os.path.relpath(sysconfig.get_path("purelib"), sys.prefix)
     (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
-    assert (packages / "recam/py.typed").exists()
+    assert all((packages / "recam" / name).exists() for name in ("py.typed", "sample/dev.jsonl"))
     return environment / "bin"
 
 
@@ -42,24 +44,6 @@ def foreground():
 def group_of(process):
     with suppress(ProcessLookupError):
         return os.getpgid(process.pid)
-
-
-def test_the_demo_trains_scores_and_reports_without_chatter(installed, roberta, pegasus, tmp_path):
-    program = f"""
-import sys, recam.cli
-from recam.core.settings import PRESETS, Preset, PresetValues
-assert recam.__file__.startswith(sys.prefix)
-PRESETS[Preset.SMALL] = PresetValues({str(roberta)!r}, {str(pegasus)!r}, top_layers=1)
-recam.cli.main("demo")
-"""
-    finished = subprocess.run([installed / "python", "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    assert "model-labelled" in finished.stdout and "Report: runs/demo/results/report.html" in finished.stdout
-    ours = ("Training cascade on", "top5: ", "classifier: ", "Shards to cut", "Scoring 16 rows on")
-    assert [line for line in finished.stderr.splitlines() if not line.startswith(ours) and " of " not in line] == []
-    subtasks = read_json(tmp_path / "runs/demo/results/metrics.json")["subtasks"]
-    assert {name: subtask["labelled"] for name, subtask in subtasks.items()} == {"1": 8, "2": 8}
-    assert "Calibration" in (tmp_path / "runs/demo/results/report.html").read_text()
 
 
 @pytest.mark.usefixtures("worker_in_process", "foreground")

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from recam.core.settings import Recipe
+from recam.core.formats import Recipe
 from recam.experiments.bench import flop, host, openvino, ours, random_models
 from recam.experiments.bench.peers import PapersMlm, PlainMlm, PlainTraining
 from recam.experiments.bench.timing import Contender, LeftOut, LoadedContender, Timing, benchmark

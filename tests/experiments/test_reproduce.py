@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
+from recam.core.options import ScoreOptions
 from recam.core.records import Answer
-from recam.core.settings import ModelChoices, ScoreJob
 from recam.experiments import reproduce
 from recam.inputs import official
 from recam.scoring.job import score_as_step
@@ -35,11 +35,11 @@ def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
 
         lab.scored.append(job)
         with mock.patch("recam.scoring.pool.score_shards", lambda _, *run: ([], score_slices(*run[:2], answer))):
-            score_as_step(ScoreJob(job.inputs, job.output, choices=ModelChoices(model=str(roberta))))
+            score_as_step(ScoreOptions(job.inputs, job.output, model=str(roberta)))
 
     monkeypatch.setattr(reproduce, "train", train)
     monkeypatch.setattr(reproduce, "score_as_step", score)
-    monkeypatch.setattr(reproduce.cluster, "connected", lambda verbose: nullcontext())
+    monkeypatch.setattr("recam.cluster.job_context.JobContext.connected", lambda verbose: nullcontext())
     models = ("--model", roberta, "--bert-model", bert, "--t5-model", t5, "--summarizer", pegasus, "--vectors", vectors)
     lab.run = lambda *flags: recam("reproduce", "--data", lab.data, "--output", tmp_path / "out", *models, *flags)
     return lab

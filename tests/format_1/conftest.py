@@ -4,7 +4,6 @@ import tarfile
 
 import pytest
 
-from tests.end_to_end.conftest import local_ray, worker_in_process  # noqa: F401
 from tests.format_1.release import ARCHIVE, BUCKET
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from recam.core.errors import UsageError
-from recam.core.settings import Context, ModelChoices, ModelRef, Preset
+from recam.core.formats import ModelRef
+from recam.core.options import ModelChoices
 from recam.inference.choose import choose_systems, named_system
 
 HUB = [
@@ -19,9 +20,9 @@ def test_the_default_is_mlm_on_roberta_large_with_no_summarizer():
     ("choices", "stages", "summarizer"),
     [
         (ModelChoices(), [("fit", None), ("summary", 128)], HUB[2]),
-        (ModelChoices(Preset.SMALL, context=Context.FIT), [("fit", None), ("summary", 128)], HUB[3]),
-        (ModelChoices(context=Context.SUMMARY3, max_tokens=200), [("summary3", 200)] * 2, HUB[2]),
-        (ModelChoices(context=Context.NONE), [("none", None), ("none", 128)], None),
+        (ModelChoices(preset="small", context="fit"), [("fit", None), ("summary", 128)], HUB[3]),
+        (ModelChoices(context="summary3", max_tokens=200), [("summary3", 200)] * 2, HUB[2]),
+        (ModelChoices(context="none"), [("none", None), ("none", 128)], None),
     ],
 )
 def test_what_the_cascades_stages_read(choices, stages, summarizer):
@@ -33,7 +34,7 @@ def test_what_the_cascades_stages_read(choices, stages, summarizer):
 @pytest.mark.parametrize("system", ["top5", "cascade"])
 def test_windows_are_refused_where_they_cannot_be_pooled(system):
     with pytest.raises(UsageError, match="top5 answers from one list"):
-        named_system(system, ModelChoices(context=Context.WINDOWS), HUB)
+        named_system(system, ModelChoices(context="windows"), HUB)
 
 
 def test_each_subtask_can_have_its_own_system():

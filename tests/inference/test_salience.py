@@ -7,8 +7,7 @@ import pytest
 
 from recam.core.records import GAP, Question
 from recam.inference.salience import salient_words
-from recam.storage import weights
-from tests.helpers import FP32, load_stage, option_scores, questions, recam, write_rows
+from tests.helpers import FP32, downloaded, load_stage, option_scores, questions, recam, write_rows
 
 # The example of Shukla et al.'s figure 1, in our own words.
 NETBALL = (
@@ -30,7 +29,7 @@ def test_the_netball_example():
 
 
 def test_hiding_the_most_salient_words_hurts_more_than_hiding_random_ones():
-    folder = weights.fetch(weights.pin("FacebookAI/roberta-base"))
+    folder = downloaded("FacebookAI/roberta-base")
     stage, random = load_stage("mlm", folder, runtime=replace(FP32, differentiable=True)), Random(0)
 
     def score(row, words, hidden):

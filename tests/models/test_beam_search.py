@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from recam.core.settings import Precision
 from recam.models.compiled import CudaGraphRunner
 from recam.models.pegasus import beam_search
 from recam.models.pegasus.beam_config import BeamConfig
@@ -151,7 +150,7 @@ def test_bf16_mostly_agrees(case):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_graphs_give_generates_tokens(case):
     model, batch, expected = case
-    search = ours(model, SEARCH, Runtime.choose(True, Precision.FP32, tuned_gpu=True))
+    search = ours(model, SEARCH, Runtime.choose(True, "fp32", tuned_gpu=True))
     assert search(batch) == search(batch) == expected
 
 

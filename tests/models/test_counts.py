@@ -9,8 +9,8 @@ import pytest
 import torch
 import transformers as hf
 
+from recam.core.formats import Recipe
 from recam.core.records import Question
-from recam.core.settings import Recipe
 from recam.experiments.bench.random_models import KNOWN_CONFIGS
 from recam.experiments.bench.workload import made_up_rows
 from recam.inputs.shards import list_shards
@@ -23,10 +23,9 @@ from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.pegasus.beams import Beams
 from recam.models.pegasus.layers import Pegasus
-from recam.storage import weights
 from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.counts import Counts, MetaGpu, aten
-from tests.helpers import load_stage
+from tests.helpers import downloaded, load_stage
 
 ROBERTA, PEGASUS = KNOWN_CONFIGS.values()
 ROWS = list(islice(made_up_rows(), 851))
@@ -35,7 +34,7 @@ ROWS = list(islice(made_up_rows(), 851))
 @pytest.fixture(scope="module")
 def load():
     """RoBERTa-large with no weights, and so with no check at the start. Only training needs all its layers."""
-    tokenizer = hf.AutoTokenizer.from_pretrained(weights.fetch(weights.pin("FacebookAI/roberta-base")))
+    tokenizer = hf.AutoTokenizer.from_pretrained(downloaded("FacebookAI/roberta-base"))
 
     def load(name, runtime, recipe=None):
         config = hf.AutoConfig.for_model(**ROBERTA | ({} if recipe else {"num_hidden_layers": 2}))

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForMaskedLM
 
 from recam.core.errors import TunedPathError
-from recam.core.settings import Precision, Recipe, SystemSpec
+from recam.core.formats import Recipe, SystemSpec
 from recam.models import attention, compiled
 from recam.models.pegasus.beam_cache import BeamCache
 from recam.models.pegasus.beam_search import BeamSearch
@@ -183,7 +183,7 @@ def test_only_the_picked_scores_outlive_a_batch(t5):
 
 @needs_gpu
 @pytest.mark.parametrize("compile_at_once", [False, True])
-@pytest.mark.parametrize(("precision", "tolerance"), [(Precision.FP32, 1e-4), (Precision.BF16, 0.15)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.15)])
 def test_scores_on_a_gpu_equal_the_cpus(roberta, precision, tolerance, compile_at_once):
     tuned = load_stage(
         "mlm", roberta, runtime=replace(Runtime.choose(True, precision), compile_at_once=compile_at_once)
@@ -195,6 +195,6 @@ def test_scores_on_a_gpu_equal_the_cpus(roberta, precision, tolerance, compile_a
 @needs_gpu
 def test_gradients_on_a_gpu_point_the_way_of_the_cpus(roberta):
     tuned, plain = (
-        load_stage("mlm", roberta, runtime=one, recipe=Recipe()) for one in (Runtime.choose(True, Precision.BF16), FP32)
+        load_stage("mlm", roberta, runtime=one, recipe=Recipe()) for one in (Runtime.choose(True, "bf16"), FP32)
     )
     assert tuned.model.own_layers and torch.cosine_similarity(gradient(tuned), gradient(plain), 0) > 0.99

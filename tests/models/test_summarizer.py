@@ -10,8 +10,7 @@ from recam.core.errors import UsageError
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.summarize.summarizer import Summarizer
 from recam.models.tokenize.tokens import PlainTokenizer
-from recam.storage import weights
-from tests.helpers import BF16, FP32, read_json
+from tests.helpers import BF16, FP32, downloaded, read_json
 from tests.tiny import POSITIONS, SAMPLE
 
 PASSAGES = [row["article"] for row in SAMPLE[:4]] + [" ".join(row["article"] for row in SAMPLE[:14]), "Rain."]
@@ -19,7 +18,7 @@ PASSAGES = [row["article"] for row in SAMPLE[:4]] + [" ".join(row["article"] for
 
 @pytest.fixture(scope="module")
 def t5():
-    return weights.fetch(weights.pin("google-t5/t5-small"))
+    return downloaded("google-t5/t5-small")
 
 
 def generated(folder, texts, limit, **settings):
@@ -66,7 +65,7 @@ def test_real_t5_equals_generate(t5):
 
 
 def test_real_bart_equals_generate():
-    bart, passages = weights.fetch(weights.pin("facebook/bart-large-cnn")), PASSAGES[:2]
+    bart, passages = downloaded("facebook/bart-large-cnn"), PASSAGES[:2]
     summarizer = Summarizer(lambda: nullcontext(bart), FP32)
     assert [summary.text for summary in summarizer(passages)] == list(generated(bart, passages, 1024))
     assert isinstance(summarizer._generator.search, BeamSearch)

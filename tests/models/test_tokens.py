@@ -9,7 +9,7 @@ from recam.core.records import GAP, Question
 from recam.models.tokenize import word_cache
 from recam.models.tokenize.cloze import Cloze
 from recam.models.tokenize.tokens import PlainTokenizer
-from recam.storage import weights
+from tests.helpers import downloaded
 
 BITS = [
     *" " * 8,
@@ -26,7 +26,7 @@ TEXTS = st.lists(st.sampled_from(BITS) | st.characters(codec="utf-8"), max_size=
 
 @pytest.fixture(scope="module", params=["real", "prefixed", "bert"])
 def tokenizers(request, bert):
-    folder = bert if request.param == "bert" else weights.fetch(weights.pin("FacebookAI/roberta-base"))
+    folder = bert if request.param == "bert" else downloaded("FacebookAI/roberta-base")
     stored = AutoTokenizer.from_pretrained(
         folder, **({"add_prefix_space": True} if request.param == "prefixed" else {})
     )

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from recam.core.errors import RecamError
+from recam.core.options import ModelChoices
 from recam.core.records import Rejection
-from recam.core.settings import ModelChoices
 from recam.core.text_keys import keys_of
 from recam.inference.choose import choose_systems, named_system
 from recam.outputs import trained

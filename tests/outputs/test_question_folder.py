@@ -29,8 +29,8 @@ def run(roberta, monkeypatch):
 
     monkeypatch.setattr(generate, "run_tasks", run_tasks)
     monkeypatch.setattr(generate, "place", lambda _: None)
-    for name in ("shared_paths", "cluster.connected"):
-        monkeypatch.setattr(f"recam.preparation.generate.{name}", lambda *_: nullcontext())
+    for name in ("preparation.generate.shared_paths", "cluster.job_context.JobContext.connected"):
+        monkeypatch.setattr(f"recam.{name}", lambda *_: nullcontext())
     return lambda folder, *flags: recam(
         "data", "generate", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags
     )

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from recam.core.errors import RecamError, UsageError
-from recam.core.settings import Blend, Ensemble, Recipe, StageSpec, SystemSpec
+from recam.core.formats import Blend, Ensemble, Recipe, StageSpec, SystemSpec
 from recam.outputs import trained
 from recam.storage import files, weights
 from tests.helpers import colour_rows, model_ref, recam, write_rows

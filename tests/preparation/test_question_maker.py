@@ -4,9 +4,8 @@ import pytest
 
 from recam.core.records import GAP, Passage, Question, Rejection
 from recam.preparation.question_maker import QuestionMaker
-from recam.storage import weights
 from recam.training.splits import without_dev_rows
-from tests.helpers import load_stage, questions
+from tests.helpers import downloaded, load_stage, questions
 
 ROWS = questions()[:12]
 SUMMARIZED = [Passage(row.passage, row.text.replace(GAP, row.options[row.label]), row=row.row) for row in ROWS]
@@ -16,7 +15,7 @@ REST = "Work starts in May."
 
 @pytest.fixture(scope="module")
 def stage():
-    return load_stage("mlm", weights.fetch(weights.pin("FacebookAI/roberta-base")), context="none")
+    return load_stage("mlm", downloaded("FacebookAI/roberta-base"), context="none")
 
 
 def make(stage, passages, per_passage=1, seed=0):

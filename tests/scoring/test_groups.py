@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 
 from recam.cluster.placement import Placement
 from recam.core.errors import RecamError
-from recam.core.settings import Hardware, TrainJob
+from recam.core.formats import Recipe
+from recam.core.options import Hardware
 from recam.scoring import pool
 from recam.scoring.crash_tracker import CrashReport
 from recam.scoring.pool import grouped
 from recam.scoring.slice_tasks import SliceTask
 from recam.scoring.worker import ScoringConfig
 from recam.training import job
+from recam.training.config import TrainJob
 
 
 def tasks(sizes, row_bytes=2000):
@@ -48,19 +50,21 @@ def test_every_slice_is_in_one_group_and_alone_if_it_was_in_a_crash(sizes, crash
 def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_the_job_fails(monkeypatch):
     tried, report = [], CrashReport(frozenset(), False, 0, "SIGSEGV")
     monkeypatch.setattr(pool, "ray", mock.Mock(get=lambda _: report))
-    monkeypatch.setattr(pool.connection, "beside_driver", dict)
-    monkeypatch.setattr(pool, "place", lambda _: Placement(1, 8, True))
+    monkeypatch.setattr(pool.connection, "on_driver_node", dict)
     monkeypatch.setattr(pool._Rounds, "_forget_committed", lambda _: None)
-    monkeypatch.setattr(pool, "_run", lambda _, config, *__: tried.append(config.hardware.fallback) or [])
+    monkeypatch.setattr(pool, "on_actors", lambda _, given, *__, **___: tried.append(given[1].fallback) or [])
+    rounds = pool._Rounds(ScoringConfig(None, Hardware(), [], None, None), tasks([32]), mock.Mock(), mock.Mock(), None)
     with pytest.raises(RecamError, match="Workers keep failing"):
-        pool._Rounds(ScoringConfig(None, Hardware(), [], None, None, None), tasks([32]), mock.Mock(), mock.Mock()).run()
+        rounds.run(Placement(1, 8, True))
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
 
 
 @pytest.mark.parametrize(("use_gpu", "tuned"), [(True, [True] * 4 + [False]), (False, [True] * 4)])
 def test_so_are_training_workers(monkeypatch, use_gpu, tuned, tmp_path):
-    monkeypatch.setattr(job, "place", lambda _: Placement(1, 8, use_gpu))
+    monkeypatch.setattr(job, "place", lambda *_: Placement(1, 8, use_gpu))
     fit = mock.Mock(side_effect=ray.train.WorkerGroupError("SIGSEGV", {}))
     with pytest.raises(RecamError, match=f"Training failed {len(tuned)} times"):
-        job._with_restarts(fit, TrainJob("mlm", [], ""), mock.Mock(), str(tmp_path))
-    assert [call.args[0].hardware.tuned_gpu for call in fit.call_args_list] == tuned
+        job._with_restarts(
+            fit, TrainJob(system="mlm", train=[], output="", recipe=Recipe()), mock.Mock(), str(tmp_path)
+        )
+    assert [not call.args[0].fallback for call in fit.call_args_list] == tuned

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from recam.core.errors import RecamError
+from recam.core.formats import Gates
 from recam.core.gates import failed_gates
 from recam.core.metrics import Counts
-from recam.core.settings import Gates
 from recam.storage import files
 from recam.storage.lease import leased
 from tests.helpers import read_json, read_predictions, recam, write_rows

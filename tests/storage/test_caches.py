@@ -2,10 +2,10 @@ import hashlib
 from unittest.mock import Mock
 
 from recam.core.errors import UsageError
+from recam.core.formats import ModelRef
 from recam.core.records import Summary
-from recam.core.settings import Caches, ModelRef
 from recam.storage import files
-from recam.storage.cache_files import merge_small_files
+from recam.storage.cache_files import Caches, merge_small_files
 from recam.storage.caches import SummaryCache
 
 MODEL = ModelRef(name="a/summarizer", revision="one", on_hub=True)

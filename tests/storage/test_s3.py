@@ -86,6 +86,11 @@ def test_a_credentials_service_that_misses_an_answer_is_asked_again(moto, bucket
         assert files.walk(bucket) == [] and next(asked) > 3
 
 
+def test_off_a_cluster_our_client_asks_no_instance_and_the_programs_own_still_may(fresh_client, monkeypatch):
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    assert not s3._connection().asks_instance and "AWS_EC2_METADATA_DISABLED" not in os.environ
+
+
 def test_a_server_that_is_away_is_waited_for_but_not_for_ever(moto, bucket, monkeypatch):
     moto.stop()
     try:

@@ -5,8 +5,10 @@ from unittest import mock
 
 import pytest
 
+from recam.core.digests import digest
 from recam.core.errors import RecamError, UsageError
-from recam.core.settings import Context, ModelChoices, ModelRef, digest
+from recam.core.formats import ModelRef
+from recam.core.options import ModelChoices
 from recam.inference.choose import named_system
 from recam.storage import files, weights
 from recam.storage.caches import SummaryCache
@@ -53,7 +55,7 @@ def test_weights_that_change_are_an_error_before_they_are_loaded_and_nothing_aft
 
 def test_a_summarizer_that_has_changed_adds_nothing_to_the_cache(roberta, pegasus, tmp_path):
     folder = shutil.copytree(pegasus, tmp_path / "summarizer")
-    system = named_system("mlm", ModelChoices(model=str(roberta), context=Context.SUMMARY, summarizer=str(folder)))
+    system = named_system("mlm", ModelChoices(model=str(roberta), context="summary", summarizer=str(folder)))
     scorer = Scorer(weights.opened, FP32, partial(SummaryCache, f"{tmp_path}/cache"))
     write_over(folder)
     with pytest.raises(RecamError, match="summarizer changed while the job ran"):

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from recam.core.formats import Recipe, StageSpec, SystemSpec
 from recam.core.records import GAP, Question
-from recam.core.settings import Recipe, StageSpec, SystemSpec
 from recam.models.summarize.summary_model import SummaryModel
 from recam.systems.chain import Scorer
 from recam.systems.top5 import Top5

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from recam.core.formats import Ensemble, Recipe, SystemSpec
 from recam.core.records import GAP, Rejection
-from recam.core.settings import Ensemble, Recipe, SystemSpec
 from recam.inference.salience import salient_words
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
+from recam.core.formats import Blend, Ensemble, SystemSpec
 from recam.core.metrics import Calibration
 from recam.core.records import GAP, Answer, Question, Rejection
-from recam.core.settings import Blend, Ensemble, SystemSpec
 from recam.systems.ensemble import answer_together, blended, learn_blend
 from recam.systems.probabilities import among_options, likeliest
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from recam.core.formats import Recipe
 from recam.core.records import GAP
-from recam.core.settings import Recipe
 from recam.models.runner import Runner
 from recam.storage.caches import EmbeddingCache
 from recam.systems.ga_reader import _BothWays, _stacked

@@ -8,13 +8,12 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer, ElectraForPreTraining
 
 from recam.core.errors import UsageError
+from recam.core.formats import Recipe
 from recam.core.records import GAP, Question
-from recam.core.settings import Precision, Recipe
 from recam.models.batch import pack
 from recam.models.runtime import Runtime
-from recam.storage import weights
 from tests.counts import Counts
-from tests.helpers import BF16, FP32, load_stage, option_scores, questions
+from tests.helpers import BF16, FP32, downloaded, load_stage, option_scores, questions
 from tests.tiny import POSITIONS
 
 ROWS = questions()[:12]
@@ -61,7 +60,7 @@ def test_option_scores_equal_a_plain_forward_pass_in_any_batch(request, architec
 
 
 def test_real_roberta_equals_a_plain_forward_pass():
-    folder = weights.fetch(weights.pin("FacebookAI/roberta-base"))
+    folder = downloaded("FacebookAI/roberta-base")
     rows = [
         ROWS[0],
         Question("It rained all day.", f"{GAP} weather spoilt the fair .", ("Wet", "Unseasonable", "dry")),
@@ -140,7 +139,7 @@ def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, 
         pytest.skip("needs a GPU")
     folder = request.getfixturevalue(architecture)
     exact = load_stage("mlm", folder)
-    fast = load_stage("mlm", folder, runtime=BF16 if device == "cpu" else Runtime.choose(True, Precision.BF16))
+    fast = load_stage("mlm", folder, runtime=BF16 if device == "cpu" else Runtime.choose(True, "bf16"))
     encodings = exact.read(ROWS)
     scores = [option_scores(stage, encodings) for stage in (exact, fast)]
     assert scores[0] != scores[1]

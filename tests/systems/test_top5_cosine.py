@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 
 from recam.core.errors import UsageError
+from recam.core.formats import Recipe
 from recam.core.records import GAP, Question
-from recam.core.settings import Recipe
 from recam.models.inputs import Output
 from tests.helpers import load_stage
 

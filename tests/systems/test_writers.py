@@ -6,14 +6,13 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
+from recam.core.formats import Recipe
 from recam.core.records import GAP
-from recam.core.settings import Recipe
 from recam.models.summarize.summary_model import SummaryModel
-from recam.storage import weights
 from recam.training.loop import StageTraining
 from recam.training.optimizer import DistributedContext
 from recam.training.splits import Splits
-from tests.helpers import BF16, FP32, load_stage, questions
+from tests.helpers import BF16, FP32, downloaded, load_stage, questions
 
 ROWS = questions()[:4]
 
@@ -28,7 +27,7 @@ def plain_losses(folder, pairs):
 
 
 def test_real_t5_compares_how_likely_it_is_to_write_each_option():
-    folder = weights.fetch(weights.pin("google-t5/t5-small"))
+    folder = downloaded("google-t5/t5-small")
     stage, rough = load_stage("t5", folder), load_stage("t5", folder, runtime=BF16)
     rows = [replace(row, text=row.text.replace(f"{GAP}.", f"{GAP} .").replace(f"{GAP},", f"{GAP} ,")) for row in ROWS]
     for row, answer, near in zip(rows, stage.answer(stage.read(rows)), rough.answer(rough.read(rows)), strict=True):

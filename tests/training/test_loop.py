@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from recam.core.errors import RecamError
-from recam.core.settings import Recipe
+from recam.core.formats import Recipe
 from recam.training.loop import StageTraining
 from recam.training.optimizer import DistributedContext, SharedOptimizer
 from recam.training.splits import Splits

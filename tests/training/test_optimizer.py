@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM
 
-from recam.core.settings import Recipe
+from recam.core.formats import Recipe
 from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.helpers import load_stage, questions
 

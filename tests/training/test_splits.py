@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from recam.core.errors import UsageError
+from recam.core.formats import Recipe
 from recam.core.records import Question
-from recam.core.settings import Recipe
 from recam.training.splits import split, without_dev_rows
 from tests.helpers import questions
 

@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from recam.core.settings import Precision, SystemSpec
+from recam.core.formats import SystemSpec
 from recam.experiments.bench.ours import local_scorer
 from recam.experiments.bench.timing import RowFunction, Rows, Timing
 from recam.models.batch import Batch
@@ -30,7 +30,7 @@ class _NoLayers:
 
 def scoring_without_layers(system: SystemSpec) -> RowFunction:
     """Rows are tokenized, packed into batches as large as a GPU's, and decoded. No forward pass is made."""
-    scorer = local_scorer(Runtime.choose(False, Precision.FP32))
+    scorer = local_scorer(Runtime.choose(False, "fp32"))
     stage = scorer.stage(system.stages[0], None)
     layers: Any = _NoLayers()
     stage.runner = Runner(replace(stage.model, layers=layers))

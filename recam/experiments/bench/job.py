@@ -5,35 +5,36 @@ import os
 import tempfile
 from collections.abc import Sequence
 from functools import cache
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from recam.core.environment import library_versions
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
-from recam.core.provenance import library_versions
+from recam.core.presets import PRESETS
 from recam.core.records import Question
-from recam.core.settings import PRESETS, BenchJob, Work
 from recam.experiments.bench import random_models
 from recam.experiments.bench.timing import release_memory
 from recam.experiments.bench.workload import made_up_rows, samples
 from recam.experiments.bench.works import Benchmarks, BenchRows, timing_runtime
+from recam.experiments.options import WORKS, BenchOptions, Work
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import wants_gpu
-from recam.outputs.locations import forbid_cloud_lookups
 from recam.storage import weights
 
 # Rows in a round, on a CPU and on a GPU.
 _ROWS = {
-    Work.SCORING: (32, 4096),
-    Work.SUMMARIES: (16, 512),
-    Work.CASCADE: (32, 8192),
-    Work.TRAINING: (4, 256),
-    Work.HOST: (512, 512),
+    "scoring": (32, 4096),
+    "summaries": (16, 512),
+    "cascade": (32, 8192),
+    "training": (4, 256),
+    "host": (512, 512),
 }
 _CPU_PRACTICE_ROWS = 8
 _SPARE_ROWS = 1024  # so that a small sample can be drawn from every length
@@ -42,32 +43,31 @@ _MOST_ROWS_READ = 100_000
 log = logging.getLogger(__name__)
 
 
-def bench(job: BenchJob) -> dict[str, Any]:
-    forbid_cloud_lookups()
-    set_transformers_verbosity(job.hardware.verbose)
+def bench(job: BenchOptions) -> dict[str, Any]:
+    set_transformers_verbosity(job.verbose)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
-    use_gpu = wants_gpu(job.hardware.device)
-    runtime = timing_runtime(use_gpu, job.hardware.precision, job.hardware.tuned_gpu)
+    use_gpu = wants_gpu(job.device)
+    runtime = timing_runtime(use_gpu, job.precision, job.tuned_gpu)
     rows_by_work = _rows_by_work(job, use_gpu)
-    results = {}
+    results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
         folders = _Folders(
             job, [row for data in rows_by_work.values() for row in (*data.practice, *data.rows)], Path(scratch)
         )
-        if {Work.SUMMARIES, Work.CASCADE} & rows_by_work.keys():
+        if {"summaries", "cascade"} & rows_by_work.keys():
             folders.check("summarizer")  # a missing model should not show after minutes of timing
-        works = Benchmarks(runtime, cache(folders.make), job.choices.reread_below, job.compile_peers)
+        works = Benchmarks(runtime, cache(folders.make), job.reread_below, job.compile_peers)
         for work, data in rows_by_work.items():
             log.info("Timing %s on %d rows.", work, len(data.rows))
-            if work is not Work.CASCADE:
-                results[work.value] = getattr(works, work)(data)
-            elif job.through_ray:
+            if work != "cascade":
+                results[work] = getattr(works, work)(data)
+            elif job.ray and find_spec("ray"):
                 from recam.experiments.bench.on_ray import one_worker
 
                 with one_worker(job.hardware, runtime, scratch) as on_ray:
-                    results[work.value] = works.cascade(data, on_ray)
+                    results[work] = works.cascade(data, on_ray)
             else:
-                results[work.value] = works.cascade(data, None)
+                results[work] = works.cascade(data, None)
             release_memory()
     fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
     fallback = {"fallback": fallbacks[0]} if fallbacks else {}
@@ -81,14 +81,14 @@ def bench(job: BenchJob) -> dict[str, Any]:
     }
 
 
-def _rows_by_work(job: BenchJob, use_gpu: bool) -> dict[Work, BenchRows]:
+def _rows_by_work(job: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]:
     read = (row for shard in list_shards(job.inputs) for row in read_shard(shard, None))
     given = list(islice((row for row in read if isinstance(row, Question) and row.passage), _MOST_ROWS_READ))
     rows_by_work = {}
-    for work in (work for work in Work if work in job.works):
+    for work in (work for work in WORKS if work in (job.only or WORKS)):
         size = _ROWS[work][use_gpu]
         size = job.rows or (max(1, min(size, len(given) // (job.rounds + 1))) if job.inputs else size)
-        practice_size = size if use_gpu or work is Work.HOST else min(size, _CPU_PRACTICE_ROWS)
+        practice_size = size if use_gpu or work == "host" else min(size, _CPU_PRACTICE_ROWS)
         needed = job.rounds * size + practice_size
         rows = given if job.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
         if len(rows) < needed:
@@ -107,13 +107,13 @@ def _rows_by_work(job: BenchJob, use_gpu: bool) -> dict[Work, BenchRows]:
 class _Folders:
     """The models as folders on this machine."""
 
-    def __init__(self, job: BenchJob, rows: Sequence[Question], scratch: Path) -> None:
-        preset = PRESETS[job.choices.preset]
+    def __init__(self, job: BenchOptions, rows: Sequence[Question], scratch: Path) -> None:
+        preset = PRESETS[job.preset]
         self._names = {
-            "mlm": job.choices.model or preset.model,
-            "summarizer": job.choices.summarizer or preset.summarizer,
+            "mlm": job.model or preset.model,
+            "summarizer": job.summarizer or preset.summarizer,
         }
-        self._random = {"mlm": job.random_model, "summarizer": job.random_summarizer}
+        self._random = {"mlm": job.random_model, "summarizer": job.random_model or job.random_summarizer}
         self._rows, self._scratch = rows, scratch
         self.used: dict[str, dict[str, Any]] = {}
 

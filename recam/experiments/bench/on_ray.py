@@ -13,13 +13,15 @@ import torch
 import transformers
 
 from recam.cluster import connection
-from recam.cluster.failures import worker_errors
 from recam.cluster.placement import Placement, place
+from recam.core.flags import build
+from recam.core.formats import ANY_SUBTASK, ScoreSettings, SystemSpec
+from recam.core.options import Hardware, ScoreOptions
 from recam.core.records import GAP, Question
-from recam.core.settings import ANY_SUBTASK, Device, Hardware, ScoreJob, ScoreSettings, SystemSpec
 from recam.experiments.bench.peers import PlainCascade
 from recam.experiments.bench.timing import Rows, Timing, release_memory
 from recam.experiments.timed_run import TimedRun, timed_run
+from recam.experiments.timed_worker import timed_overrides
 from recam.inputs.question_files import write_questions
 from recam.models.runtime import Runtime
 from recam.outputs.predictions import read_predictions
@@ -29,9 +31,8 @@ from recam.storage import files, weights
 
 @contextmanager
 def one_worker(hardware: Hardware, runtime: Runtime, scratch: str) -> Iterator["OneWorker"]:
-    device = Device.CPU if runtime.on_cpu else Device.GPU
-    hardware = replace(hardware, workers=1, device=device, compile_at_once=True)
-    with connection.connected(hardware.verbose), worker_errors():
+    hardware = replace(hardware, workers=1, device="cpu" if runtime.on_cpu else "gpu")
+    with connection.connected(hardware.verbose):
         placement = place(hardware)
         if runtime.on_cpu:  # as many as the contender without Ray has
             placement = replace(placement, threads=min(placement.threads, torch.get_num_threads()))
@@ -52,8 +53,10 @@ class OneWorker:
             systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision
         )
         release_memory()  # the worker shares this process's GPU
-        with timed_run(self.placement, settings=settings) as timed:
-            score_as_step(ScoreJob([corpus], output, hardware=self.hardware), timed)
+        with timed_run(self.placement) as timed:
+            score_as_step(
+                build(ScoreOptions, self.hardware, inputs=[corpus], output=output), timed_overrides(timed, settings)
+            )
         slices = files.walk(files.join(output, "predictions"))
         answers = {row["row"]: row["prediction"] for file in slices for row in read_predictions(file.uri)}
         kinds = json.loads(files.read(files.join(output, "run.json")))["hardware"]

@@ -7,9 +7,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from recam.core.records import Answer
-from recam.core.settings import ModelRef, Recipe, StageSpec, SystemSpec
-from recam.experiments.bench.peers import chunks
+from recam.core.formats import SUMMARIZING, ModelRef, Recipe, StageSpec, SystemSpec
+from recam.core.records import Answer, chunks
 from recam.experiments.bench.timing import RowFunction, Rows
 from recam.models.runtime import Runtime
 from recam.models.summarize.summary_model import SummaryModel
@@ -36,7 +35,7 @@ def system(name: str, folder_of: Callable[[str], Path], reread_below: float | No
         )
         for stage in SYSTEMS[name]
     )
-    summarizes = any(stage.context.summarizes for stage in stages)
+    summarizes = any(stage.context in SUMMARIZING for stage in stages)
     return SystemSpec(name=name, stages=stages, summarizer=model("summarizer") if summarizes else None)
 
 

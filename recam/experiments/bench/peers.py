@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,14 +13,14 @@ import transformers as hf
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from recam.core.records import GAP
+from recam.core.formats import Precision
+from recam.core.records import GAP, chunks
 from recam.experiments.bench.timing import Rows
 from recam.models.pretrained import position_limit
 from recam.models.runtime import Runtime
 from recam.models.summarize.contexts import task_prefix
 from recam.models.summarize.summary_model import complete_settings
 
-Item = TypeVar("Item")
 Ids = list[int]
 
 _LENGTH_STEP = 64
@@ -276,9 +276,5 @@ def attention_kernels(few_shapes: bool) -> AbstractContextManager[Any]:
     return sdpa_kernel([SDPBackend.CUDNN_ATTENTION, *others] if few_shapes else others)
 
 
-def chunks(items: Sequence[Item], size: int) -> list[list[Item]]:
-    return [list(items[start : start + size]) for start in range(0, len(items), size)]
-
-
-def precision_name(dtype: torch.dtype) -> str:
+def precision_name(dtype: torch.dtype) -> Precision:
     return "bf16" if dtype is torch.bfloat16 else "fp32"

@@ -11,14 +11,14 @@ import transformers as hf
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from recam.core.errors import UsageError, first_line
+from recam.core.presets import PRESETS
 from recam.core.records import Question
-from recam.core.settings import PRESETS, Preset
 from recam.models.pretrained import load_pretrained
 
 NEW_TOKENS = 28  # a random model never chooses to end, so its summaries get the length of a dev question
 TOP5_COVERAGE = 0.83  # of the dev rows, by untrained RoBERTa-large
 _FAVOURITE = "certainty"
-_PAPER = PRESETS[Preset.PAPER]
+_PAPER = PRESETS["paper"]
 KNOWN_CONFIGS: dict[str, dict[str, Any]] = {
     _PAPER.model: {
         "model_type": "roberta",

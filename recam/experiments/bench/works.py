@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import torch
 import transformers as hf
 
-from recam.core.settings import Precision, Recipe, SystemSpec
+from recam.core.formats import Precision, Recipe, SystemSpec
 from recam.experiments.bench import ctranslate, flop, host, openvino, ours, tuning
 from recam.experiments.bench.peers import (
     PapersMlm,
@@ -98,7 +98,7 @@ class Benchmarks:
         start = partial(ours.summaries, folder)
         own = self._variants("recam", start, self._warm_up(data))
         if runtime.dtype is not torch.float32:
-            exact = self._ours("recam in fp32", start, data.practice[:2], Precision.FP32, tuned_gpu=False)
+            exact = self._ours("recam in fp32", start, data.practice[:2], "fp32", tuned_gpu=False)
             own.append(replace(exact, most_rows=self._on_gpu(_FP32_SUMMARIES)))
         best = partial(self._best_summarizer, data)
         generate = _peer("Transformers' generate", best, data.practice[:1], self._on_gpu(_PLAIN_SUMMARIES))
@@ -162,7 +162,7 @@ class Benchmarks:
             )
 
         contenders = [Contender("recam", load_ours), Contender("tokenizing alone", load_tokenizer)]
-        result = benchmark(contenders, data.rounds, Runtime.choose(False, Precision.FP32), None)
+        result = benchmark(contenders, data.rounds, Runtime.choose(False, "fp32"), None)
         return {**result, "time_over_tokenizing": 1 / result["contenders"][1]["ratio"]}
 
     def _variants(
@@ -186,9 +186,9 @@ class Benchmarks:
     ) -> Contender:
         def load() -> LoadedContender:
             # A runtime of its own, so that a fallback is blamed on it alone.
-            chosen = precision or Precision(precision_name(self._runtime.dtype))
+            chosen = precision or precision_name(self._runtime.dtype)
             runtime = timing_runtime(not self._runtime.on_cpu, chosen, tuned_gpu and self._runtime.tuned_gpu)
-            return LoadedContender(chosen.value + settings, timed(start(runtime), runtime), warm_up)
+            return LoadedContender(chosen + settings, timed(start(runtime), runtime), warm_up)
 
         return Contender(name, load)
 

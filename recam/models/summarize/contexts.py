@@ -3,12 +3,12 @@
 from itertools import pairwise
 from typing import Any
 
-from recam.core.settings import Context
+from recam.core.formats import SUMMARIZING, Context
 
 
 def reads_passage(policy: Context) -> bool:
     """Whether it may read the passage itself."""
-    return policy in (Context.PASSAGE, Context.WINDOWS, Context.FIT)
+    return policy in ("passage", "windows", "fit")
 
 
 def task_prefix(config: Any) -> str:
@@ -18,9 +18,9 @@ def task_prefix(config: Any) -> str:
 
 def texts_to_summarize(policy: Context, passage: str, fits: bool) -> list[str]:
     """`fits` says whether the model can read the passage whole. An empty passage is never summarized."""
-    if not passage or not policy.summarizes or (policy is Context.FIT and fits):
+    if not passage or policy not in SUMMARIZING or (policy == "fit" and fits):
         return []
-    if policy is not Context.SUMMARY3:
+    if policy != "summary3":
         return [passage]
     words = passage.split()
     bounds = [len(words) * third // 3 for third in range(4)]

@@ -43,7 +43,7 @@ def test_training_takes_a_batch_for_the_most_workers_and_reaches_the_same_answer
         ("--workers 1,two", "numbers from 1"),
         ("--workers 1,2 --grow --rows 3", "needs 6 usable rows, and has 4"),
         ("--workers 1,2 --train --batch-size 1", "cannot share a batch of 1"),
-        ("--simulate 0", "must be above 0"),
+        ("--simulate 0", "greater than 0"),
         ("--simulate 10", "Leave out --model"),
         ("--workers 1,2 --rows 1", "Raise --rows"),
     ],

@@ -220,10 +220,10 @@ def test_small_slices_are_scored_together_and_a_shard_that_changes_costs_only_it
 def test_new_workers_go_on_without_a_tuned_path_that_spoilt_the_gpu(unbroken, roberta, tmp_path, monkeypatch):
     start, reason = worker.start_worker, "the tuned path for RoBERTa failed: an illegal memory access"
 
-    def spoilt_if_tuned(hardware, *others):
-        if hardware.tuned_gpu:
+    def spoilt_if_tuned(hardware, placement, caches):
+        if not placement.fallback:
             raise TunedPathError(reason)
-        return start(hardware, *others)
+        return start(hardware, placement, caches)
 
     for module in (worker, training_worker):
         monkeypatch.setattr(module, "start_worker", spoilt_if_tuned)
@@ -365,7 +365,7 @@ def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_p
     def at_start():
         from recam.models.summarize import summarizer
 
-        del summarizer.Generator
+        del summarizer.SummaryModel
 
     workers.inject(at_start)
     reordered = saved(tmp_path, "other.jsonl", json_lines(ROWS[:139:-1]))

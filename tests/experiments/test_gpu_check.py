@@ -3,10 +3,13 @@
 import subprocess
 import tarfile
 
+import pytest
+
 from benchmarks.gpu_check.__main__ import MODELS, PARTS
 from tests.helpers import ROOT, read_json
 
 
+@pytest.mark.ray
 def test_every_part_passes_and_leaves_its_results(tmp_path):
     run = subprocess.run(
         ["make", "gpu-check", "SIZE=tiny", f"OUT={tmp_path}"], cwd=ROOT, capture_output=True, text=True

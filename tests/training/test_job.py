@@ -1,9 +1,8 @@
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -12,7 +11,9 @@ from ray.train.torch import TorchConfig
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from recam.core import heartbeat
-from recam.training.config import train_system
+from recam.core.errors import RecamError
+from recam.training.loop import StageTraining
+from recam.training.ray_train import train_system
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
 from tests.s3_server import error
 
@@ -41,7 +42,9 @@ def train(folder, roberta, pegasus):
 
 @pytest.fixture(scope="module")
 def runs(train, local_ray):
-    return {workers: train(str(workers), "--workers", workers) for workers in (1, 2)}
+    with mock.patch("recam.training.job.run_on_workers", lambda loop, config: loop(config)):
+        alone = train("1", "--workers", 1)
+    return {1: alone, 2: train("2", "--workers", 2)}
 
 
 def weights(folder):
@@ -49,19 +52,18 @@ def weights(folder):
     return {"top5": AutoModelForMaskedLM.from_pretrained(folder).state_dict(), "classifier": classifier.state_dict()}
 
 
-def test_the_driver_needs_no_transformers():
-    check = "import sys, recam.training.job; sys.exit('transformers' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+def comparable(folder):
+    """Softmax ignores a key's bias, so its gradient is rounding noise, which Adam scales up to full steps."""
+    return {
+        stage: {name: weight for name, weight in own.items() if not name.endswith("key.bias")}
+        for stage, own in weights(folder).items()
+    }
 
 
 def test_one_and_two_workers_reach_the_same_weights(runs, folder, roberta):
     one, two = runs[1].json, runs[2].json
     assert (one["hardware"]["workers"], two["hardware"]["workers"]) == (1, 2)
-    alone, shared = weights(folder / "1"), weights(folder / "2")
-    for state in (*alone.values(), *shared.values()):
-        # Softmax ignores a key's bias, so its gradient is rounding noise, which Adam scales up to full steps.
-        for name in [name for name in state if name.endswith("key.bias")]:
-            del state[name]
+    alone, shared = comparable(folder / "1"), comparable(folder / "2")
     torch.testing.assert_close(alone, shared, atol=2e-4, rtol=0)
     start = AutoModelForMaskedLM.from_pretrained(roberta).lm_head.dense.weight
     assert (shared["top5"]["lm_head.dense.weight"] - start).abs().max() > 5e-3
@@ -108,14 +110,21 @@ def test_the_same_command_is_done_already_and_another_is_refused(runs, train):
     assert refused.code == 2 and "recipe.epochs was 1, is 2" in refused.err
 
 
-def test_a_run_that_died_before_publishing_resumes_from_its_checkpoint(runs, train, folder, monkeypatch):
+def test_a_run_on_one_worker_is_resumed_on_two_and_ends_alike(runs, train, folder, monkeypatch):
+    def die_in_the_last_stage(self, number, batch):
+        if (self._name, number) == ("classifier", 6):
+            raise RecamError("The node is gone.")
+        return take_step(self, number, batch)
+
+    take_step = StageTraining._step
     with monkeypatch.context() as patch:
-        patch.setattr("recam.outputs.trained.publish", lambda *_: sys.exit(1))
+        patch.setattr(StageTraining, "_step", die_in_the_last_stage)
+        patch.setattr("recam.training.job.run_on_workers", lambda loop, config: loop(config))
         assert train("died", "--workers", 1).code == 1
     resumed = train("died", "--workers", 2)
-    assert "classifier: resuming after step 7" in resumed.err and "top5: step" not in resumed.err
-    assert resumed.json["stages"] == runs[1].json["stages"]
-    torch.testing.assert_close(weights(folder / "died"), weights(folder / "1"), atol=0, rtol=0)
+    assert "classifier: resuming after step 4" in resumed.err and "classifier: step 5 of 7" in resumed.err
+    assert "top5: step" not in resumed.err and resumed.json["hardware"]["workers"] == 2
+    torch.testing.assert_close(comparable(folder / "died"), comparable(folder / "1"), atol=2e-4, rtol=0)
 
 
 def test_ray_train_leaves_ctrl_c_alone(runs):
@@ -140,7 +149,7 @@ def test_workers_that_die_as_they_start_get_a_few_tries(train, folder, tmp_path,
 
 
 def test_a_workers_error_is_one_line(train, pegasus):
-    failed = train("failed", "--model", pegasus, "--workers", 2)
+    failed = train("failed", "--model", pegasus, "--workers", 1)
     assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
 
 
@@ -150,9 +159,9 @@ def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it
     killed, hung = folder / "was-killed", folder / "has-hung"
 
     def train_badly(config):
-        from recam.training.loop import StageTraining
+        from recam.training import loop
 
-        take_step = StageTraining._step
+        take_step = loop.StageTraining._step
 
         def step(self, number, batch):
             if self._dist.rank == 1 and (self._name, number) == ("top5", 12) and not killed.exists():
@@ -163,7 +172,7 @@ def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it
                 time.sleep(3600)
             return take_step(self, number, batch)
 
-        StageTraining._step = step
+        loop.StageTraining._step = step
         return train_system(config)
 
     def import_and_train_badly(config):

@@ -5,7 +5,7 @@ import pytest
 
 import recam as library
 from recam.cluster import connection
-from recam.core.settings import Recipe
+from recam.core.formats import Recipe
 from recam.storage import files
 from recam.training.splits import split
 from tests.helpers import colour_rows, questions, read_predictions, read_rejections, recam, write_rows
@@ -69,7 +69,7 @@ def test_the_best_preset_tunes_and_joins_on_separate_rows_and_resumes(roberta, t
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("recam.training.best.train_ensemble", Mock(side_effect=KeyboardInterrupt))
         library.train(**options)
-    monkeypatch.delattr("recam.training.job._fit")
+    monkeypatch.delattr("recam.training.job.fit")
     trained = library.train(**options)
     assert trained["rows"] == {"train": 9, "seen_by_members": 51, "dev": 0, "also_in_dev": 2, "rejected": 0}
     stages = [member["stages"][0] for member in trained["system"]["ensemble"]["members"]]

@@ -95,7 +95,7 @@ def test_a_path_that_another_node_cannot_see_is_refused(nodes, tmp_path):
         ray.init(nodes.address),
         pytest.raises(UsageError, match=r"^The node .* cannot see .*absent\. Use an s3://"),
         worker_errors(),
-        shared_paths([str(tmp_path)], [str(tmp_path / "absent")]),
+        shared_paths([str(tmp_path)], [], [str(tmp_path / "absent")]),
     ):
         pass
     assert list(tmp_path.iterdir()) == []

@@ -8,6 +8,7 @@ import sys
 import time
 
 import psutil
+import pytest
 
 from tests.helpers import colour_rows, write_rows
 
@@ -31,6 +32,16 @@ sys.addaudithook(guard)
 open(os.environ["CONTACTS"], "a").close()
 """
 
+DRIVER = """
+import atexit, sys
+from recam.cli import main
+
+atexit.register(lambda: print("The driver imported Transformers:", "transformers" in sys.modules))
+main()
+"""
+
+pytestmark = pytest.mark.ray
+
 
 def addresses(process):
     """Where the job's processes listen, and what they are connected to."""
@@ -42,7 +53,7 @@ def addresses(process):
                         yield address.ip.removeprefix("::ffff:"), member.name()
 
 
-def test_it_listens_on_loopback_and_contacts_nothing(roberta, tmp_path):
+def test_it_listens_on_loopback_contacts_nothing_and_its_driver_needs_no_transformers(roberta, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(GUARD)
     home = tmp_path / "home"
     home.mkdir()
@@ -56,7 +67,7 @@ def test_it_listens_on_loopback_and_contacts_nothing(roberta, tmp_path):
     seen = set()
     with (tmp_path / "log").open("w") as log:
         job = psutil.Popen(
-            [sys.executable, "-m", "recam", *command], env=environment, stdout=log, stderr=subprocess.STDOUT
+            [sys.executable, "-c", DRIVER, *command], env=environment, stdout=log, stderr=subprocess.STDOUT
         )
         while job.poll() is None:
             seen.update(addresses(job))
@@ -65,6 +76,7 @@ def test_it_listens_on_loopback_and_contacts_nothing(roberta, tmp_path):
     assert any("Train" in name for _, name in seen) and any(name == "raylet" for _, name in seen)
     assert {(ip, name) for ip, name in seen if not ipaddress.ip_address(ip).is_loopback} == set()
     assert (tmp_path / "contacts").read_text() == ""
+    assert "The driver imported Transformers: False" in (tmp_path / "log").read_text()
     assert not (home / "ray_bootstrap_config.yaml").exists()
 
 

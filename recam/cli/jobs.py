@@ -1,0 +1,64 @@
+"""The commands that train and score."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from recam.cli.command import Show, command
+from recam.core.flags import Flag, Location
+from recam.core.options import ScoreOptions, TrainOptions
+from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback
+from recam.report.training import print_system
+
+
+@command(print_system, resumes=True)
+def train(options: TrainOptions) -> dict[str, Any]:
+    """Fine-tune a system, and leave a folder that `recam score --system` takes.
+
+    Example: recam train --preset best --train train.jsonl --dev dev.jsonl --output runs/best
+    """
+    from recam.training import recipes
+
+    return recipes.train(options)
+
+
+def _show_scores(options: ScoreOptions) -> Show:
+    def show(metrics: dict[str, Any]) -> None:
+        print_metrics(metrics)
+        print_report({"report": f"{options.output.rstrip('/')}/report.html"})
+
+    return print_plan if options.dry_run else show
+
+
+@command(show_for=_show_scores, resumes=True, omit="nightly")
+def score(options: ScoreOptions) -> dict[str, Any]:
+    """Answer every question, and give the accuracy per subtask.
+
+    Example: recam score s3://corpus/shards --output s3://corpus/results
+    """
+    from recam.scoring import job
+
+    return job.run(options)
+
+
+@command(show_for=_show_scores, resumes=True, omit="nightly")
+def nightly(options: ScoreOptions) -> dict[str, Any]:
+    """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
+
+    Example: recam nightly s3://corpus/shards --output s3://corpus/results --max-drop 5% --max-rejected 1%
+    """
+    from recam.scoring import job
+
+    return job.run(replace(options, nightly=True))
+
+
+@command(print_rollback)
+def rollback(
+    folder: Annotated[Location, Flag("The output of score, data shard, data generate or scale.", "DIR", True)],
+) -> dict[str, Any]:
+    """Undo the last run that replaced or removed anything: an overwrite, a prune, a changed shard.
+
+    Example: recam rollback s3://corpus/results
+    """
+    from recam.scoring import job
+
+    return job.rollback(folder)

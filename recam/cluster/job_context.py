@@ -1,0 +1,48 @@
+"""The one way to open a job. Ray is not imported, so that a run with nothing to do never pays for it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+
+from recam.cluster.supervision import Supervisor, supervised
+from recam.core.options import Hardware
+from recam.outputs.locations import output_folder
+from recam.storage import files, s3, swap
+from recam.storage.lease import Lease, leased
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """A job begins with checks. There S3 is retried only briefly, since a mistake is likelier than an outage."""
+
+    output: str
+    supervisor: Supervisor
+    _verbose: bool
+    _checks: ExitStack
+    _held: ExitStack
+
+    def end_checks(self) -> None:
+        self._checks.close()
+
+    def lock(self, subfolder: str = "") -> Lease:
+        """Hold the output until the job ends, and finish any publication that died there."""
+        self.end_checks()
+        lease = self._held.enter_context(leased(files.join(self.output, subfolder)))
+        swap.finish(self.output, lease.require)
+        return lease
+
+    def connected(self) -> AbstractContextManager[None]:
+        from recam.cluster import connection
+
+        self.end_checks()
+        return connection.connected(self._verbose)
+
+
+@contextmanager
+def open_job(location: str, hardware: Hardware | None = None) -> Iterator[JobContext]:
+    """With its deadline running. A job may be opened within another, as a step of it."""
+    hardware = hardware or Hardware()
+    with supervised(hardware) as supervisor, ExitStack() as held, ExitStack() as checks:
+        checks.enter_context(s3.short_retries())
+        swap.settle(output := output_folder(location))
+        yield JobContext(output, supervisor, hardware.verbose, checks, held)

@@ -1,0 +1,28 @@
+"""Short names for JSON values, and the differences between two."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+DIGEST = "[0-9a-f]{16}"  # what `digest` gives, as a regular expression
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value, the same on every machine."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
+    """The first few settings that differ, as `name was A, is B`."""
+    old, new = dict(_leaves(before, "")), dict(_leaves(after, ""))
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    return "; ".join(f"{name} was {old.get(name)}, is {new.get(name)}" for name in changed[:3])
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list | tuple):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(child, f"{path}.{key}")
+    else:
+        yield path.removeprefix("."), value

@@ -1,0 +1,117 @@
+"""What an option is declared with: its help, and the kinds of value that it takes.
+
+A value is checked and converted once, as it comes in. So a check takes text from the command line too, and a type such
+as `str | Any` says that users may give more than the `str` that our code gets.
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from inspect import Parameter
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationError
+
+from recam.core.errors import UsageError
+
+Options = TypeVar("Options")
+
+_LONGEST = timedelta(days=365)
+
+
+@dataclass(frozen=True)
+class Flag:
+    help: str
+    metavar: str | None = None
+    is_argument: bool = False  # on the command line it has no name
+    name: str | None = None  # on the command line, if that is not the field's
+
+
+def _location(location: object) -> str:
+    if not isinstance(location, str | os.PathLike):
+        raise ValueError("That is no name, path or URI. For questions in memory, use recam.load().predict")
+    return os.fspath(location)
+
+
+def _locations(locations: object) -> list[str]:
+    """One may stand for a list of one."""
+    if isinstance(locations, str | Mapping) or not isinstance(locations, Iterable):
+        return [_location(locations)]
+    return list(map(_location, locations))
+
+
+def _share(value: object) -> float:
+    text = str(value).strip()
+    with suppress(ValueError):
+        if 0 <= (share := round(float(text.removesuffix("%")) / (100 if text.endswith("%") else 1), 12)) <= 1:
+            return share
+    raise ValueError("Give a share from 0 to 1, or a percentage such as 5%")
+
+
+def _seconds(duration: object) -> float:
+    text = "".join(str(duration.total_seconds() if isinstance(duration, timedelta) else duration).lower().split())
+    if parts := re.fullmatch(r"(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?", text):
+        seconds = sum(float(part) * unit for part, unit in zip(parts.groups("0"), (3600, 60, 1), strict=True))
+        if 0 < seconds <= _LONGEST.total_seconds():
+            return seconds
+    raise ValueError("Give a time of up to a year, such as 90s, 30m or 1h30m")
+
+
+def _layers(value: object) -> int | str:
+    if value != "all" and not (str(value).isdecimal() and int(str(value))):
+        raise ValueError("Give a number from 1, or 'all'")
+    return "all" if value == "all" else int(str(value))
+
+
+def _rows_or_share(value: object) -> float:
+    return int(str(value)) if str(value).strip().isdecimal() else _share(value)
+
+
+def ending_in(*suffixes: str) -> AfterValidator:
+    """So that a slip cannot write over a file of another kind."""
+
+    def check(name: str) -> str:
+        if not name.lower().endswith(suffixes):
+            raise ValueError(f"Give a name that ends in {suffixes[0]}")
+        return name
+
+    return AfterValidator(check)
+
+
+Location = Annotated[str | Any, PlainValidator(_location)]
+Locations = Annotated[Sequence[str] | Any, PlainValidator(_locations)]
+Share = Annotated[float, PlainValidator(_share)]
+RowsOrShare = Annotated[float, PlainValidator(_rows_or_share)]
+Seconds = Annotated[float | Any, PlainValidator(_seconds)]
+Layers = Annotated[int | str, PlainValidator(_layers)]
+Name = Annotated[str | Any, PlainValidator(lambda name: str(name).strip() or None)]
+Positive = Annotated[int, Field(gt=0)]
+Count = Annotated[int, Field(ge=0)]
+AboveZero = Annotated[float, Field(gt=0, lt=math.inf)]
+
+
+def checked(declared: Mapping[str, Parameter], given: Mapping[str, Any], spelt: Callable[[str], str]) -> dict[str, Any]:
+    """The values that are given, as our code takes them. None is not given. `spelt` names an option for the user."""
+    values = {}
+    for name, value in given.items():
+        try:
+            if value is not None or declared[name].default is Parameter.empty:
+                values[name] = TypeAdapter(declared[name].annotation).validate_python(value)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise UsageError(f"{spelt(name)} cannot be {value!r:.60}. {reason}.") from None
+    return values
+
+
+def build(kind: type[Options], *sources: object, **others: Any) -> Options:
+    """A dataclass, from those attributes of `sources` that are its fields, and from `others`."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: getattr(one, name) for one in sources for name in names if name in vars(one)} | others)
+
+
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

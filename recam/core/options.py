@@ -1,0 +1,228 @@
+"""Every option of scoring and training, declared once. Its flag, Python keyword and help all come from here."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from recam.core.flags import (
+    AboveZero,
+    Count,
+    Flag,
+    Layers,
+    Location,
+    Locations,
+    Name,
+    Positive,
+    RowsOrShare,
+    Seconds,
+    Share,
+    build,
+)
+from recam.core.formats import Context, Gates, Loss, Precision, Similarity
+from recam.core.presets import ASK_BELOW, Preset
+
+Device = Literal["auto", "cpu", "gpu"]
+
+Inputs = Annotated[Locations, Flag("Files, folders or globs, local or s3://.", "INPUT...", is_argument=True)]
+OutputDir = Annotated[Location, Flag("A local folder or an s3:// URI.", "DIR")]
+Systems = Annotated[
+    Locations,
+    Flag(
+        "mlm (the default), electra, top5, top5-cosine, t5, or a folder from `recam train`. "
+        "Repeat it as 1=DIR and 2=DIR for one system for each subtask.",
+        "NAME|DIR",
+    ),
+]
+Subtask = Annotated[Name | None, Flag("The subtask of all rows, whatever their field or path says.", "NAME")]
+Overwrite = Annotated[bool, Flag("Replace what recam has made in the output with other settings.")]
+Epochs = Annotated[Positive | None, Flag("Passes over the training rows. Each system has its own default.", "N")]
+TopLayers = Annotated[Layers | None, Flag("Train only the top N layers and the head. paper: all. small: 4.", "N|all")]
+Seed = Annotated[Count, Field(lt=2**32), Flag("Fixes every random choice.", "N")]
+_PRESETS = "paper: large models, such as RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small."
+
+
+@dataclass(frozen=True, kw_only=True)
+class SystemOptions:
+    """None leaves the choice to the preset, the system or its folder."""
+
+    preset: Annotated[Preset, Flag(_PRESETS)] = "paper"
+    model: Annotated[Location | None, Flag("A hub name, folder or URI in place of the preset's model.", "M")] = None
+    context: Annotated[Context | None, Flag("What the model reads with the question. By default the system's.")] = None
+    summarizer: Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")] = None
+    vectors: Annotated[
+        Location | None, Flag("The spaCy pipeline of top5-cosine. By default en_core_web_md.", "NAME|DIR")
+    ] = None
+    max_tokens: Annotated[
+        Positive | None, Flag("Cut the context so that it and the question take N tokens. The question is kept.", "N")
+    ] = None
+
+    @property
+    def choices(self) -> "ModelChoices":
+        return build(ModelChoices, self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RereadOption:
+    reread_below: Annotated[
+        Share | None,
+        Flag("Read 128 tokens first, and the rest only if less sure than this. It changes a few answers.", "SHARE"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SimilarityOption:
+    similarity: Annotated[Similarity | None, Flag("For bert-s. By default dot.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelChoices(_SimilarityOption, RereadOption, SystemOptions):
+    """All that shapes a system."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerOptions(RereadOption, SystemOptions):
+    min_confidence: Annotated[
+        Share | None, Flag("Abstain where the answer's probability is lower: 0.95 or 95%.", "SHARE")
+    ] = None
+    subtask: Subtask = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceOptions:
+    device: Annotated[Device, Flag("auto uses GPUs if the cluster has any, or can grow to.")] = "auto"
+    precision: Annotated[Precision, Flag("auto is bf16 where the hardware has it, else fp32.")] = "auto"
+    tuned_gpu: Annotated[bool, Flag("On a GPU, use recam's own layers and beam search, or else Transformers'.")] = True
+    verbose: Annotated[bool, Flag("Show what Ray and Transformers print.")] = False
+
+    @property
+    def hardware(self) -> "Hardware":
+        return build(Hardware, self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerOptions(DeviceOptions):
+    workers: Annotated[
+        Positive | None, Flag("By default one for each GPU, or else each node; fewer for a small training batch.", "N")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware(WorkerOptions):
+    """Where a job runs, and for how long."""
+
+    max_wait: Annotated[
+        Seconds,
+        Flag("Give up if for so long no worker can work, for lack of nodes or weights. By default 30m.", "TIME"),
+    ] = 1800
+    deadline: Annotated[
+        Seconds | None, Flag("Stop after so long, such as 90m or 6h. The same command then goes on.", "TIME")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StorageOptions:
+    summary_cache: Annotated[
+        Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
+    ] = None
+    embedding_cache: Annotated[
+        Location | None, Flag("Keep the frozen vectors of bert-s, bert-c and mlp here, to share them.", "DIR")
+    ] = None
+    overwrite: Overwrite = False
+
+
+@dataclass(frozen=True)
+class ScoreOptions(Hardware, StorageOptions, AnswerOptions):
+    inputs: Inputs
+    output: OutputDir
+    system: Systems = ()
+    _: KW_ONLY
+    prune: Annotated[bool, Flag("Remove the results of shards that are no longer inputs.")] = False
+    retry_rejected: Annotated[bool, Flag("Try the rejected rows again.")] = False
+    accept: Annotated[bool, Flag("Publish the rows that a gate has held back.")] = False
+    dry_run: Annotated[bool, Flag("Say what the run would do, and do nothing.")] = False
+    min_accuracy: Annotated[
+        Share | None, Flag("Hold the new rows, and exit with 3, if their accuracy is lower: 0.8 or 80%.", "SHARE")
+    ] = None
+    max_drop: Annotated[
+        Share | None, Flag("Hold them if their accuracy, or else confidence, is this far below the earlier.", "SHARE")
+    ] = None
+    max_rejected: Annotated[
+        RowsOrShare | None, Flag("Hold them if more are rejected: 0.01, 1% or 100 rows.", "SHARE|N")
+    ] = None
+    nightly: bool = False  # the command `recam nightly`
+
+    @property
+    def gates(self) -> Gates:
+        return build(Gates, self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeOptions:
+    """None leaves the choice to the system."""
+
+    loss: Annotated[Loss | None, Flag("For mlm: what the right word competes with. By default the vocabulary.")] = None
+    epochs: Epochs = None
+    learning_rate: Annotated[AboveZero | None, Flag("It stays constant. Each system has its own default.", "X")] = None
+    batch_size: Annotated[
+        Positive | None, Flag("Examples in a step, for all workers together. Each system has its own default.", "N")
+    ] = None
+    top_layers: TopLayers = None
+    dropout: Annotated[bool | None, Flag("Without it, any number of workers reach the same weights in fp32.")] = None
+    holdout: Annotated[
+        Annotated[float, Field(ge=0, lt=1)] | None,
+        Flag("The share of training rows, at most 1,000, that picks the checkpoint (0.1) or joins best (0.15).", "X"),
+    ] = None
+    evaluations_per_epoch: Annotated[Positive | None, Flag("By default 2. Each also writes a checkpoint.", "N")] = None
+    dev_rows: Annotated[Count | None, Flag("Report on a sample of --dev. By default all; best: none.", "N")] = None
+    seed: Seed = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleOptions:
+    member: Annotated[
+        Locations, Flag("For ensemble: a system to combine, the cheapest first. May be repeated.", "NAME[=M]|DIR")
+    ] = ()
+    ask_below: Annotated[
+        Share | None, Flag(f"For ensemble: run the later members only below this confidence ({ASK_BELOW}).", "SHARE")
+    ] = None
+    in_passage: Annotated[bool | None, Flag("For ensemble: also learn from whether the passage holds an option.")] = (
+        None
+    )
+    rarity: Annotated[bool | None, Flag("For ensemble: also learn from how rare an option is in English.")] = None
+    temperature: Annotated[
+        Annotated[float, Field(ge=0.1, le=10)] | None,
+        Flag("For ensemble: divide the learnt weights by X (1). Above 1 it is less sure.", "X"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingInputs(Hardware, StorageOptions, _SimilarityOption, SystemOptions):
+    train: Annotated[Locations, Flag("Labelled rows. May be repeated.", "INPUT")]
+    dev: Annotated[Locations, Flag("Rows to report on, and to keep out of training. May be repeated.", "INPUT")] = ()
+    output: OutputDir
+    subtask: Subtask = None
+
+
+@dataclass(frozen=True)
+class TrainOptions(EnsembleOptions, RecipeOptions, TrainingInputs):
+    system: Annotated[
+        str | None, Flag("A system's name, summarizer or ensemble. None with --preset best.", "[SYSTEM]", True)
+    ] = None
+    _: KW_ONLY
+    preset: Annotated[Literal[Preset, "best"], Flag(f"{_PRESETS} best: the most accurate ensemble.")] = "paper"  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class LoadOptions(DeviceOptions, AnswerOptions):
+    system: Systems = ()
+
+
+@dataclass(frozen=True)
+class GenerateOptions(Hardware, SystemOptions):
+    inputs: Inputs
+    output: OutputDir
+    dev: Annotated[Locations, Flag("Evaluation rows, whose passages are left out. May be repeated.", "INPUT")] = ()
+    per_passage: Annotated[Positive, Flag("The most questions from one passage.", "N")] = 1
+    seed: Seed = 0
+    overwrite: Overwrite = False

@@ -1,0 +1,103 @@
+"""The options of `recam bench`, `recam scale` and `recam reproduce`."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import PlainValidator
+
+from recam.core.errors import UsageError
+from recam.core.flags import AboveZero, Flag, Location, Locations, Positive, as_flag
+from recam.core.options import (
+    DeviceOptions,
+    Epochs,
+    Hardware,
+    OutputDir,
+    Overwrite,
+    RereadOption,
+    SystemOptions,
+    Systems,
+    TopLayers,
+)
+from recam.core.papers import ROW_NAMES
+
+Work = Literal["scoring", "summaries", "cascade", "training", "host"]
+WORKS: tuple[Work, ...] = get_args(Work)
+
+_Inputs = Annotated[Locations, Flag("By default, made-up rows as long as those of the dev files.", "[INPUT...]", True)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions(DeviceOptions, RereadOption, SystemOptions):
+    inputs: _Inputs = ()
+    only: Annotated[Sequence[Work], Flag(f"Time only this: {', '.join(WORKS)}. May be repeated.", "WORK")] = ()
+    random_weights: Annotated[bool, Flag("Build the models from their configs, as without INPUT. It needs no hub.")] = (
+        False
+    )
+    random_summarizer: Annotated[bool, Flag("Build the summarizer from its config. Summaries have 28 tokens.")] = False
+    rows: Annotated[Positive | None, Flag("The rows in each round. By default it suits the device.", "N")] = None
+    rounds: Annotated[Positive, Flag("The turns that each contender takes.", "N")] = 2
+    ray: Annotated[bool, Flag("Run the cascade through Ray, if that is installed.")] = True
+    compile_peers: Annotated[bool, Flag("For scoring, try torch.compile and OpenVINO. Each takes a minute.")] = True
+
+    def __post_init__(self) -> None:
+        if self.reread_below and ("scoring" not in (self.only or WORKS) or self.random_model):
+            raise UsageError("--reread-below needs scoring among the works, real weights, and real rows as INPUT.")
+
+    @property
+    def random_model(self) -> bool:
+        """Real models would treat made-up rows unlike real ones: few answers among the top five, and odd summaries."""
+        return self.random_weights or not self.inputs
+
+
+def _counts(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise ValueError("Give numbers from 1 with commas between, such as 1,2,4,8")
+    return sorted(set(map(int, parts)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleOptions(DeviceOptions, SystemOptions):
+    inputs: _Inputs = ()
+    output: OutputDir
+    system: Systems = ()
+    counts: Annotated[
+        Any, PlainValidator(_counts), Flag("The numbers to compare. By default 1,2,4,8.", "N,N,...", name="--workers")
+    ] = (1, 2, 4, 8)
+    repeats: Annotated[Positive, Flag("Runs at each number of workers.", "N")] = 3
+    rows: Annotated[Positive | None, Flag("Use the first N rows; with --grow, N for each worker.", "N")] = None
+    grow: Annotated[bool, Flag("Let the corpus grow with the workers.")] = False
+    train: Annotated[bool, Flag("Time training, not scoring.")] = False
+    batch_size: Annotated[
+        Positive | None, Flag("For --train. By default the system's own times the most workers.", "N")
+    ] = None
+    simulate: Annotated[
+        AboveZero | None, Flag("In place of the models, wait as if each worker scored RATE rows a second.", "RATE")
+    ] = None
+    hourly_price: Annotated[AboveZero | None, Flag("Of one worker, for the cost of a million rows.", "X")] = None
+    overwrite: Overwrite = False
+
+    def __post_init__(self) -> None:
+        of_models = ("train", "system", "model", "context", "summarizer", "max_tokens")
+        given = [name for name in of_models if getattr(self, name)] + ["no_tuned_gpu"] * (not self.tuned_gpu)
+        if self.simulate and given:
+            raise UsageError(f"--simulate runs no model. Leave out {as_flag(given[0])}.")
+        if not self.grow and (self.rows or sys.maxsize) < max(self.counts):
+            raise UsageError(f"{max(self.counts)} workers need at least as many rows. Raise --rows.")
+        if self.batch_size and not self.train:
+            raise UsageError("--batch-size is for training, since scoring sizes its own batches. Add --train.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReproduceOptions(Hardware, SystemOptions):
+    output: OutputDir
+    data: Annotated[Location, Flag("Where `recam data fetch` put the official files.", "DIR")] = "data"
+    only: Annotated[Locations, Flag(f"Only these of the rows: {', '.join(ROW_NAMES)}.", "ROW,...")] = ()
+    labels: Annotated[Location | None, Flag("The test files' labels. Without them, dev stands in.", "DIR|ZIP")] = None
+    t5_model: Annotated[Location | None, Flag("In place of the preset's T5.", "M")] = None
+    bert_model: Annotated[Location | None, Flag("In place of the preset's BERT.", "M")] = None
+    epochs: Epochs = None
+    top_layers: TopLayers = None
+    overwrite: Overwrite = False
