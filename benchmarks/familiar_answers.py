@@ -35,7 +35,7 @@ def main() -> None:
         system=DEFAULT_SYSTEM,
         train=[data.file(data.training, flags.subtask)],
         dev=data.files(Split.DEV),
-        output="",
+        output="unused",
         recipe=Recipe(),
     )
     rows = read_training_rows(job)

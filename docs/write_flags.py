@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from recam.cli import commands
 
@@ -40,7 +40,7 @@ def _leaves(group: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 def _row(flag: Any) -> str:
     names = [name for name in (*flag.opts, *flag.secondary_opts) if name.startswith("--")]
-    value = flag.metavar or "|".join(getattr(flag.type, "choices", ()))
+    value = flag.metavar or "|".join(get_args(flag.type_descriptor.annotation))
     spelt = f"{' / '.join(names)} {value}".strip()
     meaning = re.sub(r"(--[a-z-]+|s3://)", r"`\1`", flag.help) + " Required." * flag.required
     return "| `{}` | {} |".format(*(text.replace("|", r"\|") for text in (spelt, meaning)))

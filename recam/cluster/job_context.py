@@ -27,7 +27,7 @@ class JobContext:
     def lock(self, subfolder: str = "") -> Lease:
         """Hold the output until the job ends, and finish any publication that died there."""
         self.end_checks()
-        lease = self._held.enter_context(leased(files.join(self.output, subfolder)))
+        lease = self._held.enter_context(leased(files.join(self.output, subfolder), self.supervisor.stop))
         swap.finish(self.output, lease.require)
         return lease
 

@@ -1,4 +1,4 @@
-"""Stopping a job in good order from outside its thread: at a deadline, or on SIGTERM."""
+"""Stopping a job in good order from outside its thread: at a deadline, on SIGTERM, or if it loses its lease."""
 
 import ctypes
 import signal
@@ -11,7 +11,7 @@ from threading import Timer
 from types import FrameType
 from typing import Any
 
-from recam.core.errors import DeadlineError
+from recam.core.errors import DeadlineError, RecamError
 from recam.core.options import Hardware
 
 _STOP = signal.SIGURG  # which is harmless if Ray has replaced the handlers
@@ -22,11 +22,11 @@ class Supervisor:
     """A stop arrives in the job as a KeyboardInterrupt, so that it unwinds as it does for Ctrl-C."""
 
     def __init__(self) -> None:
-        self.error: DeadlineError | None = None
+        self.error: RecamError | None = None
         self.depth = 0  # of jobs that are steps of others
         self._thread, self._lock, self._finishing = threading.current_thread(), threading.Lock(), threading.Event()
 
-    def stop(self, error: DeadlineError) -> None:
+    def stop(self, error: RecamError) -> None:
         with self._lock:
             if not (self.error or self._finishing.is_set()):
                 self.error = error

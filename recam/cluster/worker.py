@@ -3,11 +3,13 @@
 import gc
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import torch
 
+from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
 from recam.core.options import Hardware
 from recam.models.pretrained import set_transformers_verbosity
@@ -18,7 +20,8 @@ from recam.storage.caches import EmbeddingCache, SummaryCache
 from recam.systems.chain import Scorer
 
 
-def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None) -> Scorer:
+def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None, paths: Sequence[str] = ()) -> Scorer:
+    require_visible(paths)
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
     set_transformers_verbosity(hardware.verbose)

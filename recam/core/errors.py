@@ -1,5 +1,7 @@
 """Errors that we expect. Each message gives the cause and the remedy, and is shown without a traceback."""
 
+from dataclasses import dataclass
+
 
 class RecamError(Exception):
     """The job failed."""
@@ -18,12 +20,12 @@ class ForeignFolder(UsageError):
     """The output holds files of the user's, so nothing may be written there, not even a record of this."""
 
 
+@dataclass(eq=False)
 class ShardError(UsageError):
     """One whole file cannot be read. A scoring run goes on with the others."""
 
-    def __init__(self, source: str, reason: str) -> None:
-        super().__init__(source, reason)
-        self.source, self.reason = source, reason
+    source: str
+    reason: str
 
     def __str__(self) -> str:
         return f"{self.source} cannot be read: {self.reason}."
@@ -40,12 +42,12 @@ class TunedPathError(RecamError):
         return f"This process cannot use the GPU any more, since {self.reason}. Pass --no-tuned-gpu."
 
 
+@dataclass(eq=False)
 class NotVisible(UsageError):
     """A worker's node lacks a local path."""
 
-    def __init__(self, node: str, path: str) -> None:
-        super().__init__(node, path)
-        self.node, self.path = node, path
+    node: str
+    path: str
 
     def __str__(self) -> str:
         return f"The node {self.node} cannot see {self.path}. Use an s3:// URI, or a disk that every node mounts."

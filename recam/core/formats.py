@@ -34,7 +34,7 @@ class Gates:
 
 
 class Stored(BaseModel):
-    """A value that is written to an output folder, and so is part of its format."""
+    """A value that is written to an output folder. A document that lacks one of its fields is damaged."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)  # built at first use, which --help never is
 
@@ -146,20 +146,14 @@ def _without_places(value: Any) -> Any:
     return [_without_places(child) for child in value] if isinstance(value, list) else value
 
 
-class Document(BaseModel):
-    """A JSON document, or a part of one. One that lacks a field here is damaged."""
-
-    model_config = ConfigDict(defer_build=True)
-
-
-class HardwareRecord(Document):
+class HardwareRecord(Stored):
     device: str
     precision: str
     threads: int
     workers: int
 
 
-class RunDocument(Document):
+class RunDocument(Stored):
     """run.json"""
 
     settings: ScoreSettings
@@ -167,14 +161,14 @@ class RunDocument(Document):
     versions: dict[str, str] = {}
 
 
-class RowCounts(Document):
+class RowCounts(Stored):
     read: int
     scored: int
     rejected: int
     reused: int
 
 
-class Accuracy(Document):
+class Accuracy(Stored):
     labelled: int
     correct: int
     accuracy: float | None
@@ -191,19 +185,19 @@ class SubtaskMetrics(Accuracy):
     answered: Answered | None = None
 
 
-class Unreadable(Document):
+class Unreadable(Stored):
     source: str
     reason: str
 
 
-class Held(Document):
+class Held(Stored):
     since: str
     rows: int
     failed_gates: list[str]
     shards: dict[str, int]
 
 
-class MetricsDocument(Document):
+class MetricsDocument(Stored):
     """metrics.json"""
 
     rows: RowCounts
@@ -213,17 +207,17 @@ class MetricsDocument(Document):
     held: list[Held] = []
 
 
-class JudgedSubtask(Document):
+class JudgedSubtask(Stored):
     accuracy: float | None
     confidence: float | None
 
 
-class Judged(Document):
+class Judged(Stored):
     scored: int
     subtasks: dict[str, JudgedSubtask]
 
 
-class RecordDocument(Document):
+class RecordDocument(Stored):
     """One run in history/."""
 
     started: str
@@ -233,32 +227,32 @@ class RecordDocument(Document):
     new: Judged | None = None
 
 
-class EvaluationRecord(Document):
+class EvaluationRecord(Stored):
     step: int
     loss: float | None
     held_out: float | None
     dev: float | None
 
 
-class StageReport(Document):
+class StageReport(Stored):
     name: str
     evaluations: list[EvaluationRecord]
     kept_step: int
     helped: bool | None
 
 
-class MemberResult(Document):
+class MemberResult(Stored):
     accuracy: float | None
     calibration_error: float | None
 
 
-class EnsembleResults(Document):
+class EnsembleResults(Stored):
     members: list[MemberResult]
     ensemble: MemberResult
     all_asked: int
 
 
-class SystemDocument(Document):
+class SystemDocument(Stored):
     """system.json, as far as using the system needs it."""
 
     system: SystemSpec
@@ -282,20 +276,20 @@ class TrainingDocument(SystemDocument):
         return self
 
 
-class GeneratedDocument(Document):
+class GeneratedDocument(Stored):
     """.generated.json"""
 
     model: ModelRef
 
 
-class RollbackNote(Document):
+class RollbackNote(Stored):
     run: RunDocument | None
     origins: list[str]
     vanished: int
 
 
-class PreviousDocument(Document):
-    """.previous/publication.json"""
+class PreviousDocument(Stored):
+    """.previous/publication.json: what the last publication that replaced anything has replaced."""
 
     id: str
     published: str
@@ -311,11 +305,14 @@ class PreviousDocument(Document):
             RollbackNote.model_validate(self.note)
         return self
 
+    def place(self, name: str) -> str:
+        return f".previous/{self.id}/{name}"
 
-class PlanDocument(Document):
+
+class PlanDocument(Stored):
     """.publishing/plan.json"""
 
     marker: str
     lease: str
-    outgoing: dict[str, str | None]
+    outgoing: dict[str, str | None]  # None: deleted
     incoming: dict[str, str]

@@ -5,17 +5,14 @@ from typing import Any
 
 from recam.cluster.placement import Placement
 from recam.core.flags import build
-from recam.core.formats import ANY_SUBTASK, RunDocument, ScoreSettings, SystemSpec
+from recam.core.formats import ANY_SUBTASK, ScoreSettings, SystemSpec
 from recam.core.options import ScoreOptions
 from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun
-from recam.experiments.timed_run import timed_run
-from recam.experiments.timed_worker import timed_overrides
+from recam.experiments.timed_run import timed_scoring
 from recam.inference.choose import choose_systems
 from recam.outputs.predictions import read_predictions
-from recam.scoring.job import score_as_step
 from recam.storage import files
-from recam.storage.documents import read_document
 
 
 class ScoringRuns:
@@ -28,14 +25,13 @@ class ScoringRuns:
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
-        with timed_run(placement) as timed:
-            options = build(ScoreOptions, self._job.hardware, inputs=shards, output=output)
-            metrics = score_as_step(options, timed_overrides(timed, self._settings, self._job.simulate))
-        self._hardware = (read_document(files.join(output, "run.json"), RunDocument) or {})["hardware"]
+        options = build(ScoreOptions, self._job.hardware, inputs=shards, output=output)
+        timed, run = timed_scoring(options, self._settings, placement, self._job.simulate)
+        self._hardware = run.description["hardware"]
         agreement = (0, 0) if self._job.simulate else self._compare(output)
         files.delete_matching(output, ".*")
         return ScalingRun(
-            placement.workers, metrics["rows"]["scored"], timed.startup_seconds, timed.seconds, *agreement
+            placement.workers, run.counts.scored.total(), timed.startup_seconds, timed.seconds, *agreement
         )
 
     def describe(self) -> dict[str, Any]:

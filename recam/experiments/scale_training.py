@@ -20,7 +20,6 @@ from recam.inference.choose import named_system
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.storage import files
-from recam.storage.cache_files import Caches
 from recam.storage.lease import leased
 from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
 from recam.training.config import TrainingConfig, TrainJob
@@ -46,9 +45,7 @@ class TrainingRuns:
             raise UsageError("--train takes one --system.")
         self._system = named_system((job.system or [DEFAULT_SYSTEM])[0], job.choices)
         most = max(job.counts)
-        batch = job.batch_size or most * max(
-            STAGES[stage.name].processor_class.batch_size for stage in self._system.stages
-        )
+        batch = job.batch_size or most * max(STAGES[stage.name].batch_size for stage in self._system.stages)
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.
@@ -66,10 +63,9 @@ class TrainingRuns:
         job = build(
             TrainJob, self._job.hardware, system=self._system.name, train=[], output=folder, recipe=self._recipe
         )
-        splits, caches = Splits(rows, [], []), Caches(folder, files.join(folder, "embeddings"))
         with leased(folder) as lease:
             try:
-                outcome = fit(_train, job, self._system, splits, caches, folder, lease.token, placement)
+                outcome = fit(_train, job, self._system, Splits(rows, [], []), folder, lease.token, placement)
             except ray.train.TrainingFailedError as error:
                 raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
         startup = time.perf_counter() - started - outcome.seconds

@@ -2,15 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from threading import Lock
 from typing import Any
 
 import ray
 
 from recam.cluster import connection
 from recam.cluster.placement import Placement
+from recam.core.formats import ScoreSettings, SystemSpec
+from recam.core.options import ScoreOptions
+from recam.core.records import Answer, Question
+from recam.outputs.runs import FinishedRun
+from recam.scoring.job import score_as_step
+from recam.scoring.slice_tasks import Overrides
+from recam.scoring.worker import ScoringWorker
 
 
 class _Barrier:
@@ -50,3 +58,47 @@ def timed_run(placement: Placement) -> Iterator[TimedRun]:
     yield timed
     ended, opened = time.time(), ray.get(timed.barrier.opened_at.remote())
     timed.startup_seconds, timed.seconds = opened - started, ended - opened
+
+
+def timed_scoring(
+    options: ScoreOptions, settings: ScoreSettings, placement: Placement, simulated_rate: float | None = None
+) -> tuple[TimedRun, FinishedRun]:
+    """The scoring job. With `simulated_rate`, a wait replaces the models."""
+    with timed_run(placement) as timed:
+
+        class TimedWorker(ScoringWorker):
+            """Loads and runs its models before the clock starts."""
+
+            def __init__(self, *arguments: Any) -> None:
+                super().__init__(*arguments)
+                if simulated_rate:
+                    self._started: Any = SimulatedScorer(simulated_rate)
+                with suppress(Exception):  # the first slice meets the error again, and reports it
+                    for system in settings.systems.values():
+                        self._scorer.warm_up(system)
+                timed.wait_for_all()
+
+        score_as_step(options, Overrides(settings, replace(placement, compile_at_once=True), TimedWorker))
+    return timed, FinishedRun.open(options.output)
+
+
+class SimulatedScorer:
+    """A scorer that only waits, as long as a GPU would take. What is left to measure is the engine."""
+
+    def __init__(self, rows_per_second: float) -> None:
+        self._rate, self._turn = rows_per_second, Lock()
+        self.runtime = self
+
+    def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer]:
+        with self._turn:
+            time.sleep(len(questions) / self._rate)
+        return [Answer(0, (1 / len(one.options),) * len(one.options), "stand-in", False) for one in questions]
+
+    def describe(self) -> dict[str, Any]:
+        return {"device": f"a stand-in for {self._rate:,g} rows a second", "precision": "none"}
+
+    def warm_up(self, system: SystemSpec) -> None:
+        """It has nothing to load."""
+
+    def save_summaries(self) -> None:
+        """It makes none."""

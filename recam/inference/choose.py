@@ -73,16 +73,8 @@ def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | N
 
 
 def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:
-    stages = tuple(
-        StageSpec(
-            name=kind.name,
-            model=weights.pin(choices.model or getattr(PRESETS[choices.preset], kind.model), known),
-            context=kind.default_context,
-            max_tokens=kind.default_max_tokens,
-            **kind.settings,
-        )
-        for kind in stages_of(name)
-    )
+    names = {kind.name: choices.model or getattr(PRESETS[choices.preset], kind.model) for kind in stages_of(name)}
+    stages = tuple(STAGES[stage].spec(weights.pin(model, known)) for stage, model in names.items())
     if name not in SYSTEMS and (choices.context or choices.summarizer):
         raise UsageError(f"A {name} reads the passage and starts from --model. Leave out --context and --summarizer.")
     return _with_choices(SystemSpec(name=name, stages=stages, summarizer=None), choices, known)

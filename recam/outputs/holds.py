@@ -1,14 +1,14 @@
 """held.json: which rows failed a gate, and why. Their slices lie in held/."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from recam.core.errors import UsageError
 from recam.core.formats import Gates
 from recam.outputs.row_keys import RowRanges, length_of
-from recam.storage import files
+from recam.storage.documents import DamagedDocument, document_bytes, read_document
 
 NAME = "held.json"
 
@@ -37,22 +37,15 @@ class Hold:
         return {"since": self.since, "rows": sum(shards.values()), "failed_gates": self.failed_gates, "shards": shards}
 
 
-@dataclass
-class _Record:
-    format_version: Literal[1]
-    holds: list[Hold]
-
-
-_RECORD = TypeAdapter(_Record)
+_HOLDS = TypeAdapter(list[Hold])
 
 
 def read_holds(uri: str) -> list[Hold]:
-    found = files.read_versioned(uri)
     try:
-        return _RECORD.validate_json(found[0]).holds if found else []
-    except ValidationError:
+        return _HOLDS.validate_python((read_document(uri) or {"holds": []}).get("holds"))
+    except (DamagedDocument, ValidationError):
         raise UsageError(f"{uri} is damaged. Delete it, and the held rows are judged again as new ones.") from None
 
 
 def holds_bytes(holds: list[Hold]) -> bytes:
-    return _RECORD.dump_json(_Record(1, holds))
+    return document_bytes({"holds": _HOLDS.dump_python(holds, mode="json")})

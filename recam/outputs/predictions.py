@@ -150,11 +150,6 @@ def read_footer(file: File, checking_pages: bool = False) -> Footer:
         return _decode(files.read(file.uri))[1] if checking_pages else _footer(pq.read_metadata(RangeReader(file)))
 
 
-def read_rejections(uri: str) -> list[Rejection]:
-    with _damage_explained(uri):
-        return _footer(pq.read_metadata(pa.BufferReader(files.read(uri)))).rejections
-
-
 def read_keys(uri: str, rough: bool) -> RowKeys:
     """`rough` keys are those that a slice of 0.1.0 can give too."""
     rows, footer = read_slice(uri, ["row", "label", "subtask", *["question", "options", "passage_words"] * rough])

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recam.core.errors import ForeignFolder
-from recam.core.formats import FORMAT_VERSION, GeneratedDocument, ModelRef
+from recam.core.formats import GeneratedDocument, ModelRef
 from recam.core.records import Question, Rejection
 from recam.inputs.question_files import write_questions
 from recam.inputs.slices import Slice
@@ -83,7 +83,7 @@ class QuestionFolder:
             found = (files.relative(file.uri, self._folder) for file in files.matching(self._folder, pattern))
             return sorted({*found} - {*sources.values()})
 
-        documents = {_RECORD: document_bytes({"format_version": FORMAT_VERSION, **record}), swap.SUCCESS: b""}
+        documents = {_RECORD: document_bytes(record), swap.SUCCESS: b""}
         incoming = {name: source for name, source in sources.items() if name != source}
         change = swap.Change(swap.SUCCESS, swap.HIDDEN_STAGING, incoming, documents)
         change.discarded = unwanted(rf"\.staging/({OWN_FILES}|{_LISTING})")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, ScoreSettings
+from recam.core.formats import FORMAT_VERSION, PreviousDocument, ScoreSettings
 from recam.core.metrics import summarize_counts
 from recam.outputs import holds
 from recam.outputs.inventory import HELD, PUBLISHED, Inventory, ScoredShard
@@ -36,7 +36,7 @@ def roll_back(folder: str) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "output": folder, "undone": kept.published, **outcome}
 
 
-def _kept(folder: str) -> swap.PreviousVersion:
+def _kept(folder: str) -> PreviousDocument:
     if kept := swap.read_previous(folder):
         return kept
     if files.stat(files.join(folder, "system.json")):
@@ -44,7 +44,7 @@ def _kept(folder: str) -> swap.PreviousVersion:
     raise UsageError(f"{folder} has nothing to roll back: no run has replaced anything there since the last rollback.")
 
 
-def _of_files(folder: str, kept: swap.PreviousVersion) -> swap.Change:
+def _of_files(folder: str, kept: PreviousDocument) -> swap.Change:
     restored = {name: kept.place(name) for name in kept.replaced}
     marker = {} if kept.marker in restored else {kept.marker: b""}
     # Questions that were generated since then would double the restored ones, or have other settings.
@@ -59,7 +59,7 @@ def _of_files(folder: str, kept: swap.PreviousVersion) -> swap.Change:
     return swap.Change(kept.marker, kept.lease, restored, marker, discarded=discarded)
 
 
-def _of_results(folder: str, kept: swap.PreviousVersion, guard: swap.LeaseCheck) -> tuple[swap.Change, dict[str, Any]]:
+def _of_results(folder: str, kept: PreviousDocument, guard: swap.LeaseCheck) -> tuple[swap.Change, dict[str, Any]]:
     """What is withdrawn is staged, so that a run which wants it again has nothing to score."""
     inventory, run = Inventory(folder), kept.note["run"]
     if not run:
@@ -95,7 +95,7 @@ def _of_results(folder: str, kept: swap.PreviousVersion, guard: swap.LeaseCheck)
     return change, {"rows": rows, "metrics": metrics}
 
 
-def _in_the_way(inventory: Inventory, kept: swap.PreviousVersion, restored: Slices) -> Slices:
+def _in_the_way(inventory: Inventory, kept: PreviousDocument, restored: Slices) -> Slices:
     """What came with that publication, and whatever has come since that would double a restored row."""
     added, there_before = set(kept.added), set(kept.note["origins"])
     old = inventory.scored_shards(restored).values()

@@ -15,7 +15,7 @@ from recam.core.metrics import Counts
 from recam.core.records import Rejection
 from recam.outputs import results
 from recam.outputs.inventory import PUBLISHED, Inventory, ScoredShard
-from recam.outputs.predictions import PredictionRow, read_predictions, read_rejections, read_slice, read_surest_mistakes
+from recam.outputs.predictions import PredictionRow, read_predictions, read_slice, read_surest_mistakes
 from recam.storage import files, swap
 from recam.storage.documents import read_document
 from recam.storage.files import File
@@ -87,7 +87,7 @@ class FinishedRun:
     def rejections(self) -> Iterator[Rejection]:
         for shard in self._in_order:
             for file in shard.slices.values() if shard.counts.rejected else ():
-                yield from read_rejections(self._uri(file))
+                yield from read_slice(self._uri(file), ["row"])[1].rejections
 
     def numbered(self) -> Iterator[tuple[str, int, PredictionRow | None]]:
         """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""

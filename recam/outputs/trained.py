@@ -14,7 +14,6 @@ from recam.core.digests import DIGEST, differences
 from recam.core.errors import UsageError
 from recam.core.formats import (
     FORMAT_VERSION,
-    Ensemble,
     ModelRef,
     Recipe,
     StageSpec,
@@ -103,8 +102,8 @@ def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | Non
     return stored
 
 
-def copy_members(ensemble: Ensemble, folder: str) -> None:
-    for place, member in {place: member for member, place in _member_folders(folder, ensemble)}.items():
+def copy_members(ensemble: SystemSpec, folder: str) -> None:
+    for place, member in {place: member for member, place in _chain_folders(folder, ensemble)}.items():
         seen = rows_seen(member.models)
         for stage in member.stages:
             target = stage_folder(place, member, stage.name)
@@ -169,19 +168,7 @@ def _survey(folder: str) -> tuple[list[str], swap.Conflicts]:
 
 
 def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
-    if not system.ensemble:
-        return [(system, folder)]
-    return _member_folders(folder, system.ensemble)
-
-
-def _member_folders(folder: str, ensemble: Ensemble) -> list[tuple[SystemSpec, str]]:
-    """Members that differ only in what they read share the first one's."""
-    weights = [[(stage.name, stage.model) for stage in member.stages] for member in ensemble.members]
-    return [
-        (member, _member_folder(folder, weights.index(own)))
-        for member, own in zip(ensemble.members, weights, strict=True)
-    ]
-
-
-def _member_folder(folder: str, index: int) -> str:
-    return files.join(folder, "members", str(index + 1))
+    """An ensemble's members that differ only in what they read share the first one's."""
+    models = [[(stage.name, stage.model) for stage in chain.stages] for chain in system.chains]
+    places = (f"{folder}/members/{models.index(own) + 1}" if system.ensemble else folder for own in models)
+    return list(zip(system.chains, places, strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from recam.cluster.actors import run_tasks
 from recam.cluster.job_context import open_job
-from recam.cluster.paths import require_visible, shared_paths
+from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.digests import digest
 from recam.core.errors import UsageError
@@ -18,7 +18,6 @@ from recam.core.text_keys import keys_of, text_key
 from recam.inference.choose import named_system
 from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import Slice, SliceReader, cut, read_shard
-from recam.outputs.locations import cache_folders
 from recam.outputs.question_folder import OWN_FILES, QuestionFolder, stored_models
 from recam.storage import swap
 
@@ -81,8 +80,7 @@ class _Generator:
         from recam.preparation.question_maker import QuestionMaker
 
         job = config.job
-        require_visible(config.paths)
-        scorer = start_worker(job.hardware, config.placement, cache_folders(config.folder.staging, None, None))
+        scorer = start_worker(job.hardware, config.placement, None, config.paths)
         self._maker = QuestionMaker(scorer.stage(config.stage, None), job.per_passage, job.seed)
         self._config, self._reader = config, SliceReader()
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, Document
+from recam.core.formats import FORMAT_VERSION, Stored
 from recam.core.records import Rejection
 from recam.storage import files
 
@@ -22,10 +22,10 @@ def write_document(uri: str, document: dict[str, Any]) -> None:
 
 
 def document_bytes(document: dict[str, Any]) -> bytes:
-    return (json.dumps(document, indent=2) + "\n").encode()
+    return (json.dumps({"format_version": FORMAT_VERSION, **document}, indent=2) + "\n").encode()
 
 
-def read_document(uri: str, kind: type[Document] = Document) -> dict[str, Any] | None:
+def read_document(uri: str, kind: type[Stored] = Stored) -> dict[str, Any] | None:
     """None if there is no such file."""
     found = files.read_versioned(uri)
     if found is None:

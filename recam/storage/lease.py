@@ -1,15 +1,13 @@
 """One run at a time on an output folder, by conditional writes. No two machines' clocks are ever compared."""
 
-import _thread
 import json
 import logging
 import os
-import signal
 import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -100,47 +98,28 @@ class Lease:
 
 
 @contextmanager
-def leased(folder: str) -> Iterator[Lease]:
-    """Hold `folder`. If the lease is lost, the block is interrupted and LeaseLost raised."""
+def leased(folder: str, on_loss: Callable[[LeaseLost], None] = lambda _: None) -> Iterator[Lease]:
+    """Hold `folder`. `on_loss` is called from another thread, since the block may be waiting for a long slice."""
     lease, done = Lease(folder), threading.Event()
     with s3.short_retries():
         lease.acquire()
-    losses: list[LeaseLost] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
 
     def keep_renewing() -> None:
-        while not losses and not done.wait(RENEW_SECONDS):
+        while not done.wait(RENEW_SECONDS):
             try:
                 lease.renew()
             except LeaseLost as loss:
-                losses.append(loss)
-                if in_main_thread and not done.is_set():
-                    _thread.interrupt_main()  # it may be waiting for a slice that takes an hour
+                return on_loss(loss)
             except RecamError as error:
                 log.debug("The lease was not renewed: %s", error)
 
-    def stop_if_lost(*_: object) -> None:
-        if losses:
-            raise KeyboardInterrupt
-
-    # A shell's background job ignores Ctrl-C, and would ignore the interruption with it.
-    if deaf := in_main_thread and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-        signal.signal(signal.SIGINT, stop_if_lost)
     renewer = threading.Thread(target=keep_renewing, daemon=True)
+    renewer.start()
     try:
-        renewer.start()
-        try:
-            yield lease
-        finally:
-            done.set()
-            renewer.join(EXPIRY_SECONDS / 2)
-    except KeyboardInterrupt:
-        if losses:
-            raise losses[0] from None
-        raise
+        yield lease
     finally:
-        if deaf:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        done.set()
+        renewer.join(EXPIRY_SECONDS / 2)
         if not renewer.is_alive():
             lease.release()
 

@@ -6,12 +6,12 @@ old, and after it whoever opens the folder first finishes the moves.
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from recam.core.errors import ForeignFolder, UsageError
-from recam.core.formats import FORMAT_VERSION, PlanDocument, PreviousDocument
+from recam.core.formats import PlanDocument, PreviousDocument
 from recam.storage import files
 from recam.storage.documents import document_bytes, read_document, write_document
 from recam.storage.lease import leased
@@ -48,30 +48,6 @@ class Change:
     note: dict[str, Any] = field(default_factory=dict)  # what a rollback will need to know
 
 
-@dataclass(frozen=True)
-class PreviousVersion:
-    """What the last publication that replaced anything has replaced."""
-
-    id: str
-    published: str
-    marker: str
-    lease: str
-    replaced: list[str]
-    added: list[str]
-    note: dict[str, Any]
-
-    def place(self, name: str) -> str:
-        return f"{_PREVIOUS}/{self.id}/{name}"
-
-
-@dataclass(frozen=True)
-class _Plan:
-    marker: str
-    lease: str
-    outgoing: dict[str, str | None]  # None: deleted
-    incoming: dict[str, str]
-
-
 def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> None:
     """Decides whether a command may write `folder`. Jobs also ask before they start, so as not to work in vain."""
     for uri in conflicts.foreign:
@@ -94,12 +70,14 @@ def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, 
     if change.replaced:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         added = sorted([*change.incoming, *documents])
-        kept = PreviousVersion(uuid.uuid4().hex, now, change.marker, change.lease, change.replaced, added, change.note)
+        kept = PreviousDocument(id=uuid.uuid4().hex, published=now, added=added, **vars(change))
         outgoing |= dict.fromkeys(previous_files(folder)) | {name: kept.place(name) for name in change.replaced}
-        documents[_KEPT] = document_bytes({"format_version": FORMAT_VERSION, **asdict(kept)})
+        documents[_KEPT] = document_bytes(dict(kept))
     _each(lambda name: files.write(files.join(folder, SCRATCH, "new", name), documents[name]), documents, guard)
     incoming = change.incoming | {name: f"{SCRATCH}/new/{name}" for name in documents}
-    plan = _Plan(change.marker, change.lease, {change.marker: None} | outgoing, incoming)
+    plan = PlanDocument(
+        marker=change.marker, lease=change.lease, outgoing={change.marker: None} | outgoing, incoming=incoming
+    )
     _write_plan(folder, plan, guard)
     _carry_out(folder, plan, guard, resuming=False)
 
@@ -120,9 +98,9 @@ def settle(folder: str, marker: str | None = None) -> bool:
     return True
 
 
-def read_previous(folder: str) -> PreviousVersion | None:
+def read_previous(folder: str) -> PreviousDocument | None:
     record = read_document(files.join(folder, _KEPT), PreviousDocument)
-    return PreviousVersion(**{name: record[name] for name in PreviousVersion.__annotations__}) if record else None
+    return PreviousDocument(**record) if record else None
 
 
 def previous_files(folder: str) -> list[str]:
@@ -130,7 +108,7 @@ def previous_files(folder: str) -> list[str]:
     return [files.relative(file.uri, folder) for file in kept]
 
 
-def _carry_out(folder: str, plan: _Plan, guard: LeaseCheck, resuming: bool) -> None:
+def _carry_out(folder: str, plan: PlanDocument, guard: LeaseCheck, resuming: bool) -> None:
     def move(source: str, target: str | None) -> None:
         if target is None:
             files.delete(files.join(folder, source))
@@ -143,7 +121,7 @@ def _carry_out(folder: str, plan: _Plan, guard: LeaseCheck, resuming: bool) -> N
     for names in marker_apart(plan.outgoing):
         _each(lambda name: move(name, plan.outgoing[name]), names, guard)
     if plan.outgoing:  # or a second try would take a new file for the old one of that name
-        _write_plan(folder, replace(plan, outgoing={}), guard)
+        _write_plan(folder, plan.model_copy(update={"outgoing": {}}), guard)
     for names in reversed(marker_apart(plan.incoming)):
         _each(lambda name: move(plan.incoming[name], name), names, guard)
     guard()
@@ -153,16 +131,16 @@ def _carry_out(folder: str, plan: _Plan, guard: LeaseCheck, resuming: bool) -> N
         files.tidy(files.join(folder, top))
 
 
-def _write_plan(folder: str, plan: _Plan, guard: LeaseCheck) -> None:
+def _write_plan(folder: str, plan: PlanDocument, guard: LeaseCheck) -> None:
     guard()
-    write_document(files.join(folder, PLAN), {"format_version": FORMAT_VERSION, **vars(plan)})
+    write_document(files.join(folder, PLAN), dict(plan))
 
 
-def _read_plan(folder: str) -> _Plan | None:
+def _read_plan(folder: str) -> PlanDocument | None:
     stored = read_document(files.join(folder, PLAN), PlanDocument)
     if not stored:
         return None
-    plan = _Plan(**{name: stored[name] for name in _Plan.__annotations__})
+    plan = PlanDocument(**stored)
     # Commands that only read finish a plan too, and the folder may have come from anywhere.
     names = (plan.lease, *plan.outgoing, *plan.outgoing.values(), *plan.incoming, *plan.incoming.values())
     if any(".." in name.split("/") for name in names if name):

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from recam.core.errors import UsageError
-from recam.core.formats import Context, Recipe
+from recam.core.formats import Context, ModelRef, Recipe, StageSpec
 from recam.core.presets import PRESETS, Preset
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ _HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an
 @dataclass(frozen=True)
 class StageKind:
     name: str
-    path: str
+    path: str  # of its processor
+    batch_size: int  # in training
     default_context: Context = "passage"
     default_max_tokens: int | None = None
     needs_training: bool = False
@@ -35,14 +36,18 @@ class StageKind:
     def processor_class(self) -> "type[Processor]":
         return resolve_name(f"{__name__}.{self.path}")
 
+    def spec(self, model: ModelRef, **others: Any) -> StageSpec:
+        limits = {"context": self.default_context, "max_tokens": self.default_max_tokens}
+        return StageSpec(name=self.name, model=model, **{**limits, **self.settings, **others})
+
 
 def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any) -> StageKind:
     recipe = {"epochs": epochs, "learning_rate": learning_rate, "top_layers": 0}
-    return StageKind(name, path, needs_training=True, model="bert", recipe=recipe, **others)
+    return StageKind(name, path, 32, needs_training=True, model="bert", recipe=recipe, **others)
 
 
-_TOP5 = StageKind("top5", "top5:Top5", "fit", takes_likeliest=False)
-_CLASSIFIER = StageKind("classifier", "classifier:Classifier", "summary", 128, needs_training=True)
+_TOP5 = StageKind("top5", "top5:Top5", 2, "fit", takes_likeliest=False)
+_CLASSIFIER = StageKind("classifier", "classifier:Classifier", 8, "summary", 128, needs_training=True)
 
 # Rows that go through a system together on a GPU: enough to fill batches in the passes that only a few of them reach.
 GPU_GROUP_ROWS = 2048
@@ -51,22 +56,24 @@ DEFAULT_SYSTEM = "mlm"
 ENSEMBLE = "ensemble"  # of any of the systems below
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
-    "mlm": (StageKind("mlm", "mlm:Mlm"),),
-    "electra": (StageKind("electra", "electra:Electra", model="electra"),),
+    "mlm": (StageKind("mlm", "mlm:Mlm", 2),),
+    "electra": (StageKind("electra", "electra:Electra", 4, model="electra"),),
     "top5": (_TOP5,),
     "classifier": (_CLASSIFIER,),
     "cascade": (_TOP5, _CLASSIFIER),
     "top5-cosine": (
         replace(_TOP5, name="top5-cosine", path="top5_cosine:Top5Cosine", settings={"vectors": "en_core_web_md"}),
     ),
-    "t5": (StageKind("t5", "t5:T5", model="t5", recipe={"learning_rate": 1e-4}),),
+    "t5": (StageKind("t5", "t5:T5", 8, model="t5", recipe={"learning_rate": 1e-4}),),
     "bert-s": (_head("bert-s", "bert_s:BertS", 100, 1e-3, embeds=True, settings={"similarity": "dot"}),),
     "bert-c": (_head("bert-c", "bert_c:BertC", 100, 1e-3, embeds=True),),
     "mlp": (_head("mlp", "mlp:Mlp", 100, 1e-2, embeds=True),),
     "ga-reader": (_head("ga-reader", "ga_reader:GaReader", 5, 1e-3),),
 }
 # It trains as a system does, and its folder serves as --summarizer.
-_SUMMARIZER = StageKind("summarizer", "summarizer:SummarizerTuning", model="summarizer", recipe={"learning_rate": 1e-4})
+_SUMMARIZER = StageKind(
+    "summarizer", "summarizer:SummarizerTuning", 8, model="summarizer", recipe={"learning_rate": 1e-4}
+)
 
 TRAINABLE = {**SYSTEMS, _SUMMARIZER.name: (_SUMMARIZER,)}
 STAGES = {stage.name: stage for stages in TRAINABLE.values() for stage in stages}

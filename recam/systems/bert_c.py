@@ -20,7 +20,5 @@ class _Compared(TanhNetwork):
 
 
 class BertC(EmbeddingProcessor):
-    name = "bert-c"
-
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Compared:
         return _Compared(self.config.hidden_size)

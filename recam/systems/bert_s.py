@@ -27,8 +27,6 @@ class _Similar(TanhNetwork):
 
 
 class BertS(EmbeddingProcessor):
-    name = "bert-s"
-
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Similar:
         assert self.spec.similarity
         return _Similar(self.config.hidden_size, self.spec.similarity)

@@ -12,9 +12,7 @@ WRONG, RIGHT = 0, 1
 
 
 class Classifier(Processor):
-    name = "classifier"
     task = Task.CLASSIFIER
-    batch_size = 8
 
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:
         return [self._filled(encoding, option) for option in range(len(encoding.options))]

@@ -11,9 +11,7 @@ from recam.systems.processor import EncodedQuestion, Processor
 
 
 class Electra(Processor):
-    name = "electra"
     task = Task.DISCRIMINATOR
-    batch_size = 4
     question_first = True
 
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:

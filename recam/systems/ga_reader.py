@@ -78,7 +78,6 @@ class _Reader(Network):
 
 
 class GaReader(HeadProcessor):
-    name = "ga-reader"
     task = Task.MASKED_LM
 
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:

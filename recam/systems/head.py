@@ -32,7 +32,6 @@ class Network(nn.Module):
 class HeadProcessor(Processor):
     """Its `inputs` are those whose vectors the network takes."""
 
-    batch_size = 32
     question_first = True
 
     @abstractmethod

@@ -68,7 +68,7 @@ class HeadPipeline(Pipeline):
             try:
                 self.trainable.network.load_state_dict(load_file(model.folder / HEAD_FILE))
             except (OSError, RuntimeError, SafetensorError) as error:
-                name = processor.name
+                name = processor.spec.name
                 raise UsageError(
                     f"{model.folder} holds no head for {name}. Make one with `recam train {name}`."
                 ) from error

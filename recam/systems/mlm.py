@@ -17,9 +17,7 @@ _Masked = tuple[tuple[int, ...], int, tuple[int, ...]]  # a number of masks, and
 
 
 class Mlm(Processor):
-    name = "mlm"
     task = Task.MASKED_LM
-    batch_size = 2
     question_first = True
 
     @property
@@ -42,7 +40,7 @@ class Mlm(Processor):
         words = (token for token in outputs[0].top[0] if token not in self.tokenizer.special_ids)
         top_words = tuple(map(self.tokenizer.word, islice(words, _TOP_WORDS)))
         prediction = self.choose(encoding.question.options, probabilities, top_words)
-        decided_by = None if prediction is None else self.name
+        decided_by = None if prediction is None else self.spec.name
         return Answer(prediction, probabilities, decided_by, encoding.truncated, encoding.summary, top_words)
 
     def option_scores(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> list[float]:

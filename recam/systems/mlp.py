@@ -26,7 +26,5 @@ class _Binary(VectorNetwork):
 
 
 class Mlp(EmbeddingProcessor):
-    name = "mlp"
-
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Binary:
         return _Binary(self.config.hidden_size)

@@ -54,9 +54,7 @@ class RowMetrics(NamedTuple):
 class Processor(ABC):
     """A subclass gives `inputs`, `answer` and `examples`. Several threads may use one at once."""
 
-    name: ClassVar[str]
     task: ClassVar[Task]
-    batch_size: ClassVar[int]
     question_first: ClassVar[bool] = False
 
     def __init__(
@@ -155,7 +153,7 @@ class Processor(ABC):
 
     def likeliest(self, encoding: EncodedQuestion, log_scores: Sequence[float]) -> Answer:
         probabilities = among_options(log_scores)
-        return Answer(likeliest(probabilities), probabilities, self.name, encoding.truncated, encoding.summary)
+        return Answer(likeliest(probabilities), probabilities, self.spec.name, encoding.truncated, encoding.summary)
 
     def _encoding(
         self,

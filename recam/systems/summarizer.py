@@ -14,8 +14,6 @@ _NO_QUESTION = FilledQuestion((), (), ())
 
 
 class SummarizerTuning(T5):
-    name = "summarizer"
-
     @property
     def top_classes(self) -> int:
         return 1

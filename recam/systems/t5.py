@@ -17,9 +17,7 @@ from recam.systems.processor import EncodedQuestion, Processor
 class T5(Processor):
     """The answer is the option that it is likeliest to write, so it cannot write one that is no option."""
 
-    name = "t5"
     task = Task.SEQ2SEQ
-    batch_size = 8
     question_first = True
 
     def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:

@@ -6,7 +6,6 @@ from recam.systems.mlm import Mlm
 
 
 class Top5(Mlm):
-    name = "top5"
     question_first = False
 
     def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:

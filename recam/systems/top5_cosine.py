@@ -18,14 +18,12 @@ _SPACY_LOCK = Lock()
 
 
 class Top5Cosine(Top5):
-    name = "top5-cosine"
-
     def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         answer = super().answer(encoding, outputs)
         if self.recipe:  # the vectors are not trained, so training needs no spaCy
             return answer
         if answer.prediction is not None:
-            return replace(answer, decided_by=Top5.name)
+            return replace(answer, decided_by="top5")
         with _SPACY_LOCK:
             return replace(answer, prediction=self._nearest(encoding.question.options, answer), decided_by="cosine")
 

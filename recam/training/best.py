@@ -9,7 +9,6 @@ from recam.core.formats import ModelRef
 from recam.core.presets import BEST_FIRST_TOKENS, BEST_SECOND_CONTEXT
 from recam.inference.choose import named_system
 from recam.outputs import trained
-from recam.outputs.locations import cache_folders, written_folders
 from recam.storage import files
 from recam.training.config import EnsembleJob
 from recam.training.ensemble import train_ensemble
@@ -28,10 +27,9 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
     check_workers(tuning)
     with open_job(whole.output, whole) as context:
         output = context.output
-        caches = cache_folders(output, whole.summary_cache, whole.embedding_cache)
         [start] = named_system(tuning.system, tuning.choices, [] if whole.overwrite else _earlier_start(output)).stages
         trained.require_free(output, [start.model])
-        read = read_training_rows(whole, *written_folders(output, trained.OWN_FILES, caches))
+        read = read_training_rows(whole)
         splits = split(read.labelled, read.dev, whole.recipe)
         shaping_the_weights = {
             "start": start.model_dump(mode="json"),

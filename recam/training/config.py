@@ -12,6 +12,7 @@ from recam.core.formats import Recipe, SystemSpec
 from recam.core.options import Hardware, TrainingInputs
 from recam.core.presets import ASK_BELOW
 from recam.core.records import Rejection
+from recam.outputs.locations import cache_folders, output_folder
 from recam.storage.cache_files import Caches
 from recam.storage.lease import LeaseToken
 
@@ -20,6 +21,11 @@ from recam.storage.lease import LeaseToken
 class TrainJob(TrainingInputs):
     system: str
     recipe: Recipe
+
+    @property
+    def caches(self) -> Caches:
+        output = output_folder(self.output)
+        return cache_folders(output, self.summary_cache, self.embedding_cache or f"{output}/embeddings")
 
 
 @dataclass(frozen=True)

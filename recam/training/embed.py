@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from recam.cluster.actors import run_tasks
-from recam.cluster.paths import require_visible
 from recam.core.formats import StageSpec
 from recam.core.records import Question, chunks
 from recam.training.config import TrainingConfig
@@ -21,8 +20,7 @@ class _Embedder:
     def __init__(self, job: TrainingConfig, spec: StageSpec) -> None:
         from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers
 
-        require_visible(job.paths)
-        self._scorer = start_worker(job.hardware, job.placement, job.caches)
+        self._scorer = start_worker(job.hardware, job.placement, job.caches, job.paths)
         self._stage = self._scorer.load_stage(spec, job.system.summarizer, job.recipe)
 
     def __call__(self, rows: Sequence[Question]) -> None:

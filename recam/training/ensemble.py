@@ -19,12 +19,10 @@ from recam.core.text_keys import keys_of
 from recam.inference.choose import choose_system, for_member
 from recam.inputs.question_files import write_questions
 from recam.outputs import trained
-from recam.outputs.locations import cache_folders, written_folders
 from recam.outputs.predictions import answer_of
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files
-from recam.storage.cache_files import Caches
 from recam.systems import ENSEMBLE, SYSTEMS
 from recam.systems.ensemble import answer_together, learn_blend
 from recam.training.config import EnsembleJob, TrainJob
@@ -50,12 +48,11 @@ def train_ensemble(
     training = job.training
     with open_job(training.output, training) as context:
         output = context.output
-        caches = cache_folders(output, training.summary_cache, training.embedding_cache)
         known = [] if training.overwrite else trained.starting_models(output)
         members = [_member(argument, training.choices, known) for argument in job.member]
         models = [model for member in members for model in member.system.models]
         trained.require_free(output, models)
-        read = read or read_training_rows(training, *written_folders(output, trained.OWN_FILES, caches))
+        read = read or read_training_rows(training)
         seen = trained.rows_seen(models)
         rows, unseen_dev = without(read.labelled, seen), without(read.dev, seen)
         _check_rows(rows, len(read.dev) - len(unseen_dev))
@@ -71,7 +68,7 @@ def train_ensemble(
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
             return finished
         run = files.join(trained.checkpoints(output), digest(settings))
-        outcomes = _ask_members(training, members, rows + dev, run, caches)
+        outcomes = _ask_members(training, members, rows + dev, run)
         rejections = read.rejections + _first_rejections(rows + dev, outcomes)
         learnt, reported = (
             [row for row in part if all(isinstance(own[row], Answer) for own in outcomes.values())]
@@ -97,7 +94,7 @@ def train_ensemble(
             "versions": library_versions(),
         }
         draft = files.join(run, "draft")
-        trained.copy_members(ensemble, draft)
+        trained.copy_members(system, draft)
         trained.write_row_keys(draft, keys_of(learnt))
         context.supervisor.let_finish()
         return trained.publish(draft, output, record, rejections, lease.require)
@@ -129,7 +126,7 @@ def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
         log.warning("%d rows of --dev are not reported on, since a member was trained on them.", seen_dev_rows)
 
 
-def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question], run: str, caches: Caches) -> Outcomes:
+def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question], run: str) -> Outcomes:
     shard = files.join(run, "rows.parquet")
     if not files.stat(shard):  # written again, it would count as changed
         write_questions(shard, iter(rows), len(rows))
@@ -141,7 +138,7 @@ def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question]
             options = build(
                 ScoreOptions, job.hardware, member.choices, inputs=[shard], output=results, system=[member.argument]
             )
-            score_as_step(replace(options, summary_cache=caches.summaries, embedding_cache=caches.embeddings))
+            score_as_step(replace(options, summary_cache=job.caches.summaries, embedding_cache=job.embedding_cache))
             scored = FinishedRun.open(results)
             outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
             outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}

@@ -25,10 +25,10 @@ from recam.core.formats import SystemSpec
 from recam.core.text_keys import keys_of
 from recam.inference.choose import named_system
 from recam.outputs import trained
-from recam.outputs.locations import cache_folders, output_folder, written_folders
+from recam.outputs.locations import output_folder
 from recam.report.progress import ProgressMeter
 from recam.storage import files
-from recam.storage.cache_files import Caches, merge_small_files
+from recam.storage.cache_files import merge_small_files
 from recam.storage.lease import Lease, LeaseToken
 from recam.systems import STAGES, stages_of
 from recam.training import checkpoints
@@ -48,11 +48,10 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     with open_job(job.output, job) as context:
         output = context.output
-        caches = cache_folders(output, job.summary_cache, job.embedding_cache or files.join(output, "embeddings"))
         system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
         check_workers(job)
         trained.require_free(output, system.models)
-        read = read or read_training_rows(job, *written_folders(output, trained.OWN_FILES, caches))
+        read = read or read_training_rows(job)
         splits = split(read.labelled, read.dev, job.recipe)
         system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
@@ -72,7 +71,7 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
         run = files.join(trained.checkpoints(output), digest(settings))
         with context.connected():
-            attempt = partial(fit, train_system, job, system, splits, caches, run, lease.token)
+            attempt = partial(fit, train_system, job, system, splits, run, lease.token)
             outcome = _with_restarts(attempt, job, lease, run)
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
@@ -89,7 +88,7 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
             trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
         context.supervisor.let_finish()
         description = trained.publish(draft, output, record, rejections, lease.require)
-    merge_small_files(caches)
+    merge_small_files(job.caches)
     return description
 
 
@@ -130,7 +129,7 @@ def _with_restarts(
 
 
 def smallest_batch(job: TrainJob) -> int:
-    return job.recipe.batch_size or min(stage.processor_class.batch_size for stage in stages_of(job.system))
+    return job.recipe.batch_size or min(stage.batch_size for stage in stages_of(job.system))
 
 
 def check_workers(job: TrainJob) -> None:
@@ -147,16 +146,13 @@ def fit(
     job: TrainJob,
     system: SystemSpec,
     splits: Splits,
-    caches: Caches,
     run: str,
     token: LeaseToken,
     placement: Placement,
 ) -> Result:
     """One try of `loop` on the workers. `run` is the folder for its checkpoints."""
-    with (
-        shared_paths([output_folder(job.output), *caches.folders], system.models) as paths,
-        _logged_progress() as progress,
-    ):
+    caches, output = job.caches, output_folder(job.output)
+    with shared_paths([output, *caches.folders], system.models) as paths, _logged_progress() as progress:
         rows = ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train)))
         config = TrainingConfig(system, job.recipe, job.hardware, placement, rows, paths, run, caches, token, progress)
         for spec in system.stages:

@@ -59,13 +59,13 @@ class StepProgress:
 
 class StageTraining:
     def __init__(self, stage: Pipeline, splits: Splits, recipe: Recipe, dist: DistributedContext) -> None:
-        self._stage, self._name, self._recipe, self._dist = stage, stage.processor.name, recipe, dist
+        self._stage, self._name, self._recipe, self._dist = stage, stage.processor.spec.name, recipe, dist
         self._train = SpilledList[EncodedQuestion]()
         for chunk in in_chunks(splits.train, dist):
             self._train.extend(dist.gather(self._read_share(chunk)))
         self._held_out = self._read_share(splits.held_out)
         self._dev = self._read_share(splits.dev)
-        self._batch_size = recipe.batch_size or stage.processor.batch_size
+        self._batch_size = recipe.batch_size or STAGES[self._name].batch_size
         self._epoch_steps = math.ceil(
             len(self._train) * len(stage.examples(self._train[0], Random(0))) / self._batch_size
         )

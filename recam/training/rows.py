@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection
-from recam.inputs.shards import OutputFolder, list_shards
+from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
+from recam.outputs import trained
+from recam.outputs.locations import output_folder, written_folders
 from recam.training.config import TrainJob
 from recam.training.splits import without_dev_rows
 
@@ -23,7 +25,8 @@ class TrainingRows:
     also_in_dev: int
 
 
-def read_training_rows(job: TrainJob, *outputs: OutputFolder) -> TrainingRows:
+def read_training_rows(job: TrainJob) -> TrainingRows:
+    outputs = written_folders(output_folder(job.output), trained.OWN_FILES, job.caches)
     rejections: list[Rejection] = []
 
     def read(inputs: Iterable[str]) -> list[Question]:

@@ -8,7 +8,6 @@ from typing import Any
 import ray
 import torch
 
-from recam.cluster.paths import require_visible
 from recam.cluster.worker import start_worker
 from recam.core import heartbeat
 from recam.core.formats import StageSpec
@@ -28,9 +27,8 @@ class TrainingWorker:
     """One worker's models and rows."""
 
     def __init__(self, job: TrainingConfig) -> None:
-        require_visible(job.paths)
         self._job, self.dist = job, DistributedContext()
-        self.scorer = start_worker(job.hardware, job.placement, job.caches)
+        self.scorer = start_worker(job.hardware, job.placement, job.caches, job.paths)
         self.splits: Splits = ray.get(job.splits)
         self.rejections: list[Rejection] = []
 

@@ -220,10 +220,10 @@ def test_small_slices_are_scored_together_and_a_shard_that_changes_costs_only_it
 def test_new_workers_go_on_without_a_tuned_path_that_spoilt_the_gpu(unbroken, roberta, tmp_path, monkeypatch):
     start, reason = worker.start_worker, "the tuned path for RoBERTa failed: an illegal memory access"
 
-    def spoilt_if_tuned(hardware, placement, caches):
+    def spoilt_if_tuned(hardware, placement, *others):
         if not placement.fallback:
             raise TunedPathError(reason)
-        return start(hardware, placement, caches)
+        return start(hardware, placement, *others)
 
     for module in (worker, training_worker):
         monkeypatch.setattr(module, "start_worker", spoilt_if_tuned)

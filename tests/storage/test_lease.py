@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from recam.cluster.job_context import open_job
 from recam.core.errors import UsageError
 from recam.storage import files, lease
 from recam.storage.lease import Lease, LeaseLost, leased
@@ -55,7 +56,8 @@ def test_one_of_many_newcomers_takes_over_a_lease_that_is_not_renewed(folder, mo
 @pytest.mark.parametrize("ctrl_c", [signal.default_int_handler, signal.SIG_IGN], ids=["foreground", "background"])
 def test_a_run_that_loses_it_is_stopped_and_leaves_the_new_holder_alone(folder, ctrl_c, request):
     request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, ctrl_c)))
-    with pytest.raises(LeaseLost, match="taken over"), leased(folder) as held:
+    with pytest.raises(LeaseLost, match="taken over"), open_job(folder) as context:
+        held = context.lock()
         while not files.write_if(held.token.uri, b'{"run": "other"}', files.read_versioned(held.token.uri)[1]):
             pass
         for _ in range(600):

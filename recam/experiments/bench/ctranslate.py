@@ -23,7 +23,7 @@ _GPU_BATCHES = (32, 64, 128, 256)
 class CTranslateSummarizer:
     translator: Any
     plain: PlainSummarizer  # for its tokenizer and precision; its weights are never loaded
-    beam_config: BeamConfig
+    config: BeamConfig
     batch_size: int
 
     def __str__(self) -> str:
@@ -31,15 +31,15 @@ class CTranslateSummarizer:
         return f"{precision_name(self.plain.dtype)}, sorted batches of up to {self.batch_size}, {streams} at once"
 
     def __call__(self, rows: Rows) -> list[str]:
-        tokenizer, beam_config = self.plain.tokenizer, self.beam_config
+        tokenizer, config = self.plain.tokenizer, self.config
         results = self.translator.translate_batch(
             list(map(tokenizer.convert_ids_to_tokens, self.plain.inputs(rows))),
             max_batch_size=min(self.batch_size, math.ceil(len(rows) / self.translator.num_translators)),
-            beam_size=beam_config.beams,
-            length_penalty=beam_config.length_penalty,
-            no_repeat_ngram_size=beam_config.no_repeat,
-            min_decoding_length=max(0, beam_config.min_length - 1),
-            max_decoding_length=beam_config.max_length - 1,
+            beam_size=config.beams,
+            length_penalty=config.length_penalty,
+            no_repeat_ngram_size=config.no_repeat,
+            min_decoding_length=max(0, config.min_length - 1),
+            max_decoding_length=config.max_length - 1,
         )
         outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
@@ -47,12 +47,12 @@ class CTranslateSummarizer:
 
 
 def at_its_best(
-    plain: PlainSummarizer, beam_config: BeamConfig | None, converted: Path, practice: Rows
+    plain: PlainSummarizer, config: BeamConfig | None, converted: Path, practice: Rows
 ) -> CTranslateSummarizer:
     """On the device of `plain`, and in its precision."""
     if not find_spec("ctranslate2"):
         raise LeftOut("it is not installed: pip install ctranslate2")
-    if not beam_config:
+    if not config:
         raise LeftOut("it lacks the model's settings")
     try:
         _convert(plain.folder, converted)
@@ -60,9 +60,7 @@ def at_its_best(
         raise LeftOut(f"it cannot convert the summarizer: {first_line(error)}") from error
     rows = typical(practice) if plain.device.type == "cpu" else practice[: max(_GPU_BATCHES)]
     try:
-        return fastest(
-            _candidates(plain, beam_config, converted), rows, () if plain.device.type == "cpu" else rows[:1]
-        )[0]
+        return fastest(_candidates(plain, config, converted), rows, () if plain.device.type == "cpu" else rows[:1])[0]
     except (RuntimeError, ValueError) as error:  # as where its CUDA is not torch's
         raise LeftOut(f"it does not run here: {first_line(error)}") from error
 
@@ -81,7 +79,7 @@ def _convert(folder: Path, target: Path) -> None:
     Converter(str(folder)).convert(str(target))
 
 
-def _candidates(plain: PlainSummarizer, beam_config: BeamConfig, converted: Path) -> Iterator[CTranslateSummarizer]:
+def _candidates(plain: PlainSummarizer, config: BeamConfig, converted: Path) -> Iterator[CTranslateSummarizer]:
     import ctranslate2
 
     threads, compute = torch.get_num_threads(), str(plain.dtype).removeprefix("torch.")
@@ -94,9 +92,9 @@ def _candidates(plain: PlainSummarizer, beam_config: BeamConfig, converted: Path
 
     if plain.device.type == "cpu":  # its threads may take a batch each, or share one
         yield from (
-            CTranslateSummarizer(translator(streams), plain, beam_config, _CPU_BATCH)
+            CTranslateSummarizer(translator(streams), plain, config, _CPU_BATCH)
             for streams in dict.fromkeys((threads, 1))
         )
     else:
         only = translator(1)
-        yield from (CTranslateSummarizer(only, plain, beam_config, size) for size in _GPU_BATCHES)
+        yield from (CTranslateSummarizer(only, plain, config, size) for size in _GPU_BATCHES)

@@ -1,6 +1,5 @@
 """The cascade and its peer through Ray, each on one worker."""
 
-import json
 import pickle
 import uuid
 from collections.abc import Iterator
@@ -20,12 +19,9 @@ from recam.core.options import Hardware, ScoreOptions
 from recam.core.records import GAP, Question
 from recam.experiments.bench.peers import PlainCascade
 from recam.experiments.bench.timing import Rows, Timing, release_memory
-from recam.experiments.timed_run import TimedRun, timed_run
-from recam.experiments.timed_worker import timed_overrides
+from recam.experiments.timed_run import TimedRun, timed_run, timed_scoring
 from recam.inputs.question_files import write_questions
 from recam.models.runtime import Runtime
-from recam.outputs.predictions import read_predictions
-from recam.scoring.job import score_as_step
 from recam.storage import files, weights
 
 
@@ -53,13 +49,9 @@ class OneWorker:
             systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision
         )
         release_memory()  # the worker shares this process's GPU
-        with timed_run(self.placement) as timed:
-            score_as_step(
-                build(ScoreOptions, self.hardware, inputs=[corpus], output=output), timed_overrides(timed, settings)
-            )
-        slices = files.walk(files.join(output, "predictions"))
-        answers = {row["row"]: row["prediction"] for file in slices for row in read_predictions(file.uri)}
-        kinds = json.loads(files.read(files.join(output, "run.json")))["hardware"]
+        options = build(ScoreOptions, self.hardware, inputs=[corpus], output=output)
+        timed, run = timed_scoring(options, settings, self.placement)
+        answers, kinds = {row["row"]: row["prediction"] for row in run.predictions()}, run.description["hardware"]
         fallback = next((kind["fallback"] for kind in kinds if kind.get("fallback")), None)
         return Timing(timed.seconds, [answers.get(row) for row in range(len(rows))], timed.startup_seconds, fallback)
 

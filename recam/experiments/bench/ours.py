@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from recam.core.formats import SUMMARIZING, ModelRef, Recipe, StageSpec, SystemSpec
+from recam.core.formats import SUMMARIZING, ModelRef, Recipe, SystemSpec
 from recam.core.records import Answer, chunks
 from recam.experiments.bench.timing import RowFunction, Rows
 from recam.models.runtime import Runtime
@@ -25,16 +25,8 @@ def system(name: str, folder_of: Callable[[str], Path], reread_below: float | No
     def model(role: str) -> ModelRef:
         return ModelRef(name=str(folder_of(role)), revision=role, on_hub=False)
 
-    stages = tuple(
-        StageSpec(
-            name=stage.name,
-            model=model("classifier" if stage.needs_training else "mlm"),
-            context=stage.default_context,
-            max_tokens=stage.default_max_tokens,
-            reread_below=reread_below,
-        )
-        for stage in SYSTEMS[name]
-    )
+    roles = {stage.name: "classifier" if stage.needs_training else "mlm" for stage in SYSTEMS[name]}
+    stages = tuple(stage.spec(model(roles[stage.name]), reread_below=reread_below) for stage in SYSTEMS[name])
     summarizes = any(stage.context in SUMMARIZING for stage in stages)
     return SystemSpec(name=name, stages=stages, summarizer=model("summarizer") if summarizes else None)
 
@@ -71,4 +63,4 @@ class TrainingSteps:
 
 
 def training_batch(runtime: Runtime) -> int:
-    return SYSTEMS["mlm"][0].processor_class.batch_size if runtime.on_cpu else _GPU_TRAINING_BATCH
+    return SYSTEMS["mlm"][0].batch_size if runtime.on_cpu else _GPU_TRAINING_BATCH
