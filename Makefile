@@ -3,10 +3,16 @@ BIN := .venv/bin
 OUT ?= runs/gpu-check
 SIZE := real
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo quick test lint docs gpu-check
 
 demo: .venv/installed
 	$(BIN)/recam demo
+
+quick: lint
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not ray and not slow'
+
+docs: .venv/installed
+	$(BIN)/python docs/write_flags.py
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

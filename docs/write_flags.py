@@ -11,7 +11,7 @@ _HEAD = """# Flags
 
 <!-- `make docs` writes this page from the options' declarations. -->
 
-`recam COMMAND --help` shows the same. [Commands](commands.md) explains what each command does.
+`recam COMMAND --help` shows the same.
 
 | Placeholder | May be |
 |---|---|

@@ -1,7 +1,8 @@
-"""A real `ray job submit`, to a head without CPUs and two worker nodes, with everything in S3."""
+"""The manual's commands, with a real `ray job submit` to a head without CPUs and two worker nodes, with everything in S3."""
 
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -42,51 +43,71 @@ def nodes():
 
 def documented_commands():
     """Those of the manual that can run on one machine, in its order, and then the RayJob's."""
-    blocks = re.findall(r"```(?:sh|crontab)\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("tutorial", "clusters"))
+    blocks = re.findall(r"```(?:sh|crontab)\n(.*?)```", manual, re.DOTALL)
     lines = [line.removeprefix("0 2 * * * ") for line in "".join(blocks).replace("\\\n", "").splitlines()]
     entrypoint = yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]["entrypoint"]
-    local = [line for line in lines if not re.match(r"ray (up|dashboard|down)|docker|kubectl|(export )?[A-Z_]+=", line)]
+    elsewhere = r"ray (up|dashboard|down)|docker|kubectl|(export )?[A-Z_]+=|\. \.venv"
+    local = [line for line in lines if not re.match(elsewhere, line)]
     return [*local, f"ray job submit --working-dir ~/recam-job -- {entrypoint}"]
 
 
-def test_the_manuals_commands_train_and_score_from_and_to_s3(nodes, s3, bucket, roberta, pegasus, tmp_path):
+DEMO = """
+import sys, recam.cli
+from recam.core.presets import PRESETS, PresetValues
+PRESETS["small"] = PresetValues(sys.argv.pop(1), sys.argv.pop(1), top_layers=1)
+recam.cli.main("demo")
+"""
+
+
+def test_the_tutorial_goes_from_the_demo_to_nightly_jobs_on_s3(nodes, s3, bucket, roberta, pegasus, tmp_path):
     checkout = copy_checkout(tmp_path)
     shutil.copytree(roberta, checkout / "shipped-model")
     # So that the checkpoints, which go when training ends, can still be seen.
     s3.put_bucket_versioning(Bucket=bucket.removeprefix("s3://"), VersioningConfiguration={"Status": "Enabled"})
-    write_rows(f"{bucket}/train/Task_1_a.jsonl", colour_rows(41))
-    write_rows(f"{bucket}/shards/subtask=1/a.jsonl", colour_rows(40, seed=1))
+    # Tiny models can learn nothing from the sample.
+    learnable = write_rows(f"{bucket}/colours.jsonl", colour_rows(61))
+    write_rows(f"{bucket}/shards/subtask=colours/a.jsonl", colour_rows(40, seed=1))
     write_rows(checkout / "shipped/Task_2.jsonl", colour_rows(5, seed=2))
     summarizer = upload(pegasus, f"{bucket}/pegasus")
     more_flags = {
-        "jobs/train.py": f" --model shipped-model --summarizer {summarizer} --learning-rate 5e-3",
+        "jobs/train.py": f" --train {learnable} --model shipped-model --summarizer {summarizer}"
+        " --learning-rate 5e-3 --top-layers all --batch-size 4",
         "jobs/score.py": " shipped",
     }
+    replacements = {
+        "make demo": f"python -c {shlex.quote(DEMO)} {roberta} {pegasus}",
+        "s3://bucket": bucket,
+        "https://s3.example.com": os.environ["AWS_ENDPOINT_URL"],
+    }
     environment = os.environ | {"RAY_API_SERVER_ADDRESS": f"http://{nodes.head_node.webui_url}"}
-    log = ""
+    runs = []
     for command in documented_commands():
-        command = command.replace("s3://bucket", bucket).replace(
-            "https://s3.example.com", os.environ["AWS_ENDPOINT_URL"]
-        )
+        for old, new in replacements.items():
+            command = command.replace(old, new)
         command += "".join(flags for script, flags in more_flags.items() if script in command)
-        finished = subprocess.run(
-            command, shell=True, cwd=checkout, env=environment, capture_output=True, text=True, timeout=400
-        )
-        assert finished.returncode == 0, command + finished.stdout + finished.stderr
-        log += finished.stdout
+        runs.append(subprocess.run(command, shell=True, cwd=checkout, env=environment, capture_output=True, text=True))
+        assert runs[-1].returncode == 0, command + runs[-1].stdout + runs[-1].stderr
+
+    demo, log = runs[0], "".join(run.stdout for run in runs)
+    assert "16 scored (8 reused)" in demo.stdout and "model-labelled" in demo.stdout
+    assert demo.stdout.endswith("runs/demo/results/report.html\n")
+    ours = ("Training mlm on", "mlm: ", "Shards to cut", "Scoring 8 rows on", "Waiting for")
+    assert [line for line in demo.stderr.splitlines() if not line.startswith(ours) and " of " not in line] == []
+    assert all(row["summary"] for row in read_predictions(checkout / "runs/demo/results"))
 
     assert "on 2 CPU workers" in log and "top5: training helped" in log and "95% interval" in log
     written = s3.list_object_versions(Bucket=bucket.removeprefix("s3://"), Prefix="cascade/checkpoints/")["Versions"]
     assert any(version["Key"].endswith(".pt") for version in written)
     assert files.walk(f"{bucket}/cascade/checkpoints") == []
     metrics = read_json(f"{bucket}/results/metrics.json")
-    assert metrics["rows"] == {"read": 45, "scored": 45, "rejected": 0, "reused": 45}
-    assert list(metrics["subtasks"]) == ["1", "2", "3-1"] and metrics["subtasks"]["1"]["accuracy"] > 0.9
-    sources = {row["source"] for row in read_predictions(f"{bucket}/results")}
-    assert sources == {f"{bucket}/shards/subtask=1/a.jsonl", "shipped/Task_2.jsonl"}
-    assert [read_json(file.uri)["status"] for file in files.walk(f"{bucket}/results/history")] == ["done"] * 4
-    assert "New rows: 0 scored" in (Path.home() / "recam.log").read_text()
-    assert "Subtask 2, also 3-1" in (checkout / "tonight.html").read_text()
+    assert metrics["rows"] == {"read": 61, "scored": 61, "rejected": 0, "reused": 61}
+    assert list(metrics["subtasks"]) == ["1", "2", "colours"] and metrics["subtasks"]["colours"]["accuracy"] > 0.9
+    assert "shipped/Task_2.jsonl" in {row["source"] for row in read_predictions(f"{bucket}/results")}
+    records = [read_json(file.uri) for file in files.walk(f"{bucket}/results/history")]
+    assert [(one["status"], one["new"]["scored"]) for one in records] == [("done", new) for new in (53, 8, 0, 0)]
+    assert "New rows: 8 scored" in (Path.home() / "recam.log").read_text()
+    assert "Subtask colours" in (checkout / "tonight.html").read_text()
     assert AutoTokenizer.from_pretrained(Path.home() / "models/t5-small")("word").input_ids
 
 
