@@ -1,9 +1,11 @@
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 import uuid
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from unittest import mock
@@ -17,10 +19,13 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_"))]:
 with socket.socket() as probe:
     probe.bind(("127.0.0.1", 0))
     S3_PORT = probe.getsockname()[1]
+FORK_SERVER = Path(__file__).parent / "fork_server"
 OTHER_S3 = os.environ.get("RECAM_S3_SERVER")  # the address of a real one, in place of moto
 os.environ.update(
     HOME=str(HOME),
     PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+    PYTHONPATH=os.pathsep.join(filter(None, [str(FORK_SERVER), os.environ.get("PYTHONPATH")])),
+    FORK_SERVER=str(HOME / "fork-server"),
     XDG_CACHE_HOME=str(HOME / "cache"),
     RAY_TMPDIR=str(HOME),
     RAY_USAGE_STATS_ENABLED="0",
@@ -47,6 +52,21 @@ from tests import tiny  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+
+
+@cache
+def fork_server():
+    server = subprocess.Popen(
+        [sys.executable, FORK_SERVER / "server.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    assert server.stdout.readline()
+    return server
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ray"):
+        fork_server()
 
 
 def pytest_unconfigure():

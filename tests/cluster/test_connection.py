@@ -82,11 +82,11 @@ def test_it_listens_on_loopback_contacts_nothing_and_its_driver_needs_no_transfo
 
 STRAGGLER = """
 import threading, ray
-from recam.engine import cluster
+from recam.cluster import connection
 
-cluster._STRAGGLER_SECONDS = 60
+connection._STRAGGLER_SECONDS = 60
 try:
-    with cluster.connected(verbose=False):
+    with connection.connected(verbose=False):
         straggler = threading.Timer(0.5, lambda: print("Ray is up:", ray.is_initialized()))
         straggler.start()
         raise KeyboardInterrupt

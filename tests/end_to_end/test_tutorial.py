@@ -1,4 +1,4 @@
-"""The manual's commands, with a real `ray job submit` to a head without CPUs and two worker nodes, with everything in S3."""
+"""The tutorial's commands, by `ray job submit` to a head without CPUs and two worker nodes, with everything in S3."""
 
 import os
 import re

@@ -71,7 +71,7 @@ def test_every_row_is_there_and_each_system_is_trained_and_scored_once(lab):
     assert len(lab.trained) == 16 and {job.hardware.workers for job in lab.trained if job.system == "cascade"} == {2}
     for job in lab.trained:
         own = {job.output, f"{job.output}/classifier"}
-        scored = {uri for run in lab.scored if own & {*run.systems, run.choices.model} for uri in run.inputs}
+        scored = {uri for run in lab.scored if own & {*run.system, run.model} for uri in run.inputs}
         assert result["trained_on"] == "train" and names(job.train) == {"train"}
         assert scored and scored <= set(job.dev)
 

@@ -195,6 +195,6 @@ class History:
 )
 def test_no_row_is_lost_doubled_or_misreported(folder, seed, tmp_path_factory, monkeypatch):
     for module in ("slices", "readers.base"):
-        monkeypatch.setattr(f"recam.store.{module}.ROW_STEP", 4)
+        monkeypatch.setattr(f"recam.inputs.{module}.ROW_STEP", 4)
     monkeypatch.setattr("recam.scoring.job._report", lambda _: None)
     History(Corpus(folder, tmp_path_factory.mktemp("models")), seed).run()

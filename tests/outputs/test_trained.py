@@ -99,7 +99,10 @@ def test_weights_that_are_not_what_training_wrote_are_refused(folder, place):
 
 def test_a_description_from_before_a_setting_existed_counts_as_having_its_default(tmp_path):
     recipe = Recipe().model_dump(mode="json")
-    publish(tmp_path, system("start"), *MODEL, recipe={name: own for name, own in recipe.items() if name != "loss"})
+    earlier = {name: own for name, own in recipe.items() if name != "loss"}
+    rows = dict.fromkeys(("train", "dev", "also_in_dev", "rejected", "held_out"), 0)
+    stage = {"name": "mlm", "evaluations": [], "kept_step": 0, "helped": None}
+    publish(tmp_path, system("start"), *MODEL, recipe=earlier, rows=rows, stages=[stage])
     assert trained.if_trained_so(f"{tmp_path}/out", {"recipe": recipe})
     with pytest.raises(UsageError, match="loss was vocabulary, is options"):
         trained.if_trained_so(f"{tmp_path}/out", {"recipe": {**recipe, "loss": "options"}})

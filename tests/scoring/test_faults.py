@@ -313,15 +313,15 @@ def test_s3_answers_503_and_is_away_for_a_while(workers, unbroken, moto, bucket,
 KILLED_DRIVER = """
 import os, signal, sys
 from recam.cli import main
-from recam.engine import score_pool
-from recam.store import files, lease
+from recam.scoring import pool
+from recam.storage import files, lease
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 lease.EXPIRY_SECONDS = 0.1
 if sys.argv.pop(1) == "scoring":
-    score_pool._Rounds._note = die
+    pool._Rounds._note = die
 else:
     move = files.move
     files.move = lambda *arguments: die(move(*arguments))

@@ -49,14 +49,14 @@ def test_a_few_easy_rows_or_an_impossible_label_give_moderate_weights():
     assert 1 < easy < 2 and -1 < wrong < 0
 
 
-@pytest.row_metrics.parametrize(("label", "sign"), [(0, 1), (1, -1)])
+@pytest.mark.parametrize(("label", "sign"), [(0, 1), (1, -1)])
 def test_occurring_in_the_passage_counts_as_the_rows_teach_and_only_if_asked(label, sign):
     rows, answers = [replace(ROW, passage="It is red.", label=label)] * 50, [[answer(0.5, 0.5)] * 50]
     assert sign * learn_blend(rows, answers, in_passage=True).in_passage > 3
     assert learn_blend(rows, answers, in_passage=False).in_passage == 0
 
 
-@pytest.row_metrics.parametrize(("label", "sign"), [(0, -1), (1, 1)])
+@pytest.mark.parametrize(("label", "sign"), [(0, -1), (1, 1)])
 def test_rarity_counts_as_the_rows_teach_and_only_if_asked(label, sign):
     rows, answers = [replace(ROW, options=("good", "exemplary"), label=label)] * 200, [[answer(0.5, 0.5)] * 200]
     blend = learn_blend(rows, answers, in_passage=False, rarity=True)
@@ -74,7 +74,7 @@ def test_a_temperature_softens_every_weight_alike():
     )
 
 
-@pytest.row_metrics.parametrize(
+@pytest.mark.parametrize(
     ("passage", "odds"),
     [("RED!", 2), ("Bored, in the dark.", 1), ("A dark\n blue", 0.5), ("red, dark blue", 1), ("", 1)],
 )
@@ -84,7 +84,7 @@ def test_an_option_occurs_as_whole_words_in_any_case(passage, odds):
     assert red / blue == pytest.approx(odds)
 
 
-@pytest.row_metrics.parametrize(("ask_below", "asked"), [(0, []), (0.9, [1, 3]), (1, [0, 1, 3])])
+@pytest.mark.parametrize(("ask_below", "asked"), [(0, []), (0.9, [1, 3]), (1, [0, 1, 3])])
 def test_the_costly_member_runs_only_where_the_first_is_unsure(ask_below, asked):
     rows, seen = [replace(ROW, row=row) for row in range(4)], []
     unsure = answer(0.7, 0.3, top_words=("red",), prediction=None, decided_by=None)

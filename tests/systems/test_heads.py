@@ -34,7 +34,7 @@ def test_the_vectors_are_berts_for_a_sentence_pair_and_for_each_option_alone(ber
         torch.testing.assert_close(encoding.vectors, expected, atol=1e-4, rtol=0)
 
 
-@pytest.row_metrics.parametrize(
+@pytest.mark.parametrize(
     ("similarity", "formula"),
     [
         ("dot", lambda p, o: p @ o),

@@ -45,8 +45,8 @@ def short(rows):
     return [replace(row, passage=" ".join(row.passage.split()[: 8 + row.row])) for row in rows]
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])  # the packed path, and the padded one
-@pytest.row_metrics.parametrize("name", ["mlm", "top5"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])  # the packed path, and the padded one
+@pytest.mark.parametrize("name", ["mlm", "top5"])
 def test_option_scores_equal_a_plain_forward_pass_in_any_batch(request, architecture, name):
     folder, rows = request.getfixturevalue(architecture), short(ROWS)
     stage = load_stage(name, folder)
@@ -72,7 +72,7 @@ def test_real_roberta_equals_a_plain_forward_pass():
     assert "safety" in stage.answer(stage.read(rows[:1]))[0].top_words
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_top_words_are_the_models_five_likeliest(request, architecture):
     folder, row = request.getfixturevalue(architecture), short(ROWS)[0]
     model, tokenizer = AutoModelForMaskedLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
@@ -82,7 +82,7 @@ def test_top_words_are_the_models_five_likeliest(request, architecture):
     assert stage.answer(stage.read([row]))[0].top_words == tuple(tokenizer.decode([token]).strip() for token in top)
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path):
     untrained = load_stage("classifier", request.getfixturevalue(architecture), recipe=Recipe())
     untrained.trainable.save(untrained.trainable.trained_weights(), tmp_path)
@@ -98,7 +98,7 @@ def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path)
         assert answer.prediction == logits.softmax(-1)[:, 1].argmax()
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_each_loss_of_mlm_is_that_of_the_plain_scores(request, architecture):
     folder, rows = request.getfixturevalue(architecture), short(ROWS)
     scores, labels = torch.tensor(list(plain_scores(folder, rows, True))), torch.tensor([row.label for row in rows])
@@ -132,8 +132,8 @@ def test_electra_refuses_another_kind_of_model(roberta):
         load_stage("electra", roberta)
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
-@pytest.row_metrics.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
@@ -148,14 +148,14 @@ def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, 
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_the_classifiers_head_is_in_fp32_too(request, architecture):
     stage = load_stage("classifier", request.getfixturevalue(architecture), runtime=BF16, recipe=Recipe())
     logits = stage.model.layers.logits(pack(stage.processor.inputs(stage.read(ROWS)[0]), BF16))
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_the_head_sees_only_the_gaps(request, architecture):
     stage = load_stage("mlm", request.getfixturevalue(architecture), recipe=Recipe())
     encodings = stage.read([replace(row, options=("red", "green")) for row in ROWS])
@@ -166,8 +166,8 @@ def test_the_head_sees_only_the_gaps(request, architecture):
     assert [rows for rows, columns in counts.products if columns == stage.model.config.vocab_size] == [len(ROWS)]
 
 
-@pytest.row_metrics.parametrize("name", ["mlm", "top5"])
-@pytest.row_metrics.parametrize("max_tokens", [5, 40, None, 10_000])
+@pytest.mark.parametrize("name", ["mlm", "top5"])
+@pytest.mark.parametrize("max_tokens", [5, 40, None, 10_000])
 def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
     stage = load_stage(name, roberta, max_tokens=max_tokens)
     long, empty = stage.read([replace(ROWS[0], passage=ROWS[0].passage * 20), replace(ROWS[0], passage="")])
@@ -185,7 +185,7 @@ def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
     assert len(stage.answer([long, empty])) == 2
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
 def test_control_tokens_and_gaps_in_text_stay_text(request, architecture):
     folder = request.getfixturevalue(architecture)
     tokenizer, stage = AutoTokenizer.from_pretrained(folder), load_stage("mlm", folder)
@@ -197,14 +197,14 @@ def test_control_tokens_and_gaps_in_text_stay_text(request, architecture):
     assert tokenizer.decode(encoding.context).replace(" ", "").lower() == (tricky + GAP).replace(" ", "").lower()
 
 
-@pytest.row_metrics.parametrize("spaces", [" \t ", " \xa0"])
+@pytest.mark.parametrize("spaces", [" \t ", " \xa0"])
 def test_extra_spaces_in_a_question_change_nothing(roberta, spaces):
     stage = load_stage("mlm", roberta)
     clean, spaced = stage.read([ROWS[0], replace(ROWS[0], text=ROWS[0].text.replace(" ", spaces))])
     assert clean.options == spaced.options
 
 
-@pytest.row_metrics.parametrize("space", ["\xa0", "\u202f", "\u2009", "\u3000"])
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u2009", "\u3000"])
 def test_a_no_break_or_other_typeset_space_reads_as_a_space(roberta, space):
     stage, row = load_stage("mlm", roberta), replace(ROWS[0], options=("set up", "end"))
     passage, text, *options = (one.replace(" ", space) for one in (row.passage, row.text, *row.options))
@@ -219,7 +219,7 @@ def test_a_question_that_the_model_cannot_read_is_refused(bert):
     assert usable is None and f"the model takes {POSITIONS}" in long and "holds nothing" in blank
 
 
-@pytest.row_metrics.parametrize(
+@pytest.mark.parametrize(
     ("top_words", "expected"),
     [(["a", "blue", "red"], 1), (["a", "b", "c", "d", "e"], None), (["green"], 3), (["RED"], 0), (["gree"], None)],
 )
@@ -228,9 +228,7 @@ def test_top5_takes_the_first_word_that_is_an_option(roberta, top_words, expecte
     assert load_stage("top5", roberta).processor.choose(options, probabilities, top_words) == expected
 
 
-@pytest.row_metrics.parametrize(
-    ("sentence", "ending"), [("The ferry costs 2.5 pounds. ", "pounds.\n"), ("ferry ", "ferry")]
-)
+@pytest.mark.parametrize(("sentence", "ending"), [("The ferry costs 2.5 pounds. ", "pounds.\n"), ("ferry ", "ferry")])
 def test_a_passage_before_the_question_is_cut_at_a_sentences_end_if_it_has_one(roberta, sentence, ending):
     tokenizer, question = AutoTokenizer.from_pretrained(roberta), replace(ROWS[0], passage=sentence * 200)
     stage = load_stage("top5", roberta)

@@ -20,7 +20,7 @@ def answer(stage, options, top_words, scores=None):
     return None if answer.prediction is None else options[answer.prediction], answer.decided_by
 
 
-@pytest.row_metrics.skipif("RECAM_VECTORS" not in os.environ, reason="RECAM_VECTORS does not name en_core_web_md")
+@pytest.mark.skipif("RECAM_VECTORS" not in os.environ, reason="RECAM_VECTORS does not name en_core_web_md")
 def test_real_vectors_find_the_option_nearest_to_any_of_the_five_words(roberta):
     stage, top_words = load_stage("top5-cosine", roberta, vectors=os.environ["RECAM_VECTORS"]), ("of", "huge", "<s>")
     assert answer(stage, ("legal", "enormous", "annual"), top_words, [0, -5, 0]) == ("enormous", "cosine")

@@ -52,7 +52,7 @@ def test_a_passage_past_the_last_window_is_flagged(stage):
     assert encoding.truncated and len(encoding.by_window()) == MAX_WINDOWS
 
 
-@pytest.row_metrics.parametrize(("reread_below", "truncated"), [(0, True), (1, False)])
+@pytest.mark.parametrize(("reread_below", "truncated"), [(0, True), (1, False)])
 def test_only_a_reread_goes_past_the_first_window(roberta, stage, reread_below, truncated):
     skimming = load_stage("mlm", roberta, context="windows", reread_below=reread_below)
     [answer], encodings = skimming.decide(skimming.read([LONG])), stage.read([LONG])

@@ -39,7 +39,7 @@ def test_real_t5_compares_how_likely_it_is_to_write_each_option():
         assert near.probabilities == pytest.approx(expected, abs=0.1)
 
 
-@pytest.row_metrics.parametrize("architecture", ["pegasus", "t5"])
+@pytest.mark.parametrize("architecture", ["pegasus", "t5"])
 def test_a_summarizer_learns_from_the_passage_and_the_filled_question(request, architecture):
     folder = request.getfixturevalue(architecture)
     stage = load_stage("summarizer", folder, recipe=Recipe())
@@ -62,7 +62,7 @@ def test_a_trained_summarizer_writes_what_it_was_taught(t5, tmp_path):
     assert [summary.text for summary in summaries] == ["The ferry is red", "The ferry is green"]
 
 
-@pytest.row_metrics.parametrize("architecture", ["pegasus", "t5"])
+@pytest.mark.parametrize("architecture", ["pegasus", "t5"])
 def test_top_layers_are_those_of_both_stacks(request, architecture):
     stage = load_stage("summarizer", request.getfixturevalue(architecture), runtime=BF16, recipe=Recipe(top_layers=1))
     next(stage.trainable.losses(stage.examples(stage.read(ROWS)[0], None))).backward()

@@ -13,7 +13,7 @@ DAMAGES = {
 }
 
 
-@pytest.row_metrics.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_then_to_a_fresh_start(folder, damage):
     for step in (1, 2, 3):
         checkpoints.save(folder, partial(torch.save, torch.full([1000], step)))

@@ -59,8 +59,8 @@ def test_without_held_out_rows_the_last_step_is_kept(roberta):
     assert (training.report()["kept_step"], training.report()["helped"]) == (last.steps, None)
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
-@pytest.row_metrics.parametrize("runtime", [FP32, BF16], ids=["fp32", "bf16"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("runtime", [FP32, BF16], ids=["fp32", "bf16"])
 def test_top_layers_leaves_every_other_weight_exactly_as_it_was(request, architecture, runtime, tmp_path):
     folder, recipe = request.getfixturevalue(architecture), Recipe(learning_rate=3e-3, top_layers=2)
     stage, training = start(folder, replace(GOOD, held_out=[]), recipe, runtime=runtime)

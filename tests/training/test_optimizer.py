@@ -9,8 +9,8 @@ from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.helpers import load_stage, questions
 
 
-@pytest.row_metrics.parametrize("architecture", ["roberta", "bert"])
-@pytest.row_metrics.parametrize("budget", [1, 10_000])
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("budget", [1, 10_000])
 def test_a_step_has_the_gradients_of_transformers_own_loss(request, architecture, budget):
     folder = request.getfixturevalue(architecture)
     stage = load_stage("mlm", folder, recipe=Recipe())

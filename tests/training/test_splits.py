@@ -21,7 +21,7 @@ def test_a_shared_question_or_passage_drops_a_row_whatever_its_case_and_spaces()
     assert without_dev_rows(rows, dev) == rows[2:]
 
 
-@pytest.row_metrics.parametrize("label", [1, None])
+@pytest.mark.parametrize("label", [1, None])
 def test_the_same_sentence_with_another_gap_or_its_whole_article_drops_a_row(label):
     dev = Question("It rained.", "The fair was @placeholder.", ("dry", "wet"), label)
     other_gap = Question("It poured.", "The @placeholder was wet.", ("fair", "day"), 0)
