@@ -3,7 +3,7 @@
 The names here, the commands and the files that they write are the public interface. The modules are internal.
 """
 
-from recam.api.jobs import rollback, score, train
+from recam.api.jobs import rollback, score, status, summarize, train
 from recam.api.predictor import Prediction, Predictor, load, score_dataset
 from recam.core.environment import VERSION
 from recam.core.errors import GateError, RecamError, UsageError
@@ -19,5 +19,7 @@ __all__ = [
     "rollback",
     "score",
     "score_dataset",
+    "status",
+    "summarize",
     "train",
 ]

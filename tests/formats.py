@@ -20,7 +20,9 @@ def json_array(rows, indent=None):
 
 def delimited(rows, delimiter=",", **dialect):
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0] if rows else ["article", "question"]), delimiter=delimiter, **dialect)
+    writer = csv.DictWriter(
+        text, list(rows[0] if rows else ["article", "question", "options"]), delimiter=delimiter, **dialect
+    )
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().encode()

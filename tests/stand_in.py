@@ -40,7 +40,7 @@ def score_slices(results, shared, answer=option_0, stop_after=None, committed=la
     """What the workers do. Returns the shards that cannot be read."""
     results.begin()
     tasks, unreadable, by_anchor = [], [], results.by_anchor()
-    for work in results.work(shared.retry_rejected):
+    for work in results.work():
         try:
             tasks += plan_shard(work, by_anchor, shared)
         except ShardError as error:

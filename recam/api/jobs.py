@@ -1,11 +1,11 @@
-"""The two jobs, and undoing one."""
+"""The jobs, asking how one stands, and undoing one."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from recam.api.keywords import takes
 from recam.core.flags import Location
-from recam.core.options import ScoreOptions, TrainOptions
+from recam.core.options import ScoreOptions, SummarizeOptions, TrainOptions
 
 
 @takes(ScoreOptions)
@@ -14,6 +14,14 @@ def score(options: ScoreOptions) -> dict[str, Any]:
 
     While a gate holds rows back it raises GateError, whose `result` holds the same.
     """
+    from recam.scoring import job
+
+    return job.run(options)
+
+
+@takes(SummarizeOptions)
+def summarize(options: SummarizeOptions) -> dict[str, Any]:
+    """Run `recam summarize`, and return what it prints with --json."""
     from recam.scoring import job
 
     return job.run(options)
@@ -28,13 +36,21 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class _RollbackOptions:
+class _OutputOption:
     output: Location
 
 
-@takes(_RollbackOptions)
-def rollback(options: _RollbackOptions) -> dict[str, Any]:
+@takes(_OutputOption)
+def rollback(options: _OutputOption) -> dict[str, Any]:
     """Run `recam rollback`, and return what it prints with --json."""
     from recam.scoring import job
 
     return job.rollback(options.output)
+
+
+@takes(_OutputOption)
+def status(options: _OutputOption) -> dict[str, Any]:
+    """Run `recam status`, and return what it prints with --json."""
+    from recam.evaluation.status import status
+
+    return status(options.output)

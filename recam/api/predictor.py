@@ -1,8 +1,8 @@
 """Answers without an output folder: for a list in this process, or for a Ray Dataset."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from recam.api.keywords import takes
 from recam.core.errors import UsageError
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ray.data import Dataset
 
     from recam.inference.predict import RowPredictor
+
+Rows = TypeVar("Rows")
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,29 @@ class Predictor:
     def __init__(self, predictor: "RowPredictor") -> None:
         self._predictor = predictor
 
-    def predict(self, questions: Iterable[Mapping[str, Any]]) -> list[Prediction]:
-        """One prediction for each question, in order. A question has the fields of an input row.
+    @overload
+    def predict(self, questions: Sequence[Mapping[str, Any]] | Iterator[Mapping[str, Any]]) -> list[Prediction]: ...
+
+    @overload
+    def predict(self, questions: Rows, prefix: str = "") -> Rows: ...
+
+    def predict(self, questions: Any, prefix: str = "") -> Any:
+        """One prediction for each question, in order. A question is a dict with the fields of an input row.
 
         One that cannot be used raises UsageError, with its place in the list and the reason.
+
+        A pandas DataFrame or an Arrow table comes back with the columns that `score_dataset` adds.
         """
+        import pyarrow as pa
+
+        from recam.inference.tables import frame_with_answers, table_with_answers
+
+        if isinstance(questions, pa.Table | pa.RecordBatch):
+            return table_with_answers(self._predictor, questions, prefix)
+        if hasattr(questions, "iloc") and hasattr(questions, "columns"):
+            return frame_with_answers(self._predictor, questions, prefix)
         if isinstance(questions, Mapping | str) or hasattr(questions, "columns"):
-            raise UsageError("predict takes a list of dicts, such as [question] or frame.to_dict('records').")
+            raise UsageError("predict takes a list of dicts, a pandas DataFrame or an Arrow table.")
         answered = self._predictor.answer_all(self._predictor.read(questions))
         return [Prediction(**answer.columns(question)) for question, answer in answered]
 
@@ -70,4 +88,5 @@ def score_dataset(options: _DatasetOptions) -> "Dataset":
     from recam.inference.choose import choose_settings
     from recam.scoring.dataset import with_answers
 
-    return with_answers(options.dataset, choose_settings(build(LoadOptions, options)), options.hardware, options.prefix)
+    settings = choose_settings(build(LoadOptions, options))
+    return with_answers(options.dataset, settings, options.row_format, options.hardware, options.prefix)

@@ -2,16 +2,18 @@
 
 import sys
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from recam.cli.console import print_failure
 from recam.cli.data import check, fetch, generate, shard
 from recam.cli.experiments import bench, demo, reproduce, scale
-from recam.cli.jobs import nightly, rollback, score, train
+from recam.cli.jobs import nightly, rollback, score, summarize, train
 from recam.cli.question import explain, predict
-from recam.cli.results import analyze, compare, evaluate, report, submission
-from recam.core.errors import RecamError
+from recam.cli.results import analyze, compare, evaluate, report, status, submission
+from recam.core.environment import VERSION
+from recam.core.errors import RecamError, UsageError
 from recam.report.terminal import printable
 
 
@@ -22,13 +24,28 @@ def _group(help: str, *commands: Any) -> typer.Typer:
     return group
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"recam {VERSION}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @cache
 def commands() -> Any:
     app = _group(
         "Pick the missing abstract word in a passage's summary (SemEval-2021 Task 4), on Ray.\n\nExample: recam demo",
-        *(demo, train, score, nightly, rollback, predict, explain, evaluate, compare, analyze, report, submission),
-        *(reproduce, bench, scale),
+        *(demo, train, score, summarize, nightly, status, rollback, predict, explain),
+        *(evaluate, compare, analyze, report, submission, reproduce, bench, scale),
     )
+    app.callback()(_options)
     data = "Fetch the official files, check input files, turn them into even shards, or make questions."
     app.add_typer(_group(data, fetch, check, shard, generate), name="data")
     return typer.main.get_command(app)
@@ -41,3 +58,7 @@ def main(*command: str) -> None:
     except RecamError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except SystemExit as end:
+        if "--json" in sys.argv and (refusal := getattr(end.__context__, "format_message", None)):  # Typer's own
+            print_failure(UsageError(refusal()))
+        raise

@@ -33,6 +33,14 @@ def command(
         declared = {one.name: one for some in (*each, [_JSON]) for one in some if one.name not in omit.split()}
 
         def run(**given: Any) -> None:
+            try:
+                run_checked(given)
+            except (Exception, KeyboardInterrupt) as error:
+                if given["json"] and not isinstance(error, BrokenPipeError):
+                    console.print_failure(error)
+                raise
+
+        def run_checked(given: dict[str, Any]) -> None:
             values = checked(declared, given, lambda name: _flag(declared[name]).name or as_flag(name))
             arguments = {one.name: values[one.name] for one in own if one.name in values}
             arguments |= {name: build(kind, SimpleNamespace(**values)) for name, kind in groups.items()}

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from recam.core.errors import RecamError
+from recam.core.errors import RecamError, describe_failure
+from recam.core.formats import FORMAT_VERSION
 from recam.report.terminal import printable
 
 
@@ -23,6 +24,11 @@ class _ToStderr(logging.Handler):
 
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, indent=2))
+
+
+def print_failure(error: BaseException) -> None:
+    """For --json, with the result of a job that got far enough to have one."""
+    print_json({"format_version": FORMAT_VERSION, **(getattr(error, "result", None) or {}), **describe_failure(error)})
 
 
 def run(
@@ -38,7 +44,7 @@ def run(
     try:
         result = _quietly(job, verbose)
     except RecamError as error:
-        if error.result is not None:
+        if error.result is not None and show is not print_json:
             show(error.result)
         raise
     except KeyboardInterrupt:

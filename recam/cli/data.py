@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from recam.cli.command import command
 from recam.core.flags import Count, Flag, Positive
-from recam.core.options import GenerateOptions, Inputs, OutputDir, Overwrite
+from recam.core.options import GenerateOptions, Inputs, OutputDir, Overwrite, RowOptions
 from recam.report.terminal import print_check, print_fetch, print_generation, print_sharding
 
 
@@ -24,20 +24,23 @@ def fetch(
 
 
 @command(print_check)
-def check(inputs: Inputs, show: Annotated[Count, Flag("How many bad rows to list.", "N")] = 20) -> dict[str, Any]:
+def check(
+    inputs: Inputs, reading: RowOptions, show: Annotated[Count, Flag("How many bad rows to list.", "N")] = 20
+) -> dict[str, Any]:
     """Read every row as a run would, without a model, and say what is wrong.
 
     Example: recam data check s3://corpus/shards
     """
     from recam.preparation import corpus
 
-    return corpus.check(inputs, show)
+    return corpus.check(inputs, reading.row_format, show)
 
 
 @command(print_sharding)
 def shard(
     inputs: Inputs,
     output: OutputDir,
+    reading: RowOptions,
     rows: Annotated[Positive, Flag("The most rows in a shard.", "N")] = 65_536,
     overwrite: Overwrite = False,
 ) -> dict[str, Any]:
@@ -47,7 +50,7 @@ def shard(
     """
     from recam.preparation import corpus
 
-    return corpus.shard(inputs, output, rows, overwrite)
+    return corpus.shard(inputs, reading.row_format, output, rows, overwrite)
 
 
 @command(print_generation, resumes=True, omit="context summarizer vectors max_tokens")

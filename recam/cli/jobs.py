@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from recam.cli.command import Show, command
 from recam.core.flags import Flag, Location
-from recam.core.options import ScoreOptions, TrainOptions
-from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback
+from recam.core.options import RunJob, ScoreOptions, SummarizeOptions, TrainOptions
+from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback, print_summaries
 from recam.report.training import print_system
 
 
@@ -21,10 +21,15 @@ def train(options: TrainOptions) -> dict[str, Any]:
     return recipes.train(options)
 
 
-def _show_scores(options: ScoreOptions) -> Show:
+def _show_scores(options: RunJob) -> Show:
+    folder = options.output.rstrip("/") + "/sample" * bool(options.limit)
+
     def show(metrics: dict[str, Any]) -> None:
-        print_metrics(metrics)
-        print_report({"report": f"{options.output.rstrip('/')}/report.html"})
+        if isinstance(options, SummarizeOptions):
+            print_summaries(metrics, folder)
+        else:
+            print_metrics(metrics)
+        print_report({"report": f"{folder}/report.html"})
 
     return print_plan if options.dry_run else show
 
@@ -41,6 +46,17 @@ def score(options: ScoreOptions) -> dict[str, Any]:
 
 
 @command(show_for=_show_scores, resumes=True, omit="nightly")
+def summarize(options: SummarizeOptions) -> dict[str, Any]:
+    """Summarize every passage. The rows need no question.
+
+    Example: recam summarize s3://corpus/articles --column article=body --output s3://corpus/short
+    """
+    from recam.scoring import job
+
+    return job.run(options)
+
+
+@command(show_for=_show_scores, resumes=True, omit="nightly limit")
 def nightly(options: ScoreOptions) -> dict[str, Any]:
     """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
 
@@ -53,7 +69,9 @@ def nightly(options: ScoreOptions) -> dict[str, Any]:
 
 @command(print_rollback)
 def rollback(
-    folder: Annotated[Location, Flag("The output of score, data shard, data generate or scale.", "DIR", True)],
+    folder: Annotated[
+        Location, Flag("The output of score, summarize, data shard, data generate or scale.", "DIR", True)
+    ],
 ) -> dict[str, Any]:
     """Undo the last run that replaced or removed anything: an overwrite, a prune, a changed shard.
 

@@ -21,14 +21,14 @@ class QuestionOptions:
     question: Annotated[str, Flag("Without a file: the question, with one @placeholder.", "TEXT")] = ""
     option: Annotated[Sequence[str], Flag("Without a file: repeat it for each option.", "WORD")] = ()
 
-    def read(self, subtask: str | None) -> Question:
+    def read(self, options: LoadOptions) -> Question:
         if (self.passage or self.question or self.option) if self.file else (self.row is not None or not self.question):
             raise UsageError("Give either FILE and --row, or --passage, --question and an --option for each option.")
         from recam.inputs.questions import stored_question, typed_question
 
         if self.file:
-            return stored_question(self.file, self.row or 0, subtask)
-        return typed_question(self.passage, self.question, list(self.option), subtask)
+            return stored_question(self.file, self.row or 0, options.subtask, options.row_format)
+        return typed_question(self.passage, self.question, list(self.option), options.subtask, options.row_format.gap)
 
 
 @command(print_prediction)
@@ -38,7 +38,7 @@ def predict(asked: QuestionOptions, options: LoadOptions) -> dict[str, Any]:
     Example: recam predict --passage 'The roof is still open.' --question 'Repairs face a @placeholder.'
     --option delay --option debate
     """
-    question = asked.read(options.subtask)
+    question = asked.read(options)
     from recam.inference.predict import in_this_process  # after the checks, since it is slow to import
 
     [(_, answer)] = in_this_process(options).answer_all([question])
@@ -56,7 +56,7 @@ def explain(
 
     Example: recam explain Task_1_dev.jsonl --row 12 --html row12.html
     """
-    question = asked.read(options.subtask)
+    question = asked.read(options)
     from recam.inference.explain import explain
     from recam.storage import files
 

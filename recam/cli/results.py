@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from recam.cli.command import command
 from recam.core.errors import UsageError
-from recam.core.flags import Count, Flag, Location, Positive, ending_in
+from recam.core.flags import Count, Flag, Location, Name, Names, Positive, ending_in
 from recam.core.formats import FORMAT_VERSION
+from recam.core.options import RowOptions
 from recam.report.comparison import print_comparison
 from recam.report.reasons import print_analysis
+from recam.report.status import print_status
 from recam.report.terminal import print_metrics, print_report, print_submission
 
 if TYPE_CHECKING:
@@ -17,12 +19,16 @@ if TYPE_CHECKING:
 ResultsDir = Annotated[Location, Flag("The output of `recam score`.", "DIR", is_argument=True)]
 
 
-@command(print_metrics)
+@command(print_metrics, omit="gap csv_escape csv_null")
 def evaluate(
     results: ResultsDir,
+    reading: RowOptions,
     labels: Annotated[
         Location | None, Flag("Labels in place of the rows' own: CSV, JSON Lines, or the organisers' zip.", "FILE|DIR")
     ] = None,
+    by: Annotated[
+        Names, Flag("Also give the figures for each value of these columns of the results.", "NAME,...")
+    ] = (),
 ) -> dict[str, Any]:
     """Count a run's metrics again from its rows, and change nothing.
 
@@ -30,7 +36,9 @@ def evaluate(
     """
     from recam.evaluation.evaluate import evaluate
 
-    return evaluate(_open(results), labels)
+    if not labels and reading != RowOptions():
+        raise UsageError("--column and --label-format say how to read --labels. Give that too.")
+    return evaluate(_open(results).require_answers(), labels, reading.row_format, by)
 
 
 @command(print_comparison)
@@ -39,22 +47,40 @@ def compare(
     second: Annotated[Location, Flag("Another, on the same rows.", "B", is_argument=True)],
     show: Annotated[Count, Flag("How many changed rows to list.", "N")] = 5,
     changes: Annotated[str | None, ending_in(".jsonl"), Flag("Write every changed row here.", "FILE")] = None,
+    fail_if_worse: Annotated[bool, Flag("Exit with 3 if B is significantly worse on any subtask.")] = False,
 ) -> dict[str, Any]:
     """Give the paired difference of two runs, its interval and significance, and the rows that changed.
 
     Example: recam compare runs/mlm runs/best-dev --changes changed.jsonl
     """
-    from recam.evaluation.compare import compare
+    from recam.evaluation.compare import compare, require_no_worse
     from recam.storage import files
 
-    runs = _open(first), _open(second)
+    runs = _open(first).require_answers(), _open(second).require_answers()
     if not changes:
-        return compare(*runs, show, lambda _: None)
-    uri = files.normalize(changes)
-    if any(uri in run.sources for run in runs):
+        comparison = compare(*runs, show, lambda _: None)
+    elif any(files.normalize(changes) in run.sources for run in runs):
         raise UsageError(f"{changes} is an input of these runs. Give another name as --changes.")
-    with files.drafted(uri) as draft, draft.open("w") as lines:
-        return compare(*runs, show, lambda row: print(json.dumps(row), file=lines))
+    else:
+        with files.drafted(files.normalize(changes)) as draft, draft.open("w") as lines:
+            comparison = compare(*runs, show, lambda row: print(json.dumps(row), file=lines))
+    if fail_if_worse:
+        require_no_worse(comparison)
+    return comparison
+
+
+@command(print_status)
+def status(
+    folder: Annotated[Location, Flag("The output of score, summarize or train.", "DIR", is_argument=True)],
+    show: Annotated[Positive, Flag("How many runs to list.", "N")] = 5,
+) -> dict[str, Any]:
+    """Say whether a run is going and how far it is, how the last ones ended, and what is held.
+
+    Example: recam status s3://corpus/results
+    """
+    from recam.evaluation.status import status
+
+    return status(folder, show)
 
 
 @command(print_report)
@@ -87,12 +113,14 @@ def submission(
     """
     from recam.evaluation.submission import write_submission
 
-    return write_submission(_open(results), output, str(subtask) if subtask else None)
+    return write_submission(_open(results).require_answers(), output, str(subtask) if subtask else None)
 
 
 @command(print_analysis)
 def analyze(
-    results: ResultsDir, show: Annotated[Count, Flag("How many mistakes to list, the surest first.", "N")] = 10
+    results: ResultsDir,
+    show: Annotated[Count, Flag("How many mistakes to list, the surest first.", "N")] = 10,
+    subtask: Annotated[Name | None, Flag("Only the rows of this subtask.", "NAME")] = None,
 ) -> dict[str, Any]:
     """Give the top five's coverage, the accuracy of each branch, and the wrong rows with the words preferred.
 
@@ -100,7 +128,7 @@ def analyze(
     """
     from recam.evaluation.analysis import analyze
 
-    return analyze(_open(results), show)
+    return analyze(_open(results).require_answers(), show, subtask)
 
 
 def _open(location: str) -> "FinishedRun":

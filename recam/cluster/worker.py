@@ -11,6 +11,7 @@ import torch
 
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
+from recam.core.formats import SummarySettings
 from recam.core.options import Hardware
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
@@ -20,7 +21,13 @@ from recam.storage.caches import EmbeddingCache, SummaryCache
 from recam.systems.chain import Scorer
 
 
-def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None, paths: Sequence[str] = ()) -> Scorer:
+def start_worker(
+    hardware: Hardware,
+    placement: Placement,
+    caches: Caches | None,
+    paths: Sequence[str] = (),
+    summaries: SummarySettings | None = None,
+) -> Scorer:
     require_visible(paths)
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
@@ -36,4 +43,6 @@ def start_worker(hardware: Hardware, placement: Placement, caches: Caches | None
     if not caches:
         return Scorer(weights.opened, runtime)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None
-    return Scorer(weights.opened, runtime, partial(SummaryCache, caches.summaries), embeddings)
+    return Scorer(
+        weights.opened, runtime, partial(SummaryCache, caches.summaries, settings=summaries), embeddings, summaries
+    )

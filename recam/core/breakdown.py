@@ -1,14 +1,17 @@
 """Where a run's answers are right and wrong, as tallies that add up across slices. So no report reads every row."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from recam.core.metrics import Calibration, accuracy_of, confidence_bin
+from recam.core.records import EXCERPT_LENGTH
 
 ABSTAINED = "abstained"
 LENGTH_BOUNDS = (100, 200, 400, 800)  # in words. The tallies are stored, so a change needs a new format.
+MOST_VALUES = 50  # of a kept column in one shard. With more, it is not tallied.
 
 Key = TypeVar("Key")
 
@@ -29,6 +32,46 @@ class Tally(NamedTuple):
         return {"rows": self.rows, **accuracy_of(self.correct, self.labelled)}
 
 
+class Group(NamedTuple):
+    """The rows that have one value in a column."""
+
+    rows: int = 0
+    labelled: int = 0
+    correct: int = 0
+    confidence: float = 0  # summed over all of them
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Group":
+        labelled = row["label"] is not None and not row["seen"]
+        return cls(1, int(labelled), int(labelled and not is_mistake(row)), confidence_of(row))
+
+    def plus(self, other: "Group") -> "Group":
+        return Group(*map(sum, zip(self, other, strict=True)))  # type: ignore[arg-type]
+
+    def describe(self) -> dict[str, Any]:
+        confidence = round(self.confidence / self.rows, 4)
+        return {"rows": self.rows, **accuracy_of(self.correct, self.labelled), "confidence": confidence}
+
+
+Groups = dict[str, Group]  # by the value as text, which is empty for a null
+
+
+def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | None:
+    """None if there are more than `most` values, or one is too long to be a group's name."""
+    sums: Groups = {}
+    for value, group in groups:
+        sums[value] = sums.get(value, Group()).plus(group)
+        if len(sums) > most or len(value) > EXCERPT_LENGTH:
+            return None
+    return sums
+
+
+def describe_groups(groups: Groups) -> dict[str, dict[str, Any]]:
+    """In the order of the values, where 9 comes before 10."""
+    order = sorted(groups, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(20), value))
+    return {value: groups[value].describe() for value in order}
+
+
 class ByConfidence(NamedTuple):
     subtask: str
     branch: str
@@ -45,9 +88,13 @@ class Breakdown:
     by_confidence: list[tuple[ByConfidence, Tally]] = field(default_factory=list)
     by_length: list[tuple[ByLength, Tally]] = field(default_factory=list)
     surest_mistake: float | None = None  # its confidence, which tells whether a slice is worth opening
+    by_column: dict[str, Groups | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, predictions: Iterable[Mapping[str, Any]]) -> "Breakdown":
+    def of(cls, predictions: Sequence[Mapping[str, Any]], kept: Mapping[str, Iterable[str]]) -> "Breakdown":
+        """`kept` has each kept column's values."""
+        groups = list(map(Group.of, predictions)) if kept else []
+        by_column = {name: add_groups(zip(own, groups, strict=True), MOST_VALUES) for name, own in kept.items()}
         by_confidence, by_length, mistakes = [], [], []
         for row in predictions:
             tally, sureness = _tally(row), confidence_of(row)
@@ -55,15 +102,22 @@ class Breakdown:
             by_confidence.append((ByConfidence(row["subtask"], branch, confidence_bin(sureness)), tally))
             by_length.append((ByLength(row["subtask"], bisect_right(LENGTH_BOUNDS, row["passage_words"])), tally))
             mistakes += [sureness] * is_mistake(row)
-        return cls([*totals(by_confidence).items()], [*totals(by_length).items()], max(mistakes, default=None))
+        return cls(
+            [*totals(by_confidence).items()], [*totals(by_length).items()], max(mistakes, default=None), by_column
+        )
 
     @classmethod
-    def total(cls, parts: Iterable["Breakdown"]) -> "Breakdown":
+    def total(cls, parts: Iterable["Breakdown"], most_values: int = MOST_VALUES) -> "Breakdown":
         parts = list(parts)
+        by_column = {
+            name: None if None in own else add_groups((one for groups in own for one in groups.items()), most_values)
+            for name, own in grouped(column for part in parts for column in part.by_column.items()).items()
+        }
         return cls(
             [*totals(cell for part in parts for cell in part.by_confidence).items()],
             [*totals(cell for part in parts for cell in part.by_length).items()],
             max((part.surest_mistake for part in parts if part.surest_mistake is not None), default=None),
+            by_column,
         )
 
 

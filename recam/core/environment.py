@@ -1,5 +1,6 @@
 """What this process runs with."""
 
+import json
 import os
 import platform
 import sys
@@ -15,6 +16,11 @@ NO_METADATA = "AWS_EC2_METADATA_DISABLED"  # off a cluster, the AWS clients must
 def library_versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("ray", "torch", "transformers", "pyarrow") if find_spec(name)}
     return {"recam": VERSION, "python": platform.python_version(), **libraries}
+
+
+def submission_id() -> str | None:
+    """Of the Ray job that this process is the entrypoint of."""
+    return json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("metadata", {}).get("job_submission_id")
 
 
 def is_local() -> bool:

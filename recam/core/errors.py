@@ -1,6 +1,7 @@
 """Errors that we expect. Each message gives the cause and the remedy, and is shown without a traceback."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 class RecamError(Exception):
@@ -14,6 +15,10 @@ class UsageError(RecamError):
     """The command or its input is wrong."""
 
     exit_code = 2
+
+
+class NoInput(UsageError):
+    """The input's place is right, and nothing has arrived there."""
 
 
 class ForeignFolder(UsageError):
@@ -61,9 +66,21 @@ class DeadlineError(RecamError):
 
 
 class GateError(RecamError):
-    """The job finished, but a quality gate holds rows back."""
+    """The job finished, but a quality gate has failed."""
 
     exit_code = 3
+
+
+def describe_failure(error: BaseException) -> dict[str, Any]:
+    """As a run's record has it, and --json."""
+    if isinstance(error, RecamError):
+        status = (
+            "gate_failed" if isinstance(error, GateError) else "no_input" if isinstance(error, NoInput) else "failed"
+        )
+        return {"status": status, "error": first_line(error), "exit_code": error.exit_code}
+    if isinstance(error, Exception):
+        return {"status": "failed", "error": first_line(error), "exit_code": 1}
+    return {"status": "failed", "error": "interrupted", "exit_code": 130}
 
 
 def first_line(error: BaseException) -> str:

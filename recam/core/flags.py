@@ -20,6 +20,7 @@ from recam.core.errors import UsageError
 
 Options = TypeVar("Options")
 
+FIELDS = ("article", "question", "options", "label", "id", "subtask", "summary")
 _LONGEST = timedelta(days=365)
 
 
@@ -33,13 +34,13 @@ class Flag:
 
 def _location(location: object) -> str:
     if not isinstance(location, str | os.PathLike):
-        raise ValueError("That is no name, path or URI. For questions in memory, use recam.load().predict")
+        raise ValueError("That is no name, path or URI. For a list or a DataFrame, use recam.load().predict")
     return os.fspath(location)
 
 
 def _locations(locations: object) -> list[str]:
     """One may stand for a list of one."""
-    if isinstance(locations, str | Mapping) or not isinstance(locations, Iterable):
+    if isinstance(locations, str | Mapping) or hasattr(locations, "columns") or not isinstance(locations, Iterable):
         return [_location(locations)]
     return list(map(_location, locations))
 
@@ -71,6 +72,41 @@ def _rows_or_share(value: object) -> float:
     return int(str(value)) if str(value).strip().isdecimal() else _share(value)
 
 
+def _names(names: object) -> tuple[str, ...]:
+    """One text may list several, with commas between."""
+    listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return tuple(dict.fromkeys(filter(None, (name.strip() for text in listed for name in str(text).split(",")))))
+
+
+def _columns(given: object) -> dict[str, tuple[str, ...]]:
+    if isinstance(given, Mapping):
+        pairs = [
+            (field, name)
+            for field, own in given.items()
+            for name in (own if isinstance(own, list | tuple) else [own or ""])
+        ]
+    else:
+        pairs = [text.split("=", 1) for text in _locations(given)]  # type: ignore[misc]
+    columns: dict[str, tuple[str, ...]] = {}
+    for written, *name in pairs:
+        field = "article" if (field := str(written).strip().lower()) == "passage" else field
+        if field not in FIELDS or not name:
+            raise ValueError(f"Give FIELD=NAME, where FIELD is one of {', '.join(FIELDS)}")
+        names = _names(name) if field == "options" else tuple(filter(None, [str(name[0]).strip()]))
+        if field in columns and field != "options":
+            raise ValueError(f"Give one column for {field}")
+        if not names and field in ("question", "options"):
+            raise ValueError(f"Give a column for {field}")
+        columns[field] = (*columns.get(field, ()), *names)
+    return columns
+
+
+def _gap(mark: object) -> str:
+    if not (text := str(mark).strip()):
+        raise ValueError("Give the text that stands for the missing word, such as ___")
+    return text
+
+
 def ending_in(*suffixes: str) -> AfterValidator:
     """So that a slip cannot write over a file of another kind."""
 
@@ -89,6 +125,9 @@ RowsOrShare = Annotated[float, PlainValidator(_rows_or_share)]
 Seconds = Annotated[float | Any, PlainValidator(_seconds)]
 Layers = Annotated[int | str, PlainValidator(_layers)]
 Name = Annotated[str | Any, PlainValidator(lambda name: str(name).strip() or None)]
+Names = Annotated[Sequence[str] | Any, PlainValidator(_names)]
+ColumnsByField = Annotated[Sequence[str] | Any, PlainValidator(_columns)]
+Gap = Annotated[str, PlainValidator(_gap)]
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
 AboveZero = Annotated[float, Field(gt=0, lt=math.inf)]
@@ -103,7 +142,8 @@ def checked(declared: Mapping[str, Parameter], given: Mapping[str, Any], spelt: 
                 values[name] = TypeAdapter(declared[name].annotation).validate_python(value)
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise UsageError(f"{spelt(name)} cannot be {value!r:.60}. {reason}.") from None
+            shown = f"a {type(value).__name__}" if hasattr(value, "columns") else f"{value!r:.60}"
+            raise UsageError(f"{spelt(name)} cannot be {shown}. {reason}.") from None
     return values
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from recam.core.digests import digest
+from recam.core.records import GAP
 
 FORMAT_VERSION = 1
 
@@ -17,6 +18,8 @@ Context = Literal["passage", "none", "summary", "summary3", "fit", "windows"]  #
 Precision = Literal["auto", "fp32", "bf16"]
 Similarity = Literal["dot", "cosine", "euclidean"]
 Loss = Literal["vocabulary", "options"]  # what the right word competes with while a masked LM trains
+LabelFormat = Literal["auto", "from-0", "from-1", "letter", "text"]
+CsvEscape = Literal["auto", "quote", "backslash"]
 SUMMARIZING = ("summary", "summary3", "fit")
 
 
@@ -42,6 +45,17 @@ class Stored(BaseModel):
     def fingerprint(self) -> str:
         # Without defaults, so that a setting added later leaves earlier results valid.
         return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
+
+
+class RowFormat(Stored):
+    """How a corpus writes its rows. It is part of a shard's version, so that a change costs no answer."""
+
+    column: dict[str, tuple[str, ...]] = {}  # by field. An article without a column is empty.
+    gap: str = GAP
+    label_format: LabelFormat = "auto"
+    csv_escape: CsvEscape = "auto"
+    csv_null: str | None = None
+    keep_columns: tuple[str, ...] = ()
 
 
 class Recipe(Stored):
@@ -109,6 +123,16 @@ class SystemSpec(Stored):
         """The systems with stages that it is made of."""
         return self.ensemble.members if self.ensemble else (self,)
 
+    def describe(self) -> str:
+        stages = [
+            f"{stage.name} ({stage.model.name}, context {stage.context})"
+            for chain in self.chains
+            for stage in chain.stages
+        ]
+        if not stages:
+            return self.name + (f" ({self.summarizer.name})" if self.summarizer else "")
+        return f"{self.name} of " * (self.ensemble is not None or len(stages) > 1) + " and ".join(stages)
+
     def with_chains(self, chains: Sequence["SystemSpec"]) -> "SystemSpec":
         if not self.ensemble:
             return chains[0]
@@ -123,6 +147,14 @@ class SystemSpec(Stored):
 ANY_SUBTASK = "*"
 
 
+class SummarySettings(Stored):
+    """None leaves the choice to the summarizer's own generation config."""
+
+    min_length: int | None = None
+    max_length: int | None = None
+    beams: int | None = None
+
+
 class ScoreSettings(Stored):
     """Everything that decides a scoring run's rows. Its digest is the run's fingerprint."""
 
@@ -130,6 +162,8 @@ class ScoreSettings(Stored):
     subtask: str | None
     precision: Precision
     min_confidence: float | None = None
+    summaries: SummarySettings | None = None  # if rows are passages, and their summaries are the results
+    limit: int | None = None  # the rows of a sample
 
     def system_for(self, subtask: str) -> SystemSpec | None:
         return self.systems.get(subtask) or self.systems.get(ANY_SUBTASK)
@@ -159,6 +193,7 @@ class RunDocument(Stored):
     settings: ScoreSettings
     hardware: list[HardwareRecord] = []
     versions: dict[str, str] = {}
+    row_format: RowFormat = RowFormat()
 
 
 class RowCounts(Stored):
@@ -217,6 +252,12 @@ class Judged(Stored):
     subtasks: dict[str, JudgedSubtask]
 
 
+class WorkDone(Stored):
+    rows: int
+    workers: int
+    seconds: dict[str, float]
+
+
 class RecordDocument(Stored):
     """One run in history/."""
 
@@ -225,6 +266,7 @@ class RecordDocument(Stored):
     seconds: float
     rows: RowCounts | None = None
     new: Judged | None = None
+    work: WorkDone | None = None
 
 
 class EvaluationRecord(Stored):

@@ -17,7 +17,12 @@ def describe(counts: Counts) -> dict[str, Any]:
         }
         for name, scored in sorted(counts.scored.items())
     }
-    return {"scored": counts.scored.total(), "rejected": counts.rejected, "subtasks": subtasks}
+    return {
+        "scored": counts.scored.total(),
+        "rejected": counts.rejected,
+        "truncated": counts.truncated,
+        "subtasks": subtasks,
+    }
 
 
 def failed_gates(gates: Gates, new: Counts, before: Counts) -> list[str]:

@@ -27,6 +27,7 @@ class Counts:
     answered: Counter[str] = field(default_factory=Counter)  # all but the abstentions
     answered_labelled: Counter[str] = field(default_factory=Counter)
     seen: Counter[str] = field(default_factory=Counter)  # in training, so they add to no accuracy and no confidence
+    truncated: int = 0  # 0.1.0 did not count them
 
     @property
     def rows(self) -> int:
@@ -55,7 +56,7 @@ class Counts:
 
     def pooled(self, subtask: str) -> "Counts":
         """As if all rows were of `subtask`."""
-        totals = {name: Counter({subtask: getattr(self, name).total()}) for name in _COUNTERS}
+        totals: dict[str, Any] = {name: Counter({subtask: getattr(self, name).total()}) for name in _COUNTERS}
         return Counts(rejected=self.rejected, confidence={subtask: sum(self.confidence.values())}, **totals)
 
     @classmethod
@@ -67,6 +68,7 @@ class Counts:
                 for subtask, rows in getattr(part, name).items():
                     sums[subtask] += rows
             total.rejected += part.rejected
+            total.truncated += part.truncated
             for subtask, confidence in part.confidence.items():
                 total.confidence[subtask] = total.confidence.get(subtask, 0) + confidence
         return total
@@ -118,7 +120,7 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
     }
     for name, rows in counts.seen.items():
         subtasks[name]["seen"] = rows
-    if settings.min_confidence or counts.answered.total() < counts.scored.total():
+    if settings.min_confidence or (counts.answered.total() < counts.scored.total() and not settings.summaries):
         for name, subtask in subtasks.items():
             coverage = round(counts.answered[name] / counts.scored[name], 4)
             accuracy = accuracy_of(counts.correct[name], counts.answered_labelled[name])
@@ -130,6 +132,7 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
     scored = counts.scored.total()
     return {
         "format_version": FORMAT_VERSION,
+        **({"sample": settings.limit} if settings.limit else {}),
         "rows": {
             "read": scored + counts.rejected,
             "scored": scored,

@@ -1,25 +1,30 @@
 """Every option of scoring and training, declared once. Its flag, Python keyword and help all come from here."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from recam.core.errors import UsageError
 from recam.core.flags import (
     AboveZero,
+    ColumnsByField,
     Count,
     Flag,
+    Gap,
     Layers,
     Location,
     Locations,
     Name,
+    Names,
     Positive,
     RowsOrShare,
     Seconds,
     Share,
     build,
 )
-from recam.core.formats import Context, Gates, Loss, Precision, Similarity
+from recam.core.formats import Context, CsvEscape, Gates, LabelFormat, Loss, Precision, RowFormat, Similarity
 from recam.core.presets import ASK_BELOW, Preset
 
 Device = Literal["auto", "cpu", "gpu"]
@@ -36,6 +41,10 @@ Systems = Annotated[
 ]
 Subtask = Annotated[Name | None, Flag("The subtask of all rows, whatever their field or path says.", "NAME")]
 Overwrite = Annotated[bool, Flag("Replace what recam has made in the output with other settings.")]
+Summarizer = Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")]
+SummaryCache = Annotated[
+    Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
+]
 Epochs = Annotated[Positive | None, Flag("Passes over the training rows. Each system has its own default.", "N")]
 TopLayers = Annotated[Layers | None, Flag("Train only the top N layers and the head. paper: all. small: 4.", "N|all")]
 Seed = Annotated[Count, Field(lt=2**32), Flag("Fixes every random choice.", "N")]
@@ -43,13 +52,42 @@ _PRESETS = "paper: large models, such as RoBERTa-large and Pegasus-XSum. small: 
 
 
 @dataclass(frozen=True, kw_only=True)
+class PassageOptions:
+    """How the input writes its rows. None is not given."""
+
+    column: Annotated[
+        ColumnsByField | None,
+        Flag("Read a field from this column: article=body, options=a,b,c. May be repeated.", "FIELD=NAME"),
+    ] = None
+    csv_escape: Annotated[
+        CsvEscape | None, Flag("What stands before a quote inside a quoted cell. By default, whichever fits.")
+    ] = None
+    csv_null: Annotated[str | None, Flag("A cell that is just this is empty, as NA from R.", "TEXT")] = None
+
+    @property
+    def row_format(self) -> RowFormat:
+        given = {name: getattr(self, name, None) for name in RowFormat.model_fields}
+        return RowFormat(**{name: value for name, value in given.items() if value is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(PassageOptions):
+    gap: Annotated[Gap | None, Flag("What marks the gap in a question. By default @placeholder.", "TEXT")] = None
+    label_format: Annotated[
+        LabelFormat | None, Flag("How a label names its option. By default a number from 0, a letter or the text.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SystemOptions:
     """None leaves the choice to the preset, the system or its folder."""
 
     preset: Annotated[Preset, Flag(_PRESETS)] = "paper"
-    model: Annotated[Location | None, Flag("A hub name, folder or URI in place of the preset's model.", "M")] = None
+    model: Annotated[
+        Location | None, Flag("A hub NAME or NAME@REVISION, a folder or a URI, in place of the preset's model.", "M")
+    ] = None
     context: Annotated[Context | None, Flag("What the model reads with the question. By default the system's.")] = None
-    summarizer: Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")] = None
+    summarizer: Summarizer = None
     vectors: Annotated[
         Location | None, Flag("The spaCy pipeline of top5-cosine. By default en_core_web_md.", "NAME|DIR")
     ] = None
@@ -81,7 +119,7 @@ class ModelChoices(_SimilarityOption, RereadOption, SystemOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerOptions(RereadOption, SystemOptions):
+class AnswerOptions(RowOptions, RereadOption, SystemOptions):
     min_confidence: Annotated[
         Share | None, Flag("Abstain where the answer's probability is lower: 0.95 or 95%.", "SHARE")
     ] = None
@@ -122,39 +160,79 @@ class Hardware(WorkerOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class StorageOptions:
-    summary_cache: Annotated[
-        Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
-    ] = None
+    summary_cache: SummaryCache = None
     embedding_cache: Annotated[
         Location | None, Flag("Keep the frozen vectors of bert-s, bert-c and mlp here, to share them.", "DIR")
     ] = None
     overwrite: Overwrite = False
 
 
-@dataclass(frozen=True)
-class ScoreOptions(Hardware, StorageOptions, AnswerOptions):
-    inputs: Inputs
-    output: OutputDir
-    system: Systems = ()
-    _: KW_ONLY
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Hardware):
+    """Of a run over shards, whatever it makes of each row."""
+
+    keep_columns: Annotated[
+        Names | None, Flag("Carry these columns into the results and the rejected rows; '*' is all.", "NAME,...")
+    ] = None
     prune: Annotated[bool, Flag("Remove the results of shards that are no longer inputs.")] = False
     retry_rejected: Annotated[bool, Flag("Try the rejected rows again.")] = False
     accept: Annotated[bool, Flag("Publish the rows that a gate has held back.")] = False
-    dry_run: Annotated[bool, Flag("Say what the run would do, and do nothing.")] = False
-    min_accuracy: Annotated[
-        Share | None, Flag("Hold the new rows, and exit with 3, if their accuracy is lower: 0.8 or 80%.", "SHARE")
-    ] = None
-    max_drop: Annotated[
-        Share | None, Flag("Hold them if their accuracy, or else confidence, is this far below the earlier.", "SHARE")
-    ] = None
+    limit: Annotated[Positive | None, Flag("Try N rows, and write them to sample/ in the output.", "N")] = None
+    dry_run: Annotated[bool, Flag("Say what the run would do and how long it would take, and do nothing.")] = False
+    hourly_price: Annotated[AboveZero | None, Flag("Of one worker, for the cost in --dry-run.", "X")] = None
     max_rejected: Annotated[
-        RowsOrShare | None, Flag("Hold them if more are rejected: 0.01, 1% or 100 rows.", "SHARE|N")
+        RowsOrShare | None, Flag("Hold the new rows, and exit with 3, if more are rejected: 1% or 100.", "SHARE|N")
     ] = None
     nightly: bool = False  # the command `recam nightly`
 
     @property
     def gates(self) -> Gates:
         return build(Gates, self)
+
+    def __post_init__(self) -> None:
+        for name in ("prune", "accept", "retry_rejected", "dry_run", "nightly") if self.limit else ():
+            if getattr(self, name):
+                raise UsageError(f"--limit tries a sample afresh, and does not go with {name.replace('_', '-')}.")
+        if self.hourly_price and not self.dry_run:
+            raise UsageError("--hourly-price is for an estimate. Add --dry-run.")
+
+
+@dataclass(frozen=True)
+class ScoreOptions(RunOptions, StorageOptions, AnswerOptions):
+    inputs: Inputs
+    output: OutputDir
+    system: Systems = ()
+    _: KW_ONLY
+    min_accuracy: Annotated[
+        Share | None, Flag("Hold the new rows if their accuracy is lower: 0.8 or 80%.", "SHARE")
+    ] = None
+    max_drop: Annotated[
+        Share | None, Flag("Hold them if their accuracy, or else confidence, is this far below the earlier.", "SHARE")
+    ] = None
+
+
+@dataclass(frozen=True)
+class SummarizeOptions(RunOptions, PassageOptions):
+    inputs: Inputs
+    output: OutputDir
+    _: KW_ONLY
+    preset: Annotated[Preset, Flag("paper: Pegasus-XSum. small: T5-small.")] = "paper"
+    summarizer: Summarizer = None
+    min_length: Annotated[Count | None, Flag("The fewest tokens in a summary. By default the model's.", "N")] = None
+    max_length: Annotated[Positive | None, Flag("The most tokens in a summary. By default the model's.", "N")] = None
+    beams: Annotated[
+        Annotated[int, Field(ge=1, le=32)] | None, Flag("The width of the search, to 32. By default the model's.", "N")
+    ] = None
+    summary_cache: SummaryCache = None
+    overwrite: Overwrite = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.min_length or 0) > (self.max_length or math.inf):
+            raise UsageError("--min-length is above --max-length. Change either.")
+
+
+RunJob = ScoreOptions | SummarizeOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,7 +275,7 @@ class EnsembleOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingInputs(Hardware, StorageOptions, _SimilarityOption, SystemOptions):
+class TrainingInputs(Hardware, StorageOptions, RowOptions, _SimilarityOption, SystemOptions):
     train: Annotated[Locations, Flag("Labelled rows. May be repeated.", "INPUT")]
     dev: Annotated[Locations, Flag("Rows to report on, and to keep out of training. May be repeated.", "INPUT")] = ()
     output: OutputDir
@@ -219,7 +297,7 @@ class LoadOptions(DeviceOptions, AnswerOptions):
 
 
 @dataclass(frozen=True)
-class GenerateOptions(Hardware, SystemOptions):
+class GenerateOptions(Hardware, RowOptions, SystemOptions):
     inputs: Inputs
     output: OutputDir
     dev: Annotated[Locations, Flag("Evaluation rows, whose passages are left out. May be repeated.", "INPUT")] = ()

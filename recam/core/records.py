@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -21,11 +21,21 @@ class Rejection:
     row: int
     reason: str
     excerpt: str
+    kept: dict[str, Any] | None = field(default=None, compare=False)  # as in a Question, until they are stored as JSON
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "row": self.row,
+            "reason": self.reason,
+            "excerpt": self.excerpt,
+            **(self.kept or {}),
+        }
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A checked row: `text` holds exactly one gap, and `label` indexes `options`."""
+    """A checked row: `text` holds exactly one gap, and `label` indexes `options`. A row to summarize has neither."""
 
     passage: str
     text: str
@@ -35,9 +45,14 @@ class Question:
     source: str = ""
     row: int = 0
     id: str = ""
+    kept: dict[str, Any] | None = field(default=None, compare=False)  # the cells of --keep-columns
+
+    @property
+    def excerpt(self) -> str:
+        return (self.text or self.passage)[:EXCERPT_LENGTH]
 
     def rejected(self, reason: str) -> Rejection:
-        return Rejection(self.source, self.row, reason, self.text[:EXCERPT_LENGTH])
+        return Rejection(self.source, self.row, reason, self.excerpt, self.kept)
 
 
 @dataclass(frozen=True, slots=True)

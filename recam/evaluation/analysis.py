@@ -3,6 +3,7 @@
 from typing import Any
 
 from recam.core.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
+from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.outputs.runs import FinishedRun
 
@@ -11,15 +12,22 @@ _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "pre
 Cells = list[tuple[ByConfidence, Tally]]
 
 
-def analyze(run: FinishedRun, shown: int) -> dict[str, Any]:
+def analyze(run: FinishedRun, shown: int, subtask: str | None = None) -> dict[str, Any]:
     """With the `shown` mistakes that the system was surest of."""
     by_subtask = grouped((cell[0].subtask, cell) for cell in run.breakdown.by_confidence)
+    if subtask and subtask not in by_subtask:
+        raise UsageError(f"The run has no subtask {subtask}. Choose from {', '.join(list(by_subtask)[:10])}.")
+    by_subtask = {subtask: by_subtask[subtask]} if subtask else by_subtask
     return {
         "format_version": FORMAT_VERSION,
         "subtasks": {name: {**_describe(cells), "branches": _branches(cells)} for name, cells in by_subtask.items()},
         "mistakes": [
-            {**{name: row[name] for name in _SHOWN}, "confidence": confidence_of(row) or None}
-            for row in run.surest_mistakes(shown)
+            {
+                **{name: row[name] for name in _SHOWN},
+                "confidence": confidence_of(row) or None,
+                "passage": row["passage_excerpt"],
+            }
+            for row in run.surest_mistakes(shown, subtask)
         ],
     }
 

@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from recam.core.breakdown import confidence_of
-from recam.core.errors import UsageError
+from recam.core.errors import GateError, UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import Z95, accuracy_of
 from recam.outputs.predictions import PredictionRow
@@ -87,6 +87,19 @@ def compare(
         "unpaired": unpaired,
         "changes": changes,
     }
+
+
+def require_no_worse(comparison: dict[str, Any]) -> None:
+    tested = {name: own for name, own in comparison["subtasks"].items() if own["p_value"] is not None}
+    worse = [name for name, own in tested.items() if own["significant"] and own["broken"] > own["fixed"]]
+    if worse or not tested:
+        error = (
+            GateError(f"B is significantly worse than A on subtask {' and '.join(worse)}.")
+            if worse
+            else UsageError("--fail-if-worse has nothing to judge, since the runs share no labelled row.")
+        )
+        error.result = comparison
+        raise error
 
 
 def mcnemar(fixed: int, broken: int) -> float:

@@ -1,41 +1,56 @@
 """A run's metrics, counted again from its rows."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from recam.core.breakdown import confidence_of
+from recam.core.breakdown import Group, Groups, confidence_of, describe_groups
 from recam.core.errors import UsageError
+from recam.core.formats import RowFormat
 from recam.core.metrics import Counts, summarize_counts
+from recam.inputs.choices import BadRow, option_number, plain_text
 from recam.inputs.label_index import LabelIndex, indexed_labels
 from recam.inputs.labels import Match
 from recam.outputs.predictions import PredictionRow
-from recam.outputs.runs import FinishedRun
+from recam.outputs.runs import MOST_GROUPS, FinishedRun
+from recam.outputs.slice_columns import SCHEMA
 
 _COUNTED = (Match.NUMBER, Match.LINE)
 
 log = logging.getLogger(__name__)
 
 
-def evaluate(run: FinishedRun, labels: str | None) -> dict[str, Any]:
-    """In the form of metrics.json. `labels` replace all of the rows' own."""
+def evaluate(run: FinishedRun, labels: str | None, form: RowFormat, by: Sequence[str] = ()) -> dict[str, Any]:
+    """In the form of metrics.json, and for each value of the columns `by`. `labels` replace the rows' own."""
+    for name in set(by) - {*run.columns}:
+        kept = ", ".join(run.columns[len(SCHEMA) :]) or "none"
+        raise UsageError(f"The results have no column '{name}'. Their kept columns: {kept}. Score with --keep-columns.")
     counts = Counts(rejected=run.counts.rejected)
-    for row in _relabelled(run, labels) if labels is not None else run.predictions():
+    groups: dict[str, Groups] = {name: {} for name in by}
+    for row in _relabelled(run, labels, form, by) if labels is not None else run.predictions(by=by):
         counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row), row["seen"])
+        for name, value in zip(by, row.get("by", ()), strict=True):
+            groups[name][value] = groups[name].get(value, Group()).plus(Group.of(row))
+            if len(groups[name]) > MOST_GROUPS:
+                raise UsageError(f"'{name}' has more than {MOST_GROUPS:,} values. Choose another column for --by.")
     if labels and (unlabelled := counts.scored.total() - counts.labelled.total() - counts.seen.total()):
         log.warning("%d scored rows have no label in %s, and are left out of the accuracy.", unlabelled, labels)
-    return run.metrics | summarize_counts(counts, run.metrics["rows"]["reused"], run.settings)
+    described = {name: describe_groups(own) for name, own in groups.items()}
+    return (
+        run.metrics
+        | summarize_counts(counts, run.metrics["rows"]["reused"], run.settings)
+        | ({"by": described} if by else {})
+    )
 
 
-def _relabelled(run: FinishedRun, location: str) -> Iterator[PredictionRow]:
-    with indexed_labels(location, set(run.counts.scored)) as index:
-        for row, label in _matched(run, index):
-            if label is not None and label >= len(row["options"]):
-                raise UsageError(
-                    f"{location} gives row {row['row']} of {row['source']} the label {label}, "
-                    f"but its options are 0 to {len(row['options']) - 1}."
-                )
-            yield row | {"label": label}
+def _relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[str]) -> Iterator[PredictionRow]:
+    with indexed_labels(location, set(run.counts.scored), form) as index:
+        for row, label in _matched(run, index, by):
+            try:
+                option = option_number(label, list(map(plain_text, row["options"])), form.label_format)
+            except BadRow as error:
+                raise UsageError(f"In {location}, for row {row['row']} of {row['source']}, {error}.") from None
+            yield row | {"label": option}
         # Only a number tells which label is a rejected row's.
         spare, allowed = index.unused(), 0 if index.match in _COUNTED else run.counts.rejected
         if spare > allowed:
@@ -45,13 +60,15 @@ def _relabelled(run: FinishedRun, location: str) -> Iterator[PredictionRow]:
             )
 
 
-def _matched(run: FinishedRun, index: LabelIndex) -> Iterator[tuple[PredictionRow, int | None]]:
+def _matched(
+    run: FinishedRun, index: LabelIndex, by: Sequence[str]
+) -> Iterator[tuple[PredictionRow, int | str | None]]:
     if index.match in _COUNTED:
-        for subtask, number, row in run.numbered():
+        for subtask, number, row in run.numbered(by):
             label = index.take(subtask, number)
             if row:
                 yield row, label
     elif index.match is Match.ID:
-        yield from ((row, index.take(row["subtask"], row["id"])) for row in run.predictions())
+        yield from ((row, index.take(row["subtask"], row["id"])) for row in run.predictions(by=by))
     else:
-        yield from ((row, index.take(row["source"], row["row"])) for row in run.predictions())
+        yield from ((row, index.take(row["source"], row["row"])) for row in run.predictions(by=by))

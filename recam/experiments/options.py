@@ -16,6 +16,7 @@ from recam.core.options import (
     OutputDir,
     Overwrite,
     RereadOption,
+    RowOptions,
     SystemOptions,
     Systems,
     TopLayers,
@@ -29,7 +30,7 @@ _Inputs = Annotated[Locations, Flag("By default, made-up rows as long as those o
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchOptions(DeviceOptions, RereadOption, SystemOptions):
+class BenchOptions(DeviceOptions, RowOptions, RereadOption, SystemOptions):
     inputs: _Inputs = ()
     only: Annotated[Sequence[Work], Flag(f"Time only this: {', '.join(WORKS)}. May be repeated.", "WORK")] = ()
     random_weights: Annotated[bool, Flag("Build the models from their configs, as without INPUT. It needs no hub.")] = (
@@ -59,7 +60,7 @@ def _counts(text: str) -> list[int]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScaleOptions(DeviceOptions, SystemOptions):
+class ScaleOptions(DeviceOptions, RowOptions, SystemOptions):
     inputs: _Inputs = ()
     output: OutputDir
     system: Systems = ()

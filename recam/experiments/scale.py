@@ -13,7 +13,7 @@ from recam.cluster.job_context import JobContext, open_job
 from recam.cluster.placement import Placement, place
 from recam.core.environment import library_versions
 from recam.core.errors import RecamError, UsageError
-from recam.core.formats import FORMAT_VERSION
+from recam.core.formats import FORMAT_VERSION, RowFormat
 from recam.core.records import Question
 from recam.experiments.bench.workload import made_up_rows
 from recam.experiments.options import ScaleOptions
@@ -21,7 +21,7 @@ from recam.experiments.scale_figures import ScalingRun, summarize
 from recam.experiments.scale_scoring import ScoringRuns
 from recam.inputs.question_files import write_questions
 from recam.inputs.shards import OutputFolder, list_shards
-from recam.inputs.slices import read_shard
+from recam.inputs.slices import read_shards
 from recam.report.scaling import plot
 from recam.storage import files, s3, swap
 from recam.storage.documents import document_bytes, read_document
@@ -95,11 +95,11 @@ def _corpus(job: ScaleOptions, output: str, scratch: str, made_up: int) -> list[
         list_shards(job.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")),
         max(job.counts),
     )
-    if shards and not job.rows and not job.grow:
+    if shards and not job.rows and not job.grow and job.row_format == RowFormat():
         return [shard.uri for shard in shards]
 
     def usable() -> Iterator[Question]:
-        return (row for shard in shards for row in read_shard(shard, None) if isinstance(row, Question))
+        return (row for row in read_shards(shards, None, job.row_format) if isinstance(row, Question))
 
     if job.rows:
         total = job.rows * most if job.grow else job.rows

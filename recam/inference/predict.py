@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from recam.core.formats import ScoreSettings
+from recam.core.formats import RowFormat, ScoreSettings
 from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question, Rejection
 from recam.inference.choose import choose_settings
 from recam.inference.subtasks import answer_by_subtask
+from recam.inputs.columns import Columns
 from recam.inputs.questions import all_usable, from_dicts
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime, wants_gpu
@@ -16,11 +17,11 @@ from recam.systems.chain import Scorer
 
 
 class RowPredictor:
-    def __init__(self, settings: ScoreSettings, scorer: Scorer) -> None:
-        self._settings, self._scorer = settings, scorer
+    def __init__(self, settings: ScoreSettings, scorer: Scorer, form: RowFormat) -> None:
+        self._settings, self._scorer, self.columns = settings, scorer, Columns(form)
 
     def read(self, rows: Iterable[Mapping[str, Any]]) -> list[Question | Rejection]:
-        return from_dicts(rows, self._settings.subtask)
+        return from_dicts(rows, self._settings.subtask, self.columns)
 
     def answer(self, rows: Sequence[Question | Rejection]) -> list[Answer | Rejection]:
         """One outcome for each row, in order."""
@@ -41,4 +42,4 @@ def in_this_process(options: LoadOptions) -> RowPredictor:
     for system in settings.systems.values():  # so that wrong weights show now, and the first answer is not slow
         first = system.chains[0]
         scorer.stage(first.stages[0], first.summarizer)
-    return RowPredictor(settings, scorer)
+    return RowPredictor(settings, scorer, options.row_format)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from recam.core.errors import UsageError
+from recam.core.formats import RowFormat
 from recam.core.records import UNSPECIFIED
 from recam.inputs.labels import Label, Match, each_label
 
@@ -32,7 +33,7 @@ class LabelIndex:
         if stored != label.option:
             raise UsageError(f"{label.where} gives row {label.key} a second label.")
 
-    def take(self, scope: str, key: int | str) -> int | None:
+    def take(self, scope: str, key: int | str) -> int | str | None:
         query = "UPDATE labels SET used = used + 1 WHERE scope IN (?, ?) AND key = ? RETURNING option, used"
         found = self._database.execute(query, (json.dumps(scope), json.dumps(_ANY), json.dumps(key))).fetchall()
         if len(found) > 1 or (found and found[0][1] > 1):
@@ -56,12 +57,12 @@ class LabelIndex:
 
 
 @contextmanager
-def indexed_labels(location: str, subtasks: set[str]) -> Iterator[LabelIndex]:
+def indexed_labels(location: str, subtasks: set[str], form: RowFormat) -> Iterator[LabelIndex]:
     """For a run with these subtasks. Labels that name another are passed over."""
     index: LabelIndex | None = None
     named: set[str | None] = set()
     with closing(sqlite3.connect("")) as database:
-        for label in each_label(location):
+        for label in each_label(location, form):
             if (scope := _scope(label, subtasks)) is not None:
                 if scope == UNSPECIFIED and len(named := named | {label.scope}) > 1:
                     raise UsageError(

@@ -15,7 +15,9 @@ from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from recam.core.errors import UsageError, first_line
+from recam.core.formats import RowFormat
 from recam.core.records import UNSPECIFIED
+from recam.inputs.columns import plain_name
 from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path
 from recam.storage import files
 from recam.storage.files import File, RangeReader
@@ -40,34 +42,35 @@ class Label(NamedTuple):
     match: Match
     scope: str | None  # the source for PLACE, and else the subtask, if that is given
     key: int | str
-    option: int | None
+    option: int | str | None  # a text is read when the row's options are known
     where: str  # for messages
 
 
-def each_label(location: str) -> Iterator[Label]:
+def each_label(location: str, form: RowFormat) -> Iterator[Label]:
     uri = files.normalize(location)
     file, suffix = files.stat(uri), uri.strip().rpartition(".")[2].lower()
     if file and suffix in ("csv", "tsv", "txt", "jsonl", "ndjson"):
         subtask = subtask_from_path(files.basename(uri))
         with _explained(location), _text(_opened(file)) as text:
-            rows = _objects(text, location) if "json" in suffix else _table(text, location, _is_organisers(uri))
-            yield from _labels(rows, None if subtask == UNSPECIFIED else subtask)
+            rows = _objects(text, location) if "json" in suffix else _table(text, location, _is_organisers(uri), form)
+            yield from _labels(rows, None if subtask == UNSPECIFIED else subtask, form)
         return
     if file and suffix != "zip":
         raise UsageError(f"{location} is of another type. Give {_KINDS}.")
     with _explained(location):
         for subtask, content in _organisers_files(uri).items():
             with _text(content()) as text:
-                yield from _labels(_table(text, f"subtask{subtask}.csv in {location}", is_organisers=True), subtask)
+                yield from _labels(_table(text, f"subtask{subtask}.csv in {location}", True, form), subtask, form)
 
 
 def read_labels(location: str, subtask: str) -> dict[int, int]:
     """By row, for one of the organisers' test files, whose ids are their rows' numbers."""
     labels: dict[int, int] = {}
-    for label in each_label(location):
+    for label in each_label(location, RowFormat()):
         if label.scope != subtask or label.option is None:
             continue
-        if labels.setdefault(_number(str(label.key), label.where), label.option) != label.option:
+        option = _number(str(label.option), label.where)
+        if labels.setdefault(_number(str(label.key), label.where), option) != option:
             raise UsageError(f"{label.where} gives row {label.key} a second label.")
     if not labels:
         raise UsageError(f"{location} holds no subtask{subtask}.csv with labels. Give a folder or zip with one.")
@@ -77,17 +80,19 @@ def read_labels(location: str, subtask: str) -> dict[int, int]:
 _LabelRows = Iterator[tuple[str, dict[str, Any]]]  # where each is, and its fields
 
 
-def _labels(rows: _LabelRows, subtask: str | None) -> Iterator[Label]:
+def _labels(rows: _LabelRows, subtask: str | None, form: RowFormat) -> Iterator[Label]:
     lines: Counter[str | None] = Counter()
     for where, written in rows:
         # Python writes a missing number as NaN.
         fields = {
-            _name(name): "" if value is None or value != value else str(value).strip()
+            _name(name, form): "" if value is None or value != value else str(value).strip()
             for name, value in written.items()
         }
         if len(fields) < len(written):
             raise UsageError(f"{where} names a field twice. Keep one.")
-        option = _number(fields["label"], where) if fields.get("label") else None
+        option: int | str | None = fields.get("label") or None
+        if form.label_format != "text" and (number := _NUMBER.fullmatch(fields.get("label", ""))):
+            option = int(number[1])
         own = _plain(fields.get("subtask", "")) or subtask
         if fields.get("source") and "row" in fields:
             yield Label(Match.PLACE, fields["source"], _number(fields["row"], where), option, where)
@@ -102,12 +107,13 @@ def _labels(rows: _LabelRows, subtask: str | None) -> Iterator[Label]:
             raise UsageError(f"{where} does not say which row it is for. Call that field 'row' or 'id'.")
 
 
-def _table(text: IO[str], name: str, is_organisers: bool) -> _LabelRows:
+def _table(text: IO[str], name: str, is_organisers: bool, form: RowFormat) -> _LabelRows:
     lines = _lines(text, name)
     leading = list(islice(lines, _HEADER_LINES))
-    header, separator, skipped = _layout(leading, name, is_organisers)
+    header, separator, skipped = _layout(leading, name, is_organisers, form)
     lines = chain(leading[skipped:], lines)
-    if set(header) == {"row", "label"}:  # numbers alone, none of which holds a separator
+    is_bare = {_name(cell, form) for cell in header} == {"row", "label"}
+    if is_bare and form.label_format != "text":  # no cell holds a separator
         lines = (_SEPARATOR.sub(separator, line) for line in lines)
     reader = csv.reader(lines, delimiter=separator)
     for cells in reader:
@@ -119,25 +125,30 @@ def _table(text: IO[str], name: str, is_organisers: bool) -> _LabelRows:
         yield where, dict(zip(header, cells, strict=False))
 
 
-def _layout(leading: list[str], name: str, is_organisers: bool) -> tuple[list[str], str, int]:
+def _layout(leading: list[str], name: str, is_organisers: bool, form: RowFormat) -> tuple[list[str], str, int]:
     """The columns, the separator, and how many lines come before the rows. A title is passed over."""
     for number, line in enumerate(leading):
         separator = max(",;\t", key=line.count)
-        cells = [_name(cell) for cell in next(csv.reader([line.rstrip(",;\t\r\n")], delimiter=separator), [])]
+        written = next(csv.reader([line.rstrip(",;\t\r\n")], delimiter=separator), [])
+        cells = [_name(cell, form) for cell in written]
         if any(map(_NUMBER.fullmatch, cells)):
-            return ["row", "label"], ",", number
+            return ["row", *(form.column.get("label") or ["label"])], ",", number
         if "label" in cells and (not is_organisers or {"row", "id"} & set(cells)):
             if len(set(cells)) < len(cells):
                 raise UsageError(f"Line {number + 1} of {name} names a field twice. Keep one.")
-            return cells, separator, number + 1
+            return written, separator, number + 1
         if len(cells) > 1 and not is_organisers:
-            raise UsageError(f"Line {number + 1} of {name} has no 'label'. Give that name to the labels' column.")
-    return ["row", "label"], ",", len(leading)
+            raise UsageError(f"Line {number + 1} of {name} has no 'label'. Pass --column label=NAME.")
+    return ["row", *(form.column.get("label") or ["label"])], ",", len(leading)
 
 
-def _name(written: str) -> str:
-    name = written.strip().lower()
-    return "label" if name == "option" else name
+def _name(written: str, form: RowFormat) -> str:
+    """The field that a column stands for."""
+    for field, names in form.column.items():
+        if plain_name(written) in map(plain_name, names) and field != "options":
+            return field
+    name = "label" if (name := written.strip().lower()) == "option" else name
+    return f"other {name}" if name in form.column else name
 
 
 def _objects(text: IO[str], name: str) -> _LabelRows:

@@ -1,6 +1,7 @@
 """Checked questions as a Parquet shard that recam reads back."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -9,6 +10,8 @@ import pyarrow.parquet as pq
 
 from recam.core.errors import ShardError
 from recam.core.records import UNSPECIFIED, Question
+from recam.inputs.columns import QUESTIONS
+from recam.inputs.kept import conformed, kept_columns
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.parquet import open_parquet
@@ -25,23 +28,38 @@ _SCHEMA = pa.schema(
         "original_row": pa.int64(),
     }
 )
-_GROUP_ROWS = 1024
+GROUP_ROWS = 1024
+GENERATED = pa.schema({"generated": pa.bool_()})
+_NAMES_KEY = b"recam.columns"  # so that a copy with a column more is not taken for ours
 
 
-def write_questions(uri: str, questions: Iterator[Question], count: int, generated: bool = False) -> None:
-    """Take the next `count` of `questions`."""
-    taken = islice(questions, count)
-    schema = _SCHEMA.append(pa.field("generated", pa.bool_())) if generated else _SCHEMA
+def write_questions(uri: str, questions: Iterator[Question], count: int, others: pa.Schema | None = None) -> None:
+    """Take the next `count` of `questions`. `others` are the columns for their kept cells."""
+    taken, schema = islice(questions, count), pa.schema([*_SCHEMA, *(others or ())])
+    schema = schema.with_metadata({_NAMES_KEY: json.dumps(schema.names)})
     with files.drafted(uri) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-        while group := list(islice(taken, _GROUP_ROWS)):
-            rows = [{**_row(question), "generated": generated} for question in group]
-            writer.write_table(pa.Table.from_pylist(rows, schema))
+        while group := list(islice(taken, GROUP_ROWS)):
+            table = pa.Table.from_pylist(list(map(_row, group)), _SCHEMA)
+            kept = other_columns(group) if others else pa.table({})
+            writer.write_table(
+                conformed(pa.table([*table.columns, *kept.columns], table.column_names + kept.column_names), schema)
+            )
+
+
+def other_columns(questions: Sequence[Question]) -> pa.Table:
+    """One whose name would be read as a field's gets another."""
+    names = {name for question in questions for name in question.kept or ()}
+    taken = {*_SCHEMA.names, *(name.lower() for name in names if QUESTIONS.use(name))}
+    return pa.table(kept_columns([question.kept for question in questions], taken))
 
 
 def is_shard(file: File) -> bool:
     """Whether `write_questions` wrote it."""
     with suppress(ShardError), open_parquet(file) as table:
-        return bool(table.schema_arrow.names == _SCHEMA.names)
+        schema = table.schema_arrow
+        return bool(
+            schema.names == json.loads((schema.metadata or {}).get(_NAMES_KEY, "0")) or schema.names == _SCHEMA.names
+        )
     return False
 
 

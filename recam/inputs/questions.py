@@ -5,29 +5,39 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from recam.core.errors import UsageError
+from recam.core.formats import RowFormat
 from recam.core.records import Question, Rejection
+from recam.inputs.columns import Columns
 from recam.inputs.rows import UnparsedRow, parse_row
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import read_shard
+from recam.inputs.slices import read_shards
 
 Usable = TypeVar("Usable")
 
 
-def from_dicts(rows: Iterable[Mapping[str, Any]], subtask: str | None) -> list[Question | Rejection]:
-    return [parse_row(_fields(row), "", number, subtask) for number, row in enumerate(rows)]
+def from_dicts(rows: Iterable[Mapping[str, Any]], subtask: str | None, columns: Columns) -> list[Question | Rejection]:
+    return [parse_row(_fields(row, columns), "", number, subtask, columns) for number, row in enumerate(rows)]
 
 
-def typed_question(passage: str, question: str, options: list[str], subtask: str | None) -> Question:
-    return all_usable(from_dicts([{"article": passage, "question": question, "options": options}], subtask))[0]
+def typed_question(passage: str, question: str, options: list[str], subtask: str | None, gap: str) -> Question:
+    row = {"article": passage, "question": question, "options": options}
+    return all_usable(from_dicts([row], subtask, Columns(RowFormat(gap=gap))))[0]
 
 
-def stored_question(location: str, row: int, subtask: str | None) -> Question:
+def stored_question(location: str, row: int, subtask: str | None, form: RowFormat) -> Question:
     shard, *others = list_shards([location])
     if others:
         raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
-    if found := next(islice(read_shard(shard, subtask), row, None), None):
+    if found := next(islice(read_shards([shard], subtask, form), row, None), None):
         return all_usable([found])[0]
     raise UsageError(f"{location} has no row {row}. Rows count from 0.")
+
+
+def require_fields(names: Sequence[str], columns: Columns) -> None:
+    """Of a table in memory."""
+    if columns.missing(names):
+        reason = columns.why_missing(names).partition(". Pass")[0]
+        raise UsageError(f"The table cannot be read: {reason}. Name them, as in column={{'article': 'body'}}.")
 
 
 def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
@@ -38,9 +48,11 @@ def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
     return [outcome for outcome in outcomes if not isinstance(outcome, Rejection)]
 
 
-def _fields(row: Any) -> list[tuple[str, Any]] | UnparsedRow:
+def _fields(row: Any, columns: Columns) -> list[tuple[str, Any]] | UnparsedRow:
     if not isinstance(row, Mapping):
         return UnparsedRow(f"it is a {type(row).__name__}, and no dict", b"")
+    if missing := columns.missing(map(str, row)):
+        return UnparsedRow(f"'{columns.names_of(missing[0])[0]}' is missing", b"")
     return [(str(name), _plain(value)) for name, value in row.items()]
 
 

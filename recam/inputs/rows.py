@@ -1,10 +1,8 @@
 """From one row of any format to a checked question, or the reason why it is none."""
 
-import ast
 import json
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,22 +10,22 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from recam.core.errors import first_line
 from recam.core.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, Rejection
+from recam.inputs.choices import WHOLE_NUMBER, BadRow, as_list, option_number, plain_text
+from recam.inputs.columns import QUESTIONS, Columns, path_columns
+from recam.inputs.kept import kept_value
 
 MAX_ROW_BYTES = 1 << 20
 TOO_LONG = "the row is longer than the limit of 1 MiB"
+OTHER_GAP = "if another text marks the gap, pass it as --gap"
 MAX_OPTIONS = 26
 MAX_NESTING = 100
 MAX_NAME_LENGTH = 4096  # of an id or a subtask, which are kept for all rows of a slice
-_MAX_PYTHON_LIST = 64 << 10  # Python's parser takes some hundred bytes for each character
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
-_OPTION_FIELD = re.compile(r"option_?(\d{1,9})")
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?")
-_BETWEEN_QUOTED = re.compile(r"""(?<=['"])\s+(?=['"])""")
-_FIELDS = {name: name for name in ("article", "question", "options", "label", "id", "subtask")} | {"passage": "article"}
-_PASSAGE_FIELDS = {name: name for name in ("article", "summary", "id", "subtask")} | {"passage": "article"}
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
 
 
@@ -42,10 +40,7 @@ class UnparsedRow:
 # One JSON object, or a table's column names with this row's cells.
 RawRow = bytes | Iterable[tuple[str, Any]] | UnparsedRow
 Record = TypeVar("Record")
-
-
-class _BadRow(ValueError):
-    pass
+Fields = dict[str, Any]
 
 
 @lru_cache(maxsize=64)
@@ -55,76 +50,76 @@ def subtask_from_path(uri: str) -> str:
     return "".join(mentions[-1]) if mentions else UNSPECIFIED
 
 
-def field_name(written: str, of_passages: bool = False) -> str | None:
-    """The field that a key or a column stands for, or None if it is of no use to us."""
-    name = "_".join(written.lower().replace("-", " ").split())
-    if of_passages:
-        return _PASSAGE_FIELDS.get(name)
-    return f"option_{int(match[1])}" if (match := _OPTION_FIELD.fullmatch(name)) else _FIELDS.get(name)
-
-
-_recent_field_name = lru_cache(maxsize=256)(field_name)
-
-
-def parse_row(raw: RawRow, source: str, row: int, subtask: str | None) -> Question | Rejection:
+def parse_row(
+    raw: RawRow, source: str, row: int, subtask: str | None, columns: Columns = QUESTIONS
+) -> Question | Rejection:
     """`subtask`, if given, overrules the row's own and the path's."""
 
-    def build(fields: dict[str, Any]) -> tuple[Question, Iterable[str]]:
-        options = _options(fields)
-        question = Question(
-            passage=_text(fields, "article"),
-            text=_question(fields),
-            options=options,
-            label=_label(fields.get("label"), len(options)),
-            subtask=subtask or _subtask(fields) or subtask_from_path(source),
-            source=source,
-            row=row,
-            id=_name(fields, "id") or str(row),
+    def build(fields: Fields, kept: Fields | None) -> tuple[Question, Iterable[str]]:
+        if columns.kind == "questions":
+            options, plain = _options(fields)
+            passage, text = _passage(fields), _question(fields, columns.format.gap)
+            label = option_number(fields.get("label"), plain, columns.format.label_format)
+        else:
+            passage, text, options, label = _passage(fields, required=True), "", (), None
+        own = subtask or _subtask(fields) or subtask_from_path(source)
+        name = _name(fields, "id") or str(row)
+        return Question(passage, text, options, label, own, source, row, name, kept), (
+            passage,
+            text,
+            name,
+            own,
+            *options,
         )
-        return question, (question.passage, question.text, question.id, question.subtask, *options)
 
-    return _parse(raw, source, row, build, of_passages=False)
+    return _parse(raw, source, row, build, columns)
 
 
-def parse_passage(raw: RawRow, source: str, row: int) -> Passage | Rejection:
-    def build(fields: dict[str, Any]) -> tuple[Passage, Iterable[str]]:
-        text, summary, name = (
-            _text(fields, "article"),
-            _optional_text(fields, "summary"),
-            _name(fields, "id") or str(row),
-        )
-        if not text:
-            raise _BadRow("the passage is empty")
-        subtask = _subtask(fields) or subtask_from_path(source)
+def parse_passage(raw: RawRow, source: str, row: int, columns: Columns) -> Passage | Rejection:
+    def build(fields: Fields, _: Fields | None) -> tuple[Passage, Iterable[str]]:
+        text, summary = _passage(fields, required=True), _optional_text(fields, "summary")
+        subtask, name = _subtask(fields) or subtask_from_path(source), _name(fields, "id") or str(row)
         return Passage(text, summary, subtask, source, row, name), (text, summary, subtask, name)
 
-    return _parse(raw, source, row, build, of_passages=True)
+    return _parse(raw, source, row, build, columns)
+
+
+def json_keys(raw: RawRow) -> list[str]:
+    """Empty for a row that is no JSON object."""
+    with suppress(ValueError):
+        return [name for name, _ in _json_pairs(raw)] if isinstance(raw, bytes) else []
+    return []
 
 
 def _parse(
     raw: RawRow,
     source: str,
     row: int,
-    build: Callable[[dict[str, Any]], tuple[Record, Iterable[str]]],
-    of_passages: bool,
+    build: Callable[[Fields, Fields | None], tuple[Record, Iterable[str]]],
+    columns: Columns,
 ) -> Record | Rejection:
     """`build` gives the record and the texts that it holds."""
-    if isinstance(raw, UnparsedRow):
-        return Rejection(source, row, raw.reason, _excerpt(raw.start))
-    fields: dict[str, Any] = {}
+    fields: Fields = {}
+    kept: Fields = {}
     try:
-        _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, fields, of_passages)
-        record, texts = build(fields)
+        if "=" in source:
+            _from_path(source, columns, {}, kept)
+        if isinstance(raw, UnparsedRow):
+            return Rejection(source, row, raw.reason, _excerpt(raw.start), kept or None)
+        _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, kept)
+        if "=" in source:
+            _from_path(source, columns, fields, {})
+        record, texts = build(fields, kept or None)
         if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
-            raise _BadRow(TOO_LONG)
+            raise BadRow(TOO_LONG)
         return record
     except Exception as error:  # whatever a value brings about, it costs only its row
-        reason = str(error) if isinstance(error, _BadRow) else f"a field cannot be read ({first_line(error)})"
+        reason = str(error) if isinstance(error, BadRow) else f"a field cannot be read ({first_line(error)})"
         if isinstance(error, UnicodeDecodeError):
             reason = "the row is not UTF-8; save the file as UTF-8"
         if not isinstance(raw, bytes):
             raw = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items()).encode()
-        return Rejection(source, row, reason, _excerpt(raw))
+        return Rejection(source, row, reason, _excerpt(raw), kept or None)
 
 
 def _excerpt(start: bytes) -> str:
@@ -133,16 +128,16 @@ def _excerpt(start: bytes) -> str:
 
 def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
     if len(line) > MAX_ROW_BYTES:
-        raise _BadRow(TOO_LONG)
+        raise BadRow(TOO_LONG)
     text = line.decode("utf-8-sig")
     if _is_too_deep(text):
-        raise _BadRow(f"the row is nested deeper than the limit of {MAX_NESTING} levels")
+        raise BadRow(f"the row is nested deeper than the limit of {MAX_NESTING} levels")
     try:
         record = _JSON.decode(text)
     except ValueError as error:
-        raise _BadRow(f"the row is not JSON ({error}); write one object a line, in UTF-8") from error
+        raise BadRow(f"the row is not JSON ({error}); write one object a line, in UTF-8") from error
     if not isinstance(record, tuple):
-        raise _BadRow("the row is not a JSON object; write one object a line")
+        raise BadRow("the row is not a JSON object; write one object a line")
     return record
 
 
@@ -153,97 +148,110 @@ def _is_too_deep(text: str) -> bool:
     return any(depth > MAX_NESTING for depth in accumulate(steps))
 
 
-def _collect(pairs: Iterable[tuple[str, Any]], fields: dict[str, Any], of_passages: bool) -> None:
-    has_passage = False
-    for key, value in pairs:
-        name = _recent_field_name(key, of_passages)
-        has_passage |= name == "article"
-        # Python writes a missing number as NaN.
-        if name is None or value is None or value == [] or (isinstance(value, float) and math.isnan(value)):
+def _collect(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields, kept: Fields) -> None:
+    """A bad cell is raised only at the end, so that the rejected row has its kept columns."""
+    first_error = None
+    for key, cell in pairs:
+        if not (use := columns.use(key)):
             continue
-        value = value.decode() if isinstance(value, bytes) else value
-        if fields.setdefault(name, value) != value:
-            raise _BadRow(f"two fields stand for {name!r} and differ; keep one")
-    if has_passage:
-        fields.setdefault("article", "")  # tables do not tell an empty text from none
+        try:
+            if use.kept_as and cell is not None:
+                kept[use.kept_as] = kept_value(cell)
+            elif use.kept_as:
+                kept.setdefault(use.kept_as, None)
+            for name in use.fields:
+                value = cell[0].as_py() if isinstance(cell, pa.Array) else cell
+                # Python writes a missing number as NaN.
+                if value is None or value == [] or (isinstance(value, float) and math.isnan(value)):
+                    continue
+                value = value.decode() if isinstance(value, bytes) else value
+                if fields.setdefault(name, value) != value:
+                    raise BadRow(f"two fields stand for {name!r} and differ; keep one")
+        except (ValueError, OverflowError) as error:
+            first_error = first_error or error
+    if first_error:
+        raise first_error
 
 
-def _text(fields: dict[str, Any], name: str) -> str:
+def _from_path(source: str, columns: Columns, fields: Fields, kept: Fields) -> None:
+    """For what the row itself lacks. A folder subtask=1/ is one of the mentions that `subtask_from_path` weighs."""
+    for key, value in path_columns(source).items():
+        if use := columns.use(key):
+            kept |= {use.kept_as: value} if use.kept_as else {}
+            for name in use.fields if value is not None and key.lower() != "subtask" else ():
+                fields.setdefault(name, value)
+
+
+def _passage(fields: Fields, required: bool = False) -> str:
+    """Tables do not tell an empty text from none, and Spark leaves a null out. A list holds its sentences."""
+    value = fields.get("article", "")
+    text = (
+        " ".join(_as_text(one, "article") for one in value) if isinstance(value, list) else _as_text(value, "article")
+    )
+    if required and not text:
+        raise BadRow("the passage is empty")
+    return text
+
+
+def _text(fields: Fields, name: str) -> str:
     if name not in fields:
-        raise _BadRow(f"'{name}' is missing")
+        raise BadRow(f"'{name}' is missing")
     return _as_text(fields[name], name)
 
 
 def _as_text(value: Any, name: str) -> str:
     if value is None or isinstance(value, bool | list | tuple | dict) or value != value:
-        raise _BadRow(f"'{name}' is not text")
+        raise BadRow(f"'{name}' is not text")
     value = value.decode() if isinstance(value, bytes) else value
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     try:
         text.encode()
     except UnicodeEncodeError as error:  # JSON can spell it, but neither a tokenizer nor Parquet takes it
-        raise _BadRow(f"'{name}' holds half of a Unicode surrogate pair") from error
+        raise BadRow(f"'{name}' holds half of a Unicode surrogate pair") from error
     return text.strip()
 
 
-def _optional_text(fields: dict[str, Any], name: str) -> str:
+def _optional_text(fields: Fields, name: str) -> str:
     return _text(fields, name) if name in fields else ""
 
 
-def _name(fields: dict[str, Any], name: str) -> str:
+def _name(fields: Fields, name: str) -> str:
     if len(text := _optional_text(fields, name)) > MAX_NAME_LENGTH:
-        raise _BadRow(f"'{name}' is longer than the limit of {MAX_NAME_LENGTH:,} characters")
+        raise BadRow(f"'{name}' is longer than the limit of {MAX_NAME_LENGTH:,} characters")
     return text
 
 
-def _subtask(fields: dict[str, Any]) -> str:
+def _subtask(fields: Fields) -> str:
     name = _name(fields, "subtask")
-    return match[1] if (match := _WHOLE_NUMBER.fullmatch(name)) else name
+    return match[1] if (match := WHOLE_NUMBER.fullmatch(name)) else name
 
 
-def _question(fields: dict[str, Any]) -> str:
+def _question(fields: Fields, gap: str) -> str:
     text = _text(fields, "question")
+    if gap != GAP:  # a blank is drawn as long as its writer likes
+        text, marks = re.subn(re.escape(gap) + "+" * (len(set(gap)) == 1 and not gap.isalnum()), GAP, text)
+        if marks != 1:
+            raise BadRow(f"the question holds {gap} {marks} times, not once")
     if (gaps := text.count(GAP)) != 1:
-        raise _BadRow(f"the question holds {GAP} {gaps} times, not once")
+        raise BadRow(f"the question holds {GAP} {gaps} times, not once" + f"; {OTHER_GAP}" * (not gaps))
     return text
 
 
-def _options(fields: dict[str, Any]) -> tuple[str, ...]:
-    numbered = [name for name in fields if _OPTION_FIELD.fullmatch(name)]
-    options = [_text(fields, f"option_{index}") for index in range(len(numbered))]
+def _options(fields: Fields) -> tuple[tuple[str, ...], list[str]]:
+    """As they are written, and as plain texts."""
+    numbered = sum(name.startswith("option_") for name in fields)
+    options = [_text(fields, f"option_{index}") for index in range(numbered)]
     if "options" in fields:
-        listed = [_as_text(option, "options") for option in _as_list(fields["options"])]
+        listed = [_as_text(option, "options") for option in as_list(fields["options"])]
         if options and options != listed:
-            raise _BadRow("'options' and 'option_0', 'option_1', ... differ; keep one form")
+            raise BadRow("'options' and 'option_0', 'option_1', ... differ; keep one form")
         options = listed
     if not 2 <= len(options) <= MAX_OPTIONS:
-        raise _BadRow(f"the row has {len(options)} options, not 2 to {MAX_OPTIONS}")
+        raise BadRow(f"the row has {len(options)} options, not 2 to {MAX_OPTIONS}")
     if "" in options:
-        raise _BadRow(f"option {options.index('')} is empty")
-    texts = [" ".join(unicodedata.normalize("NFC", option).split()) for option in options]
-    for index, text in enumerate(texts):
+        raise BadRow(f"option {options.index('')} is empty")
+    texts = list(map(plain_text, options))
+    for index, text in enumerate(texts) if len(set(texts)) < len(texts) else ():
         if texts.index(text) != index:
-            raise _BadRow(f"options {texts.index(text)} and {index} are the same text")
-    return tuple(options)
-
-
-def _as_list(options: Any) -> list[Any]:
-    """A cell of text holds a list as JSON or, from pandas, as Python or NumPy writes it."""
-    if isinstance(options, str) and "," not in options:
-        options = _BETWEEN_QUOTED.sub(",", options)
-    for parse in (json.loads, ast.literal_eval):
-        if isinstance(options, str) and (parse is json.loads or len(options) <= _MAX_PYTHON_LIST):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                options = parse(options.strip())
-    if not isinstance(options, list):
-        raise _BadRow("""'options' is not a list such as ["one", "two"]""")
-    return options
-
-
-def _label(value: Any, option_count: int) -> int | None:
-    if value is None or not str(value).strip():
-        return None
-    match = _WHOLE_NUMBER.fullmatch(str(value).strip())
-    if not match or int(match[1]) >= option_count:
-        raise _BadRow(f"the label {value!r:.40} is not an option's number, 0 to {option_count - 1}")
-    return int(match[1])
+            raise BadRow(f"options {texts.index(text)} and {index} are the same text")
+    return tuple(options), texts

@@ -4,12 +4,13 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from recam.core.errors import ForeignFolder, UsageError
+from recam.core.errors import ForeignFolder, NoInput, UsageError
 from recam.inputs.readers import KNOWN_TYPES, is_readable
+from recam.inputs.table_formats import refuse_tables
 from recam.storage import files, swap
 from recam.storage.files import File
 
@@ -30,6 +31,7 @@ class OutputFolder:
 class Listing:
     shards: list[File]  # by name
     broken_links: list[str]  # behind which there may be more
+    most_rows: dict[str, int] = field(default_factory=dict)  # of each shard of a sample, by its URI
 
 
 def list_shards(inputs: Iterable[str], *outputs: OutputFolder) -> list[File]:
@@ -47,6 +49,8 @@ def list_inputs(inputs: Iterable[str], *outputs: OutputFolder) -> Listing:
             raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
         readable = {file.uri: file for file in found if is_readable(file.uri)}
         unread = [file.uri for file in found if file.uri not in readable]
+        if not found and not broken and _awaits_input(files.normalize(location)):
+            raise NoInput(f"There is no input at {location}: the place is right, but it holds no file yet.")
         if not readable:
             cause = f"{unread[0]} is of another type" if unread else "check the path"
             raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
@@ -107,11 +111,38 @@ def _expand(location: str) -> tuple[list[File], list[str]]:
     unfinished = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
     if [folder for folder in unfinished if swap.settle(folder, swap.SUCCESS)]:
         return _expand(location)
-    return [file for file in found if is_meant(file.uri)], list(filter(may_lead_to_input, files.broken_links(root)))
+    meant = [file for file in found if is_meant(file.uri)]
+    refuse_tables(root, [file.uri for file in found], [file.uri for file in meant])
+    for file in found:
+        if files.basename(file.uri).startswith("_") and is_readable(file.uri) and is_meant(_unhidden(file.uri)):
+            log.warning("Not read, since its name begins with an underscore: %s", file.uri)
+    return meant, list(filter(may_lead_to_input, files.broken_links(root)))
+
+
+def _unhidden(uri: str) -> str:
+    folder, slash, name = uri.rpartition("/")
+    return f"{folder}{slash}{name.lstrip('_')}"
+
+
+def _awaits_input(location: str) -> bool:
+    """Whether a place without input is there at least, or is the next of some partitions such as dt=2026-03-01/."""
+    if wildcard := _WILDCARD.search(location):
+        location = location[: wildcard.start()].rpartition("/")[0] or "."
+    if files.has_prefix(f"{location}/"):
+        return True
+    above, _, name = location.rpartition("/")
+    if "=" not in name[1:]:
+        return False
+    start = location.removesuffix(name) + name[: name.index("=") + 1]
+    return files.has_prefix(start) or (
+        "=" in files.basename(above) and not files.has_prefix(f"{above}/") and _awaits_input(above)
+    )
 
 
 def _hidden(names: tuple[str, ...]) -> bool:
-    return names[-1].upper() == "_SUCCESS" or any(name.startswith(".") for name in names)
+    """As Spark has it: markers, unfinished tasks' folders and copies that are under way."""
+    is_hidden = (name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
+    return any(is_hidden) or names[-1].endswith(("._COPYING_", "_$folder$"))
 
 
 def _matches(names: tuple[str, ...], pattern: list[str]) -> bool:

@@ -1,16 +1,18 @@
 """Cutting shards into slices, the unit of work, retry and commit."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from threading import Lock
 
 from recam.core.errors import ShardError
+from recam.core.formats import RowFormat
 from recam.core.records import Passage, Question, Rejection, text_size
-from recam.inputs.readers import open_reader
+from recam.inputs.columns import QUESTIONS, Columns
 from recam.inputs.readers.base import ROW_STEP, Reader, Span
 from recam.inputs.rows import RawRow, Record, parse_passage, parse_row
+from recam.inputs.survey import open_checked, require_named_columns
 from recam.storage.files import File
 
 # These fix the slices' bounds, so changing one needs a new output format version.
@@ -46,10 +48,10 @@ def slice_rows(shard_rows: int) -> int:
     return min(max(steps, 1) * ROW_STEP, MAX_SLICE_ROWS)
 
 
-def cut(shard: File, of_passages: bool = False) -> list[Slice]:
+def cut(shard: File, columns: Columns = QUESTIONS, most_rows: int | None = None) -> list[Slice]:
     """Index `shard` once. An empty shard gives one empty slice."""
-    reader = open_reader(shard, of_passages)
-    index = reader.index()
+    reader = open_checked(shard, columns)
+    index = reader.index(most_rows)
     size = slice_rows(index.rows)
     firsts = range(0, max(index.rows, 1), size)
     bounds = ((first, min(first + size, index.rows)) for first in firsts)
@@ -73,13 +75,13 @@ class SliceReader:
 
     def read_piece(self, part: Slice, subtask: str | None) -> tuple[list[Question | Rejection], Slice | None]:
         """As many of its rows as fit PIECE_BYTES, and what is left of it."""
-        return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask))
+        return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask, part.reader.columns))
 
     def read_passages(self, part: Slice) -> Iterator[list[Passage | Rejection]]:
         """Piece by piece."""
         rest: Slice | None = part
         while rest:
-            rows, rest = self._read(rest, lambda raw, row: parse_passage(raw, part.shard.uri, row))
+            rows, rest = self._read(rest, lambda raw, row: parse_passage(raw, part.shard.uri, row, part.reader.columns))
             yield rows
 
     def _read(self, part: Slice, parse: Callable[[RawRow, int], Record]) -> tuple[list[Record], Slice | None]:
@@ -100,5 +102,11 @@ class SliceReader:
             return rows, rest if rest.rows else None
 
 
-def read_shard(shard: File, subtask: str | None) -> Iterator[Question | Rejection]:
-    return (parse_row(raw, shard.uri, row, subtask) for row, raw in enumerate(open_reader(shard).rows(Span())))
+def read_shard(shard: File, subtask: str | None, columns: Columns = QUESTIONS) -> Iterator[Question | Rejection]:
+    rows = open_checked(shard, columns).rows(Span())
+    return (parse_row(raw, shard.uri, row, subtask, columns) for row, raw in enumerate(rows))
+
+
+def read_shards(shards: Sequence[File], subtask: str | None, form: RowFormat) -> Iterator[Question | Rejection]:
+    require_named_columns(shards, columns := Columns(form))
+    return (row for shard in shards for row in read_shard(shard, subtask, columns))

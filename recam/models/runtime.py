@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from recam.core.errors import UsageError
 from recam.core.formats import Precision
 from recam.core.options import Device
+from recam.core.timings import UntimedLock
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
 _BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
@@ -27,7 +27,7 @@ class Runtime:
     compile_at_once: bool = False
     differentiable: bool = False  # through frozen layers too
     # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
-    model_lock: RLock = field(default_factory=RLock, compare=False, repr=False)
+    model_lock: UntimedLock = field(default_factory=UntimedLock, compare=False, repr=False)
     # Why models that we have layers for run Transformers' instead.
     fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 

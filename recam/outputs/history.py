@@ -6,7 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from recam.core.errors import UsageError
+from recam.core.environment import submission_id
+from recam.core.errors import UsageError, describe_failure
 from recam.core.formats import FORMAT_VERSION, RecordDocument
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
@@ -17,10 +18,24 @@ RECORD = r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json"
 class RunRecord:
     """Its name is the run's alone, so it needs no lease, and names sort by time."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, **facts: Any) -> None:
         now, self._started = datetime.now(UTC), time.monotonic()
-        self._uri = files.join(folder, "history", f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}.json")
-        self.content: dict[str, Any] = {"format_version": FORMAT_VERSION, "started": now.isoformat(timespec="seconds")}
+        self.id = f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}"
+        self._uri = files.join(folder, "history", f"{self.id}.json")
+        self.content: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "run": self.id,
+            "started": now.isoformat(timespec="seconds"),
+            "submission_id": submission_id(),
+            **facts,
+        }
+
+    @property
+    def is_written(self) -> bool:
+        return "status" in self.content
+
+    def end(self, error: BaseException | None, **facts: Any) -> None:
+        self.write(**(describe_failure(error) if error else {"status": "done", "error": None, "exit_code": 0}), **facts)
 
     def write(self, status: str, **facts: Any) -> None:
         self.content |= {"status": status, "seconds": round(time.monotonic() - self._started, 1), **facts}

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -31,6 +31,7 @@ class SliceEntry:
     anchor: int | None = None
     reused: int = 0
     whole: bool = True
+    kept: tuple[str | None, ...] = (None,)  # each `encode_kept` that occurs
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,7 @@ class ShardEntry:
             parts[0].anchor,
             sum(entry.reused for entry in parts),
             length_of(whole) == count,
+            tuple(dict.fromkeys(own for entry in parts for own in entry.kept)),
         )
         return cls(total, count, whole, [entry.breakdown.surest_mistake for entry in parts])
 
@@ -89,6 +91,6 @@ def version_of(versions: Iterable[tuple[int, str]]) -> str:
 
 def read_entry(file: File, checking_pages: bool = False) -> SliceEntry:
     footer = read_footer(file, checking_pages)
-    first_rejection = next(iter(footer.rejections), None)
-    marks = footer.identity, footer.anchor, length_of(footer.reused), footer.whole
+    first_rejection = replace(footer.rejections[0], kept=None) if footer.rejections else None
+    marks = footer.identity, footer.anchor, length_of(footer.reused), footer.whole, (footer.kept,)
     return SliceEntry(footer.source, footer.counts, first_rejection, footer.breakdown, *marks)

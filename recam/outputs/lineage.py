@@ -104,13 +104,13 @@ def _is_own(new: ScoredShard, other: ScoredShard, past: ShardHistory | None) -> 
     )
 
 
-def damage(new: ScoredShard, old: Sequence[ScoredShard], shard: File) -> str | None:
+def damage(new: ScoredShard, old: Sequence[ScoredShard], shard: File, same_file: bool) -> str | None:
     """Why `shard` looks like an accident and not like a change, if it does. `old` has the newest first."""
     if not (rows := old[0].counts.rows if old else 0):
         return None
     if not new.counts.rows:
         return f"it is empty, and had {rows:,} rows"
-    if _is_cut(new, old[0], shard):
+    if not same_file and _is_cut(new, old[0], shard):
         return "it ends in the middle of a row; if it is whole, mend its last row and end it with a line break"
     if not new.counts.scored and any(scored.counts.scored for scored in old):
         first = new.summary.total.first_rejection

@@ -12,6 +12,7 @@ from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, version_
 from recam.outputs.predictions import read_footer, write_part
 from recam.outputs.results import METRICS, REPORT, RUN
 from recam.outputs.row_keys import RowRanges
+from recam.outputs.same_columns import with_same_columns
 from recam.outputs.slice_names import STEM, Origin, SliceName, Slices, list_slices, listing_name, parse_name
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, rejection_line
@@ -39,14 +40,19 @@ class Layout:
 class Publication:
     def __init__(self, inventory: Inventory, layout: Layout, guard: swap.LeaseCheck) -> None:
         self._inventory, self._folder, self._layout, self._guard = inventory, inventory.folder, layout, guard
-        self.published = layout.published | {name: self._write_part(name) for name in layout.parts}
+        self._judged = layout.published | {name: self._write_part(name) for name in layout.parts}
+        self.published = with_same_columns(inventory, self._judged, guard)
+        staying = (name for name, file in self._judged.items() if inventory.published.get(name) == file)
+        inventory.published |= {name: self.published[name] for name in staying}
         self.scored_shards = inventory.scored_shards(self.published)
         self.counts = Counts.total(scored.counts for scored in self.scored_shards.values())
         self._arriving = {name: file for name, file in self.published.items() if inventory.published.get(name) != file}
 
     def reused(self, earlier: Collection[File]) -> int:
         """The rows that no model has answered since the folder held the unpublished files `earlier`."""
-        wholes = self._arriving | {name: self._layout.held[name] for name in self._layout.parts}
+        wholes = {name: self._judged[name] for name in self._arriving} | {
+            name: self._layout.held[name] for name in self._layout.parts
+        }
         fresh = {name: self._arriving[name] for name, file in wholes.items() if file not in earlier}
         totals = (scored.summary.total for scored in self._inventory.scored_shards(fresh).values())
         return self.counts.scored.total() - sum(total.counts.scored.total() - total.reused for total in totals)

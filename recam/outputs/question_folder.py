@@ -7,12 +7,13 @@ that reading the folder passes over it.
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from recam.core.errors import ForeignFolder
 from recam.core.formats import GeneratedDocument, ModelRef
 from recam.core.records import Question, Rejection
-from recam.inputs.question_files import write_questions
+from recam.inputs.question_files import GENERATED, write_questions
 from recam.inputs.slices import Slice
 from recam.outputs.shard_versions import ShardVersions
 from recam.outputs.slice_names import STEM, SliceName, Slices, list_slices, listing_name
@@ -60,8 +61,8 @@ class QuestionFolder:
         name = self._name(part)
         if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
             write_rejections(files.join(self.staging, listing_name(name)), rejections)
-        questions = [row for row in made if isinstance(row, Question)]
-        write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), generated=True)
+        questions = [replace(row, kept={"generated": True}) for row in made if isinstance(row, Question)]
+        write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), GENERATED)
 
     def count(self, parts: Sequence[Slice]) -> tuple[int, int, Rejection | None]:
         """The numbers of questions and of unused passages, and the first of those."""

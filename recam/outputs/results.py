@@ -10,8 +10,10 @@ from itertools import chain
 from typing import Any
 
 from recam.core.digests import differences
+from recam.core.environment import library_versions
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, MetricsDocument, RunDocument, ScoreSettings
+from recam.core.formats import FORMAT_VERSION, MetricsDocument, RowFormat, RunDocument, ScoreSettings
+from recam.inputs.readers import type_and_codec
 from recam.inputs.shards import Listing
 from recam.outputs import holds, ledger
 from recam.outputs.history import RECORD
@@ -25,8 +27,9 @@ from recam.storage.swap import Conflicts
 
 RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
 REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
+SAMPLE = "sample"  # the folder of a run with --limit
 _DOCUMENTS = (RUN, METRICS, REPORT, ledger.BY_SLICE, holds.NAME)
-OWN_FILES = "|".join(
+_OWN_FILES = "|".join(
     [
         *map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)),
         rf"\w+/{STEM}\.(parquet|jsonl)",
@@ -34,6 +37,7 @@ OWN_FILES = "|".join(
         f"{ledger.FOLDER}/{journal.FILE}",
     ]
 )
+OWN_FILES = f"({SAMPLE}/)?({_OWN_FILES})"
 _FORMER_SELVES = 3  # shards that begin with the same row may be many
 
 
@@ -48,11 +52,23 @@ class ShardWork:
     again: frozenset[int]  # those whose rejected rows are to be tried again
     earlier: tuple[File, ...]  # slices that may hold its rows' answers
     same_file: frozenset[File]  # those of them that were made from this very file
+    most_rows: int | None = None  # in a sample
+
+
+def stored_run(folder: str) -> RunDocument | None:
+    run = read_document(files.join(folder, RUN), RunDocument)
+    return RunDocument.model_validate(run) if run else None
 
 
 def stored_settings(folder: str) -> ScoreSettings | None:
-    run = read_document(files.join(folder, RUN), RunDocument)
-    return ScoreSettings.model_validate(run["settings"]) if run else None
+    return run.settings if (run := stored_run(folder)) else None
+
+
+def clear_sample(folder: str) -> None:
+    """Of an earlier sample, but for its run.json, by which the folder is known as ours, and its history."""
+    if (settings := stored_settings(folder)) and settings.limit:
+        files.delete(files.join(folder, METRICS))
+        files.delete_matching(folder, rf"(?!{RUN}|{lease.NAME}|history/)({_OWN_FILES})")
 
 
 def stored_metrics(folder: str) -> dict[str, Any]:
@@ -73,18 +89,34 @@ def foreign_files(folder: str) -> list[str]:
 
 
 class ResultsFolder:
-    def __init__(self, folder: str, settings: ScoreSettings, listing: Listing, run: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: str, settings: ScoreSettings, listing: Listing, form: RowFormat, retry_rejected: bool = False
+    ) -> None:
         self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
-        self.run = {"format_version": FORMAT_VERSION, **run, "settings": settings.model_dump(mode="json")}
+        self.row_format, self._retry_rejected = form, retry_rejected
+        self.run = {
+            "format_version": FORMAT_VERSION,
+            "versions": library_versions(),
+            "settings": settings.model_dump(mode="json"),
+            "row_format": form.model_dump(mode="json", exclude_defaults=True),
+        }
         self.inventory = inventory = Inventory(folder)
         judged = {name.origin for name in (*inventory.published, *inventory.damaged, *inventory.held)}
-        self.versions = ShardVersions(folder, listing.shards, judged | {name.origin for name in inventory.staged})
+        formats = [form, *(run.row_format for run in [stored_run(folder)] if run)]
+        self.versions = ShardVersions(
+            folder, listing.shards, judged | {name.origin for name in inventory.staged}, formats
+        )
         self.origins = {shard: self.versions.origin(shard, self.fingerprint) for shard in listing.shards}
         self.shards = {origin.source: shard for shard, origin in self.origins.items()}  # by the digest of their URIs
         self.overwrites = any(origin.fingerprint != self.fingerprint for origin in judged)
         self.published = inventory.scored_shards(inventory.published)
         self.held = inventory.scored_shards(inventory.held)
         self._done = self.scored_shards()
+        for shard, origin in self.origins.items():
+            # 0.1.0 divided some text files into other rows, so its slices of one cannot be mixed with ours.
+            is_of_0_1_0 = origin in self._done and self._done[origin].identity is None
+            if is_of_0_1_0 and self._needs_work(origin) and type_and_codec(shard.uri)[0] != "parquet":
+                self.origins[shard] = self.versions.origin(shard, self.fingerprint, afresh=True)
         self.unpublished_at_start = {*inventory.held.values(), *inventory.staged.values()}
 
     def scored_shards(self) -> dict[Origin, ScoredShard]:
@@ -123,12 +155,17 @@ class ResultsFolder:
             states["finished" if self._is_finished(origin) else state].append(shard)
         return states
 
-    def work(self, retry_rejected: bool = False) -> list[ShardWork]:
-        return [
-            self._work(shard, origin, retry_rejected)
-            for shard, origin in self.origins.items()
-            if not self._is_finished(origin) or (retry_rejected and self._done[origin].counts.rejected)
-        ]
+    def work(self) -> list[ShardWork]:
+        return [self._work(shard, origin) for shard, origin in self.origins.items() if self._needs_work(origin)]
+
+    def is_same_file(self, scored: ScoredShard, shard: File) -> bool:
+        return scored.origin.version in self.versions.all_of(shard)
+
+    def earlier_results(self, shard: File) -> list[ScoredShard]:
+        """Under its own name, or of the very same file."""
+        by_source, by_version = self._indexes
+        same = (one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES])
+        return [*by_source.get(self.origins[shard].source, []), *same]
 
     def by_anchor(self) -> dict[int, list[File]]:
         """The slices of shards that are gone or have changed, which a shard of another name may now be."""
@@ -204,17 +241,24 @@ class ResultsFolder:
     def _is_finished(self, origin: Origin) -> bool:
         return origin in self._done and self._done[origin].is_finished
 
-    def _work(self, shard: File, origin: Origin, retry_rejected: bool) -> ShardWork:
+    def _needs_work(self, origin: Origin) -> bool:
+        return not self._is_finished(origin) or bool(self._retry_rejected and self._done[origin].counts.rejected)
+
+    def _work(self, shard: File, origin: Origin) -> ShardWork:
         entries = self._done[origin].entries() if origin in self._done else {}
         done = frozenset(name.index for name, entry in entries.items() if entry.whole)
-        again = frozenset(name.index for name, entry in entries.items() if retry_rejected and entry.counts.rejected)
+        again = frozenset(
+            name.index for name, entry in entries.items() if self._retry_rejected and entry.counts.rejected
+        )
         by_source, by_version = self._indexes
         same = [one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES]]
         same = [self._done[origin], *same] if entries else same
         earlier = dict.fromkeys([*_files(same), *_files(by_source.get(origin.source, []))])
-        return ShardWork(
-            shard, origin, files.join(self.folder, STAGED), done, again, tuple(earlier), frozenset(_files(same))
-        )
+        # Slices of 0.1.0 do not hold the passage, so they cannot tell that the flags have changed it.
+        form = self.row_format
+        same_text = _files(same) if "article" not in form.column and form.csv_escape == "auto" else []
+        staging, most_rows = files.join(self.folder, STAGED), self.listing.most_rows.get(shard.uri)
+        return ShardWork(shard, origin, staging, done, again, tuple(earlier), frozenset(same_text), most_rows)
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[ScoredShard]], dict[str, list[ScoredShard]]]:

@@ -33,19 +33,19 @@ class EarlierSlices:
 
 def reuse(
     questions: Sequence[Question], slices: Sequence[File], settings: ScoreSettings, retry_rejected: bool
-) -> dict[Question, Answer | Rejection]:
-    """Those of `questions` for which one of `slices` has an outcome."""
+) -> dict[Question, tuple[Answer | Rejection, str | None]]:
+    """Those of `questions` for which one of `slices` has an outcome, with the run that made it."""
     # With a system for each subtask, a row may have been rejected for its subtask alone.
     keeps_rejections = not retry_rejected and settings.systems.keys() == {ANY_SUBTASK}
     open_rows = {question: (content_key(question), _rough(question)) for question in questions} if slices else {}
-    found: dict[Question, Answer | Rejection] = {}
+    found: dict[Question, tuple[Answer | Rejection, str | None]] = {}
     for outcomes in map(_outcomes, slices):
         for question, keys in list(open_rows.items()):
             earlier = outcomes.get(keys[0]) or outcomes.get(keys[1]) or outcomes.get(_rejected_at(question))
             if isinstance(earlier, Rejection) and keeps_rejections:
-                found[question] = question.rejected(earlier.reason)
+                found[question] = question.rejected(earlier.reason), None
             elif isinstance(earlier, dict) and _same_system(settings, earlier["subtask"], question.subtask):
-                found[question] = answer_of(earlier)
+                found[question] = answer_of(earlier), earlier["run"]
             else:
                 continue
             del open_rows[question]
@@ -69,7 +69,7 @@ def _rough(question: Question) -> int:
 
 
 def _rejected_at(question: Question) -> int:
-    return key_of(question.row, question.rejected("").excerpt)
+    return key_of(question.row, question.excerpt)
 
 
 def _same_system(settings: ScoreSettings, first: str, second: str) -> bool:

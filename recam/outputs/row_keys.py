@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from recam.core.records import EXCERPT_LENGTH, Question, Rejection
+from recam.core.records import Question, Rejection
 
 KEY = np.dtype("<u8")
 Keys = NDArray[np.uint64]
@@ -38,7 +38,7 @@ def verdict_key(label: int | None, subtask: str | None) -> int:
 
 def anchor_of(first: Question | Rejection) -> int:
     """By it a shard finds the one that it may have been. It is the same whether or not a model rejects the row."""
-    return key_of(first.excerpt if isinstance(first, Rejection) else first.text[:EXCERPT_LENGTH])
+    return key_of(first.excerpt)
 
 
 def matches(keys: Keys, pool: Keys) -> NDArray[np.int64]:

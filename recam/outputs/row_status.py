@@ -68,7 +68,7 @@ def count_by_code(scored: ScoredShard, codes: StatusCodes, is_wanted: Callable[[
         if len(present) == 1:
             parts[present[0]].append(scored.read_entry(file).counts)
         elif present:
-            rows, footer = read_slice(file.uri, ["row", "subtask", "label", "prediction", "probabilities"])
+            rows, footer = read_slice(file.uri, ["row", "subtask", "label", "prediction", "probabilities", "truncated"])
             rejected = [rejection.row for rejection in footer.rejections]
             code_of = dict(zip(sorted([row["row"] for row in rows] + rejected), own.tolist(), strict=True))
             for code in present:

@@ -1,24 +1,27 @@
 """Reading a finished run's results, one slice at a time."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
 from operator import itemgetter
 from typing import Any
 
-from recam.core.breakdown import Breakdown
+from recam.core.breakdown import Breakdown, confidence_of
 from recam.core.errors import RecamError, UsageError
 from recam.core.formats import MetricsDocument, RunDocument, ScoreSettings
 from recam.core.metrics import Counts
-from recam.core.records import Rejection
+from recam.core.records import Rejection, chunks
 from recam.outputs import results
 from recam.outputs.inventory import PUBLISHED, Inventory, ScoredShard
-from recam.outputs.predictions import PredictionRow, read_predictions, read_slice, read_surest_mistakes
+from recam.outputs.predictions import PredictionRow, read_slice, read_surest_mistakes
+from recam.outputs.slice_columns import SCHEMA, decode_kept
 from recam.storage import files, swap
 from recam.storage.documents import read_document
 from recam.storage.files import File
+
+MOST_GROUPS = 10_000  # the values of one column that rows are counted by
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,18 @@ class FinishedRun:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        return Breakdown.total(shard.summary.total.breakdown for shard in self.shards)
+        return Breakdown.total((shard.summary.total.breakdown for shard in self.shards), MOST_GROUPS)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """recam's own, and the kept ones."""
+        kinds = {kind for shard in self.shards for kind in shard.summary.total.kept}
+        return [*SCHEMA.names, *dict.fromkeys(name for kind in kinds for name in decode_kept(kind).names)]
+
+    def require_answers(self) -> "FinishedRun":
+        if self.settings.summaries:
+            raise UsageError(f"{self.folder} holds summaries, and no answers. Give the --output of `recam score`.")
+        return self
 
     @cached_property
     def sources(self) -> list[str]:
@@ -68,6 +82,8 @@ class FinishedRun:
 
     def require_exact_inputs(self) -> None:
         """Else the rows' numbers would be off."""
+        if self.settings.limit:
+            raise UsageError(f"{self.folder} holds only a sample. Score without --limit.")
         if vanished := self.metrics.get("vanished"):
             raise UsageError(
                 f"{self.folder} also holds the rows of {vanished:,} shards that were not among its last run's inputs. "
@@ -78,24 +94,24 @@ class FinishedRun:
         for hold in self.metrics.get("held", []):
             raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
 
-    def predictions(self, subtask: str | None = None) -> Iterator[PredictionRow]:
-        """By source and row."""
+    def predictions(self, subtask: str | None = None, by: Sequence[str] = ()) -> Iterator[PredictionRow]:
+        """By source and row. `by` is as for `read_slice`."""
         for shard in self._in_order:
             for file in shard.slices.values() if subtask is None or shard.counts.scored[subtask] else ():
-                yield from (row for row in read_predictions(self._uri(file)) if subtask in (None, row["subtask"]))
+                yield from (row for row in read_slice(self._uri(file), by=by)[0] if subtask in (None, row["subtask"]))
 
     def rejections(self) -> Iterator[Rejection]:
         for shard in self._in_order:
             for file in shard.slices.values() if shard.counts.rejected else ():
                 yield from read_slice(self._uri(file), ["row"])[1].rejections
 
-    def numbered(self) -> Iterator[tuple[str, int, PredictionRow | None]]:
+    def numbered(self, by: Sequence[str] = ()) -> Iterator[tuple[str, int, PredictionRow | None]]:
         """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
         self.require_exact_inputs()
         numbers: Counter[str] = Counter()
         for shard in self._in_order:
             for file in shard.slices.values():
-                predictions, footer = read_slice(self._uri(file))
+                predictions, footer = read_slice(self._uri(file), by=by)
                 rows: list[tuple[int, str, PredictionRow | None]] = [
                     (row["row"], row["subtask"], row) for row in predictions
                 ]
@@ -104,15 +120,23 @@ class FinishedRun:
                     yield subtask, numbers[subtask], row
                     numbers[subtask] += 1
 
-    def surest_mistakes(self, count: int) -> list[PredictionRow]:
-        """They lie in the `count` slices whose own surest mistakes are surest."""
-        surest = (
-            (confidence, file)
+    def surest_mistakes(self, count: int, subtask: str | None = None) -> list[PredictionRow]:
+        """Slices are opened in the order of their own surest mistakes, until no other can have a surer one."""
+        slices = [
+            (confidence, self._uri(file))
             for shard in self._in_order
             for confidence, file in zip(shard.summary.surest_mistakes, shard.slices.values(), strict=True)
-            if confidence is not None
-        )
-        return read_surest_mistakes([self._uri(file) for _, file in nlargest(count, surest, key=itemgetter(0))], count)
+            if confidence is not None and (subtask is None or shard.counts.labelled[subtask])
+        ]
+        surest: list[PredictionRow] = []
+        slices.sort(key=itemgetter(0), reverse=True)
+        for some in chunks(slices, min(count, files.PARALLEL_REQUESTS)) if count else ():
+            if len(surest) == count and some[0][0] <= confidence_of(surest[-1]):
+                break
+            surest = nlargest(
+                count, surest + read_surest_mistakes([uri for _, uri in some], count, subtask), confidence_of
+            )
+        return surest
 
     @cached_property
     def _in_order(self) -> list[ScoredShard]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from recam.core.errors import UsageError
 from recam.core.records import Question
 from recam.inputs.question_files import is_shard, write_questions
@@ -33,7 +35,12 @@ class ShardFolder:
         return swap.Conflicts(foreign, f"files already, such as {self._name(visible[0])}" if visible else None)
 
     def replace(
-        self, questions: Iterator[Question], sizes: Sequence[int], rejected: Path | None, overwrite: bool
+        self,
+        questions: Iterator[Question],
+        others: pa.Schema,
+        sizes: Sequence[int],
+        rejected: Path | None,
+        overwrite: bool,
     ) -> None:
         with leased(self._staging) as lease:
             swap.finish(self._folder, lease.require)
@@ -41,7 +48,7 @@ class ShardFolder:
             names = [f"part-{number:05}.parquet" for number in range(len(sizes))]
             for name, size in zip(names, sizes, strict=True):
                 lease.require()
-                write_questions(files.join(self._staging, name), questions, size)
+                write_questions(files.join(self._staging, name), questions, size, others)
             if rejected:
                 files.copy(str(rejected), files.join(self._staging, REJECTED_FILE))
                 names.append(REJECTED_FILE)

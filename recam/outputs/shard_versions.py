@@ -2,15 +2,18 @@
 
 In S3 that is the ETag. On a disk it is a digest of the bytes, since a file can be rewritten with its size and time, or
 touched without a change. .stamps/ spares a rerun from reading a file whose inode has not changed.
+
+Read with other flags, the same bytes are another version. So a shard is read again, and its rows keep their answers.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from recam.core.digests import digest
 from recam.core.errors import ShardError
+from recam.core.formats import RowFormat
 from recam.outputs.slice_names import Origin
 from recam.storage import files
 from recam.storage.files import File
@@ -27,7 +30,11 @@ class _Stamp:
 
 
 class ShardVersions:
-    def __init__(self, folder: str, shards: Collection[File], stored: Iterable[Origin]) -> None:
+    def __init__(
+        self, folder: str, shards: Collection[File], stored: Iterable[Origin], formats: Sequence[RowFormat] = ()
+    ) -> None:
+        """`formats` are this run's, and then an earlier one's."""
+        self._formats = [form.fingerprint for form in (*formats, RowFormat())]
         self._folder = files.join(folder, _FOLDER)
         self._stored = {(origin.source, origin.version) for origin in stored}
         local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
@@ -42,19 +49,22 @@ class ShardVersions:
         needed = local.keys() | {source for source, _ in self._stored}
         self._stamps = {key: stamp for key, stamp in stamps.items() if key in needed}
 
-    def origin(self, shard: File, fingerprint: str) -> Origin:
+    def origin(self, shard: File, fingerprint: str, afresh: bool = False) -> Origin:
+        """`afresh` gives a version of its own even to a shard that is read without flags."""
         source = digest(shard.uri)
-        return Origin(
-            source, digest(shard.version) if files.is_s3(shard.uri) else self._stamps[source].version, fingerprint
-        )
+        plain = digest(shard.version) if files.is_s3(shard.uri) else self._stamps[source].version
+        as_read = digest([plain, self._formats[0]])
+        is_plain = self._formats[0] == self._formats[-1] and not afresh and (source, as_read) not in self._stored
+        return Origin(source, plain if is_plain else as_read, fingerprint)
 
     def all_of(self, shard: File) -> set[str]:
         """The versions that slices of this very file may have, under this name or another."""
-        if files.is_s3(shard.uri):
-            return {digest(shard.version)}
-        own = self._stamps[digest(shard.uri)]
-        by_time = {digest(shard.version)} - self._by_time_of_others(own.content, digest(shard.version))
-        return {own.content, *self._by_content[own.content], *by_time}
+        plain = {digest(shard.version)}
+        if not files.is_s3(shard.uri):
+            own = self._stamps[digest(shard.uri)]
+            plain -= self._by_time_of_others(own.content, digest(shard.version))
+            plain |= {own.content, *self._by_content[own.content]}
+        return plain | {digest([version, form]) for version in plain for form in self._formats}
 
     def save(self) -> None:
         content, merged = self._journal.update(self._stamps)

@@ -38,6 +38,7 @@ class Verdict:
     failed_gates: list[str] = field(default_factory=list)  # by this run's rows
     unreadable: list[ShardError] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)  # vanished shards whose results go
+    added: list[str] = field(default_factory=list)  # the shards of which it publishes new rows
     shortened: dict[str, int] = field(default_factory=dict)  # changed shards, with the published rows that they lose
 
 
@@ -74,6 +75,11 @@ class _Candidates:
     def pasts_of(self, source: str) -> list[ShardHistory]:
         own = [source] if source not in self.taken else []
         return [self.pasts[one] for one in (*own, self.moves.get(source)) if one in self.pasts]
+
+    def is_reread(self, source: str) -> bool:
+        """Whether its file is the one that it was, whatever the flags make of it."""
+        shard, pasts = self.results.shards.get(source), self.pasts_of(source)
+        return bool(shard and pasts and self.results.is_same_file(pasts[-1].scored_shards[0], shard))
 
     def _pasts(self) -> dict[str, ShardHistory]:
         pasts: dict[str, ShardHistory] = defaultdict(ShardHistory)
@@ -115,7 +121,9 @@ class _Candidates:
         shard = self.results.shards[source]
         try:
             pasts = self.pasts_of(source)
-            if pasts and (reason := damage(self.usable[source], pasts[-1].scored_shards, shard)):
+            if pasts and (
+                reason := damage(self.usable[source], pasts[-1].scored_shards, shard, self.is_reread(source))
+            ):
                 raise ShardError(shard.uri, reason)
         except ShardError as error:
             self.unreadable[source] = error
@@ -160,8 +168,15 @@ def _night(case: _Candidates, limits: Gates, prune: bool, accept: bool) -> Verdi
     _remove_outdated(layout, case)
     placed = {name.origin for name in (*layout.published, *layout.parts)} if statuses else set()
     verdict.shortened = {
-        one.scored.source: one.dropped for one in statuses.values() if one.dropped and one.scored.origin in placed
+        one.scored.source: one.dropped
+        for source, one in statuses.items()
+        if one.dropped and one.scored.origin in placed and not case.is_reread(source)
     }
+    verdict.added = sorted(
+        one.scored.source
+        for source, one in statuses.items()
+        if sum(map(length_of, one.rows.values())) > length_of(still_held.get(source, []))
+    )
     if prune and not case.unreadable:  # an unreadable file may be a vanished one under its new name
         vanished = [scored for scored in results.vanished() if scored.origin.source not in case.taken | waiting.keys()]
         left_out = set(results.left_out(vanished))
@@ -302,6 +317,7 @@ def _overwrite(case: _Candidates, limits: Gates, accept: bool) -> Verdict:
     )
     if not hold.failed_gates:
         verdict.layout = Layout({name: file for scored in scored_shards for name, file in scored.slices.items()})
+        verdict.added = sorted(scored.source for scored in scored_shards)
         verdict.removed = sorted(one.source for one in results.vanished() if one.origin.source not in case.taken)
     return verdict
 

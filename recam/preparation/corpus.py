@@ -5,16 +5,23 @@ import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from recam.cluster.job_context import open_job
 from recam.core.errors import ShardError, UsageError
-from recam.core.records import Question, Rejection
+from recam.core.formats import RowFormat
+from recam.core.records import Question, Rejection, chunks, text_size
 from recam.inputs import official
+from recam.inputs.columns import ALL_COLUMNS, Columns
+from recam.inputs.kept import InexactColumn, common_schema, with_text
+from recam.inputs.question_files import GROUP_ROWS, other_columns
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import read_shard
+from recam.inputs.slices import PIECE_BYTES, read_shard, read_shards
+from recam.inputs.survey import require_named_columns
 from recam.outputs.shard_folder import REJECTED_FILE, ShardFolder
 from recam.storage import files, s3, swap
 from recam.storage.documents import rejection_line
@@ -34,14 +41,15 @@ def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
     return result
 
 
-def check(inputs: Sequence[str], shown: int) -> dict[str, Any]:
+def check(inputs: Sequence[str], form: RowFormat, shown: int) -> dict[str, Any]:
     """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
     with s3.short_retries():
         shards = list_shards(inputs)
+    require_named_columns(shards, columns := Columns(form))
     rejections: list[Rejection] = []
-    reports = [_check_shard(shard, rejections, shown) for shard in shards]
+    reports = [_check_shard(shard, columns, rejections, shown) for shard in shards]
     rows = {name: sum(report[name] for report in reports) for name in ("read", "usable", "labelled", "rejected")}
-    result = {"rows": rows, "files": reports, "rejections": [asdict(rejection) for rejection in rejections]}
+    result = {"rows": rows, "files": reports, "rejections": [rejection.describe() for rejection in rejections]}
     unreadable = sum(report["unreadable"] is not None for report in reports)
     if unreadable or rows["rejected"] or not rows["read"]:
         problem = f"{rows['rejected']} rows would be rejected, and {unreadable} files cannot be read."
@@ -51,11 +59,11 @@ def check(inputs: Sequence[str], shown: int) -> dict[str, Any]:
     return result
 
 
-def _check_shard(shard: File, rejections: list[Rejection], shown: int) -> dict[str, Any]:
+def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], shown: int) -> dict[str, Any]:
     subtasks: Counter[str] = Counter()
     labelled, rejected, unreadable = 0, 0, None
     try:
-        for row in read_shard(shard, None):
+        for row in read_shard(shard, None, columns):
             if isinstance(row, Question):
                 subtasks[row.subtask] += 1
                 labelled += row.label is not None
@@ -69,8 +77,8 @@ def _check_shard(shard: File, rejections: list[Rejection], shown: int) -> dict[s
     return {"source": shard.uri, **counts, "rejected": rejected, "subtasks": dict(subtasks), "unreadable": unreadable}
 
 
-def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
-    """The input is read twice: to count it and find any unreadable file, and then to write."""
+def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
+    """The input is read twice: to count it, type its columns and find any unreadable file, and then to write."""
     with open_job(location) as context:
         output, shards = context.output, list_shards(inputs)
     for file in shards:
@@ -83,22 +91,30 @@ def shard(inputs: Sequence[str], location: str, most_rows: int, overwrite: bool)
     swap.require_replaceable(output, folder.conflicts(), overwrite)
 
     def rows() -> Iterator[Question | Rejection]:
-        return (row for file in shards for row in read_shard(file, None))
+        return read_shards(shards, None, form.model_copy(update={"keep_columns": (ALL_COLUMNS,)}))
 
     with tempfile.TemporaryDirectory() as scratch:
         usable, rejected, bad_rows = 0, 0, Path(scratch, REJECTED_FILE)
+        others = pa.schema([])
         with files.explained(scratch), bad_rows.open("wb") as listing:
-            for row in rows():
-                usable += isinstance(row, Question)
-                if isinstance(row, Rejection):
-                    rejected += 1
-                    listing.write(rejection_line(row))
+            for some in chunks(rows(), GROUP_ROWS, text_size, PIECE_BYTES):
+                good = [row for row in some if isinstance(row, Question)]
+                usable, rejected = usable + len(good), rejected + len(some) - len(good)
+                listing.writelines(
+                    rejection_line(replace(row, kept=None)) for row in some if isinstance(row, Rejection)
+                )
+                others = common_schema([others, other_columns(good).schema])
         if not usable:
             raise UsageError("The input holds no usable row. `recam data check` gives the reasons.")
         count = math.ceil(usable / most_rows)
         sizes = [usable // count + (number < usable % count) for number in range(count)]
-        questions = (row for row in rows() if isinstance(row, Question))
-        folder.replace(questions, sizes, bad_rows if rejected else None, overwrite)
+        while True:
+            try:
+                questions = (row for row in rows() if isinstance(row, Question))
+                folder.replace(questions, others, sizes, bad_rows if rejected else None, overwrite)
+                break
+            except InexactColumn as column:
+                others = with_text(others, column.args[0])
     if rejected:
         log.warning("%d rows were left out. %s gives the reasons.", rejected, files.join(output, REJECTED_FILE))
     return {

@@ -16,8 +16,10 @@ from recam.core.options import GenerateOptions
 from recam.core.records import Passage, Question, Rejection
 from recam.core.text_keys import keys_of, text_key
 from recam.inference.choose import named_system
+from recam.inputs.columns import Columns
 from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import Slice, SliceReader, cut, read_shard
+from recam.inputs.survey import require_named_columns
 from recam.outputs.question_folder import OWN_FILES, QuestionFolder, stored_models
 from recam.storage import swap
 
@@ -41,11 +43,15 @@ def generate(job: GenerateOptions) -> dict[str, Any]:
         choices = replace(job.choices, context="none")
         [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
         excluded = _dev_keys(job, output)
-        settings = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
+        settings: dict[str, Any] = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
+        columns = Columns(job.row_format, "passages and summaries")
+        require_named_columns(shards, columns)
+        if form := columns.format.model_dump(mode="json", exclude_defaults=True):
+            settings["row_format"] = form
         lease = context.lock(swap.HIDDEN_STAGING)
         folder = QuestionFolder(output, digest([stage.fingerprint, settings]), shards)
         swap.require_replaceable(output, folder.conflicts(), job.overwrite)
-        parts = [part for shard in shards for part in cut(shard, of_passages=True)]
+        parts = [part for shard in shards for part in cut(shard, columns)]
         if missing := folder.missing(parts):
             with context.connected(), shared_paths([output], [stage.model], [shard.uri for shard in shards]) as paths:
                 placement = place(job.hardware)
@@ -66,7 +72,8 @@ def generate(job: GenerateOptions) -> dict[str, Any]:
 
 
 def _dev_keys(job: GenerateOptions, output: str) -> set[str]:
-    rows = [row for shard in list_shards(job.dev, OutputFolder(output, OWN_FILES)) for row in read_shard(shard, None)]
+    shards = list_shards(job.dev, OutputFolder(output, OWN_FILES))
+    rows = [row for shard in shards for row in read_shard(shard, None, Columns(job.row_format))]
     for bad in (row for row in rows if isinstance(row, Rejection)):
         raise UsageError(
             f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."

@@ -1,5 +1,6 @@
 """Filling a page's template. Users' text is escaped, and `short` bounds its length."""
 
+import html
 from functools import cache
 from typing import Any
 
@@ -21,7 +22,13 @@ def _templates() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": percent, "interval": interval, "short": _short, "count": "{:,}".format}
+    environment.filters |= {
+        "percent": percent,
+        "interval": interval,
+        "short": _short,
+        "within": _within,
+        "count": "{:,}".format,
+    }
     return environment
 
 
@@ -30,3 +37,11 @@ def _short(text: str, length: int = 60) -> str:
     if len(text) > length:
         text = f"{text[: length // 2]}…{text[-(length // 2) :]}"
     return printable(" ".join(text.split()))
+
+
+def _within(text: str, size: int) -> str:
+    """Its start, as far as that takes `size` bytes of the page."""
+    text = shown = printable(text[: size + 1])
+    while (taken := len(html.escape(shown).encode())) > size:
+        shown = shown[: len(shown) * size // taken]
+    return shown + "…" * (shown != text)

@@ -5,13 +5,22 @@ from itertools import islice
 from typing import Any
 
 from recam.core import papers
-from recam.core.breakdown import LENGTH_BOUNDS, Tally, answered_by_confidence, calibration_error, confidence_of, totals
+from recam.core.breakdown import (
+    LENGTH_BOUNDS,
+    Tally,
+    answered_by_confidence,
+    calibration_error,
+    confidence_of,
+    describe_groups,
+    totals,
+)
 from recam.core.digests import digest
 from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.metrics import CONFIDENCE_BINS, CROSSINGS
 from recam.outputs.history import latest_records
 from recam.outputs.runs import FinishedRun
 from recam.report.html import render
+from recam.report.reasons import passage_of
 from recam.report.trend import trend
 from recam.storage import files
 
@@ -20,6 +29,8 @@ MOST_MISTAKES = 100
 MOST_REJECTIONS = 50
 MOST_RUNS = 60
 MOST_HOLDS = 20
+MOST_COLUMNS = 8
+MOST_GROUPS = 31
 
 
 def write_report(run: FinishedRun, uri: str | None = None) -> str:
@@ -30,19 +41,26 @@ def write_report(run: FinishedRun, uri: str | None = None) -> str:
 
 
 def _content(run: FinishedRun) -> dict[str, Any]:
-    largest = sorted(name for name, _ in run.counts.scored.most_common(MOST_SUBTASKS))
+    largest = sorted(name for name, _ in run.counts.scored.most_common(0 if run.settings.summaries else MOST_SUBTASKS))
     records = latest_records(run.folder, MOST_RUNS)
     return {
         "folder": run.folder,
         "rows": run.metrics["rows"],
         "unreadable": run.metrics.get("unreadable", []),
         "held": run.metrics.get("held", [])[:MOST_HOLDS],
-        "systems": {name: _describe(system) for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
+        "systems": {name: system.describe() for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
         "any_subtask": ANY_SUBTASK,
+        "sample": run.settings.limit,
+        "seconds": run.metrics.get("seconds", {}),
         "subtasks": [_subtask(run, name) for name in largest],
-        "hidden_subtasks": len(run.counts.scored) - len(largest),
+        "hidden_subtasks": len(run.counts.scored) - len(largest) if largest else 0,
+        "columns": list(islice(_by_column(run), MOST_COLUMNS)) if largest else [],
+        "untallied": [name for name, groups in run.breakdown.by_column.items() if groups is None][:MOST_COLUMNS],
         "wrong": run.counts.labelled.total() - run.counts.correct.total(),
-        "mistakes": [row | {"confidence": confidence_of(row)} for row in run.surest_mistakes(MOST_MISTAKES)],
+        "mistakes": [
+            row | {"confidence": confidence_of(row), "passage": passage_of(row["passage_excerpt"])}
+            for row in run.surest_mistakes(MOST_MISTAKES)
+        ],
         "rejections": list(islice(run.rejections(), MOST_REJECTIONS)),
         "hardware": run.description.get("hardware", []),
         "versions": run.description.get("versions", {}),
@@ -84,13 +102,11 @@ def _papers_figures(run: FinishedRun, subtask: str, system: SystemSpec | None) -
                 yield {"authors": authors, "system": name, "accuracy": figure / 100, "split": file.split}
 
 
-def _describe(system: SystemSpec) -> str:
-    stages = (
-        f"{stage.name} ({stage.model.name}, context {stage.context})"
-        for chain in system.chains
-        for stage in chain.stages
-    )
-    return f"{system.name} of " * (system.ensemble is not None or len(system.stages) > 1) + " and ".join(stages)
+def _by_column(run: FinishedRun) -> Iterator[dict[str, Any]]:
+    """Not a column that tells every row apart."""
+    for name, groups in run.breakdown.by_column.items():
+        if groups and len(groups) < sum(group.rows for group in groups.values()):
+            yield {"name": name, "groups": list(describe_groups(groups).items())[-MOST_GROUPS:], "count": len(groups)}
 
 
 def _length_name(index: int) -> str:

@@ -62,9 +62,15 @@ def print_analysis(analysis: dict[str, Any]) -> None:
         options, chosen = row["options"], row["prediction"]
         answer = "none" if chosen is None else f"{options[chosen]} ({row['confidence']:.0%}, by {row['decided_by']})"
         preferred = f" The model preferred: {', '.join(row['top_words'])}." * bool(row["top_words"])
-        lines += ["", f"Row {row['row']} of {row['source']}", f"  {row['question']}"]
+        lines += ["", f"Row {row['row']} of {row['source']}", f"  Passage: {passage_of(row['passage'])}"]
+        lines += [f"  Question: {row['question']}", f"  Options: {', '.join(options)}."]
         lines.append(f"  Right: {options[row['label']]}. Answered: {answer}.{preferred}")
     print_table(table, *map(one_line, lines))
+
+
+def passage_of(excerpt: str | None) -> str:
+    """Of a mistake."""
+    return "(0.1.0 stored none)" if excerpt is None else " ".join(excerpt.split()) or "(none)"
 
 
 def _options(explanation: dict[str, Any]) -> list[dict[str, Any]]:

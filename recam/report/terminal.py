@@ -1,10 +1,13 @@
 """Results as tables on stdout."""
 
+from datetime import timedelta
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+
+_SAMPLE = "This is only a sample, by --limit. No result of a full run was changed."
 
 
 def print_metrics(metrics: dict[str, Any]) -> None:
@@ -16,13 +19,36 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         table,
         "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
     )
+    if "sample" in metrics:
+        print(_SAMPLE)
     if seen := metrics["rows"].get("seen"):
         print(f"The system was trained on {seen:,} of them, which are left out of the accuracy.")
     print(*_held_lines(metrics.get("held", [])), sep="", end="")
     if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:
         _print_answered(answered)
+    for column, groups in metrics.get("by", {}).items():
+        _print_groups(column, groups)
     if "night" in metrics:
         _print_night(metrics["night"])
+
+
+def print_summaries(metrics: dict[str, Any], folder: str) -> None:
+    print(
+        "Passages: {read:,} read, {scored:,} summarized ({reused:,} reused), {rejected:,} rejected.".format(
+            **metrics["rows"]
+        )
+    )
+    print(*[_SAMPLE + "\n"] * ("sample" in metrics), *_held_lines(metrics.get("held", [])), sep="", end="")
+    print(f"Summaries: {printable(folder)}/predictions")
+
+
+def _print_groups(column: str, groups: dict[str, Any]) -> None:
+    table = new_table(one_line(column), "Rows", "Labelled", "Accuracy", "95% interval", "Confidence")
+    for value, rows in groups.items():
+        shares = percent(rows["accuracy"]), interval(rows["ci95"]), percent(rows["confidence"])
+        table.add_row(one_line(value or "(none)"), f"{rows['rows']:,}", f"{rows['labelled']:,}", *shares)
+    print()
+    print_table(table)
 
 
 def _held_lines(holds: list[dict[str, Any]]) -> list[str]:
@@ -71,7 +97,17 @@ def print_plan(plan: dict[str, Any]) -> None:
     lines.append(
         "A run would read {shards:,} shards of {bytes:,} bytes. Nothing was changed.".format(**plan["to_read"])
     )
-    print(*lines, sep="\n")
+    print(*lines, _estimate_line(**plan["estimate"]), sep="\n")
+
+
+def _estimate_line(rows: int | None, seconds: float | None, workers: int | None, cost: float | None) -> str:
+    if rows is None:
+        return "The shards are too large to count their rows now."
+    if seconds is None:
+        return f"About {rows:,} rows are new." + " For the time, try --limit 500 first." * bool(rows)
+    price = "" if cost is None else f", and cost {cost:,.{2 if cost >= 0.1 else 4}f}"
+    time = f"{timedelta(seconds=round(seconds))} on {workers:,} worker{'s' * (workers != 1)}"
+    return f"About {rows:,} rows are new. At the earlier runs' pace they would take {time}{price}."
 
 
 def print_check(report: dict[str, Any]) -> None:

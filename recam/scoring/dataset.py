@@ -1,39 +1,37 @@
 """Scoring as one step of a user's own Ray Dataset."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import ray.data
+from ray.data.block import Block, BlockAccessor
 
 from recam.cluster.placement import Placement, place
 from recam.core.errors import UsageError
-from recam.core.formats import ScoreSettings
+from recam.core.formats import RowFormat, ScoreSettings
 from recam.core.options import Hardware
-from recam.core.records import ANSWER_COLUMNS, Question, Rejection
-from recam.inputs.rows import field_name
-from recam.outputs.predictions import SCHEMA
+from recam.inference.tables import require_free, table_with_answers
 
 if TYPE_CHECKING:
     from recam.inference.predict import RowPredictor
 
-_ADDED = pa.schema([*map(SCHEMA.field, ANSWER_COLUMNS), ("rejected", pa.string())])
 _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
 
 
 def with_answers(
-    dataset: ray.data.Dataset, settings: ScoreSettings, hardware: Hardware, prefix: str
+    dataset: ray.data.Dataset, settings: ScoreSettings, form: RowFormat, hardware: Hardware, prefix: str
 ) -> ray.data.Dataset:
     if not isinstance(dataset, ray.data.Dataset):
         raise UsageError(
-            f"This takes a Ray Dataset, and no {type(dataset).__name__}. For a list, use recam.load().predict."
+            f"This takes a Ray Dataset, and no {type(dataset).__name__}. For rows in memory, use recam.load().predict."
         )
-    _require_free(dataset.columns(fetch_if_missing=False) or [], prefix)
+    require_free(dataset.columns(fetch_if_missing=False) or [], prefix)
     placement = place(hardware)
     return dataset.map_batches(
         _AddAnswers,
-        fn_constructor_args=(settings, hardware, placement, prefix),
-        batch_format="pyarrow",
+        fn_constructor_args=(settings, form, hardware, placement, prefix),
+        batch_format=None,
         batch_size=_GPU_ROWS if placement.use_gpu else _CPU_ROWS,
         compute=ray.data.ActorPoolStrategy(size=placement.workers),
         # Fewer than it uses: actors that held every CPU would starve the user's other steps.
@@ -42,28 +40,15 @@ def with_answers(
     )
 
 
-def _require_free(columns: list[str], prefix: str) -> None:
-    for name in _ADDED.names:
-        if prefix + name in columns:
-            raise UsageError(
-                f"The dataset already has a column '{prefix}{name}'. Pass another prefix, such as 'recam_'."
-            )
-
-
 class _AddAnswers:
-    def __init__(self, settings: ScoreSettings, hardware: Hardware, placement: Placement, prefix: str) -> None:
+    def __init__(
+        self, settings: ScoreSettings, form: RowFormat, hardware: Hardware, placement: Placement, prefix: str
+    ) -> None:
         self._settings, self._hardware, self._placement, self._prefix = settings, hardware, placement, prefix
+        self._form = form
 
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        _require_free(batch.column_names, self._prefix)
-        rows = self._predictor.read(batch.select(list(filter(field_name, batch.column_names))).to_pylist())
-        added = [
-            {"rejected": outcome.reason} if isinstance(outcome, Rejection) else outcome.columns(cast(Question, row))
-            for row, outcome in zip(rows, self._predictor.answer(rows), strict=True)
-        ]
-        for name, column in zip(_ADDED.names, pa.Table.from_pylist(added, _ADDED).columns, strict=True):
-            batch = batch.append_column(self._prefix + name, column)
-        return batch
+    def __call__(self, block: Block) -> pa.Table:
+        return table_with_answers(self._predictor, _as_table(block), self._prefix)
 
     @cached_property
     def _predictor(self) -> "RowPredictor":
@@ -71,4 +56,12 @@ class _AddAnswers:
         from recam.cluster.worker import start_worker
         from recam.inference.predict import RowPredictor  # the driver imports this module, and needs no torch
 
-        return RowPredictor(self._settings, start_worker(self._hardware, self._placement, None))
+        return RowPredictor(self._settings, start_worker(self._hardware, self._placement, None), self._form)
+
+
+def _as_table(block: Block) -> pa.Table:
+    """Ray takes pandas' arrays of texts for a tensor, which it then cannot convert."""
+    if not isinstance(block, pa.Table):
+        texts = [name for name, kind in block.dtypes.items() if getattr(kind, "element_dtype", None) == "O"]
+        block = block.assign(**{name: [cell.tolist() for cell in block[name].to_numpy()] for name in texts})
+    return BlockAccessor.for_block(block).to_arrow()

@@ -20,12 +20,13 @@ from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
-from recam.core.options import Hardware, ScoreOptions
+from recam.core.options import Hardware, RunJob
 from recam.inputs.slices import PIECE_BYTES
 from recam.outputs.results import ResultsFolder
 from recam.report.progress import ProgressMeter
 from recam.scoring.crash_tracker import CrashTracker
 from recam.scoring.planning import plan_shards
+from recam.scoring.run_progress import RunProgress
 from recam.scoring.slice_tasks import Overrides, SharedConfig, SliceTask
 from recam.scoring.worker import ScoringConfig, ScoringWorker, SliceResult
 from recam.storage import files
@@ -41,11 +42,16 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ScoreOptions, results: ResultsFolder, shared: SharedConfig, caches: Caches, overrides: Overrides | None
+    job: RunJob,
+    results: ResultsFolder,
+    shared: SharedConfig,
+    caches: Caches,
+    progress: RunProgress,
+    overrides: Overrides | None,
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     # The largest shards first, so that no worker ends the job alone on a long slice.
-    work = sorted(results.work(job.retry_rejected), key=lambda one: -one.shard.size)
+    work = sorted(results.work(), key=lambda one: -one.shard.size)
     with connection.connected(job.hardware.verbose):
         slices = job.hardware.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
         placement = overrides.placement if overrides else _place(job.hardware, slices)
@@ -61,7 +67,7 @@ def score_shards(
             errors = {one.shard.uri: own for one, own in found.items() if isinstance(own, RecamError)}
             unreadable = [_of_one_shard(error, errors) for error in errors.values()]
             tasks = [task for one in work if isinstance(own := found[one], list) for task in own]
-            rounds = _Rounds(config, tasks, meter, monitor, overrides.worker if overrides else ScoringWorker)
+            rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
             if tasks:
                 rounds.run(placement if overrides else _place(job.hardware, len(tasks)))
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
@@ -103,9 +109,16 @@ def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collectio
 
 class _Rounds:
     def __init__(
-        self, config: ScoringConfig, tasks: list[SliceTask], meter: ProgressMeter, monitor: WorkerMonitor, worker: type
+        self,
+        config: ScoringConfig,
+        tasks: list[SliceTask],
+        meter: ProgressMeter,
+        progress: RunProgress,
+        monitor: WorkerMonitor,
+        worker: type,
     ) -> None:
         self._config, self._meter, self._monitor, self._worker = config, meter, monitor, worker
+        self._progress = progress
         self._fallback: str | None = None  # why the tuned path is given up
         self._open = {task.destination: task for task in tasks}
         self._total, self._done = sum(task.part.rows for task in tasks), 0
@@ -118,6 +131,7 @@ class _Rounds:
         log.info("Scoring %d rows on %s.", self._total, placement)
         self._meter.restart()
         self._meter.show(0, self._total)
+        self._progress.show("scoring", 0, self._total)
         isolating, crashed = False, frozenset[str]()
         while True:
             groups = grouped(list(self._open.values()), placement, crashed)
@@ -165,6 +179,8 @@ class _Rounds:
             if reason := result.hardware.get("fallback"):
                 log.warning("A worker uses Transformers' layers, since %s.", reason)
         self._meter.show(self._done, self._total)
+        self._progress.show("scoring", self._done, self._total)
+        self._progress.add(result.answered, result.seconds)
 
     def _forget_committed(self) -> None:
         """A worker may have died between its commit and its result."""

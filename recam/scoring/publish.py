@@ -5,12 +5,11 @@ from collections import Counter
 from typing import Any
 
 from recam.core import gates, metrics
-from recam.core.errors import GateError, RecamError, UsageError, first_line
+from recam.core.errors import GateError, NoInput, RecamError, UsageError
 from recam.core.formats import RunDocument
 from recam.core.metrics import summarize_counts
-from recam.core.options import ScoreOptions
+from recam.core.options import RunJob
 from recam.outputs import holds
-from recam.outputs.history import RunRecord
 from recam.outputs.inventory import PUBLISHED
 from recam.outputs.publication import Publication
 from recam.outputs.results import REFUSAL, RUN, ResultsFolder, stored_metrics
@@ -18,14 +17,21 @@ from recam.outputs.runs import FinishedRun
 from recam.outputs.verdict import Verdict
 from recam.storage import files, swap
 from recam.storage.documents import read_document
+from recam.systems import STAGES
 
 _NAMED_SHARDS = 20
+_MANY_TRUNCATED = 0.1
 
 log = logging.getLogger(__name__)
 
 
 def publish(
-    results: ResultsFolder, verdict: Verdict, hardware: list[dict[str, Any]], overwrite: bool, guard: swap.LeaseCheck
+    results: ResultsFolder,
+    verdict: Verdict,
+    hardware: list[dict[str, Any]],
+    seconds: dict[str, float],
+    overwrite: bool,
+    guard: swap.LeaseCheck,
 ) -> FinishedRun:
     """Returns what the folder then holds."""
     folder, inventory = results.folder, results.inventory
@@ -43,6 +49,8 @@ def publish(
         summary["vanished"] = len(vanished)
     if verdict.holds:
         summary["held"] = [hold.describe() for hold in verdict.holds]
+    if seconds := seconds or stored_metrics(folder).get("seconds", {}):
+        summary["seconds"] = seconds
     run = results.description(hardware)
     change = publication.change(run, summary, results.unpublished_at_start)
     if results.overwrites:
@@ -69,7 +77,7 @@ def _earlier_metrics(results: ResultsFolder) -> dict[str, Any]:
     return stored or summarize_counts(counts, counts.scored.total(), results.settings)
 
 
-def warn(job: ScoreOptions, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
+def warn(job: RunJob, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
     if not verdict.layout:
         return
     still_there = set(run.sources)
@@ -87,6 +95,8 @@ def warn(job: ScoreOptions, results: ResultsFolder, verdict: Verdict, run: Finis
     if first := next(filter(None, (shard.summary.total.first_rejection for shard in run.shards)), None):
         listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
         log.warning("%s. One is row %d of %s: %s.", listed, first.row, first.source, first.reason)
+    if verdict.new.truncated > _MANY_TRUNCATED * verdict.new.scored.total():
+        log.warning("%s", _many_truncated(results, verdict.new))
     if seen := verdict.new.seen.total():
         log.warning("The system was trained on %d of the new rows. They are left out of accuracy and gates.", seen)
     if job.gates.min_accuracy is not None and verdict.new.scored and not verdict.new.labelled:
@@ -95,30 +105,45 @@ def warn(job: ScoreOptions, results: ResultsFolder, verdict: Verdict, run: Finis
         )
 
 
-def conclude(results: ResultsFolder, verdict: Verdict, summary: dict[str, Any], record: RunRecord) -> RecamError | None:
-    """Write the run's record, and give what it should end with."""
-    problems = _problems(results, verdict)
+def _many_truncated(results: ResultsFolder, new: metrics.Counts) -> str:
+    systems = results.settings.systems.values()
+    stages = [stage for system in systems for stage in system.stages]
+    could_read_all = stages and all(
+        stage.context == "passage" and not stage.reread_below and STAGES[stage.name].takes_likeliest for stage in stages
+    )
+    share = f"{new.truncated:,} of the {new.scored.total():,} new passages ({new.truncated / new.scored.total():.0%})"
+    return f"{share} were truncated, so only their start was read." + " --context windows reads all." * bool(
+        could_read_all
+    )
+
+
+def conclude(results: ResultsFolder, verdict: Verdict, rows: dict[str, int]) -> RecamError | None:
+    """What the run should end with."""
+    problems, new = _problems(results, verdict), verdict.new
     for problem in problems[1:]:
         log.warning("%s", problem)
-    rows, new = summary["rows"], verdict.new
-    if not problems and not verdict.holds and (not rows["scored"] or (new.rejected and not new.scored)):
-        problems.append(
-            f"No {'new ' * bool(rows['scored'])}row could be scored." if rows["read"] else "The input holds no rows."
-        )
-    error: RecamError | None = UsageError(problems[0]) if problems else None
     if verdict.holds:
-        error = GateError("\n".join([*_why_held(results, verdict), *problems[:1]]))
-    record.write(
-        "done" if not error else "gate_failed" if isinstance(error, GateError) else "failed",
-        error=first_line(error) if error else None,
-        fingerprint=results.fingerprint,
-        rows=rows,
-        new=gates.describe(new),
-        before=gates.describe(verdict.before),
-        failed_gates=[failure for hold in verdict.holds for failure in hold.failed_gates],
-        held=summary.get("held", []),
-    )
-    return error
+        return GateError("\n".join([*_why_held(results, verdict), *problems[:1]]))
+    if problems:
+        return UsageError(problems[0])
+    if not rows["read"]:
+        return NoInput("The input holds no rows.")
+    if not rows["scored"] or (new.rejected and not new.scored):
+        return UsageError(f"No {'new ' * bool(rows['scored'])}row could be scored.")
+    return None
+
+
+def describe_run(results: ResultsFolder, verdict: Verdict, summary: dict[str, Any]) -> dict[str, Any]:
+    """For its record."""
+    return {
+        "fingerprint": results.fingerprint,
+        "rows": summary["rows"],
+        "added": verdict.added,
+        "new": gates.describe(verdict.new),
+        "before": gates.describe(verdict.before),
+        "failed_gates": [failure for hold in verdict.holds for failure in hold.failed_gates],
+        "held": summary.get("held", []),
+    }
 
 
 def _problems(results: ResultsFolder, verdict: Verdict) -> list[str]:

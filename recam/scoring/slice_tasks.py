@@ -10,6 +10,7 @@ from recam.core.errors import RecamError, ShardError, first_line
 from recam.core.formats import ANY_SUBTASK, ScoreSettings
 from recam.core.records import Answer, Question, Rejection
 from recam.core.text_keys import keys_of
+from recam.inputs.columns import Columns
 from recam.inputs.slices import Slice, SliceReader, cut
 from recam.outputs.predictions import ScoredRow, scored, write_slice
 from recam.outputs.results import ShardWork
@@ -43,6 +44,8 @@ class SharedConfig:
     trained_rows: Mapping[str, set[str]]  # the keys of what each of the settings' systems was trained on
     retry_rejected: bool
     token: LeaseToken
+    columns: Columns
+    run: str
 
     def was_trained_on(self, row: Question) -> bool:
         keys = self.trained_rows.get(row.subtask if row.subtask in self.settings.systems else ANY_SUBTASK)
@@ -66,6 +69,7 @@ class OpenSlice:
     rest: Slice | None  # unread
     settled: list[ScoredRow] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)  # that a model has to answer
+    answered: int = 0
 
     def read_on(self, shared: SharedConfig, earlier: EarlierSlices | None = None) -> None:
         """With `earlier`, the order learns which of those slices are worth opening."""
@@ -76,26 +80,28 @@ class OpenSlice:
             holding = earlier.holding(questions) if earlier else self.task.earlier
             self.task = replace(self.task, earlier=tuple(dict.fromkeys([*self.task.earlier, *holding])))
             known = reuse(questions, holding, shared.settings, shared.retry_rejected)
-            self.settled += [scored(row, row) for row in rows if isinstance(row, Rejection)]
-            self.settled += [scored(row, outcome, shared.was_trained_on(row), True) for row, outcome in known.items()]
+            self.settled += [scored(row, row, None) for row in rows if isinstance(row, Rejection)]
+            self.settled += [scored(row, *own, shared.was_trained_on(row), True) for row, own in known.items()]
             self.questions = [question for question in questions if question not in known]
 
     def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
         """`outcomes` are those of its questions."""
+        self.answered += len(outcomes)
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
-        self.settled += [scored(row, outcome, shared.was_trained_on(row)) for row, outcome in pairs]
+        self.settled += [scored(row, outcome, shared.run, shared.was_trained_on(row)) for row, outcome in pairs]
 
     def commit(self, shared: SharedConfig) -> None:
         assert not self.rest and not self.questions
         shared.token.confirm()  # the driver may be stalled, and another run publishing
         part = self.task.part
         with isolated(part.shard.uri, f"writing the results of {part}"):
-            write_slice(self.task.destination, part.shard.uri, sorted(self.settled, key=lambda one: one.row))
+            rows = sorted(self.settled, key=lambda one: one.row)
+            write_slice(self.task.destination, part.shard.uri, rows, shared.settings.summaries is not None)
 
 
 def plan_shard(work: ShardWork, by_anchor: Mapping[int, list[File]], shared: SharedConfig) -> list[SliceTask]:
     """The slices of a shard that need a model. Those whose rows all have an outcome are committed on the way."""
-    parts, reader = cut(work.shard), SliceReader()
+    parts, reader = cut(work.shard, shared.columns, work.most_rows), SliceReader()
     tasks = [
         SliceTask(
             part,

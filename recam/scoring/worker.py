@@ -4,7 +4,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, islice
 from threading import Lock, get_ident
@@ -19,6 +19,7 @@ from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
 from recam.core.options import Hardware
 from recam.core.records import Outcome, Question
+from recam.core.timings import Step, take_seconds, timed
 from recam.inference.subtasks import answer_by_subtask, by_system
 from recam.inputs.slices import SliceReader
 from recam.scoring.crash_tracker import Attempt, answer_tracked, tracked
@@ -43,6 +44,8 @@ class ScoringConfig:
 class SliceResult:
     destination: str
     hardware: dict[str, Any]
+    answered: int  # the rows that went to a model
+    seconds: dict[Step, float]  # the worker's, since its last result
 
 
 class ScoringWorker:
@@ -111,23 +114,25 @@ class ScoringWorker:
                 opened.commit(self._shared)
             except ShardError as error:
                 return error
-            return SliceResult(opened.task.destination, hardware)
+            return SliceResult(opened.task.destination, hardware, opened.answered, {})
 
         if not slices:
             return []
         hardware = {**self._scorer.runtime.describe(), "threads": self._placement.threads}
         tasks = [opened.task for opened in slices]
         with self._tracked("writing", tasks):
-            return files.in_parallel(commit, slices)
+            results = files.in_parallel(commit, slices)
+        return [replace(one, seconds=take_seconds()) if isinstance(one, SliceResult) else one for one in results]
 
     @contextmanager
-    def _tracked(self, step: str, tasks: Sequence[SliceTask], from_row: int = 0) -> Iterator[None]:
+    def _tracked(self, step: Step, tasks: Sequence[SliceTask], from_row: int = 0) -> Iterator[None]:
         attempts = [Attempt(task.destination, f"{step} from {from_row}") for task in tasks]
         with tracked(self._tracker, attempts) as is_hopeless:
             if is_hopeless:
                 part = tasks[0].part
                 raise ShardError(part.shard.uri, f"{step} {part} crashed its worker again and again")
-            yield
+            with timed(step):
+                yield
 
     def _settle(self, slices: Sequence[OpenSlice]) -> None:
         def prove_health() -> None:
@@ -153,10 +158,12 @@ class ScoringWorker:
 
     @property
     def _scorer(self) -> "Scorer":
-        with heartbeat.waiting("a worker to import torch"):
+        with timed(None), heartbeat.waiting("a worker to import torch"):
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
 
         with self._starting:
-            config = self._config
-            self._started = self._started or start_worker(config.hardware, self._placement, config.caches)
+            config, summaries = self._config, self._shared.settings.summaries
+            self._started = self._started or start_worker(
+                config.hardware, self._placement, config.caches, (), summaries
+            )
             return self._started

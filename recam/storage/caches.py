@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from recam.core.errors import ShardError
-from recam.core.formats import FORMAT_VERSION, ModelRef
+from recam.core.formats import FORMAT_VERSION, ModelRef, SummarySettings
 from recam.core.records import Summary
 from recam.storage import cache_files, files
 from recam.storage.cache_files import RowGroup, prefixes_of
@@ -102,8 +102,9 @@ class Cache(ABC, Generic[Value]):
 class SummaryCache(Cache[Summary]):
     schema = pa.schema({"passage_sha256": pa.binary(32), "summary": pa.string(), "truncated": pa.bool_()})
 
-    def __init__(self, cache: str, summarizer: ModelRef) -> None:
-        super().__init__(files.join(cache, f"v{FORMAT_VERSION}", summarizer.revision))
+    def __init__(self, cache: str, summarizer: ModelRef, settings: SummarySettings | None = None) -> None:
+        own = f"-{settings.fingerprint}" if settings and settings != SummarySettings() else ""
+        super().__init__(files.join(cache, f"v{FORMAT_VERSION}", summarizer.revision + own))
 
     def _cells(self, value: Summary) -> tuple[Any, ...]:
         return value.text, value.truncated

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any
 
 from pydantic import ValidationError
@@ -49,4 +48,4 @@ def write_rejections(uri: str, rejections: Iterable[Rejection]) -> None:
 
 
 def rejection_line(rejection: Rejection) -> bytes:
-    return (json.dumps(asdict(rejection)) + "\n").encode()
+    return (json.dumps(rejection.describe()) + "\n").encode()

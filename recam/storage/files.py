@@ -103,6 +103,18 @@ def stat(uri: str) -> File | None:
     return next((_s3_file(bucket, entry) for entry in first.get("Contents", []) if entry["Key"] == key), None)
 
 
+def has_prefix(start: str) -> bool:
+    """Whether the name of any file or folder begins so. With a slash at its end, an empty folder will do."""
+    if is_s3(start):
+        bucket, key = s3.split(start)
+        query = {"Bucket": bucket, "Prefix": start.removeprefix(f"{S3}{bucket}/"), "MaxKeys": 1}
+        return bool(s3.request(start, lambda client: client.list_objects_v2(**query)).get("Contents")) or not key
+    folder, slash, name = start.rpartition("/")
+    with explained(start):
+        place = Path(folder or slash or ".")
+        return place.is_dir() and (not name or any(one.name.startswith(name) for one in place.iterdir()))
+
+
 def walk(folder: str, recursive: bool = True) -> list[File]:
     """The files in `folder` by name; none if it does not exist."""
     found = []

@@ -1,4 +1,4 @@
-"""One run at a time on an output folder, by conditional writes. No two machines' clocks are ever compared."""
+"""One run at a time on an output folder, by conditional writes. Who holds it never depends on a clock's time."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from recam.core.errors import ForeignFolder, RecamError, UsageError
 from recam.core.formats import FORMAT_VERSION
@@ -45,6 +46,7 @@ class Lease:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self.token = LeaseToken(files.join(folder, NAME), uuid.uuid4().hex)
+        self.progress: dict[str, Any] = {}  # it goes out with each renewal
         self._renewals = 0
         self._safe_until = 0.0
         self._lock = threading.RLock()
@@ -90,6 +92,7 @@ class Lease:
     def _write(self, version: str | None) -> bool:
         self._renewals += 1
         holder = {"run": self.token.run, "host": socket.gethostname(), "process": os.getpid()}
+        holder |= {"renewed": time.time(), "progress": dict(self.progress)}
         content = json.dumps({"format_version": FORMAT_VERSION, **holder, "renewals": self._renewals}).encode()
         sent = time.monotonic()
         if written := files.write_if(self.token.uri, content, version):
@@ -124,6 +127,20 @@ def leased(folder: str, on_loss: Callable[[LeaseLost], None] = lambda _: None) -
             lease.release()
 
 
+def living_holder(folder: str) -> dict[str, Any] | None:
+    """The lease's content, if it is being renewed. For showing only, since it trusts this machine's clock first."""
+    uri, deadline = files.join(folder, NAME), time.monotonic() + 2 * RENEW_SECONDS
+    if not (first := files.read_versioned(uri)) or "run" not in (holder := _holder(first[0])):
+        return None
+    if isinstance(renewed := holder.get("renewed"), float) and abs(time.time() - renewed) < 2 * RENEW_SECONDS:
+        return holder
+    while time.monotonic() < deadline:
+        time.sleep(RENEW_SECONDS / 8)
+        if (now := files.read_versioned(uri)) != first:
+            return _holder(now[0]) if now else None
+    return None
+
+
 def foreign_lease(folder: str) -> list[str]:
     """The file that has the lease's name and is none, if there is one."""
     found = files.read_versioned(uri := files.join(folder, NAME))
@@ -134,7 +151,7 @@ def _is_foreign(content: bytes) -> bool:
     return bool(content.strip()) and "run" not in _holder(content)
 
 
-def _holder(content: bytes) -> dict[str, object]:
+def _holder(content: bytes) -> dict[str, Any]:
     with suppress(ValueError, TypeError):
         return dict(json.loads(content))
     return {}

@@ -25,7 +25,7 @@ MODEL_FILE = (
 )
 # Revisions that 0.1.0 stored also cover whatever lay beside the model.
 _COUNTED_IN_FORMAT_1 = r"(?!(system|lease)\.json$)(.*\.(json|txt|model|spm)|model.*\.safetensors|pytorch_model.*\.bin)"
-_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
 _TEXT_FILES = ["*.json", "*.txt", "*.model", "*.spm"]
 _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # by preference; Pegasus-XSum has only the second
 
@@ -37,7 +37,8 @@ def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
             if model.on_hub and model.name == name:
                 return model
         with _hub_errors(name):
-            config = hub.hf_hub_download(name, "config.json")
+            repository, _, revision = name.partition("@")
+            config = hub.hf_hub_download(repository, "config.json", revision=revision or None)
         return ModelRef(name=name, revision=Path(config).parent.name, on_hub=True)
     return pin_folder(files.normalize(name), known)
 
@@ -97,14 +98,16 @@ def fetch_config(model: ModelRef) -> dict[str, Any]:
     if not model.on_hub:
         return json.loads(files.read(files.join(model.name, "config.json")))
     with _hub_errors(model.name):
-        return json.loads(Path(hub.hf_hub_download(model.name, "config.json", revision=model.revision)).read_bytes())
+        return json.loads(
+            Path(hub.hf_hub_download(_repository(model), "config.json", revision=model.revision)).read_bytes()
+        )
 
 
 def _fetch_from_hub(model: ModelRef) -> Path:
     for weights in _WEIGHT_FILES:
         with _hub_errors(model.name):
             snapshot = hub.snapshot_download(
-                model.name,
+                _repository(model),
                 revision=model.revision,
                 allow_patterns=[*_TEXT_FILES, weights],
                 ignore_patterns="*/*",
@@ -112,6 +115,10 @@ def _fetch_from_hub(model: ModelRef) -> Path:
         if any(Path(snapshot).glob(weights)):
             return Path(snapshot)
     raise UsageError(f"{model.name} has no PyTorch weights on the hub or in its cache. Choose another model.")
+
+
+def _repository(model: ModelRef) -> str:
+    return model.name.partition("@")[0]
 
 
 def model_files(folder: str, names: str = MODEL_FILE) -> list[File]:

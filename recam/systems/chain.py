@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from recam.core.formats import ModelRef, Recipe, StageSpec, SystemSpec
+from recam.core.formats import ModelRef, Recipe, StageSpec, SummarySettings, SystemSpec
 from recam.core.records import GAP, Answer, Question, Rejection, Summary
+from recam.core.timings import timed
 from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
 from recam.models.runtime import Runtime
@@ -34,12 +35,14 @@ class Scorer:
         runtime: Runtime,
         cache: Callable[[ModelRef], CacheBackend[Summary]] | None = None,
         vector_cache: VectorCaches | None = None,
+        summaries: SummarySettings | None = None,
     ) -> None:
-        self.runtime = runtime
+        self.runtime, self._summaries = runtime, summaries
         self._opened, self._cache, self._vector_cache = opened, cache, vector_cache
         self._stages: dict[tuple[StageSpec, ModelRef | None], Pipeline] = {}
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
+    @timed("loading")
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
         summarize = self._summarizer(summarizer) if summarizer else _no_summaries
         with self._opened(spec.model) as folder:
@@ -68,13 +71,20 @@ class Scorer:
                 self._summarizer(chain.summarizer).warm_up(_LONG_PASSAGE)
 
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
-        """One outcome for each question, in order."""
+        """One outcome for each question, in order. A system without stages only summarizes."""
+        if not system.stages and system.summarizer:
+            summaries = self._summarizer(system.summarizer)([question.passage for question in questions])
+            return [Answer(None, (), None, summary.truncated, summary.text) for summary in summaries]
         if not self.runtime.on_cpu and len(questions) > GPU_GROUP_ROWS:
             groups = [questions[start : start + GPU_GROUP_ROWS] for start in range(0, len(questions), GPU_GROUP_ROWS)]
             with ThreadPoolExecutor(2) as pool:  # one group is tokenized while another has the GPU
                 return [outcome for own in pool.map(partial(self.answer, system), groups) for outcome in own]
-        if system.ensemble:
-            return answer_together(system.ensemble, questions, self.answer)
+        with timed("scoring"):
+            if system.ensemble:
+                return answer_together(system.ensemble, questions, self.answer)
+            return self._through_stages(system, questions)
+
+    def _through_stages(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
         outcomes: dict[int, Answer | Rejection] = {}
         undecided = dict(enumerate(questions))
         for spec in system.stages:
@@ -106,7 +116,7 @@ class Scorer:
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:
             cache = self._cache(model) if self._cache else None
-            self._summarizers[model] = Summarizer(partial(self._opened, model), self.runtime, cache)
+            self._summarizers[model] = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries)
         return self._summarizers[model]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from recam.core.records import Answer, Question, Summary
+from recam.core.timings import timed
 from recam.models.fine_tuning import FineTuning
 from recam.models.inputs import Input, Output
 from recam.models.model import Model
@@ -28,6 +29,7 @@ class Pipeline:
     def trainable(self) -> TrainableModel:
         return FineTuning(self.model)
 
+    @timed("tokenizing")
     def read(
         self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]] | None = None
     ) -> list[EncodedQuestion]:
@@ -76,6 +78,7 @@ class Pipeline:
     def _run(
         self, encodings: Sequence[EncodedQuestion], encode: Callable[[EncodedQuestion], list[Input]]
     ) -> list[list[Output]]:
-        inputs = list(map(encode, encodings))
+        with timed("tokenizing"):
+            inputs = list(map(encode, encodings))
         outputs = iter(self.runner.scores([one for own in inputs for one in own], self.processor.top_classes))
         return [list(islice(outputs, len(own))) for own in inputs]

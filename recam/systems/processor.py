@@ -11,6 +11,7 @@ import numpy as np
 
 from recam.core.formats import Recipe, StageSpec
 from recam.core.records import Answer, Question, Summary
+from recam.core.timings import timed
 from recam.models.inputs import Input, Output, Task
 from recam.models.summarize.contexts import reads_passage, texts_to_summarize
 from recam.models.tokenize.cloze import Cloze, FilledQuestion
@@ -87,6 +88,7 @@ class Processor(ABC):
         """The one whose loss is that of the right option."""
         return self.examples(encoding, Random(0))[0]
 
+    @timed("tokenizing")
     def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
         return self.cloze.fill(questions, with_context=self.spec.context != "none")
 

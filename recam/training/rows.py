@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection
+from recam.inputs.columns import Columns
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
+from recam.inputs.survey import require_named_columns
 from recam.outputs import trained
 from recam.outputs.locations import output_folder, written_folders
+from recam.storage.files import File
 from recam.training.config import TrainJob
 from recam.training.splits import without_dev_rows
 
@@ -29,12 +32,15 @@ def read_training_rows(job: TrainJob) -> TrainingRows:
     outputs = written_folders(output_folder(job.output), trained.OWN_FILES, job.caches)
     rejections: list[Rejection] = []
 
-    def read(inputs: Iterable[str]) -> list[Question]:
-        rows = [row for shard in list_shards(inputs, *outputs) for row in read_shard(shard, job.subtask)]
+    train_shards, dev_shards = list_shards(job.train, *outputs), list_shards(job.dev, *outputs)
+    require_named_columns([*dev_shards, *train_shards], columns := Columns(job.row_format))
+
+    def read(shards: Iterable[File]) -> list[Question]:
+        rows = [row for shard in shards for row in read_shard(shard, job.subtask, columns)]
         rejections.extend(row for row in rows if isinstance(row, Rejection))
         return [row for row in rows if isinstance(row, Question)]
 
-    rows = read(job.train)
+    rows = read(train_shards)
     rejections += [row.rejected("the row has no label to train on") for row in rows if row.label is None]
     labelled = [row for row in rows if row.label is not None]
     if not labelled:
@@ -44,7 +50,7 @@ def read_training_rows(job: TrainJob) -> TrainingRows:
             else "It is empty"
         )
         raise UsageError(f"The training data has no usable row. {cause}.")
-    dev = read(job.dev)
+    dev = read(dev_shards)
     if job.dev and not dev:
         raise UsageError("The dev data has no usable row. Check the files, or leave out --dev.")
     kept = without_dev_rows(labelled, dev)

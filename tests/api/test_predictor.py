@@ -4,6 +4,7 @@ import sys
 from dataclasses import fields
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import recam
@@ -38,9 +39,31 @@ def test_rows_may_come_from_pandas_or_hold_tuples(predictor, tmp_path):
     assert predictor.predict(
         [{**row, "options": tuple(row["options"]), "label": pd.NA} for row in ROWS]
     ) == predictor.predict(ROWS)
-    for mistake in (frame, ROWS[0]):
-        with pytest.raises(recam.UsageError, match="takes a list of dicts"):
-            predictor.predict(mistake)
+    with pytest.raises(recam.UsageError, match="takes a list of dicts"):
+        predictor.predict(ROWS[0])
+
+
+def test_a_frame_or_a_table_comes_back_with_its_columns_and_the_answers(predictor, roberta):
+    own = [
+        {"body": row["article"], "cloze": row["question"].replace("@placeholder", "___"), "answer": row["options"]}
+        for row in [*ROWS, {**ROWS[0], "question": "No gap."}]
+    ]
+    named = {"article": "body", "question": "cloze", "options": "answer"}
+    mapped = recam.load(model=roberta, precision="fp32", column=named, gap="___")
+    frame = pd.DataFrame(own, index=[9, 9, 7, 6, 5, 4, 3]).assign(mine=[object()] * 7)
+    answered, expected = mapped.predict(frame, prefix="r_"), predictor.predict(ROWS)
+    pd.testing.assert_frame_equal(answered[frame.columns], frame)
+    assert answered.r_prediction.tolist() == [*(one.prediction for one in expected), pd.NA]
+    assert answered.r_rejected.notna().tolist() == [False] * 6 + [True]
+    table = mapped.predict(pa.Table.from_pylist(own), prefix="r_")
+    assert table["r_answer"].to_pylist() == [*(one.answer for one in expected), None] and "body" in table.column_names
+    assert len(mapped.predict(frame[:0], prefix="r_")) == 0
+    with pytest.raises(recam.UsageError, match="already has a column 'answer'"):
+        mapped.predict(frame)
+    with pytest.raises(recam.UsageError, match=r"columns 'body', 'cloze'.* none for article, question, options"):
+        predictor.predict(frame, prefix="r_")
+    with pytest.raises(recam.UsageError, match=r"cannot be a DataFrame. That is no name, path or URI"):
+        recam.score(frame, "out")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +100,10 @@ def test_a_wrong_option_gets_the_valid_choices(roberta, options, message):
         recam.load(model=roberta, **options)
 
 
-@pytest.mark.parametrize(("name", "first"), [("score", ["inputs", "output", "system"]), ("train", ["system"])])
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("score", ["inputs", "output", "system"]), ("summarize", ["inputs", "output"]), ("train", ["system"])],
+)
 def test_a_functions_signature_has_every_flag_of_its_command(name, first):
     keywords = inspect.signature(getattr(recam, name)).parameters
     assert {flag.name for flag in commands().commands[name].params} - {"json"} == keywords.keys() - {"nightly"}

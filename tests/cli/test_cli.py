@@ -19,7 +19,7 @@ def test_help_imports_neither_ray_nor_torch():
     assert imported.isdisjoint({"ray", "torch", "transformers", "pyarrow"})
 
 
-@pytest.mark.parametrize("name", ["nightly", "reproduce", "scale", "score", "train"])
+@pytest.mark.parametrize("name", ["nightly", "reproduce", "scale", "score", "summarize", "train"])
 def test_a_job_script_is_the_command_of_its_name(name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [f"{name}.py", "--help"])
     with pytest.raises(SystemExit):

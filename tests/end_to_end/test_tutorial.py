@@ -106,6 +106,7 @@ def test_the_tutorial_goes_from_the_demo_to_nightly_jobs_on_s3(nodes, s3, bucket
     assert "shipped/Task_2.jsonl" in {row["source"] for row in read_predictions(f"{bucket}/results")}
     records = [read_json(file.uri) for file in files.walk(f"{bucket}/results/history")]
     assert [(one["status"], one["new"]["scored"]) for one in records] == [("done", new) for new in (53, 8, 0, 0)]
+    assert records[0]["submission_id"].startswith("raysubmit_")
     assert "New rows: 8 scored" in (Path.home() / "recam.log").read_text()
     assert "Subtask colours" in (checkout / "tonight.html").read_text()
     assert AutoTokenizer.from_pretrained(Path.home() / "models/t5-small")("word").input_ids

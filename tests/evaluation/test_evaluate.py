@@ -98,3 +98,17 @@ def test_labels_must_tell_two_subtasks_apart(tmp_path, scored):
     finished = recam("evaluate", results, "--labels", tmp_path / "gold.zip", "--json")
     assert [(own["labelled"], own["correct"]) for own in finished.json["subtasks"].values()] == [(2, 2), (0, 0)]
     assert "1 scored rows have no label" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("doc,label,gold\nx,7,a\ny,7,b\nz,7,-1\n", "--column id=doc --column label=gold"),
+        ("id,label\nx,1\ny,2\nz,NA\n", "--label-format from-1"),
+    ],
+)
+def test_labels_may_have_other_names_and_forms(tmp_path, scored, content, flags):
+    results = scored(tmp_path, {"a.jsonl": [told(id=name) for name in "xyz"]})
+    (tmp_path / "labels.csv").write_text(content)
+    metrics = recam("evaluate", results, "--labels", tmp_path / "labels.csv", *flags.split(), "--json").json
+    assert [metrics["subtasks"]["unspecified"][count] for count in ("labelled", "correct")] == [2, 1]

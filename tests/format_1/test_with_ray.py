@@ -2,12 +2,14 @@
 
 import shutil
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
 
+from recam.storage import files
 from tests.format_1 import release
 from tests.format_1.release import BUCKET, S3, assert_holds
-from tests.helpers import read_json, read_predictions, read_rejections, recam
+from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
 
 pytestmark = pytest.mark.usefixtures("local_ray", "worker_in_process")
 
@@ -18,10 +20,26 @@ def test_a_missing_slice_is_scored_as_it_was_and_needs_no_new_summary(stored, s3
     key = str(last.relative_to(unpacked))
     s3.delete_object(Bucket=BUCKET, Key=key)
     rows = release.run("results/cascade").json["rows"]
-    assert rows == {"read": 56, "scored": 55, "rejected": 1, "reused": 48, "seen": 3}
+    assert (rows["read"], rows["scored"], rows["rejected"], rows["reused"]) == (56, 55, 1, 48)
     assert_holds(read_predictions(results), read_predictions(then))
-    assert_holds(read_rejections(results), read_rejections(then))
-    assert {changed for changed in stored.changes() if changed.endswith(".parquet")} <= {key}
+    [now], [before] = read_rejections(results), read_rejections(then)
+    assert now.pop("reason").startswith(before.pop("reason")) and now == before
+    assert [changed for changed in stored.changes() if "/summaries/" in changed] == []
+
+
+@pytest.mark.parametrize("flags", [(), ("--keep-columns", "subtask"), ("--retry-rejected",)])
+def test_old_and_new_rows_read_as_one_table(stored, unpacked, tmp_path, flags):
+    then, results = read_predictions(unpacked / "results/cascade"), f"{S3}/results/cascade"
+    night = release.run("results/cascade", write_rows(f"{S3}/in/new.jsonl", colour_rows(2)), *flags).json["night"]
+    assert (night["rows"]["reused"], night["new"]["scored"]) == (55, 2)
+    now = read_predictions(results)
+    assert_holds(now[:55], then)
+    assert [row["run"] for row in now] == [None] * 55 + [night["run"]] * 2
+    for file in files.walk(f"{results}/predictions"):
+        files.copy(file.uri, str(tmp_path / files.basename(file.uri)))
+    assert len({str(pq.read_schema(path)) for path in tmp_path.iterdir()}) == 1
+    assert duckdb.sql(f"SELECT count(*), count(run) FROM '{tmp_path}/*.parquet'").fetchall() == [(57, 2)]
+    assert recam("evaluate", results, "--json").json["rows"]["scored"] == 57
 
 
 def test_summaries_of_a_passages_thirds_come_from_the_cache(stored, unpacked, tmp_path):

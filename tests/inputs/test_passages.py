@@ -4,6 +4,7 @@ import pytest
 
 from recam.core.errors import ShardError
 from recam.core.records import Passage
+from recam.inputs.columns import Columns
 from recam.inputs.slices import SliceReader, cut
 from tests.formats import delimited, json_array, json_lines, parquet, saved
 
@@ -15,7 +16,7 @@ ROWS = [
 
 
 def read(tmp_path, name, content):
-    parts = cut(saved(tmp_path, name, content), of_passages=True)
+    parts = cut(saved(tmp_path, name, content), Columns(kind="passages and summaries"))
     return [row for part in parts for piece in SliceReader().read_passages(part) for row in piece]
 
 
@@ -42,6 +43,6 @@ def test_stray_quotes_join_no_rows_and_a_quoted_line_break_splits_none(tmp_path)
 
 def test_a_bad_row_is_rejected_and_rows_inside_one_object_are_refused(tmp_path):
     empty, missing, good = read(tmp_path, "a.jsonl", json_lines([{"article": " "}, {"text": "a"}, ROWS[0]]))
-    assert "is empty" in empty.reason and "'article' is missing" in missing.reason and isinstance(good, Passage)
+    assert "is empty" in empty.reason and "is empty" in missing.reason and isinstance(good, Passage)
     with pytest.raises(ShardError, match="inside one object"):
         read(tmp_path, "a.json", json.dumps({"data": ROWS}).encode())

@@ -55,8 +55,7 @@ def test_ids_are_text(given, read):
         ('{"article": "£"}'.encode("latin-1"), "not UTF-8"),
         ({**ROW, "question": "No gap."}, "0 times"),
         ({**ROW, "question": "@placeholder @placeholder"}, "2 times"),
-        ({name: ROW[name] for name in ROW if name != "article"}, "'article' is missing"),
-        ({**ROW, "article": ["a"]}, "'article' is not text"),
+        ({**ROW, "article": [["a"]]}, "'article' is not text"),
         ({**ROW, "article": "\ud800"}, "surrogate"),
         ({**ROW, "passage": "Sun."}, "two fields"),
         (json.dumps(ROW)[:-1].encode() + b', "label": 0}', "two fields"),
@@ -67,7 +66,7 @@ def test_ids_are_text(given, read):
         ({**ROW, "options": ["a", "b"]}, "differ"),
         *[
             ({**ROW, "label": label}, "not an option's number")
-            for label in (2, -1, 0.5, float("inf"), True, "dry", "\ud800")
+            for label in (2, -2, 0.5, float("inf"), True, "damp", "C", "\ud800")
         ],
     ],
 )

@@ -23,7 +23,8 @@ def scored(corpus):
 
 def state(corpus):
     settings, metrics = stored_settings(corpus.output), corpus.metrics()
-    return settings, corpus.predictions(), read_rejections(corpus.output), metrics["subtasks"], metrics["rows"]["read"]
+    predictions = [{**row, "run": None} for row in corpus.predictions()]
+    return settings, predictions, read_rejections(corpus.output), metrics["subtasks"], metrics["rows"]["read"]
 
 
 def overwrite(corpus):

@@ -107,13 +107,27 @@ def test_users_text_stays_text_and_within_the_screen(tmp_path, scored, opened, w
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+def test_it_shows_a_mistakes_passage_and_the_figures_by_kept_column(tmp_path, scored, opened):
+    wrong = told(1, sure=0.6, **{"<b>": MARKUP, "n": 2})
+    wrong["article"] += f" {MARKUP} {'x' * 900}"
+    rows = [told(sure=0.9, **{"<b>": MARKUP, "n": 0}), told(**{"<b>": None, "n": 1}), wrong]
+    page = opened(scored(tmp_path, {"a.jsonl": rows}, "--keep-columns", "<b>,n"), 360)
+    none, marked = table(page, "columns")
+    assert none == ["(none)", "1", "100.00%", "75.00%"] and marked[1:] == ["2", "50.00%", "75.00%"]
+    assert page.inner_text("#columns caption") == "<b>" and marked[0].startswith(MARKUP[:20])
+    page.click("#mistakes summary")
+    assert wrong["article"] in page.inner_text("#mistakes") and page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
 def test_its_size_is_bounded(tmp_path, scored):
     text = "&" * 2000
     options = [text, f"a{text}"]
     wrong = [told(1, question=f"{text}@placeholder{text}", options=options, subtask=n % 40) for n in range(300)]
+    wrong = [row | {"article": row["article"] + f" {text}"} for row in wrong]
     page = Path(scored(tmp_path, {"rows.jsonl": wrong + [text] * 200}), "report.html").read_text()
     assert page.count("<li") == MOST_MISTAKES + MOST_REJECTIONS and page.count("<h2>Subtask") == MOST_SUBTASKS
-    assert len(page) < 700_000
+    assert len(page) < 1_000_000
 
 
 def test_it_is_rebuilt_the_same_from_the_stored_results(folder, scored):

@@ -77,7 +77,7 @@ def command(folder, model):
 
 def outcome(folder):
     def short(rows):
-        return [{**row, "source": files.basename(row["source"])} for row in rows]
+        return [{**row, "source": files.basename(row["source"]), "run": None} for row in rows]
 
     return short(read_predictions(f"{folder}/out")), short(read_rejections(f"{folder}/out"))
 

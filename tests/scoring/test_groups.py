@@ -53,7 +53,7 @@ def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_t
     monkeypatch.setattr(pool.connection, "on_driver_node", dict)
     monkeypatch.setattr(pool._Rounds, "_forget_committed", lambda _: None)
     monkeypatch.setattr(pool, "on_actors", lambda _, given, *__, **___: tried.append(given[1].fallback) or [])
-    rounds = pool._Rounds(ScoringConfig(None, Hardware(), [], None, None), tasks([32]), mock.Mock(), mock.Mock(), None)
+    rounds = pool._Rounds(ScoringConfig(None, Hardware(), [], None, None), tasks([32]), *[mock.Mock()] * 3, None)
     with pytest.raises(RecamError, match="Workers keep failing"):
         rounds.run(Placement(1, 8, True))
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4

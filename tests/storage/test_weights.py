@@ -77,6 +77,17 @@ def test_a_known_hub_model_keeps_its_revision():
     assert weights.pin("someone/model", [known]) == known
 
 
+def test_a_hub_model_is_pinned_at_the_revision_in_its_name(tmp_path, monkeypatch):
+    (tmp_path / "model.safetensors").touch()
+    config, snapshot = mock.Mock(return_value="snapshots/abc/config.json"), mock.Mock(return_value=tmp_path)
+    monkeypatch.setattr(weights.hub, "hf_hub_download", config)
+    monkeypatch.setattr(weights.hub, "snapshot_download", snapshot)
+    model = weights.pin("someone/model@v1.0", [ModelRef(name="someone/model", revision="newest", on_hub=True)])
+    config.assert_called_once_with("someone/model", "config.json", revision="v1.0")
+    assert weights.fetch(model) == tmp_path and model.revision == snapshot.call_args.kwargs["revision"] == "abc"
+    assert snapshot.call_args.args == ("someone/model",)
+
+
 def test_a_model_that_cannot_be_had_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(weights.hub, "hf_hub_download", mock.Mock(side_effect=OSError("403 Forbidden")))
     with pytest.raises(UsageError, match=r"someone/model .* 403 Forbidden"):

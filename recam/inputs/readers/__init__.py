@@ -1,5 +1,6 @@
 """One reader for each kind of input file. A file's name decides its kind."""
 
+from recam.inputs.columns import Columns
 from recam.inputs.readers.base import Reader
 from recam.inputs.readers.delimited import open_delimited
 from recam.inputs.readers.json_text import open_json
@@ -20,23 +21,23 @@ _OPENERS = {
 
 
 def is_readable(uri: str) -> bool:
-    return _type_and_codec(uri)[0] in _OPENERS
+    return type_and_codec(uri)[0] in _OPENERS
 
 
 def is_delimited(uri: str) -> bool:
-    return _OPENERS[_type_and_codec(uri)[0]] is open_delimited
+    return _OPENERS[type_and_codec(uri)[0]] is open_delimited
 
 
 def is_plain_text(uri: str) -> bool:
-    kind, codec = _type_and_codec(uri)
+    kind, codec = type_and_codec(uri)
     return not codec and _OPENERS[kind] is not open_table
 
 
-def open_reader(shard: File, of_passages: bool = False) -> Reader:
-    kind, codec = _type_and_codec(shard.uri)
-    return _OPENERS[kind](shard, codec, of_passages)
+def open_reader(shard: File, columns: Columns) -> Reader:
+    kind, codec = type_and_codec(shard.uri)
+    return _OPENERS[kind](shard, columns, codec)
 
 
-def _type_and_codec(uri: str) -> tuple[str, str | None]:
+def type_and_codec(uri: str) -> tuple[str, str | None]:
     *_, before, last = ["", "", *(part.strip() for part in files.basename(uri).lower().split(".")[1:])]
     return (before, _CODECS[last]) if last in _CODECS else (last, None)

@@ -3,13 +3,15 @@
 import io
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 from typing import IO, AnyStr
 
 import pyarrow as pa
 
+from recam.inputs.columns import Columns
 from recam.inputs.rows import MAX_ROW_BYTES, RawRow
 from recam.storage.files import File, RangeReader
 from recam.storage.parquet import damage_explained
@@ -40,14 +42,18 @@ class Reader(ABC):
     """Travels to workers with each slice. A file that cannot be read at all raises ShardError."""
 
     shard: File
-    of_passages: bool = field(default=False, kw_only=True)  # its rows are passages, and not questions
+    columns: Columns
 
     @abstractmethod
-    def index(self) -> Index:
+    def names(self) -> Iterator[Sequence[str]]:
+        """Of a table's columns if it has rows, or else of each row's fields."""
+
+    @abstractmethod
+    def index(self, most_rows: int | None = None) -> Index:
         """Count the rows, and find where reading can begin."""
 
     @abstractmethod
-    def rows(self, span: Span) -> Iterator[RawRow]:
+    def rows(self, span: Span, buffer_bytes: int = READ_BYTES) -> Iterator[RawRow]:
         """Every row in `span`, good or bad, and the same rows whichever span they are read from."""
 
 
@@ -59,10 +65,12 @@ class TextReader(Reader):
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
         """Each row with its offset in `stream`, which begins at a row or, if `at_start`, where the file does."""
 
-    def index(self) -> Index:
+    def index(self, most_rows: int | None = None) -> Index:
         starts, total, offset = array("q"), 0, 0
         with open_text(self.shard, self.codec) as stream:
-            for offset, _ in self.split(stream, at_start=True):  # the last offset stands for the end
+            for offset, _ in islice(
+                self.split(stream, at_start=True), most_rows or None
+            ):  # the last offset stands for the end
                 if total % ROW_STEP == 0:
                     starts.append(offset)
                 total += 1
@@ -77,8 +85,8 @@ class TextReader(Reader):
 
         return Index(total, span, size)
 
-    def rows(self, span: Span) -> Iterator[RawRow]:
-        with open_text(self.shard, self.codec, span.start or 0, span.stop) as stream:
+    def rows(self, span: Span, buffer_bytes: int = READ_BYTES) -> Iterator[RawRow]:
+        with open_text(self.shard, self.codec, span.start or 0, span.stop, buffer_bytes) as stream:
             yield from (row for _, row in self.split(stream, at_start=span.start is None))
 
 

@@ -4,29 +4,33 @@ import codecs
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO
 
 from recam.core.errors import ShardError
 from recam.core.records import Rejection
-from recam.inputs.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
-from recam.inputs.rows import MAX_ROW_BYTES, RawRow, parse_passage, parse_row
+from recam.inputs.columns import Columns
+from recam.inputs.readers.base import HEAD_BYTES, Reader, Span, TextReader, lines, open_text
+from recam.inputs.rows import MAX_ROW_BYTES, RawRow, json_keys, parse_row
 from recam.storage.files import File
 
 _NOT_LINES = re.compile(rb'\s*+(\[\s*+(\{|\]\s*+$)|\{[^\S\n]*+\n\s*+"|\{[^\n]*\}\r++\{)')
 _MARK = re.compile(rb'\\.?|["{}\[\],]', re.DOTALL)
 _CLOSING = {b"{": b"}", b"[": b"]"}
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*+,?\s*+\{")
+_NEXT_OBJECT = re.compile(rb'\}(?=\s*+(?:\xef\xbb\xbf)?\{\s*+"[^"\\]*+"\s*+:)')  # no string can hold that
 _NESTED = rb"%b\s*+:\s*+[\[{]|[\[,]\s*+\{[^{]*%b"  # a field that holds many values, or that inner objects have
 
 
-def open_json(shard: File, codec: str | None, of_passages: bool) -> Reader:
+def open_json(shard: File, columns: Columns, codec: str | None) -> Reader:
     with open_text(shard, codec, buffer_bytes=HEAD_BYTES) as stream:
         head = stream.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+        first_line = b"" if b"\n" in head else head + stream.readline(MAX_ROW_BYTES)
     if b"\0" in head[:16]:
         raise ShardError(shard.uri, "it is not UTF-8 text; save it as UTF-8 or, if it is compressed, add .gz or .zst")
-    return (JsonValues if _NOT_LINES.match(head) else JsonLines)(shard, codec, of_passages=of_passages)
+    has_no_lines = _NOT_LINES.match(head) or (len(first_line) > MAX_ROW_BYTES and _NEXT_OBJECT.search(first_line))
+    return (JsonValues if has_no_lines else JsonLines)(shard, columns, codec)
 
 
 class _Json(TextReader):
@@ -34,6 +38,9 @@ class _Json(TextReader):
 
     @abstractmethod
     def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]: ...
+
+    def names(self) -> Iterator[Sequence[str]]:
+        return map(json_keys, self.rows(Span(), HEAD_BYTES))
 
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
         values = (found for found in self.values(stream, at_start) if _is_row(found[1]))
@@ -43,15 +50,24 @@ class _Json(TextReader):
         return chain(first, values)
 
     def _holds_rows(self, value: bytes) -> bool:
-        field = rb'"(?:article|passage)"' if self.of_passages else rb'"question"'
+        names = self.columns.names_of("question" if self.columns.kind == "questions" else "article")
+        field = b'"(?:%b)"' % "|".join(map(re.escape, names)).encode()
         if not re.search(_NESTED % (field, field), value, re.IGNORECASE):
             return False
-        return isinstance(parse_passage(value, "", 0) if self.of_passages else parse_row(value, "", 0, None), Rejection)
+        return isinstance(parse_row(value, "", 0, None, self.columns), Rejection)
 
 
 class JsonLines(_Json):
     def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]:
-        return ((offset, line.removesuffix(b"\n").removesuffix(b"\r")) for offset, line in lines(stream, (b"\n",)))
+        """A line may hold several objects, as Firehose writes them, or `cat` after a file that ends without a break."""
+        for offset, whole in lines(stream, (b"\n",)):
+            line, start = whole.removesuffix(b"\n").removesuffix(b"\r"), 0
+            for found in _NEXT_OBJECT.finditer(line) if line.find(b"}") < len(line) - 1 else ():
+                if len(line) > MAX_ROW_BYTES and not whole.endswith(b"\n"):
+                    raise ShardError(self.shard.uri, f"the line at byte {offset} is overlong, and holds several rows")
+                yield offset + start, line[start : found.end()]
+                start = found.end()
+            yield offset + start, line[start:] if start else line
 
 
 class JsonValues(_Json):

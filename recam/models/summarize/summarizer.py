@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
-from threading import Lock
 
+from recam.core.formats import SummarySettings
 from recam.core.records import Summary
+from recam.core.timings import UntimedLock, timed
 from recam.models.cache_backend import CacheBackend
 from recam.models.runtime import Runtime
 from recam.models.summarize.summary_model import SummaryModel
@@ -23,15 +24,18 @@ class Summarizer:
         opened: Callable[[], AbstractContextManager[Path]],
         runtime: Runtime,
         cache: CacheBackend[Summary] | None = None,
+        settings: SummarySettings | None = None,
     ) -> None:
-        self._opened, self._runtime, self._cache = opened, runtime, cache
+        self._opened, self._runtime, self._cache, self._settings = opened, runtime, cache, settings
         self._known: dict[bytes, Summary] = {}
-        self._asking = Lock()
+        self._asking = UntimedLock()
 
+    @timed("summarizing")
     def __call__(self, passages: Sequence[str]) -> list[Summary]:
         with self._asking:
             return self._summarize(passages)
 
+    @timed("writing")
     def save(self) -> None:
         if self._cache:
             self._cache.save()
@@ -61,5 +65,5 @@ class Summarizer:
 
     @cached_property
     def _generator(self) -> SummaryModel:
-        with self._runtime.model_lock, self._opened() as folder:
-            return SummaryModel(folder, self._runtime)
+        with timed("loading"), self._runtime.model_lock, self._opened() as folder:
+            return SummaryModel(folder, self._runtime, self._settings)

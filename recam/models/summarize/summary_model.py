@@ -11,6 +11,8 @@ from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
 from transformers.generation.utils import ALL_CACHE_NAMES
 
+from recam.core.errors import UsageError
+from recam.core.formats import SummarySettings
 from recam.core.records import Summary
 from recam.models.batch import padded
 from recam.models.batching import run_batches, token_batches
@@ -28,7 +30,7 @@ _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
 
 class SummaryModel:
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
+    def __init__(self, folder: Path, runtime: Runtime, chosen: SummarySettings | None = None) -> None:
         attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
         model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
         self._tokenizer, self._lock = PlainTokenizer(self._decoder), runtime.model_lock
@@ -36,6 +38,8 @@ class SummaryModel:
         self._room = limit - self._tokenizer.overhead
         self._prefix = task_prefix(model.config)
         settings = complete_settings(model.generation_config)
+        if chosen and chosen != SummarySettings():
+            _apply(chosen, settings, limit)
         model.to(runtime.device)
         ours = None
         if runtime.tuned and layers.is_supported(model.config) and (beam_config := BeamConfig.of(settings)):
@@ -70,6 +74,17 @@ def complete_settings(settings: Any) -> Any:
     if settings.max_length is None and settings.max_new_tokens is None:
         settings.max_new_tokens = _UNSTATED_LENGTH
     return settings
+
+
+def _apply(chosen: SummarySettings, settings: Any, limit: int) -> None:
+    """`generate` counts the start token in `min_length` and `max_length`, and users do not."""
+    longest = chosen.max_length or max(settings.max_new_tokens or settings.max_length - 1, chosen.min_length or 0)
+    if (chosen.max_length or chosen.min_length) and longest >= limit:
+        raise UsageError(f"The summarizer writes at most {limit - 1} tokens. Lower --max-length and --min-length.")
+    usual = settings.min_new_tokens or max((settings.min_length or 0) - 1, 0)
+    shortest = min(usual, longest) if chosen.min_length is None else chosen.min_length
+    settings.update(max_length=None, max_new_tokens=longest, min_length=None, min_new_tokens=shortest or None)
+    settings.num_beams = chosen.beams or settings.num_beams
 
 
 def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> list[list[int]]:

@@ -1,0 +1,56 @@
+"""Answers as further columns of an Arrow table or a pandas DataFrame."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import pyarrow as pa
+
+from recam.core.errors import UsageError
+from recam.core.records import ANSWER_COLUMNS, Question, Rejection
+from recam.inputs.questions import require_fields
+from recam.outputs.slice_columns import SCHEMA
+
+if TYPE_CHECKING:
+    from recam.inference.predict import RowPredictor
+
+_ADDED = pa.schema([*map(SCHEMA.field, ANSWER_COLUMNS), ("rejected", pa.string())])
+
+
+def require_free(columns: Sequence[Any], prefix: str) -> None:
+    for name in _ADDED.names:
+        if prefix + name in columns:
+            raise UsageError(f"The table already has a column '{prefix}{name}'. Pass another prefix, such as 'recam_'.")
+
+
+def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) -> pa.Table:
+    used = _used(predictor, table.column_names, prefix)
+    added = _answers(predictor, table.select(used).to_pylist())
+    for name, column in zip(_ADDED.names, added.columns, strict=True):
+        table = table.append_column(prefix + name, column)
+    return table
+
+
+def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> Any:
+    """Its own columns never pass through Arrow, which cannot hold all that pandas can."""
+    import pandas as pd
+
+    used = _used(predictor, list(frame.columns), prefix)
+    added = _answers(predictor, frame.iloc[:, used].to_dict("records"))
+    nullable = {pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
+    columns = added.to_pandas(types_mapper=nullable.get).set_axis(frame.index)
+    return frame.assign(**{prefix + name: columns[name] for name in _ADDED.names})
+
+
+def _used(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:
+    require_free(names, prefix)
+    require_fields(list(map(str, names)), predictor.columns)
+    return [place for place, name in enumerate(names) if predictor.columns.use(str(name))]
+
+
+def _answers(predictor: "RowPredictor", records: Iterable[dict[str, Any]]) -> pa.Table:
+    rows = predictor.read(records)
+    added = [
+        {"rejected": outcome.reason} if isinstance(outcome, Rejection) else outcome.columns(cast(Question, row))
+        for row, outcome in zip(rows, predictor.answer(rows), strict=True)
+    ]
+    return pa.Table.from_pylist(added, _ADDED)

@@ -1,0 +1,89 @@
+"""A row's options and its label, in the forms that other programs write them."""
+
+import ast
+import csv
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from string import ascii_uppercase
+from typing import Any
+
+from recam.core.formats import LabelFormat
+
+WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?")
+FROM_ONE = "if labels count from 1, pass --label-format from-1"
+# Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
+_NO_LABEL = {"", "-1", "-1.0", "-100", "-100.0", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
+_LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?<![\w.])-?\d++(?:\.\d++)?""", re.DOTALL)
+_NUMPY_TYPE = re.compile(r",\s*+dtype=(?:object|'<U\d+')(?=\)$)")
+# What Python, NumPy or R prints around the literals, each of which is a NUL here.
+_AROUND_LITERALS = re.compile(r"(?:array\(\[|\[|c\()(?:[\s,]*+(?:np\.str_\(\0\)|\0)(?=[\s,\])]))*+[\s,]*+\]?\)?")
+_SQL_QUOTES = {"[]": "'", "{}": '"'}  # DuckDB and PostgreSQL quote an item only where they must
+_SQL_ITEMS = {
+    "'": re.compile(r"""(?:\s*+(?:'(?:[^'\\]|\\.)*+'|[^'",\\\[\]]++),)++"""),
+    '"': re.compile(r"""(?:(?:"(?:[^"\\]|\\.)*+"|[^",\\{}\s]++),)++"""),
+}
+_MAX_PRINTED_LIST = 64 << 10
+
+
+class BadRow(ValueError):
+    pass
+
+
+def as_list(options: Any) -> list[Any]:
+    """A cell of text holds a list as JSON, or as one of several programs prints it."""
+    if isinstance(options, str):
+        options = _parsed(options.strip())
+    if not isinstance(options, list):
+        raise BadRow("""'options' is not a list such as ["one", "two"]""")
+    return options
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, csv.Error):
+        if len(text) > _MAX_PRINTED_LIST:
+            return None
+        text = _NUMPY_TYPE.sub("", text)
+        if _AROUND_LITERALS.fullmatch(_LITERAL.sub("\0", text)):
+            return list(map(ast.literal_eval, _LITERAL.findall(text)))
+        if (quote := _SQL_QUOTES.get(text[:1] + text[-1:])) and _SQL_ITEMS[quote].fullmatch(text[1:-1] + ","):
+            return next(csv.reader([text[1:-1]], quotechar=quote, escapechar="\\", skipinitialspace=True))
+    return None
+
+
+def plain_text(option: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", option).split())
+
+
+def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int | None:
+    """`options` are plain texts. A label that could mean two of them is refused."""
+    if type(label) is int and 0 <= label < len(options) and form in ("auto", "from-0"):
+        return label
+    text = "" if label is None else plain_text(str(label))
+    readings: dict[str, int] = {}
+    if form in ("auto", "from-0", "from-1") and (number := WHOLE_NUMBER.fullmatch(text)):
+        readings["from-1" if form == "from-1" else "from-0"] = int(number[1]) - (form == "from-1")
+    if form in ("auto", "letter") and (letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", text)):
+        readings["letter"] = ascii_uppercase.index(letter[1].upper())
+    if text in options and (form == "text" or (form == "auto" and isinstance(label, str))):
+        readings["text"] = options.index(text)
+    possible = {name: index for name, index in readings.items() if 0 <= index < len(options)}
+    if len(meant := set(possible.values())) == 1:
+        return meant.pop()
+    if meant:
+        raise BadRow(f"the label {label!r:.40} could mean two options; pass --label-format {' or '.join(possible)}")
+    if text.lower() in _NO_LABEL:
+        return None
+    wanted = {
+        "auto": f"an option's number, 0 to {len(options) - 1}, nor its letter or text",
+        "from-0": f"an option's number, 0 to {len(options) - 1}",
+        "from-1": f"an option's number, 1 to {len(options)}",
+        "letter": f"an option's letter, A to {ascii_uppercase[len(options) - 1]}",
+        "text": "an option's text",
+    }
+    hint = f"; {FROM_ONE}" * (form == "auto" and readings.get("from-0") == len(options))
+    raise BadRow(f"the label {label!r:.40} is not {wanted[form]}{hint}")

@@ -1,0 +1,55 @@
+"""`recam status` on stdout."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from recam.core.formats import ANY_SUBTASK
+from recam.report.terminal import new_table, one_line, percent, print_table
+
+
+def print_status(status: dict[str, Any]) -> None:
+    print(*map(one_line, _lines(status)), sep="\n")
+    if not status["runs"]:
+        return
+    table = new_table("Started (UTC)", "Status", "Exit code", "New rows", "Took")
+    for run in status["runs"]:
+        counts = ("-" if run[name] is None else f"{run[name]:,}" for name in ("exit_code", "new_rows"))
+        took = "-" if run["status"] in ("running", "killed") else _clock(run["seconds"])
+        table.add_row(_time(run), one_line(run["status"]).replace("_", " "), *counts, took)
+    print()
+    print_table(table, *(one_line(f"{_time(run)}: {run['error']}.") for run in status["runs"] if run["error"]))
+
+
+def _lines(status: dict[str, Any]) -> Iterator[str]:
+    yield _going(status["running"]) if status["running"] else "No run is going."
+    if status["half_published"]:
+        yield "The last run died while it published. The next command that opens the folder finishes that."
+    for subtask, system in status["system"].items():
+        yield f"System{f' for subtask {subtask}' * (subtask != ANY_SUBTASK)}: {system}"
+    if metrics := status["metrics"]:
+        kind = "A sample" if "sample" in metrics else "Published"
+        yield "{}: {scored:,} rows, and {rejected:,} rejected.".format(kind, **metrics["rows"])
+        for name, subtask in metrics["subtasks"].items():
+            if subtask["labelled"]:
+                yield f"Accuracy on subtask {name}: {percent(subtask['accuracy'])}"
+        yield from ("{source} cannot be read: {reason}.".format(**file) for file in metrics.get("unreadable", [])[:5])
+    for hold in status["held"]:
+        failures, shards = "; ".join(hold["failed_gates"]), list(hold["shards"])
+        named = ", ".join(shards[:3]) + f" and {len(shards) - 3:,} more shards" * (len(shards) > 3)
+        yield f"Held since {hold['since']}: {hold['rows']:,} rows of {named}: {failures}."
+
+
+def _going(run: dict[str, Any]) -> str:
+    phase = f": {run['phase']}" if "phase" in run else ""
+    rows = f", {run['done']:,} of {run['total']:,} rows" if "total" in run else ""
+    left = f", {_clock(run['seconds_left'])} left" if run.get("seconds_left") else ""
+    return f"A run is going, as process {run['process']} on {run['host']}{phase}{rows}{left}."
+
+
+def _time(run: dict[str, Any]) -> str:
+    return one_line(run["started"].replace("T", " ")[:19])
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

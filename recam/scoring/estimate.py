@@ -1,0 +1,92 @@
+"""The rows, time and cost of a run, before it starts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from recam.core.errors import ShardError
+from recam.inputs.columns import Columns
+from recam.inputs.readers import open_reader, type_and_codec
+from recam.outputs.history import latest_records
+from recam.outputs.results import SAMPLE, ResultsFolder, stored_settings
+from recam.storage import files
+from recam.storage.files import File
+
+_RECORDS, _RUNS = 60, 10  # those that are read, and those of them that set the pace
+_COUNTED_SHARDS, _COUNTED_BYTES = 16, 256 << 20
+
+
+def estimate(results: ResultsFolder, columns: Columns, workers: int | None, price: float | None) -> dict[str, Any]:
+    """What cannot be told is None."""
+    rows, pace = _rows_left(results, columns), _pace(results)
+    if rows is None or not pace:
+        return {"rows": rows, "seconds": None, "workers": workers, "cost": None}
+    start_seconds, row_seconds, workers = pace[0], pace[1], workers or pace[2]
+    seconds = start_seconds + rows * row_seconds / workers if rows else 0
+    cost = price and round(price * workers * seconds / 3600, 4)
+    return {"rows": rows, "seconds": round(seconds, 1), "workers": workers, "cost": cost}
+
+
+def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
+    """A few shards are counted. Any other has as many rows in a byte as the known ones of its type."""
+    shards = [work.shard for work in results.work()]
+    done = {
+        shard: max((one.counts.rows for one in results.earlier_results(shard)), default=0) for shard in results.origins
+    }
+    known = {
+        shard: one.counts.rows
+        for shard in results.origins
+        for one in results.earlier_results(shard)
+        if one.is_finished and results.is_same_file(one, shard)
+    }
+    counted = _worth_counting([shard for shard in shards if shard not in known])
+    known.update(zip(counted, files.in_parallel(lambda shard: _count(shard, columns), counted), strict=True))
+    rows, sizes = Counter[object](), Counter[object]()
+    for shard, own in known.items():
+        rows[type_and_codec(shard.uri)] += own
+        sizes[type_and_codec(shard.uri)] += shard.size + 1
+    total = 0.0
+    for shard in shards:
+        if not sizes[kind := type_and_codec(shard.uri)]:
+            return None
+        total += max(0, known.get(shard, shard.size * rows[kind] / sizes[kind]) - done[shard])
+    return round(total)
+
+
+def _worth_counting(shards: Sequence[File]) -> list[File]:
+    """One of each type first. Parquet has its count in the footer."""
+    firsts = {type_and_codec(shard.uri): shard for shard in sorted(shards, key=lambda shard: -shard.size) if shard.size}
+    chosen, size = [], 0
+    for shard in dict.fromkeys([*firsts.values(), *shards[:: len(shards) // _COUNTED_SHARDS + 1]]):
+        own = shard.size * (type_and_codec(shard.uri)[0] != "parquet")
+        if size + own <= _COUNTED_BYTES:
+            chosen.append(shard)
+            size += own
+    return chosen
+
+
+def _count(shard: File, columns: Columns) -> int:
+    with suppress(ShardError):  # the run would score none of it
+        return open_reader(shard, columns).index().rows
+    return 0
+
+
+def _pace(results: ResultsFolder) -> tuple[float, float, int] | None:
+    """The seconds that a run takes without any row, those of one worker for a row, and the last run's workers."""
+    records = [own for own in latest_records(results.folder, _RECORDS) if own.get("fingerprint") == results.fingerprint]
+    sample = files.join(results.folder, SAMPLE)
+    if (tried := stored_settings(sample)) and tried.model_copy(
+        update={"limit": None}
+    ).fingerprint == results.fingerprint:
+        records[:0] = [own for own in latest_records(sample, _RUNS) if own.get("fingerprint") == tried.fingerprint]
+    runs = [(own["seconds"], work) for own in records if (work := own.get("work")) and work["rows"]][-_RUNS:]
+    if not runs:
+        return None
+    # A worker's steps overlap, so their sum may be more than the run took.
+    busy = [
+        min(seconds * work["workers"], sum(own for step, own in work["seconds"].items() if step != "loading"))
+        for seconds, work in runs
+    ]
+    idle = [seconds - own / work["workers"] for (seconds, work), own in zip(runs, busy, strict=True)]
+    return sum(idle) / len(runs), sum(busy) / sum(work["rows"] for _, work in runs), runs[-1][1]["workers"]

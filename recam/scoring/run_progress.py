@@ -1,0 +1,34 @@
+"""How far a run is, for `recam status`, and where its workers' time went."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from recam.core.timings import STEPS, Step
+from recam.storage.lease import Lease
+
+
+class RunProgress:
+    def __init__(self, lease: Lease, run: str) -> None:
+        self._lease, self._run, self._since = lease, run, time.monotonic()
+        self._rows, self._seconds = 0, dict.fromkeys(STEPS, 0.0)
+        self.show("planning")
+
+    def show(self, phase: str, done: int = 0, total: int = 0) -> None:
+        self._since = self._since if done else time.monotonic()
+        left = round((time.monotonic() - self._since) * (total - done) / done) if done else None
+        rows = {"done": done, "total": total, "seconds_left": left} if total else {}
+        self._lease.progress = {"run": self._run, "phase": phase, **rows}
+
+    def add(self, rows: int, seconds: Mapping[Step, float]) -> None:
+        self._rows += rows
+        for step, own in seconds.items():
+            self._seconds[step] += own
+
+    @property
+    def seconds(self) -> dict[str, Any]:
+        """Summed over the workers. Empty if none has worked."""
+        return {step: round(own, 3) for step, own in self._seconds.items()} if any(self._seconds.values()) else {}
+
+    def work(self, workers: int) -> dict[str, Any]:
+        return {"rows": self._rows, "workers": workers, "seconds": self.seconds}

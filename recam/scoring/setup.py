@@ -1,0 +1,74 @@
+"""From a run's options, and what its output holds, to its settings and its shards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from recam.core.errors import UsageError
+from recam.core.formats import ANY_SUBTASK, RowFormat, ScoreSettings, SummarySettings, SystemSpec
+from recam.core.options import RunJob, ScoreOptions
+from recam.core.presets import PRESETS
+from recam.inference.choose import choose_settings, trained_rows_by_subtask, without_vector_digests
+from recam.inputs.columns import Columns
+from recam.inputs.sample import sample_of
+from recam.inputs.shards import Listing, list_inputs
+from recam.inputs.survey import require_named_columns
+from recam.outputs.locations import cache_folders, written_folders
+from recam.outputs.results import OWN_FILES, stored_metrics, stored_run, stored_settings
+from recam.storage import weights
+from recam.storage.cache_files import Caches
+
+TrainedRows = Callable[
+    [], dict[str, set[str]]
+]  # the keys of what each system was trained on, which only new work needs
+
+
+@dataclass(frozen=True)
+class Corpus:
+    listing: Listing
+    columns: Columns
+    caches: Caches
+
+
+def find_corpus(job: RunJob, output: str) -> Corpus:
+    """`output` is that of a full run, even for a sample, so that the two share their summaries."""
+    is_scoring = isinstance(job, ScoreOptions)
+    caches = cache_folders(output, job.summary_cache, job.embedding_cache if isinstance(job, ScoreOptions) else None)
+    listing = list_inputs(job.inputs, *written_folders(output, OWN_FILES, caches))
+    earlier = run.row_format if (run := stored_run(output)) else RowFormat()
+    form = job.row_format
+    if form != earlier and not job.limit and stored_metrics(output).get("rows", {}).get("scored"):
+        form = _without_losses(form, earlier, job.keep_columns is None, output)
+    columns = Columns(form, "questions" if is_scoring else "passages")
+    if form != earlier:
+        require_named_columns(listing.shards, columns)
+    return Corpus(sample_of(listing, columns, job.limit) if job.limit else listing, columns, caches)
+
+
+def choose(job: RunJob, output: str) -> tuple[ScoreSettings, TrainedRows]:
+    stored = stored_settings(output)
+    # A rerun keeps its hub revisions, so that a model's new commit cannot stop a nightly job.
+    known = [model for model in stored.models if not (job.overwrite and model.on_hub)] if stored else []
+    if not isinstance(job, ScoreOptions):
+        summarizer = weights.pin(job.summarizer or PRESETS[job.preset].summarizer, known)
+        systems = {ANY_SUBTASK: SystemSpec(name="summarizer", stages=(), summarizer=summarizer)}
+        summaries = SummarySettings(min_length=job.min_length, max_length=job.max_length, beams=job.beams)
+        return ScoreSettings(
+            systems=systems, subtask=None, precision=job.precision, summaries=summaries, limit=job.limit
+        ), dict
+    settings = choose_settings(job, known)
+    if stored and not job.overwrite and without_vector_digests(settings).fingerprint == stored.fingerprint:
+        settings = without_vector_digests(settings)
+    trained_rows = partial(trained_rows_by_subtask, job.system, settings.systems)
+    return settings.model_copy(update={"limit": job.limit}), trained_rows
+
+
+def _without_losses(form: RowFormat, earlier: RowFormat, keeps_as_before: bool, output: str) -> RowFormat:
+    """A rerun by hand may well lack a flag. Without any other, the shards are unreadable and keep their results."""
+    for field in ("label", "id", "subtask"):
+        if field not in form.column and earlier.column.get(field):
+            raise UsageError(
+                f"The results in {output} were read with --column {field}={earlier.column[field][0]}. "
+                f"Pass that again, or else --column {field}={field}."
+            )
+    return form.model_copy(update={"keep_columns": earlier.keep_columns}) if keeps_as_before else form
