@@ -249,7 +249,7 @@ class RecipeOptions:
     dropout: Annotated[bool | None, Flag("Without it, any number of workers reach the same weights in fp32.")] = None
     holdout: Annotated[
         Annotated[float, Field(ge=0, lt=1)] | None,
-        Flag("The share of training rows, at most 1,000, that picks the checkpoint (0.1) or joins best (0.15).", "X"),
+        Flag("The share of training rows that is held out, at most 1,000. By default 0.1; best: 0.15.", "X"),
     ] = None
     evaluations_per_epoch: Annotated[Positive | None, Flag("By default 2. Each also writes a checkpoint.", "N")] = None
     dev_rows: Annotated[Count | None, Flag("Report on a sample of --dev. By default all; best: none.", "N")] = None

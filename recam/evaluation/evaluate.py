@@ -9,6 +9,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import RowFormat
 from recam.core.metrics import Counts, summarize_counts
 from recam.inputs.choices import BadRow, option_number, plain_text
+from recam.inputs.columns import plain_name
 from recam.inputs.label_index import LabelIndex, indexed_labels
 from recam.inputs.labels import Match
 from recam.outputs.predictions import PredictionRow
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 def evaluate(run: FinishedRun, labels: str | None, form: RowFormat, by: Sequence[str] = ()) -> dict[str, Any]:
     """In the form of metrics.json, and for each value of the columns `by`. `labels` replace the rows' own."""
+    by = [name if name in run.columns else _kept_column(run, name) or name for name in by]
     for name in set(by) - {*run.columns}:
         kept = ", ".join(run.columns[len(SCHEMA) :]) or "none"
         raise UsageError(f"The results have no column '{name}'. Their kept columns: {kept}. Score with --keep-columns.")
@@ -45,7 +47,8 @@ def evaluate(run: FinishedRun, labels: str | None, form: RowFormat, by: Sequence
 
 def _relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[str]) -> Iterator[PredictionRow]:
     with indexed_labels(location, set(run.counts.scored), form) as index:
-        for row, label in _matched(run, index, by):
+        kept_id = _kept_column(run, *form.column["id"]) if form.column.get("id") else None
+        for row, label in _matched(run, index, by, kept_id):
             try:
                 option = option_number(label, list(map(plain_text, row["options"])), form.label_format)
             except BadRow as error:
@@ -60,14 +63,21 @@ def _relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[s
             )
 
 
+def _kept_column(run: FinishedRun, name: str) -> str | None:
+    return next((own for own in run.columns[len(SCHEMA) :] if plain_name(own) == plain_name(name)), None)
+
+
 def _matched(
-    run: FinishedRun, index: LabelIndex, by: Sequence[str]
+    run: FinishedRun, index: LabelIndex, by: Sequence[str], kept_id: str | None
 ) -> Iterator[tuple[PredictionRow, int | str | None]]:
     if index.match in _COUNTED:
         for subtask, number, row in run.numbered(by):
             label = index.take(subtask, number)
             if row:
                 yield row, label
+    elif index.match is Match.ID and kept_id:
+        for row in run.predictions(by=[*by, kept_id]):
+            yield row, index.take(row["subtask"], row["by"].pop() or "")
     elif index.match is Match.ID:
         yield from ((row, index.take(row["subtask"], row["id"])) for row in run.predictions(by=by))
     else:

@@ -6,7 +6,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION, SystemSpec
 from recam.outputs import holds, trained
 from recam.outputs.history import latest_records
-from recam.outputs.results import REFUSAL, stored_metrics, stored_settings
+from recam.outputs.results import REFUSAL, SAMPLE, stored_metrics, stored_settings
 from recam.storage import files, s3, swap
 from recam.storage.lease import living_holder
 
@@ -21,6 +21,8 @@ def status(location: str, shown: int = 5) -> dict[str, Any]:
         held = [hold for name in (holds.NAME, REFUSAL) for hold in holds.read_holds(files.join(folder, name))]
         is_half_published = not holder and bool(files.stat(files.join(folder, swap.PLAN)))
     if not (holder or settings or records or description):
+        if stored_settings(sample := files.join(folder, SAMPLE)):
+            raise UsageError(f"{folder} holds only a sample. For that, give {sample}.")
         raise UsageError(f"{folder} holds no run. Give the --output of `recam score`, `summarize` or `train`.")
     systems = settings.systems if settings else {"*": SystemSpec(**description["system"])} if description else {}
     progress = holder.get("progress", {}) if holder else {}

@@ -25,6 +25,7 @@ _SQL_ITEMS = {
     "'": re.compile(r"""(?:\s*+(?:'(?:[^'\\]|\\.)*+'|[^'",\\\[\]]++),)++"""),
     '"': re.compile(r"""(?:(?:"(?:[^"\\]|\\.)*+"|[^",\\{}\s]++),)++"""),
 }
+_BARE_NULL = re.compile(r"[\[{,]\s*+NULL\s*+[,\]}]|\0,\s*+(?:None|nan)\s*+[,\]]|[\[,]\s*+(?:None|nan),\s*+\0")
 _MAX_PRINTED_LIST = 64 << 10
 
 
@@ -41,9 +42,18 @@ def as_list(options: Any) -> list[Any]:
     return options
 
 
+def as_sentences(passage: Any) -> list[Any]:
+    """A passage may be a list of them, which pandas prints in a CSV cell."""
+    if isinstance(passage, str) and passage.startswith(("['", '["')) and passage.endswith(("']", '"]')):
+        items = _parsed(passage)
+        return items if items and all(isinstance(one, str) for one in items) else [passage]
+    return passage if isinstance(passage, list) else [passage]
+
+
 def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
-        return json.loads(text)
+        items = json.loads(text, parse_float=str)  # DuckDB writes the text 1.50 without quotes
+        return [json.dumps(one) if isinstance(one, bool) else one for one in items] if isinstance(items, list) else None
     with suppress(ValueError, SyntaxError, csv.Error):
         if len(text) > _MAX_PRINTED_LIST:
             return None
@@ -51,6 +61,8 @@ def _parsed(text: str) -> Any:
         if _AROUND_LITERALS.fullmatch(_LITERAL.sub("\0", text)):
             return list(map(ast.literal_eval, _LITERAL.findall(text)))
         if (quote := _SQL_QUOTES.get(text[:1] + text[-1:])) and _SQL_ITEMS[quote].fullmatch(text[1:-1] + ","):
+            if _BARE_NULL.search(_LITERAL.sub("\0", text)):
+                return [None]
             return next(csv.reader([text[1:-1]], quotechar=quote, escapechar="\\", skipinitialspace=True))
     return None
 
@@ -86,4 +98,6 @@ def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int 
         "text": "an option's text",
     }
     hint = f"; {FROM_ONE}" * (form == "auto" and readings.get("from-0") == len(options))
+    if form == "auto" and text in options and not hint:
+        raise BadRow(f"the label {label!r:.40} is no option's number; if it is the text, pass --label-format text")
     raise BadRow(f"the label {label!r:.40} is not {wanted[form]}{hint}")

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from recam.core.errors import first_line
 from recam.core.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, Rejection
-from recam.inputs.choices import WHOLE_NUMBER, BadRow, as_list, option_number, plain_text
+from recam.inputs.choices import WHOLE_NUMBER, BadRow, as_list, as_sentences, option_number, plain_text
 from recam.inputs.columns import QUESTIONS, Columns, path_columns
 from recam.inputs.kept import kept_value
 
@@ -150,12 +150,14 @@ def _is_too_deep(text: str) -> bool:
 
 def _collect(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields, kept: Fields) -> None:
     """A bad cell is raised only at the end, so that the rejected row has its kept columns."""
-    first_error = None
+    first_error, exact = None, set()
     for key, cell in pairs:
         if not (use := columns.use(key)):
             continue
         try:
-            if use.kept_as and cell is not None:
+            if key == use.kept_as:  # it goes before a column that is spelt otherwise
+                exact.add(key)
+            if use.kept_as and cell is not None and (key in exact or use.kept_as not in exact):
                 kept[use.kept_as] = kept_value(cell)
             elif use.kept_as:
                 kept.setdefault(use.kept_as, None)
@@ -179,15 +181,13 @@ def _from_path(source: str, columns: Columns, fields: Fields, kept: Fields) -> N
         if use := columns.use(key):
             kept |= {use.kept_as: value} if use.kept_as else {}
             for name in use.fields if value is not None and key.lower() != "subtask" else ():
-                fields.setdefault(name, value)
+                if name != "id" or name in columns.format.column:  # id=42/ is an experiment's folder, and no row's
+                    fields.setdefault(name, value)
 
 
 def _passage(fields: Fields, required: bool = False) -> str:
     """Tables do not tell an empty text from none, and Spark leaves a null out. A list holds its sentences."""
-    value = fields.get("article", "")
-    text = (
-        " ".join(_as_text(one, "article") for one in value) if isinstance(value, list) else _as_text(value, "article")
-    )
+    text = " ".join([_as_text(one, "article") for one in as_sentences(fields.get("article", ""))])
     if required and not text:
         raise BadRow("the passage is empty")
     return text

@@ -15,6 +15,7 @@ from recam.storage import files, swap
 from recam.storage.files import File
 
 _WILDCARD = re.compile(r"[*?\[]")
+_WORK_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata", "_change_data"}  # of Spark
 
 log = logging.getLogger(__name__)
 
@@ -114,29 +115,31 @@ def _expand(location: str) -> tuple[list[File], list[str]]:
     meant = [file for file in found if is_meant(file.uri)]
     refuse_tables(root, [file.uri for file in found], [file.uri for file in meant])
     for file in found:
-        if files.basename(file.uri).startswith("_") and is_readable(file.uri) and is_meant(_unhidden(file.uri)):
-            log.warning("Not read, since its name begins with an underscore: %s", file.uri)
+        plain = tuple(name.lstrip("_") or name for name in names_of(file.uri)) if "/_" in f"/{file.uri}" else ()
+        is_wanted = plain and is_readable(file.uri) and not _hidden(plain) and _matches(plain, pattern)
+        if is_wanted and _hidden(names := names_of(file.uri)) and _WORK_FOLDERS.isdisjoint(names):
+            log.warning("Not read, since a name in its path begins with an underscore: %s", file.uri)
     return meant, list(filter(may_lead_to_input, files.broken_links(root)))
-
-
-def _unhidden(uri: str) -> str:
-    folder, slash, name = uri.rpartition("/")
-    return f"{folder}{slash}{name.lstrip('_')}"
 
 
 def _awaits_input(location: str) -> bool:
     """Whether a place without input is there at least, or is the next of some partitions such as dt=2026-03-01/."""
     if wildcard := _WILDCARD.search(location):
         location = location[: wildcard.start()].rpartition("/")[0] or "."
-    if files.has_prefix(f"{location}/"):
+    if files.completion(f"{location}/") is not None:
         return True
     above, _, name = location.rpartition("/")
     if "=" not in name[1:]:
         return False
-    start = location.removesuffix(name) + name[: name.index("=") + 1]
-    return files.has_prefix(start) or (
-        "=" in files.basename(above) and not files.has_prefix(f"{above}/") and _awaits_input(above)
-    )
+    value = name.partition("=")[2]
+    if (sibling := files.completion(location.removesuffix(value))) is not None:
+        return _shape(value) == _shape(sibling)
+    return "=" in files.basename(above) and files.completion(f"{above}/") is None and _awaits_input(above)
+
+
+def _shape(value: str) -> str:
+    """Alike for two dates of one format. A lone month or hour may have one digit or two."""
+    return "0" if value.isdecimal() and len(value) < 3 else re.sub(r"\d", "0", value)
 
 
 def _hidden(names: tuple[str, ...]) -> bool:

@@ -1,8 +1,9 @@
 """What is wrong with a whole file, or with the flags, and would else show in every row or in none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import compress, islice
+from typing import Literal
 
 from recam.core.errors import ShardError, UsageError
 from recam.core.records import Question, chunks
@@ -16,14 +17,33 @@ from recam.storage.files import File
 
 SURVEYED_ROWS = 1000
 _MOST_NAMES = 1000
+_ASK_FROM_ONE = "Do they count from 1? Then pass --label-format from-1, and else from-0"
 
 
 def open_checked(shard: File, columns: Columns) -> Reader:
     reader = open_reader(shard, columns)
     _require_fields(reader)
-    if columns.kind == "questions" and columns.format.label_format == "auto":
-        _require_labels_from_zero(reader)
+    if columns.kind == "questions" and columns.format.label_format == "auto" and _labels_of(reader) == "too high":
+        raise ShardError(shard.uri, f"no label is 0, and one is as high as the number of options. {_ASK_FROM_ONE}")
     return reader
+
+
+def with_doubted_siblings(unreadable: list[ShardError], shards: Iterable[File], columns: Columns) -> list[ShardError]:
+    """If one file's labels seem to count from 1, so may those of the others that have no 0."""
+    if not any(error.reason.endswith(_ASK_FROM_ONE) for error in unreadable):
+        return unreadable
+
+    def is_doubted(shard: File) -> bool:
+        with suppress(ShardError):
+            return _labels_of(open_reader(shard, columns)) == "no zero"
+        return False
+
+    known = {error.source for error in unreadable}
+    others = [shard for shard in shards if shard.uri not in known]
+    doubted = compress(others, files.in_parallel(is_doubted, others))
+    return unreadable + [
+        ShardError(one.uri, f"no label is 0, as in a file beside it. {_ASK_FROM_ONE}") for one in doubted
+    ]
 
 
 def require_named_columns(shards: Sequence[File], columns: Columns) -> None:
@@ -72,20 +92,15 @@ def _require_fields(reader: Reader) -> None:
         raise ShardError(reader.shard.uri, reader.columns.why_missing(found))
 
 
-def _require_labels_from_zero(reader: Reader) -> None:
+def _labels_of(reader: Reader) -> Literal["none", "zero", "no zero", "too high"]:
     """Labels from 1 are all valid but the highest, and each names the wrong option."""
     is_labelled, has_one_too_high = False, False
     for number, raw in enumerate(islice(reader.rows(Span(), HEAD_BYTES), SURVEYED_ROWS)):
         row = parse_row(raw, reader.shard.uri, number, None, reader.columns)
         if isinstance(row, Question) and row.label == 0:
-            return
+            return "zero"
         has_one_too_high |= not isinstance(row, Question) and row.reason.endswith(FROM_ONE)
         is_labelled |= has_one_too_high or (isinstance(row, Question) and row.label is not None)
         if number >= ROW_STEP and not is_labelled:
-            return
-    if has_one_too_high:
-        raise ShardError(
-            reader.shard.uri,
-            "no label is 0, and one is as high as the number of options. Do they count from 1? "
-            "Then pass --label-format from-1, and else from-0",
-        )
+            break
+    return "too high" if has_one_too_high else "no zero" if is_labelled else "none"

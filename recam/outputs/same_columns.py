@@ -25,7 +25,9 @@ def with_same_columns(inventory: Inventory, slices: Slices, guard: swap.LeaseChe
     wanted = common_schema(decode_kept(kind) for kind, _ in kinds.most_common())
     while len(kinds) > 1:
         try:
-            return _rewritten(inventory, slices, wanted, guard)
+            slices = _rewritten(inventory, slices, wanted, guard)
+            _warn_of_text(list(map(decode_kept, kinds)), wanted)
+            break
         except InexactColumn as column:
             wanted = with_text(wanted, column.args[0])
             slices = dict(zip(slices, files.in_parallel(_as_it_is_now, slices.values()), strict=True))
@@ -49,6 +51,17 @@ def _rewritten(inventory: Inventory, slices: Slices, wanted: pa.Schema, guard: s
         guard()
         slices.update(zip(some, files.in_parallel(rewrite, [slices[name] for name in some]), strict=True))
     return slices
+
+
+def _warn_of_text(schemas: list[pa.Schema], wanted: pa.Schema) -> None:
+    for name in (own.name for own in wanted if own.type == pa.string()):
+        types = {str(schema.field(name).type) for schema in schemas if name in schema.names} - {"null"}
+        if types - {"string"}:
+            log.warning(
+                "The shards give the column %r as %s, so all results now have it as text. For its type back, mend the "
+                "input, run once with --keep-columns '' and then as before. No row is scored again.",
+                *(name, " and ".join(sorted(types))),
+            )
 
 
 def _as_it_is_now(file: File) -> File:

@@ -1,13 +1,14 @@
 """The rows, time and cost of a run, before it starts."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from recam.core.errors import ShardError
 from recam.inputs.columns import Columns
-from recam.inputs.readers import open_reader, type_and_codec
+from recam.inputs.readers import type_and_codec
+from recam.inputs.survey import open_checked
 from recam.outputs.history import latest_records
 from recam.outputs.results import SAMPLE, ResultsFolder, stored_settings
 from recam.storage import files
@@ -15,6 +16,8 @@ from recam.storage.files import File
 
 _RECORDS, _RUNS = 60, 10  # those that are read, and those of them that set the pace
 _COUNTED_SHARDS, _COUNTED_BYTES = 16, 256 << 20
+
+log = logging.getLogger(__name__)
 
 
 def estimate(results: ResultsFolder, columns: Columns, workers: int | None, price: float | None) -> dict[str, Any]:
@@ -67,9 +70,11 @@ def _worth_counting(shards: Sequence[File]) -> list[File]:
 
 
 def _count(shard: File, columns: Columns) -> int:
-    with suppress(ShardError):  # the run would score none of it
-        return open_reader(shard, columns).index().rows
-    return 0
+    try:
+        return open_checked(shard, columns).index().rows
+    except ShardError as error:
+        log.warning("%s", error)
+        return 0
 
 
 def _pace(results: ResultsFolder) -> tuple[float, float, int] | None:

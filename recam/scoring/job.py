@@ -13,6 +13,7 @@ from recam.cluster.job_context import JobContext, open_job
 from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError, ShardError, UsageError, first_line
 from recam.core.formats import ScoreSettings
 from recam.core.options import RunJob, ScoreOptions
+from recam.inputs.survey import with_doubted_siblings
 from recam.outputs.history import RunRecord
 from recam.outputs.locations import output_folder
 from recam.outputs.results import SAMPLE, ResultsFolder, clear_sample, foreign_files
@@ -116,6 +117,9 @@ def _score(job: RunJob, context: JobContext, record: RunRecord, overrides: Overr
 
         shared = SharedConfig(settings, trained_rows(), job.retry_rejected, lease.token, corpus.columns, record.id)
         hardware, unreadable = score_shards(job, results, shared, corpus.caches, progress, overrides)
+        judged = {*results.published, *results.held}
+        waiting = (shard for shard, origin in results.origins.items() if origin not in judged)
+        unreadable = with_doubted_siblings(unreadable, waiting, corpus.columns)
     context.supervisor.let_finish()
     progress.show("publishing")
     verdict = judge(results, job.gates, job.prune, job.accept, unreadable)

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from recam.core import gates, metrics
+from recam.core.breakdown import grouped
 from recam.core.errors import GateError, NoInput, RecamError, UsageError
 from recam.core.formats import RunDocument
 from recam.core.metrics import summarize_counts
@@ -147,7 +148,10 @@ def describe_run(results: ResultsFolder, verdict: Verdict, summary: dict[str, An
 
 
 def _problems(results: ResultsFolder, verdict: Verdict) -> list[str]:
-    problems = [f"{error} Mend or remove it, and run again." for error in verdict.unreadable]
+    problems = []
+    for reason, (first, *others) in grouped((error.reason, error) for error in verdict.unreadable).items():
+        more = f" So it is for {len(others):,} more, which metrics.json lists." * bool(others)
+        problems.append(f"{first}{more}" + " Mend or remove it, and run again." * ("pass --" not in reason.lower()))
     problems += [
         f"{uri} is not recam's, and readers would take it for results. Move it away."
         for uri in results.inventory.strays

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from shlex import quote
 
 from recam.core.errors import UsageError
+from recam.core.flags import as_flag
 from recam.core.formats import ANY_SUBTASK, RowFormat, ScoreSettings, SummarySettings, SystemSpec
 from recam.core.options import RunJob, ScoreOptions
 from recam.core.presets import PRESETS
@@ -18,9 +20,8 @@ from recam.outputs.results import OWN_FILES, stored_metrics, stored_run, stored_
 from recam.storage import weights
 from recam.storage.cache_files import Caches
 
-TrainedRows = Callable[
-    [], dict[str, set[str]]
-]  # the keys of what each system was trained on, which only new work needs
+# The keys of what each system was trained on, which only new work needs.
+TrainedRows = Callable[[], dict[str, set[str]]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def find_corpus(job: RunJob, output: str) -> Corpus:
     earlier = run.row_format if (run := stored_run(output)) else RowFormat()
     form = job.row_format
     if form != earlier and not job.limit and stored_metrics(output).get("rows", {}).get("scored"):
-        form = _without_losses(form, earlier, job.keep_columns is None, output)
+        form = _without_losses(job, earlier, output)
     columns = Columns(form, "questions" if is_scoring else "passages")
     if form != earlier:
         require_named_columns(listing.shards, columns)
@@ -63,12 +64,15 @@ def choose(job: RunJob, output: str) -> tuple[ScoreSettings, TrainedRows]:
     return settings.model_copy(update={"limit": job.limit}), trained_rows
 
 
-def _without_losses(form: RowFormat, earlier: RowFormat, keeps_as_before: bool, output: str) -> RowFormat:
-    """A rerun by hand may well lack a flag. Without any other, the shards are unreadable and keep their results."""
-    for field in ("label", "id", "subtask"):
-        if field not in form.column and earlier.column.get(field):
-            raise UsageError(
-                f"The results in {output} were read with --column {field}={earlier.column[field][0]}. "
-                f"Pass that again, or else --column {field}={field}."
-            )
-    return form.model_copy(update={"keep_columns": earlier.keep_columns}) if keeps_as_before else form
+def _without_losses(job: RunJob, earlier: RowFormat, output: str) -> RowFormat:
+    """A rerun by hand may well lack a flag, and would then read every row otherwise."""
+    form, of_earlier = job.row_format, earlier.model_dump(exclude_defaults=True, exclude={"column", "keep_columns"})
+    lacking = [
+        *(f"--column {field}={','.join(names)}" for field, names in earlier.column.items() if field not in form.column),
+        *(f"{as_flag(name)} {quote(value)}" for name, value in of_earlier.items() if getattr(job, name, "") is None),
+    ]
+    if lacking:
+        raise UsageError(
+            f"The results in {output} were read with {' '.join(lacking)}. Pass that again, or give it another value."
+        )
+    return form.model_copy(update={"keep_columns": earlier.keep_columns}) if job.keep_columns is None else form

@@ -1,6 +1,7 @@
 """One set of file operations for local paths and s3:// URIs."""
 
 import errno
+import glob
 import hashlib
 import io
 import os
@@ -103,16 +104,18 @@ def stat(uri: str) -> File | None:
     return next((_s3_file(bucket, entry) for entry in first.get("Contents", []) if entry["Key"] == key), None)
 
 
-def has_prefix(start: str) -> bool:
-    """Whether the name of any file or folder begins so. With a slash at its end, an empty folder will do."""
+def completion(start: str) -> str | None:
+    """The rest of some file's or folder's name that begins so. With a slash at its end, an empty folder gives ""."""
     if is_s3(start):
         bucket, key = s3.split(start)
-        query = {"Bucket": bucket, "Prefix": start.removeprefix(f"{S3}{bucket}/"), "MaxKeys": 1}
-        return bool(s3.request(start, lambda client: client.list_objects_v2(**query)).get("Contents")) or not key
+        prefix = start.removeprefix(f"{S3}{bucket}/")
+        found = s3.request(start, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1))
+        return next((one["Key"][len(prefix) :].split("/")[0] for one in found.get("Contents", ())), None if key else "")
     folder, slash, name = start.rpartition("/")
     with explained(start):
-        place = Path(folder or slash or ".")
-        return place.is_dir() and (not name or any(one.name.startswith(name) for one in place.iterdir()))
+        if not (place := Path(folder or slash or ".")).is_dir():
+            return None
+        return min((one.name[len(name) :] for one in place.glob(f"{glob.escape(name)}*")), default=None) if name else ""
 
 
 def walk(folder: str, recursive: bool = True) -> list[File]:

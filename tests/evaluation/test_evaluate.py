@@ -64,10 +64,10 @@ def test_separate_labels_replace_the_rows_own_however_they_name_the_rows(tmp_pat
     [
         ("gold.csv", "1,0\n2,1\n3,0\n4,1\n5,1\n", "rows count from 0"),
         ("gold.csv", "id,label\nq,0\nr,0\n", "2 labels"),
-        ("gold.csv", "0,2\n", "its options are 0 to 1"),
+        ("gold.csv", "0,2\n", "not an option's number, 0 to 1"),
         ("gold.csv", "0,0\n0,1\n", "a second label"),
         ("gold.csv", "id,gold\ny,1\n", "has no 'label'"),
-        ("gold.csv", "id,label\ny,b\n", "'b' where a number"),
+        ("gold.csv", "id,label\ny,q\n", "'q' is not an option's number"),
         ("gold.csv", "", "has no label"),
         ("subtask2.csv", "0,0\n", "has no label for the run's subtasks: 1"),
         ("gold.jsonl", '{"label": 0}\n[1]\n', "Line 2"),
@@ -82,7 +82,7 @@ def test_separate_labels_replace_the_rows_own_however_they_name_the_rows(tmp_pat
 )
 def test_labels_that_do_not_fit_are_refused_with_the_cause(tmp_path, scored, name, text, message):
     refused = evaluated(scored(tmp_path, SHARDS), name, text)
-    assert (refused.code, refused.out) == (2, "") and message in refused.err
+    assert refused.code == 2 and '"subtasks"' not in refused.out and message in refused.err
 
 
 def test_labels_must_tell_two_subtasks_apart(tmp_path, scored):

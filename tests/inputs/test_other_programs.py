@@ -1,5 +1,8 @@
 """Files as Spark, Firehose, R, DuckDB, pandas and `datasets` write them, and corpora with names of their own."""
 
+import gzip
+import uuid
+
 import duckdb
 import pandas as pd
 import pytest
@@ -248,11 +251,18 @@ def test_a_column_in_the_path_is_one_like_any_other(tmp_path):
 
 def test_what_spark_passes_over_is_passed_over(folder, caplog):
     read = ["_lang=en/part-0.json", "part-0.json"]
-    for name in (*read, "_temporary/0/attempt_0/part-0.json", "_committed_7", "part-1.json._COPYING_", "_mine.json"):
+    for name in (
+        *read,
+        "_temporary/0/attempt_0/part-0.json",
+        "_committed_7",
+        "part-1.json._COPYING_",
+        "_mine.json",
+        "_2026/a.json",
+    ):
         saved(folder, name, json_lines([ROW]))
     assert [files.relative(file.uri, folder) for file in list_shards([folder])] == read
     assert len(list_shards([f"{folder}/_mine.json"])) == 1
-    assert recam("data", "check", folder).err.count("Not read") == 1
+    assert recam("data", "check", folder).err.count("Not read") == 2
 
 
 @pytest.mark.parametrize(
@@ -280,6 +290,40 @@ def test_no_input_is_told_from_a_wrong_path(folder):
     for location in ("done", "in/year=2026/month=2", "in/year=2027/month=1", "in/year=2026/month=1/b*.jsonl"):
         with pytest.raises(NoInput):
             list_shards([f"{folder}/{location}"])
-    for location in ("dome", "in/year=2026/mnth=2", "im/year=2026", "im/*.jsonl"):
+    for location in (
+        "dome",
+        "in/year=2026/mnth=2",
+        "in/year=20266/month=1",
+        "in/year=2026/month=%m",
+        "im/year=2026",
+        "im/*.jsonl",
+    ):
         with pytest.raises(UsageError, match="check the path"):
             list_shards([f"{folder}/{location}"])
+
+
+@pytest.mark.parametrize("cell", ["[a, NULL, c]", "{a,b,NULL}", "['a', 'b', None]", "[None, 'a', 'b']", "['a', nan]"])
+def test_a_null_in_a_printed_list_is_no_option(tmp_path, cell):
+    assert "'options' is not text" in read(tmp_path, "a.csv", delimited([ROW | {"options": cell}]))[0].reason
+
+
+def test_other_items_of_a_printed_list_stay_as_they_are_spelt(tmp_path):
+    cells = ["[1.50, 2.0]", "[true, false]", "[all, 'NULL']", "[None, all]"]
+    rows = read(
+        tmp_path, "a.csv", delimited([ROW | {"options": cell, "article": "['One.', 'Two.']"} for cell in cells])
+    )
+    assert [row.options for row in rows] == [("1.50", "2.0"), ("true", "false"), ("all", "NULL"), ("None", "all")]
+    assert rows[0].passage == "One. Two."
+
+
+def test_a_folder_is_no_id_and_an_exact_name_goes_first(tmp_path):
+    rows = [ROW | {"doc-id": 1, "doc_id": 2}, ROW | {"doc_id": 2, "doc-id": 1}]
+    got = read(tmp_path, "id=42/a.jsonl", json_lines(rows), keep_columns=("doc_id",))
+    assert [(row.id, row.kept) for row in got] == [("0", {"doc_id": 2}), ("1", {"doc_id": 2})]
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress)])
+def test_firehoses_own_names_are_json(tmp_path, suffix, pack):
+    name = f"2026/03/01/00/my.stream-1-2026-03-01-00-00-00-{uuid.UUID(int=7)}{suffix}"
+    assert [row.passage for row in read(tmp_path, name, pack(json_lines([ROW] * 2, "")))] == ["Rain."] * 2
+    assert len(list_shards([str(tmp_path)])) == 1

@@ -125,9 +125,10 @@ def test_other_flags_read_the_same_file_again_and_a_forgotten_one_loses_nothing(
     corpus.run(*flags, "--column", "label=gold")
     assert corpus.metrics()["subtasks"]["unspecified"]["accuracy"] == 0 and not corpus.asked
     corpus.run(*flags, "--column", "label=gold", "--label-format", "from-1")
-    assert "read with --column label=gold. Pass that again" in corpus.run(*flags, code=2).err
-    for lacking in (flags[:2], flags[2:]):
-        corpus.run(*lacking, "--column", "label=gold", code=2)
+    flags += ("--column", "label=gold", "--label-format", "from-1")
+    for place in range(0, len(flags), 2):
+        refused = corpus.run(*flags[:place], *flags[place + 2 :], code=2)
+        assert f"read with {' '.join(flags[place : place + 2])}. Pass that again" in refused.err
     assert corpus.metrics()["subtasks"]["unspecified"]["accuracy"] == 1 and len(corpus.predictions()) == 3
 
 
@@ -142,3 +143,45 @@ def test_accuracy_and_confidence_by_a_column(corpus):
     ]
     assert len(by["n"]) == 81 and "(none)" in recam("evaluate", corpus.output, "--by", "n").out
     assert "Their kept columns: " in recam("evaluate", corpus.output, "--by", "url").err
+    assert list(recam("evaluate", corpus.output, "--by", "DT", "--json").json["by"]) == ["dt"]
+
+
+def test_late_labels_are_joined_on_a_kept_column(local_corpus, tmp_path):
+    local_corpus.write("a.jsonl", with_columns(rows("a", 4, label=None), doc_id=lambda n: 70 - n))
+    local_corpus.run("--keep-columns", "doc_id")
+    (tmp_path / "gold.csv").write_text("doc_id,gold\n67,0\n68,0\n69,0\n70,1\n")
+    flags = ("--labels", tmp_path / "gold.csv", "--column", "id=doc_id", "--column", "label=gold", "--by", "id")
+    by_id = recam("evaluate", local_corpus.output, *flags, "--json").json["by"]["id"]
+    assert [own["accuracy"] for own in by_id.values()] == [0, 1, 1, 1]
+
+
+def test_a_column_that_became_text_is_named_and_gets_its_type_back(local_corpus):
+    corpus = local_corpus
+    corpus.write("a.jsonl", with_columns(rows("a", 2), x=int))
+    corpus.run("--keep-columns", "x")
+    corpus.write("b.jsonl", with_columns(rows("b", 1), x=lambda _: "oops"))
+    assert "the column 'x' as int64 and string" in corpus.run().err
+    corpus.write("b.jsonl", with_columns(rows("b", 1), x=int))
+    for columns in ("", "x"):
+        corpus.run("--keep-columns", columns)
+    assert [row["x"] for row in corpus.predictions()] == [0, 1, 0] and not corpus.asked
+
+
+def test_if_one_file_seems_to_count_from_one_none_without_a_zero_is_published(local_corpus):
+    corpus = local_corpus
+    corpus.write("ones.jsonl", rows("o", 2, label=1))
+    corpus.write("twos.jsonl", rows("t", 2, label=2))
+    corpus.write("unlabelled.jsonl", rows("u", 1, label=None))
+    for _ in range(2):
+        assert corpus.run(code=2).err.count("Do they count from 1?") == 2 and corpus.published() == ["u0"]
+    corpus.run("--label-format", "from-1")
+    assert [row["label"] for row in corpus.predictions()] == [0, 0, 1, 1, None]
+
+
+def test_files_that_lack_the_same_columns_get_one_message(local_corpus):
+    for number in range(5):
+        local_corpus.write(f"{number}.jsonl", [{"body": "Rain."}])
+    planned = local_corpus.run("--dry-run", "--json")
+    assert planned.json["estimate"]["rows"] == 0 and "Pass --column" in planned.err
+    refused = local_corpus.run(code=2).err
+    assert refused.count("Pass --column") == 1 and "4 more" in refused and "Mend or remove" not in refused

@@ -125,5 +125,7 @@ def test_an_ensemble_copies_only_its_members_own_files(tmp_path):
     stage = system("").stages[0].model_copy(update={"model": weights.pin(f"{tmp_path}/member")})
     member = SystemSpec(name="mlm", stages=[stage], summarizer=None)
     ensemble = Ensemble(members=[member], first_alone=blend, together=blend, ask_below=1)
-    trained.copy_members(SystemSpec(name="ensemble", stages=[], summarizer=None, ensemble=ensemble), f"{tmp_path}/draft")
+    trained.copy_members(
+        SystemSpec(name="ensemble", stages=[], summarizer=None, ensemble=ensemble), f"{tmp_path}/draft"
+    )
     assert sorted(files.basename(file.uri) for file in files.walk(f"{tmp_path}/draft")) == list(MODEL)

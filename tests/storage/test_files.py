@@ -37,7 +37,9 @@ def test_a_file_that_is_not_read_is_named(corpus, caplog):
     assert [record.args for record in caplog.records if record.name.startswith("recam")] == [(f"{corpus}/notes.txt",)]
 
 
-@pytest.mark.parametrize(("name", "cause"), [("a", "check the path"), ("x*", "no file yet"), ("notes.txt", "another type")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a", "check the path"), ("x*", "no file yet"), ("notes.txt", "another type")]
+)
 def test_an_input_without_shards_is_an_error(corpus, name, cause):
     with pytest.raises(UsageError, match=cause):
         list_shards([corpus, f"{corpus}/{name}"], OutputFolder(f"{corpus}/out", ".*"))

@@ -1,5 +1,7 @@
 """One reader for each kind of input file. A file's name decides its kind."""
 
+import re
+
 from recam.inputs.columns import Columns
 from recam.inputs.readers.base import Reader
 from recam.inputs.readers.delimited import open_delimited
@@ -10,6 +12,8 @@ from recam.storage.files import File
 
 KNOWN_TYPES = ".jsonl, .ndjson, .json, .csv or .tsv, also with .gz or .zst, and .parquet"
 _CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
+# Unless told otherwise, Firehose gives no extension: STREAM-VERSION-TIME-UUID.
+_FIREHOSE = re.compile(r"-\d{4}(-\d\d){5}-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.gz)?$")
 _OPENERS = {
     "jsonl": open_json,
     "ndjson": open_json,
@@ -40,4 +44,5 @@ def open_reader(shard: File, columns: Columns) -> Reader:
 
 def type_and_codec(uri: str) -> tuple[str, str | None]:
     *_, before, last = ["", "", *(part.strip() for part in files.basename(uri).lower().split(".")[1:])]
-    return (before, _CODECS[last]) if last in _CODECS else (last, None)
+    kind, codec = (before, _CODECS[last]) if last in _CODECS else (last, None)
+    return "json" if kind not in _OPENERS and _FIREHOSE.search(uri) else kind, codec
