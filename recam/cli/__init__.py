@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from recam.cli.config_file import ConfigError
 from recam.cli.console import print_failure
 from recam.cli.data import check, fetch, generate, shard
 from recam.cli.experiments import bench, demo, reproduce, scale
@@ -56,6 +57,8 @@ def main(*command: str) -> None:
     try:
         commands()([*command, *sys.argv[1:]], prog_name="recam")
     except RecamError as error:
+        if "--json" in sys.argv and isinstance(error, ConfigError):  # no command has begun
+            print_failure(error)
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except SystemExit as end:

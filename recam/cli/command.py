@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import typer
 
 from recam.cli import console
+from recam.cli.config_file import CONFIG
 from recam.core.flags import Flag, as_flag, build, checked
 
 Command = Callable[..., Any]
@@ -32,7 +33,7 @@ def command(
         each = (inspect.signature(one.annotation).parameters.values() if one.name in groups else [one] for one in own)
         declared = {one.name: one for some in (*each, [_JSON]) for one in some if one.name not in omit.split()}
 
-        def run(**given: Any) -> None:
+        def run(config: object = None, **given: Any) -> None:
             try:
                 run_checked(given)
             except (Exception, KeyboardInterrupt) as error:
@@ -49,7 +50,8 @@ def command(
             console.run(lambda: function(**arguments), printer, values.get("verbose", False), resumes)
 
         run.__name__, run.__doc__ = function.__name__, function.__doc__
-        run.__signature__ = inspect.Signature(list(map(_for_typer, declared.values())))  # type: ignore[attr-defined]
+        flags = [*map(_for_typer, declared.values()), *[CONFIG] * bool(groups)]
+        run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
         return run
 
     return decorate

@@ -10,7 +10,16 @@ from recam.report.terminal import print_metrics, print_plan, print_report, print
 from recam.report.training import print_system
 
 
-@command(print_system, resumes=True)
+def _show_system(options: TrainOptions) -> Show:
+    def show(description: dict[str, Any]) -> None:
+        print_system(description)
+        if "report.html" in description.get("files", ()):
+            print_report({"report": f"{options.output.rstrip('/')}/report.html"})
+
+    return show
+
+
+@command(show_for=_show_system, resumes=True)
 def train(options: TrainOptions) -> dict[str, Any]:
     """Fine-tune a system, and leave a folder that `recam score --system` takes.
 

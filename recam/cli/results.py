@@ -3,12 +3,13 @@
 import json
 from typing import TYPE_CHECKING, Annotated, Any
 
-from recam.cli.command import command
+from recam.cli.command import Show, command
 from recam.core.errors import UsageError
-from recam.core.flags import Count, Flag, Location, Name, Names, Positive, ending_in
+from recam.core.flags import Count, Flag, Location, Locations, Name, Names, Positive, ending_in
 from recam.core.formats import FORMAT_VERSION
 from recam.core.options import RowOptions
 from recam.report.comparison import print_comparison
+from recam.report.paper_table import TableFormat, print_systems
 from recam.report.reasons import print_analysis
 from recam.report.status import print_status
 from recam.report.terminal import print_metrics, print_report, print_submission
@@ -41,21 +42,41 @@ def evaluate(
     return evaluate(_open(results).require_answers(), labels, reading.row_format, by)
 
 
-@command(print_comparison)
+def _show_comparison(form: TableFormat = "text", **_: object) -> Show:
+    return lambda result: print_systems(result, form) if "systems" in result else print_comparison(result)
+
+
+@command(show_for=_show_comparison, omit="gap csv_escape csv_null")
 def compare(
-    first: Annotated[Location, Flag("The output of `recam score`.", "A", is_argument=True)],
-    second: Annotated[Location, Flag("Another, on the same rows.", "B", is_argument=True)],
-    show: Annotated[Count, Flag("How many changed rows to list.", "N")] = 5,
-    changes: Annotated[str | None, ending_in(".jsonl"), Flag("Write every changed row here.", "FILE")] = None,
-    fail_if_worse: Annotated[bool, Flag("Exit with 3 if B is significantly worse on any subtask.")] = False,
+    results: Annotated[
+        Locations,
+        Flag("Outputs of `recam score`, or CSV files of predictions.", "A B...", is_argument=True),
+    ],
+    reading: RowOptions,
+    form: Annotated[TableFormat | None, Flag("Give a table of the systems, in this form.", name="--format")] = None,
+    show: Annotated[Count, Flag("Of two runs: how many changed rows to list.", "N")] = 5,
+    changes: Annotated[str | None, ending_in(".jsonl"), Flag("Of two: write every changed row here.", "FILE")] = None,
+    fail_if_worse: Annotated[bool, Flag("Of two: exit with 3 if B is significantly worse on any subtask.")] = False,
 ) -> dict[str, Any]:
-    """Give the paired difference of two runs, its interval and significance, and the rows that changed.
+    """Test runs against the first on the same rows. Two give the rows that changed, and more give a table.
 
     Example: recam compare runs/mlm runs/best-dev --changes changed.jsonl
     """
     from recam.evaluation.compare import compare, require_no_worse
+    from recam.evaluation.table import table
     from recam.storage import files
 
+    is_file = [location.lower().endswith((".csv", ".tsv", ".jsonl", ".zip")) for location in results]
+    if len(results) == 1 and not form:
+        raise UsageError("Give two runs or more, or --format for the table of one.")
+    if not any(is_file) and reading != RowOptions():
+        raise UsageError("--column and --label-format say how to read a file of predictions. Give one too.")
+    if form or len(results) > 2 or any(is_file):
+        if changes or fail_if_worse:
+            raise UsageError("--changes and --fail-if-worse are for two outputs of `recam score`, without --format.")
+        opened = (one if own else _open(one).require_answers() for one, own in zip(results, is_file, strict=True))
+        return table(list(opened), reading.row_format)
+    first, second = results
     runs = _open(first).require_answers(), _open(second).require_answers()
     if not changes:
         comparison = compare(*runs, show, lambda _: None)

@@ -1,7 +1,7 @@
 """Errors that we expect. Each message gives the cause and the remedy, and is shown without a traceback."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 
 class RecamError(Exception):
@@ -9,6 +9,10 @@ class RecamError(Exception):
 
     exit_code = 1
     result: dict | None = None  # of a job that got far enough to have one to show
+
+    def with_result(self, result: dict) -> Self:
+        self.result = result
+        return self
 
 
 class UsageError(RecamError):

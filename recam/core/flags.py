@@ -78,6 +78,13 @@ def _names(names: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (name.strip() for text in listed for name in str(text).split(",")))))
 
 
+def _seeds(given: object) -> tuple[int, ...]:
+    seeds = " ".join(_names(given)).split()
+    if not all(seed.isdecimal() and int(seed) < 2**32 for seed in seeds):
+        raise ValueError("Give numbers from 0 to 4294967295, with commas between")
+    return tuple(dict.fromkeys(map(int, seeds)))
+
+
 def _columns(given: object) -> dict[str, tuple[str, ...]]:
     if isinstance(given, Mapping):
         pairs = [
@@ -126,10 +133,12 @@ Seconds = Annotated[float | Any, PlainValidator(_seconds)]
 Layers = Annotated[int | str, PlainValidator(_layers)]
 Name = Annotated[str | Any, PlainValidator(lambda name: str(name).strip() or None)]
 Names = Annotated[Sequence[str] | Any, PlainValidator(_names)]
+SeedList = Annotated[Sequence[int] | Any, PlainValidator(_seeds)]
 ColumnsByField = Annotated[Sequence[str] | Any, PlainValidator(_columns)]
 Gap = Annotated[str, PlainValidator(_gap)]
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
+AtLeastZero = Annotated[float, Field(ge=0, lt=math.inf)]
 AboveZero = Annotated[float, Field(gt=0, lt=math.inf)]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from recam.core.digests import digest
 from recam.core.records import GAP
@@ -18,6 +18,7 @@ Context = Literal["passage", "none", "summary", "summary3", "fit", "windows"]  #
 Precision = Literal["auto", "fp32", "bf16"]
 Similarity = Literal["dot", "cosine", "euclidean"]
 Loss = Literal["vocabulary", "options"]  # what the right word competes with while a masked LM trains
+Schedule = Literal["constant", "linear"]  # of the learning rate, after its warm-up
 LabelFormat = Literal["auto", "from-0", "from-1", "letter", "text"]
 CsvEscape = Literal["auto", "quote", "backslash"]
 SUMMARIZING = ("summary", "summary3", "fit")
@@ -47,6 +48,11 @@ class Stored(BaseModel):
         return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
 
 
+def _optional(default: Any) -> Any:
+    """A field that is written only where it is set, so that the digests of documents without it stay as they are."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class RowFormat(Stored):
     """How a corpus writes its rows. It is part of a shard's version, so that a change costs no answer."""
 
@@ -71,6 +77,16 @@ class Recipe(Stored):
     dev_rows: int | None = None
     seed: int = 0
     loss: Loss = "vocabulary"
+    warmup: float = _optional(0)  # a share of the steps
+    schedule: Schedule = _optional("constant")
+    weight_decay: float = _optional(0)
+    clip_norm: float = _optional(0)  # 0: no clipping
+    max_steps: int | None = _optional(None)
+    patience: int | None = _optional(None)  # in evaluations
+    by_stage: dict[str, dict[str, Any]] = _optional({})  # where a stage's values of the fields above differ
+
+    def of_stage(self, name: str) -> "Recipe":
+        return Recipe(**{**dict(self), **self.by_stage.get(name, {}), "by_stage": {}})
 
 
 class ModelRef(Stored):
@@ -109,6 +125,13 @@ class Ensemble(Stored):
     ask_below: float  # the confidence from which the first member answers alone
 
 
+class Replicate(Stored):
+    """Systems of one family were trained alike but for their seeds."""
+
+    family: str
+    seed: int
+
+
 class SystemSpec(Stored):
     """Everything that decides a system's answers. It has either stages or an ensemble."""
 
@@ -117,6 +140,7 @@ class SystemSpec(Stored):
     summarizer: ModelRef | None
     trained_on: tuple[str, ...] = ()
     ensemble: Ensemble | None = None
+    replicate: Replicate | None = _optional(None)  # for scoring
 
     @property
     def chains(self) -> tuple["SystemSpec", ...]:
@@ -273,6 +297,7 @@ class EvaluationRecord(Stored):
     step: int
     loss: float | None
     held_out: float | None
+    held_out_loss: float | None = None
     dev: float | None
 
 
@@ -281,6 +306,8 @@ class StageReport(Stored):
     evaluations: list[EvaluationRecord]
     kept_step: int
     helped: bool | None
+    p_value: float | None = None
+    chance: float | None = None
 
 
 class MemberResult(Stored):
@@ -300,6 +327,7 @@ class SystemDocument(Stored):
     system: SystemSpec
     files: dict[str, str] = {}  # their SHA-256 by path
     start: StageSpec | None = None
+    replicate: Replicate | None = None
 
 
 class TrainingDocument(SystemDocument):
@@ -309,6 +337,7 @@ class TrainingDocument(SystemDocument):
     rows: dict[str, int]
     stages: list[StageReport] = []
     results: dict[str, EnsembleResults] = {}
+    accuracy: dict[str, float | None] = {}
 
     @model_validator(mode="after")
     def _has_the_account_of_its_kind(self) -> Self:

@@ -112,6 +112,21 @@ def accuracy_of(correct: int, labelled: int) -> dict[str, Any]:
     }
 
 
+def crossing_of(settings: ScoreSettings, subtask: str) -> str | None:
+    """3-1 or 3-2, if the subtask's system was trained on the other one alone."""
+    system = settings.system_for(subtask)
+    return CROSSINGS.get((system.trained_on[0], subtask)) if system and len(system.trained_on) == 1 else None
+
+
+def with_crossings(subtasks: dict[str, Any], *settings: ScoreSettings) -> dict[str, Any]:
+    """Sorted, and with a subtask's figures also under the name of the crossing that it is for all of `settings`."""
+    names = {name: {crossing_of(own, name) for own in settings} for name in subtasks}
+    crossings = {
+        crossing: subtasks[name] for name, own in names.items() for crossing in own if crossing and len(own) == 1
+    }
+    return dict(sorted((crossings | subtasks).items()))
+
+
 def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> dict[str, Any]:
     """The content of metrics.json."""
     subtasks = {
@@ -125,10 +140,7 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
             coverage = round(counts.answered[name] / counts.scored[name], 4)
             accuracy = accuracy_of(counts.correct[name], counts.answered_labelled[name])
             subtask["answered"] = {"rows": counts.answered[name], "coverage": coverage, **accuracy}
-    for (trained_on, scored_on), crossing in CROSSINGS.items():
-        system = settings.system_for(scored_on)
-        if scored_on in subtasks and system and system.trained_on == (trained_on,):
-            subtasks.setdefault(crossing, subtasks[scored_on])
+    subtasks = with_crossings(subtasks, settings)
     scored = counts.scored.total()
     return {
         "format_version": FORMAT_VERSION,
@@ -140,5 +152,5 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
             "reused": reused,
             **({"seen": counts.seen.total()} if counts.seen else {}),
         },
-        "subtasks": dict(sorted(subtasks.items())),
+        "subtasks": subtasks,
     }

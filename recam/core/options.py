@@ -9,6 +9,7 @@ from pydantic import Field
 from recam.core.errors import UsageError
 from recam.core.flags import (
     AboveZero,
+    AtLeastZero,
     ColumnsByField,
     Count,
     Flag,
@@ -21,10 +22,11 @@ from recam.core.flags import (
     Positive,
     RowsOrShare,
     Seconds,
+    SeedList,
     Share,
     build,
 )
-from recam.core.formats import Context, CsvEscape, Gates, LabelFormat, Loss, Precision, RowFormat, Similarity
+from recam.core.formats import Context, CsvEscape, Gates, LabelFormat, Loss, Precision, RowFormat, Schedule, Similarity
 from recam.core.presets import ASK_BELOW, Preset
 
 Device = Literal["auto", "cpu", "gpu"]
@@ -48,6 +50,7 @@ SummaryCache = Annotated[
 Epochs = Annotated[Positive | None, Flag("Passes over the training rows. Each system has its own default.", "N")]
 TopLayers = Annotated[Layers | None, Flag("Train only the top N layers and the head. paper: all. small: 4.", "N|all")]
 Seed = Annotated[Count, Field(lt=2**32), Flag("Fixes every random choice.", "N")]
+Seeds = Annotated[SeedList, Flag("Fixes every random choice (0). With several, each is trained.", "N,...")]
 _PRESETS = "paper: large models, such as RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small."
 
 
@@ -241,7 +244,15 @@ class RecipeOptions:
 
     loss: Annotated[Loss | None, Flag("For mlm: what the right word competes with. By default the vocabulary.")] = None
     epochs: Epochs = None
-    learning_rate: Annotated[AboveZero | None, Flag("It stays constant. Each system has its own default.", "X")] = None
+    learning_rate: Annotated[AboveZero | None, Flag("At its peak. Each system has its own default.", "X")] = None
+    warmup: Annotated[Share | None, Flag("The share of the steps over which the rate rises from 0.", "SHARE")] = None
+    schedule: Annotated[Schedule | None, Flag("After the warm-up the rate stays, or falls to 0.")] = None
+    weight_decay: Annotated[AtLeastZero | None, Flag("AdamW's, on matrices alone.", "X")] = None
+    clip_norm: Annotated[AtLeastZero | None, Flag("Scale a longer gradient down to X. 0 is never.", "X")] = None
+    max_steps: Annotated[Positive | None, Flag("End a stage after N steps, if its epochs take more.", "N")] = None
+    patience: Annotated[
+        Positive | None, Flag("End a stage after N evaluations in a row without a better checkpoint.", "N")
+    ] = None
     batch_size: Annotated[
         Positive | None, Flag("Examples in a step, for all workers together. Each system has its own default.", "N")
     ] = None
@@ -253,7 +264,9 @@ class RecipeOptions:
     ] = None
     evaluations_per_epoch: Annotated[Positive | None, Flag("By default 2. Each also writes a checkpoint.", "N")] = None
     dev_rows: Annotated[Count | None, Flag("Report on a sample of --dev. By default all; best: none.", "N")] = None
-    seed: Seed = 0
+    classifier_epochs: Annotated[Positive | None, Flag("For the cascade's second stage alone.", "N")] = None
+    classifier_learning_rate: Annotated[AboveZero | None, Flag("For the cascade's second stage alone.", "X")] = None
+    classifier_batch_size: Annotated[Positive | None, Flag("For the cascade's second stage alone.", "N")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -280,6 +293,10 @@ class TrainingInputs(Hardware, StorageOptions, RowOptions, _SimilarityOption, Sy
     dev: Annotated[Locations, Flag("Rows to report on, and to keep out of training. May be repeated.", "INPUT")] = ()
     output: OutputDir
     subtask: Subtask = None
+    extend: Annotated[bool, Flag("Go on from the output's finished system, to higher --epochs or --max-steps.")] = False
+    min_accuracy: Annotated[
+        Share | None, Flag("Replace nothing, and exit with 3, if it is lower on --dev, or else held out.", "SHARE")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -288,6 +305,7 @@ class TrainOptions(EnsembleOptions, RecipeOptions, TrainingInputs):
         str | None, Flag("A system's name, summarizer or ensemble. None with --preset best.", "[SYSTEM]", True)
     ] = None
     _: KW_ONLY
+    seed: Seeds = ()
     preset: Annotated[Literal[Preset, "best"], Flag(f"{_PRESETS} best: the most accurate ensemble.")] = "paper"  # type: ignore[assignment]
 
 

@@ -1,6 +1,7 @@
 """The models and settings that --preset stands for."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from recam.core.formats import Context, Recipe
@@ -16,12 +17,20 @@ class PresetValues:
     t5: str = "google-t5/t5-large"
     electra: str = "google/electra-large-discriminator"
     bert: str = "google-bert/bert-base-uncased"
+    tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by stage, where it is not the paper's
 
+
+_ADAMW = {"warmup": 0.1, "schedule": "linear", "weight_decay": 0.01, "clip_norm": 1.0}
 
 PRESETS: dict[Preset, PresetValues] = {
     "paper": PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", None),
     "small": PresetValues(
-        "FacebookAI/roberta-base", "google-t5/t5-small", 4, "google-t5/t5-small", "google/electra-base-discriminator"
+        "FacebookAI/roberta-base",
+        "google-t5/t5-small",
+        top_layers=4,
+        t5="google-t5/t5-small",
+        electra="google/electra-base-discriminator",
+        tuning={"classifier": {**_ADAMW, "learning_rate": 1e-4, "epochs": 3, "batch_size": 16}},
     ),
 }
 

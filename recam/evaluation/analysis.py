@@ -5,6 +5,7 @@ from typing import Any
 from recam.core.breakdown import ByConfidence, Tally, calibration_error, confidence_of, grouped
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
+from recam.core.metrics import with_crossings
 from recam.outputs.runs import FinishedRun
 
 _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
@@ -15,12 +16,15 @@ Cells = list[tuple[ByConfidence, Tally]]
 def analyze(run: FinishedRun, shown: int, subtask: str | None = None) -> dict[str, Any]:
     """With the `shown` mistakes that the system was surest of."""
     by_subtask = grouped((cell[0].subtask, cell) for cell in run.breakdown.by_confidence)
-    if subtask and subtask not in by_subtask:
-        raise UsageError(f"The run has no subtask {subtask}. Choose from {', '.join(list(by_subtask)[:10])}.")
+    names = with_crossings({name: name for name in by_subtask}, run.settings)
+    if subtask and subtask not in names:
+        raise UsageError(f"The run has no subtask {subtask}. Choose from {', '.join(list(names)[:10])}.")
+    subtask = subtask and names[subtask]
     by_subtask = {subtask: by_subtask[subtask]} if subtask else by_subtask
+    described = {name: {**_describe(cells), "branches": _branches(cells)} for name, cells in by_subtask.items()}
     return {
         "format_version": FORMAT_VERSION,
-        "subtasks": {name: {**_describe(cells), "branches": _branches(cells)} for name, cells in by_subtask.items()},
+        "subtasks": with_crossings(described, run.settings),
         "mistakes": [
             {
                 **{name: row[name] for name in _SHOWN},

@@ -1,7 +1,6 @@
 """Two runs on the same rows, compared row by row."""
 
 import heapq
-import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -13,12 +12,12 @@ from typing import Any
 from recam.core.breakdown import confidence_of
 from recam.core.errors import GateError, UsageError
 from recam.core.formats import FORMAT_VERSION
-from recam.core.metrics import Z95, accuracy_of
+from recam.core.metrics import accuracy_of, with_crossings
+from recam.core.significance import ALPHA, mcnemar, paired_interval
 from recam.outputs.predictions import PredictionRow
 from recam.outputs.runs import FinishedRun
 
 _SAME_ROW = ("question", "options", "passage_words")
-_ALPHA = 0.05
 
 
 @dataclass
@@ -46,7 +45,7 @@ class _Pairs:
             "difference": round((self.fixed - self.broken) / (self.labelled or 1), 4),
             "ci95": [round(bound, 4) for bound in paired_interval(self.fixed, self.broken, self.labelled)],
             "p_value": p_value,
-            "significant": p_value < _ALPHA,
+            "significant": p_value < ALPHA,
         }
         return {
             **{name: getattr(self, name) for name in ("rows", "changed", "fixed", "broken")},
@@ -63,10 +62,10 @@ def compare(
     subtasks: dict[str, _Pairs] = defaultdict(_Pairs)
     unpaired = {"only_in_a": 0, "only_in_b": 0, "differing_input": 0}
     changes: list[dict[str, Any]] = []
-    for a, b in _side_by_side(first, second):
+    for a, b in side_by_side(first, second):
         if not a or not b:
             unpaired["only_in_a" if a else "only_in_b"] += 1
-        elif any(a[name] != b[name] for name in _SAME_ROW) or len({a["label"], b["label"]} - {None}) > 1:
+        elif not is_same_row(a, b):
             unpaired["differing_input"] += 1
         else:
             a["label"] = b["label"] = b["label"] if a["label"] is None else a["label"]
@@ -79,14 +78,19 @@ def compare(
             "Their rows differ in text or label" if unpaired["differing_input"] else "No file has the same name in both"
         )
         raise UsageError(f"{first.folder} and {second.folder} have no scored row in common. {cause}.")
+    described = {name: pairs.describe() for name, pairs in subtasks.items()}
     return {
         "format_version": FORMAT_VERSION,
         "a": first.folder,
         "b": second.folder,
-        "subtasks": {name: pairs.describe() for name, pairs in sorted(subtasks.items())},
+        "subtasks": with_crossings(described, first.settings, second.settings),
         "unpaired": unpaired,
         "changes": changes,
     }
+
+
+def is_same_row(a: PredictionRow, b: PredictionRow) -> bool:
+    return all(a[name] == b[name] for name in _SAME_ROW) and len({a["label"], b["label"]} - {None}) < 2
 
 
 def require_no_worse(comparison: dict[str, Any]) -> None:
@@ -98,30 +102,10 @@ def require_no_worse(comparison: dict[str, Any]) -> None:
             if worse
             else UsageError("--fail-if-worse has nothing to judge, since the runs share no labelled row.")
         )
-        error.result = comparison
-        raise error
+        raise error.with_result(comparison)
 
 
-def mcnemar(fixed: int, broken: int) -> float:
-    """The exact two-sided p-value: how often a coin would divide the rows that differ at least as unevenly."""
-    total, fewer = fixed + broken, min(fixed, broken)
-    ways = math.lgamma(total + 1) - math.lgamma(fewer + 1) - math.lgamma(total - fewer + 1)
-    term, tail = math.exp(ways - total * math.log(2)), 0.0
-    for count in range(fewer, -1, -1):
-        if tail + term == tail:
-            break
-        tail, term = tail + term, term * count / (total - count + 1)
-    return min(1.0, 2 * tail)
-
-
-def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
-    """Agresti and Min's 95% interval, whose half a row more in each cell keeps it honest for few rows."""
-    gain, rows = fixed - broken, rows + 2
-    margin = Z95 * math.sqrt(fixed + broken + 1 - gain**2 / rows)
-    return max(-1.0, (gain - margin) / rows), min(1.0, (gain + margin) / rows)
-
-
-def _side_by_side(
+def side_by_side(
     first: FinishedRun, second: FinishedRun
 ) -> Iterator[tuple[PredictionRow | None, PredictionRow | None]]:
     lengths = _prefix_lengths(first.sources, second.sources)

@@ -29,7 +29,7 @@ def evaluate(run: FinishedRun, labels: str | None, form: RowFormat, by: Sequence
         raise UsageError(f"The results have no column '{name}'. Their kept columns: {kept}. Score with --keep-columns.")
     counts = Counts(rejected=run.counts.rejected)
     groups: dict[str, Groups] = {name: {} for name in by}
-    for row in _relabelled(run, labels, form, by) if labels is not None else run.predictions(by=by):
+    for row in relabelled(run, labels, form, by) if labels is not None else run.predictions(by=by):
         counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row), row["seen"])
         for name, value in zip(by, row.get("by", ()), strict=True):
             groups[name][value] = groups[name].get(value, Group()).plus(Group.of(row))
@@ -45,7 +45,7 @@ def evaluate(run: FinishedRun, labels: str | None, form: RowFormat, by: Sequence
     )
 
 
-def _relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[str]) -> Iterator[PredictionRow]:
+def relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[str] = ()) -> Iterator[PredictionRow]:
     with indexed_labels(location, set(run.counts.scored), form) as index:
         kept_id = _kept_column(run, *form.column["id"]) if form.column.get("id") else None
         for row, label in _matched(run, index, by, kept_id):

@@ -17,6 +17,7 @@ from recam.core.options import (
     Overwrite,
     RereadOption,
     RowOptions,
+    Seeds,
     SystemOptions,
     Systems,
     TopLayers,
@@ -101,4 +102,10 @@ class ReproduceOptions(Hardware, SystemOptions):
     bert_model: Annotated[Location | None, Flag("In place of the preset's BERT.", "M")] = None
     epochs: Epochs = None
     top_layers: TopLayers = None
+    folds: Annotated[bool, Flag("Score each half of dev after training on the other half too.")] = False
+    seed: Seeds = ()
     overwrite: Overwrite = False
+
+    def __post_init__(self) -> None:
+        if self.folds and self.labels:
+            raise UsageError("--folds measures on dev, and --labels on test. Give one of them.")

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
 
 from recam.cluster.job_context import open_job
 from recam.core.environment import library_versions
@@ -15,16 +16,17 @@ from recam.core.metrics import accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.papers import COLUMNS, ROW_NAMES, TABLES, PaperTraining, Row, Setup, Split, Table
 from recam.experiments.options import ReproduceOptions
-from recam.experiments.reproduce_data import OfficialData
+from recam.experiments.reproduce_data import DevFold, OfficialData
 from recam.inference.choose import for_member, named_system
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
-from recam.systems import is_head, recipe_for, stages_of
+from recam.systems import is_head, stages_of
 from recam.systems.word_vectors import load_vectors
 from recam.training.config import TrainJob
 from recam.training.job import smallest_batch, train
+from recam.training.recipes import recipe_in
 
 # The flags that depart from the preset.
 _DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs")
@@ -39,28 +41,74 @@ def reproduce(job: ReproduceOptions) -> dict[str, Any]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
     tables = [replace(table, rows=tuple(row for row in table.rows if row.name in only)) for table in TABLES]
     with open_job(job.output, job) as context:
-        steps = _Steps(job, OfficialData(job.data, job.labels), context.output)
-        read_document(files.join(steps.output, "reproduce.json"))  # refuses a file of the user's
-        steps.check({row.setup for table in tables for row in table.rows})
-        log.info("Training on the %s files.", steps.data.training)
+        output, data, seeds = context.output, OfficialData(job.data, job.labels), job.seed or (0,)
+        read_document(files.join(output, "reproduce.json"))  # refuses a file of the user's
+        _Steps(job, data, output, 0).check({row.setup for table in tables for row in table.rows})
+        folds = [DevFold(data, fold, output) for fold in (0, 1)] if job.folds else [data]
+        by_seed = [[_Steps(job, fold, output, seed) for fold in folds] for seed in seeds]
+        log.info("Training on the %s files%s.", data.training, ", and on each half of dev in turn" * job.folds)
         with context.connected():
-            results = [steps.table(table) for table in tables if table.rows]
+            results = [_table(table, data.scored_for(table.split), by_seed) for table in tables if table.rows]
     document = {
         "format_version": FORMAT_VERSION,
         "preset": job.choices.preset,
         "overrides": {name: value for name in _DEPARTURES if (value := getattr(job, name))},
-        "trained_on": steps.data.training,
-        "altered_files": steps.data.altered,
+        "trained_on": data.training,
+        "folds": job.folds,
+        "seeds": list(seeds),
+        "altered_files": data.altered,
         "versions": library_versions(),
         "tables": results,
     }
-    write_document(files.join(steps.output, "reproduce.json"), document)
+    write_document(files.join(output, "reproduce.json"), document)
     return document
 
 
+def _table(table: Table, split: Split | None, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
+    rows = [
+        {
+            "name": row.name,
+            "figures": {
+                column: {
+                    "paper": paper and round(paper / 100, 4),
+                    **(_figure(row, column, split, by_seed) if split else {}),
+                }
+                for column, paper in zip(COLUMNS, row.figures, strict=False)
+            },
+        }
+        for row in table.rows
+    ]
+    return {"title": table.title, "paper_split": table.split, "split": split, "rows": rows}
+
+
+def _figure(row: Row, column: str, split: Split, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
+    """The folds' rows count together, and the seeds by their mean."""
+    by_seed = by_seed if row.setup.training else by_seed[:1]
+    # Both folds would score the same trial rows.
+    parts = [[steps.part(row, column, split) for steps in folds[: 2 if split is Split.DEV else 1]] for folds in by_seed]
+    correct, labelled = [sum(part.correct for part in own) for own in parts], sum(part.labelled for part in parts[0])
+    figure = accuracy_of(round(fmean(correct)), labelled)
+    if correct[1:] and labelled:
+        figure |= {"accuracy": round(fmean(correct) / labelled, 4), "deviation": round(stdev(correct) / labelled, 4)}
+    runs = [part.run for own in parts for part in own]
+    unchanged = sorted({stage for own in parts for part in own for stage in part.unchanged})
+    return {**figure, "run": runs[0], "runs": runs, "kept_starting_weights": unchanged}
+
+
+class _Part(NamedTuple):
+    correct: int
+    labelled: int
+    run: str
+    unchanged: list[str]  # the stages that kept their starting weights
+
+
 class _Steps:
-    def __init__(self, job: ReproduceOptions, data: OfficialData, output: str) -> None:
-        self._job, self.data, self.output = job, data, output
+    """Those of one fold and one seed."""
+
+    def __init__(self, job: ReproduceOptions, data: OfficialData, output: str, seed: int) -> None:
+        self._job, self.data, self._seed = job, data, seed
+        self._untrained_folder = f"{output}/{data.folder}".removesuffix("/")  # what needs no seed is run once
+        self._folder = self._untrained_folder + f"/seed-{seed}" * bool(seed)
         caches = (files.join(output, name) for name in ("summaries", "embeddings"))
         self._storage = StorageOptions(
             summary_cache=next(caches), embedding_cache=next(caches), overwrite=job.overwrite
@@ -75,24 +123,7 @@ class _Steps:
                     if stage.vectors:
                         load_vectors(stage.vectors)
 
-    def table(self, table: Table) -> dict[str, Any]:
-        split = self.data.scored_for(table.split)
-        rows = [
-            {
-                "name": row.name,
-                "figures": {
-                    column: {
-                        "paper": paper and round(paper / 100, 4),
-                        **(self._figure(row, column, split) if split else {}),
-                    }
-                    for column, paper in zip(COLUMNS, row.figures, strict=False)
-                },
-            }
-            for row in table.rows
-        ]
-        return {"title": table.title, "paper_split": table.split, "split": split, "rows": rows}
-
-    def _figure(self, row: Row, column: str, split: Split) -> dict[str, Any]:
+    def part(self, row: Row, column: str, split: Split) -> _Part:
         trained_on, scored_on = COLUMNS[column]
         training = row.setup.training
         run = self._scored(row.setup, trained_on if training else None, split)
@@ -106,7 +137,7 @@ class _Steps:
         )
         stages = self._trained(training, trained_on)[1]["stages"] if training else []
         unchanged = [stage["name"] for stage in stages if not stage["kept_step"]]
-        return {**accuracy_of(correct, len(unseen)), "run": run, "kept_starting_weights": unchanged}
+        return _Part(correct, len(unseen), run, unchanged)
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for subtask %s.", training, subtask)
@@ -115,14 +146,17 @@ class _Steps:
             chosen.pop("top_layers", None)
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
         scored = {Split.DEV, Split.TEST} | {table.split for table, row in _rows() if row.setup.training == training}
+        output, overwrite = files.join(self._folder, "systems", f"{training}-{subtask}"), self._job.overwrite
         job = build(
             TrainJob,
             *(self._job.hardware, self._storage, self._choices(training.system, similarity=training.similarity)),
             system=training.system,
-            train=[self.data.file(self.data.training, subtask)],
+            train=self.data.training_files(subtask),
             dev=self.data.files(*sorted(scored - {self.data.training})),
-            output=files.join(self.output, "systems", f"{training}-{subtask}"),
-            recipe=recipe_for(training.system, self._job.preset, dev_rows=0, **chosen),
+            output=output,
+            recipe=recipe_in(
+                output, overwrite, training.system, self._job.preset, dev_rows=0, seed=self._seed, **chosen
+            ),
         )
         return job.output, train(replace(job, workers=job.workers and min(job.workers, smallest_batch(job))))
 
@@ -145,7 +179,7 @@ class _Steps:
         name = "-".join(filter(None, (str(setup), trained_on, "on", split)))
         log.info("Scoring %s.", name)
         inputs = [self.data.file(split, subtask) for subtask in sorted(subtasks)]
-        output = files.join(self.output, "runs", name)
+        output = files.join(self._folder if trained_on else self._untrained_folder, "runs", name)
         shared = self._job.hardware, self._storage, choices
         score_as_step(build(ScoreOptions, *shared, inputs=inputs, output=output, system=[system]))
         return output

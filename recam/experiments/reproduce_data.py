@@ -3,16 +3,21 @@
 from recam.core.errors import UsageError
 from recam.core.papers import Split
 from recam.core.records import Question
+from recam.core.text_keys import text_key
 from recam.inputs import official
 from recam.inputs.labels import read_labels
+from recam.inputs.question_files import is_shard, write_questions
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.storage import files
+from recam.training.rows import content_digest
 
 SUBTASKS = ("1", "2")
 
 
 class OfficialData:
+    folder = ""  # of its systems and runs, in the output
+
     def __init__(self, location: str, labels: str | None) -> None:
         self._files = official.locate(files.normalize(location))
         self.training = Split.TRAIN if self._has(Split.TRAIN) else Split.TRIAL
@@ -29,6 +34,9 @@ class OfficialData:
 
     def file(self, split: Split, subtask: str) -> str:
         return self._files[split, subtask]
+
+    def training_files(self, subtask: str) -> list[str]:
+        return [self.file(self.training, subtask)]
 
     def files(self, *splits: Split) -> list[str]:
         """Those that are there."""
@@ -64,3 +72,31 @@ class OfficialData:
                     "Each row needs one, and rows and options count from 0."
                 )
         return labels
+
+
+class DevFold(OfficialData):
+    """One half of dev stands in for all of it, and the other half is trained on too."""
+
+    def __init__(self, whole: OfficialData, fold: int, output: str) -> None:
+        vars(self).update(vars(whole))
+        self.folder, self._files, self._other_half = f"fold-{fold + 1}", dict(whole._files), {}
+        for subtask in SUBTASKS:
+            halves = [files.join(output, "dev-halves", str(half), f"Task_{subtask}.parquet") for half in (1, 2)]
+            self._files[Split.DEV, subtask], self._other_half[subtask] = halves[fold], halves[1 - fold]
+            rows = whole._questions(Split.DEV, subtask)
+            # By passage, so that the rows about one stay together, in both subtasks.
+            _write_unless_same(halves[fold], [row for row in rows if int(text_key(row.passage), 16) % 2 == fold])
+
+    def training_files(self, subtask: str) -> list[str]:
+        return [*super().training_files(subtask), self._other_half[subtask]]
+
+
+def _write_unless_same(uri: str, rows: list[Question]) -> None:
+    if not rows:
+        raise UsageError("The dev files have too few passages for --folds.")
+    if stored := files.stat(uri):
+        if not is_shard(stored):
+            raise UsageError(f"{uri} was not written by recam, and is in its way. Choose another --output.")
+        if content_digest(row for row in read_shard(stored, None) if isinstance(row, Question)) == content_digest(rows):
+            return
+    write_questions(uri, iter(rows), len(rows))

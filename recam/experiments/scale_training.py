@@ -49,8 +49,9 @@ class TrainingRuns:
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.
-        chosen = {"epochs": 1, "batch_size": batch, "dropout": False, "holdout": 0, "evaluations_per_epoch": 1}
-        self._recipe = recipe_for(self._system.name, job.preset, **chosen)
+        self._recipe = recipe_for(
+            self._system.name, job.preset, epochs=1, batch_size=batch, dropout=False, holdout=0, evaluations_per_epoch=1
+        )
         self._job, self._scratch = job, scratch
         self._first: _TimedEpoch | None = None
 
@@ -94,8 +95,8 @@ def _train(job: TrainingConfig) -> _TimedEpoch:
 def _epoch_seconds(training: StageTraining) -> float:
     """At the pace of the middle steps, since the first allocates the optimizer and the last copies the weights."""
     # Each step ends in a collective call, so all workers keep time.
-    moments = [(time.perf_counter(), progress) for progress in training.run() if not progress.evaluation]
+    moments = [(time.perf_counter(), step.step) for step in training.run() if not step.evaluation]
     if len(moments) < 2:
         raise UsageError("Timing needs three steps or more. Give more rows, or a smaller --batch-size.")
     (started, first), (ended, last) = moments[0], moments[-1]
-    return (ended - started) / (last.step - first.step) * last.steps
+    return (ended - started) / (last - first) * training.steps

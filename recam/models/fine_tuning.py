@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recam.core.formats import Recipe
 from recam.models.batch import pack
 from recam.models.batching import token_batches
 from recam.models.examples import Choice, Example
@@ -36,8 +37,12 @@ class FineTuning(TrainableModel):
     def trained_weights(self) -> dict[str, nn.Parameter]:
         return self._model.trained_weights
 
-    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.trained_weights().values(), learning_rate, fused=True)
+    def optimizer(self, recipe: Recipe) -> torch.optim.Optimizer:
+        by_decay: dict[float, list[nn.Parameter]] = {}
+        for weight in self.trained_weights().values():
+            by_decay.setdefault(recipe.weight_decay * (weight.ndim > 1), []).append(weight)
+        groups = [{"params": weights, "weight_decay": decay} for decay, weights in by_decay.items()]
+        return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
     def losses(self, examples: Sequence[Example | Choice]) -> Iterator[Tensor]:
         lengths = [sum(len(one.ids) for one in example.inputs) for example in examples]
@@ -54,6 +59,9 @@ class FineTuning(TrainableModel):
 
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
         self._model.save(weights, folder)
+
+    def load(self, folder: Path) -> dict[str, Tensor]:
+        return self._model.weights_in(folder)
 
     def _loss(self, examples: Sequence[Example | Choice]) -> Tensor:
         """The sum over examples of one kind."""

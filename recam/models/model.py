@@ -55,6 +55,11 @@ class Model:
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
 
+    def weights_in(self, folder: Path) -> dict[str, Tensor]:
+        """The trained weights' values in a folder that `save` wrote."""
+        saved = _open(self.task, folder, training=False)[0].state_dict()
+        return {name: saved[name].clone() for name in self.trained_weights}  # the file may be mapped, and be replaced
+
 
 def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None = None) -> Model:
     """With a `recipe`, the weights that it trains get gradients."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from recam.core.formats import Recipe
 from recam.models.runtime import Runtime
 
 
@@ -20,7 +21,7 @@ class TrainableModel(ABC):
     def trained_weights(self) -> dict[str, nn.Parameter]: ...
 
     @abstractmethod
-    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer: ...
+    def optimizer(self, recipe: Recipe) -> torch.optim.Optimizer: ...
 
     @abstractmethod
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
@@ -36,3 +37,7 @@ class TrainableModel(ABC):
     @abstractmethod
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
         """Write all that scoring needs, with `weights` in place of the trained ones."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> dict[str, Tensor]:
+        """The `weights` that `save` was given."""

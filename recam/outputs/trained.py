@@ -4,6 +4,7 @@ The first stage's model is the folder itself, so that `from_pretrained` opens it
 as have the members of an ensemble.
 """
 
+import json
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -28,7 +29,9 @@ from recam.storage.model_digests import DESCRIPTION, PLACE, ROW_KEYS
 
 _REJECTED = "rejected/rows.jsonl"
 _RUN_FILE = f"{DIGEST}/.*"
-_SYSTEM_FILE = rf"{PLACE}({weights.MODEL_FILE}|{re.escape(ROW_KEYS)})|{re.escape(_REJECTED)}"
+REPORT, LOGS, STEPS, EVENTS = "report.html", "logs", "steps.jsonl", r"events\.out\.tfevents\.[^/]+"
+_ACCOUNT_FILE = rf"{re.escape(REPORT)}|{LOGS}/({re.escape(STEPS)}|{EVENTS})"
+_SYSTEM_FILE = rf"{PLACE}({weights.MODEL_FILE}|{re.escape(ROW_KEYS)})|{re.escape(_REJECTED)}|{_ACCOUNT_FILE}"
 OWN_FILES = rf"{_SYSTEM_FILE}|(system|lease)\.json|checkpoints/{_RUN_FILE}"
 
 log = logging.getLogger(__name__)
@@ -54,7 +57,18 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
 
         return chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))})
 
-    return system.with_chains([located(chain, place) for chain, place in _chain_folders(folder, system)])
+    system = system.with_chains([located(chain, place) for chain, place in _chain_folders(folder, system)])
+    return system.model_copy(update={"replicate": SystemDocument(**description).replicate})
+
+
+def logged_steps(folder: str) -> list[dict[str, Any]]:
+    """A last line that a crash has cut short is left out."""
+    uri = files.join(folder, LOGS, STEPS)
+    try:
+        return [json.loads(line) for line in files.read(uri).split(b"\n")[:-1]] if files.stat(uri) else []
+    except ValueError:
+        log.warning("%s is damaged, so the curves lack its steps.", uri)
+        return []
 
 
 def starting_models(folder: str) -> list[ModelRef]:
@@ -87,15 +101,22 @@ def require_free(folder: str, sources: Iterable[ModelRef]) -> None:
     swap.require_replaceable(folder, _survey(folder)[1], overwrite=True)
 
 
-def if_trained_so(folder: str, settings: dict[str, Any]) -> dict[str, Any] | None:
+def read_training(folder: str) -> dict[str, Any] | None:
+    return read_document(files.join(folder, DESCRIPTION), TrainingDocument)
+
+
+def changed_settings(stored: dict[str, Any], settings: dict[str, Any]) -> str:
+    # Through the classes, which fill in the settings that an earlier recam did not have.
+    completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}
+    before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
+    return differences({name: before.get(name) for name in settings}, settings)
+
+
+def if_trained_so(folder: str, settings: dict[str, Any], hint: str = "") -> dict[str, Any] | None:
     """The description of the finished system in `folder`, which must have been trained with `settings`."""
-    stored = read_document(files.join(folder, DESCRIPTION), TrainingDocument)
-    if stored:
-        # Through the classes, which fill in the settings that an earlier recam did not have.
-        completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}
-        before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
-        changes = differences({name: before.get(name) for name in settings}, settings)
-        conflict = changes and f"a system that was trained otherwise: {changes}"
+    if stored := read_training(folder):
+        changes = changed_settings(stored, settings)
+        conflict = changes and f"a system that was trained otherwise: {changes}{hint}"
         swap.require_replaceable(folder, swap.Conflicts(conflict=conflict), overwrite=False)
         open_system(folder)  # which checks its files
         log.info("%s is already trained on these rows with these settings.", folder)
@@ -160,7 +181,7 @@ def _survey(folder: str) -> tuple[list[str], swap.Conflicts]:
         # Each model of ours has its rows' keys beside it. 0.1.0 may have died while it copied them from its draft.
         drafted = [re.sub(f"^checkpoints/{DIGEST}/draft/", "", name) for name in names]
         places = {name.rpartition("/")[0] for name in drafted if files.basename(name) == ROW_KEYS}
-        own = {name for name in present if name.rpartition("/")[0] in places}
+        own = {name for name in present if name.rpartition("/")[0] in places and name != REPORT}
         if any(re.fullmatch(PLACE, f"{place}/".lstrip("/")) for place in places) or "system" in (description or {}):
             own |= {DESCRIPTION, _REJECTED}
     foreign = [files.join(folder, name) for name in present if name not in own]

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 class ProgressMeter:
     def __init__(self, unit: str) -> None:
-        self._unit = unit
+        self.unit = unit
         self._bar = Progress(
             BarColumn(bar_width=30),
             TextColumn("{task.description}"),
@@ -48,7 +48,7 @@ class ProgressMeter:
 
     def show(self, done: int, total: int) -> None:
         now = time.monotonic()
-        text = f"{done:,} of {total:,} {self._unit}"
+        text = f"{done:,} of {total:,} {self.unit}"
         if done > self._before and now > self._started:
             rate = (done - self._before) / (now - self._started)
             text += (

@@ -11,16 +11,22 @@ def print_reproduction(reproduction: dict[str, Any]) -> None:
         unchanged = set()
         for row in result["rows"]:
             for index, (column, figure) in enumerate(row["figures"].items()):
-                ours = percent(figure.get("accuracy")), interval(figure.get("ci95"))
+                spread = f" ± {100 * figure['deviation']:.2f}" if "deviation" in figure else ""
+                ours = percent(figure.get("accuracy")) + spread, interval(figure.get("ci95"))
                 table.add_row(row["name"] * (not index), column, *ours, percent(figure["paper"]))
                 unchanged |= {f"{stage} for subtask {column[-1]}" for stage in figure.get("kept_starting_weights", [])}
-        print(f"{result['title']}: {_scored_on(result, reproduction['trained_on'])}\n")
+        folds = ", in two folds" * (reproduction["folds"] and result["split"] == "dev")
+        print(f"{result['title']}: {_scored_on(result, reproduction['trained_on'])}{folds}\n")
         notes = [f"Training did not help, and the starting weights were kept: {', '.join(sorted(unchanged))}.", ""]
         print_table(table, *notes * bool(unchanged))
     smaller = ", which are smaller and easier than the papers' train files" * (reproduction["trained_on"] == "trial")
     flags = {"preset": reproduction["preset"], **reproduction["overrides"]}
     given = printable(" ".join(f"--{name.replace('_', '-')} {value}" for name, value in flags.items()))
     print(f"With {given}, trained on the {reproduction['trained_on']} files{smaller}.")
+    if reproduction["folds"]:
+        print("Each half of dev was scored by systems that were also trained on the other half.")
+    if seeds := reproduction["seeds"][1:]:
+        print(f"A trained system's figure is the mean of {len(seeds) + 1} seeds, ± their standard deviation.")
     if altered := reproduction["altered_files"]:
         print(f"These differ from the official files: {', '.join(altered)}.")
 

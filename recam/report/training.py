@@ -1,12 +1,40 @@
 """What training did, as tables on stdout."""
 
+from statistics import fmean, stdev
 from typing import Any
 
 from recam.report.terminal import new_table, percent, print_table
 
 
 def print_system(description: dict[str, Any]) -> None:
-    (print_ensemble if description["system"].get("ensemble") else print_training)(description)
+    if "seeds" in description:
+        _print_seeds(description["seeds"])
+    else:
+        (print_ensemble if description["system"].get("ensemble") else print_training)(description)
+
+
+def judged_accuracy(description: dict[str, Any]) -> tuple[str, float | None]:
+    """Of the whole system, with the name of the rows: those of dev if there are any."""
+    if results := description.get("results"):
+        shares = {"held_out": results["train"]["ensemble"]["accuracy"], "dev": results["dev"]["ensemble"]["accuracy"]}
+    else:  # 0.1.0 measured each stage alone, and the later ones can only add to the first
+        shares = description.get("accuracy") or kept_evaluation(description["stages"][0])
+    return ("held-out", shares["held_out"]) if shares["dev"] is None else ("dev", shares["dev"])
+
+
+def kept_evaluation(stage: dict[str, Any]) -> dict[str, Any]:
+    return next(evaluation for evaluation in stage["evaluations"] if evaluation["step"] == stage["kept_step"])
+
+
+def _print_seeds(systems: dict[str, Any]) -> None:
+    by_seed = {seed: judged_accuracy(description) for seed, description in systems.items()}
+    table = new_table("Seed", f"{next(iter(by_seed.values()))[0].capitalize()} accuracy")
+    for seed, (_, share) in by_seed.items():
+        table.add_row(seed, percent(share))
+    shares = [share for _, share in by_seed.values() if share is not None]
+    spread = [f"Mean {percent(fmean(shares))}, standard deviation {percent(stdev(shares))}."] if shares[1:] else []
+    stages = ((seed, stage) for seed, description in systems.items() for stage in description.get("stages", []))
+    print_table(table, *spread, *(f"Seed {seed}, {verdict(stage)}" for seed, stage in stages))
 
 
 def print_training(description: dict[str, Any]) -> None:
@@ -25,7 +53,11 @@ def print_training(description: dict[str, Any]) -> None:
         "Rows: {train:,} trained on, {held_out:,} held out, {also_in_dev:,} dropped as also in dev, "
         "{rejected:,} rejected; {dev:,} dev rows reported."
     )
-    print_table(table, rows.format(**description["rows"]), *map(_verdict, description["stages"]))
+    lines = [rows.format(**description["rows"]), *map(verdict, description["stages"])]
+    part, share = judged_accuracy(description)
+    if description["stages"][1:] and description.get("accuracy") and share is not None:
+        lines.append(f"The stages together: {part} accuracy {percent(share)}.")
+    print_table(table, *lines)
 
 
 def print_ensemble(description: dict[str, Any]) -> None:
@@ -60,16 +92,25 @@ def print_ensemble(description: dict[str, Any]) -> None:
     print_table(table, *lines)
 
 
-def _verdict(stage: dict[str, Any]) -> str:
-    start = stage["evaluations"][0]
-    kept = next(evaluation for evaluation in stage["evaluations"] if evaluation["step"] == stage["kept_step"])
+def verdict(stage: dict[str, Any]) -> str:
+    start, kept = stage["evaluations"][0], kept_evaluation(stage)
+    change = f"held-out accuracy went from {percent(start['held_out'])} to {percent(kept['held_out'])}"
     if stage["helped"] is None:
-        verdict = "no rows were held out, so the last step is kept, whether or not training helped."
+        text = "no rows were held out, so the last step is kept, whether or not training helped."
     elif kept is start:
-        verdict = "training did not help, so the starting weights are kept."
+        text = "training did not help, so the starting weights are kept."
+    elif "chance" in stage:
+        text = f"it may still be at chance ({percent(stage['chance'])}): {change}. Give it more rows or more steps."
+    elif "p_value" not in stage:  # 0.1.0 made no test
+        text = f"{change}."
+    elif stage["helped"]:
+        text = f"training helped: {change} (p = {stage['p_value']:.2g})."
+    elif kept["held_out"] > start["held_out"]:
+        text = f"{change}, which may be chance (p = {stage['p_value']:.2g})."
     else:
-        change = f"{percent(start['held_out'])} to {percent(kept['held_out'])}"
-        verdict = f"training {'helped' if stage['helped'] else 'did not help'}: held-out accuracy went from {change}."
+        text = f"training did not help: {change}."
     if start["dev"] is not None and kept["dev"] < start["dev"]:
-        verdict += f" Dev accuracy fell from {percent(start['dev'])} to {percent(kept['dev'])}."
-    return f"{stage['name']}: {verdict}"
+        text += f" Dev accuracy fell from {percent(start['dev'])} to {percent(kept['dev'])}."
+    if stage.get("stopped_early"):
+        text += f" --patience ended it at step {stage['evaluations'][-1]['step']}."
+    return f"{stage['name']}: {text}"

@@ -9,12 +9,14 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from recam.core.errors import UsageError
+from recam.core.flags import as_flag
 from recam.core.formats import Context, ModelRef, Recipe, StageSpec
 from recam.core.presets import PRESETS, Preset
 
 if TYPE_CHECKING:
     from recam.systems.processor import Processor
 
+_SECOND = "classifier_"  # before an option that is for the cascade's second stage alone
 _HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an epoch
 
 
@@ -91,16 +93,25 @@ def is_head(system: str) -> bool:
     return stages_of(system)[0].recipe.get("top_layers") == 0
 
 
-def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
-    """The system's own, except for what the user has chosen."""
-    own = stages_of(system)[0].recipe
+def recipe_for(system: str, preset: Preset, as_in_paper: bool = False, **chosen: Any) -> Recipe:
+    """The system's own and the preset's, except for what the user has chosen."""
+    first, *later = stages_of(system)
+    own, tuning = first.recipe, {} if as_in_paper else PRESETS[preset].tuning
     if "loss" in chosen and system != "mlm":
         raise UsageError(f"--loss is for mlm, not for {system}. Leave it out.")
     if is_head(system):
-        if "top_layers" in chosen:
-            raise UsageError(f"{system} trains a head on a frozen model. Leave out --top-layers.")
+        for name in filter(chosen.__contains__, ("top_layers", "weight_decay")):
+            raise UsageError(f"{system} trains a head on a frozen model. Leave out {as_flag(name)}.")
         own = {**own, "evaluations_per_epoch": _HEAD_EVALUATIONS / chosen.get("epochs", own["epochs"])}
-    return recipe_with(Recipe(**{"top_layers": PRESETS[preset].top_layers, **own}), chosen)
+    second = {name.removeprefix(_SECOND): chosen.pop(name) for name in list(chosen) if name.startswith(_SECOND)}
+    for name in () if later else second:
+        raise UsageError(f"{as_flag(_SECOND + name)} is for cascade. For {system}, pass {as_flag(name)}.")
+    by_stage = {
+        stage.name: {name: value for name, value in tuning.get(stage.name, {}).items() if name not in chosen} | second
+        for stage in later
+    }
+    usual = Recipe(**{"top_layers": PRESETS[preset].top_layers, **own, **tuning.get(first.name, {})})
+    return recipe_with(usual, {**chosen, "by_stage": {name: values for name, values in by_stage.items() if values}})
 
 
 def recipe_with(recipe: Recipe, chosen: Mapping[str, Any]) -> Recipe:

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from recam.core.errors import UsageError
+from recam.core.formats import Recipe
 from recam.core.records import chunks
 from recam.models.batch import pack
 from recam.models.cache_backend import CacheBackend
@@ -40,8 +41,8 @@ class Head(TrainableModel):
     def trained_weights(self) -> dict[str, nn.Parameter]:
         return dict(self.network.named_parameters())
 
-    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
-        return self.network.optimizer(learning_rate)
+    def optimizer(self, recipe: Recipe) -> torch.optim.Optimizer:
+        return self.network.optimizer(recipe.learning_rate)
 
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
         return (self.network.loss(self.network(encodings), encodings) for encodings in chunks(examples, _ROWS_AT_ONCE))
@@ -52,6 +53,9 @@ class Head(TrainableModel):
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
         self._encoder.save({}, folder)
         save_file({name: weight.detach().cpu().contiguous() for name, weight in weights.items()}, folder / HEAD_FILE)
+
+    def load(self, folder: Path) -> dict[str, Tensor]:
+        return load_file(folder / HEAD_FILE)
 
 
 class HeadPipeline(Pipeline):
@@ -66,7 +70,7 @@ class HeadPipeline(Pipeline):
         self.trainable = Head(processor.network(model.embeddings, model.runtime), model)
         if not processor.recipe:
             try:
-                self.trainable.network.load_state_dict(load_file(model.folder / HEAD_FILE))
+                self.trainable.network.load_state_dict(self.trainable.load(model.folder))
             except (OSError, RuntimeError, SafetensorError) as error:
                 name = processor.spec.name
                 raise UsageError(

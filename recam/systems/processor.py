@@ -50,6 +50,7 @@ class EncodedQuestion:
 class RowMetrics(NamedTuple):
     accuracy: float
     loss: float  # NaN where the scores are not finite
+    abstained: bool = False
 
 
 class Processor(ABC):
@@ -151,7 +152,8 @@ class Processor(ABC):
 
     def row_metrics(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> RowMetrics:
         answer = self.decode(encoding, outputs)
-        return RowMetrics(answer.prediction == encoding.label, -floored_log(answer.probabilities[encoding.label]))
+        loss = -floored_log(answer.probabilities[encoding.label])
+        return RowMetrics(answer.prediction == encoding.label, loss, answer.prediction is None)
 
     def likeliest(self, encoding: EncodedQuestion, log_scores: Sequence[float]) -> Answer:
         probabilities = among_options(log_scores)

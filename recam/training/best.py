@@ -13,8 +13,11 @@ from recam.storage import files
 from recam.training.config import EnsembleJob
 from recam.training.ensemble import train_ensemble
 from recam.training.job import check_workers, train
+from recam.training.publish import judged
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import split
+
+_OF_TUNING = ("rows", "stages", "hardware", "seconds")
 
 
 def train_best(job: EnsembleJob) -> dict[str, Any]:
@@ -22,7 +25,9 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
     whole = job.training
     # The last step is kept, since held-out rows that picked one would flatter it.
     recipe = whole.recipe.model_copy(update={"holdout": 0})
-    tuning = replace(whole, max_tokens=whole.max_tokens or BEST_FIRST_TOKENS, recipe=recipe, overwrite=False)
+    tuning = replace(
+        whole, max_tokens=whole.max_tokens or BEST_FIRST_TOKENS, recipe=recipe, overwrite=False, min_accuracy=None
+    )
     joining = replace(whole, model=None, max_tokens=None, context=BEST_SECOND_CONTEXT)
     check_workers(tuning)
     with open_job(whole.output, whole) as context:
@@ -39,14 +44,14 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
         }
         settings = {"preset": "best", **shaping_the_weights, **job.settings}
         if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
-            return finished
+            return judged(finished, whole.min_accuracy, output)
         # Among the checkpoints, so that an interrupted run finds it and publishing clears it away.
         tuned = files.join(trained.checkpoints(output), digest(shaping_the_weights), "tuned")
         with context.connected():
             description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
-            record = {**settings, "tuning": {name: description[name] for name in ("rows", "stages", "hardware")}}
+            record = {**settings, "tuning": {name: description[name] for name in _OF_TUNING if name in description}}
             return train_ensemble(
-                replace(job, training=joining, member=[tuned, f"{whole.system}={tuned}"]), read, record
+                replace(job, training=joining, member=[tuned, f"{whole.system}={tuned}"]), read, record, tuned
             )
 
 

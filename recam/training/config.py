@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 from ray.util.queue import Queue
@@ -45,6 +45,16 @@ class EnsembleJob:
 
 
 @dataclass(frozen=True)
+class FinishedTraining:
+    """What --extend goes on from."""
+
+    folder: str
+    system: SystemSpec  # with the trained weights
+    stages: list[dict[str, Any]]
+    seconds: float
+
+
+@dataclass(frozen=True)
 class TrainingConfig:
     system: SystemSpec
     recipe: Recipe
@@ -56,6 +66,7 @@ class TrainingConfig:
     caches: Caches
     token: LeaseToken
     progress: Queue
+    earlier: FinishedTraining | None
 
     @property
     def draft(self) -> str:
@@ -63,18 +74,11 @@ class TrainingConfig:
         return f"{self.run}/draft"
 
 
-class ProgressMessage(NamedTuple):
-    """A line from the workers, and how far the stage is."""
-
-    text: str
-    step: int = 0
-    steps: int = 0
-    is_routine: bool = False  # a progress bar says as much
-
-
 @dataclass(frozen=True)
 class TrainingResult:
     stages: list[dict[str, Any]]
+    accuracy: dict[str, float | None]  # of the whole system, on held_out and dev
     rows: dict[str, int]
     rejections: list[Rejection]
     hardware: dict[str, Any]
+    seconds: float  # with those of the earlier tries, up to their checkpoints

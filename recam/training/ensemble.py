@@ -1,6 +1,7 @@
 """Training an ensemble: each member answers the rows in an ordinary scoring job, and the weights follow from that."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 from recam.cluster import connection
 from recam.cluster.job_context import open_job
 from recam.core.digests import digest
-from recam.core.environment import library_versions
 from recam.core.errors import UsageError
 from recam.core.flags import build
 from recam.core.formats import Ensemble, ModelRef, SystemSpec
@@ -26,6 +26,7 @@ from recam.storage import files
 from recam.systems import ENSEMBLE, SYSTEMS
 from recam.systems.ensemble import answer_together, learn_blend
 from recam.training.config import EnsembleJob, TrainJob
+from recam.training.publish import judged, provenance, publish
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import reported_rows, without
 
@@ -42,10 +43,13 @@ class _Member:
 
 
 def train_ensemble(
-    job: EnsembleJob, read: TrainingRows | None = None, earlier: dict[str, Any] | None = None
+    job: EnsembleJob, read: TrainingRows | None = None, earlier: dict[str, Any] | None = None, tuned: str | None = None
 ) -> dict[str, Any]:
-    """Returns the content of system.json. A job that ends in this step gives its rows and `earlier` record."""
-    training = job.training
+    """Returns the content of system.json.
+
+    A job that ends in this step gives its rows, its `earlier` record, and the folder of the member that it `tuned`.
+    """
+    training, started = job.training, time.monotonic()
     with open_job(training.output, training) as context:
         output = context.output
         known = [] if training.overwrite else trained.starting_models(output)
@@ -66,7 +70,7 @@ def train_ensemble(
         }
         lease = context.lock()
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
-            return finished
+            return judged(finished, training.min_accuracy, output)
         run = files.join(trained.checkpoints(output), digest(settings))
         outcomes = _ask_members(training, members, rows + dev, run)
         rejections = read.rejections + _first_rejections(rows + dev, outcomes)
@@ -79,10 +83,15 @@ def train_ensemble(
         system = SystemSpec(
             name=ENSEMBLE, stages=(), summarizer=None, trained_on=tuple(sorted(subtasks)), ensemble=ensemble
         )
+        earlier = earlier or {}
+        seconds = time.monotonic() - started + earlier.get("tuning", {}).get("seconds", 0)
+        # The weights that `best` has tuned follow from its other settings.
+        shaping = earlier or settings
         record = {
             "system": system.model_dump(mode="json"),
-            **(earlier or {}),
+            **earlier,
             **settings,
+            **provenance(training, read, shaping, seconds),
             "rows": {
                 "train": len(learnt),
                 "seen_by_members": len(read.labelled) - len(rows),
@@ -91,13 +100,14 @@ def train_ensemble(
                 "rejected": len(rejections),
             },
             "results": {"train": _results(ensemble, learnt, outcomes), "dev": _results(ensemble, reported, outcomes)},
-            "versions": library_versions(),
         }
         draft = files.join(run, "draft")
         trained.copy_members(system, draft)
         trained.write_row_keys(draft, keys_of(learnt))
+        for file in files.walk(files.join(tuned, trained.LOGS)) if tuned else ():
+            files.copy(file.uri, files.join(draft, trained.LOGS, files.basename(file.uri)))
         context.supervisor.let_finish()
-        return trained.publish(draft, output, record, rejections, lease.require)
+        return publish(training, draft, output, record, rejections, lease.require)
 
 
 Outcomes = dict[SystemSpec, dict[Question, Outcome]]

@@ -1,39 +1,35 @@
 """The training job: read and split the rows, fine-tune on Ray Train, and publish a folder that describes itself."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import starmap
 from typing import Any
 
 import ray
 import ray.train
-from ray.util.queue import Queue
 
-from recam.cluster import connection
 from recam.cluster.failures import find_own, last_line
 from recam.cluster.job_context import open_job
 from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.digests import digest
-from recam.core.environment import library_versions
 from recam.core.errors import RecamError, TunedPathError, UsageError
 from recam.core.formats import SystemSpec
 from recam.core.text_keys import keys_of
 from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.outputs.locations import output_folder
-from recam.report.progress import ProgressMeter
 from recam.storage import files
 from recam.storage.cache_files import merge_small_files
 from recam.storage.lease import Lease, LeaseToken
 from recam.systems import STAGES, stages_of
 from recam.training import checkpoints
-from recam.training.config import ProgressMessage, TrainingConfig, TrainingResult, TrainJob
+from recam.training.config import FinishedTraining, TrainingConfig, TrainingResult, TrainJob
 from recam.training.embed import embed
+from recam.training.extension import can_extend, training_to_extend
+from recam.training.progress import logged_progress
+from recam.training.publish import judged, provenance, publish
 from recam.training.ray_train import Result, run_on_workers, train_system
 from recam.training.row_file import RowFile
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
@@ -65,29 +61,37 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
         if seen := reported - len(splits.dev):
             log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
+        _require_rows_to_judge(job, splits)
         lease = context.lock()
-        if not job.overwrite and (finished := trained.if_trained_so(output, settings)):
-            return finished
+        earlier = training_to_extend(output, settings) if job.extend else None
+        if not (job.overwrite or earlier):
+            hint = " (--extend trains it on)" * can_extend(output, settings)
+            if finished := trained.if_trained_so(output, settings, hint):
+                return judged(finished, job.min_accuracy, output)
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
-        run = files.join(trained.checkpoints(output), digest(settings))
+        run = files.join(
+            trained.checkpoints(output), digest([settings, earlier.system.fingerprint] if earlier else settings)
+        )
         with context.connected():
-            attempt = partial(fit, train_system, job, system, splits, run, lease.token)
+            attempt = partial(fit, train_system, job, system, splits, run, lease.token, earlier=earlier)
             outcome = _with_restarts(attempt, job, lease, run)
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
         rejections = read.rejections + outcome.rejections
         record = {
             **settings,
+            **provenance(job, read, settings, outcome.seconds + (earlier.seconds if earlier else 0)),
+            **({"extended": [stage["evaluations"][-1]["step"] for stage in earlier.stages]} if earlier else {}),
+            "accuracy": outcome.accuracy,
             "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "seen": seen, "rejected": len(rejections)},
             "stages": outcome.stages,
             "hardware": outcome.hardware,
-            "versions": library_versions(),
         }
         draft, keys = files.join(run, "draft"), keys_of(splits.train) | seen_before
         for stage in system.stages:
             trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
         context.supervisor.let_finish()
-        description = trained.publish(draft, output, record, rejections, lease.require)
+        description = publish(job, draft, output, record, rejections, lease.require)
     merge_small_files(job.caches)
     return description
 
@@ -129,7 +133,14 @@ def _with_restarts(
 
 
 def smallest_batch(job: TrainJob) -> int:
-    return job.recipe.batch_size or min(stage.batch_size for stage in stages_of(job.system))
+    return min(job.recipe.of_stage(stage.name).batch_size or stage.batch_size for stage in stages_of(job.system))
+
+
+def _require_rows_to_judge(job: TrainJob, splits: Splits) -> None:
+    if job.recipe.patience and not splits.held_out:
+        raise UsageError("--patience judges by held-out rows, and there are none. Give a --holdout above 0.")
+    if job.min_accuracy is not None and not (splits.held_out or splits.dev):
+        raise UsageError("--min-accuracy has no rows to judge by. Give --dev, or a --holdout above 0.")
 
 
 def check_workers(job: TrainJob) -> None:
@@ -149,12 +160,15 @@ def fit(
     run: str,
     token: LeaseToken,
     placement: Placement,
+    earlier: FinishedTraining | None = None,
 ) -> Result:
     """One try of `loop` on the workers. `run` is the folder for its checkpoints."""
     caches, output = job.caches, output_folder(job.output)
-    with shared_paths([output, *caches.folders], system.models) as paths, _logged_progress() as progress:
+    with shared_paths([output, *caches.folders], system.models) as paths, logged_progress() as progress:
         rows = ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train)))
-        config = TrainingConfig(system, job.recipe, job.hardware, placement, rows, paths, run, caches, token, progress)
+        config = TrainingConfig(
+            system, job.recipe, job.hardware, placement, rows, paths, run, caches, token, progress, earlier
+        )
         for spec in system.stages:
             if STAGES[spec.name].embeds:
                 questions = [row for part in vars(splits).values() for row in part]
@@ -162,29 +176,3 @@ def fit(
                 unlimited = replace(place(job), fallback=placement.fallback)  # by the batch
                 embed(replace(config, placement=unlimited), spec, questions)
         return run_on_workers(loop, config)
-
-
-@contextmanager
-def _logged_progress() -> Iterator[Queue]:
-    """Workers' own output stays in Ray's logs, so their messages come through a queue."""
-    queue = Queue(actor_options=connection.on_driver_node())
-
-    def relay() -> None:
-        with ProgressMeter("steps") as meter:
-            counting = False
-            for message in starmap(ProgressMessage, iter(queue.get, None)):
-                if not (message.is_routine and meter.is_bar):
-                    log.info("%s", message.text)
-                if not counting:  # a stage has just begun, or resumed
-                    meter.restart(message.step)
-                if counting := bool(message.steps):
-                    meter.show(message.step, message.steps)
-
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
-    try:
-        yield queue
-    finally:
-        queue.put(None)
-        thread.join()
-        queue.shutdown()

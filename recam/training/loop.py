@@ -1,8 +1,9 @@
 """Fine-tuning one stage. Every worker runs the same calls in the same order, and each gets the same results."""
 
 import math
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
@@ -15,119 +16,135 @@ from torch import Tensor
 from recam.core import heartbeat
 from recam.core.errors import RecamError
 from recam.core.formats import Recipe
-from recam.core.records import Question
+from recam.core.records import Question, chunks
 from recam.systems import STAGES
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion
-from recam.training.optimizer import DistributedContext, SharedOptimizer
+from recam.training.evaluations import Evaluation, Evaluations, RowResults, row_keys
+from recam.training.optimizer import DistributedContext, SharedOptimizer, rate_at
 from recam.training.readable import in_chunks
 from recam.training.spilled import SpilledList
 from recam.training.splits import Splits
 
 CHECKPOINT_SECONDS = 600.0
-_PROGRESS_LINES = 20
+_CPU_ROWS, _GPU_ROWS = 64, 1024  # that a worker reads or evaluates between two counts
+
+Count = Callable[[str, int, int], None]  # what is counted, how many are done, and of how many
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Accuracies after `step`, on held-out and dev rows; None where there are no such rows."""
+class Step:
+    """Step 0 has only an evaluation."""
 
-    step: int
-    loss: float | None  # the training loss since the last evaluation
-    held_out: float | None
-    held_out_loss: float | None
-    dev: float | None
-
-
-@dataclass(frozen=True)
-class StepProgress:
     stage: str
     step: int
-    steps: int
-    loss: float | None  # since the last progress report
-    evaluation: Evaluation | None
-
-    def __str__(self) -> str:
-        parts = [f"{self.stage}: step {self.step} of {self.steps}"]
-        if self.loss is not None:
-            parts.append(f"loss {self.loss:.3f}")
-        if self.evaluation:
-            accuracies = {"held-out": self.evaluation.held_out, "dev": self.evaluation.dev}
-            parts += [f"{rows} accuracy {value:.1%}" for rows, value in accuracies.items() if value is not None]
-        return ", ".join(parts)
+    loss: float | None = None
+    learning_rate: float | None = None
+    examples_per_second: float | None = None
+    evaluation: Evaluation | None = None
 
 
 class StageTraining:
-    def __init__(self, stage: Pipeline, splits: Splits, recipe: Recipe, dist: DistributedContext) -> None:
-        self._stage, self._name, self._recipe, self._dist = stage, stage.processor.spec.name, recipe, dist
+    def __init__(
+        self, stage: Pipeline, splits: Splits, recipe: Recipe, dist: DistributedContext, count: Count = lambda *_: None
+    ) -> None:
+        self._stage, self._name, self._dist, self._count = stage, stage.processor.spec.name, dist, count
+        self._recipe = recipe = recipe.of_stage(self._name)
         self._train = SpilledList[EncodedQuestion]()
+        rows, self._counted = sum(map(len, vars(splits).values())), 0
         for chunk in in_chunks(splits.train, dist):
-            self._train.extend(dist.gather(self._read_share(chunk)))
-        self._held_out = self._read_share(splits.held_out)
-        self._dev = self._read_share(splits.dev)
+            self._train.extend(dist.gather(self._read_share(chunk, rows)))
+        parts = {"held_out": splits.held_out, "dev": splits.dev}
+        self._keys = {part: row_keys(own) for part, own in parts.items()}
+        self._shares = {part: self._read_share(own, rows) for part, own in parts.items()}
         self._batch_size = recipe.batch_size or STAGES[self._name].batch_size
         self._epoch_steps = math.ceil(
             len(self._train) * len(stage.examples(self._train[0], Random(0))) / self._batch_size
         )
-        self._optimizer = SharedOptimizer(stage.trainable, recipe.learning_rate, dist)
-        self._evaluations: list[Evaluation] = []
+        self.steps = min(self._epoch_steps * recipe.epochs, recipe.max_steps or sys.maxsize)
+        self._optimizer = SharedOptimizer(stage.trainable, recipe, dist)
+        is_new_head = STAGES[self._name].needs_training
+        chance = fmean(1 / len(row.options) for row in splits.held_out) if is_new_head and splits.held_out else None
+        self.evaluations = Evaluations(chance, is_new_head)
+        self._first_step = 0  # of an extended run, the last that was taken before
         self._losses: list[float] = []  # since the last evaluation
         self.best_weights: dict[str, Tensor] = {}
 
     @property
     def step(self) -> int:
         """The last that was taken."""
-        return self._evaluations[-1].step + len(self._losses)
+        return self.evaluations.made[-1].step + len(self._losses)
 
-    def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[StepProgress]:
+    def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[Step]:
         """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed."""
-        steps = self._epoch_steps * self._recipe.epochs
-        parts = min(steps, max(1, round(self._recipe.epochs * self._recipe.evaluations_per_epoch)))
-        evaluate_after = {math.ceil(steps * part / parts) for part in range(1, parts + 1)}
-        if not self._evaluations:
-            yield StepProgress(self._name, 0, steps, None, self._evaluate(0, None))
-        unreported, saved = [], time.monotonic()
-        for step, batch in enumerate(self._batches(self.step), start=self.step + 1):
-            unreported.append(self._step(step, batch))
-            self._losses.append(unreported[-1])
+        first, span = self._first_step, self.steps - self._first_step
+        epochs = min(self._recipe.epochs, max(1, span / self._epoch_steps))
+        parts = min(span, max(1, round(epochs * self._recipe.evaluations_per_epoch)))
+        evaluate_after = {first + math.ceil(span * part / parts) for part in range(1, parts + 1)}
+        if not self.evaluations.made:
+            yield Step(self._name, 0, evaluation=self._evaluate(0, None))
+        saved = time.monotonic()
+        for step, batch in zip(range(self.step + 1, self.steps + 1), self._batches(self.step), strict=False):
+            if self._is_out_of_patience():
+                return
+            started, rate = time.perf_counter(), rate_at(self._recipe, step - first, span)
+            self._optimizer.set_rate(rate)
+            self._losses.append(loss := self._step(step, batch))
+            pace = len(batch) / (time.perf_counter() - started)
+            self._count("steps", step, self.steps)
             evaluation = self._evaluate(step, fmean(self._losses)) if step in evaluate_after else None
-            if evaluation or step % math.ceil(steps / _PROGRESS_LINES) == 0:
-                yield StepProgress(self._name, step, steps, fmean(unreported), evaluation)
-                unreported = []
+            yield Step(self._name, step, loss, rate, pace, evaluation)
             if save and (evaluation or time.monotonic() - saved >= CHECKPOINT_SECONDS):
                 save(self.state())
                 saved = time.monotonic()
 
     def report(self) -> dict[str, Any]:
-        start, kept = self._evaluations[0], self._best()
-        return {
-            "name": self._name,
-            "batch_size": self._batch_size,
-            "evaluations": [vars(evaluation) for evaluation in self._evaluations],
-            "kept_step": kept.step,
-            "helped": None if kept.held_out is None else kept.held_out > (start.held_out or 0),
-        }
+        early = {"stopped_early": True} if self.step < self.steps else {}
+        return {"name": self._name, "batch_size": self._batch_size, **self.evaluations.report(), **early}
 
     def state(self) -> dict[str, Any]:
-        """All that `restore` needs. The data order and dropout follow from the seed and the step."""
+        """All that `restore` needs. The data order, the rate and dropout follow from the seed and the step."""
         return {
             "weights": self._weights(),
             "best_weights": self.best_weights,
             "optimizer": self._optimizer.optimizer.state_dict(),
-            "evaluations": [vars(evaluation) for evaluation in self._evaluations],
+            "evaluations": list(map(vars, self.evaluations.made)),
+            "rows": (self.evaluations.at_start, self.evaluations.at_best),
             "losses": list(self._losses),
+            "first_step": self._first_step,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, weight in self._weights().items():
-            weight.copy_(state["weights"][name])
-        self.best_weights = state["best_weights"]
+        """A checkpoint of 0.1.0 has only the first four."""
+        self._take_over(state["evaluations"], state["best_weights"], state.get("rows"))
+        self._set_weights(state["weights"])
         self._optimizer.optimizer.load_state_dict(state["optimizer"])
-        self._evaluations = [Evaluation(**evaluation) for evaluation in state["evaluations"]]
-        self._losses = list(state.get("losses", []))  # 0.1.0 saved only at evaluations
+        self._losses, self._first_step = list(state.get("losses", [])), state.get("first_step", 0)
 
-    def _read_share(self, questions: Sequence[Question]) -> list[EncodedQuestion]:
-        return self._stage.prepare(self._stage.read(self._dist.share(questions)))
+    def extend(self, report: dict[str, Any], kept_weights: dict[str, Tensor]) -> None:
+        """Go on after a finished run's last step, from the weights that it kept. The optimizer starts afresh."""
+        self._take_over(report["evaluations"], kept_weights, None)
+        self._first_step = self.step
+
+    def _take_over(
+        self, made: list[dict[str, Any]], best: dict[str, Tensor], rows: Sequence[RowResults] | None
+    ) -> None:
+        self.evaluations.made, self.best_weights = [Evaluation(**evaluation) for evaluation in made], best
+        self.evaluations.at_start = rows[0] if rows else self._measure()[0]
+        self._set_weights(best)
+        self.evaluations.at_best = rows[1] if rows else self._measure()[0]
+
+    def _read_share(self, questions: Sequence[Question], total: int) -> list[EncodedQuestion]:
+        pieces = self._counting(self._dist.share(questions), "rows read", total)
+        return [encoding for piece in pieces for encoding in self._stage.prepare(self._stage.read(piece))]
+
+    def _counting(self, share: Collection[Any], unit: str, total: int) -> Iterator[list[Any]]:
+        """The other workers are taken to keep pace."""
+        self._count(unit, self._counted, total)
+        for piece in chunks(share, _CPU_ROWS if self._stage.trainable.runtime.on_cpu else _GPU_ROWS):
+            yield piece
+            self._counted = min(total, self._counted + len(piece) * self._dist.size)
+            self._count(unit, self._counted, total)
 
     def _examples(self, epoch: int) -> Iterator[Any]:
         random = Random(f"{self._recipe.seed} {epoch}")
@@ -151,30 +168,35 @@ class StageTraining:
             raise RecamError(f"The loss of {self._name} is {loss} at step {step}. Lower --learning-rate.")
         return loss
 
+    def _is_out_of_patience(self) -> bool:
+        return bool(patience := self._recipe.patience) and self.evaluations.since_best(self._first_step) == patience
+
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
-        self._stage.trainable.set_dropout(False)
-        held_out, held_out_loss = self._measure(self._held_out)
-        dev, _ = self._measure(self._dev)
-        evaluation = Evaluation(step, loss, held_out, held_out_loss, dev)
-        self._evaluations.append(evaluation)
+        rows, losses = self._measure()
+        accuracy = {part: fmean(right for right, _ in own.values()) if own else None for part, own in rows.items()}
+        evaluation = Evaluation(step, loss, accuracy["held_out"], losses["held_out"], accuracy["dev"])
         self._losses = []
-        if self._best() is evaluation:
+        if self.evaluations.add(evaluation, rows):
             self.best_weights = {name: weight.to("cpu", copy=True) for name, weight in self._weights().items()}
         return evaluation
 
-    def _measure(self, share: list[EncodedQuestion]) -> tuple[float | None, float | None]:
-        """Accuracy and loss, over every worker's rows."""
-        metrics = self._dist.gather(self._stage.metrics(share))
-        if not all(math.isfinite(row_metrics.loss) for row_metrics in metrics):
-            raise RecamError(f"The {self._name} model gave scores that are not finite. Check its weights.")
-        return (fmean(right for right, _ in metrics), fmean(loss for _, loss in metrics)) if metrics else (None, None)
-
-    def _best(self) -> Evaluation:
-        """By held-out rows alone, and the last if there are none. An untrained head is never worth keeping."""
-        candidates = self._evaluations[STAGES[self._name].needs_training :] or self._evaluations
-        if candidates[0].held_out is None:
-            return candidates[-1]
-        return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))
+    def _measure(self) -> tuple[RowResults, dict[str, float | None]]:
+        """Every worker's rows, and the mean loss of each part."""
+        self._stage.trainable.set_dropout(False)
+        results: RowResults = {}
+        losses, self._counted = {}, 0
+        for part, keys in self._keys.items():
+            pieces = self._counting(self._shares[part], "rows evaluated", sum(map(len, self._keys.values())))
+            metrics = self._dist.gather([one for piece in pieces for one in self._stage.metrics(piece)])
+            if not all(math.isfinite(one.loss) for one in metrics):
+                raise RecamError(f"The {self._name} model gave scores that are not finite. Check its weights.")
+            results[part] = {key: (float(one.accuracy), one.abstained) for key, one in zip(keys, metrics, strict=True)}
+            losses[part] = fmean(one.loss for one in metrics) if metrics else None
+        return results, losses
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: weight.detach() for name, weight in self._stage.trainable.trained_weights().items()}
+
+    def _set_weights(self, values: dict[str, Tensor]) -> None:
+        for name, weight in self._weights().items():
+            weight.copy_(values[name])

@@ -7,10 +7,19 @@ import torch
 from torch import Tensor, distributed
 
 from recam.core import heartbeat
+from recam.core.formats import Recipe
 from recam.models.batching import is_out_of_memory
 from recam.models.trainable import TrainableModel
 
 Item = TypeVar("Item")
+
+
+def rate_at(recipe: Recipe, step: int, steps: int) -> float:
+    """Steps count from 1, and none has a rate of 0."""
+    rising = round(recipe.warmup * steps)
+    if step <= rising:
+        return recipe.learning_rate * step / rising
+    return recipe.learning_rate * ((steps + 1 - step) / (steps - rising) if recipe.schedule == "linear" else 1)
 
 
 class DistributedContext:
@@ -40,11 +49,12 @@ class DistributedContext:
 class SharedOptimizer:
     """Steps on the mean loss of a whole batch, however the batch is divided."""
 
-    def __init__(self, trainable: TrainableModel, learning_rate: float, dist: DistributedContext) -> None:
+    def __init__(self, trainable: TrainableModel, recipe: Recipe, dist: DistributedContext) -> None:
         self._trainable = trainable
         self._dist = dist
-        weights = list(trainable.trained_weights().values())
-        self.optimizer = trainable.optimizer(learning_rate)
+        self._clip_norm = recipe.clip_norm
+        self._weights = weights = list(trainable.trained_weights().values())
+        self.optimizer = trainable.optimizer(recipe)
         # The gradients and the loss are views of one buffer. So a step is exactly one collective call on
         # every worker, even on one whose share is empty, and no worker can be left waiting.
         sizes = [weight.numel() for weight in weights]
@@ -60,8 +70,14 @@ class SharedOptimizer:
         while not self._add_up_share(batch):
             pass
         self._dist.add_up(self._sums)
+        if self._clip_norm:
+            torch.nn.utils.clip_grad_norm_(self._weights, self._clip_norm)
         self.optimizer.step()
         return self._loss.item()
+
+    def set_rate(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
 
     def _add_up_share(self, batch: Sequence[Any]) -> bool:
         """False if the memory ran out, and it is worth starting again."""

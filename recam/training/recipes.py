@@ -1,14 +1,18 @@
 """From the options of `recam train` to the kind of training that they ask for."""
 
+import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
-from recam.core.errors import UsageError
+from recam.cluster.job_context import open_job
+from recam.core.errors import GateError, UsageError
 from recam.core.flags import as_flag, build
-from recam.core.formats import Recipe
+from recam.core.formats import FORMAT_VERSION, Recipe
 from recam.core.options import EnsembleOptions, RecipeOptions, TrainOptions
-from recam.core.presets import BEST_BLENDING, BEST_RECIPE
+from recam.core.presets import BEST_BLENDING, BEST_RECIPE, Preset
+from recam.outputs import trained
+from recam.storage import files, s3
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for, recipe_with
 from recam.training.best import train_best
 from recam.training.config import EnsembleJob, TrainJob
@@ -18,15 +22,61 @@ from recam.training.job import train as fine_tune
 _OF_ENSEMBLES = [field.name for field in fields(EnsembleOptions)]
 _OF_RECIPES = [field.name for field in fields(RecipeOptions)]
 
+log = logging.getLogger(__name__)
+
 
 def train(options: TrainOptions) -> dict[str, Any]:
+    """Returns the content of system.json. For several seeds, `seeds` has that of each."""
+    if options.extend and options.overwrite:
+        raise UsageError("--extend goes on from the output's system, and --overwrite starts anew. Give one of them.")
+    if len(options.seed) < 2:
+        return _train(options, options.seed[0] if options.seed else 0)
+    with open_job(options.output, options) as context:
+        if trained.read_description(context.output):
+            raise UsageError(f"{context.output} holds a system, and several seeds need a folder of their own.")
+        # Outside each seed's folder, so that the seeds share them.
+        caches: dict[str, Any] = {
+            "summary_cache": options.summary_cache or files.join(context.output, "summaries"),
+            "embedding_cache": options.embedding_cache or files.join(context.output, "embeddings"),
+        }
+        context.end_checks()
+        systems, failed = {}, list[str]()
+        for seed in options.seed:
+            log.info("Seed %d", seed)
+            try:
+                own = replace(options, output=files.join(context.output, f"seed-{seed}"), **caches)
+                systems[str(seed)] = _train(own, seed)
+            except GateError as error:  # the other seeds are judged on their own
+                systems[str(seed)], failed = error.result or {}, [*failed, f"Seed {seed}: {error}"]
+    result = {"format_version": FORMAT_VERSION, "seeds": systems}
+    if failed:
+        raise GateError("\n".join(failed)).with_result(result)
+    return result
+
+
+def recipe_in(output: str, overwrite: bool, system: str, preset: Preset, **chosen: Any) -> Recipe:
+    """A system that 0.1.0 trained had the paper's recipe in every preset, and the same command still stands for it."""
+    tuned, plain = (recipe_for(system, preset, as_in_paper, **chosen) for as_in_paper in (False, True))
+    if overwrite or tuned == plain:
+        return tuned
+    with s3.short_retries():
+        stored = trained.read_description(files.normalize(output))
+    return plain if stored and "date" not in stored else tuned
+
+
+def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
     given = {name: value for name, value in vars(options).items() if value not in (None, (), [])}
-    chosen = {name: given[name] for name in _OF_RECIPES if name in given}
+    chosen: dict[str, Any] = {name: given[name] for name in _OF_RECIPES if name in given} | {"seed": seed}
+    if options.extend and (options.preset == "best" or options.system == ENSEMBLE):
+        raise UsageError("An ensemble cannot be trained on, since its weights suit its members as they are.")
     blending = {name: given[name] for name in _OF_ENSEMBLES if name in given}
     if options.preset == "best":
         if options.system:
             raise UsageError(f"--preset best chooses its own systems. Leave out '{options.system}'.")
-        _refuse(given, ("member", "similarity", "vectors", "context", "summarizer"), "is not for --preset best")
+        unfit = ("member", "similarity", "vectors", "context", "summarizer", "patience")
+        _refuse(
+            given, [*unfit, *(name for name in given if name.startswith("classifier_"))], "is not for --preset best"
+        )
         if not (recipe := recipe_with(BEST_RECIPE, chosen)).holdout:
             raise UsageError("--preset best learns its ensemble on held-out rows. Give a --holdout above 0.")
         job = build(TrainJob, options, system=DEFAULT_SYSTEM, preset="paper", recipe=recipe)
@@ -36,12 +86,12 @@ def train(options: TrainOptions) -> dict[str, Any]:
     if options.system == ENSEMBLE:
         usual = {name: getattr(Recipe(), name) for name in ("dropout", "holdout")}
         changed = {name: value for name, value in given.items() if name not in usual or value != usual[name]}
-        of_members = [name for name in _OF_RECIPES if name not in ("seed", "dev_rows")] + ["model", "similarity"]
+        of_members = [name for name in _OF_RECIPES if name != "dev_rows"] + ["model", "similarity"]
         _refuse(changed, of_members, "is for training a member, not the ensemble")
         if not options.member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
         return train_ensemble(EnsembleJob(build(TrainJob, options, recipe=Recipe(**chosen)), **blending))
-    recipe = recipe_for(str(options.system), options.choices.preset, **chosen)
+    recipe = recipe_in(options.output, options.overwrite, str(options.system), options.choices.preset, **chosen)
     _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
     return fine_tune(build(TrainJob, options, recipe=recipe))
 

@@ -1,6 +1,9 @@
 """What each Ray Train worker runs: the stages of a system, one after another."""
 
+import math
 import tempfile
+import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +20,13 @@ from recam.storage import files, weights
 from recam.systems.pipeline import Pipeline
 from recam.training import checkpoints
 from recam.training.config import TrainingConfig, TrainingResult
-from recam.training.loop import StageTraining
+from recam.training.evaluations import system_accuracy
+from recam.training.loop import StageTraining, Step
 from recam.training.optimizer import DistributedContext
+from recam.training.progress import WorkerProgress
 from recam.training.readable import readable
 from recam.training.splits import Splits
+from recam.training.step_log import StepLog
 
 
 class TrainingWorker:
@@ -41,53 +47,84 @@ class TrainingWorker:
 
 
 def train_stages(job: TrainingConfig) -> TrainingResult:
-    worker = TrainingWorker(job)
-    dist, scorer = worker.dist, worker.scorer
-    saved = _resume(job, dist)
-    reports: list[dict[str, Any]] = saved.get("reports", [])
+    started, worker = time.monotonic(), TrainingWorker(job)
+    dist, scorer, progress = worker.dist, worker.scorer, WorkerProgress(job.progress, worker.dist.rank)
+    saved = _resume(job, dist, progress)
+    started -= saved.get("seconds", 0)
+    reports, answered = saved.get("reports", []), saved.get("answered", [])
     for position, spec in enumerate(job.system.stages):
         stage, splits = worker.load_stage(spec), worker.splits
         if position < len(reports):
             continue
-        _tell(job, dist, f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
-        training = StageTraining(stage, splits, job.recipe, dist)
+        progress.say(f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
+        training = StageTraining(stage, splits, job.recipe, dist, progress.count)
         scorer.save_summaries()
         scorer.unload_summarizers()
         if state := saved.pop("training", None):
             training.restore(state)
-            _tell(job, dist, f"{spec.name}: resuming after step {training.step}")
+            progress.say(f"{spec.name}: resuming after step {training.step}")
+        elif job.earlier:
+            with weights.opened(job.earlier.system.stages[position].model) as folder:
+                training.extend(job.earlier.stages[position], stage.trainable.load(folder))
+            progress.say(f"{spec.name}: going on after step {training.step}, from the weights that were kept")
         del state
-        for progress in training.run(partial(_checkpoint, job, reports) if dist.rank == 0 else None):
-            _tell(job, dist, str(progress), progress.step, progress.steps, not progress.evaluation)
-        reports.append(training.report())
         if dist.rank == 0:
+            _lead(job, position, training, progress, {"reports": reports, "answered": answered}, started)
             _export(stage, training, trained.stage_folder(job.draft, job.system, spec.name))
+        else:
+            for _ in training.run():
+                pass
+        reports.append(training.report())
+        answered.append(training.evaluations.at_best)
         del stage, training  # the next stage needs their memory
     rows = {name: len(questions) for name, questions in vars(splits).items()}
     by_worker = dist.gather([list(scorer.runtime.fallbacks)])
     scorer.runtime.fallbacks[:] = [reason for reasons in by_worker for reason in reasons]
     hardware = {**scorer.runtime.describe(), "threads": job.placement.threads, "workers": dist.size}
-    return TrainingResult(reports, rows, worker.rejections, hardware)
+    seconds = round(time.monotonic() - started, 1)
+    accuracy = system_accuracy(answered) if len(answered) == len(reports) else {}  # 0.1.0 may have trained a stage
+    return TrainingResult(reports, accuracy, rows, worker.rejections, hardware, seconds)
 
 
-def _tell(job: TrainingConfig, dist: DistributedContext, *message: object) -> None:
-    """`message` is the fields of a ProgressMessage."""
-    if dist.rank == 0:
-        job.progress.put(message)  # a class of ours would make the queue import its module, while we wait
+def _lead(
+    job: TrainingConfig, position: int, training: StageTraining, progress: WorkerProgress, done: dict, started: float
+) -> None:
+    """All workers hold the same state, so the first logs and saves it."""
+
+    def save(state: dict[str, Any]) -> None:
+        job.token.confirm()
+        log.flush()
+        content = {**done, "training": state, "seconds": time.monotonic() - started}
+        checkpoints.save(job.run, partial(torch.save, content))
+
+    # The lines that still hold: those of the finished stages, and this one's as far as it has come.
+    names = [spec.name for spec in job.system.stages]
+    extended = job.earlier.stages if job.earlier else []
+    last = {stage["name"]: stage["evaluations"][-1]["step"] for stage in extended}
+    last |= dict.fromkeys(names[:position], math.inf)
+    last |= {names[position]: training.step} if training.evaluations.made else {}
+    lines = trained.logged_steps(job.draft) or (trained.logged_steps(job.earlier.folder) if job.earlier else [])
+    kept = [line for line in lines if line["step"] <= last.get(line["stage"], -1)]
+    folder = files.join(job.draft, trained.LOGS)
+    with tempfile.TemporaryDirectory() as scratch, closing(StepLog(folder, Path(scratch), kept)) as log:
+        for step in progress.follow(training.run(save), training.steps):
+            log.add(_line(step))
+        log.flush()
 
 
-def _checkpoint(job: TrainingConfig, reports: list[dict[str, Any]], state: dict[str, Any]) -> None:
-    """All workers hold the same state, so one saves it."""
-    job.token.confirm()
-    checkpoints.save(job.run, partial(torch.save, {"reports": reports, "training": state}))
+def _line(step: Step) -> dict[str, Any]:
+    line = {**vars(step), "time": round(time.time(), 3)}
+    if own := line.pop("evaluation"):
+        line |= {"held_out_loss": own.held_out_loss, "held_out_accuracy": own.held_out, "dev_accuracy": own.dev}
+    return {name: value for name, value in line.items() if value is not None}
 
 
-def _resume(job: TrainingConfig, dist: DistributedContext) -> dict[str, Any]:
+def _resume(job: TrainingConfig, dist: DistributedContext, progress: WorkerProgress) -> dict[str, Any]:
     damaged: dict[str, str] = {}
     saved = checkpoints.load(job.run, partial(torch.load, map_location="cpu", weights_only=True), damaged)
     dist.gather([])  # all have read
     for uri, damage in damaged.items() if dist.rank == 0 else ():
-        _tell(job, dist, f"{uri} is damaged ({damage}), so training goes on from before it.")
+        progress.say(f"{uri} is damaged ({damage}), so training goes on from before it.")
         files.delete(uri)  # or it would count among the two that are kept
     return saved or {}
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recam.evaluation.compare import mcnemar, paired_interval
+from recam.core.significance import holm, mcnemar, paired_interval
 from recam.storage import files
 from tests.helpers import recam
 from tests.stand_in import told
@@ -52,3 +52,7 @@ def test_a_copy_pairs_up_though_it_was_renamed_or_has_grown_or_lacks_labels(tmp_
     a = scored(tmp_path / "a", {"may/rows.jsonl": [told(1)]})
     b = scored(tmp_path / "b", {name: [told(int("june" in name), None)] for name in copies})
     assert recam("compare", a, b, "--json").json["subtasks"]["unspecified"]["fixed"] == 1
+
+
+def test_holms_correction_keeps_the_order_of_the_p_values():
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])

@@ -11,6 +11,8 @@ from recam.core.options import ScoreOptions
 from recam.core.records import Answer
 from recam.experiments import reproduce
 from recam.inputs import official
+from recam.inputs.shards import list_shards
+from recam.inputs.slices import read_shard
 from recam.scoring.job import score_as_step
 from tests.helpers import colour_rows, recam, write_rows
 from tests.stand_in import score_slices
@@ -114,3 +116,21 @@ def test_a_model_that_cannot_be_had_stops_it_before_any_training(lab, tmp_path):
     assert "needs spaCy and its vectors" in lab.run("--vectors", tmp_path / "none").err
     assert "holds no config.json" in lab.run("--bert-model", tmp_path).err
     assert not lab.trained
+
+
+def test_two_folds_score_each_dev_row_once_and_never_after_training_on_it(lab):
+    def passages(uris):
+        return [row.passage for shard in list_shards(uris) for row in read_shard(shard, None)]
+
+    for subtask in "12":
+        write_rows(lab.data / f"training_data/Task_{subtask}_dev.jsonl", colour_rows(12, 20 + int(subtask)))
+    result = lab.run("--only", "cascade", "--folds", "--seed", "0,1", "--json").json
+    figures = result["tables"][1]["rows"][0]["figures"]
+    assert [(own["labelled"], len(own["runs"]), own["deviation"]) for own in figures.values()] == [(12, 4, 0)] * 4
+    assert sorted(job.recipe.seed for job in lab.trained) == [0] * 4 + [1] * 4
+    for job in lab.trained:
+        [scored] = [run.inputs for run in lab.scored if run.system == [job.output]]
+        assert set(scored) <= set(job.dev) and set(passages(scored)).isdisjoint(passages(job.train))
+        assert len(passages(job.train[1:])) + len(passages([scored[int(job.output[-1]) - 1]])) == 12
+    out = lab.run("--only", "cascade", "--folds", "--seed", "0,1").out
+    assert "on dev, in two folds" in out and "mean of 2 seeds" in out

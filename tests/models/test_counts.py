@@ -150,7 +150,7 @@ def test_a_training_step_of_32_rows_is_one_pass_and_one_wait_where_it_fits(load,
     examples = [example for encoding in stage.read(ROWS[:32]) for example in stage.examples(encoding, Random(0))]
     # Torch has the fused optimizer for real devices only.
     with mock.patch("torch.optim.adam._device_dtype_check_for_fused"), mock.patch("torch._fused_adam_") as fused:
-        optimizer = SharedOptimizer(stage.trainable, 1e-5, DistributedContext())
+        optimizer = SharedOptimizer(stage.trainable, Recipe(clip_norm=1, weight_decay=0.01), DistributedContext())
         stage.trainable.set_dropout(True)
         with Counts() as counts:
             optimizer.step(examples)

@@ -12,6 +12,7 @@ from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassificatio
 
 from recam.core import heartbeat
 from recam.core.errors import RecamError
+from recam.outputs.trained import logged_steps
 from recam.training.loop import StageTraining
 from recam.training.ray_train import train_system
 from tests.helpers import colour_rows, read_json, read_predictions, read_rejections, recam, write_rows
@@ -36,6 +37,7 @@ def train(folder, roberta, pegasus):
     return lambda output, *flags: recam(
         *("train", "cascade", "--train", folder / "Task_1_train.jsonl", "--dev", folder / "Task_2_dev.jsonl"),
         *("--output", folder / output, "--model", roberta, "--summarizer", pegasus, "--learning-rate", 1e-3),
+        *("--warmup", 0.2, "--schedule", "linear", "--weight-decay", 0.01, "--clip-norm", 1),
         *("--no-dropout", "--precision", "fp32", "--json", *flags),
     )
 
@@ -101,6 +103,13 @@ def test_rows_that_a_model_was_trained_on_count_for_no_accuracy(runs, folder, tm
         "train", "mlm", "--model", model, "--train", more, "--dev", rows, "--output", tmp_path / "b", "--json"
     )
     assert (again.json["rows"]["seen"], again.json["rows"]["dev"]) == (27, 10) and "27 rows of --dev" in again.err
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_the_accuracy_of_a_cascade_is_the_one_that_scoring_gives(runs, folder, tmp_path):
+    flags = ("--system", folder / "2", "--output", tmp_path, "--precision", "fp32", "--json")
+    scored = recam("score", folder / "Task_2_dev.jsonl", *flags).json["subtasks"]["2"]
+    assert runs[2].json["accuracy"]["dev"] == scored["correct"] / 7
 
 
 def test_the_same_command_is_done_already_and_another_is_refused(runs, train):
@@ -186,6 +195,11 @@ def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it
     assert "top5: resuming after step 7" in resumed.err and "classifier: resuming after step 4" in resumed.err
     assert "made no progress" in resumed.err
     assert resumed.json["stages"] == runs[2].json["stages"]
+    broken, whole = (
+        [(line["stage"], line["step"], line.get("loss")) for line in logged_steps(str(folder / name))]
+        for name in ("killed", "2")
+    )
+    assert broken == whole and len(whole) == 15 + 8
     torch.testing.assert_close(weights(folder / "killed"), weights(folder / "2"), atol=0, rtol=0)
 
 

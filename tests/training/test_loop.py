@@ -15,7 +15,7 @@ from tests.helpers import BF16, FP32, colour_rows, load_stage, questions
 
 ROWS = questions(colour_rows(31))
 GOOD = Splits(ROWS[:21], ROWS[21:], [])
-QUICK = Recipe(learning_rate=3e-3, epochs=2)
+QUICK = Recipe(learning_rate=3e-3, epochs=2, warmup=0.1, schedule="linear", weight_decay=0.01, clip_norm=5)
 
 
 def mislabelled(rows):
@@ -56,7 +56,7 @@ def test_training_that_harms_keeps_the_starting_weights_whatever_dev_says(robert
 def test_without_held_out_rows_the_last_step_is_kept(roberta):
     _, training = start(roberta, replace(GOOD, held_out=[]))
     last = list(training.run())[-1]
-    assert (training.report()["kept_step"], training.report()["helped"]) == (last.steps, None)
+    assert (training.report()["kept_step"], training.report()["helped"]) == (last.step, None)
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert"])
@@ -100,9 +100,43 @@ def test_rows_that_do_not_fit_the_memory_train_the_same_weights(roberta, monkeyp
     monkeypatch.setattr("recam.training.spilled.BYTES_IN_MEMORY", 4000)
     _, spilled = start(roberta)
     assert 0 < len(spilled._train._first) < len(spilled._train) == 21
-    assert list(spilled.run()) == list(in_memory.run())
+    assert [step.loss for step in spilled.run()] == [step.loss for step in in_memory.run()]
 
 
 def test_a_loss_that_is_not_finite_stops_training(roberta):
     with pytest.raises(RecamError, match="Lower --learning-rate"):
         list(start(roberta, recipe=Recipe(learning_rate=1e30))[1].run())
+
+
+def test_max_steps_ends_it_and_the_rate_falls_over_those_steps(roberta):
+    steps = list(start(roberta, recipe=Recipe(epochs=50, max_steps=4, schedule="linear", learning_rate=4e-3))[1].run())
+    assert [step.learning_rate for step in steps[1:]] == pytest.approx([4e-3, 3e-3, 2e-3, 1e-3])
+    assert [step.step for step in steps if step.evaluation] == [0, 2, 4]
+
+
+def test_patience_ends_it_and_a_restored_run_stays_ended(roberta):
+    splits, recipe = replace(GOOD, train=mislabelled(GOOD.train)), Recipe(learning_rate=3e-3, epochs=9, patience=2)
+    (_, training), (_, resumed) = start(roberta, splits, recipe), start(roberta, splits, recipe)
+    list(training.run())
+    report = training.report()
+    assert report["stopped_early"] and [one["step"] for one in report["evaluations"]][-3] == report["kept_step"]
+    resumed.restore(training.state())
+    assert list(resumed.run()) == [] and resumed.report() == report
+
+
+def test_a_checkpoint_of_the_first_release_is_judged_as_a_new_one_is(roberta):
+    (_, unbroken), (_, resumed), states = start(roberta), start(roberta), []
+    list(unbroken.run(lambda state: states.append(copy.deepcopy(state))))
+    resumed.restore({name: states[2][name] for name in ("weights", "best_weights", "optimizer", "evaluations")})
+    list(resumed.run())
+    assert resumed.report() == unbroken.report()
+
+
+def test_each_long_phase_is_counted(roberta):
+    stage, counts = load_stage("mlm", roberta, recipe=QUICK), []
+    list(StageTraining(stage, GOOD, QUICK, DistributedContext(), lambda *count: counts.append(count)).run())
+    assert {unit: count for unit, *count in counts} == {
+        "rows read": [31, 31],
+        "rows evaluated": [10, 10],
+        "steps": [22, 22],
+    }

@@ -2,10 +2,10 @@ from random import Random
 
 import pytest
 import torch
-from transformers import AutoModelForMaskedLM
+from transformers import AutoModelForMaskedLM, get_linear_schedule_with_warmup
 
 from recam.core.formats import Recipe
-from recam.training.optimizer import DistributedContext, SharedOptimizer
+from recam.training.optimizer import DistributedContext, SharedOptimizer, rate_at
 from tests.helpers import load_stage, questions
 
 
@@ -16,7 +16,7 @@ def test_a_step_has_the_gradients_of_transformers_own_loss(request, architecture
     stage = load_stage("mlm", folder, recipe=Recipe())
     stage.trainable.token_budget = budget
     batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:5])]
-    loss = SharedOptimizer(stage.trainable, 1e-3, DistributedContext()).step(batch)
+    loss = SharedOptimizer(stage.trainable, Recipe(learning_rate=1e-3), DistributedContext()).step(batch)
 
     model, losses = AutoModelForMaskedLM.from_pretrained(folder), []
     for example in batch:
@@ -42,7 +42,7 @@ def test_a_step_that_runs_out_of_memory_starts_again_in_smaller_passes(roberta, 
 
         monkeypatch.setattr(stage.model.layers, "logits", in_little_memory)
         batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:8])]
-        loss = SharedOptimizer(stage.trainable, 1e-3, DistributedContext()).step(batch)
+        loss = SharedOptimizer(stage.trainable, Recipe(learning_rate=1e-3), DistributedContext()).step(batch)
         return sizes, (loss, [weight.grad for weight in stage.trainable.trained_weights().values()])
 
     (whole, expected), (parts, actual) = step(8), step(3)
@@ -55,3 +55,28 @@ def test_a_step_that_runs_out_of_memory_starts_again_in_smaller_passes(roberta, 
 def test_a_weight_of_an_unknown_name_is_never_dropped_in_silence(roberta, tmp_path):
     with pytest.raises(KeyError, match="renamed"):
         load_stage("mlm", roberta, recipe=Recipe()).trainable.save({"renamed": torch.zeros(1)}, tmp_path)
+
+
+def test_the_rate_rises_and_falls_as_transformers_does_but_wastes_no_step():
+    recipe = Recipe(learning_rate=2, warmup=0.2, schedule="linear")
+    [factor] = get_linear_schedule_with_warmup(torch.optim.SGD([torch.zeros(1)]), 4, 20).lr_lambdas
+    expected = [2 * factor(step) for step in (1, 2, 3, 4, *range(4, 20))]
+    assert [rate_at(recipe, step, 20) for step in range(1, 21)] == pytest.approx(expected)
+    assert {rate_at(Recipe(), step, 20) for step in range(1, 21)} == {1e-5}
+    assert rate_at(Recipe(warmup=1, schedule="linear"), 1, 1) == 1e-5
+
+
+def test_a_gradient_is_clipped_and_only_matrices_decay(roberta):
+    def step(**own):
+        stage = load_stage("mlm", roberta, recipe=Recipe())
+        batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:5])]
+        SharedOptimizer(stage.trainable, Recipe(learning_rate=0.1, **own), DistributedContext()).step(batch)
+        return list(stage.trainable.trained_weights().values())
+
+    def length(weights):
+        return torch.cat([weight.grad.flatten() for weight in weights]).norm().item()
+
+    plain, start = step(), load_stage("mlm", roberta, recipe=Recipe()).trainable.trained_weights().values()
+    assert length(plain) > 0.1 and length(step(clip_norm=0.01)) == pytest.approx(0.01, rel=1e-3)
+    for before, after, decayed in zip(start, plain, step(weight_decay=0.5), strict=True):
+        torch.testing.assert_close(after - decayed, 0.05 * before * (before.ndim > 1), atol=1e-6, rtol=0)

@@ -54,7 +54,7 @@ class TrainingSteps:
         self._stage, self._batch_size = local_scorer(runtime).load_stage(spec.stages[0], None, recipe), batch_size
         self.trainable = self._stage.trainable
         self.trainable.set_dropout(dropout)
-        self._adam = SharedOptimizer(self.trainable, recipe.learning_rate, DistributedContext())
+        self._adam = SharedOptimizer(self.trainable, recipe, DistributedContext())
 
     def __call__(self, rows: Rows) -> Sequence[float]:
         encodings = self._stage.read([replace(row, label=row.label or 0) for row in rows])

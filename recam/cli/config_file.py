@@ -1,0 +1,81 @@
+"""`--config FILE`: a command's flags in YAML or JSON. They become its defaults, so a flag overrules them."""
+
+from difflib import get_close_matches
+from inspect import Parameter
+from typing import Any
+
+import typer
+
+from recam.core.errors import RecamError, UsageError, first_line
+
+_MOST_BYTES = 1 << 20
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class ConfigError(UsageError):
+    pass
+
+
+def _load(context: typer.Context, location: str | None) -> None:
+    if location is None:
+        return
+    flags = {_plain(name): flag for flag in context.command.params for name in (*flag.opts, *flag.secondary_opts)}
+    del flags["config"]
+    context.default_map = defaults = {}
+    for key, value in _entries(location):
+        if not (flag := flags.get(name := _plain(key))):
+            near = "".join(f" Is it {one}?" for one in get_close_matches(name, flags, 1))
+            raise ConfigError(f"{location} has '{key}', which is no flag of this command.{near}")
+        if flag.name in defaults:
+            raise ConfigError(f"{location} gives '{key}' twice. Keep one.")
+        if value is None:
+            continue
+        if flag.multiple or flag.nargs == -1:
+            value = value if isinstance(value, list) else [value]
+        elif isinstance(value, list):
+            if "..." not in (flag.metavar or ""):
+                raise ConfigError(f"In {location}, '{key}' takes one value.")
+            value = ",".join(value)
+        if getattr(flag, "is_flag", False):
+            if value.lower() not in _SWITCH:
+                raise ConfigError(f"In {location}, '{key}' is '{value}'. Write true or false.")
+            value = _SWITCH[value.lower()] != (name in map(_plain, flag.secondary_opts))
+        defaults[flag.name] = value
+
+
+def _plain(name: str) -> str:
+    return name.strip().lstrip("-").replace("_", "-").lower()
+
+
+def _entries(location: str) -> list[tuple[str, Any]]:
+    """Values stay the text that was written, as on the command line: YAML would read 1:30 as 90, and `no` as false."""
+    import yaml
+
+    from recam.storage import files, s3
+
+    def value(node: Any, depth: int = 0) -> Any:
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") and not depth else node.value
+        if depth > isinstance(node, yaml.SequenceNode):
+            raise ConfigError(f"In {location}, line {node.start_mark.line + 1} is nested deeper than any flag is.")
+        if isinstance(node, yaml.SequenceNode):
+            return [value(one, 2) for one in node.value] if not depth else ",".join(value(one, 2) for one in node.value)
+        return [f"{value(key, 2)}={value(own, 1)}" for key, own in node.value]
+
+    try:
+        with s3.short_retries():
+            file = files.stat(files.normalize(location))
+            if not file or file.size > _MOST_BYTES:
+                raise UsageError("it is over the limit of 1 MiB" if file else "there is no such file")
+            root = yaml.compose(files.read(file.uri), yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, RecamError) as error:
+        reason = " ".join(str(error).split()) if isinstance(error, yaml.YAMLError) else first_line(error)
+        raise ConfigError(f"The config {location} cannot be read: {reason:.300}.") from None
+    if root and not isinstance(root, yaml.MappingNode):
+        raise ConfigError(f"{location} holds no flags. Write one on each line, such as `learning-rate: 3e-5`.")
+    return [(value(key, 2), value(own)) for key, own in (root.value if root else ())]
+
+
+_HELP = "Take flags from this YAML or JSON file. One on the command line overrules it."
+_OPTION = typer.Option(None, "--config", help=_HELP, metavar="FILE", callback=_load, is_eager=True, show_default=False)
+CONFIG = Parameter("config", Parameter.KEYWORD_ONLY, default=_OPTION, annotation=str)

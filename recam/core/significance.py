@@ -1,0 +1,35 @@
+"""Tests of whether a difference between two systems on the same rows may be chance."""
+
+import math
+from collections.abc import Sequence
+
+from recam.core.metrics import Z95
+
+ALPHA = 0.05
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The exact two-sided p-value: how often a coin would divide the rows that differ at least as unevenly."""
+    total, fewer = fixed + broken, min(fixed, broken)
+    ways = math.lgamma(total + 1) - math.lgamma(fewer + 1) - math.lgamma(total - fewer + 1)
+    term, tail = math.exp(ways - total * math.log(2)), 0.0
+    for count in range(fewer, -1, -1):
+        if tail + term == tail:
+            break
+        tail, term = tail + term, term * count / (total - count + 1)
+    return min(1.0, 2 * tail)
+
+
+def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
+    """Agresti and Min's 95% interval, whose half a row more in each cell keeps it honest for few rows."""
+    gain, rows = fixed - broken, rows + 2
+    margin = Z95 * math.sqrt(fixed + broken + 1 - gain**2 / rows)
+    return max(-1.0, (gain - margin) / rows), min(1.0, (gain + margin) / rows)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Corrected for their number, so that ALPHA bounds the chance of even one false finding."""
+    corrected, highest = list(p_values), 0.0
+    for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        corrected[place] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[place]))
+    return corrected

@@ -1,0 +1,86 @@
+"""Several systems' accuracies, for the terminal or as Markdown, CSV or LaTeX."""
+
+import csv
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, Literal
+
+from recam.report.terminal import interval, new_table, one_line, percent, print_table
+
+TableFormat = Literal["text", "markdown", "csv", "latex"]
+
+_FIGURES = ("rows", "seeds", "accuracy", "deviation", "difference", "p_value", "significant")
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}"},  # the last two would belong to a \\
+}
+
+
+def print_systems(table: dict[str, Any], form: TableFormat) -> None:
+    {"text": _as_text, "markdown": _as_markdown, "csv": _as_csv, "latex": _as_latex}[form](table)
+
+
+def _as_text(table: dict[str, Any]) -> None:
+    shown = new_table("System", "Subtask", "Accuracy", "95% interval", "Gain", "p")
+    for system in table["systems"]:
+        for subtask, own in system["subtasks"].items():
+            accuracy = percent(own["accuracy"]) + (
+                "" if own["deviation"] is None else f" ± {100 * own['deviation']:.2f}"
+            )
+            test = ("", "") if own["p_value"] is None else (f"{100 * own['difference']:+.2f}", f"{own['p_value']:.2g}")
+            shown.add_row(one_line(_name(system)), one_line(subtask), accuracy, interval(own["ci95"]), *test)
+    lines = [f"Gain and p are against the first system, with Holm's correction for {table['tests']} tests."]
+    if left_out := table["left_out"]:
+        lines.append(f"{left_out:,} rows are left out: they have no label, or a run lacks them or was trained on them.")
+    print_table(shown, *lines)
+
+
+def _as_markdown(table: dict[str, Any]) -> None:
+    head, *rows = _wide(table, lambda text: re.sub(r"([\\`*_\[\]<>|&$~!@:#])", r"\\\1", text), " ± ", r"\*")
+    print(*(f"| {' | '.join(cells)} |" for cells in (head, ["---", *["---:"] * len(head[1:])], *rows)), sep="\n")
+    print(f"\nAccuracy in percent, ± the standard deviation over seeds. \\* {_meaning_of_star(table)}")
+
+
+def _as_latex(table: dict[str, Any]) -> None:
+    head, *rows = _wide(table, lambda text: text.translate(str.maketrans(_LATEX)), r" $\pm$ ", "$^{*}$")
+    lines = [" & ".join(cells) + r" \\" for cells in (head, *rows)]
+    print(f"% Accuracy in percent, and the standard deviation over seeds. * {_meaning_of_star(table)}")
+    opening = rf"\begin{{tabular}}{{l{'r' * len(head[1:])}}}"
+    print(opening, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", sep="\n")
+
+
+def _as_csv(table: dict[str, Any]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(("system", "subtask", *_FIGURES, "ci95_low", "ci95_high"))
+    for system in table["systems"]:
+        for subtask, own in system["subtasks"].items():
+            # A spreadsheet would run a name that looks like a formula.
+            names = (re.sub(r"^(?=\s*[=+@-])", "'", one_line(name)) for name in (system["name"], subtask))
+            writer.writerow((*names, *map(own.get, _FIGURES), *own["ci95"]))
+
+
+def _wide(table: dict[str, Any], escaped: Callable[[str], str], plus_minus: str, star: str) -> list[list[str]]:
+    def cell(own: dict[str, Any] | None) -> str:
+        if not own:
+            return ""
+        shares = (f"{100 * own[name]:.2f}" for name in ("accuracy", "deviation") if own[name] is not None)
+        return plus_minus.join(shares) + star * bool(own["significant"])
+
+    columns = sorted({subtask for system in table["systems"] for subtask in system["subtasks"]})
+    rows = (
+        [escaped(one_line(_name(system))), *(cell(system["subtasks"].get(column)) for column in columns)]
+        for system in table["systems"]
+    )
+    return [["System", *(escaped(one_line(f"Subtask {column}")) for column in columns)], *rows]
+
+
+def _name(system: dict[str, Any]) -> str:
+    return system["name"] + (f" ({len(system['runs'])} seeds)" if system["runs"][1:] else "")
+
+
+def _meaning_of_star(table: dict[str, Any]) -> str:
+    return (
+        f"differs from the first system on the same rows (p < 0.05, with Holm's correction for {table['tests']} tests)."
+    )

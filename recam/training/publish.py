@@ -1,0 +1,55 @@
+"""The end of a training job: its record, its report and its gate, and only then the system's publication."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from recam.core.digests import digest
+from recam.core.environment import library_versions
+from recam.core.errors import GateError
+from recam.core.formats import FORMAT_VERSION, Replicate
+from recam.core.records import Rejection
+from recam.outputs import trained
+from recam.report.training import judged_accuracy
+from recam.report.training_page import training_page
+from recam.storage import files, swap
+from recam.training.config import TrainJob
+from recam.training.rows import TrainingRows, content_digest
+
+
+def provenance(job: TrainJob, read: TrainingRows, settings: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """`settings` are all that shapes the system."""
+    # `data` and `tuning` follow from the seed.
+    unseeded = {name: value for name, value in settings.items() if name not in ("data", "tuning")}
+    unseeded["recipe"] = {**settings.get("recipe", {}), "seed": None}
+    return {
+        "inputs": {"train": list(job.train), "dev": list(job.dev)},
+        "replicate": dict(Replicate(family=digest([unseeded, content_digest(read.labelled)]), seed=job.recipe.seed)),
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": round(seconds, 1),
+        "versions": library_versions(),
+    }
+
+
+def publish(
+    job: TrainJob,
+    draft: str,
+    output: str,
+    record: dict[str, Any],
+    rejected: Sequence[Rejection],
+    guard: swap.LeaseCheck,
+) -> dict[str, Any]:
+    report = files.join(draft, trained.REPORT)
+    files.write(report, training_page(output, record, trained.logged_steps(draft)))
+    judged({"format_version": FORMAT_VERSION, **record}, job.min_accuracy, report)
+    return trained.publish(draft, output, record, rejected, guard)
+
+
+def judged(description: dict[str, Any], min_accuracy: float | None, place: str) -> dict[str, Any]:
+    rows, accuracy = judged_accuracy(description)
+    if min_accuracy is not None and (accuracy or 0) < min_accuracy:
+        raise GateError(
+            f"The {rows} accuracy is {accuracy or 0:.2%}, below --min-accuracy {min_accuracy:.2%}. See {place}.\n"
+            "Nothing was replaced. To take this system all the same, run the command again without the flag."
+        ).with_result(description)
+    return description
