@@ -30,9 +30,9 @@ def summarize(options: SummarizeOptions) -> dict[str, Any]:
 @takes(TrainOptions)
 def train(options: TrainOptions) -> dict[str, Any]:
     """Run `recam train`, and return the content of system.json. With `preset="best"` there is no `system`."""
-    from recam.training import recipes
+    from recam.training import dispatch
 
-    return recipes.train(options)
+    return dispatch.train(options)
 
 
 @dataclass(frozen=True)

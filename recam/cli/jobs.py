@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from recam.cli.command import Show, command
 from recam.core.flags import Flag, Location
-from recam.core.options import RunJob, ScoreOptions, SummarizeOptions, TrainOptions
+from recam.core.options import ScoreOptions, ShardJobOptions, SummarizeOptions, TrainOptions
 from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback, print_summaries
 from recam.report.training import print_system
 
@@ -25,12 +25,12 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
     Example: recam train --preset best --train train.jsonl --dev dev.jsonl --output runs/best
     """
-    from recam.training import recipes
+    from recam.training import dispatch
 
-    return recipes.train(options)
+    return dispatch.train(options)
 
 
-def _show_scores(options: RunJob) -> Show:
+def _show_scores(options: ShardJobOptions) -> Show:
     folder = options.output.rstrip("/") + "/sample" * bool(options.limit)
 
     def show(metrics: dict[str, Any]) -> None:

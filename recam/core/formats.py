@@ -282,7 +282,7 @@ class WorkDone(Stored):
     seconds: dict[str, float]
 
 
-class RecordDocument(Stored):
+class HistoryDocument(Stored):
     """One run in history/."""
 
     started: str

@@ -235,7 +235,7 @@ class SummarizeOptions(RunOptions, PassageOptions):
             raise UsageError("--min-length is above --max-length. Change either.")
 
 
-RunJob = ScoreOptions | SummarizeOptions
+ShardJobOptions = ScoreOptions | SummarizeOptions
 
 
 @dataclass(frozen=True, kw_only=True)

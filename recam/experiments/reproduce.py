@@ -25,8 +25,8 @@ from recam.storage.documents import read_document, write_document
 from recam.systems import is_head, stages_of
 from recam.systems.word_vectors import load_vectors
 from recam.training.config import TrainJob
+from recam.training.dispatch import recipe_in
 from recam.training.job import smallest_batch, train
-from recam.training.recipes import recipe_in
 
 # The flags that depart from the preset.
 _DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ADDED = pa.schema([*map(SCHEMA.field, ANSWER_COLUMNS), ("rejected", pa.string())])
 
 
-def require_free(columns: Sequence[Any], prefix: str) -> None:
+def require_free_columns(columns: Sequence[Any], prefix: str) -> None:
     for name in _ADDED.names:
         if prefix + name in columns:
             raise UsageError(f"The table already has a column '{prefix}{name}'. Pass another prefix, such as 'recam_'.")
@@ -42,7 +42,7 @@ def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> An
 
 
 def _used(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:
-    require_free(names, prefix)
+    require_free_columns(names, prefix)
     require_fields(list(map(str, names)), predictor.columns)
     return [place for place, name in enumerate(names) if predictor.columns.use(str(name))]
 

@@ -23,7 +23,7 @@ _NULL_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 _REMEMBERED_NAMES, _SHOWN_NAMES = 1024, 20
 
 
-class Use(NamedTuple):
+class ColumnUse(NamedTuple):
     fields: tuple[str, ...]
     kept_as: str | None
 
@@ -32,9 +32,9 @@ class Use(NamedTuple):
 class Columns:
     format: RowFormat = field(default_factory=RowFormat)
     kind: RowKind = "questions"
-    _uses: dict[str, Use | None] = field(default_factory=dict, compare=False, repr=False)
+    _uses: dict[str, ColumnUse | None] = field(default_factory=dict, compare=False, repr=False)
 
-    def use(self, name: str) -> Use | None:
+    def use(self, name: str) -> ColumnUse | None:
         """What becomes of the column that a file calls `name`, if anything."""
         if name in self._uses:
             return self._uses[name]
@@ -43,7 +43,7 @@ class Columns:
         is_usual = fields and fields == QUESTIONS._fields(plain_name(name))  # the results have it as that field
         if not kept and ALL_COLUMNS in self.format.keep_columns and not is_usual:
             kept = name.strip() or None
-        use = Use(fields, kept) if fields or kept else None
+        use = ColumnUse(fields, kept) if fields or kept else None
         if len(self._uses) < _REMEMBERED_NAMES and len(name) < _REMEMBERED_NAMES:
             self._uses[name] = use
         return use

@@ -8,7 +8,7 @@ from typing import Any
 
 from recam.core.environment import submission_id
 from recam.core.errors import UsageError, describe_failure
-from recam.core.formats import FORMAT_VERSION, RecordDocument
+from recam.core.formats import FORMAT_VERSION, HistoryDocument
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
 
@@ -47,7 +47,7 @@ def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
 
     def read(file: files.File) -> dict[str, Any] | None:
         with suppress(UsageError):
-            return read_document(file.uri, RecordDocument)
+            return read_document(file.uri, HistoryDocument)
         return None
 
     stored = files.matching(files.join(folder, "history"), RECORD)

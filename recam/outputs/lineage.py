@@ -29,7 +29,7 @@ class ShardHistory:
         return self.held + self.published
 
 
-def keys_of(scored: ScoredShard, rough: bool) -> RowKeys:
+def row_keys_of(scored: ScoredShard, rough: bool) -> RowKeys:
     parts = [read_keys(file.uri, rough) for file in scored.slices.values()]
     return RowKeys(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -46,20 +46,20 @@ def continues(new: ScoredShard, old: ScoredShard, same_file: bool = False) -> bo
         return False
     if not rough and (same_file or new.identity == old.identity):
         return True
-    shared = (matches(keys_of(old, rough).contents, keys_of(new, rough).contents) >= 0).sum()
+    shared = (matches(row_keys_of(old, rough).contents, row_keys_of(new, rough).contents) >= 0).sum()
     return bool(2 * shared > old.counts.rows)
 
 
 def find_moves(
-    new: Mapping[str, ScoredShard], pasts: Mapping[str, ShardHistory], versions: Callable[[str], set[str]]
+    new: Mapping[str, ScoredShard], histories: Mapping[str, ShardHistory], versions: Callable[[str], set[str]]
 ) -> dict[str, str]:
     """For each shard of `new` that was moved, the one that it was. All are known by the digests of their URIs.
 
-    `pasts` are of the shards that are gone or have changed. `versions` gives those that a shard's file may have.
+    `histories` are of the shards that are gone or have changed. `versions` gives those that a shard's file may have.
     """
     clues: dict[tuple[str, object], dict[str, ScoredShard]] = defaultdict(dict)
-    for source, past in pasts.items() if new else ():
-        for old in past.scored_shards:
+    for source, history in histories.items() if new else ():
+        for old in history.scored_shards:
             for clue in (("version", old.origin.version), ("rows", old.identity), ("first", old.anchor)):
                 if clue[1] is not None:
                     clues[clue].setdefault(source, old)
@@ -69,7 +69,7 @@ def find_moves(
 
     def is_free(source: str) -> bool:
         if source not in stays:
-            stays[source] = source in new and continues(new[source], pasts[source].scored_shards[0])
+            stays[source] = source in new and continues(new[source], histories[source].scored_shards[0])
         return source not in taken and not stays[source]
 
     def likeliest(source: str, sign: str) -> list[ScoredShard]:
@@ -83,7 +83,7 @@ def find_moves(
     for sign in ("version", "rows", "first") if clues else ():
         for source, scored in new.items():
             for old in likeliest(source, sign) if source not in moves else []:
-                was, own = old.origin.source, pasts.get(source)
+                was, own = old.origin.source, histories.get(source)
                 if continues(scored, old, sign == "version") and is_free(was) and not _is_own(scored, old, own):
                     moves[source] = was
                     taken.add(was)
@@ -91,16 +91,16 @@ def find_moves(
     return moves
 
 
-def _is_own(new: ScoredShard, other: ScoredShard, past: ShardHistory | None) -> bool:
+def _is_own(new: ScoredShard, other: ScoredShard, history: ShardHistory | None) -> bool:
     """Whether the rows that `new` shares with `other` are ones that it has had all along."""
-    if not past:
+    if not history:
         return False
-    old = past.scored_shards[0]
+    old = history.scored_shards[0]
     rough = are_rough(new, old, other)
-    contents = keys_of(new, rough).contents
-    gained = contents[matches(contents, keys_of(old, rough).contents) < 0]
+    contents = row_keys_of(new, rough).contents
+    gained = contents[matches(contents, row_keys_of(old, rough).contents) < 0]
     return continues(new, old) and bool(
-        2 * (matches(keys_of(other, rough).contents, gained) < 0).sum() >= other.counts.rows
+        2 * (matches(row_keys_of(other, rough).contents, gained) < 0).sum() >= other.counts.rows
     )
 
 
@@ -126,7 +126,7 @@ def _is_cut(new: ScoredShard, old: ScoredShard, shard: File) -> bool:
     ):  # cut JSON does not parse
         return False
     last = read_keys(new.slices[last_name].uri, rough)
-    earlier = keys_of(old, rough)
+    earlier = row_keys_of(old, rough)
     lacks_line_break = _lacks_line_break(shard)
     if last.rejected[-1] and lacks_line_break and new.counts.rows < old.counts.rows:
         return True

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from recam.core.metrics import Counts
 from recam.outputs.holds import Hold
 from recam.outputs.inventory import Inventory, ScoredShard
-from recam.outputs.lineage import ShardHistory, are_rough, keys_of
+from recam.outputs.lineage import ShardHistory, are_rough, row_keys_of
 from recam.outputs.predictions import count, read_keys, read_slice
 from recam.outputs.row_keys import Keys, RowRanges, length_of, matches, ranges_of
 from recam.outputs.slice_names import SliceName
@@ -29,15 +29,15 @@ class RowStatus:
     dropped: int  # the published rows that it has no longer
 
 
-def status_of(scored: ScoredShard, pasts: Sequence[ShardHistory], inventory: Inventory) -> RowStatus:
+def status_of(scored: ScoredShard, histories: Sequence[ShardHistory], inventory: Inventory) -> RowStatus:
     codes = np.full(scored.counts.rows, NEW, np.int32)
     # In the same version, rows are known by their places. So of two equal rows, the one that was held stays held.
     _mark_held(codes, scored, inventory.holds)
     has_past = any(name in inventory.published or inventory.was_published(name) for name in scored.slices)
     for name, file, own in slices_of(scored, codes) if has_past else ():
         _mark_published(own, file, inventory.published.get(name), inventory.was_published(name), inventory)
-    published = [old for past in pasts for old in past.published if old.origin != scored.origin]
-    held = [old for past in pasts for old in past.held if old.origin != scored.origin]
+    published = [old for history in histories for old in history.published if old.origin != scored.origin]
+    held = [old for history in histories for old in history.held if old.origin != scored.origin]
     mended, dropped = set[int](), 0
     if len(published) == 1 and not held and scored.identity is not None and scored.identity == published[0].identity:
         codes[codes == NEW] = PUBLISHED
@@ -81,7 +81,7 @@ def on_same_rows(new: ScoredShard, old: ScoredShard) -> tuple[Counts, Counts]:
     """Each one's counts on the rows that both have scored, and that neither was trained on."""
     if new.identity is not None and new.identity == old.identity and not (new.counts.seen or old.counts.seen):
         return new.counts, old.counts
-    ours, theirs = (keys_of(one, are_rough(new, old)) for one in (new, old))
+    ours, theirs = (row_keys_of(one, are_rough(new, old)) for one in (new, old))
     places = matches(ours.identities, theirs.identities)
     shared = (places >= 0) & ~ours.seen
     shared[shared] &= ~theirs.seen[places[shared]]
@@ -124,11 +124,11 @@ def _mark_by_identity(
     rough = are_rough(scored, *published, *held)
     pools: list[tuple[Keys, Keys, StatusCodes]] = []
     for old in published:
-        keys = keys_of(old, rough)
+        keys = row_keys_of(old, rough)
         pools.append((keys.identities, keys.contents, np.full(len(keys.numbers), PUBLISHED, np.int32)))
     mended = set()
     for old in held:
-        keys = keys_of(old, rough)
+        keys = row_keys_of(old, rough)
         by_number = np.full(int(keys.numbers.max(initial=0)) + 1, NEW, np.int32)
         _mark_held(by_number, old, holds)
         own = by_number[keys.numbers]
@@ -139,7 +139,7 @@ def _mark_by_identity(
             if str(old.origin) in hold.shards and (own == number).sum() < length_of(hold.shards[str(old.origin)].rows)
         }
     identities, contents, pool_codes = (np.concatenate(parts) for parts in zip(*pools, strict=True))
-    ours, free = keys_of(scored, rough), np.flatnonzero(codes == NEW)
+    ours, free = row_keys_of(scored, rough), np.flatnonzero(codes == NEW)
     places = matches(ours.identities[free], identities)
     codes[free[places >= 0]] = pool_codes[places[places >= 0]]
 

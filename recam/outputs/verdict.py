@@ -47,7 +47,7 @@ def judge(
 ) -> Verdict:
     """`accept` is for the rows that were held before this run. Nobody has seen the verdict on any others."""
     case = _Candidates(results, unreadable)
-    return _overwrite(case, limits, accept) if results.overwrites else _night(case, limits, prune, accept)
+    return _overwrite(case, limits, accept) if results.overwrites else _incremental(case, limits, prune, accept)
 
 
 class _Candidates:
@@ -58,7 +58,7 @@ class _Candidates:
         self.inventory.list_staged()
         self.scored_shards = results.scored_shards()
         self.unreadable = {digest(error.source): error for error in unreadable}
-        self.pasts = self._pasts()
+        self.histories = self._histories()
         self.current = {origin.source: origin for origin in results.origins.values()}
         self.usable = {
             source: self.scored_shards[origin]
@@ -72,31 +72,31 @@ class _Candidates:
         for source in sorted(changed, key=lambda source: source not in self.moves):  # a check may undo a move
             self._check(source)
 
-    def pasts_of(self, source: str) -> list[ShardHistory]:
+    def histories_of(self, source: str) -> list[ShardHistory]:
         own = [source] if source not in self.taken else []
-        return [self.pasts[one] for one in (*own, self.moves.get(source)) if one in self.pasts]
+        return [self.histories[one] for one in (*own, self.moves.get(source)) if one in self.histories]
 
     def is_reread(self, source: str) -> bool:
         """Whether its file is the one that it was, whatever the flags make of it."""
-        shard, pasts = self.results.shards.get(source), self.pasts_of(source)
-        return bool(shard and pasts and self.results.is_same_file(pasts[-1].scored_shards[0], shard))
+        shard, histories = self.results.shards.get(source), self.histories_of(source)
+        return bool(shard and histories and self.results.is_same_file(histories[-1].scored_shards[0], shard))
 
-    def _pasts(self) -> dict[str, ShardHistory]:
-        pasts: dict[str, ShardHistory] = defaultdict(ShardHistory)
+    def _histories(self) -> dict[str, ShardHistory]:
+        histories: dict[str, ShardHistory] = defaultdict(ShardHistory)
         for origin, scored in self.results.published.items():
-            pasts[origin.source].published.append(scored)
+            histories[origin.source].published.append(scored)
         on_hold = {origin for hold in self.inventory.holds for origin in hold.shards}
         for origin, scored in self.results.held.items():
             if str(origin) in on_hold:
                 published = self.results.published.get(origin)
                 slices = (published.slices if published else {}) | scored.slices
-                pasts[origin.source].held.append(self.inventory.scored_shards(slices)[origin])
-        return dict(pasts)
+                histories[origin.source].held.append(self.inventory.scored_shards(slices)[origin])
+        return dict(histories)
 
     def _has_changed(self, source: str) -> bool:
         """Or is new, or gone."""
-        now, past = self.current.get(source), self.pasts.get(source)
-        return not (now and past and any(old.origin.version == now.version for old in past.scored_shards))
+        now, history = self.current.get(source), self.histories.get(source)
+        return not (now and history and any(old.origin.version == now.version for old in history.scored_shards))
 
     def _outdated(self) -> dict[str, ShardHistory]:
         """The scored shards of versions that their shards have no longer."""
@@ -105,10 +105,11 @@ class _Candidates:
         def outdated(scored_shards: list[ScoredShard]) -> list[ScoredShard]:
             return [old for old in scored_shards if (old.origin.source, old.origin.version) not in versions]
 
-        pasts = {
-            source: ShardHistory(outdated(past.published), outdated(past.held)) for source, past in self.pasts.items()
+        histories = {
+            source: ShardHistory(outdated(history.published), outdated(history.held))
+            for source, history in self.histories.items()
         }
-        return {source: past for source, past in pasts.items() if past.scored_shards}
+        return {source: history for source, history in histories.items() if history.scored_shards}
 
     def _is_unsettled(self, scored: ScoredShard) -> bool:
         """Whether rows of a held version stand under another origin, as when its move has been rolled back."""
@@ -120,9 +121,9 @@ class _Candidates:
     def _check(self, source: str) -> None:
         shard = self.results.shards[source]
         try:
-            pasts = self.pasts_of(source)
-            if pasts and (
-                reason := damage(self.usable[source], pasts[-1].scored_shards, shard, self.is_reread(source))
+            histories = self.histories_of(source)
+            if histories and (
+                reason := damage(self.usable[source], histories[-1].scored_shards, shard, self.is_reread(source))
             ):
                 raise ShardError(shard.uri, reason)
         except ShardError as error:
@@ -131,14 +132,14 @@ class _Candidates:
             self.taken.discard(self.moves.pop(source, ""))
 
 
-def _night(case: _Candidates, limits: Gates, prune: bool, accept: bool) -> Verdict:
+def _incremental(case: _Candidates, limits: Gates, prune: bool, accept: bool) -> Verdict:
     results, holds = case.results, case.inventory.holds
     candidates = {
         source: scored for source, scored in case.usable.items() if scored is not results.published.get(scored.origin)
     }
     waiting = _held_without_input(case)
     statuses = {
-        source: status_of(scored, case.pasts_of(source), case.inventory)
+        source: status_of(scored, case.histories_of(source), case.inventory)
         for source, scored in (candidates | waiting).items()
     }
     reopened = _reopened(case, statuses)
@@ -190,9 +191,9 @@ def _night(case: _Candidates, limits: Gates, prune: bool, accept: bool) -> Verdi
 def _held_without_input(case: _Candidates) -> dict[str, ScoredShard]:
     """Rows stay held while their shard cannot be read, or is only missing from this run's inputs."""
     held = {
-        source: past.held[0]
-        for source, past in case.pasts.items()
-        if past.held and past.held[0].is_finished and source not in case.usable and source not in case.taken
+        source: history.held[0]
+        for source, history in case.histories.items()
+        if history.held and history.held[0].is_finished and source not in case.usable and source not in case.taken
     }
     left_out = set(case.results.left_out([scored for source, scored in held.items() if source not in case.current]))
     return {source: scored for source, scored in held.items() if source in case.current or scored.source in left_out}
@@ -201,7 +202,7 @@ def _held_without_input(case: _Candidates) -> dict[str, ScoredShard]:
 def _reopened(case: _Candidates, statuses: dict[str, RowStatus]) -> set[int]:
     """The holds that have lost a row, since it was mended or removed. What is left of them is judged again."""
     carried = {str(status.scored.origin) for status in statuses.values()}
-    carried |= {str(old.origin) for source in statuses for past in case.pasts_of(source) for old in past.held}
+    carried |= {str(old.origin) for source in statuses for history in case.histories_of(source) for old in history.held}
     mended = {number for status in statuses.values() for number in status.mended}
     return mended | {number for number, hold in enumerate(case.inventory.holds) if hold.shards.keys() - carried}
 
@@ -226,8 +227,8 @@ def _place(layout: Layout, case: _Candidates, status: RowStatus, held: RowRanges
     if held and not (fates == _PASSED).any() and not is_moved_or_published:
         layout.held |= scored.slices
         return
-    for past in case.pasts_of(scored.origin.source):
-        layout.withdraw(name for old in past.published if old.origin != scored.origin for name in old.slices)
+    for history in case.histories_of(scored.origin.source):
+        layout.withdraw(name for old in history.published if old.origin != scored.origin for name in old.slices)
     if not held and scored.origin not in case.results.published:
         layout.published |= scored.slices
         return
@@ -252,7 +253,7 @@ def _remove_outdated(layout: Layout, case: _Candidates) -> None:
     behind_links = [one for one in results.vanished() if files.normalize(one.source) != one.source]
     twins = defaultdict(list)
     for source in whole if behind_links else ():
-        for old in (old for past in case.pasts_of(source) for old in past.published):
+        for old in (old for history in case.histories_of(source) for old in history.published):
             twins[old.origin.version].append(old)
     for scored in behind_links:
         if any(twin is not scored and continues(twin, scored, True) for twin in twins[scored.origin.version]):
@@ -327,7 +328,7 @@ def _failed_by_unpublished(case: _Candidates, sources: Collection[str], limits: 
     holds = case.inventory.holds
     if limits == Gates() and not holds:
         return []
-    statuses = {one: status_of(case.usable[one], case.pasts_of(one), case.inventory) for one in sources}
+    statuses = {one: status_of(case.usable[one], case.histories_of(one), case.inventory) for one in sources}
     failures = []
     for code, members in _groups(statuses).items():
         counts = Counts.total(statuses[source].counts[code] for source in members)
@@ -348,8 +349,8 @@ def _same_rows(case: _Candidates) -> tuple[Counts, Counts] | None:
     pairs = [
         on_same_rows(scored, old)
         for source, scored in case.usable.items()
-        for past in case.pasts_of(source)[-1:]
-        for old in past.published
+        for history in case.histories_of(source)[-1:]
+        for old in history.published
     ]
     new, old = (Counts.total(pair[side] for pair in pairs) for side in (0, 1))
     return (new, old) if new.scored else None

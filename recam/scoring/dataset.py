@@ -11,7 +11,7 @@ from recam.cluster.placement import Placement, place
 from recam.core.errors import UsageError
 from recam.core.formats import RowFormat, ScoreSettings
 from recam.core.options import Hardware
-from recam.inference.tables import require_free, table_with_answers
+from recam.inference.tables import require_free_columns, table_with_answers
 
 if TYPE_CHECKING:
     from recam.inference.predict import RowPredictor
@@ -26,7 +26,7 @@ def with_answers(
         raise UsageError(
             f"This takes a Ray Dataset, and no {type(dataset).__name__}. For rows in memory, use recam.load().predict."
         )
-    require_free(dataset.columns(fetch_if_missing=False) or [], prefix)
+    require_free_columns(dataset.columns(fetch_if_missing=False) or [], prefix)
     placement = place(hardware)
     return dataset.map_batches(
         _AddAnswers,

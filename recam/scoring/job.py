@@ -12,7 +12,7 @@ from typing import Any
 from recam.cluster.job_context import JobContext, open_job
 from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError, ShardError, UsageError, first_line
 from recam.core.formats import ScoreSettings
-from recam.core.options import RunJob, ScoreOptions
+from recam.core.options import ScoreOptions, ShardJobOptions
 from recam.inputs.survey import with_doubted_siblings
 from recam.outputs.history import RunRecord
 from recam.outputs.locations import output_folder
@@ -32,13 +32,13 @@ from recam.storage.cache_files import merge_small_files
 log = logging.getLogger(__name__)
 
 
-def run(job: RunJob) -> dict[str, Any]:
+def run(job: ShardJobOptions) -> dict[str, Any]:
     if not job.inputs:
         raise UsageError("There is no input. Give a file, folder or glob.")
     return plan(job) if job.dry_run else score(job)
 
 
-def score(job: RunJob, overrides: Overrides | None = None) -> dict[str, Any]:
+def score(job: ShardJobOptions, overrides: Overrides | None = None) -> dict[str, Any]:
     """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
     record = None
     try:
@@ -64,7 +64,7 @@ def score_as_step(job: ScoreOptions, overrides: Overrides | None = None) -> dict
         raise
 
 
-def plan(job: RunJob) -> dict[str, Any]:
+def plan(job: ShardJobOptions) -> dict[str, Any]:
     """What `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
     with open_job(job.output, job) as context:
         output = context.output
@@ -96,7 +96,7 @@ def rollback(location: str) -> dict[str, Any]:
     return result
 
 
-def _score(job: RunJob, context: JobContext, record: RunRecord, overrides: Overrides | None) -> dict[str, Any]:
+def _score(job: ShardJobOptions, context: JobContext, record: RunRecord, overrides: Overrides | None) -> dict[str, Any]:
     output, of_full_run = context.output, output_folder(job.output)
     corpus = find_corpus(job, of_full_run)
     if job.nightly:
@@ -140,12 +140,12 @@ def _score(job: RunJob, context: JobContext, record: RunRecord, overrides: Overr
     return result
 
 
-def _mark_night_without_input(job: RunJob, error: BaseException | None) -> None:
+def _mark_night_without_input(job: ShardJobOptions, error: BaseException | None) -> None:
     if job.nightly and isinstance(error, NoInput):
         error.exit_code = 4
 
 
-def _open(job: RunJob, output: str, settings: ScoreSettings, corpus: Corpus) -> ResultsFolder:
+def _open(job: ShardJobOptions, output: str, settings: ScoreSettings, corpus: Corpus) -> ResultsFolder:
     results = ResultsFolder(output, settings, corpus.listing, corpus.columns.format, job.retry_rejected)
     swap.require_replaceable(output, results.conflicts, job.overwrite and not job.limit)
     results.require_complete_listing(job.prune)

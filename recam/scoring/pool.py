@@ -20,7 +20,7 @@ from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
-from recam.core.options import Hardware, RunJob
+from recam.core.options import Hardware, ShardJobOptions
 from recam.inputs.slices import PIECE_BYTES
 from recam.outputs.results import ResultsFolder
 from recam.report.progress import ProgressMeter
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: RunJob,
+    job: ShardJobOptions,
     results: ResultsFolder,
     shared: SharedConfig,
     caches: Caches,

@@ -9,7 +9,7 @@ from recam.core.breakdown import grouped
 from recam.core.errors import GateError, NoInput, RecamError, UsageError
 from recam.core.formats import RunDocument
 from recam.core.metrics import summarize_counts
-from recam.core.options import RunJob
+from recam.core.options import ShardJobOptions
 from recam.outputs import holds
 from recam.outputs.inventory import PUBLISHED
 from recam.outputs.publication import Publication
@@ -78,7 +78,7 @@ def _earlier_metrics(results: ResultsFolder) -> dict[str, Any]:
     return stored or summarize_counts(counts, counts.scored.total(), results.settings)
 
 
-def warn(job: RunJob, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
+def warn(options: ShardJobOptions, results: ResultsFolder, verdict: Verdict, run: FinishedRun) -> None:
     if not verdict.layout:
         return
     still_there = set(run.sources)
@@ -90,7 +90,7 @@ def warn(job: RunJob, results: ResultsFolder, verdict: Verdict, run: FinishedRun
             log.warning("So it is for %d more shards.", len(sources) - _NAMED_SHARDS)
     for source, count in list(verdict.shortened.items())[:_NAMED_SHARDS]:
         log.warning("%s has lost %d rows, and their results are removed. `recam rollback` undoes that.", source, count)
-    if job.prune and kept and verdict.unreadable:
+    if options.prune and kept and verdict.unreadable:
         log.warning("Nothing was pruned, since not every input could be read.")
     rows = run.metrics["rows"]
     if first := next(filter(None, (shard.summary.total.first_rejection for shard in run.shards)), None):
@@ -100,7 +100,7 @@ def warn(job: RunJob, results: ResultsFolder, verdict: Verdict, run: FinishedRun
         log.warning("%s", _many_truncated(results, verdict.new))
     if seen := verdict.new.seen.total():
         log.warning("The system was trained on %d of the new rows. They are left out of accuracy and gates.", seen)
-    if job.gates.min_accuracy is not None and verdict.new.scored and not verdict.new.labelled:
+    if options.gates.min_accuracy is not None and verdict.new.scored and not verdict.new.labelled:
         log.warning(
             "--min-accuracy has nothing to judge, since no new row %shas a label.", "that is unseen " * bool(seen)
         )

@@ -8,7 +8,7 @@ from shlex import quote
 from recam.core.errors import UsageError
 from recam.core.flags import as_flag
 from recam.core.formats import ANY_SUBTASK, RowFormat, ScoreSettings, SummarySettings, SystemSpec
-from recam.core.options import RunJob, ScoreOptions
+from recam.core.options import ScoreOptions, ShardJobOptions
 from recam.core.presets import PRESETS
 from recam.inference.choose import choose_settings, trained_rows_by_subtask, without_vector_digests
 from recam.inputs.columns import Columns
@@ -31,48 +31,54 @@ class Corpus:
     caches: Caches
 
 
-def find_corpus(job: RunJob, output: str) -> Corpus:
+def find_corpus(options: ShardJobOptions, output: str) -> Corpus:
     """`output` is that of a full run, even for a sample, so that the two share their summaries."""
-    is_scoring = isinstance(job, ScoreOptions)
-    caches = cache_folders(output, job.summary_cache, job.embedding_cache if isinstance(job, ScoreOptions) else None)
-    listing = list_inputs(job.inputs, *written_folders(output, OWN_FILES, caches))
+    is_scoring = isinstance(options, ScoreOptions)
+    caches = cache_folders(
+        output, options.summary_cache, options.embedding_cache if isinstance(options, ScoreOptions) else None
+    )
+    listing = list_inputs(options.inputs, *written_folders(output, OWN_FILES, caches))
     earlier = run.row_format if (run := stored_run(output)) else RowFormat()
-    form = job.row_format
-    if form != earlier and not job.limit and stored_metrics(output).get("rows", {}).get("scored"):
-        form = _without_losses(job, earlier, output)
+    form = options.row_format
+    if form != earlier and not options.limit and stored_metrics(output).get("rows", {}).get("scored"):
+        form = _without_losses(options, earlier, output)
     columns = Columns(form, "questions" if is_scoring else "passages")
     if form != earlier:
         require_named_columns(listing.shards, columns)
-    return Corpus(sample_of(listing, columns, job.limit) if job.limit else listing, columns, caches)
+    return Corpus(sample_of(listing, columns, options.limit) if options.limit else listing, columns, caches)
 
 
-def choose(job: RunJob, output: str) -> tuple[ScoreSettings, TrainedRows]:
+def choose(options: ShardJobOptions, output: str) -> tuple[ScoreSettings, TrainedRows]:
     stored = stored_settings(output)
     # A rerun keeps its hub revisions, so that a model's new commit cannot stop a nightly job.
-    known = [model for model in stored.models if not (job.overwrite and model.on_hub)] if stored else []
-    if not isinstance(job, ScoreOptions):
-        summarizer = weights.pin(job.summarizer or PRESETS[job.preset].summarizer, known)
+    known = [model for model in stored.models if not (options.overwrite and model.on_hub)] if stored else []
+    if not isinstance(options, ScoreOptions):
+        summarizer = weights.pin(options.summarizer or PRESETS[options.preset].summarizer, known)
         systems = {ANY_SUBTASK: SystemSpec(name="summarizer", stages=(), summarizer=summarizer)}
-        summaries = SummarySettings(min_length=job.min_length, max_length=job.max_length, beams=job.beams)
+        summaries = SummarySettings(min_length=options.min_length, max_length=options.max_length, beams=options.beams)
         return ScoreSettings(
-            systems=systems, subtask=None, precision=job.precision, summaries=summaries, limit=job.limit
+            systems=systems, subtask=None, precision=options.precision, summaries=summaries, limit=options.limit
         ), dict
-    settings = choose_settings(job, known)
-    if stored and not job.overwrite and without_vector_digests(settings).fingerprint == stored.fingerprint:
+    settings = choose_settings(options, known)
+    if stored and not options.overwrite and without_vector_digests(settings).fingerprint == stored.fingerprint:
         settings = without_vector_digests(settings)
-    trained_rows = partial(trained_rows_by_subtask, job.system, settings.systems)
-    return settings.model_copy(update={"limit": job.limit}), trained_rows
+    trained_rows = partial(trained_rows_by_subtask, options.system, settings.systems)
+    return settings.model_copy(update={"limit": options.limit}), trained_rows
 
 
-def _without_losses(job: RunJob, earlier: RowFormat, output: str) -> RowFormat:
+def _without_losses(options: ShardJobOptions, earlier: RowFormat, output: str) -> RowFormat:
     """A rerun by hand may well lack a flag, and would then read every row otherwise."""
-    form, of_earlier = job.row_format, earlier.model_dump(exclude_defaults=True, exclude={"column", "keep_columns"})
+    form, of_earlier = options.row_format, earlier.model_dump(exclude_defaults=True, exclude={"column", "keep_columns"})
     lacking = [
         *(f"--column {field}={','.join(names)}" for field, names in earlier.column.items() if field not in form.column),
-        *(f"{as_flag(name)} {quote(value)}" for name, value in of_earlier.items() if getattr(job, name, "") is None),
+        *(
+            f"{as_flag(name)} {quote(value)}"
+            for name, value in of_earlier.items()
+            if getattr(options, name, "") is None
+        ),
     ]
     if lacking:
         raise UsageError(
             f"The results in {output} were read with {' '.join(lacking)}. Pass that again, or give it another value."
         )
-    return form.model_copy(update={"keep_columns": earlier.keep_columns}) if job.keep_columns is None else form
+    return form.model_copy(update={"keep_columns": earlier.keep_columns}) if options.keep_columns is None else form

@@ -33,7 +33,7 @@ class _Texts:
         return scores.masked_fill(~self.present[:, None], -math.inf).softmax(-1) @ self.vectors
 
 
-class _BothWays(nn.Module):
+class _BiLstm(nn.Module):
     """A bidirectional LSTM that never reads padding before a text. Packed sequences would be several times slower."""
 
     def __init__(self, width: int) -> None:
@@ -41,7 +41,7 @@ class _BothWays(nn.Module):
         self.onward, self.back = (nn.LSTM(width, _STATES, batch_first=True) for _ in range(2))
         self.dropout = nn.Dropout(_DROPOUT)
 
-    def train(self, mode: bool = True) -> "_BothWays":
+    def train(self, mode: bool = True) -> "_BiLstm":
         self.dropout.train(mode)  # cuDNN gives an LSTM no gradient outside training mode
         return self
 
@@ -59,8 +59,8 @@ class _Reader(Network):
     ) -> None:
         super().__init__()
         self._look_up = look_up
-        self.passage, self.gate, self.question, self.option = (_BothWays(width) for _ in range(4))
-        self.gated_passage = _BothWays(2 * _STATES)
+        self.passage, self.gate, self.question, self.option = (_BiLstm(width) for _ in range(4))
+        self.gated_passage = _BiLstm(2 * _STATES)
         self.ask, self.compare = nn.Linear(2 * _STATES, 2 * _STATES), nn.Linear(4 * _STATES, 2 * _STATES)
 
     def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:

@@ -25,7 +25,7 @@ JSON |= {"column": ["article=body", "options=a,b"], "seed": "1,2", "deadline": 3
 
 @pytest.fixture
 def options(tmp_path, monkeypatch):
-    monkeypatch.setattr("recam.training.recipes.train", lambda given: {"options": repr(given)})
+    monkeypatch.setattr("recam.training.dispatch.train", lambda given: {"options": repr(given)})
 
     def run(content, *flags):
         (tmp_path / "config").write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -11,7 +11,7 @@ from recam.core.formats import Recipe
 from recam.core.records import GAP
 from recam.models.runner import Runner
 from recam.storage.caches import EmbeddingCache
-from recam.systems.ga_reader import _BothWays, _stacked
+from recam.systems.ga_reader import _BiLstm, _stacked
 from tests.helpers import BF16, FP32, load_stage, questions
 
 ROWS = [replace(row, passage=" ".join(row.passage.split()[: 5 + row.row])) for row in questions()[:6]]
@@ -77,7 +77,7 @@ def test_heads_on_the_same_weights_share_their_vectors_wherever_the_weights_are(
 
 
 def test_the_readers_lstm_equals_torchs_bidirectional_one():
-    ours, theirs = _BothWays(6).eval(), torch.nn.LSTM(6, 128, bidirectional=True)
+    ours, theirs = _BiLstm(6).eval(), torch.nn.LSTM(6, 128, bidirectional=True)
     back = {f"{name}_reverse": weight for name, weight in ours.back.state_dict().items()}
     theirs.load_state_dict(ours.onward.state_dict() | back)
     texts = [torch.randn(length, 6) for length in (3, 7, 1)]

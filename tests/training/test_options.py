@@ -13,7 +13,7 @@ from recam.core.formats import Recipe
 from recam.outputs.trained import logged_steps
 from recam.storage import files
 from recam.systems import recipe_for
-from recam.training.recipes import recipe_in
+from recam.training.dispatch import recipe_in
 from tests.helpers import colour_rows, read_json, recam, write_rows
 
 ON_RAY = pytest.mark.usefixtures("local_ray", "worker_in_process")

@@ -63,7 +63,7 @@ class OneWorker:
             dataset = ray.data.from_items(items)
             connection.set_verbosity(dataset, verbose=False)
             results = dataset.map_batches(
-                _GuideActor,
+                _PeerActor,
                 fn_constructor_args=(cascade, timed),
                 batch_size=len(rows),  # which it sorts by length
                 compute=ray.data.ActorPoolStrategy(size=1),
@@ -81,7 +81,7 @@ def _pinned(system: SystemSpec) -> SystemSpec:
     return system.model_copy(update={"stages": stages, "summarizer": summarizer})
 
 
-class _GuideActor:
+class _PeerActor:
     def __init__(self, peer: PlainCascade, timed: TimedRun) -> None:
         torch.set_num_threads(timed.placement.threads)
         transformers.logging.set_verbosity_error()

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import IO
 
 from recam.core.errors import ShardError
-from recam.inputs.columns import Columns, Use, path_columns
+from recam.inputs.columns import Columns, ColumnUse, path_columns
 from recam.inputs.readers.base import HEAD_BYTES, Reader, TextReader, lines, open_text
 from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, RawRow, UnparsedRow
 from recam.storage.files import File
@@ -168,7 +168,7 @@ class Delimited(TextReader):
         ]
 
     @cached_property
-    def _used(self) -> list[tuple[int, str, Use]]:
+    def _used(self) -> list[tuple[int, str, ColumnUse]]:
         return [(place, name, use) for place, name in enumerate(self.header) if (use := self.columns.use(name))]
 
     @cached_property

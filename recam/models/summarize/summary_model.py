@@ -92,7 +92,9 @@ def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> li
     def run(batch: list[int]) -> list[list[int]]:
         arguments = padded([inputs[index] for index in batch], pad_id, runtime)
         with runtime.attention_kernels():
-            return model.generate(**arguments, **{_CACHE_KEYWORD: _BeamCache(DynamicCache(), DynamicCache())}).tolist()
+            return model.generate(
+                **arguments, **{_CACHE_KEYWORD: _SharedEncoderCache(DynamicCache(), DynamicCache())}
+            ).tolist()
 
     # Each beam holds its own copy of the passage's keys and values, and a short passage still has a summary's.
     budget = (16_384 if runtime.on_cpu else 65_536) // (model.generation_config.num_beams or 1)
@@ -102,7 +104,7 @@ def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> li
     return [summaries[index] for index in range(len(inputs))]
 
 
-class _BeamCache(EncoderDecoderCache):
+class _SharedEncoderCache(EncoderDecoderCache):
     """A passage's beams all hold the same encoder keys and values, so reordering those would change nothing."""
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
