@@ -11,7 +11,7 @@ _HEAD = """# Flags
 
 <!-- `make docs` writes this page from the options' declarations. -->
 
-`recam COMMAND --help` shows the same.
+`recam COMMAND --help` shows the same, and `recam --version` the version.
 
 | Placeholder | May be |
 |---|---|

@@ -50,7 +50,7 @@ def command(
             console.run(lambda: function(**arguments), printer, values.get("verbose", False), resumes)
 
         run.__name__, run.__doc__ = function.__name__, function.__doc__
-        flags = [*map(_for_typer, declared.values()), *[CONFIG] * bool(groups)]
+        flags = [*(_for_typer(one, bool(groups)) for one in declared.values()), *[CONFIG] * bool(groups)]
         run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
         return run
 
@@ -61,7 +61,7 @@ def _flag(parameter: Parameter) -> Flag:
     return next(one for one in get_args(parameter.annotation) if isinstance(one, Flag))
 
 
-def _for_typer(parameter: Parameter) -> Parameter:
+def _for_typer(parameter: Parameter, has_config: bool) -> Parameter:
     """Typer passes text on as it is, and None for a flag that is not given."""
     flag, default, kind = _flag(parameter), parameter.default, parameter.annotation
     while get_origin(kind) in (Annotated, Union, UnionType):
@@ -74,6 +74,7 @@ def _for_typer(parameter: Parameter) -> Parameter:
     if flag.is_argument:
         described = typer.Argument(absent, show_default=False, **shown)
     else:
-        names = f"{name}/--no-{name[2:]}" if kind is bool and default is not False else name
+        may_be_on = default is not False or (has_config and parameter is not _JSON)
+        names = f"{name}/--no-{name[2:]}" if kind is bool and may_be_on else name
         described = typer.Option(absent, names, show_default=False, **shown)
     return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=described, annotation=kind)

@@ -1,5 +1,6 @@
 """`--config FILE`: a command's flags in YAML or JSON. They become its defaults, so a flag overrules them."""
 
+import json
 from difflib import get_close_matches
 from inspect import Parameter
 from typing import Any
@@ -67,8 +68,11 @@ def _entries(location: str) -> list[tuple[str, Any]]:
             file = files.stat(files.normalize(location))
             if not file or file.size > _MOST_BYTES:
                 raise UsageError("it is over the limit of 1 MiB" if file else "there is no such file")
-            root = yaml.compose(files.read(file.uri), yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError, RecamError) as error:
+            content = files.read(file.uri)
+        if location.lower().endswith(".json"):  # YAML takes neither its tabs nor its surrogate pairs
+            content = json.dumps(json.loads(content), ensure_ascii=False).encode()
+        root = yaml.compose(content, yaml.SafeLoader)
+    except (yaml.YAMLError, ValueError, RecursionError, RecamError) as error:
         reason = " ".join(str(error).split()) if isinstance(error, yaml.YAMLError) else first_line(error)
         raise ConfigError(f"The config {location} cannot be read: {reason:.300}.") from None
     if root and not isinstance(root, yaml.MappingNode):

@@ -64,9 +64,10 @@ def compare(
     """
     from recam.evaluation.compare import compare, require_no_worse
     from recam.evaluation.table import table
-    from recam.storage import files
+    from recam.storage import files, s3
 
-    is_file = [location.lower().endswith((".csv", ".tsv", ".jsonl", ".zip")) for location in results]
+    with s3.short_retries():
+        is_file = [bool(files.stat(files.normalize(location))) for location in results]
     if len(results) == 1 and not form:
         raise UsageError("Give two runs or more, or --format for the table of one.")
     if not any(is_file) and reading != RowOptions():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from recam.core.metrics import Z95
 
 ALPHA = 0.05
+_MOST_DEGREES, _STEPS = 1000, 4000
 
 
 def mcnemar(fixed: int, broken: int) -> float:
@@ -33,3 +34,16 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         corrected[place] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[place]))
     return corrected
+
+
+def welch(difference: float, variances: Sequence[tuple[float, float]]) -> float:
+    """The two-sided p-value of Student's t, from the parts of the variance and their degrees of freedom."""
+    if not (total := sum(variance for variance, _ in variances)):
+        return float(not difference)
+    degrees = min(total**2 / sum(variance**2 / own for variance, own in variances), _MOST_DEGREES)
+
+    def area(start: float) -> float:  # with t = sqrt(degrees) * tan(angle), the density is a power of the cosine
+        step = (math.pi / 2 - start) / _STEPS
+        return step * math.fsum(math.cos(start + (nth + 0.5) * step) ** (degrees - 1) for nth in range(_STEPS))
+
+    return area(math.atan(abs(difference) / math.sqrt(total * degrees))) / area(0)

@@ -1,12 +1,11 @@
 """Any number of runs, and other programs' predictions, as a paper's table. Each is tested against the first."""
 
-import math
+import logging
 import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION, RowFormat, SystemSpec
 from recam.core.metrics import accuracy_of, crossing_of
-from recam.core.significance import ALPHA, holm, mcnemar
+from recam.core.significance import ALPHA, holm, mcnemar, welch
 from recam.evaluation.compare import is_same_row, side_by_side
 from recam.evaluation.evaluate import relabelled
 from recam.outputs.runs import FinishedRun
@@ -24,6 +23,8 @@ from recam.storage import files
 Predictions = FinishedRun | str  # the second is a file from another program
 
 _NONE, _LEFT_OUT = -1, -2  # no label or no answer; a row that the run lacks, or was trained on
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,23 @@ class _Entry:
     @property
     def location(self) -> str:
         return self.source if isinstance(self.source, str) else self.source.folder
+
+
+@dataclass(frozen=True)
+class _Results:
+    """Of one system, on one subtask."""
+
+    right: np.ndarray  # [seeds, rows]
+    has_seed: bool  # it may have been trained, and so owes something to luck
+
+    @classmethod
+    def of(cls, group: Sequence[_Entry], rows: np.ndarray, labels: np.ndarray) -> "_Results | None":
+        """None for a file that leaves out all of these rows."""
+        source = group[0].source
+        if isinstance(source, str) and (group[0].answers[rows] == _NONE).all():
+            return None
+        has_seed = isinstance(source, str) or any(system.trained_on for system in source.settings.systems.values())
+        return cls(np.array([entry.answers[rows] == labels[rows] for entry in group]), has_seed)
 
 
 def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
@@ -55,12 +73,16 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
     groups, cells = _by_family(entries), []
     for place, subtask in enumerate(names):
         if (rows := usable & (np.array(places) == place)).any():
-            rights = [np.array([entry.answers[rows] == labels[rows] for entry in group]) for group in groups]
-            for number, (group, right) in enumerate(zip(groups, rights, strict=True)):
+            baseline = _Results.of(groups[0], rows, labels)
+            for number, group in enumerate(groups):
                 source = group[0].source
                 crossing = None if isinstance(source, str) else crossing_of(source.settings, subtask)
-                cells.append((number, crossing or subtask, _figures(right, rights[0] if number else None)))
-    tested = [figures for number, _, figures in cells if number]
+                if own := _Results.of(group, rows, labels):
+                    cells.append((number, crossing or subtask, _figures(own, baseline if number else None)))
+    for entry in (entry for entry in entries if isinstance(entry.source, str)):
+        if missing := (entry.answers[usable] == _NONE).sum():
+            log.warning("%s has no prediction for %d of %d rows.", entry.location, missing, usable.sum())
+    tested = [figures for _, _, figures in cells if figures["p_value"] is not None]
     for figures, p_value in zip(tested, holm([figures["p_value"] for figures in tested]), strict=True):
         figures |= {"p_value": p_value, "significant": p_value < ALPHA}
     systems = [
@@ -121,14 +143,20 @@ def _names(groups: Sequence[Sequence[_Entry]]) -> list[str]:
     """The last part of each path, or all of it where that is not enough. A * stands where the seeds differ."""
     whole = []
     for locations in ([entry.location for entry in group] for group in groups):
-        shared = os.path.commonprefix(locations).rstrip("0123456789")  # noqa: RUF071 (URIs are no paths)
-        whole.append(f"{shared}*" if locations[1:] else locations[0])
+        start, end = (_shared_start(own) for own in (locations, [name[::-1] for name in locations]))
+        whole.append(f"{start}*{end[::-1]}" if locations[1:] else locations[0])
     short = [files.basename(name) for name in whole]
-    return [name if short.count(name) == 1 and name != "*" else own for name, own in zip(short, whole, strict=True)]
+    names = [name if short.count(name) == 1 and name != "*" else own for name, own in zip(short, whole, strict=True)]
+    return [name if names.count(name) == 1 else group[0].location for name, group in zip(names, groups, strict=True)]
 
 
-def _figures(right: np.ndarray, baseline: np.ndarray | None) -> dict[str, Any]:
-    """`right` is [seeds, rows]. The interval is that of the rows, and the deviation that of the seeds."""
+def _shared_start(names: list[str]) -> str:
+    return os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071 (URIs are no paths)
+
+
+def _figures(own: _Results, baseline: _Results | None) -> dict[str, Any]:
+    """The interval is that of the rows, and the deviation that of the seeds."""
+    right = own.right
     seeds, rows = right.shape
     figures = {
         "rows": rows,
@@ -139,10 +167,11 @@ def _figures(right: np.ndarray, baseline: np.ndarray | None) -> dict[str, Any]:
     }
     if baseline is None:
         return figures | dict.fromkeys(("difference", "p_value", "significant"))
-    gains = right.mean(0) - baseline.mean(0)
+    gains = right.mean(0) - baseline.right.mean(0)
     p_value = mcnemar(int((gains > 0).sum()), int((gains < 0).sum()))
-    if seeds > 1 or len(baseline) > 1:  # the luck of the seeds adds to that of the rows
-        of_seeds = sum(own.mean(1).var(ddof=1) / len(own) for own in (right, baseline) if len(own) > 1)
-        error = math.sqrt((gains**2).mean() / rows + of_seeds)
-        p_value = 2 * NormalDist().cdf(-abs(gains.mean()) / error) if error else 1.0
+    if several := [one.right.mean(1) for one in (own, baseline) if len(one.right) > 1]:
+        # The luck of the seeds adds to that of the rows. A lone seed is taken to vary as the other system's do.
+        lone = any(len(one.right) == 1 and one.has_seed for one in (own, baseline))
+        variances = [(shares.var(ddof=1) * (1 / len(shares) + lone), len(shares) - 1) for shares in several]
+        p_value = max(p_value, welch(gains.mean(), [((gains**2).mean() / rows, rows), *variances]))
     return figures | {"difference": round(float(gains.mean()), 4), "p_value": p_value}

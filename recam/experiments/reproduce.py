@@ -16,16 +16,16 @@ from recam.core.metrics import accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.papers import COLUMNS, ROW_NAMES, TABLES, PaperTraining, Row, Setup, Split, Table
 from recam.experiments.options import ReproduceOptions
-from recam.experiments.reproduce_data import DevFold, OfficialData
+from recam.experiments.reproduce_data import SUBTASKS, DevFold, OfficialData
 from recam.inference.choose import for_member, named_system
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
-from recam.systems import is_head, stages_of
+from recam.systems import is_head, recipe_for, stages_of
 from recam.systems.word_vectors import load_vectors
 from recam.training.config import TrainJob
-from recam.training.dispatch import recipe_in
+from recam.training.dispatch import has_paper_recipe
 from recam.training.job import smallest_batch, train
 
 # The flags that depart from the preset.
@@ -107,6 +107,9 @@ class _Steps:
 
     def __init__(self, job: ReproduceOptions, data: OfficialData, output: str, seed: int) -> None:
         self._job, self.data, self._seed = job, data, seed
+        # For every fold and seed alike, or one table would mix two recipes.
+        earlier = (files.join(output, "systems", f"cascade-{subtask}") for subtask in SUBTASKS)
+        self._as_in_paper = not job.overwrite and any(map(has_paper_recipe, earlier))
         self._untrained_folder = f"{output}/{data.folder}".removesuffix("/")  # what needs no seed is run once
         self._folder = self._untrained_folder + f"/seed-{seed}" * bool(seed)
         caches = (files.join(output, name) for name in ("summaries", "embeddings"))
@@ -144,9 +147,10 @@ class _Steps:
         chosen = {name: value for name in ("top_layers", "epochs") if (value := getattr(self._job, name))}
         if is_head(training.system):
             chosen.pop("top_layers", None)
+        chosen["dev_rows"] = 0
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
         scored = {Split.DEV, Split.TEST} | {table.split for table, row in _rows() if row.setup.training == training}
-        output, overwrite = files.join(self._folder, "systems", f"{training}-{subtask}"), self._job.overwrite
+        output = files.join(self._folder, "systems", f"{training}-{subtask}")
         job = build(
             TrainJob,
             *(self._job.hardware, self._storage, self._choices(training.system, similarity=training.similarity)),
@@ -154,9 +158,7 @@ class _Steps:
             train=self.data.training_files(subtask),
             dev=self.data.files(*sorted(scored - {self.data.training})),
             output=output,
-            recipe=recipe_in(
-                output, overwrite, training.system, self._job.preset, dev_rows=0, seed=self._seed, **chosen
-            ),
+            recipe=recipe_for(training.system, self._job.preset, self._as_in_paper, seed=self._seed, **chosen),
         )
         return job.output, train(replace(job, workers=job.workers and min(job.workers, smallest_batch(job))))
 

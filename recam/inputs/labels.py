@@ -138,7 +138,8 @@ def _layout(leading: list[str], name: str, is_organisers: bool, form: RowFormat)
                 raise UsageError(f"Line {number + 1} of {name} names a field twice. Keep one.")
             return written, separator, number + 1
         if len(cells) > 1 and not is_organisers:
-            raise UsageError(f"Line {number + 1} of {name} has no 'label'. Pass --column label=NAME.")
+            [wanted] = form.column.get("label") or ["label"]
+            raise UsageError(f"Line {number + 1} of {name} has no {wanted!r}. Pass --column label=NAME.")
     return ["row", *(form.column.get("label") or ["label"])], ",", len(leading)
 
 

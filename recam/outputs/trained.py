@@ -105,6 +105,10 @@ def read_training(folder: str) -> dict[str, Any] | None:
     return read_document(files.join(folder, DESCRIPTION), TrainingDocument)
 
 
+def began_in_0_1_0(description: dict[str, Any]) -> bool:
+    return "date" not in description or description.get("extended", {}).get("from_0_1_0", False)
+
+
 def changed_settings(stored: dict[str, Any], settings: dict[str, Any]) -> str:
     # Through the classes, which fill in the settings that an earlier recam did not have.
     completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}

@@ -16,10 +16,12 @@ def print_system(description: dict[str, Any]) -> None:
 def judged_accuracy(description: dict[str, Any]) -> tuple[str, float | None]:
     """Of the whole system, with the name of the rows: those of dev if there are any."""
     if results := description.get("results"):
-        shares = {"held_out": results["train"]["ensemble"]["accuracy"], "dev": results["dev"]["ensemble"]["accuracy"]}
-    else:  # 0.1.0 measured each stage alone, and the later ones can only add to the first
-        shares = description.get("accuracy") or kept_evaluation(description["stages"][0])
-    return ("held-out", shares["held_out"]) if shares["dev"] is None else ("dev", shares["dev"])
+        learnt, dev = (results[part]["ensemble"]["accuracy"] for part in ("train", "dev"))
+        return ("training", learnt) if dev is None else ("dev", dev)
+    first, *later = description["stages"]
+    shares = description.get("accuracy") or kept_evaluation(first)  # 0.1.0 measured each stage alone
+    whose = "first stage's " * bool(later and not description.get("accuracy"))
+    return (f"{whose}held-out", shares["held_out"]) if shares["dev"] is None else (f"{whose}dev", shares["dev"])
 
 
 def kept_evaluation(stage: dict[str, Any]) -> dict[str, Any]:

@@ -52,6 +52,7 @@ class FinishedTraining:
     system: SystemSpec  # with the trained weights
     stages: list[dict[str, Any]]
     seconds: float
+    record: dict[str, Any]  # `extended` in system.json
 
 
 @dataclass(frozen=True)

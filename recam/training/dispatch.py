@@ -10,7 +10,7 @@ from recam.core.errors import GateError, UsageError
 from recam.core.flags import as_flag, build
 from recam.core.formats import FORMAT_VERSION, Recipe
 from recam.core.options import EnsembleOptions, RecipeOptions, TrainOptions
-from recam.core.presets import BEST_BLENDING, BEST_RECIPE, Preset
+from recam.core.presets import BEST_BLENDING, BEST_RECIPE
 from recam.outputs import trained
 from recam.storage import files, s3
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for, recipe_with
@@ -31,6 +31,8 @@ def train(options: TrainOptions) -> dict[str, Any]:
         raise UsageError("--extend goes on from the output's system, and --overwrite starts anew. Give one of them.")
     if len(options.seed) < 2:
         return _train(options, options.seed[0] if options.seed else 0)
+    if options.system == ENSEMBLE:
+        raise UsageError("No seed changes an ensemble's weights. Give several when you train its members.")
     with open_job(options.output, options) as context:
         if trained.read_description(context.output):
             raise UsageError(f"{context.output} holds a system, and several seeds need a folder of their own.")
@@ -54,14 +56,11 @@ def train(options: TrainOptions) -> dict[str, Any]:
     return result
 
 
-def recipe_in(output: str, overwrite: bool, system: str, preset: Preset, **chosen: Any) -> Recipe:
-    """A system that 0.1.0 trained had the paper's recipe in every preset, and the same command still stands for it."""
-    tuned, plain = (recipe_for(system, preset, as_in_paper, **chosen) for as_in_paper in (False, True))
-    if overwrite or tuned == plain:
-        return tuned
+def has_paper_recipe(output: str) -> bool:
+    """0.1.0 trained by the paper's recipe in every preset, and the same command still stands for its system."""
     with s3.short_retries():
         stored = trained.read_description(files.normalize(output))
-    return plain if stored and "date" not in stored else tuned
+    return bool(stored and trained.began_in_0_1_0(stored))
 
 
 def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
@@ -70,6 +69,9 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
     if options.extend and (options.preset == "best" or options.system == ENSEMBLE):
         raise UsageError("An ensemble cannot be trained on, since its weights suit its members as they are.")
     blending = {name: given[name] for name in _OF_ENSEMBLES if name in given}
+    dev_rows = given.get("dev_rows", BEST_RECIPE.dev_rows if options.preset == "best" else None)
+    if options.min_accuracy is not None and options.dev and dev_rows == 0:
+        raise UsageError("--min-accuracy judges by --dev, of which no row would be reported on. Pass --dev-rows N.")
     if options.preset == "best":
         if options.system:
             raise UsageError(f"--preset best chooses its own systems. Leave out '{options.system}'.")
@@ -91,7 +93,11 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         if not options.member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
         return train_ensemble(EnsembleJob(build(TrainJob, options, recipe=Recipe(**chosen)), **blending))
-    recipe = recipe_in(options.output, options.overwrite, str(options.system), options.choices.preset, **chosen)
+    recipe, as_in_paper = (
+        recipe_for(str(options.system), options.choices.preset, own, **chosen) for own in (False, True)
+    )
+    if recipe != as_in_paper and not options.overwrite and has_paper_recipe(options.output):
+        recipe = as_in_paper
     _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
     return fine_tune(build(TrainJob, options, recipe=recipe))
 

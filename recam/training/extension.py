@@ -25,17 +25,18 @@ def training_to_extend(folder: str, settings: dict[str, Any]) -> FinishedTrainin
         raise UsageError(f"--extend cannot go on from {folder}: {obstacle}. Only its length may grow.")
     system = trained.open_system(folder)
     assert system
-    return FinishedTraining(folder, system, stored["stages"], stored.get("seconds", 0))
+    last_steps = [stage["evaluations"][-1]["step"] for stage in stored["stages"]]
+    record: dict[str, Any] = {"after": [*stored.get("extended", {}).get("after", ()), last_steps]}
+    record |= {"from_0_1_0": True} if trained.began_in_0_1_0(stored) else {}
+    return FinishedTraining(folder, system, stored["stages"], stored.get("seconds", 0), record)
 
 
 def _obstacle(stored: dict[str, Any], settings: dict[str, Any]) -> str:
-    if changes := trained.changed_settings(stored, {name: settings[name] for name in settings.keys() - {"recipe"}}):
-        return changes
     for stage in SystemSpec(**settings["system"]).stages:
-        before, now = (Recipe(**own["recipe"]).of_stage(stage.name) for own in (stored, settings))
+        before, now = (Recipe(**own.get("recipe", {})).of_stage(stage.name) for own in (stored, settings))
         for name, value in now:
             old = getattr(before, name)
             is_shorter = name in ("epochs", "max_steps") and (value or math.inf) < (old or math.inf)
             if is_shorter or (value != old and name not in _OF_LENGTH):
                 return f"{name} was {old}, is {value}"
-    return ""
+    return trained.changed_settings(stored, {name: value for name, value in settings.items() if name != "recipe"})

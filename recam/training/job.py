@@ -51,7 +51,7 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         splits = split(read.labelled, read.dev, job.recipe)
         system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
-        settings = {
+        settings: dict[str, Any] = {
             "system": system.model_dump(mode="json"),
             "recipe": job.recipe.model_dump(mode="json"),
             "precision": job.precision,
@@ -78,10 +78,10 @@ def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
         rejections = read.rejections + outcome.rejections
+        settings |= {"extended": earlier.record} if earlier else {}
         record = {
             **settings,
             **provenance(job, read, settings, outcome.seconds + (earlier.seconds if earlier else 0)),
-            **({"extended": [stage["evaluations"][-1]["step"] for stage in earlier.stages]} if earlier else {}),
             "accuracy": outcome.accuracy,
             "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "seen": seen, "rejected": len(rejections)},
             "stages": outcome.stages,

@@ -110,6 +110,7 @@ def test_a_functions_signature_has_every_flag_of_its_command(name, first):
     assert [one.name for one in keywords.values() if one.kind is one.POSITIONAL_OR_KEYWORD] == first
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_answer_and_never_imports_ray(predictor, roberta):
     row = ROWS[0]
     flags = ["--passage", row["article"], "--question", row["question"], "--model", roberta, "--precision", "fp32"]

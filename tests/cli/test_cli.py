@@ -108,7 +108,7 @@ def test_a_subtasks_name_stays_text_in_the_table(capsys):
     ("kept", "helped", "verdict"),
     [
         (0, False, "training did not help, so the starting weights are kept."),
-        (9, True, "helped: held-out accuracy went from 50.00% to 60.00%. Dev accuracy fell from 80.00% to 70.00%."),
+        (9, True, "mlm: held-out accuracy went from 50.00% to 60.00%. Dev accuracy fell from 80.00% to 70.00%."),
     ],
 )
 def test_the_summary_says_whether_training_helped(capsys, kept, helped, verdict):

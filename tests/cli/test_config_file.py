@@ -28,14 +28,16 @@ def options(tmp_path, monkeypatch):
     monkeypatch.setattr("recam.training.dispatch.train", lambda given: {"options": repr(given)})
 
     def run(content, *flags):
-        (tmp_path / "config").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return recam("train", *flags, "--config", tmp_path / "config", "--json")
+        content = content if isinstance(content, bytes) else content.encode()
+        (path := tmp_path / ("a.json" if content.startswith(b"{") else "a.yaml")).write_bytes(content)
+        return recam("train", *flags, "--config", path, "--json")
 
     return run
 
 
 @pytest.mark.parametrize(
-    "content", [YAML, json.dumps(JSON, indent=2), YAML.replace("\n", "\r\n").encode("utf-8-sig"), YAML.encode("utf-16")]
+    "content",
+    [YAML, json.dumps(JSON, indent="\t"), YAML.replace("\n", "\r\n").encode("utf-8-sig"), YAML.encode("utf-16")],
 )
 def test_a_file_gives_what_its_flags_would(options, content):
     assert options(content).json == options("", *FLAGS).json
@@ -44,6 +46,7 @@ def test_a_file_gives_what_its_flags_would(options, content):
 def test_a_flag_overrules_it(options):
     given = options(YAML, "t5", "--dropout", "--train", "c", "--learning-rate", 1).json["options"]
     assert all(part in given for part in ("system='t5'", "dropout=True", "train=['c']", "learning_rate=1.0", "=(1, 2)"))
+    assert "overwrite=False" in options(YAML + "overwrite: true", "--no-overwrite").json["options"]
 
 
 @pytest.mark.parametrize(

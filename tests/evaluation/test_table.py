@@ -1,8 +1,10 @@
 import csv
 
+import numpy as np
 import pytest
 
-from recam.core.significance import mcnemar
+from recam.core.significance import mcnemar, welch
+from recam.evaluation.table import _Entry, _figures, _names, _Results
 from tests.helpers import recam
 from tests.stand_in import told
 
@@ -66,3 +68,30 @@ def test_a_name_stays_text_in_each_form(runs, tmp_path):
         ("out", "0.3548"),
         (f"'{name}", "0.9677"),
     ]
+
+
+def test_a_subtask_that_a_file_lacks_is_left_blank(tmp_path, scored):
+    run = scored(tmp_path / "named.csv", {"Task_1.jsonl": [told()] * 2, "Task_2.jsonl": [told()]})
+    (tmp_path / "subtask1.csv").write_text("0,0\n")
+    compared = recam("compare", run, tmp_path / "subtask1.csv", "--json")
+    assert list(compared.json["systems"][1]["subtasks"]) == ["1"] and "no prediction for 2 of 3 rows" in compared.err
+
+
+@pytest.mark.parametrize(("degrees", "critical"), [(1, 12.706), (2, 4.303), (5, 2.571), (10**6, 1.962)])
+def test_students_t_has_its_tables_values(degrees, critical):
+    assert welch(2 * critical, [(4, degrees)]) == pytest.approx(0.05, abs=1e-4)
+
+
+@pytest.mark.parametrize("seeds", [(2, 2), (3, 3), (3, 1)])
+def test_systems_that_differ_only_by_their_seeds_luck_are_seldom_called_different(seeds):
+    random = np.random.default_rng(0)
+
+    def system(count):
+        return _Results(np.linspace(0, 1, 800) < random.normal(0.7, 0.04, (count, 1)), True)
+
+    assert np.mean([_figures(*map(system, seeds))["p_value"] < 0.05 for _ in range(200)]) < 0.09
+
+
+def test_groups_are_named_by_what_their_paths_share():
+    groups = [[_Entry(f"runs/seed-{seed}/{name}", None) for seed in (1, 12)] for name in ("mlm", "cascade")]
+    assert _names(groups) == ["mlm", "cascade"]

@@ -139,6 +139,7 @@ def test_random_models_cover_as_many_rows_and_write_as_many_tokens_as_real_ones(
     assert [len(tokens) - 1 for tokens in summaries] == [random_models.NEW_TOKENS] * 2
 
 
+@pytest.mark.slow
 def test_in_fp32_every_peer_gives_our_answers_and_keeps_its_threads(roberta, pegasus):
     threads = torch.get_num_threads()
     models = ("--model", roberta, "--summarizer", pegasus)
@@ -157,6 +158,7 @@ def test_in_fp32_every_peer_gives_our_answers_and_keeps_its_threads(roberta, peg
     assert list(same["host"]) == ["recam", "tokenizing alone"]
 
 
+@pytest.mark.slow
 def test_the_table_says_what_was_timed_and_on_what(roberta, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", colour_rows(12))
     out = recam(

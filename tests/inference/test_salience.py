@@ -28,6 +28,7 @@ def test_the_netball_example():
     assert "loss" in ranked[:3]
 
 
+@pytest.mark.slow
 def test_hiding_the_most_salient_words_hurts_more_than_hiding_random_ones():
     folder = downloaded("FacebookAI/roberta-base")
     stage, random = load_stage("mlm", folder, runtime=replace(FP32, differentiable=True)), Random(0)

@@ -131,6 +131,7 @@ def test_a_parquet_cell_that_is_not_utf8_rejects_its_row_alone(tmp_path):
     assert verdicts(rows) == ["007", "the row is not UTF-8; save the file as UTF-8", "x"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "write"), [("a.jsonl", json_lines), ("a.json", json_array), ("a.csv", delimited), ("a.parquet", parquet)]
 )

@@ -56,6 +56,7 @@ def read_in_any_order(file, slice_size, random):
     return [row for index in range(parts[0].count) for row in read[index]]
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(shards(), st.sampled_from([32, 64, 96, 4096]), st.integers(50, 999), st.randoms(use_true_random=False))
 def test_any_cutting_of_any_file_yields_each_row_once(tmp_path_factory, shard, slice_size, chunk, random):

@@ -57,6 +57,7 @@ def ours(model, search, runtime=FP32):
     return BeamSearch(Pegasus(model, runtime), BeamConfig.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.sampled_from(["pegasus", "bart"]),
@@ -100,6 +101,7 @@ def test_finished_passages_leave_and_the_memory_serves_later_batches(case, monke
     assert search(batch[4:1:-1]) == expected[4:1:-1] and search._workspace is workspace
 
 
+@pytest.mark.slow
 def test_a_recorded_step_can_be_replayed(case, monkeypatch):
     """Like a CUDA graph, a trace keeps the host's values and the tensors' addresses, and cannot read a tensor."""
     model, batch, expected = case

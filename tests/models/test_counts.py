@@ -67,6 +67,7 @@ def test_the_counter_sees_each_way_of_making_the_host_wait():
     assert (counts.copies, counts.waits) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", [MetaGpu.of(), MetaGpu.of(24), MetaGpu.of(16, torch.float32)], ids=str)
 @pytest.mark.parametrize("name", ["mlm", "classifier"])
 def test_scoring_takes_one_copy_for_a_batch_and_one_wait_for_all(load, name, runtime):
@@ -78,6 +79,7 @@ def test_scoring_takes_one_copy_for_a_batch_and_one_wait_for_all(load, name, run
     assert batches > 1 and (counts.copies, counts.waits) == (batches, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "at_once"), [("made up", 2048), ("Task_1_dev.jsonl", 2048), ("Task_2_dev.jsonl", 32)]
 )
@@ -119,6 +121,7 @@ def test_a_batch_of_short_rows_has_a_bounded_number_of_them(load):
     assert max(sequences for _, sequences, *_ in counts.attention) <= 8193
 
 
+@pytest.mark.slow
 def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
     graphs, compile = [], torch.compile
 
@@ -136,6 +139,7 @@ def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
     assert len(graphs) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "loss", "gigabytes", "passes"),
     [
@@ -175,6 +179,7 @@ def test_what_a_training_pass_keeps_fits_a_24_gb_gpu(load):
     assert 14e9 < sum(storage.nbytes() for storage in kept.values()) + 16 * weights < 22e9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gigabytes", [80, 24])
 def test_beam_search_waits_once_in_eight_steps_and_has_few_graphs(gigabytes, monkeypatch):
     recorded, steps, decode = [], [], Pegasus.decode

@@ -34,6 +34,7 @@ def sources(corpus):
     return {files.relative(row["source"], corpus.folder) for row in corpus.predictions()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("accident", ["no bytes", "no rows", "cut in half", "cut near the end"])
 def test_a_shard_that_is_emptied_or_cut_keeps_its_results_and_is_named(local_corpus, name, accident):

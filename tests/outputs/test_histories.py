@@ -188,6 +188,7 @@ class History:
         self.corpus.write(name, [rows(id, 1, label=int(id.startswith("bad")))[0] | {"id": id} for id in ids])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "seed"),
     [*(("disk", seed) for seed in range(HISTORIES)), *(("s3", HISTORIES + seed) for seed in range(HISTORIES // 6))],

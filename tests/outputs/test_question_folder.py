@@ -69,6 +69,7 @@ def test_a_rollback_leaves_no_question_of_the_later_settings(run, folder):
     assert made(folder) == before and run(folder).code == 0
 
 
+@pytest.mark.slow
 def test_whenever_it_dies_the_next_command_reads_the_old_questions_or_the_new(run, tmp_path):
     passages(tmp_path, "a", 40)
     run(tmp_path, "--seed", 1)

@@ -87,6 +87,7 @@ def test_only_what_the_last_publication_replaced_is_kept(corpus):
     assert corpus.answered_by() == {"second"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [overwrite, prune, change_a_shard, "rollback"])
 @pytest.mark.parametrize("next_command", ["read", "old settings"])
 def test_whenever_it_dies_the_next_command_sees_the_old_or_the_new(local_corpus, tmp_path, prepare, next_command):

@@ -50,6 +50,7 @@ def table(page, section):
     ]
 
 
+@pytest.mark.slow
 def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened):
     first = [told(0, by="top5", sure=0.95)] * 6 + [
         told(1, by="top5", sure=0.95, question="The ferry @placeholder.")

@@ -85,6 +85,7 @@ def test_a_failure_prints_json_and_an_empty_night_is_no_wrong_path(local_corpus)
     assert failure(3, "--min-accuracy", 1) == "gate_failed"
 
 
+@pytest.mark.slow
 def test_a_sample_is_spread_over_the_corpus_and_apart_from_the_results(score, tmp_path):
     for number in range(40):
         write_rows(tmp_path / f"in/{number:02}.jsonl", rows(f"s{number}-", 50 if number else 1))

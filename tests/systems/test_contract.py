@@ -61,11 +61,13 @@ def scorer():
     return Scorer(as_it_is, FP32)
 
 
+@pytest.mark.slow
 def test_it_learns_what_chance_cannot(system, scorer):
     answers = scorer.answer(system, UNSEEN)
     assert sum(answer.prediction == row.label for answer, row in zip(answers, UNSEEN, strict=True)) >= 18
 
 
+@pytest.mark.slow
 def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
     untrained = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).processor.spec], summarizer=None)
     rows = questions(colour_rows(40, seed=2))

@@ -13,7 +13,6 @@ from recam.core.formats import Recipe
 from recam.outputs.trained import logged_steps
 from recam.storage import files
 from recam.systems import recipe_for
-from recam.training.dispatch import recipe_in
 from tests.helpers import colour_rows, read_json, recam, write_rows
 
 ON_RAY = pytest.mark.usefixtures("local_ray", "worker_in_process")
@@ -81,7 +80,11 @@ def test_a_finished_run_goes_on_for_more_epochs(train, tmp_path, system):
     [before_stage], [stage] = first["stages"], longer.json["stages"]
     assert "going on after step 7" in longer.err and ": step 7 of" not in longer.err
     assert stage["evaluations"][: len(before_stage["evaluations"])] == before_stage["evaluations"]
-    assert stage["kept_step"] > 7 and longer.json["extended"] == [7] and longer.json["system"] == first["system"]
+    assert (
+        stage["kept_step"] > 7
+        and longer.json["extended"] == {"after": [[7]]}
+        and longer.json["system"] == first["system"]
+    )
     assert logged_steps(str(output))[:8] == lines and logged_steps(str(output))[-1]["step"] == 21
     assert stage["evaluations"][len(before_stage["evaluations"])]["held_out_loss"] < lines[-1]["held_out_loss"]
     assert any(path.read_bytes() != before[path.name] for path in output.glob("*.safetensors"))
@@ -129,8 +132,27 @@ def test_the_cascades_stages_have_their_own_settings():
         recipe_for("mlm", "small", classifier_epochs=5)
 
 
-def test_a_small_system_of_the_first_release_keeps_the_recipe_that_its_command_meant(tmp_path):
+@pytest.mark.parametrize(
+    ("record", "flags", "rate"),
+    [
+        ({}, (), 1e-5),
+        ({"date": "", "extended": {"from_0_1_0": True}}, (), 1e-5),
+        ({}, ("--overwrite",), 1e-4),
+        ({"date": ""}, (), 1e-4),
+    ],
+)
+def test_a_small_system_of_the_first_release_keeps_the_recipe_of_its_command(
+    tmp_path, monkeypatch, record, flags, rate
+):
     system = {"name": "classifier", "stages": [], "summarizer": None}
-    (tmp_path / "system.json").write_text(json.dumps({"format_version": 1, "system": system}))
-    assert recipe_in(str(tmp_path), False, "classifier", "small") == Recipe(top_layers=4)
-    assert recipe_in(str(tmp_path), True, "classifier", "small") == recipe_for("classifier", "small")
+    (tmp_path / "system.json").write_text(json.dumps({"format_version": 1, "system": system, **record}))
+    monkeypatch.setattr("recam.training.dispatch.fine_tune", lambda job: dict(job.recipe))
+    command = ("train", "classifier", "--preset", "small", "--train", "rows", "--output", tmp_path, "--json")
+    assert recam(*command, *flags).json["learning_rate"] == rate
+
+
+def test_a_gate_never_passes_over_the_dev_rows_in_silence(tmp_path):
+    refused = recam(
+        "train", "--preset", "best", "--train", "a", "--dev", "b", "--output", tmp_path, "--min-accuracy", 1
+    )
+    assert refused.code == 2 and "Pass --dev-rows" in refused.err
