@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from recam.cluster.actors import run_tasks
@@ -21,7 +22,11 @@ from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import Slice, SliceReader, cut, read_shard
 from recam.inputs.survey import require_named_columns
 from recam.outputs.question_folder import OWN_FILES, QuestionFolder, stored_models
+from recam.outputs.slice_names import list_slices
+from recam.preparation.sentences import sentence_and_rest
 from recam.storage import swap
+
+_EXAMPLES = 3
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +36,7 @@ class _GenerateConfig:
     job: GenerateOptions
     stage: StageSpec
     excluded: set[str]  # the keys of the rows of --dev
+    repeats: set[tuple[str, int]]  # by source and row
     folder: QuestionFolder
     paths: list[str]
     placement: Placement
@@ -53,10 +59,12 @@ def generate(job: GenerateOptions) -> dict[str, Any]:
         swap.require_replaceable(output, folder.conflicts(), job.overwrite)
         parts = [part for shard in shards for part in cut(shard, columns)]
         if missing := folder.missing(parts):
+            places = {(part.shard, part.index) for part in missing}
+            repeats = _repeats(sorted(parts, key=lambda part: (part.shard, part.index) in places))  # finished first
             with context.connected(), shared_paths([output], [stage.model], [shard.uri for shard in shards]) as paths:
                 placement = place(job.hardware)
                 log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
-                config = _GenerateConfig(job, stage, excluded, folder, paths, placement)
+                config = _GenerateConfig(job, stage, excluded, repeats, folder, paths, placement)
                 run_tasks(missing, partial(_Generator, config), placement, job.hardware)
         context.supervisor.let_finish()
         questions, unused, first = folder.count(parts)
@@ -64,11 +72,29 @@ def generate(job: GenerateOptions) -> dict[str, Any]:
         if not questions:
             raise UsageError(f"No passage gave a question. {cause}")
         folder.publish(parts, {"model": stage.model.model_dump(), **settings}, job.overwrite, lease.require)
+        examples = _examples(output)
     if first:
         log.warning("%d passages gave no question, and are listed in %s. %s", unused, folder.rejected, cause)
     read = sum(part.rows for part in parts)
     passages = {"read": read, "used": read - unused, "unused": unused}
-    return {"output": output, "questions": questions, "passages": passages}
+    return {"output": output, "questions": questions, "passages": passages, "examples": examples}
+
+
+def _repeats(parts: list[Slice]) -> set[tuple[str, int]]:
+    """The passages whose sentence an earlier one has."""
+    reader, seen, repeats = SliceReader(), set[str](), set()
+    for row in (row for part in parts for piece in reader.read_passages(part) for row in piece):
+        if isinstance(row, Passage) and (sentence := sentence_and_rest(row)[0]):
+            if (key := text_key(sentence)) in seen:
+                repeats.add((row.source, row.row))
+            seen.add(key)
+    return repeats
+
+
+def _examples(output: str) -> list[dict[str, Any]]:
+    rows = (row for shard in list_slices(output).values() for row in read_shard(shard, None))
+    shown = islice((row for row in rows if isinstance(row, Question)), _EXAMPLES)
+    return [{"question": row.text, "options": list(row.options), "label": row.label} for row in shown]
 
 
 def _dev_keys(job: GenerateOptions, output: str) -> set[str]:
@@ -94,11 +120,13 @@ class _Generator:
     def __call__(self, part: Slice) -> None:
         made: list[Question | Rejection] = []
         for piece in self._reader.read_passages(part):
-            rows = [self._unless_in_dev(row) if isinstance(row, Passage) else row for row in piece]
+            rows = [self._if_new(row) if isinstance(row, Passage) else row for row in piece]
             made += self._maker.make([row for row in rows if isinstance(row, Passage)])
             made += [row for row in rows if isinstance(row, Rejection)]
         self._config.folder.write(part, made)
 
-    def _unless_in_dev(self, passage: Passage) -> Passage | Rejection:
+    def _if_new(self, passage: Passage) -> Passage | Rejection:
+        if (passage.source, passage.row) in self._config.repeats:
+            return passage.rejected("an earlier passage has the same summary or first sentence")
         is_new = self._config.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))
         return passage if is_new else passage.rejected("the passage or its summary also occurs in --dev")

@@ -1,33 +1,27 @@
-"""Cloze questions from passages, with the masked LM's likeliest other words as the wrong options."""
+"""Cloze questions from passages: an abstract word as the gap, and the masked LM's likeliest others as wrong options."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+from torch import Tensor
 from torch.nn import functional
 
 from recam.core.records import GAP, Passage, Question, Rejection
 from recam.models.inputs import Input
+from recam.preparation.sentences import is_content_word, possible_gaps, sentence_and_rest, stem, stems, why_no_gap
 from recam.systems.pipeline import Pipeline
 
 WRONG_OPTIONS = 4
 _CANDIDATES = 100
 _STEM_LETTERS = 4
 _SYNONYM_COSINE = 0.3  # between two words' embeddings
-_NO_ABBREVIATION = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No))(?<!\bMrs)(?<!\bProf)"
-# From 8 to 60 words, so that a dateline alone is no question.
-_LEAD = re.compile(rf"""((?:\S++\s++){{7,59}}?\S*{_NO_ABBREVIATION}[.!?]["'\u201d\u2019)]*+)\s++(?=[^\sa-z])""")
-_WORD = re.compile(r"(?<![\w'\u2019@-])[a-z]{4,}(?![\w'\u2019-])")
-_FUNCTION_WORDS = frozenset(
-    """about above according across after again against along also although among another around because been before
-    behind being below between both could does doing down during each either even ever every from have having here into
-    itself just last many might more most much must near neither next once only onto other over said same says several
-    should since some still such than that their them themselves then there these they this those though three through
-    towards under until upon very were what when where whether which while whom whose will with within without would
-    your four five seven eight nine first second third""".split()  # noqa: SIM905
-)
+# The line between these two groups' embeddings tells how abstract a word is.
+_ABSTRACT = """idea reason purpose effect quality chance doubt truth risk value ability hope lack role nature progress
+    decision failure concern benefit influence consider improve involve allow achieve avoid depend suggest affected
+    recognised significant possible serious effective unusual likely essential"""
+_CONCRETE = """table horse apple truck shirt river knife window bread finger garden bottle woman doctor bridge kitchen
+    train stone street building player walked eaten kicked washed painted drove wooden yellow frozen"""
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class _Gap:
     question: Question  # with the right word as its only option
     token: int
     masked: Input
-    taken: frozenset[str]  # the words of the passage and the question
+    taken: frozenset[str]  # the stems of the passage and the question
 
 
 class QuestionMaker:
@@ -50,6 +44,8 @@ class QuestionMaker:
         self._tokenizer = stage.model.tokenizer
         table = stage.model.embeddings.weight.detach().float().cpu()
         self._directions = functional.normalize(table - table.mean(0), dim=1)
+        abstract, concrete = (self._centre(words.split()) for words in (_ABSTRACT, _CONCRETE))
+        self._is_abstract = ((self._directions - (abstract + concrete) / 2) @ (abstract - concrete) > 0).tolist()
 
     def make(self, passages: Sequence[Passage]) -> list[Question | Rejection]:
         """In order: each passage's questions, or the reason why it gives none."""
@@ -58,18 +54,16 @@ class QuestionMaker:
         made: list[Question | Rejection] = []
         for passage, gaps in zip(passages, by_passage, strict=True):
             completed = (self._with_options(gap, next(outputs).top[0]) for gap in gaps)
-            reason = "the model has too few wrong options for it" if gaps else _why_no_gap(passage)
+            reason = "the model has too few wrong options for it" if gaps else why_no_gap(passage)
             made += [question for question in completed if question] or [passage.rejected(reason)]
         return made
 
+    def _centre(self, words: Sequence[str]) -> Tensor:
+        return self._directions[[int(ids[0]) for ids in self._tokenizer.ids([f" {word}" for word in words])]].mean(0)
+
     def _gaps(self, passage: Passage) -> list[_Gap]:
-        sentence, rest = _question_and_rest(passage)
-        in_rest, in_sentence = set(_words(rest)), Counter(_words(sentence))
-        words = [
-            match
-            for match in _WORD.finditer(sentence if GAP not in sentence else "")
-            if match[0] not in _FUNCTION_WORDS and match[0] not in in_rest and in_sentence[match[0]] == 1
-        ]
+        sentence, rest = sentence_and_rest(passage)
+        words = possible_gaps(sentence, rest)
         Random(f"{self._seed} {sentence}").shuffle(words)
         gaps: list[_Gap] = []
         for match in words:
@@ -84,9 +78,10 @@ class QuestionMaker:
                 continue
             if self._processor.refusal([filled]):
                 break
-            if len(filled.gap) == 1:  # as the wrong options are, or its length would give it away
+            # One token, as the wrong options are, or its length would give it away.
+            if len(filled.gap) == 1 and self._is_abstract[filled.gap[0]]:
                 masked = self._processor.cloze.encode(filled.with_gap([self._tokenizer.mask_id]))
-                gaps.append(_Gap(question, filled.gap[0], masked, frozenset(in_rest.union(in_sentence))))
+                gaps.append(_Gap(question, filled.gap[0], masked, frozenset(stems(f"{sentence} {rest}"))))
             if len(gaps) == self._per_passage:
                 break
         return gaps
@@ -105,24 +100,6 @@ class QuestionMaker:
         nearness = (self._directions[candidates] @ self._directions[gap.token]).tolist()
         for token, cosine in zip(candidates, nearness, strict=True):
             word = self._tokenizer.word(token)
-            is_word = _WORD.fullmatch(word) and self._tokenizer.ids([f" {word}"])[0].tolist() == [token]
-            if is_word and word not in _FUNCTION_WORDS and word not in gap.taken and cosine < _SYNONYM_COSINE:
+            is_word = is_content_word(word) and self._tokenizer.ids([f" {word}"])[0].tolist() == [token]
+            if is_word and stem(word) not in gap.taken and cosine < _SYNONYM_COSINE:
                 yield word
-
-
-def _question_and_rest(passage: Passage) -> tuple[str, str]:
-    """Without a summary the two add up to the passage, which is how training tells a row that came from --dev."""
-    if passage.summary:
-        return passage.summary, passage.text
-    lead = _LEAD.match(passage.text)
-    return (lead[1], passage.text[lead.end() :]) if lead else ("", "")
-
-
-def _why_no_gap(passage: Passage) -> str:
-    if not _question_and_rest(passage)[0]:
-        return "it has no summary, and no first sentence of up to 60 words with more text after it"
-    return f"its {'summary' if passage.summary else 'first sentence'} is too long or has no word that suits a gap"
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())

@@ -140,6 +140,9 @@ def print_sharding(result: dict[str, Any]) -> None:
 def print_generation(result: dict[str, Any]) -> None:
     passages = "Passages: {read:,} read, {used:,} used, {unused:,} not.".format(**result["passages"])
     print(f"{result['questions']:,} generated questions in {printable(result['output'])}. {passages}")
+    for row in result["examples"]:
+        options = (f"[{option}]" if nth == row["label"] else option for nth, option in enumerate(row["options"]))
+        print(f"\n{one_line(row['question'])}\n  {one_line(', '.join(options))}")
 
 
 def printable(text: str) -> str:

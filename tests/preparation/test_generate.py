@@ -22,7 +22,10 @@ def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_miss
     with (tmp_path / "in/summarized.csv").open("w", encoding="utf-8-sig", newline="") as file:
         rows = [(row.text.replace(GAP, row.options[row.label]), row.passage) for row in ROWS[:40]]
         csv.writer(file, delimiter=";").writerows([("Summary", "Passage"), *rows])
-    write_rows(tmp_path / "in/plain.jsonl", [{"article": row.passage} for row in ROWS[40:]] + [{"text": "No passage."}])
+    write_rows(
+        tmp_path / "in/plain.jsonl",
+        [{"article": row.passage} for row in ROWS[40:]] + [{"text": "No passage."}, {"article": ROWS[41].passage}],
+    )
     output, dev = f"{bucket}/out", write_rows(tmp_path / "dev.jsonl", [SAMPLE[0], SAMPLE[40]])
     command = ("data", "generate", tmp_path / "in", "--dev", dev, "--output", output, "--preset", "small", "--json")
     result = recam(*command).json
@@ -33,9 +36,13 @@ def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_miss
         json.loads(line) for file in files.walk(f"{output}/.rejected") for line in files.read(file.uri).splitlines()
     ]
     places = {(row["original_source"], row["original_row"]) for row in made}
-    assert len(places | {(row["source"], row["row"]) for row in unused}) == len(made) + len(unused) == 49
-    assert result["passages"] == {"read": 49, "used": len(made), "unused": len(unused)} and len(made) > 40
+    assert len(places | {(row["source"], row["row"]) for row in unused}) == len(made) + len(unused) == 50
+    assert result["passages"] == {"read": 50, "used": len(made), "unused": len(unused)} and len(made) > 40
     assert [row["row"] for row in unused if "--dev" in row["reason"]] == [0, 0]
+    assert [row["row"] for row in unused if "an earlier passage" in row["reason"]] == [9]
+    assert len(result["examples"]) == 3 and {one["question"] for one in result["examples"]} < {
+        row["question"] for row in made
+    }
     assert all(row["generated"] and row["id"].startswith("generated-") for row in made)
     assert recam("data", "check", output, "--json").json["rows"]["labelled"] == result["questions"] == len(made)
 

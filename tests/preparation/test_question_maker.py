@@ -73,6 +73,9 @@ def test_without_a_summary_the_first_sentence_is_taken_out_and_training_still_kn
         (Passage(REST, "They were there in May."), "summary is too long or has no word"),
         (Passage(REST, f"A costly {GAP} bridge."), "summary is too long or has no word"),
         (Passage(REST, "A costly bridge" + ", yes" * 600), "summary is too long or has no word"),
+        (Passage("They decided on it.", "It decides."), "has no word"),
+        (Passage(REST, "The horse was in the kitchen with a yellow bucket."), "has no word"),
+        (Passage(f"Sign up for our weekly newsletter to receive important updates. {REST}"), "boilerplate"),
     ],
 )
 def test_a_passage_that_gives_no_question_says_why_and_spares_its_neighbours(stage, passage, reason):
