@@ -49,7 +49,7 @@ file_mounts:
 # Only the libraries: recam itself comes with each job. Torch is too large to install per job.
 setup_commands:
   - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub jinja2
-    matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece tokenizers torch transformers typer
+    matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece tensorboardX tokenizers torch transformers typer
     typing-extensions urllib3 wordfreq
 head_setup_commands: []
 worker_setup_commands: []

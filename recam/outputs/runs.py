@@ -122,19 +122,22 @@ class FinishedRun:
 
     def surest_mistakes(self, count: int, subtask: str | None = None) -> list[PredictionRow]:
         """Slices are opened in the order of their own surest mistakes, until no other can have a surer one."""
-        slices = [
-            (confidence, self._uri(file))
+        with_mistakes = (
+            (confidence, file)
             for shard in self._in_order
             for confidence, file in zip(shard.summary.surest_mistakes, shard.slices.values(), strict=True)
             if confidence is not None and (subtask is None or shard.counts.labelled[subtask])
-        ]
+        )
+        # A slice's surest mistake may be of another subtask, and then any slice may be needed.
+        slices = nlargest(self.counts.rows if subtask else count, with_mistakes, itemgetter(0))
         surest: list[PredictionRow] = []
-        slices.sort(key=itemgetter(0), reverse=True)
-        for some in chunks(slices, min(count, files.PARALLEL_REQUESTS)) if count else ():
+        for some in chunks(slices, min(count, files.PARALLEL_REQUESTS)):
             if len(surest) == count and some[0][0] <= confidence_of(surest[-1]):
                 break
             surest = nlargest(
-                count, surest + read_surest_mistakes([uri for _, uri in some], count, subtask), confidence_of
+                count,
+                surest + read_surest_mistakes([self._uri(file) for _, file in some], count, subtask),
+                confidence_of,
             )
         return surest
 

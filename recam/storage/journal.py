@@ -3,11 +3,12 @@
 A later file overrules the earlier ones, and null removes a key. Now and then the latest files are merged.
 """
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from recam.storage import files
 
@@ -52,6 +53,8 @@ class Journal(Generic[Value]):
         return self._adapter.dump_json(changes, exclude_defaults=True), self._unusable + merged
 
     def _read(self, file: files.File) -> dict[str, Value | None] | None:
-        with suppress(ValidationError):
-            return self._adapter.validate_json(found[0]) if (found := files.read_versioned(file.uri)) else None
+        # Not pydantic's own parser, whose memory Python could not use again.
+        with suppress(ValueError, RecursionError):
+            found = files.read_versioned(file.uri)
+            return self._adapter.validate_python(json.loads(found[0])) if found else None
         return None

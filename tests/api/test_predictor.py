@@ -106,7 +106,9 @@ def test_a_wrong_option_gets_the_valid_choices(roberta, options, message):
 )
 def test_a_functions_signature_has_every_flag_of_its_command(name, first):
     keywords = inspect.signature(getattr(recam, name)).parameters
-    assert {flag.name for flag in commands().commands[name].params} - {"json"} == keywords.keys() - {"nightly"}
+    assert {flag.name for flag in commands().commands[name].params} - {"json", "config"} == keywords.keys() - {
+        "nightly"
+    }
     assert [one.name for one in keywords.values() if one.kind is one.POSITIONAL_OR_KEYWORD] == first
 
 

@@ -17,6 +17,8 @@ from recam.scoring.job import score_as_step
 from tests.helpers import colour_rows, recam, write_rows
 from tests.stand_in import score_slices
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):

@@ -14,6 +14,8 @@ from tests.stand_in import rows
 
 QUESTION = ["--passage", "Rain.", "--question", "A @placeholder.", "--option", "red", "--option", "blue"]
 
+pytestmark = pytest.mark.slow
+
 
 def each_without_a_key(path):
     """Leaves each in turn in the file."""

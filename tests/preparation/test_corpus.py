@@ -11,6 +11,8 @@ from tests.formats import delimited, parquet, saved
 from tests.helpers import colour_rows, recam, write_rows
 from tests.stand_in import dying
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def corpus(folder):

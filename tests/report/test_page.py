@@ -15,6 +15,8 @@ from tests.stand_in import option_0, told
 MARKUP = "</script><img src=x onerror=alert(1)>\"'{{ 1 }}"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -50,7 +52,6 @@ def table(page, section):
     ]
 
 
-@pytest.mark.slow
 def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened):
     first = [told(0, by="top5", sure=0.95)] * 6 + [
         told(1, by="top5", sure=0.95, question="The ferry @placeholder.")

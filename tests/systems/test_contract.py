@@ -21,6 +21,8 @@ MIXED = [*UNSEEN[:3], *questions()[:5], replace(UNSEEN[3], passage="", options=(
 
 VARIANTS = [(name, None) for name in SYSTEMS] + [("bert-s", "cosine"), ("bert-s", "euclidean"), ("mlm", "options")]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
 def trained(request, roberta, bert, t5, electra, vectors, tmp_path_factory):
@@ -61,13 +63,11 @@ def scorer():
     return Scorer(as_it_is, FP32)
 
 
-@pytest.mark.slow
 def test_it_learns_what_chance_cannot(system, scorer):
     answers = scorer.answer(system, UNSEEN)
     assert sum(answer.prediction == row.label for answer, row in zip(answers, UNSEEN, strict=True)) >= 18
 
 
-@pytest.mark.slow
 def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
     untrained = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).processor.spec], summarizer=None)
     rows = questions(colour_rows(40, seed=2))
