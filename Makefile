@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/recam demo
 
 quick: lint
-	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not ray and not slow'
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (ray or s3 or slow)'
 
 docs: .venv/installed
 	$(BIN)/python docs/write_flags.py

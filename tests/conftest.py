@@ -217,6 +217,6 @@ def pytest_collection_modifyitems(items):
         if {"local_ray", "nodes"} & set(item.fixturenames):
             item.add_marker("ray")
         if "s3" in item.fixturenames or getattr(item, "callspec", mock.Mock(params={})).params.get("folder") == "s3":
-            item.add_marker("slow")
+            item.add_marker("s3")
     with_ray = {item.path for item in items if item.get_closest_marker("ray")}
     items.sort(key=lambda item: item.path not in with_ray)

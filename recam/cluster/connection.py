@@ -24,7 +24,6 @@ from recam.core.environment import NO_METADATA, is_local
 from recam.core.errors import UsageError, first_line
 
 _WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_JOB_SERVER = "RAY_API_SERVER_ADDRESS"
 _STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
 
 
@@ -49,7 +48,7 @@ def connected(verbose: bool) -> Iterator[None]:
 @contextmanager
 def _own_connection(verbose: bool) -> Iterator[None]:
     options = {"logging_level": logging.INFO if verbose else logging.ERROR, "log_to_driver": verbose}
-    with tempfile.TemporaryDirectory(prefix="recam-") as home, _other_cluster_hidden():
+    with tempfile.TemporaryDirectory(prefix="recam-") as home:
         try:
             with nullcontext() if verbose else _core_silenced(), _sigterm_handler_kept():
                 if is_local():
@@ -60,16 +59,6 @@ def _own_connection(verbose: bool) -> Iterator[None]:
                 yield
         finally:
             ray.shutdown()
-
-
-@contextmanager
-def _other_cluster_hidden() -> Iterator[None]:
-    """Ray Train would ask the cluster that `ray job submit` is aimed at for its controller, and take it for dead."""
-    address = os.environ.pop(_JOB_SERVER, None) if is_local() else None
-    try:
-        yield
-    finally:
-        os.environ.update({_JOB_SERVER: address} if address else {})
 
 
 @contextmanager

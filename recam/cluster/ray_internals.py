@@ -51,12 +51,18 @@ def controller_owned(trainer: Any) -> Iterator[Callable[[], None]]:
 
     On a Ray that outlives the job, the controller and its placement group would go on asking for nodes. Ray hands it
     over for a SIGINT handler, which would exit with code 0, and does so only in the main thread.
+
+    Ray's own cleaner is left out. It asks any Ray on the machine whether the controller lives, and ends the workers
+    if that one has never heard of it.
     """
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+
     controllers: list[Any] = []
     trainer._register_sigint_handler = controllers.append
     always_main = SimpleNamespace(current_thread=lambda: None, main_thread=lambda: None)
     try:
-        with patch("ray.train.v2.api.data_parallel_trainer.threading", always_main):
+        module = "ray.train.v2.api.data_parallel_trainer"
+        with patch.multiple(module, threading=always_main, PlacementGroupCleanerCallback=ControllerCallback):
             yield partial(_end, controllers)
     finally:
         _end(controllers)

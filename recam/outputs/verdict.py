@@ -250,7 +250,8 @@ def _remove_outdated(layout: Layout, case: _Candidates) -> None:
     results = case.results
     final = {name.origin for name in layout.published}
     whole = {source for source, origin in case.current.items() if origin in final}
-    behind_links = [one for one in results.vanished() if files.normalize(one.source) != one.source]
+    on_disk = (one for one in results.vanished() if one.source.startswith("/"))  # and not in an earlier job's folder
+    behind_links = [one for one in on_disk if files.normalize(one.source) != one.source]
     twins = defaultdict(list)
     for source in whole if behind_links else ():
         for old in (old for history in case.histories_of(source) for old in history.published):

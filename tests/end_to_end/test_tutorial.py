@@ -105,7 +105,8 @@ def test_the_tutorial_goes_from_the_demo_to_nightly_jobs_on_s3(nodes, s3, bucket
     assert list(metrics["subtasks"]) == ["1", "2", "colours"] and metrics["subtasks"]["colours"]["accuracy"] > 0.9
     assert "shipped/Task_2.jsonl" in {row["source"] for row in read_predictions(f"{bucket}/results")}
     records = [read_json(file.uri) for file in files.walk(f"{bucket}/results/history")]
-    assert [(one["status"], one["new"]["scored"]) for one in records] == [("done", new) for new in (53, 8, 0, 0)]
+    assert {one["status"] for one in records} == {"done"}, (Path.home() / "recam.log").read_text()
+    assert [one["new"]["scored"] for one in records] == [53, 8, 0, 0]
     assert records[0]["submission_id"].startswith("raysubmit_")
     assert "New rows: 8 scored" in (Path.home() / "recam.log").read_text()
     assert "Subtask colours" in (checkout / "tonight.html").read_text()

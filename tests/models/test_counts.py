@@ -153,7 +153,7 @@ def test_a_training_step_of_32_rows_is_one_pass_and_one_wait_where_it_fits(load,
     stage = load(name, MetaGpu.of(gigabytes), Recipe(loss=loss))
     examples = [example for encoding in stage.read(ROWS[:32]) for example in stage.examples(encoding, Random(0))]
     # Torch has the fused optimizer for real devices only.
-    with mock.patch("torch.optim.adam._device_dtype_check_for_fused"), mock.patch("torch._fused_adam_") as fused:
+    with mock.patch("torch.optim.adam._device_dtype_check_for_fused"), mock.patch("torch._fused_adamw_") as fused:
         optimizer = SharedOptimizer(stage.trainable, Recipe(clip_norm=1, weight_decay=0.01), DistributedContext())
         stage.trainable.set_dropout(True)
         with Counts() as counts:
@@ -161,7 +161,7 @@ def test_a_training_step_of_32_rows_is_one_pass_and_one_wait_where_it_fits(load,
     assert counts.operations[aten._flash_attention_forward] == 24 * passes
     assert counts.operations[aten._flash_attention_backward] == 24 * passes
     assert {dropout for *_, dropout in counts.attention} == {0.1}
-    assert counts.waits == fused.call_count == 1
+    assert counts.waits == 1 and fused.call_count == 2  # the matrices, which decay, and the rest
 
 
 def test_what_a_training_pass_keeps_fits_a_24_gb_gpu(load):
