@@ -60,11 +60,11 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
     if not reference:
         raise UsageError("Give at least one output of `recam score`, which has the rows and their labels.")
     names = sorted(reference.counts.scored)
-    places, own_labels = array("i"), array("b")
+    own_places, own_labels = array("i"), array("b")
     for row in reference.predictions():
-        places.append(names.index(row["subtask"]))
+        own_places.append(names.index(row["subtask"]))
         own_labels.append(_NONE if row["label"] is None else row["label"])
-    labels = np.array(own_labels)
+    places, labels = np.array(own_places), np.array(own_labels)
     entries = [_Entry(one, np.fromiter(_answers(reference, one, form, labels), np.int8)) for one in sources]
     usable = np.all([labels != _NONE, *(entry.answers != _LEFT_OUT for entry in entries)], axis=0)
     if not usable.any():
@@ -72,7 +72,7 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
 
     groups, cells = _by_family(entries), []
     for place, subtask in enumerate(names):
-        if (rows := usable & (np.array(places) == place)).any():
+        if (rows := usable & (places == place)).any():
             baseline = _Results.of(groups[0], rows, labels)
             for number, group in enumerate(groups):
                 source = group[0].source

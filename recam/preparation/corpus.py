@@ -54,8 +54,7 @@ def check(inputs: Sequence[str], form: RowFormat, shown: int) -> dict[str, Any]:
     if unreadable or rows["rejected"] or not rows["read"]:
         problem = f"{rows['rejected']} rows would be rejected, and {unreadable} files cannot be read."
         error = UsageError(problem if unreadable or rows["read"] else "The input holds no rows.")
-        error.result = result
-        raise error
+        raise error.with_result(result)
     return result
 
 

@@ -16,7 +16,7 @@ from recam.core.breakdown import (
 )
 from recam.core.digests import digest
 from recam.core.formats import ANY_SUBTASK, SystemSpec
-from recam.core.metrics import CONFIDENCE_BINS, CROSSINGS
+from recam.core.metrics import CONFIDENCE_BINS, crossing_of
 from recam.outputs.history import latest_records
 from recam.outputs.runs import FinishedRun
 from recam.report.html import render
@@ -72,10 +72,9 @@ def _subtask(run: FinishedRun, name: str) -> dict[str, Any]:
     cells = [(key, tally) for key, tally in run.breakdown.by_confidence if key.subtask == name]
     lengths = {key.bin: tally for key, tally in run.breakdown.by_length if key.subtask == name}
     system = run.settings.system_for(name)
-    trained_on = system.trained_on[0] if system and len(system.trained_on) == 1 else ""
     return {
         "name": name,
-        "crossing": CROSSINGS.get((trained_on, name)),
+        "crossing": crossing_of(run.settings, name),
         **run.metrics["subtasks"][name],
         "papers": list(_papers_figures(run, name, system)),
         "branches": {

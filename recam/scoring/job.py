@@ -135,8 +135,7 @@ def _score(job: ShardJobOptions, context: JobContext, record: RunRecord, overrid
         merge_small_files(corpus.caches)
     result = {**metrics, "night": record.content} if job.nightly else metrics
     if error:
-        error.result = result
-        raise error
+        raise error.with_result(result)
     return result
 
 
