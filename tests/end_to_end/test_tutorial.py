@@ -33,9 +33,10 @@ def nodes():
     dashboard = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
     nodes = Cluster()
     try:
-        nodes.add_node(num_cpus=0, dashboard_agent_listen_port=free_port(), **dashboard, **small)
-        for _ in range(2):
-            nodes.add_node(num_cpus=1, dashboard_agent_listen_port=free_port(), **small)
+        for number, own in enumerate([{"num_cpus": 0, **dashboard}, {"num_cpus": 1}, {"num_cpus": 1}]):
+            # A node deletes a job's folder before it unpacks it, so nodes must not share one.
+            folder = f"node-{number}/runtime_resources"
+            nodes.add_node(dashboard_agent_listen_port=free_port(), runtime_env_dir_name=folder, **own, **small)
         yield nodes
     finally:
         nodes.shutdown()
