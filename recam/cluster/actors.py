@@ -4,6 +4,7 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import ray.data
@@ -15,6 +16,7 @@ from recam.cluster.ray_internals import FIXED_POOL, without_data_autoscaler
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.options import Hardware
+from recam.report.progress import ProgressMeter
 
 Item = TypeVar("Item")
 
@@ -69,15 +71,20 @@ def on_actors(
 
 
 def run_tasks(
-    tasks: Sequence[Item], start: Callable[[], Callable[[Item], None]], placement: Placement, hardware: Hardware
+    tasks: Sequence[tuple[Item, int]],
+    start: Callable[[], Callable[[Item], None]],
+    placement: Placement,
+    hardware: Hardware,
 ) -> None:
-    """For work that leaves its results in storage and can be repeated.
+    """For work that leaves its results in storage and can be repeated. Each task comes with its number of rows.
 
     Each actor calls `start` once, and then what that returns with each of its tasks.
     """
-    placement = placement.at_most(len(tasks))
-    with monitored(hardware, placement) as monitor:
-        list(on_actors(_Actor, (start, monitor.watch), tasks, placement, hardware.verbose, retries=_RETRIES))
+    placement, total = placement.at_most(len(tasks)), sum(count for _, count in tasks)
+    with monitored(hardware, placement) as monitor, ProgressMeter("rows") as meter:
+        counts = on_actors(_Actor, (start, monitor.watch), tasks, placement, hardware.verbose, retries=_RETRIES)
+        for done in accumulate(counts):
+            meter.show(done, total)
 
 
 class _Actor:
@@ -87,8 +94,9 @@ class _Actor:
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
         with self._watchdog.busy():
-            self._work(pickle.loads(batch["task"][0]))
-        return {"outcome": [pickle.dumps(True)]}
+            task, rows = pickle.loads(batch["task"][0])
+            self._work(task)
+        return {"outcome": [pickle.dumps(rows)]}
 
     @cached_property
     def _work(self) -> Callable[[Any], None]:

@@ -65,7 +65,7 @@ def generate(job: GenerateOptions) -> dict[str, Any]:
                 placement = place(job.hardware)
                 log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
                 config = _GenerateConfig(job, stage, excluded, repeats, folder, paths, placement)
-                run_tasks(missing, partial(_Generator, config), placement, job.hardware)
+                run_tasks([(part, part.rows) for part in missing], partial(_Generator, config), placement, job.hardware)
         context.supervisor.let_finish()
         questions, unused, first = folder.count(parts)
         cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."

@@ -12,8 +12,8 @@ _ROWS_AT_ONCE = 256
 
 
 def embed(job: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> None:
-    blocks = list(chunks(sorted(rows, key=lambda row: len(row.passage)), _ROWS_AT_ONCE))
-    run_tasks(blocks, partial(_Embedder, job, spec), job.placement, job.hardware)
+    blocks = chunks(sorted(rows, key=lambda row: len(row.passage)), _ROWS_AT_ONCE)
+    run_tasks([(block, len(block)) for block in blocks], partial(_Embedder, job, spec), job.placement, job.hardware)
 
 
 class _Embedder:
