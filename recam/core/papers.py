@@ -129,7 +129,11 @@ TABLES = (
         ),
     ),
 )
-ROW_NAMES = tuple(dict.fromkeys(row.name for table in TABLES for row in table.rows))
+# Each is trained on both subtasks at once. They take hours, so they run only when they are asked for.
+BEST_VARIANTS: dict[str, dict[str, bool]] = {"best": {}, "best-no-in-passage": {"in_passage": False}}
+OWN_TABLE = Table("recam's own", Split.DEV, tuple(Row(name, _trained(name), (None, None)) for name in BEST_VARIANTS))
+PAPER_ROWS = tuple(dict.fromkeys(row.name for table in TABLES for row in table.rows))
+ROW_NAMES = (*PAPER_ROWS, *BEST_VARIANTS)
 
 
 @dataclass(frozen=True)

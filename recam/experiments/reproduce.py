@@ -14,7 +14,20 @@ from recam.core.flags import build
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
-from recam.core.papers import COLUMNS, ROW_NAMES, TABLES, PaperTraining, Row, Setup, Split, Table
+from recam.core.papers import (
+    BEST_VARIANTS,
+    COLUMNS,
+    OWN_TABLE,
+    PAPER_ROWS,
+    ROW_NAMES,
+    TABLES,
+    PaperTraining,
+    Row,
+    Setup,
+    Split,
+    Table,
+)
+from recam.core.presets import BEST_BLENDING, BEST_RECIPE
 from recam.experiments.options import ReproduceOptions
 from recam.experiments.reproduce_data import SUBTASKS, DevFold, OfficialData
 from recam.inference.choose import for_member, named_system
@@ -22,24 +35,27 @@ from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
-from recam.systems import is_head, recipe_for, stages_of
+from recam.systems import DEFAULT_SYSTEM, is_head, recipe_for, recipe_with, stages_of
 from recam.systems.word_vectors import load_vectors
-from recam.training.config import TrainJob
+from recam.training.best import train_best
+from recam.training.config import EnsembleJob, TrainJob
 from recam.training.dispatch import has_paper_recipe
 from recam.training.job import smallest_batch, train
 
 # The flags that depart from the preset.
 _DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs")
+_TABLES = (*TABLES, OWN_TABLE)
+_BOTH = "both"  # in place of the subtask that a system is trained on
 
 log = logging.getLogger(__name__)
 
 
 def reproduce(job: ReproduceOptions) -> dict[str, Any]:
     """Returns the content of reproduce.json."""
-    only = " ".join(job.only).replace(",", " ").split() or ROW_NAMES
+    only = " ".join(job.only).replace(",", " ").split() or PAPER_ROWS
     if unknown := [name for name in only if name not in ROW_NAMES]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
-    tables = [replace(table, rows=tuple(row for row in table.rows if row.name in only)) for table in TABLES]
+    tables = [replace(table, rows=tuple(row for row in table.rows if row.name in only)) for table in _TABLES]
     with open_job(job.output, job) as context:
         output, data, seeds = context.output, OfficialData(job.data, job.labels), job.seed or (0,)
         read_document(files.join(output, "reproduce.json"))  # refuses a file of the user's
@@ -120,7 +136,7 @@ class _Steps:
 
     def check(self, setups: set[Setup]) -> None:
         """A model that cannot be had should not show after hours."""
-        for setup in sorted(setups, key=str):
+        for setup in sorted({Setup(DEFAULT_SYSTEM) if one.system in BEST_VARIANTS else one for one in setups}, key=str):
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
                 for stage in named_system(system, self._choices(system, context=setup.context)).stages:
                     if stage.vectors:
@@ -128,7 +144,7 @@ class _Steps:
 
     def part(self, row: Row, column: str, split: Split) -> _Part:
         trained_on, scored_on = COLUMNS[column]
-        training = row.setup.training
+        training, trained_on = row.setup.training, _BOTH if row.setup.system in BEST_VARIANTS else trained_on
         run = self._scored(row.setup, trained_on if training else None, split)
         source, labels = self.data.file(split, scored_on), self.data.labels(split, scored_on)
         own = [one for one in FinishedRun.open(run).predictions() if one["source"] == source]
@@ -138,45 +154,52 @@ class _Steps:
             for one in own
             if one["row"] in unseen
         )
-        stages = self._trained(training, trained_on)[1]["stages"] if training else []
+        stages = self._trained(training, trained_on)[1].get("stages", []) if training else []
         unchanged = [stage["name"] for stage in stages if not stage["kept_step"]]
         return _Part(correct, len(unseen), run, unchanged)
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
-        log.info("Training %s for subtask %s.", training, subtask)
+        log.info("Training %s for %s.", training, "both subtasks" if subtask == _BOTH else f"subtask {subtask}")
         chosen = {name: value for name in ("top_layers", "epochs") if (value := getattr(self._job, name))}
-        if is_head(training.system):
-            chosen.pop("top_layers", None)
-        chosen["dev_rows"] = 0
+        chosen |= {"dev_rows": 0, "seed": self._seed}
+        if subtask == _BOTH:
+            system, recipe = DEFAULT_SYSTEM, recipe_with(BEST_RECIPE, chosen)
+        else:
+            if is_head(system := training.system):
+                chosen.pop("top_layers", None)
+            recipe = recipe_for(system, self._job.preset, self._as_in_paper, **chosen)
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
         scored = {Split.DEV, Split.TEST} | {table.split for table, row in _rows() if row.setup.training == training}
-        output = files.join(self._folder, "systems", f"{training}-{subtask}")
+        systems = files.join(self._folder, "systems")
         job = build(
             TrainJob,
-            *(self._job.hardware, self._storage, self._choices(training.system, similarity=training.similarity)),
-            system=training.system,
-            train=self.data.training_files(subtask),
+            *(self._job.hardware, self._storage, self._choices(system, similarity=training.similarity)),
+            system=system,
+            train=[file for own in SUBTASKS if subtask in (own, _BOTH) for file in self.data.training_files(own)],
             dev=self.data.files(*sorted(scored - {self.data.training})),
-            output=output,
-            recipe=recipe_for(training.system, self._job.preset, self._as_in_paper, seed=self._seed, **chosen),
+            output=files.join(systems, f"{training}-{subtask}"),
+            recipe=recipe,
         )
-        return job.output, train(replace(job, workers=job.workers and min(job.workers, smallest_batch(job))))
+        job = replace(job, workers=job.workers and min(job.workers, smallest_batch(job)))
+        if subtask != _BOTH:
+            return job.output, train(job)
+        blending: dict[str, Any] = BEST_BLENDING | BEST_VARIANTS[training.system]
+        return job.output, train_best(EnsembleJob(job, **blending), files.join(systems, "best-members"))
 
     def _score(self, setup: Setup, trained_on: str | None, split: Split) -> str:
-        system, choices = setup.system, self._choices(setup.system, context=setup.context)
-        if setup.training and trained_on:
-            folder, _ = self._trained(setup.training, trained_on)
-            if setup.training.system == system:
-                system, choices = folder, ModelChoices()
-            else:
-                choices = replace(choices, model=files.join(folder, setup.subfolder))
+        folder = self._trained(setup.training, trained_on)[0] if setup.training and trained_on else None
+        if folder and setup.training and setup.training.system == setup.system:
+            system, choices = folder, ModelChoices()
+        else:
+            system, choices = setup.system, self._choices(setup.system, context=setup.context)
+            choices = replace(choices, model=files.join(folder, setup.subfolder)) if folder else choices
         # The same files whichever rows are asked for, so that no rerun finds a shard gone.
         subtasks = {
             COLUMNS[column][1]
             for table, row in _rows()
             if row.setup == setup and self.data.scored_for(table.split) is split
             for column in list(COLUMNS)[: len(row.figures)]
-            if trained_on in (None, COLUMNS[column][0])
+            if trained_on in (None, _BOTH, COLUMNS[column][0])
         }
         name = "-".join(filter(None, (str(setup), trained_on, "on", split)))
         log.info("Scoring %s.", name)
@@ -193,4 +216,4 @@ class _Steps:
 
 
 def _rows() -> Iterator[tuple[Table, Row]]:
-    return ((table, row) for table in TABLES for row in table.rows)
+    return ((table, row) for table in _TABLES for row in table.rows)

@@ -11,7 +11,7 @@ from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.storage import files
 from recam.training.config import EnsembleJob
-from recam.training.ensemble import train_ensemble
+from recam.training.ensemble import TunedMember, train_ensemble
 from recam.training.job import check_workers, train
 from recam.training.publish import judged
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
@@ -20,8 +20,8 @@ from recam.training.splits import split
 _OF_TUNING = ("rows", "stages", "hardware", "seconds")
 
 
-def train_best(job: EnsembleJob) -> dict[str, Any]:
-    """Returns the content of system.json."""
+def train_best(job: EnsembleJob, shared: str | None = None) -> dict[str, Any]:
+    """Returns the content of system.json. Jobs with one `shared` folder tune and ask their members only once."""
     whole = job.training
     # The last step is kept, since held-out rows that picked one would flatter it.
     recipe = whole.recipe.model_copy(update={"holdout": 0})
@@ -45,14 +45,14 @@ def train_best(job: EnsembleJob) -> dict[str, Any]:
         settings = {"preset": "best", **shaping_the_weights, **job.settings}
         if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
             return judged(finished, whole.min_accuracy, output)
-        # Among the checkpoints, so that an interrupted run finds it and publishing clears it away.
-        tuned = files.join(trained.checkpoints(output), digest(shaping_the_weights), "tuned")
+        # Among the checkpoints, an interrupted run finds it and publishing clears it away.
+        work = files.join(shared or trained.checkpoints(output), digest(shaping_the_weights))
+        tuned = files.join(work, "tuned")
         with context.connected():
             description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
             record = {**settings, "tuning": {name: description[name] for name in _OF_TUNING if name in description}}
-            return train_ensemble(
-                replace(job, training=joining, member=[tuned, f"{whole.system}={tuned}"]), read, record, tuned
-            )
+            ensemble = replace(job, training=joining, member=[tuned, f"{whole.system}={tuned}"])
+            return train_ensemble(ensemble, read, TunedMember(tuned, record, files.join(work, "answers")))
 
 
 def _earlier_start(output: str) -> list[ModelRef]:

@@ -42,13 +42,19 @@ class _Member:
     system: SystemSpec
 
 
-def train_ensemble(
-    job: EnsembleJob, read: TrainingRows | None = None, earlier: dict[str, Any] | None = None, tuned: str | None = None
-) -> dict[str, Any]:
-    """Returns the content of system.json.
+@dataclass(frozen=True)
+class TunedMember:
+    """One that an earlier step of the same job has trained."""
 
-    A job that ends in this step gives its rows, its `earlier` record, and the folder of the member that it `tuned`.
-    """
+    folder: str
+    record: dict[str, Any]  # that step's part of system.json
+    answers: str  # the folder for the members' answers
+
+
+def train_ensemble(
+    job: EnsembleJob, read: TrainingRows | None = None, tuned: TunedMember | None = None
+) -> dict[str, Any]:
+    """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     training, started = job.training, time.monotonic()
     with open_job(training.output, training) as context:
         output = context.output
@@ -72,7 +78,7 @@ def train_ensemble(
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
             return judged(finished, training.min_accuracy, output)
         run = files.join(trained.checkpoints(output), digest(settings))
-        outcomes = _ask_members(training, members, rows + dev, run)
+        outcomes = _ask_members(training, members, rows + dev, tuned.answers if tuned else run)
         rejections = read.rejections + _first_rejections(rows + dev, outcomes)
         learnt, reported = (
             [row for row in part if all(isinstance(own[row], Answer) for own in outcomes.values())]
@@ -83,7 +89,7 @@ def train_ensemble(
         system = SystemSpec(
             name=ENSEMBLE, stages=(), summarizer=None, trained_on=tuple(sorted(subtasks)), ensemble=ensemble
         )
-        earlier = earlier or {}
+        earlier = tuned.record if tuned else {}
         seconds = time.monotonic() - started + earlier.get("tuning", {}).get("seconds", 0)
         # The weights that `best` has tuned follow from its other settings.
         shaping = earlier or settings
@@ -104,7 +110,7 @@ def train_ensemble(
         draft = files.join(run, "draft")
         trained.copy_members(system, draft)
         trained.write_row_keys(draft, keys_of(learnt))
-        for file in files.walk(files.join(tuned, trained.LOGS)) if tuned else ():
+        for file in files.walk(files.join(tuned.folder, trained.LOGS)) if tuned else ():
             files.copy(file.uri, files.join(draft, trained.LOGS, files.basename(file.uri)))
         context.supervisor.let_finish()
         return publish(training, draft, output, record, rejections, lease.require)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from recam.inputs import official
@@ -8,12 +10,17 @@ from tests.helpers import colour_rows, read_json, read_predictions, recam, write
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
+def write_official(folder):
+    for number, file in enumerate(official.FILES):
+        if file.split in ("trial", "dev"):
+            write_rows(f"{folder}/{file.name}", colour_rows(40 if file.split == "trial" else 10, number))
+
+
 def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_repeats_nothing(
     bert, bucket, monkeypatch
 ):
-    for number, file in enumerate(official.FILES):
-        if file.split in ("trial", "dev"):
-            write_rows(f"{bucket}/data/{file.name}", colour_rows(40 if file.split == "trial" else 10, number))
+    write_official(f"{bucket}/data")
+    monkeypatch.setattr("recam.report.progress._LINE_SECONDS", 0)
     cached, fit = [], job.run_on_workers
 
     def cache_files():
@@ -22,7 +29,9 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
     monkeypatch.setattr(job, "run_on_workers", lambda *given: cached.append(cache_files()) or fit(*given))
     flags = ("--only", "bert-s-cosine", "--bert-model", bert, "--epochs", 10, "--workers", 2, "--json")
     command = ("reproduce", "--data", f"{bucket}/data", "--output", f"{bucket}/out", *flags)
-    result = recam(*command).json
+    first = recam(*command)
+    result = first.json
+    assert re.search(r"embedding (\d+) rows.*\n\1 of \1 rows, .* left", first.err)
     [table] = result["tables"]
     figures = table["rows"][0]["figures"]
     assert [(one["labelled"], one["accuracy"] >= 0.9, one["paper"]) for one in figures.values()] == [
@@ -36,6 +45,21 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
     # A file from each Ray Data job and each scoring run, and none from training.
     assert [*cached, cache_files()] == [1, 3, 4]
     assert recam(*command).json == result == read_json(f"{bucket}/out/reproduce.json") and len(cached) == 2
+
+
+@pytest.mark.usefixtures("worker_in_process")
+def test_the_variants_of_best_learn_from_both_subtasks_and_share_their_members(roberta, tmp_path):
+    write_official(tmp_path / "data")
+    flags = ("--only", "best,best-no-in-passage", "--model", roberta, "--folds", "--json")
+    finished = recam("reproduce", "--data", tmp_path / "data", "--output", tmp_path / "out", *flags)
+    [table] = finished.json["tables"]
+    assert [figure["labelled"] for row in table["rows"] for figure in row["figures"].values()] == [10] * 4
+    assert finished.err.count("Training mlm on") == 2 and finished.err.count("Scoring 14 rows") == 4
+    whole, without = (
+        read_json(tmp_path / f"out/fold-1/systems/{row['name']}-both/system.json") for row in table["rows"]
+    )
+    assert whole["system"]["trained_on"] == ["1", "2"]
+    assert (whole["in_passage"], without["in_passage"]) == (True, False)
 
 
 @pytest.mark.usefixtures("worker_in_process")
