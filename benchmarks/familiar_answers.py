@@ -14,7 +14,7 @@ from recam.core.records import Question
 from recam.experiments.reproduce_data import SUBTASKS, OfficialData
 from recam.outputs.runs import FinishedRun
 from recam.systems import DEFAULT_SYSTEM
-from recam.training.config import TrainJob
+from recam.training.config import FineTuneOptions
 from recam.training.rows import read_training_rows
 from recam.training.splits import split
 
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", help="results that include the subtask's dev file")
     flags = parser.parse_args()
     data = OfficialData(flags.data, None)
-    job = TrainJob(
+    job = FineTuneOptions(
         system=DEFAULT_SYSTEM,
         train=[data.file(data.training, flags.subtask)],
         dev=data.files(Split.DEV),

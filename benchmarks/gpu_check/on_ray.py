@@ -7,7 +7,7 @@ from benchmarks.gpu_check import speed
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
 from recam.core.formats import SystemSpec
-from recam.core.options import Hardware, ModelChoices
+from recam.core.options import ExecutionOptions, ModelChoices
 from recam.experiments.bench import ours, random_models
 from recam.experiments.bench.on_ray import one_worker
 from recam.experiments.bench.peers import precision_name
@@ -52,7 +52,7 @@ def score(job: Job) -> Iterator[Finding]:
     settings = precision_name(runtime.dtype)
 
     def through_ray(rows: Rows) -> Timing:
-        with one_worker(Hardware(verbose=True, tuned_gpu=True), runtime, str(job.scratch)) as worker:
+        with one_worker(ExecutionOptions(verbose=True, tuned_gpu=True), runtime, str(job.scratch)) as worker:
             timing = worker.ours(system, rows)
         if None in timing.answers:
             raise RuntimeError(f"{timing.answers.count(None)} of {len(rows)} rows have no answer.")

@@ -89,4 +89,4 @@ def score_dataset(options: _DatasetOptions) -> "Dataset":
     from recam.scoring.dataset import with_answers
 
     settings = choose_settings(build(LoadOptions, options))
-    return with_answers(options.dataset, settings, options.row_format, options.hardware, options.prefix)
+    return with_answers(options.dataset, settings, options.row_format, options.execution, options.prefix)

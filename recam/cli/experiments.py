@@ -18,7 +18,7 @@ def demo(options: WorkerOptions, output: OutputDir = "runs/demo") -> dict[str, A
     """
     from recam.experiments.demo import demo
 
-    return demo(output, options.hardware)
+    return demo(output, options.execution)
 
 
 @command(print_reproduction, resumes=True, omit="context")

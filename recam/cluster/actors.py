@@ -15,7 +15,7 @@ from recam.cluster.placement import Placement
 from recam.cluster.ray_internals import FIXED_POOL, without_data_autoscaler
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from recam.report.progress import ProgressMeter
 
 Item = TypeVar("Item")
@@ -74,15 +74,15 @@ def run_tasks(
     tasks: Sequence[tuple[Item, int]],
     start: Callable[[], Callable[[Item], None]],
     placement: Placement,
-    hardware: Hardware,
+    execution: ExecutionOptions,
 ) -> None:
     """For work that leaves its results in storage and can be repeated. Each task comes with its number of rows.
 
     Each actor calls `start` once, and then what that returns with each of its tasks.
     """
     placement, total = placement.at_most(len(tasks)), sum(count for _, count in tasks)
-    with monitored(hardware, placement) as monitor, ProgressMeter("rows") as meter:
-        counts = on_actors(_Actor, (start, monitor.watch), tasks, placement, hardware.verbose, retries=_RETRIES)
+    with monitored(execution, placement) as monitor, ProgressMeter("rows") as meter:
+        counts = on_actors(_Actor, (start, monitor.watch), tasks, placement, execution.verbose, retries=_RETRIES)
         for done in accumulate(counts):
             meter.show(done, total)
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
 from recam.cluster.supervision import Supervisor, supervised
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from recam.outputs.locations import output_folder
 from recam.storage import files, s3, swap
 from recam.storage.lease import Lease, leased
@@ -39,10 +39,10 @@ class JobContext:
 
 
 @contextmanager
-def open_job(location: str, hardware: Hardware | None = None) -> Iterator[JobContext]:
+def open_job(location: str, execution: ExecutionOptions | None = None) -> Iterator[JobContext]:
     """With its deadline running. A job may be opened within another, as a step of it."""
-    hardware = hardware or Hardware()
-    with supervised(hardware) as supervisor, ExitStack() as held, ExitStack() as checks:
+    execution = execution or ExecutionOptions()
+    with supervised(execution) as supervisor, ExitStack() as held, ExitStack() as checks:
         checks.enter_context(s3.short_retries())
         swap.settle(output := output_folder(location))
-        yield JobContext(output, supervisor, hardware.verbose, checks, held)
+        yield JobContext(output, supervisor, execution.verbose, checks, held)

@@ -16,7 +16,7 @@ from recam.cluster.placement import Placement, room_now
 from recam.cluster.supervision import Supervisor, clock_time, supervised
 from recam.cluster.watchdog import BEAT_SECONDS, Heartbeat, WatchdogConfig
 from recam.core.errors import DeadlineError
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 
 STALL_SECONDS = 240.0
 LINE_SECONDS = 60.0
@@ -62,10 +62,10 @@ class HeartbeatActor:
 
 
 class WorkerMonitor:
-    def __init__(self, hardware: Hardware, placement: Placement, supervisor: Supervisor) -> None:
+    def __init__(self, execution: ExecutionOptions, placement: Placement, supervisor: Supervisor) -> None:
         self._placement, self._supervisor = placement, supervisor
         self._monitor: Any = ray.remote(HeartbeatActor).options(**connection.on_driver_node()).remote()
-        self.watch = WatchdogConfig(self._monitor, STALL_SECONDS, hardware.max_wait)
+        self.watch = WatchdogConfig(self._monitor, STALL_SECONDS, execution.max_wait)
         self.on_stop: Callable[[], None] = lambda: None  # for a wait that the supervisor cannot interrupt
         self._stalls: tuple[str, ...] = ()
         self._most_workers, self._lock = 0, threading.Lock()
@@ -125,9 +125,9 @@ class WorkerMonitor:
 
 
 @contextmanager
-def monitored(hardware: Hardware, placement: Placement) -> Iterator[WorkerMonitor]:
-    with supervised(hardware) as supervisor:
-        monitor, done = WorkerMonitor(hardware, placement, supervisor), threading.Event()
+def monitored(execution: ExecutionOptions, placement: Placement) -> Iterator[WorkerMonitor]:
+    with supervised(execution) as supervisor:
+        monitor, done = WorkerMonitor(execution, placement, supervisor), threading.Event()
         thread = threading.Thread(target=monitor.run, args=[done], daemon=True)
         thread.start()
         try:

@@ -10,7 +10,7 @@ import yaml
 
 from recam.cluster.ray_internals import started_here
 from recam.core.errors import UsageError
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 
 # Of a training step, for a worker that was not asked for. With fewer, exchanging the gradients outweighs its work.
 _EXAMPLES_PER_GPU, _EXAMPLES_PER_NODE = 16, 2
@@ -52,9 +52,9 @@ class Placement:
         return f"{workers} with {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.workers > 1)}"
 
 
-def place(hardware: Hardware, batch_size: int | None = None) -> Placement:
+def place(execution: ExecutionOptions, batch_size: int | None = None) -> Placement:
     """Place a job on the connected cluster. Unless it asks for more, each worker gets a real share of `batch_size`."""
-    return plan(hardware, _live_nodes(), _largest_cluster(), batch_size)
+    return plan(execution, _live_nodes(), _largest_cluster(), batch_size)
 
 
 def room_now(placement: Placement) -> int:
@@ -64,14 +64,16 @@ def room_now(placement: Placement) -> int:
     return sum(node.room(placement.threads, placement.use_gpu) for node in _live_nodes())
 
 
-def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None) -> Placement:
+def plan(
+    execution: ExecutionOptions, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None
+) -> Placement:
     """By default one worker for each GPU, or else for each node. The CPUs are divided among them."""
 
     def room(nodes: Sequence[Node], threads: int, use_gpu: bool) -> int:
         return sum(node.room(threads, use_gpu) for node in nodes)
 
     nodes = max(largest, live, key=lambda nodes: (room(nodes, 1, True), room(nodes, 1, False)))
-    use_gpu = hardware.device == "gpu" or (hardware.device == "auto" and room(nodes, 1, True) > 0)
+    use_gpu = execution.device == "gpu" or (execution.device == "auto" and room(nodes, 1, True) > 0)
     most = room(nodes, 1, use_gpu)
     kind = "GPU" if use_gpu else "CPU"
     if not most:
@@ -80,7 +82,7 @@ def plan(hardware: Hardware, live: Sequence[Node], largest: Sequence[Node], batc
     default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
     if batch_size:
         default = min(default, max(1, batch_size // (_EXAMPLES_PER_GPU if use_gpu else _EXAMPLES_PER_NODE)))
-    workers = hardware.workers or default
+    workers = execution.workers or default
     if workers > most:
         raise UsageError(
             f"{workers} workers need a {kind} each, and this cluster can give at most {most}. "

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from recam.core.errors import DeadlineError, RecamError
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 
 _STOP = signal.SIGURG  # which is harmless if Ray has replaced the handlers
 _REPEAT_SECONDS = 30.0  # since an interruption that lands in a destructor is lost
@@ -52,7 +52,7 @@ _current: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
 
 
 @contextmanager
-def supervised(hardware: Hardware) -> Iterator[Supervisor]:
+def supervised(execution: ExecutionOptions) -> Iterator[Supervisor]:
     """Jobs within a job share its supervisor, and so its deadline."""
     outer = _current.get()
     supervisor = outer or Supervisor()
@@ -62,7 +62,7 @@ def supervised(hardware: Hardware) -> Iterator[Supervisor]:
         if outer:
             yield supervisor
         else:
-            with _signals_handled(supervisor), _deadline_set(supervisor, hardware.deadline):
+            with _signals_handled(supervisor), _deadline_set(supervisor, execution.deadline):
                 yield supervisor
     except BaseException:  # libraries turn an interruption into errors of their own
         if supervisor.error:

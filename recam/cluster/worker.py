@@ -12,7 +12,7 @@ import torch
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
 from recam.core.formats import SummarySettings
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 from recam.storage import weights
@@ -22,7 +22,7 @@ from recam.systems.chain import Scorer
 
 
 def start_worker(
-    hardware: Hardware,
+    execution: ExecutionOptions,
     placement: Placement,
     caches: Caches | None,
     paths: Sequence[str] = (),
@@ -31,8 +31,8 @@ def start_worker(
     require_visible(paths)
     torch.set_num_threads(placement.threads)
     os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
-    set_transformers_verbosity(hardware.verbose)
-    runtime = Runtime.choose(placement.use_gpu, hardware.precision, hardware.tuned_gpu and not placement.fallback)
+    set_transformers_verbosity(execution.verbose)
+    runtime = Runtime.choose(placement.use_gpu, execution.precision, execution.tuned_gpu and not placement.fallback)
     runtime = replace(runtime, compile_at_once=placement.compile_at_once)
     if placement.fallback:
         runtime.fallbacks.append(placement.fallback)

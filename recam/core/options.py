@@ -137,8 +137,8 @@ class DeviceOptions:
     verbose: Annotated[bool, Flag("Show what Ray and Transformers print.")] = False
 
     @property
-    def hardware(self) -> "Hardware":
-        return build(Hardware, self)
+    def execution(self) -> "ExecutionOptions":
+        return build(ExecutionOptions, self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +149,7 @@ class WorkerOptions(DeviceOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hardware(WorkerOptions):
+class ExecutionOptions(WorkerOptions):
     """Where a job runs, and for how long."""
 
     max_wait: Annotated[
@@ -171,7 +171,7 @@ class StorageOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(Hardware):
+class RunOptions(ExecutionOptions):
     """Of a run over shards, whatever it makes of each row."""
 
     keep_columns: Annotated[
@@ -288,7 +288,7 @@ class EnsembleOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingInputs(Hardware, StorageOptions, RowOptions, _SimilarityOption, SystemOptions):
+class TrainingInputs(ExecutionOptions, StorageOptions, RowOptions, _SimilarityOption, SystemOptions):
     train: Annotated[Locations, Flag("Labelled rows. May be repeated.", "INPUT")]
     dev: Annotated[Locations, Flag("Rows to report on, and to keep out of training. May be repeated.", "INPUT")] = ()
     output: OutputDir
@@ -315,7 +315,7 @@ class LoadOptions(DeviceOptions, AnswerOptions):
 
 
 @dataclass(frozen=True)
-class GenerateOptions(Hardware, RowOptions, SystemOptions):
+class GenerateOptions(ExecutionOptions, RowOptions, SystemOptions):
     inputs: Inputs
     output: OutputDir
     dev: Annotated[Locations, Flag("Evaluation rows, whose passages are left out. May be repeated.", "INPUT")] = ()

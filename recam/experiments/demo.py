@@ -7,19 +7,19 @@ from typing import Any
 from recam.cluster.job_context import open_job
 from recam.core.errors import ForeignFolder
 from recam.core.flags import build
-from recam.core.options import Hardware, ScoreOptions
+from recam.core.options import ExecutionOptions, ScoreOptions
 from recam.scoring.job import score_as_step
 from recam.storage import files, swap
 from recam.systems import recipe_for
-from recam.training.config import TrainJob
+from recam.training.config import FineTuneOptions
 from recam.training.job import train
 
 
-def demo(location: str, hardware: Hardware) -> dict[str, Any]:
+def demo(location: str, execution: ExecutionOptions) -> dict[str, Any]:
     rows = {name: (package_files("recam") / f"sample/{name}.jsonl").read_bytes() for name in ("train", "dev")}
     lines = rows["dev"].splitlines(keepends=True)
     rows |= {"corpus/night-1": b"".join(lines[::2]), "corpus/night-2": b"".join(lines[1::2])}
-    with open_job(location, hardware) as context:
+    with open_job(location, execution) as context:
         # Copied beside the results, where every worker can read them and users can see the format.
         sample = {files.join(context.output, f"sample/{name}.jsonl"): content for name, content in rows.items()}
         swap.require_replaceable(context.output, _conflicts(context.output, sample), overwrite=True)
@@ -29,10 +29,12 @@ def demo(location: str, hardware: Hardware) -> dict[str, Any]:
         for uri in (train_rows, dev_rows, first):
             files.write(uri, sample[uri])
         recipe = recipe_for("mlm", "small", loss="options", epochs=2, evaluations_per_epoch=1, holdout=0.15)
-        job = build(TrainJob, hardware, system="mlm", train=[train_rows], dev=[dev_rows], output=system, recipe=recipe)
-        night = build(ScoreOptions, hardware, inputs=[corpus], output=results, system=[system], nightly=True)
+        tuning = build(
+            FineTuneOptions, execution, system="mlm", train=[train_rows], dev=[dev_rows], output=system, recipe=recipe
+        )
+        night = build(ScoreOptions, execution, inputs=[corpus], output=results, system=[system], nightly=True)
         with context.connected():
-            training = train(replace(job, preset="small", context="summary", overwrite=True))
+            training = train(replace(tuning, preset="small", context="summary", overwrite=True))
             first_night = score_as_step(replace(night, overwrite=True, prune=True))  # it replaces an earlier demo's
             files.write(second, sample[second])
             metrics = score_as_step(night)

@@ -12,7 +12,7 @@ from recam.core.flags import AboveZero, Flag, Location, Locations, Positive, as_
 from recam.core.options import (
     DeviceOptions,
     Epochs,
-    Hardware,
+    ExecutionOptions,
     OutputDir,
     Overwrite,
     RereadOption,
@@ -93,7 +93,7 @@ class ScaleOptions(DeviceOptions, RowOptions, SystemOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReproduceOptions(Hardware, SystemOptions):
+class ReproduceOptions(ExecutionOptions, SystemOptions):
     output: OutputDir
     data: Annotated[Location, Flag("Where `recam data fetch` put the official files.", "DIR")] = "data"
     only: Annotated[Locations, Flag(f"Of {', '.join(ROW_NAMES)}. By default, the papers' rows.", "ROW,...")] = ()

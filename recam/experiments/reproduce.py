@@ -38,7 +38,7 @@ from recam.storage.documents import read_document, write_document
 from recam.systems import DEFAULT_SYSTEM, is_head, recipe_for, recipe_with, stages_of
 from recam.systems.word_vectors import load_vectors
 from recam.training.best import train_best
-from recam.training.config import EnsembleJob, TrainJob
+from recam.training.config import BlendOptions, FineTuneOptions
 from recam.training.dispatch import has_paper_recipe
 from recam.training.job import smallest_batch, train
 
@@ -50,27 +50,27 @@ _BOTH = "both"  # in place of the subtask that a system is trained on
 log = logging.getLogger(__name__)
 
 
-def reproduce(job: ReproduceOptions) -> dict[str, Any]:
+def reproduce(options: ReproduceOptions) -> dict[str, Any]:
     """Returns the content of reproduce.json."""
-    only = " ".join(job.only).replace(",", " ").split() or PAPER_ROWS
+    only = " ".join(options.only).replace(",", " ").split() or PAPER_ROWS
     if unknown := [name for name in only if name not in ROW_NAMES]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
     tables = [replace(table, rows=tuple(row for row in table.rows if row.name in only)) for table in _TABLES]
-    with open_job(job.output, job) as context:
-        output, data, seeds = context.output, OfficialData(job.data, job.labels), job.seed or (0,)
+    with open_job(options.output, options) as context:
+        output, data, seeds = context.output, OfficialData(options.data, options.labels), options.seed or (0,)
         read_document(files.join(output, "reproduce.json"))  # refuses a file of the user's
-        _Steps(job, data, output, 0).check({row.setup for table in tables for row in table.rows})
-        folds = [DevFold(data, fold, output) for fold in (0, 1)] if job.folds else [data]
-        by_seed = [[_Steps(job, fold, output, seed) for fold in folds] for seed in seeds]
-        log.info("Training on the %s files%s.", data.training, ", and on each half of dev in turn" * job.folds)
+        _Steps(options, data, output, 0).check({row.setup for table in tables for row in table.rows})
+        folds = [DevFold(data, fold, output) for fold in (0, 1)] if options.folds else [data]
+        by_seed = [[_Steps(options, fold, output, seed) for fold in folds] for seed in seeds]
+        log.info("Training on the %s files%s.", data.training, ", and on each half of dev in turn" * options.folds)
         with context.connected():
             results = [_table(table, data.scored_for(table.split), by_seed) for table in tables if table.rows]
     document = {
         "format_version": FORMAT_VERSION,
-        "preset": job.choices.preset,
-        "overrides": {name: value for name in _DEPARTURES if (value := getattr(job, name))},
+        "preset": options.choices.preset,
+        "overrides": {name: value for name in _DEPARTURES if (value := getattr(options, name))},
         "trained_on": data.training,
-        "folds": job.folds,
+        "folds": options.folds,
         "seeds": list(seeds),
         "altered_files": data.altered,
         "versions": library_versions(),
@@ -121,16 +121,16 @@ class _Part(NamedTuple):
 class _Steps:
     """Those of one fold and one seed."""
 
-    def __init__(self, job: ReproduceOptions, data: OfficialData, output: str, seed: int) -> None:
-        self._job, self.data, self._seed = job, data, seed
+    def __init__(self, options: ReproduceOptions, data: OfficialData, output: str, seed: int) -> None:
+        self._options, self.data, self._seed = options, data, seed
         # For every fold and seed alike, or one table would mix two recipes.
         earlier = (files.join(output, "systems", f"cascade-{subtask}") for subtask in SUBTASKS)
-        self._as_in_paper = not job.overwrite and any(map(has_paper_recipe, earlier))
+        self._as_in_paper = not options.overwrite and any(map(has_paper_recipe, earlier))
         self._untrained_folder = f"{output}/{data.folder}".removesuffix("/")  # what needs no seed is run once
         self._folder = self._untrained_folder + f"/seed-{seed}" * bool(seed)
         caches = (files.join(output, name) for name in ("summaries", "embeddings"))
         self._storage = StorageOptions(
-            summary_cache=next(caches), embedding_cache=next(caches), overwrite=job.overwrite
+            summary_cache=next(caches), embedding_cache=next(caches), overwrite=options.overwrite
         )
         self._trained, self._scored = cache(self._train), cache(self._score)
 
@@ -160,31 +160,31 @@ class _Steps:
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for %s.", training, "both subtasks" if subtask == _BOTH else f"subtask {subtask}")
-        chosen = {name: value for name in ("top_layers", "epochs") if (value := getattr(self._job, name))}
+        chosen = {name: value for name in ("top_layers", "epochs") if (value := getattr(self._options, name))}
         chosen |= {"dev_rows": 0, "seed": self._seed}
         if subtask == _BOTH:
             system, recipe = DEFAULT_SYSTEM, recipe_with(BEST_RECIPE, chosen)
         else:
             if is_head(system := training.system):
                 chosen.pop("top_layers", None)
-            recipe = recipe_for(system, self._job.preset, self._as_in_paper, **chosen)
+            recipe = recipe_for(system, self._options.preset, self._as_in_paper, **chosen)
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
         scored = {Split.DEV, Split.TEST} | {table.split for table, row in _rows() if row.setup.training == training}
         systems = files.join(self._folder, "systems")
-        job = build(
-            TrainJob,
-            *(self._job.hardware, self._storage, self._choices(system, similarity=training.similarity)),
+        tuning = build(
+            FineTuneOptions,
+            *(self._options.execution, self._storage, self._choices(system, similarity=training.similarity)),
             system=system,
             train=[file for own in SUBTASKS if subtask in (own, _BOTH) for file in self.data.training_files(own)],
             dev=self.data.files(*sorted(scored - {self.data.training})),
             output=files.join(systems, f"{training}-{subtask}"),
             recipe=recipe,
         )
-        job = replace(job, workers=job.workers and min(job.workers, smallest_batch(job)))
+        tuning = replace(tuning, workers=tuning.workers and min(tuning.workers, smallest_batch(tuning)))
         if subtask != _BOTH:
-            return job.output, train(job)
+            return tuning.output, train(tuning)
         blending: dict[str, Any] = BEST_BLENDING | BEST_VARIANTS[training.system]
-        return job.output, train_best(EnsembleJob(job, **blending), files.join(systems, "best-members"))
+        return tuning.output, train_best(BlendOptions(tuning, **blending), files.join(systems, "best-members"))
 
     def _score(self, setup: Setup, trained_on: str | None, split: Split) -> str:
         folder = self._trained(setup.training, trained_on)[0] if setup.training and trained_on else None
@@ -205,14 +205,14 @@ class _Steps:
         log.info("Scoring %s.", name)
         inputs = [self.data.file(split, subtask) for subtask in sorted(subtasks)]
         output = files.join(self._folder if trained_on else self._untrained_folder, "runs", name)
-        shared = self._job.hardware, self._storage, choices
+        shared = self._options.execution, self._storage, choices
         score_as_step(build(ScoreOptions, *shared, inputs=inputs, output=output, system=[system]))
         return output
 
     def _choices(self, system: str, **own: Any) -> ModelChoices:
         role = stages_of(system)[0].model
-        model = getattr(self._job, role if role == "model" else f"{role}_model")
-        return replace(for_member(system, self._job.choices), model=model, **own)
+        model = getattr(self._options, role if role == "model" else f"{role}_model")
+        return replace(for_member(system, self._options.choices), model=model, **own)
 
 
 def _rows() -> Iterator[tuple[Table, Row]]:

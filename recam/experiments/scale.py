@@ -34,30 +34,36 @@ _TELLING_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-def scale(job: ScaleOptions) -> dict[str, Any]:
+def scale(options: ScaleOptions) -> dict[str, Any]:
     """Returns the content of scale.json, which is written after every run."""
-    with open_job(job.output) as context:
-        swap.require_replaceable(context.output, _conflicts(context.output), job.overwrite)
-        return _scale(job, context)
+    with open_job(options.output) as context:
+        swap.require_replaceable(context.output, _conflicts(context.output), options.overwrite)
+        return _scale(options, context)
 
 
-def _scale(job: ScaleOptions, context: JobContext) -> dict[str, Any]:
+def _scale(options: ScaleOptions, context: JobContext) -> dict[str, Any]:
     output = context.output
     scratch = files.join(output, f"scratch-{uuid.uuid4().hex[:8]}")
     runs: list[ScalingRun] = []
     try:
-        runner = _runner(job, scratch)
+        runner = _runner(options, scratch)
         with context.connected():
             # The same threads at every count, or fewer workers would only be wider ones.
-            each = Placement(0, 0, False) if job.simulate else place(replace(job.hardware, workers=max(job.counts)))
+            each = (
+                Placement(0, 0, False)
+                if options.simulate
+                else place(replace(options.execution, workers=max(options.counts)))
+            )
             shards = _corpus(
-                job, output, scratch, _MADE_UP_ROWS[bool(job.simulate or (each.use_gpu and not job.train))]
+                options, output, scratch, _MADE_UP_ROWS[bool(options.simulate or (each.use_gpu and not options.train))]
             )
             # Back and forth, so that a drift in the machine's speed does not pass for scaling.
-            for workers in (count for repeat in range(job.repeats) for count in job.counts[:: -1 if repeat % 2 else 1]):
-                runs.append(runner.run(replace(each, workers=workers), shards[:workers] if job.grow else shards))
-                log.info("Run %d of %d: %s", len(runs), job.repeats * len(job.counts), runs[-1])
-                result = _describe(job, runner.describe(), runs)
+            for workers in (
+                count for repeat in range(options.repeats) for count in options.counts[:: -1 if repeat % 2 else 1]
+            ):
+                runs.append(runner.run(replace(each, workers=workers), shards[:workers] if options.grow else shards))
+                log.info("Run %d of %d: %s", len(runs), options.repeats * len(options.counts), runs[-1])
+                result = _describe(options, runner.describe(), runs)
                 _publish(output, result, is_first=len(runs) == 1)
     finally:
         with suppress(RecamError), s3.short_retries():
@@ -81,28 +87,28 @@ def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
     swap.publish(output, change, _conflicts(output), overwrite=True, guard=lambda: None)
 
 
-def _runner(job: ScaleOptions, scratch: str) -> Any:
-    if not job.train:
-        return ScoringRuns(job, scratch)
+def _runner(options: ScaleOptions, scratch: str) -> Any:
+    if not options.train:
+        return ScoringRuns(options, scratch)
     from recam.experiments.scale_training import TrainingRuns  # it imports torch
 
-    return TrainingRuns(job, scratch)
+    return TrainingRuns(options, scratch)
 
 
-def _corpus(job: ScaleOptions, output: str, scratch: str, made_up: int) -> list[str]:
+def _corpus(options: ScaleOptions, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
     shards, most = (
-        list_shards(job.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")),
-        max(job.counts),
+        list_shards(options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")),
+        max(options.counts),
     )
-    if shards and not job.rows and not job.grow and job.row_format == RowFormat():
+    if shards and not options.rows and not options.grow and options.row_format == RowFormat():
         return [shard.uri for shard in shards]
 
     def usable() -> Iterator[Question]:
-        return (row for row in read_shards(shards, None, job.row_format) if isinstance(row, Question))
+        return (row for row in read_shards(shards, None, options.row_format) if isinstance(row, Question))
 
-    if job.rows:
-        total = job.rows * most if job.grow else job.rows
+    if options.rows:
+        total = options.rows * most if options.grow else options.rows
     else:
         total = sum(1 for _ in usable()) // most * most if shards else made_up * most
     needed = max(total, most)
@@ -119,17 +125,17 @@ def _corpus(job: ScaleOptions, output: str, scratch: str, made_up: int) -> list[
     return uris
 
 
-def _describe(job: ScaleOptions, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
+def _describe(options: ScaleOptions, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
-        "work": "training" if job.train else "scoring",
-        "simulated": bool(job.simulate),
-        "corpus": "growing" if job.grow else "fixed",
-        "made_up_rows": not job.inputs,
-        "complete": len(runs) == job.repeats * len(job.counts),
-        "hourly_price": job.hourly_price,
+        "work": "training" if options.train else "scoring",
+        "simulated": bool(options.simulate),
+        "corpus": "growing" if options.grow else "fixed",
+        "made_up_rows": not options.inputs,
+        "complete": len(runs) == options.repeats * len(options.counts),
+        "hourly_price": options.hourly_price,
         **setup,
         "versions": library_versions(),
-        "counts": summarize(runs, job.hourly_price),
+        "counts": summarize(runs, options.hourly_price),
         "runs": [vars(run) for run in runs],
     }

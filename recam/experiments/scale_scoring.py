@@ -16,19 +16,19 @@ from recam.storage import files
 
 
 class ScoringRuns:
-    def __init__(self, job: ScaleOptions, scratch: str) -> None:
+    def __init__(self, options: ScaleOptions, scratch: str) -> None:
         stand_in = {ANY_SUBTASK: SystemSpec(name="stand-in", stages=(), summarizer=None)}
-        systems = stand_in if job.simulate else choose_systems(job.system, job.choices, [])
-        self._settings = ScoreSettings(systems=systems, subtask=None, precision=job.hardware.precision)
-        self._job, self._scratch = job, scratch
+        systems = stand_in if options.simulate else choose_systems(options.system, options.choices, [])
+        self._settings = ScoreSettings(systems=systems, subtask=None, precision=options.execution.precision)
+        self._options, self._scratch = options, scratch
         self._hardware: list[dict[str, Any]] = []
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
-        options = build(ScoreOptions, self._job.hardware, inputs=shards, output=output)
-        timed, run = timed_scoring(options, self._settings, placement, self._job.simulate)
+        scoring = build(ScoreOptions, self._options.execution, inputs=shards, output=output)
+        timed, run = timed_scoring(scoring, self._settings, placement, self._options.simulate)
         self._hardware = run.description["hardware"]
-        agreement = (0, 0) if self._job.simulate else self._compare(output)
+        agreement = (0, 0) if self._options.simulate else self._compare(output)
         files.delete_matching(output, ".*")
         return ScalingRun(
             placement.workers, run.counts.scored.total(), timed.startup_seconds, timed.seconds, *agreement

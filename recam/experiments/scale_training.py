@@ -22,7 +22,7 @@ from recam.inputs.slices import read_shard
 from recam.storage import files
 from recam.storage.lease import leased
 from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
-from recam.training.config import TrainingConfig, TrainJob
+from recam.training.config import FineTuneOptions, TrainingConfig
 from recam.training.job import fit
 from recam.training.loop import StageTraining
 from recam.training.splits import Splits
@@ -40,19 +40,25 @@ class _TimedEpoch:
 
 
 class TrainingRuns:
-    def __init__(self, job: ScaleOptions, scratch: str) -> None:
-        if len(job.system) > 1:
+    def __init__(self, options: ScaleOptions, scratch: str) -> None:
+        if len(options.system) > 1:
             raise UsageError("--train takes one --system.")
-        self._system = named_system((job.system or [DEFAULT_SYSTEM])[0], job.choices)
-        most = max(job.counts)
-        batch = job.batch_size or most * max(STAGES[stage.name].batch_size for stage in self._system.stages)
+        self._system = named_system((options.system or [DEFAULT_SYSTEM])[0], options.choices)
+        most = max(options.counts)
+        batch = options.batch_size or most * max(STAGES[stage.name].batch_size for stage in self._system.stages)
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.
         self._recipe = recipe_for(
-            self._system.name, job.preset, epochs=1, batch_size=batch, dropout=False, holdout=0, evaluations_per_epoch=1
+            self._system.name,
+            options.preset,
+            epochs=1,
+            batch_size=batch,
+            dropout=False,
+            holdout=0,
+            evaluations_per_epoch=1,
         )
-        self._job, self._scratch = job, scratch
+        self._options, self._scratch = options, scratch
         self._first: _TimedEpoch | None = None
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
@@ -61,17 +67,22 @@ class TrainingRuns:
         if not rows:
             raise UsageError("The input has no labelled row to train on.")
         folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
-        job = build(
-            TrainJob, self._job.hardware, system=self._system.name, train=[], output=folder, recipe=self._recipe
+        training = build(
+            FineTuneOptions,
+            self._options.execution,
+            system=self._system.name,
+            train=[],
+            output=folder,
+            recipe=self._recipe,
         )
         with leased(folder) as lease:
             try:
-                outcome = fit(_train, job, self._system, Splits(rows, [], []), folder, lease.token, placement)
+                outcome = fit(_train, training, self._system, Splits(rows, [], []), folder, lease.token, placement)
             except ray.train.TrainingFailedError as error:
                 raise find_own(error) or RecamError(f"Training failed: {last_line(error)}") from None
         startup = time.perf_counter() - started - outcome.seconds
         same = []
-        if self._first and not self._job.grow:  # other rows train other weights
+        if self._first and not self._options.grow:  # other rows train other weights
             same = [one == other for one, other in zip(self._first.answers, outcome.answers, strict=True)]
         self._first = self._first or outcome
         return ScalingRun(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
@@ -81,14 +92,14 @@ class TrainingRuns:
         return {"settings": settings, "hardware": self._first and self._first.hardware}
 
 
-def _train(job: TrainingConfig) -> _TimedEpoch:
-    worker, seconds, answers = TrainingWorker(job), 0.0, []
-    for spec in job.system.stages:
+def _train(config: TrainingConfig) -> _TimedEpoch:
+    worker, seconds, answers = TrainingWorker(config), 0.0, []
+    for spec in config.system.stages:
         stage = worker.load_stage(spec)
-        seconds += _epoch_seconds(StageTraining(stage, worker.splits, job.recipe, worker.dist))
+        seconds += _epoch_seconds(StageTraining(stage, worker.splits, config.recipe, worker.dist))
         share = stage.read(worker.dist.share(list(islice(worker.splits.train, _COMPARED_ROWS))))
         answers += worker.dist.gather([answer.prediction for answer in stage.answer(share)])
-    hardware = {**worker.scorer.runtime.describe(), "threads": job.placement.threads}
+    hardware = {**worker.scorer.runtime.describe(), "threads": config.placement.threads}
     return _TimedEpoch(len(worker.splits.train), seconds, answers, hardware)
 
 

@@ -88,13 +88,13 @@ class ScoredRow(NamedTuple):
 
 
 def scored(
-    row: Question | Rejection, outcome: Answer | Rejection, run: str | None, seen: bool = False, reused: bool = False
+    row: Question | Rejection, outcome: Answer | Rejection, run_id: str | None, seen: bool = False, reused: bool = False
 ) -> ScoredRow:
     anchor = None if row.row else anchor_of(row)
     if isinstance(outcome, Rejection):
         return ScoredRow(row.row, content_key(row), anchor, outcome, False, row.kept)
     assert isinstance(row, Question)
-    return ScoredRow(row.row, content_key(row), anchor, _row(row, outcome, run, seen), reused, row.kept)
+    return ScoredRow(row.row, content_key(row), anchor, _row(row, outcome, run_id, seen), reused, row.kept)
 
 
 class RowKeys(NamedTuple):
@@ -310,7 +310,7 @@ def _damage_explained(uri: str) -> Iterator[None]:
         raise DamagedSlice(f"{uri} is damaged. Delete it, and run the scoring command again.") from error
 
 
-def _row(question: Question, answer: Answer, run: str | None, seen: bool) -> PredictionRow:
+def _row(question: Question, answer: Answer, run_id: str | None, seen: bool) -> PredictionRow:
     is_wrong = question.label not in (None, answer.prediction) and not seen
     return {
         "source": question.source,
@@ -322,7 +322,7 @@ def _row(question: Question, answer: Answer, run: str | None, seen: bool) -> Pre
         "options": question.options,
         "passage_words": len(question.passage.split()),
         "passage_excerpt": question.passage[:_PASSAGE_EXCERPT] if is_wrong else None,
-        "run": run,
+        "run": run_id,
         "seen": seen,
         **answer.columns(question),
     }

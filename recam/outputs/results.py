@@ -94,7 +94,7 @@ class ResultsFolder:
     ) -> None:
         self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
         self.row_format, self._retry_rejected = form, retry_rejected
-        self.run = {
+        self._described = {
             "format_version": FORMAT_VERSION,
             "versions": library_versions(),
             "settings": settings.model_dump(mode="json"),
@@ -223,7 +223,7 @@ class ResultsFolder:
     def begin(self) -> None:
         """Call before the first slice is written, so that a second try knows the settings and the hub's revisions."""
         if not (self.inventory.published or self.inventory.held or self.overwrites):
-            write_document(files.join(self.folder, RUN), self.run)
+            write_document(files.join(self.folder, RUN), self._described)
 
     @cached_property
     def refusal(self) -> list[holds.Hold]:
@@ -233,7 +233,7 @@ class ResultsFolder:
     def description(self, hardware: list[dict[str, Any]]) -> dict[str, Any]:
         """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
         earlier = {} if hardware else read_document(files.join(self.folder, RUN), RunDocument) or {}
-        return {**self.run, "hardware": hardware or earlier.get("hardware", [])}
+        return {**self._described, "hardware": hardware or earlier.get("hardware", [])}
 
     def _own(self, slices: Slices) -> Slices:
         return {name: file for name, file in slices.items() if name.origin.fingerprint == self.fingerprint}

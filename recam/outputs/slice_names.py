@@ -16,7 +16,7 @@ _SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 
 
 class Origin(NamedTuple):
-    """What all the slices of one scored shard have in common, as digests."""
+    """Where a slice came from, as digests: which shard, which version of it, and which settings scored it."""
 
     source: str
     version: str

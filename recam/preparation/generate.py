@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _GenerateConfig:
-    job: GenerateOptions
+    options: GenerateOptions
     stage: StageSpec
     excluded: set[str]  # the keys of the rows of --dev
     repeats: set[tuple[str, int]]  # by source and row
@@ -42,36 +42,42 @@ class _GenerateConfig:
     placement: Placement
 
 
-def generate(job: GenerateOptions) -> dict[str, Any]:
-    with open_job(job.output, job) as context:
+def generate(options: GenerateOptions) -> dict[str, Any]:
+    with open_job(options.output, options) as context:
         output = context.output
-        known, shards = stored_models(output), list_shards(job.inputs, OutputFolder(output, OWN_FILES))
-        choices = replace(job.choices, context="none")
-        [stage] = named_system("mlm", choices, [] if job.overwrite else known).stages
-        excluded = _dev_keys(job, output)
-        settings: dict[str, Any] = {"per_passage": job.per_passage, "seed": job.seed, "dev": digest(sorted(excluded))}
-        columns = Columns(job.row_format, "passages and summaries")
+        known, shards = stored_models(output), list_shards(options.inputs, OutputFolder(output, OWN_FILES))
+        choices = replace(options.choices, context="none")
+        [stage] = named_system("mlm", choices, [] if options.overwrite else known).stages
+        excluded = _dev_keys(options, output)
+        settings: dict[str, Any] = {
+            "per_passage": options.per_passage,
+            "seed": options.seed,
+            "dev": digest(sorted(excluded)),
+        }
+        columns = Columns(options.row_format, "passages and summaries")
         require_named_columns(shards, columns)
         if form := columns.format.model_dump(mode="json", exclude_defaults=True):
             settings["row_format"] = form
         lease = context.lock(swap.HIDDEN_STAGING)
         folder = QuestionFolder(output, digest([stage.fingerprint, settings]), shards)
-        swap.require_replaceable(output, folder.conflicts(), job.overwrite)
+        swap.require_replaceable(output, folder.conflicts(), options.overwrite)
         parts = [part for shard in shards for part in cut(shard, columns)]
         if missing := folder.missing(parts):
             places = {(part.shard, part.index) for part in missing}
             repeats = _repeats(sorted(parts, key=lambda part: (part.shard, part.index) in places))  # finished first
             with context.connected(), shared_paths([output], [stage.model], [shard.uri for shard in shards]) as paths:
-                placement = place(job.hardware)
+                placement = place(options.execution)
                 log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
-                config = _GenerateConfig(job, stage, excluded, repeats, folder, paths, placement)
-                run_tasks([(part, part.rows) for part in missing], partial(_Generator, config), placement, job.hardware)
+                config = _GenerateConfig(options, stage, excluded, repeats, folder, paths, placement)
+                run_tasks(
+                    [(part, part.rows) for part in missing], partial(_Generator, config), placement, options.execution
+                )
         context.supervisor.let_finish()
         questions, unused, first = folder.count(parts)
         cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
         if not questions:
             raise UsageError(f"No passage gave a question. {cause}")
-        folder.publish(parts, {"model": stage.model.model_dump(), **settings}, job.overwrite, lease.require)
+        folder.publish(parts, {"model": stage.model.model_dump(), **settings}, options.overwrite, lease.require)
         examples = _examples(output)
     if first:
         log.warning("%d passages gave no question, and are listed in %s. %s", unused, folder.rejected, cause)
@@ -97,9 +103,9 @@ def _examples(output: str) -> list[dict[str, Any]]:
     return [{"question": row.text, "options": list(row.options), "label": row.label} for row in shown]
 
 
-def _dev_keys(job: GenerateOptions, output: str) -> set[str]:
-    shards = list_shards(job.dev, OutputFolder(output, OWN_FILES))
-    rows = [row for shard in shards for row in read_shard(shard, None, Columns(job.row_format))]
+def _dev_keys(options: GenerateOptions, output: str) -> set[str]:
+    shards = list_shards(options.dev, OutputFolder(output, OWN_FILES))
+    rows = [row for shard in shards for row in read_shard(shard, None, Columns(options.row_format))]
     for bad in (row for row in rows if isinstance(row, Rejection)):
         raise UsageError(
             f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."
@@ -112,9 +118,9 @@ class _Generator:
         from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
         from recam.preparation.question_maker import QuestionMaker
 
-        job = config.job
-        scorer = start_worker(job.hardware, config.placement, None, config.paths)
-        self._maker = QuestionMaker(scorer.stage(config.stage, None), job.per_passage, job.seed)
+        options = config.options
+        scorer = start_worker(options.execution, config.placement, None, config.paths)
+        self._maker = QuestionMaker(scorer.stage(config.stage, None), options.per_passage, options.seed)
         self._config, self._reader = config, SliceReader()
 
     def __call__(self, part: Slice) -> None:

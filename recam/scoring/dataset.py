@@ -10,7 +10,7 @@ from ray.data.block import Block, BlockAccessor
 from recam.cluster.placement import Placement, place
 from recam.core.errors import UsageError
 from recam.core.formats import RowFormat, ScoreSettings
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from recam.inference.tables import require_free_columns, table_with_answers
 
 if TYPE_CHECKING:
@@ -20,17 +20,17 @@ _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
 
 
 def with_answers(
-    dataset: ray.data.Dataset, settings: ScoreSettings, form: RowFormat, hardware: Hardware, prefix: str
+    dataset: ray.data.Dataset, settings: ScoreSettings, form: RowFormat, execution: ExecutionOptions, prefix: str
 ) -> ray.data.Dataset:
     if not isinstance(dataset, ray.data.Dataset):
         raise UsageError(
             f"This takes a Ray Dataset, and no {type(dataset).__name__}. For rows in memory, use recam.load().predict."
         )
     require_free_columns(dataset.columns(fetch_if_missing=False) or [], prefix)
-    placement = place(hardware)
+    placement = place(execution)
     return dataset.map_batches(
         _AddAnswers,
-        fn_constructor_args=(settings, form, hardware, placement, prefix),
+        fn_constructor_args=(settings, form, execution, placement, prefix),
         batch_format=None,
         batch_size=_GPU_ROWS if placement.use_gpu else _CPU_ROWS,
         compute=ray.data.ActorPoolStrategy(size=placement.workers),
@@ -42,9 +42,9 @@ def with_answers(
 
 class _AddAnswers:
     def __init__(
-        self, settings: ScoreSettings, form: RowFormat, hardware: Hardware, placement: Placement, prefix: str
+        self, settings: ScoreSettings, form: RowFormat, execution: ExecutionOptions, placement: Placement, prefix: str
     ) -> None:
-        self._settings, self._hardware, self._placement, self._prefix = settings, hardware, placement, prefix
+        self._settings, self._execution, self._placement, self._prefix = settings, execution, placement, prefix
         self._form = form
 
     def __call__(self, block: Block) -> pa.Table:
@@ -56,7 +56,7 @@ class _AddAnswers:
         from recam.cluster.worker import start_worker
         from recam.inference.predict import RowPredictor  # the driver imports this module, and needs no torch
 
-        return RowPredictor(self._settings, start_worker(self._hardware, self._placement, None), self._form)
+        return RowPredictor(self._settings, start_worker(self._execution, self._placement, None), self._form)
 
 
 def _as_table(block: Block) -> pa.Table:

@@ -32,49 +32,49 @@ from recam.storage.cache_files import merge_small_files
 log = logging.getLogger(__name__)
 
 
-def run(job: ShardJobOptions) -> dict[str, Any]:
-    if not job.inputs:
+def run(options: ShardJobOptions) -> dict[str, Any]:
+    if not options.inputs:
         raise UsageError("There is no input. Give a file, folder or glob.")
-    return plan(job) if job.dry_run else score(job)
+    return plan(options) if options.dry_run else score(options)
 
 
-def score(job: ShardJobOptions, overrides: Overrides | None = None) -> dict[str, Any]:
+def score(options: ShardJobOptions, overrides: Overrides | None = None) -> dict[str, Any]:
     """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
     record = None
     try:
-        with open_job(files.join(job.output, SAMPLE) if job.limit else job.output, job) as context:
-            swap.require_replaceable(context.output, swap.Conflicts(foreign_files(context.output)), job.overwrite)
-            record = RunRecord(context.output, inputs=list(map(files.normalize, job.inputs)))
-            return _score(job, context, record, overrides)
+        with open_job(files.join(options.output, SAMPLE) if options.limit else options.output, options) as context:
+            swap.require_replaceable(context.output, swap.Conflicts(foreign_files(context.output)), options.overwrite)
+            record = RunRecord(context.output, inputs=list(map(files.normalize, options.inputs)))
+            return _score(options, context, record, overrides)
     except BaseException as error:
-        _mark_night_without_input(job, error)
-        is_recorded = isinstance(error, DeadlineError) or (job.nightly and not isinstance(error, ForeignFolder))
+        _mark_night_without_input(options, error)
+        is_recorded = isinstance(error, DeadlineError) or (options.nightly and not isinstance(error, ForeignFolder))
         if record and (is_recorded or record.is_written) and getattr(error, "result", None) is None:
             with suppress(RecamError), s3.short_retries():
                 record.end(error)
         raise
 
 
-def score_as_step(job: ScoreOptions, overrides: Overrides | None = None) -> dict[str, Any]:
+def score_as_step(options: ScoreOptions, overrides: Overrides | None = None) -> dict[str, Any]:
     """For another job, whose command could not show a failed run's metrics as its own result."""
     try:
-        return score(job, overrides)
+        return score(options, overrides)
     except RecamError as error:
         error.result = None
         raise
 
 
-def plan(job: ShardJobOptions) -> dict[str, Any]:
+def plan(options: ShardJobOptions) -> dict[str, Any]:
     """What `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
-    with open_job(job.output, job) as context:
+    with open_job(options.output, options) as context:
         output = context.output
-        swap.require_replaceable(output, swap.Conflicts(foreign_files(output)), job.overwrite)
-        corpus = find_corpus(job, output)
-        results = _open(job, output, choose(job, output)[0], corpus)
-        expected = estimate(results, corpus.columns, job.workers, job.hourly_price)
+        swap.require_replaceable(output, swap.Conflicts(foreign_files(output)), options.overwrite)
+        corpus = find_corpus(options, output)
+        results = _open(options, output, choose(options, output)[0], corpus)
+        expected = estimate(results, corpus.columns, options.workers, options.hourly_price)
     to_read, moved = [work.shard for work in results.work()], results.moved()
     vanished = sorted({scored.source for scored in results.vanished()} - moved.keys())
-    removed = job.prune or results.overwrites
+    removed = options.prune or results.overwrites
     return {
         "shards": {state: [shard.uri for shard in found] for state, found in results.shards_by_state().items()},
         "to_read": {"shards": len(to_read), "bytes": sum(shard.size for shard in to_read)},
@@ -96,18 +96,20 @@ def rollback(location: str) -> dict[str, Any]:
     return result
 
 
-def _score(job: ShardJobOptions, context: JobContext, record: RunRecord, overrides: Overrides | None) -> dict[str, Any]:
-    output, of_full_run = context.output, output_folder(job.output)
-    corpus = find_corpus(job, of_full_run)
-    if job.nightly:
+def _score(
+    options: ShardJobOptions, context: JobContext, record: RunRecord, overrides: Overrides | None
+) -> dict[str, Any]:
+    output, of_full_run = context.output, output_folder(options.output)
+    corpus = find_corpus(options, of_full_run)
+    if options.nightly:
         record.write("unfinished")  # which is all that a killed run can leave
     lease = context.lock()
     progress = RunProgress(lease, record.id)
-    settings, trained_rows = (overrides.settings, dict) if overrides else choose(job, of_full_run)
+    settings, trained_rows = (overrides.settings, dict) if overrides else choose(options, of_full_run)
     record.content["system"] = {subtask: system.describe() for subtask, system in settings.systems.items()}
-    if job.limit:
+    if options.limit:
         clear_sample(output)
-    results = _open(job, output, settings, corpus)
+    results = _open(options, output, settings, corpus)
     results.versions.save()
     hardware: list[dict[str, Any]] = []
     unreadable: list[ShardError] = []
@@ -115,39 +117,39 @@ def _score(job: ShardJobOptions, context: JobContext, record: RunRecord, overrid
         record.write("unfinished")
         from recam.scoring.pool import score_shards  # Ray takes seconds to import
 
-        shared = SharedConfig(settings, trained_rows(), job.retry_rejected, lease.token, corpus.columns, record.id)
-        hardware, unreadable = score_shards(job, results, shared, corpus.caches, progress, overrides)
+        shared = SharedConfig(settings, trained_rows(), options.retry_rejected, lease.token, corpus.columns, record.id)
+        hardware, unreadable = score_shards(options, results, shared, corpus.caches, progress, overrides)
         judged = {*results.published, *results.held}
         waiting = (shard for shard, origin in results.origins.items() if origin not in judged)
         unreadable = with_doubted_siblings(unreadable, waiting, corpus.columns)
     context.supervisor.let_finish()
     progress.show("publishing")
-    verdict = judge(results, job.gates, job.prune, job.accept, unreadable)
-    run = publish(results, verdict, hardware, progress.seconds, job.overwrite, lease.require)
+    verdict = judge(results, options.gates, options.prune, options.accept, unreadable)
+    run = publish(results, verdict, hardware, progress.seconds, options.overwrite, lease.require)
     metrics = run.metrics | ({} if verdict.layout else {"held": [hold.describe() for hold in verdict.holds]})
-    warn(job, results, verdict, run)
+    warn(options, results, verdict, run)
     error = conclude(results, verdict, run.metrics["rows"])
-    _mark_night_without_input(job, error)
+    _mark_night_without_input(options, error)
     work = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}
     record.end(error, **describe_run(results, verdict, metrics), **work)
     _report(lambda: run if verdict.layout else replace(FinishedRun.open(output), metrics=metrics))
     if hardware:
         merge_small_files(corpus.caches)
-    result = {**metrics, "night": record.content} if job.nightly else metrics
+    result = {**metrics, "night": record.content} if options.nightly else metrics
     if error:
         raise error.with_result(result)
     return result
 
 
-def _mark_night_without_input(job: ShardJobOptions, error: BaseException | None) -> None:
-    if job.nightly and isinstance(error, NoInput):
+def _mark_night_without_input(options: ShardJobOptions, error: BaseException | None) -> None:
+    if options.nightly and isinstance(error, NoInput):
         error.exit_code = 4
 
 
-def _open(job: ShardJobOptions, output: str, settings: ScoreSettings, corpus: Corpus) -> ResultsFolder:
-    results = ResultsFolder(output, settings, corpus.listing, corpus.columns.format, job.retry_rejected)
-    swap.require_replaceable(output, results.conflicts, job.overwrite and not job.limit)
-    results.require_complete_listing(job.prune)
+def _open(options: ShardJobOptions, output: str, settings: ScoreSettings, corpus: Corpus) -> ResultsFolder:
+    results = ResultsFolder(output, settings, corpus.listing, corpus.columns.format, options.retry_rejected)
+    swap.require_replaceable(output, results.conflicts, options.overwrite and not options.limit)
+    results.require_complete_listing(options.prune)
     return results
 
 

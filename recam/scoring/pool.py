@@ -20,7 +20,7 @@ from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import shared_paths
 from recam.cluster.placement import Placement, place
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
-from recam.core.options import Hardware, ShardJobOptions
+from recam.core.options import ExecutionOptions, ShardJobOptions
 from recam.inputs.slices import PIECE_BYTES
 from recam.outputs.results import ResultsFolder
 from recam.report.progress import ProgressMeter
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 def score_shards(
-    job: ShardJobOptions,
+    options: ShardJobOptions,
     results: ResultsFolder,
     shared: SharedConfig,
     caches: Caches,
@@ -52,30 +52,30 @@ def score_shards(
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     # The largest shards first, so that no worker ends the job alone on a long slice.
     work = sorted(results.work(), key=lambda one: -one.shard.size)
-    with connection.connected(job.hardware.verbose):
-        slices = job.hardware.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
-        placement = overrides.placement if overrides else _place(job.hardware, slices)
+    with connection.connected(options.execution.verbose):
+        slices = options.execution.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
+        placement = overrides.placement if overrides else _place(options.execution, slices)
         with (
             shared_paths([results.folder, *caches.folders], results.settings.models) as paths,
-            monitored(job.hardware, placement) as monitor,
+            monitored(options.execution, placement) as monitor,
             ProgressMeter("rows") as meter,
         ):
             log.info("Shards to cut into slices: %d.", len(work))
             results.begin()
-            config = ScoringConfig(ray.put(shared), job.hardware, paths, caches, monitor.watch)
+            config = ScoringConfig(ray.put(shared), options.execution, paths, caches, monitor.watch)
             found = plan_shards(work, placement, monitor.watch, ray.put(results.by_anchor()), config.shared)
             errors = {one.shard.uri: own for one, own in found.items() if isinstance(own, RecamError)}
             unreadable = [_of_one_shard(error, errors) for error in errors.values()]
             tasks = [task for one in work if isinstance(own := found[one], list) for task in own]
             rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
             if tasks:
-                rounds.run(placement if overrides else _place(job.hardware, len(tasks)))
+                rounds.run(placement if overrides else _place(options.execution, len(tasks)))
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 
-def _place(hardware: Hardware, slices: int) -> Placement:
-    placement = place(hardware)
-    return place(replace(hardware, workers=slices)) if placement.workers > slices else placement
+def _place(execution: ExecutionOptions, slices: int) -> Placement:
+    placement = place(execution)
+    return place(replace(execution, workers=slices)) if placement.workers > slices else placement
 
 
 def _of_one_shard(error: RecamError, shards: Collection[str]) -> ShardError:
@@ -144,7 +144,7 @@ class _Rounds:
             earlier, progress = progress, (len(self._open), report.rows_tried_alone)
             fruitless = fruitless + 1 if progress == earlier else 0
             cause = report.last_error or self._monitor.last_stall() or failure or "their processes die"
-            is_tuned = placement.use_gpu and self._config.hardware.tuned_gpu and not self._fallback
+            is_tuned = placement.use_gpu and self._config.execution.tuned_gpu and not self._fallback
             if fruitless == _FRUITLESS_ROUNDS and is_tuned:
                 self._fallback, fruitless = f"workers on the tuned path kept failing: {cause}", 0
             if fruitless == _FRUITLESS_ROUNDS:
@@ -155,7 +155,7 @@ class _Rounds:
 
     def _round(self, groups: list[list[SliceTask]], placement: Placement, tracker: Any, at_once: int) -> str | None:
         """Returns Ray's reason, if it ended the round early."""
-        arguments, verbose = (self._config, placement, tracker), self._config.hardware.verbose
+        arguments, verbose = (self._config, placement, tracker), self._config.execution.verbose
         losses = _LOSSES_PER_WORKER * placement.workers
         try:
             for outcome in on_actors(self._worker, arguments, groups, placement, verbose, at_once, losses=losses):

@@ -9,8 +9,8 @@ from recam.storage.lease import Lease
 
 
 class RunProgress:
-    def __init__(self, lease: Lease, run: str) -> None:
-        self._lease, self._run, self._since = lease, run, time.monotonic()
+    def __init__(self, lease: Lease, run_id: str) -> None:
+        self._lease, self._run_id, self._since = lease, run_id, time.monotonic()
         self._rows, self._seconds = 0, dict.fromkeys(STEPS, 0.0)
         self.show("planning")
 
@@ -18,7 +18,7 @@ class RunProgress:
         self._since = self._since if done else time.monotonic()
         left = round((time.monotonic() - self._since) * (total - done) / done) if done else None
         rows = {"done": done, "total": total, "seconds_left": left} if total else {}
-        self._lease.progress = {"run": self._run, "phase": phase, **rows}
+        self._lease.progress = {"run": self._run_id, "phase": phase, **rows}
 
     def add(self, rows: int, seconds: Mapping[Step, float]) -> None:
         self._rows += rows

@@ -45,7 +45,7 @@ class SharedConfig:
     retry_rejected: bool
     token: LeaseToken
     columns: Columns
-    run: str
+    run_id: str
 
     def was_trained_on(self, row: Question) -> bool:
         keys = self.trained_rows.get(row.subtask if row.subtask in self.settings.systems else ANY_SUBTASK)
@@ -88,7 +88,7 @@ class OpenSlice:
         """`outcomes` are those of its questions."""
         self.answered += len(outcomes)
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
-        self.settled += [scored(row, outcome, shared.run, shared.was_trained_on(row)) for row, outcome in pairs]
+        self.settled += [scored(row, outcome, shared.run_id, shared.was_trained_on(row)) for row, outcome in pairs]
 
     def commit(self, shared: SharedConfig) -> None:
         assert not self.rest and not self.questions

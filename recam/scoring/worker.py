@@ -17,7 +17,7 @@ from recam.cluster.placement import Placement
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from recam.core.records import Outcome, Question
 from recam.core.timings import Step, take_seconds, timed
 from recam.inference.subtasks import answer_by_subtask, by_system
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class ScoringConfig:
     shared: "ray.ObjectRef[SharedConfig]"
-    hardware: Hardware
+    execution: ExecutionOptions
     paths: list[str]
     caches: Caches
     watch: WatchdogConfig
@@ -164,6 +164,6 @@ class ScoringWorker:
         with self._starting:
             config, summaries = self._config, self._shared.settings.summaries
             self._started = self._started or start_worker(
-                config.hardware, self._placement, config.caches, (), summaries
+                config.execution, self._placement, config.caches, (), summaries
             )
             return self._started

@@ -32,12 +32,12 @@ class LeaseToken:
     """What a worker needs to ask whether its run still has the folder."""
 
     uri: str
-    run: str
+    run_id: str
 
     def confirm(self) -> str:
         """Returns the lease's version."""
         found = files.read_versioned(self.uri)
-        if not found or _holder(found[0]).get("run") != self.run:
+        if not found or _holder(found[0]).get("run") != self.run_id:
             raise LeaseLost(f"Another run has taken over {self.uri.rpartition('/')[0]}, so this one has stopped.")
         return found[1]
 
@@ -58,7 +58,7 @@ class Lease:
             holder = _holder(found[0]) if found else {}
             if found and _is_foreign(found[0]):
                 raise ForeignFolder(f"{self.token.uri} was not written by recam. Move it, or choose another --output.")
-            ours = holder.get("run") == self.token.run  # a write whose answer was lost
+            ours = holder.get("run") == self.token.run_id  # a write whose answer was lost
             if found and not ours and watched is None:
                 log.info("Another run has %s. Waiting to see whether it is alive.", self._folder)
                 watched, since = found, time.monotonic()
@@ -91,7 +91,7 @@ class Lease:
 
     def _write(self, version: str | None) -> bool:
         self._renewals += 1
-        holder = {"run": self.token.run, "host": socket.gethostname(), "process": os.getpid()}
+        holder = {"run": self.token.run_id, "host": socket.gethostname(), "process": os.getpid()}
         holder |= {"renewed": time.time(), "progress": dict(self.progress)}
         content = json.dumps({"format_version": FORMAT_VERSION, **holder, "renewals": self._renewals}).encode()
         sent = time.monotonic()

@@ -10,7 +10,7 @@ from recam.core.presets import BEST_FIRST_TOKENS, BEST_SECOND_CONTEXT
 from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.storage import files
-from recam.training.config import EnsembleJob
+from recam.training.config import BlendOptions
 from recam.training.ensemble import TunedMember, train_ensemble
 from recam.training.job import check_workers, train
 from recam.training.publish import judged
@@ -20,9 +20,9 @@ from recam.training.splits import split
 _OF_TUNING = ("rows", "stages", "hardware", "seconds")
 
 
-def train_best(job: EnsembleJob, shared: str | None = None) -> dict[str, Any]:
+def train_best(options: BlendOptions, shared: str | None = None) -> dict[str, Any]:
     """Returns the content of system.json. Jobs with one `shared` folder tune and ask their members only once."""
-    whole = job.training
+    whole = options.training
     # The last step is kept, since held-out rows that picked one would flatter it.
     recipe = whole.recipe.model_copy(update={"holdout": 0})
     tuning = replace(
@@ -42,7 +42,7 @@ def train_best(job: EnsembleJob, shared: str | None = None) -> dict[str, Any]:
             "precision": whole.precision,
             "all_data": content_digest(read.labelled, read.dev),
         }
-        settings = {"preset": "best", **shaping_the_weights, **job.settings}
+        settings = {"preset": "best", **shaping_the_weights, **options.settings}
         if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
             return judged(finished, whole.min_accuracy, output)
         # Among the checkpoints, an interrupted run finds it and publishing clears it away.
@@ -51,7 +51,7 @@ def train_best(job: EnsembleJob, shared: str | None = None) -> dict[str, Any]:
         with context.connected():
             description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
             record = {**settings, "tuning": {name: description[name] for name in _OF_TUNING if name in description}}
-            ensemble = replace(job, training=joining, member=[tuned, f"{whole.system}={tuned}"])
+            ensemble = replace(options, training=joining, member=[tuned, f"{whole.system}={tuned}"])
             return train_ensemble(ensemble, read, TunedMember(tuned, record, files.join(work, "answers")))
 
 

@@ -18,23 +18,23 @@ State = TypeVar("State")
 _NAME = r"state-\d{6}\.pt|checkpoint_[^/]+/state\.pt"  # 0.1.0 wrote the second, which sorts first
 
 
-def latest(run: str) -> File | None:
-    return next(reversed(files.matching(run, _NAME)), None)
+def latest(workspace: str) -> File | None:
+    return next(reversed(files.matching(workspace, _NAME)), None)
 
 
-def save(run: str, write: Callable[[IO[bytes]], None]) -> None:
-    earlier = files.matching(run, _NAME)
+def save(workspace: str, write: Callable[[IO[bytes]], None]) -> None:
+    earlier = files.matching(workspace, _NAME)
     last = re.search(r"-(\d{6})\.pt$", earlier[-1].uri) if earlier else None
-    uri = files.join(run, f"state-{int(last[1]) + 1 if last else 1:06}.pt")
+    uri = files.join(workspace, f"state-{int(last[1]) + 1 if last else 1:06}.pt")
     with heartbeat.waiting("a checkpoint to be written"), files.drafted(uri) as draft, draft.open("wb") as file:
         write(file)
     for old in earlier[:-1]:
         files.delete(old.uri)
 
 
-def load(run: str, read: Callable[[Path], State], damaged: dict[str, str]) -> State | None:
+def load(workspace: str, read: Callable[[Path], State], damaged: dict[str, str]) -> State | None:
     """From the newest that is whole. `damaged` gets the later ones, each with what is wrong."""
-    for file in reversed(files.matching(run, _NAME)):
+    for file in reversed(files.matching(workspace, _NAME)):
         with heartbeat.waiting("a checkpoint to be read"), tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "state.pt") if files.is_s3(file.uri) else Path(file.uri)
             if files.is_s3(file.uri):

@@ -9,7 +9,7 @@ from ray.util.queue import Queue
 
 from recam.cluster.placement import Placement
 from recam.core.formats import Recipe, SystemSpec
-from recam.core.options import Hardware, TrainingInputs
+from recam.core.options import ExecutionOptions, TrainingInputs
 from recam.core.presets import ASK_BELOW
 from recam.core.records import Rejection
 from recam.outputs.locations import cache_folders, output_folder
@@ -18,7 +18,7 @@ from recam.storage.lease import LeaseToken
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainJob(TrainingInputs):
+class FineTuneOptions(TrainingInputs):
     system: str
     recipe: Recipe
 
@@ -29,8 +29,8 @@ class TrainJob(TrainingInputs):
 
 
 @dataclass(frozen=True)
-class EnsembleJob:
-    training: TrainJob
+class BlendOptions:
+    training: FineTuneOptions
     member: Sequence[str] = ()  # each NAME, NAME=MODEL or DIR
     ask_below: float = ASK_BELOW
     in_passage: bool = False
@@ -59,11 +59,11 @@ class FinishedTraining:
 class TrainingConfig:
     system: SystemSpec
     recipe: Recipe
-    hardware: Hardware
+    execution: ExecutionOptions
     placement: Placement
     splits: ray.ObjectRef
     paths: list[str]
-    run: str  # the folder of its checkpoints
+    workspace: str  # the folder of its checkpoints
     caches: Caches
     token: LeaseToken
     progress: Queue
@@ -72,7 +72,7 @@ class TrainingConfig:
     @property
     def draft(self) -> str:
         """Where finished stages wait for the others."""
-        return f"{self.run}/draft"
+        return f"{self.workspace}/draft"
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,19 @@ from recam.training.config import TrainingConfig
 _ROWS_AT_ONCE = 256
 
 
-def embed(job: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> None:
+def embed(config: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> None:
     blocks = chunks(sorted(rows, key=lambda row: len(row.passage)), _ROWS_AT_ONCE)
-    run_tasks([(block, len(block)) for block in blocks], partial(_Embedder, job, spec), job.placement, job.hardware)
+    run_tasks(
+        [(block, len(block)) for block in blocks], partial(_Embedder, config, spec), config.placement, config.execution
+    )
 
 
 class _Embedder:
-    def __init__(self, job: TrainingConfig, spec: StageSpec) -> None:
+    def __init__(self, config: TrainingConfig, spec: StageSpec) -> None:
         from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers
 
-        self._scorer = start_worker(job.hardware, job.placement, job.caches, job.paths)
-        self._stage = self._scorer.load_stage(spec, job.system.summarizer, job.recipe)
+        self._scorer = start_worker(config.execution, config.placement, config.caches, config.paths)
+        self._stage = self._scorer.load_stage(spec, config.system.summarizer, config.recipe)
 
     def __call__(self, rows: Sequence[Question]) -> None:
         stage, processor = self._stage, self._stage.processor

@@ -25,7 +25,7 @@ from recam.scoring.job import score_as_step
 from recam.storage import files
 from recam.systems import ENSEMBLE, SYSTEMS
 from recam.systems.ensemble import answer_together, learn_blend
-from recam.training.config import EnsembleJob, TrainJob
+from recam.training.config import BlendOptions, FineTuneOptions
 from recam.training.publish import judged, provenance, publish
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import reported_rows, without
@@ -52,14 +52,14 @@ class TunedMember:
 
 
 def train_ensemble(
-    job: EnsembleJob, read: TrainingRows | None = None, tuned: TunedMember | None = None
+    options: BlendOptions, read: TrainingRows | None = None, tuned: TunedMember | None = None
 ) -> dict[str, Any]:
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
-    training, started = job.training, time.monotonic()
+    training, started = options.training, time.monotonic()
     with open_job(training.output, training) as context:
         output = context.output
         known = [] if training.overwrite else trained.starting_models(output)
-        members = [_member(argument, training.choices, known) for argument in job.member]
+        members = [_member(argument, training.choices, known) for argument in options.member]
         models = [model for member in members for model in member.system.models]
         trained.require_free(output, models)
         read = read or read_training_rows(training)
@@ -69,7 +69,7 @@ def train_ensemble(
         dev = reported_rows(unseen_dev, training.recipe)
         settings = {
             "members": [member.system.fingerprint for member in members],
-            **job.settings,
+            **options.settings,
             "precision": training.precision,
             "subtasks": sorted({row.subtask for row in rows}),
             "data": content_digest(rows, dev),
@@ -77,14 +77,14 @@ def train_ensemble(
         lease = context.lock()
         if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
             return judged(finished, training.min_accuracy, output)
-        run = files.join(trained.checkpoints(output), digest(settings))
-        outcomes = _ask_members(training, members, rows + dev, tuned.answers if tuned else run)
+        workspace = files.join(trained.checkpoints(output), digest(settings))
+        outcomes = _ask_members(training, members, rows + dev, tuned.answers if tuned else workspace)
         rejections = read.rejections + _first_rejections(rows + dev, outcomes)
         learnt, reported = (
             [row for row in part if all(isinstance(own[row], Answer) for own in outcomes.values())]
             for part in (rows, dev)
         )
-        ensemble = _learn(job, [member.system for member in members], learnt, outcomes)
+        ensemble = _learn(options, [member.system for member in members], learnt, outcomes)
         subtasks = {row.subtask for row in learnt}.union(*(member.system.trained_on for member in members))
         system = SystemSpec(
             name=ENSEMBLE, stages=(), summarizer=None, trained_on=tuple(sorted(subtasks)), ensemble=ensemble
@@ -107,7 +107,7 @@ def train_ensemble(
             },
             "results": {"train": _results(ensemble, learnt, outcomes), "dev": _results(ensemble, reported, outcomes)},
         }
-        draft = files.join(run, "draft")
+        draft = files.join(workspace, "draft")
         trained.copy_members(system, draft)
         trained.write_row_keys(draft, keys_of(learnt))
         for file in files.walk(files.join(tuned.folder, trained.LOGS)) if tuned else ():
@@ -142,19 +142,28 @@ def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
         log.warning("%d rows of --dev are not reported on, since a member was trained on them.", seen_dev_rows)
 
 
-def _ask_members(job: TrainJob, members: Sequence[_Member], rows: list[Question], run: str) -> Outcomes:
-    shard = files.join(run, "rows.parquet")
+def _ask_members(
+    options: FineTuneOptions, members: Sequence[_Member], rows: list[Question], workspace: str
+) -> Outcomes:
+    shard = files.join(workspace, "rows.parquet")
     if not files.stat(shard):  # written again, it would count as changed
         write_questions(shard, iter(rows), len(rows))
     outcomes: Outcomes = {}
-    with connection.connected(job.hardware.verbose):
+    with connection.connected(options.execution.verbose):
         for number, member in enumerate(members, start=1):
             log.info("Member %d of %d: %s", number, len(members), member.argument)
-            results = files.join(run, f"member-{number}")
-            options = build(
-                ScoreOptions, job.hardware, member.choices, inputs=[shard], output=results, system=[member.argument]
+            results = files.join(workspace, f"member-{number}")
+            scoring = build(
+                ScoreOptions,
+                options.execution,
+                member.choices,
+                inputs=[shard],
+                output=results,
+                system=[member.argument],
             )
-            score_as_step(replace(options, summary_cache=job.caches.summaries, embedding_cache=job.embedding_cache))
+            score_as_step(
+                replace(scoring, summary_cache=options.caches.summaries, embedding_cache=options.embedding_cache)
+            )
             scored = FinishedRun.open(results)
             outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
             outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}
@@ -167,15 +176,15 @@ def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Reje
     return [row.rejected(own[0]) for row, own in zip(rows, reasons, strict=True) if own]
 
 
-def _learn(job: EnsembleJob, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
+def _learn(options: BlendOptions, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
     if not rows:
         raise UsageError("No training row can be read by every member. Check the rows with `recam score`.")
     answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]
     return Ensemble(
         members=tuple(members),
-        first_alone=learn_blend(rows, answers[:1], job.in_passage, job.rarity, job.temperature),
-        together=learn_blend(rows, answers, job.in_passage, job.rarity, job.temperature),
-        ask_below=job.ask_below,
+        first_alone=learn_blend(rows, answers[:1], options.in_passage, options.rarity, options.temperature),
+        together=learn_blend(rows, answers, options.in_passage, options.rarity, options.temperature),
+        ask_below=options.ask_below,
     )
 
 

@@ -25,7 +25,7 @@ from recam.storage.cache_files import merge_small_files
 from recam.storage.lease import Lease, LeaseToken
 from recam.systems import STAGES, stages_of
 from recam.training import checkpoints
-from recam.training.config import FinishedTraining, TrainingConfig, TrainingResult, TrainJob
+from recam.training.config import FineTuneOptions, FinishedTraining, TrainingConfig, TrainingResult
 from recam.training.embed import embed
 from recam.training.extension import can_extend, training_to_extend
 from recam.training.progress import logged_progress
@@ -40,75 +40,77 @@ _RESTARTS = 3
 log = logging.getLogger(__name__)
 
 
-def train(job: TrainJob, read: TrainingRows | None = None) -> dict[str, Any]:
+def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[str, Any]:
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
-    with open_job(job.output, job) as context:
+    with open_job(options.output, options) as context:
         output = context.output
-        system = named_system(job.system, job.choices, [] if job.overwrite else trained.starting_models(output))
-        check_workers(job)
+        system = named_system(
+            options.system, options.choices, [] if options.overwrite else trained.starting_models(output)
+        )
+        check_workers(options)
         trained.require_free(output, system.models)
-        read = read or read_training_rows(job)
-        splits = split(read.labelled, read.dev, job.recipe)
+        read = read or read_training_rows(options)
+        splits = split(read.labelled, read.dev, options.recipe)
         system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})
 
         settings: dict[str, Any] = {
             "system": system.model_dump(mode="json"),
-            "recipe": job.recipe.model_dump(mode="json"),
-            "precision": job.precision,
+            "recipe": options.recipe.model_dump(mode="json"),
+            "precision": options.precision,
             "data": content_digest(*vars(splits).values()),
         }
         seen_before = trained.rows_seen(system.models)
         reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
         if seen := reported - len(splits.dev):
             log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
-        _require_rows_to_judge(job, splits)
+        _require_rows_to_judge(options, splits)
         lease = context.lock()
-        earlier = training_to_extend(output, settings) if job.extend else None
-        if not (job.overwrite or earlier):
+        earlier = training_to_extend(output, settings) if options.extend else None
+        if not (options.overwrite or earlier):
             hint = " (--extend trains it on)" * can_extend(output, settings)
             if finished := trained.if_trained_so(output, settings, hint):
-                return judged(finished, job.min_accuracy, output)
+                return judged(finished, options.min_accuracy, output)
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
-        run = files.join(
+        workspace = files.join(
             trained.checkpoints(output), digest([settings, earlier.system.fingerprint] if earlier else settings)
         )
         with context.connected():
-            attempt = partial(fit, train_system, job, system, splits, run, lease.token, earlier=earlier)
-            outcome = _with_restarts(attempt, job, lease, run)
+            attempt = partial(fit, train_system, options, system, splits, workspace, lease.token, earlier=earlier)
+            outcome = _with_restarts(attempt, options, lease, workspace)
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training used Transformers' layers, since %s.", reason)
         rejections = read.rejections + outcome.rejections
         settings |= {"extended": earlier.record} if earlier else {}
         record = {
             **settings,
-            **provenance(job, read, settings, outcome.seconds + (earlier.seconds if earlier else 0)),
+            **provenance(options, read, settings, outcome.seconds + (earlier.seconds if earlier else 0)),
             "accuracy": outcome.accuracy,
             "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "seen": seen, "rejected": len(rejections)},
             "stages": outcome.stages,
             "hardware": outcome.hardware,
         }
-        draft, keys = files.join(run, "draft"), keys_of(splits.train) | seen_before
+        draft, keys = files.join(workspace, "draft"), keys_of(splits.train) | seen_before
         for stage in system.stages:
             trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
         context.supervisor.let_finish()
-        description = publish(job, draft, output, record, rejections, lease.require)
-    merge_small_files(job.caches)
+        description = publish(options, draft, output, record, rejections, lease.require)
+    merge_small_files(options.caches)
     return description
 
 
 def _with_restarts(
-    attempt: Callable[[Placement], TrainingResult], job: TrainJob, lease: Lease, run: str
+    attempt: Callable[[Placement], TrainingResult], options: FineTuneOptions, lease: Lease, workspace: str
 ) -> TrainingResult:
     """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
     restarts, fallback = 0, None
     while True:
         lease.require()
-        checkpoint = checkpoints.latest(run)
+        checkpoint = checkpoints.latest(workspace)
         placement, is_tuned = (
-            replace(place(job, smallest_batch(job)), fallback=fallback),
-            job.tuned_gpu and not fallback,
+            replace(place(options, smallest_batch(options)), fallback=fallback),
+            options.tuned_gpu and not fallback,
         )
-        log.info("Training %s on %s.", job.system, placement)
+        log.info("Training %s on %s.", options.system, placement)
         try:
             return attempt(placement)
         except Exception as error:
@@ -119,7 +121,7 @@ def _with_restarts(
             if own or not isinstance(error, ray.train.TrainingFailedError):
                 raise
             log.debug("%s", error)
-            if checkpoints.latest(run) != checkpoint:
+            if checkpoints.latest(workspace) != checkpoint:
                 restarts = 0
             if restarts == _RESTARTS and is_tuned and placement.use_gpu:
                 fallback = f"workers on the tuned path kept failing: {last_line(error).rstrip('.')}"
@@ -132,19 +134,21 @@ def _with_restarts(
             log.warning("A worker failed. Going on from the last checkpoint.")
 
 
-def smallest_batch(job: TrainJob) -> int:
-    return min(job.recipe.of_stage(stage.name).batch_size or stage.batch_size for stage in stages_of(job.system))
+def smallest_batch(options: FineTuneOptions) -> int:
+    return min(
+        options.recipe.of_stage(stage.name).batch_size or stage.batch_size for stage in stages_of(options.system)
+    )
 
 
-def _require_rows_to_judge(job: TrainJob, splits: Splits) -> None:
-    if job.recipe.patience and not splits.held_out:
+def _require_rows_to_judge(options: FineTuneOptions, splits: Splits) -> None:
+    if options.recipe.patience and not splits.held_out:
         raise UsageError("--patience judges by held-out rows, and there are none. Give a --holdout above 0.")
-    if job.min_accuracy is not None and not (splits.held_out or splits.dev):
+    if options.min_accuracy is not None and not (splits.held_out or splits.dev):
         raise UsageError("--min-accuracy has no rows to judge by. Give --dev, or a --holdout above 0.")
 
 
-def check_workers(job: TrainJob) -> None:
-    workers, batch = job.workers, smallest_batch(job)
+def check_workers(options: FineTuneOptions) -> None:
+    workers, batch = options.workers, smallest_batch(options)
     if workers and workers > batch:
         raise UsageError(
             f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "
@@ -154,25 +158,35 @@ def check_workers(job: TrainJob) -> None:
 
 def fit(
     loop: Callable[[TrainingConfig], Result],
-    job: TrainJob,
+    options: FineTuneOptions,
     system: SystemSpec,
     splits: Splits,
-    run: str,
+    workspace: str,
     token: LeaseToken,
     placement: Placement,
     earlier: FinishedTraining | None = None,
 ) -> Result:
-    """One try of `loop` on the workers. `run` is the folder for its checkpoints."""
-    caches, output = job.caches, output_folder(job.output)
+    """One try of `loop` on the workers. `workspace` is the folder for its checkpoints."""
+    caches, output = options.caches, output_folder(options.output)
     with shared_paths([output, *caches.folders], system.models) as paths, logged_progress() as progress:
-        rows = ray.put(replace(splits, train=RowFile.write(files.join(run, "train.rows"), splits.train)))
+        rows = ray.put(replace(splits, train=RowFile.write(files.join(workspace, "train.rows"), splits.train)))
         config = TrainingConfig(
-            system, job.recipe, job.hardware, placement, rows, paths, run, caches, token, progress, earlier
+            system,
+            options.recipe,
+            options.execution,
+            placement,
+            rows,
+            paths,
+            workspace,
+            caches,
+            token,
+            progress,
+            earlier,
         )
         for spec in system.stages:
             if STAGES[spec.name].embeds:
                 questions = [row for part in vars(splits).values() for row in part]
                 log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(questions))
-                unlimited = replace(place(job), fallback=placement.fallback)  # by the batch
+                unlimited = replace(place(options), fallback=placement.fallback)  # by the batch
                 embed(replace(config, placement=unlimited), spec, questions)
         return run_on_workers(loop, config)

@@ -13,18 +13,22 @@ from recam.outputs import trained
 from recam.report.training import judged_accuracy
 from recam.report.training_page import training_page
 from recam.storage import files, swap
-from recam.training.config import TrainJob
+from recam.training.config import FineTuneOptions
 from recam.training.rows import TrainingRows, content_digest
 
 
-def provenance(job: TrainJob, read: TrainingRows, settings: dict[str, Any], seconds: float) -> dict[str, Any]:
+def provenance(
+    options: FineTuneOptions, read: TrainingRows, settings: dict[str, Any], seconds: float
+) -> dict[str, Any]:
     """`settings` are all that shapes the system."""
     # `data` and `tuning` follow from the seed.
     unseeded = {name: value for name, value in settings.items() if name not in ("data", "tuning")}
     unseeded["recipe"] = {**settings.get("recipe", {}), "seed": None}
     return {
-        "inputs": {"train": list(job.train), "dev": list(job.dev)},
-        "replicate": dict(Replicate(family=digest([unseeded, content_digest(read.labelled)]), seed=job.recipe.seed)),
+        "inputs": {"train": list(options.train), "dev": list(options.dev)},
+        "replicate": dict(
+            Replicate(family=digest([unseeded, content_digest(read.labelled)]), seed=options.recipe.seed)
+        ),
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "seconds": round(seconds, 1),
         "versions": library_versions(),
@@ -32,7 +36,7 @@ def provenance(job: TrainJob, read: TrainingRows, settings: dict[str, Any], seco
 
 
 def publish(
-    job: TrainJob,
+    options: FineTuneOptions,
     draft: str,
     output: str,
     record: dict[str, Any],
@@ -41,7 +45,7 @@ def publish(
 ) -> dict[str, Any]:
     report = files.join(draft, trained.REPORT)
     files.write(report, training_page(output, record, trained.logged_steps(draft)))
-    judged({"format_version": FORMAT_VERSION, **record}, job.min_accuracy, report)
+    judged({"format_version": FORMAT_VERSION, **record}, options.min_accuracy, report)
     return trained.publish(draft, output, record, rejected, guard)
 
 

@@ -22,16 +22,16 @@ Result = TypeVar("Result")
 
 def run_on_workers(loop: Callable[[TrainingConfig], Result], config: TrainingConfig) -> Result:
     """One try. Ray's own retries would reuse the rendezvous file, and those at start-up never end."""
-    placement, hardware = config.placement, config.hardware
-    logging.getLogger("ray.train").setLevel(logging.INFO if hardware.verbose else logging.ERROR)
+    placement, execution = config.placement, config.execution
+    logging.getLogger("ray.train").setLevel(logging.INFO if execution.verbose else logging.ERROR)
     environment = {
         "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a job's own files are named relative to its working folder
-        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(hardware.max_wait + 60),
+        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(execution.max_wait + 60),
     }
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch.dict(os.environ, environment),
-        monitored(hardware, placement) as monitor,
+        monitored(execution, placement) as monitor,
     ):
         trainer = TorchTrainer(
             _watched,

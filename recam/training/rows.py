@@ -14,7 +14,7 @@ from recam.inputs.survey import require_named_columns
 from recam.outputs import trained
 from recam.outputs.locations import output_folder, written_folders
 from recam.storage.files import File
-from recam.training.config import TrainJob
+from recam.training.config import FineTuneOptions
 from recam.training.splits import without_dev_rows
 
 log = logging.getLogger(__name__)
@@ -28,15 +28,15 @@ class TrainingRows:
     also_in_dev: int
 
 
-def read_training_rows(job: TrainJob) -> TrainingRows:
-    outputs = written_folders(output_folder(job.output), trained.OWN_FILES, job.caches)
+def read_training_rows(options: FineTuneOptions) -> TrainingRows:
+    outputs = written_folders(output_folder(options.output), trained.OWN_FILES, options.caches)
     rejections: list[Rejection] = []
 
-    train_shards, dev_shards = list_shards(job.train, *outputs), list_shards(job.dev, *outputs)
-    require_named_columns([*dev_shards, *train_shards], columns := Columns(job.row_format))
+    train_shards, dev_shards = list_shards(options.train, *outputs), list_shards(options.dev, *outputs)
+    require_named_columns([*dev_shards, *train_shards], columns := Columns(options.row_format))
 
     def read(shards: Iterable[File]) -> list[Question]:
-        rows = [row for shard in shards for row in read_shard(shard, job.subtask, columns)]
+        rows = [row for shard in shards for row in read_shard(shard, options.subtask, columns)]
         rejections.extend(row for row in rows if isinstance(row, Rejection))
         return [row for row in rows if isinstance(row, Question)]
 
@@ -51,7 +51,7 @@ def read_training_rows(job: TrainJob) -> TrainingRows:
         )
         raise UsageError(f"The training data has no usable row. {cause}.")
     dev = read(dev_shards)
-    if job.dev and not dev:
+    if options.dev and not dev:
         raise UsageError("The dev data has no usable row. Check the files, or leave out --dev.")
     kept = without_dev_rows(labelled, dev)
     if not kept:

@@ -32,45 +32,45 @@ from recam.training.step_log import StepLog
 class TrainingWorker:
     """One worker's models and rows."""
 
-    def __init__(self, job: TrainingConfig) -> None:
-        self._job, self.dist = job, DistributedContext()
-        self.scorer = start_worker(job.hardware, job.placement, job.caches, job.paths)
-        self.splits: Splits = ray.get(job.splits)
+    def __init__(self, config: TrainingConfig) -> None:
+        self._config, self.dist = config, DistributedContext()
+        self.scorer = start_worker(config.execution, config.placement, config.caches, config.paths)
+        self.splits: Splits = ray.get(config.splits)
         self.rejections: list[Rejection] = []
 
     def load_stage(self, spec: StageSpec) -> Pipeline:
         """And drop the rows that it cannot read."""
-        torch.manual_seed(self._job.recipe.seed)  # a new head must start alike on every worker
-        stage = self.scorer.load_stage(spec, self._job.system.summarizer, self._job.recipe)
+        torch.manual_seed(self._config.recipe.seed)  # a new head must start alike on every worker
+        stage = self.scorer.load_stage(spec, self._config.system.summarizer, self._config.recipe)
         self.splits = readable(stage, self.splits, self.rejections, self.dist)
         return stage
 
 
-def train_stages(job: TrainingConfig) -> TrainingResult:
-    started, worker = time.monotonic(), TrainingWorker(job)
-    dist, scorer, progress = worker.dist, worker.scorer, WorkerProgress(job.progress, worker.dist.rank)
-    saved = _resume(job, dist, progress)
+def train_stages(config: TrainingConfig) -> TrainingResult:
+    started, worker = time.monotonic(), TrainingWorker(config)
+    dist, scorer, progress = worker.dist, worker.scorer, WorkerProgress(config.progress, worker.dist.rank)
+    saved = _resume(config, dist, progress)
     started -= saved.get("seconds", 0)
     reports, answered = saved.get("reports", []), saved.get("answered", [])
-    for position, spec in enumerate(job.system.stages):
+    for position, spec in enumerate(config.system.stages):
         stage, splits = worker.load_stage(spec), worker.splits
         if position < len(reports):
             continue
         progress.say(f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
-        training = StageTraining(stage, splits, job.recipe, dist, progress.count)
+        training = StageTraining(stage, splits, config.recipe, dist, progress.count)
         scorer.save_summaries()
         scorer.unload_summarizers()
         if state := saved.pop("training", None):
             training.restore(state)
             progress.say(f"{spec.name}: resuming after step {training.step}")
-        elif job.earlier:
-            with weights.opened(job.earlier.system.stages[position].model) as folder:
-                training.extend(job.earlier.stages[position], stage.trainable.load(folder))
+        elif config.earlier:
+            with weights.opened(config.earlier.system.stages[position].model) as folder:
+                training.extend(config.earlier.stages[position], stage.trainable.load(folder))
             progress.say(f"{spec.name}: going on after step {training.step}, from the weights that were kept")
         del state
         if dist.rank == 0:
-            _lead(job, position, training, progress, {"reports": reports, "answered": answered}, started)
-            _export(stage, training, trained.stage_folder(job.draft, job.system, spec.name))
+            _lead(config, position, training, progress, {"reports": reports, "answered": answered}, started)
+            _export(stage, training, trained.stage_folder(config.draft, config.system, spec.name))
         else:
             for _ in training.run():
                 pass
@@ -80,32 +80,34 @@ def train_stages(job: TrainingConfig) -> TrainingResult:
     rows = {name: len(questions) for name, questions in vars(splits).items()}
     by_worker = dist.gather([list(scorer.runtime.fallbacks)])
     scorer.runtime.fallbacks[:] = [reason for reasons in by_worker for reason in reasons]
-    hardware = {**scorer.runtime.describe(), "threads": job.placement.threads, "workers": dist.size}
+    hardware = {**scorer.runtime.describe(), "threads": config.placement.threads, "workers": dist.size}
     seconds = round(time.monotonic() - started, 1)
     accuracy = system_accuracy(answered) if len(answered) == len(reports) else {}  # 0.1.0 may have trained a stage
     return TrainingResult(reports, accuracy, rows, worker.rejections, hardware, seconds)
 
 
 def _lead(
-    job: TrainingConfig, position: int, training: StageTraining, progress: WorkerProgress, done: dict, started: float
+    config: TrainingConfig, position: int, training: StageTraining, progress: WorkerProgress, done: dict, started: float
 ) -> None:
     """All workers hold the same state, so the first logs and saves it."""
 
     def save(state: dict[str, Any]) -> None:
-        job.token.confirm()
+        config.token.confirm()
         log.flush()
         content = {**done, "training": state, "seconds": time.monotonic() - started}
-        checkpoints.save(job.run, partial(torch.save, content))
+        checkpoints.save(config.workspace, partial(torch.save, content))
 
     # The lines that still hold: those of the finished stages, and this one's as far as it has come.
-    names = [spec.name for spec in job.system.stages]
-    extended = job.earlier.stages if job.earlier else []
+    names = [spec.name for spec in config.system.stages]
+    extended = config.earlier.stages if config.earlier else []
     last = {stage["name"]: stage["evaluations"][-1]["step"] for stage in extended}
     last |= dict.fromkeys(names[:position], math.inf)
     last |= {names[position]: training.step} if training.evaluations.made else {}
-    lines = trained.logged_steps(job.draft) or (trained.logged_steps(job.earlier.folder) if job.earlier else [])
+    lines = trained.logged_steps(config.draft) or (
+        trained.logged_steps(config.earlier.folder) if config.earlier else []
+    )
     kept = [line for line in lines if line["step"] <= last.get(line["stage"], -1)]
-    folder = files.join(job.draft, trained.LOGS)
+    folder = files.join(config.draft, trained.LOGS)
     with tempfile.TemporaryDirectory() as scratch, closing(StepLog(folder, Path(scratch), kept)) as log:
         for step in progress.follow(training.run(save), training.steps):
             log.add(_line(step))
@@ -119,9 +121,9 @@ def _line(step: Step) -> dict[str, Any]:
     return {name: value for name, value in line.items() if value is not None}
 
 
-def _resume(job: TrainingConfig, dist: DistributedContext, progress: WorkerProgress) -> dict[str, Any]:
+def _resume(config: TrainingConfig, dist: DistributedContext, progress: WorkerProgress) -> dict[str, Any]:
     damaged: dict[str, str] = {}
-    saved = checkpoints.load(job.run, partial(torch.load, map_location="cpu", weights_only=True), damaged)
+    saved = checkpoints.load(config.workspace, partial(torch.load, map_location="cpu", weights_only=True), damaged)
     dist.gather([])  # all have read
     for uri, damage in damaged.items() if dist.rank == 0 else ():
         progress.say(f"{uri} is damaged ({damage}), so training goes on from before it.")

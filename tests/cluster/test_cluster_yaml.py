@@ -10,7 +10,7 @@ from botocore.session import get_session
 from botocore.validate import validate_parameters
 
 from recam.cluster.placement import nodes_in_config, plan
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from tests.helpers import ROOT
 
 CONFIG = yaml.safe_load((ROOT / "cluster.yaml").read_text())
@@ -32,7 +32,7 @@ def test_each_node_is_a_valid_ec2_request_with_a_role(name):
 
 def test_the_head_does_no_work_and_gpu_workers_scale_from_zero():
     head, *workers = nodes_in_config(CONFIG)
-    placement = plan(Hardware(), [head], [head, *workers], None)
+    placement = plan(ExecutionOptions(), [head], [head, *workers], None)
     assert (head.cpus, head.gpus) == (0, 0)
     assert (placement.use_gpu, placement.workers) == (True, CONFIG["max_workers"])
 

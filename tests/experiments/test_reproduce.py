@@ -72,7 +72,7 @@ def test_every_row_is_there_and_each_system_is_trained_and_scored_once(lab):
     for jobs in (lab.trained, lab.scored):
         assert len({job.output for job in jobs}) == len(jobs)
         assert len({(job.summary_cache, job.embedding_cache) for job in jobs}) == 1
-    assert len(lab.trained) == 16 and {job.hardware.workers for job in lab.trained if job.system == "cascade"} == {2}
+    assert len(lab.trained) == 16 and {job.execution.workers for job in lab.trained if job.system == "cascade"} == {2}
     for job in lab.trained:
         own = {job.output, f"{job.output}/classifier"}
         scored = {uri for run in lab.scored if own & {*run.system, run.model} for uri in run.inputs}

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from recam.cluster.placement import Placement
 from recam.core.errors import RecamError
 from recam.core.formats import Recipe
-from recam.core.options import Hardware
+from recam.core.options import ExecutionOptions
 from recam.scoring import pool
 from recam.scoring.crash_tracker import CrashReport
 from recam.scoring.pool import grouped
 from recam.scoring.slice_tasks import SliceTask
 from recam.scoring.worker import ScoringConfig
 from recam.training import job
-from recam.training.config import TrainJob
+from recam.training.config import FineTuneOptions
 
 
 def tasks(sizes, row_bytes=2000):
@@ -53,7 +53,9 @@ def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_t
     monkeypatch.setattr(pool.connection, "on_driver_node", dict)
     monkeypatch.setattr(pool._Rounds, "_forget_committed", lambda _: None)
     monkeypatch.setattr(pool, "on_actors", lambda _, given, *__, **___: tried.append(given[1].fallback) or [])
-    rounds = pool._Rounds(ScoringConfig(None, Hardware(), [], None, None), tasks([32]), *[mock.Mock()] * 3, None)
+    rounds = pool._Rounds(
+        ScoringConfig(None, ExecutionOptions(), [], None, None), tasks([32]), *[mock.Mock()] * 3, None
+    )
     with pytest.raises(RecamError, match="Workers keep failing"):
         rounds.run(Placement(1, 8, True))
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
@@ -65,6 +67,6 @@ def test_so_are_training_workers(monkeypatch, use_gpu, tuned, tmp_path):
     fit = mock.Mock(side_effect=ray.train.WorkerGroupError("SIGSEGV", {}))
     with pytest.raises(RecamError, match=f"Training failed {len(tuned)} times"):
         job._with_restarts(
-            fit, TrainJob(system="mlm", train=[], output="", recipe=Recipe()), mock.Mock(), str(tmp_path)
+            fit, FineTuneOptions(system="mlm", train=[], output="", recipe=Recipe()), mock.Mock(), str(tmp_path)
         )
     assert [not call.args[0].fallback for call in fit.call_args_list] == tuned

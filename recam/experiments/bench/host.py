@@ -45,12 +45,12 @@ def tokenizing(tokenizer: Any) -> RowFunction:
     return lambda rows: backend.encode_batch_fast([row.passage for row in rows], add_special_tokens=False)
 
 
-def in_cpu_time(run: RowFunction) -> Callable[[Rows], Timing]:
+def in_cpu_time(function: RowFunction) -> Callable[[Rows], Timing]:
     """Of all the process's threads."""
 
     def timing(rows: Rows) -> Timing:
         started = time.process_time()
-        answers = run(rows)
+        answers = function(rows)
         return Timing(time.process_time() - started, answers)
 
     return timing

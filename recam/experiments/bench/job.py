@@ -43,28 +43,28 @@ _MOST_ROWS_READ = 100_000
 log = logging.getLogger(__name__)
 
 
-def bench(job: BenchOptions) -> dict[str, Any]:
-    set_transformers_verbosity(job.verbose)
+def bench(options: BenchOptions) -> dict[str, Any]:
+    set_transformers_verbosity(options.verbose)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
-    use_gpu = wants_gpu(job.device)
-    runtime = timing_runtime(use_gpu, job.precision, job.tuned_gpu)
-    rows_by_work = _rows_by_work(job, use_gpu)
+    use_gpu = wants_gpu(options.device)
+    runtime = timing_runtime(use_gpu, options.precision, options.tuned_gpu)
+    rows_by_work = _rows_by_work(options, use_gpu)
     results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
         folders = _Folders(
-            job, [row for data in rows_by_work.values() for row in (*data.practice, *data.rows)], Path(scratch)
+            options, [row for data in rows_by_work.values() for row in (*data.practice, *data.rows)], Path(scratch)
         )
         if {"summaries", "cascade"} & rows_by_work.keys():
             folders.check("summarizer")  # a missing model should not show after minutes of timing
-        works = Benchmarks(runtime, cache(folders.make), job.reread_below, job.compile_peers)
+        works = Benchmarks(runtime, cache(folders.make), options.reread_below, options.compile_peers)
         for work, data in rows_by_work.items():
             log.info("Timing %s on %d rows.", work, len(data.rows))
             if work != "cascade":
                 results[work] = getattr(works, work)(data)
-            elif job.ray and find_spec("ray"):
+            elif options.ray and find_spec("ray"):
                 from recam.experiments.bench.on_ray import one_worker
 
-                with one_worker(job.hardware, runtime, scratch) as on_ray:
+                with one_worker(options.execution, runtime, scratch) as on_ray:
                     results[work] = works.cascade(data, on_ray)
             else:
                 results[work] = works.cascade(data, None)
@@ -75,31 +75,31 @@ def bench(job: BenchOptions) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "hardware": {**runtime.describe(), **fallback, "threads": torch.get_num_threads()},
         "versions": library_versions(),
-        "made_up_rows": not job.inputs,
+        "made_up_rows": not options.inputs,
         "models": folders.used,
         "works": results,
     }
 
 
-def _rows_by_work(job: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]:
-    read = read_shards(list_shards(job.inputs), None, job.row_format)
+def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]:
+    read = read_shards(list_shards(options.inputs), None, options.row_format)
     given = list(islice((row for row in read if isinstance(row, Question) and row.passage), _MOST_ROWS_READ))
     rows_by_work = {}
-    for work in (work for work in WORKS if work in (job.only or WORKS)):
+    for work in (work for work in WORKS if work in (options.only or WORKS)):
         size = _ROWS[work][use_gpu]
-        size = job.rows or (max(1, min(size, len(given) // (job.rounds + 1))) if job.inputs else size)
+        size = options.rows or (max(1, min(size, len(given) // (options.rounds + 1))) if options.inputs else size)
         practice_size = size if use_gpu or work == "host" else min(size, _CPU_PRACTICE_ROWS)
-        needed = job.rounds * size + practice_size
-        rows = given if job.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
+        needed = options.rounds * size + practice_size
+        rows = given if options.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
         if len(rows) < needed:
             raise UsageError(
-                f"{job.rounds} rounds and a warm-up need {needed} usable rows with a passage, and the input has "
+                f"{options.rounds} rounds and a warm-up need {needed} usable rows with a passage, and the input has "
                 f"{len(rows)}. Lower --rows or --rounds, or leave out the input to use made-up rows."
             )
-        rounds = samples(rows, job.rounds, size)
+        rounds = samples(rows, options.rounds, size)
         timed = {id(row) for sample in rounds for row in sample}
         parts = [*samples([row for row in rows if id(row) not in timed], 1, practice_size), *rounds]
-        practice, *rounds = map(random_models.with_real_coverage, parts) if job.random_model else parts
+        practice, *rounds = map(random_models.with_real_coverage, parts) if options.random_model else parts
         rows_by_work[work] = BenchRows(practice, rounds)
     return rows_by_work
 
@@ -107,13 +107,13 @@ def _rows_by_work(job: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]:
 class _Folders:
     """The models as folders on this machine."""
 
-    def __init__(self, job: BenchOptions, rows: Sequence[Question], scratch: Path) -> None:
-        preset = PRESETS[job.preset]
+    def __init__(self, options: BenchOptions, rows: Sequence[Question], scratch: Path) -> None:
+        preset = PRESETS[options.preset]
         self._names = {
-            "mlm": job.model or preset.model,
-            "summarizer": job.summarizer or preset.summarizer,
+            "mlm": options.model or preset.model,
+            "summarizer": options.summarizer or preset.summarizer,
         }
-        self._random = {"mlm": job.random_model, "summarizer": job.random_model or job.random_summarizer}
+        self._random = {"mlm": options.random_model, "summarizer": options.random_model or options.random_summarizer}
         self._rows, self._scratch = rows, scratch
         self.used: dict[str, dict[str, Any]] = {}
 

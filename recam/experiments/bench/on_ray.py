@@ -15,7 +15,7 @@ from recam.cluster import connection
 from recam.cluster.placement import Placement, place
 from recam.core.flags import build
 from recam.core.formats import ANY_SUBTASK, ScoreSettings, SystemSpec
-from recam.core.options import Hardware, ScoreOptions
+from recam.core.options import ExecutionOptions, ScoreOptions
 from recam.core.records import GAP, Question
 from recam.experiments.bench.peers import PlainCascade
 from recam.experiments.bench.timing import Rows, Timing, release_memory
@@ -26,18 +26,18 @@ from recam.storage import files, weights
 
 
 @contextmanager
-def one_worker(hardware: Hardware, runtime: Runtime, scratch: str) -> Iterator["OneWorker"]:
-    hardware = replace(hardware, workers=1, device="cpu" if runtime.on_cpu else "gpu")
-    with connection.connected(hardware.verbose):
-        placement = place(hardware)
+def one_worker(execution: ExecutionOptions, runtime: Runtime, scratch: str) -> Iterator["OneWorker"]:
+    execution = replace(execution, workers=1, device="cpu" if runtime.on_cpu else "gpu")
+    with connection.connected(execution.verbose):
+        placement = place(execution)
         if runtime.on_cpu:  # as many as the contender without Ray has
             placement = replace(placement, threads=min(placement.threads, torch.get_num_threads()))
-        yield OneWorker(hardware, placement, scratch)
+        yield OneWorker(execution, placement, scratch)
 
 
 @dataclass(frozen=True)
 class OneWorker:
-    hardware: Hardware
+    execution: ExecutionOptions
     placement: Placement
     scratch: str
 
@@ -46,10 +46,10 @@ class OneWorker:
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
         settings = ScoreSettings(
-            systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.hardware.precision
+            systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.execution.precision
         )
         release_memory()  # the worker shares this process's GPU
-        options = build(ScoreOptions, self.hardware, inputs=[corpus], output=output)
+        options = build(ScoreOptions, self.execution, inputs=[corpus], output=output)
         timed, run = timed_scoring(options, settings, self.placement)
         answers, kinds = {row["row"]: row["prediction"] for row in run.predictions()}, run.description["hardware"]
         fallback = next((kind["fallback"] for kind in kinds if kind.get("fallback")), None)

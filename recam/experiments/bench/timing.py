@@ -66,12 +66,12 @@ class _Record:
         return sum(timing.seconds for timing in self.timings)
 
 
-def timed(run: RowFunction, runtime: Runtime | None = None) -> Callable[[Rows], Timing]:
+def timed(function: RowFunction, runtime: Runtime | None = None) -> Callable[[Rows], Timing]:
     """`runtime` is the one that `run` computes in, if it is ours."""
 
     def timing(rows: Rows) -> Timing:
         started = time.perf_counter()
-        answers = run(rows)
+        answers = function(rows)
         seconds = time.perf_counter() - started
         return Timing(seconds, answers, fallback=runtime.describe().get("fallback") if runtime else None)
 

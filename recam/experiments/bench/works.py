@@ -152,13 +152,15 @@ class Benchmarks:
         folder = self._folder_of("mlm")
 
         def load_ours() -> LoadedContender:
-            run = host.scoring_without_layers(ours.system("mlm", self._folder_of))
-            return LoadedContender("CPU time of mlm without its forward pass", host.in_cpu_time(run), data.practice)
+            function = host.scoring_without_layers(ours.system("mlm", self._folder_of))
+            return LoadedContender(
+                "CPU time of mlm without its forward pass", host.in_cpu_time(function), data.practice
+            )
 
         def load_tokenizer() -> LoadedContender:
-            run = host.tokenizing(hf.AutoTokenizer.from_pretrained(folder))
+            function = host.tokenizing(hf.AutoTokenizer.from_pretrained(folder))
             return LoadedContender(
-                "CPU time of encode_batch_fast on the passages", host.in_cpu_time(run), data.practice
+                "CPU time of encode_batch_fast on the passages", host.in_cpu_time(function), data.practice
             )
 
         contenders = [Contender("recam", load_ours), Contender("tokenizing alone", load_tokenizer)]
@@ -221,8 +223,8 @@ class Benchmarks:
 
 def _peer(name: str, best: Callable[[], RowFunction], warm_up: Rows = (), most_rows: int | None = None) -> Contender:
     def load() -> LoadedContender:
-        run = best()
-        return LoadedContender(str(run), timed(run), warm_up)
+        function = best()
+        return LoadedContender(str(function), timed(function), warm_up)
 
     return Contender(name, load, most_rows)
 
