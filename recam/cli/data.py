@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from recam.cli.command import command
 from recam.core.flags import Count, Flag, Positive
 from recam.core.options import GenerateOptions, Inputs, OutputDir, Overwrite, RowOptions
-from recam.report.terminal import print_check, print_fetch, print_generation, print_sharding
+from recam.report.data import print_check, print_fetch, print_generation, print_sharding
 
 
 @command(print_fetch)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from recam.cli.command import Show, command
 from recam.core.flags import Flag, Location
 from recam.core.options import ScoreOptions, ShardJobOptions, SummarizeOptions, TrainOptions
-from recam.report.terminal import print_metrics, print_plan, print_report, print_rollback, print_summaries
+from recam.report.scores import print_metrics, print_plan, print_report, print_rollback, print_summaries
 from recam.report.training import print_system
 
 

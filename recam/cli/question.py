@@ -10,7 +10,7 @@ from recam.core.flags import Count, Flag, Location, ending_in
 from recam.core.formats import FORMAT_VERSION
 from recam.core.options import LoadOptions
 from recam.core.records import Question
-from recam.report.reasons import explanation_page, print_explanation, print_prediction
+from recam.report.explanation import explanation_page, print_explanation, print_prediction
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from recam.core.errors import UsageError
 from recam.core.flags import Count, Flag, Location, Locations, Name, Names, Positive, ending_in
 from recam.core.formats import FORMAT_VERSION
 from recam.core.options import RowOptions
+from recam.report.analysis import print_analysis
 from recam.report.comparison import print_comparison
 from recam.report.paper_table import TableFormat, print_systems
-from recam.report.reasons import print_analysis
+from recam.report.scores import print_metrics, print_report, print_submission
 from recam.report.status import print_status
-from recam.report.terminal import print_metrics, print_report, print_submission
 
 if TYPE_CHECKING:
     from recam.outputs.runs import FinishedRun

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from recam.report.terminal import print_metrics, print_report
+from recam.report.scores import print_metrics, print_report
 from recam.report.training import print_system
 
 

@@ -19,8 +19,8 @@ from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.metrics import CONFIDENCE_BINS, crossing_of
 from recam.outputs.history import latest_records
 from recam.outputs.runs import FinishedRun
+from recam.report.analysis import passage_of
 from recam.report.html import render
-from recam.report.reasons import passage_of
 from recam.report.trend import trend
 from recam.storage import files
 

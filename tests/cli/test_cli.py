@@ -6,7 +6,7 @@ import pytest
 
 from docs.write_flags import reference
 from recam import cli
-from recam.report.terminal import print_metrics
+from recam.report.scores import print_metrics
 from recam.report.training import print_training
 from tests.helpers import ROOT, colour_rows, recam, write_rows
 

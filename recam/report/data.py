@@ -1,0 +1,36 @@
+"""What the `recam data` commands did, on stdout."""
+
+from typing import Any
+
+from recam.report.terminal import new_table, one_line, print_table, printable
+
+
+def print_fetch(result: dict[str, Any]) -> None:
+    counts = f"{len(result['downloaded'])} downloaded, {len(result['present'])} there already"
+    print(f"The official files are in {printable(result['output'])}, and checked: {counts}.")
+
+
+def print_check(report: dict[str, Any]) -> None:
+    table = new_table("File", "Usable", "Labelled", "Rejected", "Subtasks")
+    problems = []
+    for file in report["files"]:
+        counts = (f"{file[column]:,}" for column in ("usable", "labelled", "rejected"))
+        table.add_row(printable(file["source"]), *counts, printable(", ".join(sorted(file["subtasks"]))))
+        if file["unreadable"]:
+            problems.append("{source} cannot be read: {unreadable}.".format(**file))
+    problems += ["Row {row} of {source}: {reason}.".format(**rejection) for rejection in report["rejections"]]
+    total = "Rows: {read:,} read, {usable:,} usable ({labelled:,} labelled), {rejected:,} rejected."
+    print_table(table, *map(printable, problems), total.format(**report["rows"]))
+
+
+def print_sharding(result: dict[str, Any]) -> None:
+    rows = "Rows: {read:,} read, {written:,} written, {rejected:,} rejected.".format(**result["rows"])
+    print(f"{result['shards']:,} shards in {printable(result['output'])}. {rows}")
+
+
+def print_generation(result: dict[str, Any]) -> None:
+    passages = "Passages: {read:,} read, {used:,} used, {unused:,} not.".format(**result["passages"])
+    print(f"{result['questions']:,} generated questions in {printable(result['output'])}. {passages}")
+    for row in result["examples"]:
+        options = (f"[{option}]" if nth == row["label"] else option for nth, option in enumerate(row["options"]))
+        print(f"\n{one_line(row['question'])}\n  {one_line(', '.join(options))}")

@@ -1,0 +1,117 @@
+"""A scoring run's results, plan and rollback, on stdout."""
+
+from datetime import timedelta
+from typing import Any
+
+from recam.report.terminal import interval, new_table, one_line, percent, print_table, printable
+
+_SAMPLE = "This is only a sample, by --limit. No result of a full run was changed."
+
+
+def print_metrics(metrics: dict[str, Any]) -> None:
+    table = new_table("Subtask", "Scored", "Labelled", "Correct", "Accuracy", "95% interval")
+    for name, subtask in metrics["subtasks"].items():
+        counts = (f"{subtask[column]:,}" for column in ("scored", "labelled", "correct"))
+        table.add_row(printable(name), *counts, percent(subtask["accuracy"]), interval(subtask["ci95"]))
+    print_table(
+        table,
+        "Rows: {read:,} read, {scored:,} scored ({reused:,} reused), {rejected:,} rejected.".format(**metrics["rows"]),
+    )
+    if "sample" in metrics:
+        print(_SAMPLE)
+    if seen := metrics["rows"].get("seen"):
+        print(f"The system was trained on {seen:,} of them, which are left out of the accuracy.")
+    print(*_held_lines(metrics.get("held", [])), sep="", end="")
+    if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:
+        _print_answered(answered)
+    for column, groups in metrics.get("by", {}).items():
+        _print_groups(column, groups)
+    if "night" in metrics:
+        _print_night(metrics["night"])
+
+
+def print_summaries(metrics: dict[str, Any], folder: str) -> None:
+    print(
+        "Passages: {read:,} read, {scored:,} summarized ({reused:,} reused), {rejected:,} rejected.".format(
+            **metrics["rows"]
+        )
+    )
+    print(*[_SAMPLE + "\n"] * ("sample" in metrics), *_held_lines(metrics.get("held", [])), sep="", end="")
+    print(f"Summaries: {printable(folder)}/predictions")
+
+
+def _print_groups(column: str, groups: dict[str, Any]) -> None:
+    table = new_table(one_line(column), "Rows", "Labelled", "Accuracy", "95% interval", "Confidence")
+    for value, rows in groups.items():
+        shares = percent(rows["accuracy"]), interval(rows["ci95"]), percent(rows["confidence"])
+        table.add_row(one_line(value or "(none)"), f"{rows['rows']:,}", f"{rows['labelled']:,}", *shares)
+    print()
+    print_table(table)
+
+
+def _held_lines(holds: list[dict[str, Any]]) -> list[str]:
+    return [
+        f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards.\n" for hold in holds
+    ]
+
+
+def print_rollback(result: dict[str, Any]) -> None:
+    print(f"The publication of {result['undone']} in {printable(result['output'])} is undone.")
+    if "metrics" in result:
+        print("Rows: {restored:,} restored, {withdrawn:,} withdrawn.".format(**result["rows"]))
+        print("A run with the same inputs and flags would publish it again.\n")
+        print_metrics(result["metrics"])
+
+
+def _print_answered(subtasks: dict[str, Any]) -> None:
+    table = new_table("Subtask", "Answered", "Coverage", "Accuracy on those", "95% interval")
+    for name, rows in subtasks.items():
+        shares = percent(rows["coverage"]), percent(rows["accuracy"]), interval(rows["ci95"])
+        table.add_row(printable(name), f"{rows['rows']:,}", *shares)
+    print()
+    print_table(table, "The first table counts an abstention as wrong.")
+
+
+def _print_night(record: dict[str, Any]) -> None:
+    table = new_table("Subtask", "New rows", "Accuracy", "Before", "Confidence", "Before")
+    for name, new in record["new"]["subtasks"].items():
+        before = record["before"]["subtasks"].get(name, {})
+        shares = (percent(rows.get(measure)) for measure in ("accuracy", "confidence") for rows in (new, before))
+        table.add_row(printable(name), f"{new['scored']:,}", *shares)
+    print()
+    print_table(table, "New rows: {scored:,} scored, {rejected:,} rejected.".format(**record["new"]))
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    shards, vanished = plan["shards"], plan["vanished"]
+    named = {state: shards[state] for state in ("new", "changed", "unfinished")}
+    named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}
+    lines = [f"{state}: {printable(source)}" for state, sources in named.items() for source in sources]
+    lines += [f"moved: {printable(old)} to {printable(new)}" for old, new in plan["moved"].items()]
+    lines += [line.rstrip() for line in _held_lines(plan["held"])]
+    lines.append("Shards: " + ", ".join(f"{len(sources):,} {state}" for state, sources in shards.items()) + ".")
+    if plan["overwrites"]:
+        lines.append("The earlier results have other settings, and would all be replaced.")
+    lines.append(
+        "A run would read {shards:,} shards of {bytes:,} bytes. Nothing was changed.".format(**plan["to_read"])
+    )
+    print(*lines, _estimate_line(**plan["estimate"]), sep="\n")
+
+
+def _estimate_line(rows: int | None, seconds: float | None, workers: int | None, cost: float | None) -> str:
+    if rows is None:
+        return "The shards are too large to count their rows now."
+    if seconds is None:
+        return f"About {rows:,} rows are new." + " For the time, try --limit 500 first." * bool(rows)
+    price = "" if cost is None else f", and cost {cost:,.{2 if cost >= 0.1 else 4}f}"
+    time = f"{timedelta(seconds=round(seconds))} on {workers:,} worker{'s' * (workers != 1)}"
+    return f"About {rows:,} rows are new. At the earlier runs' pace they would take {time}{price}."
+
+
+def print_report(result: dict[str, Any]) -> None:
+    print(f"Report: {printable(result['report'])}")
+
+
+def print_submission(result: dict[str, Any]) -> None:
+    contents = ", ".join(f"{name} with {rows:,} rows" for name, rows in result["files"].items())
+    print(f"{printable(result['output'])} holds {contents}.")
