@@ -11,17 +11,11 @@ from recam.training.config import FinishedTraining
 _OF_LENGTH = {"epochs", "max_steps", "patience", "evaluations_per_epoch"}
 
 
-def can_extend(folder: str, settings: dict[str, Any]) -> bool:
-    stored = trained.read_training(folder)
-    return bool(stored and not _obstacle(stored, settings))
-
-
-def training_to_extend(folder: str, settings: dict[str, Any]) -> FinishedTraining | None:
-    """None if the folder holds no system yet, or this very one, so that the command can be run again."""
-    stored = trained.read_training(folder)
-    if not stored or not trained.changed_settings(stored, settings):
+def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, Any]) -> FinishedTraining | None:
+    """None if the `stored` system is this very one, so that the command can be run again."""
+    if not trained.changed_settings(stored, settings):
         return None
-    if obstacle := _obstacle(stored, settings):
+    if obstacle := obstacle_to_extending(stored, settings):
         raise UsageError(f"--extend cannot go on from {folder}: {obstacle}. Only its length may grow.")
     system = trained.open_system(folder)
     assert system
@@ -31,7 +25,7 @@ def training_to_extend(folder: str, settings: dict[str, Any]) -> FinishedTrainin
     return FinishedTraining(folder, system, stored["stages"], stored.get("seconds", 0), record)
 
 
-def _obstacle(stored: dict[str, Any], settings: dict[str, Any]) -> str:
+def obstacle_to_extending(stored: dict[str, Any], settings: dict[str, Any]) -> str:
     for stage in SystemSpec(**settings["system"]).stages:
         before, now = (Recipe(**own.get("recipe", {})).of_stage(stage.name) for own in (stored, settings))
         for name, value in now:

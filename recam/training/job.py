@@ -27,7 +27,7 @@ from recam.systems import STAGES, stages_of
 from recam.training import checkpoints
 from recam.training.config import FineTuneOptions, FinishedTraining, TrainingConfig, TrainingResult
 from recam.training.embed import embed
-from recam.training.extension import can_extend, training_to_extend
+from recam.training.extension import obstacle_to_extending, training_to_extend
 from recam.training.progress import logged_progress
 from recam.training.publish import judged, provenance, publish
 from recam.training.ray_train import Result, run_on_workers, train_system
@@ -65,11 +65,12 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
             log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
         _require_rows_to_judge(options, splits)
         lease = context.lock()
-        earlier = training_to_extend(output, settings) if options.extend else None
-        if not (options.overwrite or earlier):
-            hint = " (--extend trains it on)" * can_extend(output, settings)
-            if finished := trained.if_trained_so(output, settings, hint):
-                return judged(finished, options.min_accuracy, output)
+        stored = None if options.overwrite else trained.read_training(output)
+        earlier = training_to_extend(output, stored, settings) if stored and options.extend else None
+        if stored and not earlier:
+            hint = "" if obstacle_to_extending(stored, settings) else " (--extend trains it on)"
+            trained.if_trained_so(output, settings, hint)
+            return judged(stored, options.min_accuracy, output)
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
         workspace = files.join(
             trained.checkpoints(output), digest([settings, earlier.system.fingerprint] if earlier else settings)
