@@ -17,9 +17,9 @@ from tests.stand_in import dying
 
 @pytest.fixture
 def run(roberta, monkeypatch):
-    def run_tasks(parts, worker, *_):
+    def run_tasks(tasks, worker, *_):
         [config] = worker.args
-        for part in parts:
+        for part, _ in tasks:
             made = [
                 Question(row.text, GAP, ("a", f"seed{config.job.seed}"), 0) if isinstance(row, Passage) else row
                 for piece in SliceReader().read_passages(part)
