@@ -34,12 +34,8 @@ def shared_paths(outputs: Sequence[str], models: Iterable[ModelRef], inputs: Ite
             if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
         ]
         check = ray.remote(num_cpus=0)(require_visible)
-        ray.get(
-            [
-                check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(local)
-                for node in (others if local else [])
-            ]
-        )
+        strategies = [NodeAffinitySchedulingStrategy(node, soft=True) for node in others if local]
+        ray.get([check.options(scheduling_strategy=strategy).remote(local) for strategy in strategies])
         yield local
     finally:
         for probe in probes:

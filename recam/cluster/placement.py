@@ -25,9 +25,6 @@ class Node:
     def of(cls, resources: dict[str, float]) -> "Node":
         return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
 
-    def room(self, threads: int, use_gpu: bool) -> int:
-        return min(self.cpus // threads, self.gpus) if use_gpu else self.cpus // threads
-
 
 @dataclass(frozen=True)
 class Placement:
@@ -46,9 +43,10 @@ class Placement:
         return replace(self, workers=min(self.workers, workers))
 
     def __str__(self) -> str:
-        workers = f"{self.workers} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
+        kind = "simulated" if not self.threads else "GPU" if self.use_gpu else "CPU"
+        workers = f"{self.workers} {kind} worker{'s' * (self.workers > 1)}"
         if not self.threads:
-            return f"{self.workers} simulated worker{'s' * (self.workers > 1)}"
+            return workers
         return f"{workers} with {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.workers > 1)}"
 
 
@@ -61,20 +59,16 @@ def room_now(placement: Placement) -> int:
     """For how many such workers the nodes that are up would have room, were they free."""
     if not placement.threads:
         return placement.workers
-    return sum(node.room(placement.threads, placement.use_gpu) for node in _live_nodes())
+    return _room(_live_nodes(), placement.threads, placement.use_gpu)
 
 
 def plan(
     execution: ExecutionOptions, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None
 ) -> Placement:
     """By default one worker for each GPU, or else for each node. The CPUs are divided among them."""
-
-    def room(nodes: Sequence[Node], threads: int, use_gpu: bool) -> int:
-        return sum(node.room(threads, use_gpu) for node in nodes)
-
-    nodes = max(largest, live, key=lambda nodes: (room(nodes, 1, True), room(nodes, 1, False)))
-    use_gpu = execution.device == "gpu" or (execution.device == "auto" and room(nodes, 1, True) > 0)
-    most = room(nodes, 1, use_gpu)
+    nodes = max(largest, live, key=lambda nodes: (_room(nodes, 1, True), _room(nodes, 1, False)))
+    use_gpu = execution.device == "gpu" or (execution.device == "auto" and _room(nodes, 1, True) > 0)
+    most = _room(nodes, 1, use_gpu)
     kind = "GPU" if use_gpu else "CPU"
     if not most:
         remedy = "Add GPU nodes, or pass --device cpu" if use_gpu else "Add worker nodes"
@@ -89,9 +83,9 @@ def plan(
             f"Pass --workers {most} or fewer, or enlarge the cluster."
         )
     # A GPU's worker takes that GPU's share of the cores, and leaves the rest to the other GPUs.
-    shares = [max(1, node.cpus // node.gpus) for node in nodes if node.room(1, use_gpu=True)]
+    shares = [max(1, node.cpus // node.gpus) for node in nodes if node.cpus and node.gpus]
     widest = min(shares) if use_gpu else max(node.cpus for node in nodes)
-    threads = next(threads for threads in range(widest, 0, -1) if room(nodes, threads, use_gpu) >= workers)
+    threads = next(threads for threads in range(widest, 0, -1) if _room(nodes, threads, use_gpu) >= workers)
     return Placement(workers, threads, use_gpu)
 
 
@@ -108,6 +102,10 @@ def nodes_in_config(config: dict[str, Any]) -> list[Node]:
     ]
     workers.sort(key=lambda node: (node.gpus, node.cpus), reverse=True)
     return [Node.of(types[head].get("resources") or {}), *workers[:limit]]
+
+
+def _room(nodes: Sequence[Node], threads: int, use_gpu: bool) -> int:
+    return sum(min(node.cpus // threads, node.gpus) if use_gpu else node.cpus // threads for node in nodes)
 
 
 def _live_nodes() -> list[Node]:

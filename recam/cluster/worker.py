@@ -43,6 +43,5 @@ def start_worker(
     if not caches:
         return Scorer(weights.opened, runtime)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None
-    return Scorer(
-        weights.opened, runtime, partial(SummaryCache, caches.summaries, settings=summaries), embeddings, summaries
-    )
+    summary_cache = partial(SummaryCache, caches.summaries, settings=summaries)
+    return Scorer(weights.opened, runtime, summary_cache, embeddings, summaries)

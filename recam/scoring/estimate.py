@@ -34,9 +34,6 @@ def estimate(results: ResultsFolder, columns: Columns, workers: int | None, pric
 def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     """A few shards are counted. Any other has as many rows in a byte as the known ones of its type."""
     shards = [work.shard for work in results.work()]
-    done = {
-        shard: max((one.counts.rows for one in results.earlier_results(shard)), default=0) for shard in results.origins
-    }
     known = {
         shard: one.counts.rows
         for shard in results.origins
@@ -53,7 +50,8 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     for shard in shards:
         if not sizes[kind := type_and_codec(shard.uri)]:
             return None
-        total += max(0, known.get(shard, shard.size * rows[kind] / sizes[kind]) - done[shard])
+        done = max((one.counts.rows for one in results.earlier_results(shard)), default=0)
+        total += max(0, known.get(shard, shard.size * rows[kind] / sizes[kind]) - done)
     return round(total)
 
 
@@ -81,9 +79,8 @@ def _pace(results: ResultsFolder) -> tuple[float, float, int] | None:
     """The seconds that a run takes without any row, those of one worker for a row, and the last run's workers."""
     records = [own for own in latest_records(results.folder, _RECORDS) if own.get("fingerprint") == results.fingerprint]
     sample = files.join(results.folder, SAMPLE)
-    if (tried := stored_settings(sample)) and tried.model_copy(
-        update={"limit": None}
-    ).fingerprint == results.fingerprint:
+    tried = stored_settings(sample)
+    if tried and tried.model_copy(update={"limit": None}).fingerprint == results.fingerprint:
         records[:0] = [own for own in latest_records(sample, _RUNS) if own.get("fingerprint") == tried.fingerprint]
     runs = [(own["seconds"], work) for own in records if (work := own.get("work")) and work["rows"]][-_RUNS:]
     if not runs:

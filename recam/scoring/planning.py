@@ -14,6 +14,7 @@ from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement, room_now
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core.errors import RecamError, ShardError
+from recam.core.records import chunks
 from recam.outputs.results import ShardWork
 from recam.scoring.crash_tracker import CRASHES
 from recam.scoring.slice_tasks import SharedConfig, SliceTask, isolated, plan_shard
@@ -46,9 +47,9 @@ def plan_shards(
     work: Sequence[ShardWork], placement: Placement, watch: WatchdogConfig, by_anchor: Any, shared: Any
 ) -> dict[ShardWork, Planned]:
     """A shard that kills its worker goes again alone, and after that is unreadable."""
-    waiting = deque(work[start : start + _SHARDS_AT_ONCE] for start in range(0, len(work), _SHARDS_AT_ONCE))
+    waiting = deque(chunks(work, _SHARDS_AT_ONCE))
     found: dict[ShardWork, Planned] = {}
-    running: dict[ray.ObjectRef, tuple[Any, Sequence[ShardWork]]] = {}
+    running: dict[ray.ObjectRef, tuple[Any, list[ShardWork]]] = {}
     idle: list[Any] = []
     crashes, deaths = Counter[ShardWork](), 0
 

@@ -33,16 +33,14 @@ class Corpus:
 
 def find_corpus(options: ShardJobOptions, output: str) -> Corpus:
     """`output` is that of a full run, even for a sample, so that the two share their summaries."""
-    is_scoring = isinstance(options, ScoreOptions)
-    caches = cache_folders(
-        output, options.summary_cache, options.embedding_cache if isinstance(options, ScoreOptions) else None
-    )
+    embedding_cache = options.embedding_cache if isinstance(options, ScoreOptions) else None
+    caches = cache_folders(output, options.summary_cache, embedding_cache)
     listing = list_inputs(options.inputs, *written_folders(output, OWN_FILES, caches))
     earlier = run.row_format if (run := stored_run(output)) else RowFormat()
     form = options.row_format
     if form != earlier and not options.limit and stored_metrics(output).get("rows", {}).get("scored"):
         form = _without_losses(options, earlier, output)
-    columns = Columns(form, "questions" if is_scoring else "passages")
+    columns = Columns(form, "questions" if isinstance(options, ScoreOptions) else "passages")
     if form != earlier:
         require_named_columns(listing.shards, columns)
     return Corpus(sample_of(listing, columns, options.limit) if options.limit else listing, columns, caches)

@@ -11,7 +11,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -121,8 +120,8 @@ def _merge(folder: str, some: Sequence[File]) -> None:
             return None
 
     def tables() -> Iterator[pa.Table]:
-        unread, schema = iter(some), None
-        while batch := list(islice(unread, files.PARALLEL_REQUESTS)):
+        schema = None
+        for batch in chunks(some, files.PARALLEL_REQUESTS):
             for file, table in zip(batch, files.in_parallel(read, batch), strict=True):
                 if table is not None and table.schema.equals(schema := schema or table.schema):
                     merged.append(file.uri)

@@ -57,12 +57,9 @@ class Cache(ABC, Generic[Value]):
     def save(self) -> None:
         with self._changing:
             if self._unsaved:
-                self._write_unsaved()
-
-    def _write_unsaved(self) -> None:
-        columns = [list(self._unsaved), *map(list, zip(*map(self._cells, self._unsaved.values()), strict=True))]
-        cache_files.write(self._folder, [pa.table(columns, schema=self.schema)])
-        self._unsaved = {}
+                columns = [list(self._unsaved), *map(list, zip(*map(self._cells, self._unsaved.values()), strict=True))]
+                cache_files.write(self._folder, [pa.table(columns, schema=self.schema)])
+                self._unsaved = {}
 
     def _find(self, keys: Sequence[bytes], forgiving: bool = False) -> dict[bytes, Value]:
         groups, prefixes, owners = self._index
@@ -90,9 +87,8 @@ class Cache(ABC, Generic[Value]):
                 return cache_files.row_groups(file)
             return []
 
-        each = [
-            one for own in files.in_parallel(groups_of, files.matching(self._folder, cache_files.NAME)) for one in own
-        ]
+        stored = files.matching(self._folder, cache_files.NAME)
+        each = [one for own in files.in_parallel(groups_of, stored) for one in own]
         prefixes = np.concatenate([prefixes_of([]), *(own for _, own in each)])
         owners = np.repeat(np.arange(len(each), dtype=np.uint32), np.array([len(own) for _, own in each], int))
         order = prefixes.argsort()

@@ -299,19 +299,15 @@ def delete_matching(folder: str, pattern: str) -> None:
     """By pattern, since a user's own files may be in a folder of the same name. Emptied folders go too."""
     for file in matching(folder, pattern):
         delete(file.uri)
-    _remove_empty(folder)
+    for emptied, _, _ in [] if is_s3(folder) else os.walk(folder, topdown=False):
+        with suppress(OSError):  # it is not empty
+            Path(emptied).rmdir()
 
 
 def tidy(folder: str) -> None:
     """Remove what killed writers left below a local folder, and the folders that are empty."""
     if not is_s3(folder):
         delete_matching(folder, rf"(.*/)?{DRAFT}")
-
-
-def _remove_empty(folder: str) -> None:
-    for emptied, _, _ in [] if is_s3(folder) else os.walk(folder, topdown=False):
-        with suppress(OSError):  # it is not empty
-            Path(emptied).rmdir()
 
 
 def _s3_file(bucket: str, entry: dict[str, Any]) -> File:

@@ -80,10 +80,8 @@ def request(uri: str, send: Callable[[Any], Result]) -> Result:
         except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
             error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
             if time.monotonic() - started >= _seconds_to_retry(error):
-                if _code(error) in _DENIED:
-                    _retry_limits.denied = min(
-                        _retry_limits.denied, 1
-                    )  # or each of many forbidden files would take as long
+                if _code(error) in _DENIED:  # or each of many forbidden files would take as long
+                    _retry_limits.denied = min(_retry_limits.denied, 1)
                 raise _explained(uri, error) from None
             if isinstance(error, failures.NoCredentialsError):
                 _connection.cache_clear()  # a client never looks for them again

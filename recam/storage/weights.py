@@ -98,9 +98,8 @@ def fetch_config(model: ModelRef) -> dict[str, Any]:
     if not model.on_hub:
         return json.loads(files.read(files.join(model.name, "config.json")))
     with _hub_errors(model.name):
-        return json.loads(
-            Path(hub.hf_hub_download(_repository(model), "config.json", revision=model.revision)).read_bytes()
-        )
+        config = hub.hf_hub_download(_repository(model), "config.json", revision=model.revision)
+        return json.loads(Path(config).read_bytes())
 
 
 def _fetch_from_hub(model: ModelRef) -> Path:
