@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from recam.core.metrics import Counts
 from recam.core.records import chunks
 from recam.outputs import holds, ledger
-from recam.outputs.ledger import ShardEntry, SliceEntry, read_entry
+from recam.outputs.ledger import ShardEntry, SliceEntry, read_entry, version_of
 from recam.outputs.predictions import DamagedSlice, read_anchor
 from recam.outputs.row_keys import numbers_in
 from recam.outputs.slice_names import Origin, SliceName, Slices, list_slices, parse_name
@@ -81,7 +81,7 @@ class Inventory:
 
     def scored_shards(self, slices: Slices) -> dict[Origin, ScoredShard]:
         """The same slices give the same object."""
-        groups = _by_origin(slices)
+        groups = by_origin(slices)
         known = {origin: self._known(origin, own) for origin, own in groups.items()}
         for origins in _in_batches({origin: groups[origin] for origin, found in known.items() if not found}):
             files.in_parallel(self.entry, [file for origin in origins for file in groups[origin].values()])
@@ -121,7 +121,7 @@ class Inventory:
                 self.strays.append(file.uri)
         self._outdated: dict[Origin, ShardEntry] = {}
         unknown: dict[Origin, Slices] = {}
-        for origin, own in _by_origin(present).items():
+        for origin, own in by_origin(present).items():
             summary = self.ledger.values.get(str(origin))
             if summary and summary.slices_version == version_of(own):
                 self.published |= self._remember(own, summary).slices
@@ -133,14 +133,14 @@ class Inventory:
         for origins in _in_batches(unknown):
             slices = {name: file for origin in origins for name, file in unknown[origin].items()}
             entries = dict(zip(slices, files.in_parallel(self._checked, slices, slices.values()), strict=True))
-            for own in map(unknown.__getitem__, origins):
-                self._sort(own, entries.__getitem__, all_were_judged)
+            for origin in origins:
+                self._sort(unknown[origin], entries, all_were_judged)
 
-    def _sort(self, slices: Slices, entry_of: Callable[[SliceName], SliceEntry | None], all_were_judged: bool) -> None:
+    def _sort(self, slices: Slices, entries: dict[SliceName, SliceEntry | None], all_were_judged: bool) -> None:
         """Those of one shard in predictions/, which the ledger does not vouch for."""
         judged = {}
         for name, file in slices.items():
-            if not (entry := entry_of(name)):
+            if not (entry := entries[name]):
                 self.damaged[name] = file
             elif entry.identity is not None or not entry.whole or all_were_judged or self.was_published(name):
                 judged[name] = entry
@@ -158,11 +158,7 @@ class Inventory:
             return None
 
 
-def version_of(slices: Slices) -> str:
-    return ledger.version_of((name.index, file.version) for name, file in slices.items())
-
-
-def _by_origin(slices: Slices) -> dict[Origin, Slices]:
+def by_origin(slices: Slices) -> dict[Origin, Slices]:
     groups: dict[Origin, Slices] = defaultdict(dict)
     for name in sorted(slices):
         groups[name.origin][name] = slices[name]

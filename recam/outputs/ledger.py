@@ -1,7 +1,7 @@
 """ledger/: the counts of every published shard, which spare a rerun from opening its slices."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,7 +11,7 @@ from recam.core.metrics import Counts
 from recam.core.records import Rejection
 from recam.outputs.predictions import read_footer
 from recam.outputs.row_keys import RowRanges, length_of, ranges_of
-from recam.outputs.slice_names import SliceName
+from recam.outputs.slice_names import SliceName, Slices
 from recam.storage import files
 from recam.storage.files import File
 
@@ -83,9 +83,10 @@ def read_by_slice(folder: str) -> dict[str, _VersionedEntry] | None:
         return None
 
 
-def version_of(versions: Iterable[tuple[int, str]]) -> str:
+def version_of(slices: Slices) -> str:
     """One for the files of a shard, from each one's slice index and version."""
-    text = " ".join(f"{index}:{version}" for index, version in sorted(versions))
+    versions = sorted((name.index, file.version) for name, file in slices.items())
+    text = " ".join(f"{index}:{version}" for index, version in versions)
     return text and hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -65,12 +66,10 @@ def find_moves(
                     clues[clue].setdefault(source, old)
     moves: dict[str, str] = {}
     taken: set[str] = set()
-    stays: dict[str, bool] = {}
 
-    def is_free(source: str) -> bool:
-        if source not in stays:
-            stays[source] = source in new and continues(new[source], histories[source].scored_shards[0])
-        return source not in taken and not stays[source]
+    @cache
+    def stays(source: str) -> bool:
+        return source in new and continues(new[source], histories[source].scored_shards[0])
 
     def likeliest(source: str, sign: str) -> list[ScoredShard]:
         scored, name = new[source], files.basename(new[source].source)
@@ -84,7 +83,7 @@ def find_moves(
         for source, scored in new.items():
             for old in likeliest(source, sign) if source not in moves else []:
                 was, own = old.origin.source, histories.get(source)
-                if continues(scored, old, sign == "version") and is_free(was) and not _is_own(scored, old, own):
+                if continues(scored, old, sign == "version") and not stays(was) and not _is_own(scored, old, own):
                     moves[source] = was
                     taken.add(was)
                     break
@@ -120,12 +119,10 @@ def damage(new: ScoredShard, old: Sequence[ScoredShard], shard: File, same_file:
 
 
 def _is_cut(new: ScoredShard, old: ScoredShard, shard: File) -> bool:
-    rough, last_name = are_rough(new, old), next(reversed(new.slices))
-    if (
-        not is_delimited(shard.uri) and not new.read_entry(new.slices[last_name]).counts.rejected
-    ):  # cut JSON does not parse
+    rough, last_slice = are_rough(new, old), next(reversed(new.slices.values()))
+    if not is_delimited(shard.uri) and not new.read_entry(last_slice).counts.rejected:  # cut JSON does not parse
         return False
-    last = read_keys(new.slices[last_name].uri, rough)
+    last = read_keys(last_slice.uri, rough)
     earlier = row_keys_of(old, rough)
     lacks_line_break = _lacks_line_break(shard)
     if last.rejected[-1] and lacks_line_break and new.counts.rows < old.counts.rows:

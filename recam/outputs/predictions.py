@@ -111,16 +111,16 @@ def write_slice(uri: str, source: str, rows: Sequence[ScoredRow], of_summaries: 
     """`rows` are in order."""
     schema = SUMMARY_SCHEMA if of_summaries else SCHEMA
     taken = {*schema.names, "reason", "excerpt"}
-    good = [one for one in rows if isinstance(one.outcome, dict)]
-    table = pa.Table.from_pylist([one.outcome for one in good], schema)
-    for name, column in kept_columns([one.kept for one in good], taken).items():
+    predictions = [one.outcome for one in rows if isinstance(one.outcome, dict)]
+    table = pa.Table.from_pylist(predictions, schema)
+    for name, column in kept_columns([one.kept for one in rows if isinstance(one.outcome, dict)], taken).items():
         table = table.append_column(name, column)
     rejections = [
         replace(one.outcome, kept=_shortened(one.kept, taken)) for one in rows if isinstance(one.outcome, Rejection)
     ]
     anchor, reused = rows[0].anchor if rows else None, ranges_of(one.row for one in rows if one.reused)
-    keys, predictions = np.array([one.key for one in rows], KEY), [one.outcome for one in good]
-    _write(uri, source, table, predictions, rejections, keys, anchor=anchor, reused=reused)  # type: ignore[arg-type]
+    keys = np.array([one.key for one in rows], KEY)
+    _write(uri, source, table, predictions, rejections, keys, anchor=anchor, reused=reused)
 
 
 def write_part(uri: str, whole: str, left_out: RowRanges) -> None:
@@ -132,12 +132,8 @@ def write_part(uri: str, whole: str, left_out: RowRanges) -> None:
     keys = stored_keys(footer)[list(map(is_wanted, numbers))] if footer.keys else None
     table = table.filter(pa.array(map(is_wanted, table["row"].to_pylist()), pa.bool_()))
     rejections = [rejection for rejection in footer.rejections if is_wanted(rejection.row)]
-    others = {
-        "anchor": footer.anchor,
-        "reused": ranges_of(filter(is_wanted, numbers_in(footer.reused))),
-        "whole": False,
-    }
-    _write(uri, footer.source, table, _rows(table, footer), rejections, keys, **others)
+    rows, reused = _rows(table, footer), ranges_of(filter(is_wanted, numbers_in(footer.reused)))
+    _write(uri, footer.source, table, rows, rejections, keys, anchor=footer.anchor, reused=reused, whole=False)
 
 
 def rewrite_with_columns(uri: str, kept: pa.Schema) -> None:
@@ -289,10 +285,8 @@ def _decode(content: bytes, own: Sequence[str] | None = None, others: Sequence[s
 
 
 def _rows(table: pa.Table, footer: Footer) -> list[PredictionRow]:
-    own, seen = (
-        table.select([name for name in own_names(table.schema) if name in EMPTY_ROW]),
-        set(numbers_in(footer.seen)),
-    )
+    own = table.select([name for name in own_names(table.schema) if name in EMPTY_ROW])
+    seen = set(numbers_in(footer.seen))
     return [EMPTY_ROW | row | {"seen": row["row"] in seen} for row in own.to_pylist()]
 
 

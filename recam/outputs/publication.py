@@ -1,6 +1,5 @@
 """From where each slice belongs to the change that puts it there, with the files that are derived from the slices."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 from recam.core.metrics import Counts
 from recam.outputs import holds, ledger
 from recam.outputs.holds import Hold
-from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, version_of
+from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, by_origin
+from recam.outputs.ledger import version_of
 from recam.outputs.predictions import read_footer, write_part
 from recam.outputs.results import METRICS, REPORT, RUN
 from recam.outputs.row_keys import RowRanges
@@ -80,9 +80,7 @@ class Publication:
             change.documents |= {holds.NAME: holds.holds_bytes(layout.holds)} if layout.holds else {}
             change.discarded += [] if layout.holds else [holds.NAME]
         listings = self._derive_rejected(change)
-        self._add_ledger(
-            change, {origin: version_of(one.slices) for origin, one in self.scored_shards.items()}, listings
-        )
+        self._add_ledger(change, {}, listings)
         if (change.incoming or change.replaced or change.set_aside) and files.stat(files.join(self._folder, REPORT)):
             change.discarded.append(REPORT)  # it is drawn from the published slices, so it has to follow them
         return change
@@ -91,23 +89,24 @@ class Publication:
         """Call after the change. In S3 a moved file may have another ETag, and the next run would open it."""
         if not change.incoming:
             return
-        versions = {origin: version_of(scored.slices) for origin, scored in self.scored_shards.items()}
+        moved = {}
         if files.is_s3(self._folder) and self._arriving:
-            moved = list_slices(files.join(self._folder, PUBLISHED))
+            present = list_slices(files.join(self._folder, PUBLISHED))
             for origin in {name.origin for name in self._arriving}:
-                versions[origin] = version_of({name: moved[name] for name in self.scored_shards[origin].slices})
+                moved[origin] = {name: present[name] for name in self.scored_shards[origin].slices}
         now = swap.Change(METRICS)
-        self._add_ledger(now, versions, {origin: version_of(own) for origin, own in self._listings().items()})
+        self._add_ledger(now, moved, {origin: version_of(own) for origin, own in self._listings().items()})
         for name, content in now.documents.items():
             if content != change.documents.get(name):
                 self._guard()
                 files.write(files.join(self._folder, name), content)
 
-    def _add_ledger(self, change: swap.Change, slices: dict[Origin, str], listings: dict[Origin, str]) -> None:
-        """`slices` and `listings` are the versions of each shard's files."""
+    def _add_ledger(self, change: swap.Change, moved: dict[Origin, Slices], listings: dict[Origin, str]) -> None:
+        """`moved` has the shards whose slices are other files by now, and `listings` the versions in rejected/."""
         summaries, journal = {}, self._inventory.ledger
         for origin, scored in self.scored_shards.items():
-            summary, versions = scored.summary, (slices[origin], listings.get(origin, ""))
+            summary = scored.summary
+            versions = version_of(moved.get(origin, scored.slices)), listings.get(origin, "")
             if versions != (summary.slices_version, summary.listings_version):
                 summary = replace(summary, slices_version=versions[0], listings_version=versions[1])
             summaries[str(origin)] = summary
@@ -145,20 +144,15 @@ class Publication:
         return right
 
     def _listings(self) -> dict[Origin, Slices]:
-        listings: dict[Origin, Slices] = defaultdict(dict)
-        for file in files.matching(files.join(self._folder, _REJECTED), rf"{STEM}\.jsonl"):
-            if name := parse_name(files.basename(file.uri).replace(".jsonl", ".parquet")):
-                listings[name.origin][name] = file
-        return listings
+        found = files.matching(files.join(self._folder, _REJECTED), rf"{STEM}\.jsonl")
+        names = ((parse_name(files.basename(file.uri).replace(".jsonl", ".parquet")), file) for file in found)
+        return by_origin({name: file for name, file in names if name})
 
     def _write_part(self, name: SliceName) -> File:
-        held = self._layout.parts[name]
+        uri = files.join(self._folder, swap.SCRATCH, str(name))
         self._guard()
-        write_part(files.join(self._folder, swap.SCRATCH, str(name)), self._layout.held[name].uri, held)
-        return self._file(f"{swap.SCRATCH}/{name}")
-
-    def _file(self, name: str) -> File:
-        file = files.stat(files.join(self._folder, name))
+        write_part(uri, self._layout.held[name].uri, self._layout.parts[name])
+        file = files.stat(uri)
         assert file
         return file
 

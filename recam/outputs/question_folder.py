@@ -18,7 +18,7 @@ from recam.inputs.slices import Slice
 from recam.outputs.shard_versions import ShardVersions
 from recam.outputs.slice_names import STEM, SliceName, Slices, list_slices, listing_name
 from recam.storage import files, swap
-from recam.storage.documents import document_bytes, read_document, write_rejections
+from recam.storage.documents import document_bytes, read_document, rejection_line
 from recam.storage.files import File
 from recam.storage.parquet import open_parquet
 
@@ -60,7 +60,7 @@ class QuestionFolder:
         """The shard goes last, since it marks the slice as done."""
         name = self._name(part)
         if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
-            write_rejections(files.join(self.staging, listing_name(name)), rejections)
+            files.write(files.join(self.staging, listing_name(name)), b"".join(map(rejection_line, rejections)))
         questions = [replace(row, kept={"generated": True}) for row in made if isinstance(row, Question)]
         write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), GENERATED)
 

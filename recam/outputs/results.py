@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
+from recam.core.breakdown import grouped
 from recam.core.digests import differences
 from recam.core.environment import library_versions
 from recam.core.errors import UsageError
@@ -102,16 +103,18 @@ class ResultsFolder:
         }
         self.inventory = inventory = Inventory(folder)
         judged = {name.origin for name in (*inventory.published, *inventory.damaged, *inventory.held)}
-        formats = [form, *(run.row_format for run in [stored_run(folder)] if run)]
-        self.versions = ShardVersions(
-            folder, listing.shards, judged | {name.origin for name in inventory.staged}, formats
-        )
+        staged = {name.origin for name in inventory.staged}
+        self._stored = stored_run(folder)
+        formats = [form, self._stored.row_format] if self._stored else [form]
+        self.versions = ShardVersions(folder, listing.shards, judged | staged, formats)
         self.origins = {shard: self.versions.origin(shard, self.fingerprint) for shard in listing.shards}
         self.shards = {origin.source: shard for shard, origin in self.origins.items()}  # by the digest of their URIs
         self.overwrites = any(origin.fingerprint != self.fingerprint for origin in judged)
         self.published = inventory.scored_shards(inventory.published)
         self.held = inventory.scored_shards(inventory.held)
         self._done = self.scored_shards()
+        self._by_source = grouped((origin.source, scored) for origin, scored in self._done.items())
+        self._by_version = grouped((origin.version, scored) for origin, scored in self._done.items())
         for shard, origin in self.origins.items():
             # 0.1.0 divided some text files into other rows, so its slices of one cannot be mixed with ours.
             is_of_0_1_0 = origin in self._done and self._done[origin].identity is None
@@ -134,7 +137,7 @@ class ResultsFolder:
 
     @cached_property
     def conflicts(self) -> Conflicts:
-        stored, inventory = stored_settings(self.folder), self.inventory
+        stored, inventory = self._stored.settings if self._stored else None, self.inventory
         judged = (inventory.published, inventory.damaged, inventory.held)
         others = {name.origin.fingerprint for name in chain(inventory.staged, *judged)}
         if stored and stored.fingerprint != self.fingerprint and stored.fingerprint in others:
@@ -163,9 +166,7 @@ class ResultsFolder:
 
     def earlier_results(self, shard: File) -> list[ScoredShard]:
         """Under its own name, or of the very same file."""
-        by_source, by_version = self._indexes
-        same = (one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES])
-        return [*by_source.get(self.origins[shard].source, []), *same]
+        return [*self._by_source.get(self.origins[shard].source, []), *self._of_same_file(shard)]
 
     def by_anchor(self) -> dict[int, list[File]]:
         """The slices of shards that are gone or have changed, which a shard of another name may now be."""
@@ -202,7 +203,7 @@ class ResultsFolder:
             return f"{source}/".startswith(links) or bool(files.stat(source) and files.identity(source) not in inputs)
 
         sources = sorted({scored.source for scored in scored_shards})
-        return [source for source, found in zip(sources, files.in_parallel(is_left_out, sources), strict=True) if found]
+        return list(compress(sources, files.in_parallel(is_left_out, sources)))
 
     def require_complete_listing(self, prune: bool) -> None:
         """Before a run that removes the results of all that it has not found."""
@@ -212,9 +213,8 @@ class ResultsFolder:
         for link in self.listing.broken_links:
             raise UsageError(f"{flag} is refused, since the input {link} is a link to nothing. Mend or remove it.")
         moved = self.moved()
-        for source in self.left_out(
-            [one for one in self.vanished() if one.source not in moved and not self.overwrites]
-        ):
+        pruned = [one for one in self.vanished() if one.source not in moved and not self.overwrites]
+        for source in self.left_out(pruned):
             raise UsageError(
                 f"--prune is refused, since {source} is still there but is not among the inputs. "
                 "Give all the inputs, or move that file away."
@@ -230,9 +230,8 @@ class ResultsFolder:
         """Why the last overwrite was not published, if it was not."""
         return holds.read_holds(files.join(self.folder, REFUSAL))
 
-    def description(self, hardware: list[dict[str, Any]]) -> dict[str, Any]:
+    def description(self, hardware: list[dict[str, Any]], earlier: dict[str, Any]) -> dict[str, Any]:
         """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
-        earlier = {} if hardware else read_document(files.join(self.folder, RUN), RunDocument) or {}
         return {**self._described, "hardware": hardware or earlier.get("hardware", [])}
 
     def _own(self, slices: Slices) -> Slices:
@@ -250,23 +249,18 @@ class ResultsFolder:
         again = frozenset(
             name.index for name, entry in entries.items() if self._retry_rejected and entry.counts.rejected
         )
-        by_source, by_version = self._indexes
-        same = [one for version in self.versions.all_of(shard) for one in by_version.get(version, [])[:_FORMER_SELVES]]
+        same = self._of_same_file(shard)
         same = [self._done[origin], *same] if entries else same
-        earlier = dict.fromkeys([*_files(same), *_files(by_source.get(origin.source, []))])
+        earlier = dict.fromkeys([*_files(same), *_files(self._by_source.get(origin.source, []))])
         # Slices of 0.1.0 do not hold the passage, so they cannot tell that the flags have changed it.
         form = self.row_format
         same_text = _files(same) if "article" not in form.column and form.csv_escape == "auto" else []
         staging, most_rows = files.join(self.folder, STAGED), self.listing.most_rows.get(shard.uri)
         return ShardWork(shard, origin, staging, done, again, tuple(earlier), frozenset(same_text), most_rows)
 
-    @cached_property
-    def _indexes(self) -> tuple[dict[str, list[ScoredShard]], dict[str, list[ScoredShard]]]:
-        by_source, by_version = defaultdict(list), defaultdict(list)
-        for origin, scored in self._done.items():
-            by_source[origin.source].append(scored)
-            by_version[origin.version].append(scored)
-        return by_source, by_version
+    def _of_same_file(self, shard: File) -> list[ScoredShard]:
+        versions = self.versions.all_of(shard)
+        return [one for version in versions for one in self._by_version.get(version, [])[:_FORMER_SELVES]]
 
 
 def _files(scored_shards: Sequence[ScoredShard]) -> list[File]:

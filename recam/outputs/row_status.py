@@ -1,7 +1,7 @@
 """Which rows of a scored shard are published already, which are held, and which are new."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,7 @@ StatusCodes = NDArray[np.int32]  # one for each row of a shard
 class RowStatus:
     scored: ScoredShard
     rows: dict[int, RowRanges]  # by code, of those that are not published
-    counts: dict[int, Counts]  # likewise
+    counts: dict[int, Counts]  # by code
     mended: set[int]  # the holds that had rows in this shard which it has no longer
     dropped: int  # the published rows that it has no longer
 
@@ -35,7 +35,7 @@ def status_of(scored: ScoredShard, histories: Sequence[ShardHistory], inventory:
     _mark_held(codes, scored, inventory.holds)
     has_past = any(name in inventory.published or inventory.was_published(name) for name in scored.slices)
     for name, file, own in slices_of(scored, codes) if has_past else ():
-        _mark_published(own, file, inventory.published.get(name), inventory.was_published(name), inventory)
+        _mark_published(own, name, file, inventory)
     published = [old for history in histories for old in history.published if old.origin != scored.origin]
     held = [old for history in histories for old in history.held if old.origin != scored.origin]
     mended, dropped = set[int](), 0
@@ -43,10 +43,9 @@ def status_of(scored: ScoredShard, histories: Sequence[ShardHistory], inventory:
         codes[codes == NEW] = PUBLISHED
     elif published or held:
         mended, dropped = _mark_by_identity(codes, scored, published, held, inventory.holds)
-    rows = {
-        code: ranges_of(np.flatnonzero(codes == code).tolist()) for code in set(np.unique(codes).tolist()) - {PUBLISHED}
-    }
-    return RowStatus(scored, rows, count_by_code(scored, codes, rows.__contains__), mended, dropped)
+    unpublished = set(np.unique(codes).tolist()) - {PUBLISHED}
+    rows = {code: ranges_of(np.flatnonzero(codes == code).tolist()) for code in unpublished}
+    return RowStatus(scored, rows, count_by_code(scored, codes), mended, dropped)
 
 
 def slices_of(scored: ScoredShard, codes: NDArray[np.generic]) -> Iterator[tuple[SliceName, File, NDArray]]:
@@ -58,10 +57,10 @@ def slices_of(scored: ScoredShard, codes: NDArray[np.generic]) -> Iterator[tuple
         start = stop
 
 
-def count_by_code(scored: ScoredShard, codes: StatusCodes, is_wanted: Callable[[int], bool]) -> dict[int, Counts]:
+def count_by_code(scored: ScoredShard, codes: StatusCodes) -> dict[int, Counts]:
     """Only a slice whose rows have several codes is opened."""
     if len(present := np.unique(codes).tolist()) == 1:
-        return {present[0]: scored.counts} if is_wanted(present[0]) else {}
+        return {present[0]: scored.counts}
     parts = defaultdict(list)
     for _, file, own in slices_of(scored, codes):
         present = np.unique(own).tolist()
@@ -74,7 +73,7 @@ def count_by_code(scored: ScoredShard, codes: StatusCodes, is_wanted: Callable[[
             for code in present:
                 marked = (row for row in rows if code_of[row["row"]] == code)
                 parts[code].append(count(marked, sum(code_of[number] == code for number in rejected)))
-    return {code: Counts.total(own) for code, own in parts.items() if is_wanted(code)}
+    return {code: Counts.total(own) for code, own in parts.items()}
 
 
 def on_same_rows(new: ScoredShard, old: ScoredShard) -> tuple[Counts, Counts]:
@@ -87,7 +86,7 @@ def on_same_rows(new: ScoredShard, old: ScoredShard) -> tuple[Counts, Counts]:
     shared[shared] &= ~theirs.seen[places[shared]]
     their_codes = np.zeros(len(theirs.identities), np.int32)
     their_codes[places[shared]] = 1
-    first, second = count_by_code(new, shared.astype(np.int32), bool), count_by_code(old, their_codes, bool)
+    first, second = count_by_code(new, shared.astype(np.int32)), count_by_code(old, their_codes)
     return first.get(1, Counts()), second.get(1, Counts())
 
 
@@ -97,14 +96,12 @@ def _mark_held(codes: StatusCodes, scored: ScoredShard, holds: Sequence[Hold]) -
             codes[start:stop] = number
 
 
-def _mark_published(
-    codes: StatusCodes, file: File, published: File | None, was_published: bool, inventory: Inventory
-) -> None:
+def _mark_published(codes: StatusCodes, name: SliceName, file: File, inventory: Inventory) -> None:
     """Of one slice, by the published one of the same name."""
-    free = np.flatnonzero(codes == NEW)
+    published, free = inventory.published.get(name), np.flatnonzero(codes == NEW)
     if published == file:
         codes[:] = PUBLISHED
-    elif was_published and not published:
+    elif not published and inventory.was_published(name):
         codes[free] = PUBLISHED
     elif published and len(free):
         rough = None in (inventory.entry(file).identity, inventory.entry(published).identity)

@@ -134,11 +134,8 @@ class FinishedRun:
         for some in chunks(slices, min(count, files.PARALLEL_REQUESTS)):
             if len(surest) == count and some[0][0] <= confidence_of(surest[-1]):
                 break
-            surest = nlargest(
-                count,
-                surest + read_surest_mistakes([self._uri(file) for _, file in some], count, subtask),
-                confidence_of,
-            )
+            found = read_surest_mistakes([self._uri(file) for _, file in some], count, subtask)
+            surest = nlargest(count, surest + found, confidence_of)
         return surest
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,9 +26,7 @@ class ShardFolder:
 
     def conflicts(self) -> swap.Conflicts:
         visible = files.matching(self._folder, r"[^.].*")
-        foreign = [
-            file.uri for file, own in zip(visible, files.in_parallel(self._is_foreign, visible), strict=True) if own
-        ]
+        foreign = [file.uri for file in compress(visible, files.in_parallel(self._is_foreign, visible))]
         if of_another := next((file for file in visible if parse_name(files.basename(file.uri))), None):
             raise UsageError(
                 f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."

@@ -43,9 +43,8 @@ class ShardVersions:
         changed = [
             key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp
         ]
-        stamps = self._known | dict(
-            zip(changed, files.in_parallel(self._examine, map(local.get, changed)), strict=True)
-        )
+        examined = files.in_parallel(self._examine, map(local.get, changed))
+        stamps = self._known | dict(zip(changed, examined, strict=True))
         needed = local.keys() | {source for source, _ in self._stored}
         self._stamps = {key: stamp for key, stamp in stamps.items() if key in needed}
 
@@ -59,10 +58,12 @@ class ShardVersions:
 
     def all_of(self, shard: File) -> set[str]:
         """The versions that slices of this very file may have, under this name or another."""
-        plain = {digest(shard.version)}
+        by_time = digest(shard.version)
+        plain = {by_time}
         if not files.is_s3(shard.uri):
             own = self._stamps[digest(shard.uri)]
-            plain -= self._by_time_of_others(own.content, digest(shard.version))
+            if self._content_of.get(by_time, own.content) != own.content:  # it is known to stand for other content
+                plain.clear()
             plain |= {own.content, *self._by_content[own.content]}
         return plain | {digest([version, form]) for version in plain for form in self._formats}
 
@@ -72,10 +73,6 @@ class ShardVersions:
             files.write(files.join(self._folder, self._journal.next_name), content)
         for name in merged:
             files.delete(files.join(self._folder, name))
-
-    def _by_time_of_others(self, content: str, version: str) -> set[str]:
-        """`version`, if it is known to stand for other content."""
-        return {version} if self._content_of.get(version, content) != content else set()
 
     @cached_property
     def _content_of(self) -> dict[str, str]:

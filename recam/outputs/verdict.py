@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from recam.core import gates
+from recam.core.breakdown import grouped
 from recam.core.digests import digest
 from recam.core.errors import ShardError, UsageError
 from recam.core.formats import Gates
@@ -209,10 +210,7 @@ def _reopened(case: _Candidates, statuses: dict[str, RowStatus]) -> set[int]:
 
 def _groups(statuses: dict[str, RowStatus]) -> dict[int, list[str]]:
     """By code, the shards that have such rows. Those of one code are judged together."""
-    groups = defaultdict(list)
-    for source, status in statuses.items():
-        for code in status.rows:
-            groups[code].append(source)
+    groups = grouped((code, source) for source, status in statuses.items() for code in status.rows)
     return {code: groups[code] for code in sorted(groups, key=lambda code: (code == NEW, code))}
 
 
@@ -259,13 +257,8 @@ def _remove_outdated(layout: Layout, case: _Candidates) -> None:
     for scored in behind_links:
         if any(twin is not scored and continues(twin, scored, True) for twin in twins[scored.origin.version]):
             layout.withdraw(scored.slices)
-    layout.withdraw(
-        [
-            name
-            for name in layout.published
-            if name.origin.source in whole and name.origin != case.current[name.origin.source]
-        ]
-    )
+    outdated = {origin for origin in final if origin.source in whole and origin != case.current[origin.source]}
+    layout.withdraw(name for name in layout.published if name.origin in outdated)
     layout.damaged = {
         name: file for name, file in case.inventory.damaged.items() if name.origin.source not in whole | case.taken
     }

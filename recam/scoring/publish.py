@@ -36,11 +36,11 @@ def publish(
 ) -> FinishedRun:
     """Returns what the folder then holds."""
     folder, inventory = results.folder, results.inventory
-    earlier_run = read_document(files.join(folder, RUN), RunDocument)
+    earlier_run = read_document(files.join(folder, RUN), RunDocument) or {}
     if not verdict.layout:
         guard()
         files.write(files.join(folder, REFUSAL), holds.holds_bytes(verdict.holds))
-        return FinishedRun(folder, earlier_run or {}, _earlier_metrics(results), [])
+        return FinishedRun(folder, earlier_run, _earlier_metrics(results), [])
 
     publication = Publication(inventory, verdict.layout, guard)
     summary = summarize_counts(publication.counts, publication.reused(results.unpublished_at_start), results.settings)
@@ -52,7 +52,7 @@ def publish(
         summary["held"] = [hold.describe() for hold in verdict.holds]
     if seconds := seconds or stored_metrics(folder).get("seconds", {}):
         summary["seconds"] = seconds
-    run = results.description(hardware)
+    run = results.description(hardware, earlier_run)
     change = publication.change(run, summary, results.unpublished_at_start)
     if results.overwrites:
         held = [files.relative(file.uri, folder) for file in inventory.held.values()]
@@ -113,9 +113,8 @@ def _many_truncated(results: ResultsFolder, new: metrics.Counts) -> str:
         stage.context == "passage" and not stage.reread_below and STAGES[stage.name].takes_likeliest for stage in stages
     )
     share = f"{new.truncated:,} of the {new.scored.total():,} new passages ({new.truncated / new.scored.total():.0%})"
-    return f"{share} were truncated, so only their start was read." + " --context windows reads all." * bool(
-        could_read_all
-    )
+    remedy = " --context windows reads all." if could_read_all else ""
+    return f"{share} were truncated, so only their start was read.{remedy}"
 
 
 def conclude(results: ResultsFolder, verdict: Verdict, rows: dict[str, int]) -> RecamError | None:

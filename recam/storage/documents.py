@@ -1,7 +1,6 @@
 """The small JSON files of an output folder."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -41,10 +40,6 @@ def read_document(uri: str, kind: type[Stored] = Stored) -> dict[str, Any] | Non
             "Restore it, or use another folder."
         ) from error
     return document
-
-
-def write_rejections(uri: str, rejections: Iterable[Rejection]) -> None:
-    files.write(uri, b"".join(map(rejection_line, rejections)))
 
 
 def rejection_line(rejection: Rejection) -> bytes:
