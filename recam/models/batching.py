@@ -81,7 +81,7 @@ def run_batches(
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    # On a CPU, and from within CUDA's libraries, torch raises a plain RuntimeError.
+    # On a CPU, and from within CUDA's libraries, torch raises a plain RuntimeError. So does CTranslate2.
     signs = ("allocate memory", "out of memory", "ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 

@@ -14,6 +14,7 @@ from recam.experiments.bench.peers import PlainSummarizer, precision_name
 from recam.experiments.bench.timing import LeftOut, Rows, fastest
 from recam.experiments.bench.tuning import typical
 from recam.models.pegasus.beam_config import BeamConfig
+from recam.models.summarize.summary_model import summary_texts
 
 _CPU_BATCH = 16
 _GPU_BATCHES = (32, 64, 128, 256)
@@ -41,9 +42,7 @@ class CTranslateSummarizer:
             min_decoding_length=max(0, config.min_length - 1),
             max_decoding_length=config.max_length - 1,
         )
-        outputs = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-        texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
-        return [" ".join(text.replace("<n>", " ").split()) for text in texts]
+        return summary_texts(tokenizer, [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results])
 
 
 def at_its_best(
@@ -91,10 +90,8 @@ def _candidates(plain: PlainSummarizer, config: BeamConfig, converted: Path) -> 
         return loaded
 
     if plain.device.type == "cpu":  # its threads may take a batch each, or share one
-        yield from (
-            CTranslateSummarizer(translator(streams), plain, config, _CPU_BATCH)
-            for streams in dict.fromkeys((threads, 1))
-        )
+        for streams in dict.fromkeys((threads, 1)):
+            yield CTranslateSummarizer(translator(streams), plain, config, _CPU_BATCH)
     else:
         only = translator(1)
         yield from (CTranslateSummarizer(only, plain, config, size) for size in _GPU_BATCHES)

@@ -1,17 +1,17 @@
 """The CPU time that scoring spends round the model, which is what can leave a GPU idle."""
 
-import time
-from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
+from transformers import AutoTokenizer
 
 from recam.core.formats import SystemSpec
 from recam.experiments.bench.ours import local_scorer
-from recam.experiments.bench.timing import RowFunction, Rows, Timing
+from recam.experiments.bench.timing import RowFunction
 from recam.models.batch import Batch
 from recam.models.runner import Runner
 from recam.models.runtime import Runtime
@@ -38,19 +38,8 @@ def scoring_without_layers(system: SystemSpec) -> RowFunction:
     return lambda rows: scorer.answer(system, rows)
 
 
-def tokenizing(tokenizer: Any) -> RowFunction:
-    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+def tokenizing(folder: Path) -> RowFunction:
+    backend = Tokenizer.from_str(AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
     return lambda rows: backend.encode_batch_fast([row.passage for row in rows], add_special_tokens=False)
-
-
-def in_cpu_time(function: RowFunction) -> Callable[[Rows], Timing]:
-    """Of all the process's threads."""
-
-    def timing(rows: Rows) -> Timing:
-        started = time.process_time()
-        answers = function(rows)
-        return Timing(time.process_time() - started, answers)
-
-    return timing

@@ -19,7 +19,7 @@ from recam.experiments.bench.timing import Rows
 from recam.models.pretrained import position_limit
 from recam.models.runtime import Runtime
 from recam.models.summarize.contexts import task_prefix
-from recam.models.summarize.summary_model import complete_settings
+from recam.models.summarize.summary_model import complete_settings, summary_texts
 
 Ids = list[int]
 
@@ -170,8 +170,7 @@ class PlainSummarizer(Plain):
     auto_class = hf.AutoModelForSeq2SeqLM
 
     def __call__(self, rows: Rows) -> list[str]:
-        texts = self.tokenizer.batch_decode(self.search(self.inputs(rows)), skip_special_tokens=True)
-        return [" ".join(text.replace("<n>", " ").split()) for text in texts]
+        return summary_texts(self.tokenizer, self.search(self.inputs(rows)))
 
     def inputs(self, rows: Rows) -> list[Ids]:
         prefix = task_prefix(self.outline.config)

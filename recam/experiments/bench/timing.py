@@ -66,13 +66,15 @@ class _Record:
         return sum(timing.seconds for timing in self.timings)
 
 
-def timed(function: RowFunction, runtime: Runtime | None = None) -> Callable[[Rows], Timing]:
-    """`runtime` is the one that `run` computes in, if it is ours."""
+def timed(
+    function: RowFunction, runtime: Runtime | None = None, clock: Callable[[], float] = time.perf_counter
+) -> Callable[[Rows], Timing]:
+    """`runtime` is the one that `function` computes in, if it is ours."""
 
     def timing(rows: Rows) -> Timing:
-        started = time.perf_counter()
+        started = clock()
         answers = function(rows)
-        seconds = time.perf_counter() - started
+        seconds = clock() - started
         return Timing(seconds, answers, fallback=runtime.describe().get("fallback") if runtime else None)
 
     return timing
@@ -87,7 +89,7 @@ def fastest(candidates: Iterable[Candidate], practice: Rows, warm_up: Rows) -> t
                 candidate(warm_up)
             seconds = timed(candidate)(practice).seconds
         except RuntimeError as error:
-            if not best or not lacks_memory(error):
+            if not best or not is_out_of_memory(error):
                 raise
             break
         log.info("Trying %s: %.3g rows a second", candidate, len(practice) / seconds)
@@ -96,10 +98,6 @@ def fastest(candidates: Iterable[Candidate], practice: Rows, warm_up: Rows) -> t
         best = best if best and best[1] < seconds else (candidate, seconds)
     assert best
     return best
-
-
-def lacks_memory(error: Exception) -> bool:
-    return is_out_of_memory(error) or "out of memory" in str(error)  # the second is CTranslate2's
 
 
 def benchmark(

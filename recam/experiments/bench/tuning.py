@@ -9,7 +9,8 @@ import torch
 
 from recam.core.errors import first_line
 from recam.experiments.bench.peers import Plain, PlainMlm, PlainSummarizer, PlainTraining
-from recam.experiments.bench.timing import Rows, fastest, lacks_memory, release_memory
+from recam.experiments.bench.timing import Rows, fastest, release_memory
+from recam.models.batching import is_out_of_memory
 from recam.models.runtime import Runtime
 
 Peer = TypeVar("Peer", bound=Plain)
@@ -58,7 +59,7 @@ def fit_into_memory(training: PlainTraining, batch: Rows) -> None:
             training(batch)
             return
         except RuntimeError as error:
-            if training.pass_size == 1 or not lacks_memory(error):
+            if training.pass_size == 1 or not is_out_of_memory(error):
                 raise
         training.pass_size //= 2
         release_memory()  # outside the handler, whose traceback still holds the tensors

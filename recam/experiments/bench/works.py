@@ -1,16 +1,17 @@
 """The works that `recam bench` times, each with its contenders."""
 
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers as hf
 
-from recam.core.formats import Precision, Recipe, SystemSpec
+from recam.core.formats import Precision, Recipe
 from recam.experiments.bench import ctranslate, flop, host, openvino, ours, tuning
 from recam.experiments.bench.peers import (
     PapersMlm,
@@ -27,7 +28,6 @@ from recam.experiments.bench.timing import (
     LoadedContender,
     RowFunction,
     Rows,
-    Timing,
     benchmark,
     release_memory,
     timed,
@@ -35,6 +35,9 @@ from recam.experiments.bench.timing import (
 from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.runtime import Runtime
 from recam.models.summarize.summary_model import complete_settings
+
+if TYPE_CHECKING:
+    from recam.experiments.bench.on_ray import OneWorker
 
 # The rows of a round that a GPU gives to contenders that would otherwise take most of the time.
 _PAPERS_ROWS, _FP32_SUMMARIES, _PLAIN_SUMMARIES = 256, 32, 256
@@ -50,14 +53,6 @@ class BenchRows:
     @property
     def rows(self) -> Rows:
         return [row for rows in self.rounds for row in rows]
-
-
-class OnRay(Protocol):
-    """A round of the cascade on a worker."""
-
-    def ours(self, system: SystemSpec, rows: Rows) -> Timing: ...
-
-    def peer(self, cascade: PlainCascade, rows: Rows) -> Timing: ...
 
 
 def timing_runtime(use_gpu: bool, precision: Precision, tuned_gpu: bool) -> Runtime:
@@ -79,12 +74,13 @@ class Benchmarks:
         self._best: dict[str, Any] = {}  # the peers' settings, once found
 
     def scoring(self, data: BenchRows) -> dict[str, Any]:
-        folder, runtime, warm_up = self._folder_of("mlm"), self._runtime, self._warm_up(data)
+        folder, runtime, warm_up = self._folder_of("mlm"), self._runtime, self._warm_up(data.practice)
         own = self._variants("recam", partial(ours.scoring, ours.system("mlm", self._folder_of)), warm_up)
         if self._reread_below is not None:
             start = partial(ours.scoring, ours.system("mlm", self._folder_of, self._reread_below))
             own.append(self._ours(f"recam --reread-below {self._reread_below}", start, warm_up))
-        peers = [_peer("Transformers", partial(self._best_mlm, data, self._compile_peers), self._on_gpu(warm_up) or ())]
+        best = partial(self._best_mlm, data.practice, self._compile_peers)
+        peers = [_peer("Transformers", best, self._on_gpu(warm_up) or ())]
         if runtime.on_cpu and self._compile_peers:
             peers.append(_peer("OpenVINO", partial(openvino.at_its_best, folder, runtime, data.practice)))
         paper = partial(PapersMlm, folder, runtime.device, torch.float32)
@@ -96,11 +92,11 @@ class Benchmarks:
     def summaries(self, data: BenchRows) -> dict[str, Any]:
         folder, runtime = self._folder_of("summarizer"), self._runtime
         start = partial(ours.summaries, folder)
-        own = self._variants("recam", start, self._warm_up(data))
+        own = self._variants("recam", start, self._warm_up(data.practice))
         if runtime.dtype is not torch.float32:
             exact = self._ours("recam in fp32", start, data.practice[:2], "fp32", tuned_gpu=False)
             own.append(replace(exact, most_rows=self._on_gpu(_FP32_SUMMARIES)))
-        best = partial(self._best_summarizer, data)
+        best = partial(self._best_summarizer, data.practice)
         generate = _peer("Transformers' generate", best, data.practice[:1], self._on_gpu(_PLAIN_SUMMARIES))
         # On a CPU it has no bf16, and compares with recam in fp32.
         plain = PlainSummarizer(folder, runtime.device, torch.float32 if runtime.on_cpu else runtime.dtype)
@@ -115,10 +111,10 @@ class Benchmarks:
                 contenders, data.rounds, runtime, own[-1], flop.of_summaries(plain, beam_config, data.rows)
             )
 
-    def cascade(self, data: BenchRows, on_ray: OnRay | None) -> dict[str, Any]:
+    def cascade(self, data: BenchRows, on_ray: "OneWorker | None") -> dict[str, Any]:
         system, few = ours.system("cascade", self._folder_of), data.practice[: max(8, len(data.practice) // 4)]
-        alone = self._variants("recam without Ray", partial(ours.scoring, system), self._warm_up(BenchRows(few, ())))
-        plain, most_rows = partial(self._plain_cascade, BenchRows(few, ())), self._on_gpu(2 * _PLAIN_SUMMARIES)
+        alone = self._variants("recam without Ray", partial(ours.scoring, system), self._warm_up(few))
+        plain, most_rows = partial(self._plain_cascade, few), self._on_gpu(2 * _PLAIN_SUMMARIES)
         if not on_ray:
             theirs = _peer("Transformers without Ray", plain, few[:1], most_rows)
             return benchmark([*alone, theirs], data.rounds, self._runtime, alone[-1])
@@ -149,21 +145,19 @@ class Benchmarks:
         return benchmark([*own, Contender("a plain loop", load_loop)], data.rounds, runtime, None)
 
     def host(self, data: BenchRows) -> dict[str, Any]:
-        folder = self._folder_of("mlm")
+        def contender(name: str, what: str, start: Callable[[], RowFunction]) -> Contender:
+            def load() -> LoadedContender:
+                timing = timed(start(), clock=time.process_time)  # of all the process's threads
+                return LoadedContender(f"CPU time of {what}", timing, data.practice)
 
-        def load_ours() -> LoadedContender:
-            function = host.scoring_without_layers(ours.system("mlm", self._folder_of))
-            return LoadedContender(
-                "CPU time of mlm without its forward pass", host.in_cpu_time(function), data.practice
-            )
+            return Contender(name, load)
 
-        def load_tokenizer() -> LoadedContender:
-            function = host.tokenizing(hf.AutoTokenizer.from_pretrained(folder))
-            return LoadedContender(
-                "CPU time of encode_batch_fast on the passages", host.in_cpu_time(function), data.practice
-            )
-
-        contenders = [Contender("recam", load_ours), Contender("tokenizing alone", load_tokenizer)]
+        scoring = partial(host.scoring_without_layers, ours.system("mlm", self._folder_of))
+        tokenizing = partial(host.tokenizing, self._folder_of("mlm"))
+        contenders = [
+            contender("recam", "mlm without its forward pass", scoring),
+            contender("tokenizing alone", "encode_batch_fast on the passages", tokenizing),
+        ]
         result = benchmark(contenders, data.rounds, Runtime.choose(False, "fp32"), None)
         return {**result, "time_over_tokenizing": 1 / result["contenders"][1]["ratio"]}
 
@@ -194,26 +188,26 @@ class Benchmarks:
 
         return Contender(name, load)
 
-    def _warm_up(self, data: BenchRows) -> Rows:
-        return data.practice[:1] if self._runtime.on_cpu else data.practice
+    def _warm_up(self, practice: Rows) -> Rows:
+        return practice[:1] if self._runtime.on_cpu else practice
 
     def _on_gpu(self, value: Any) -> Any:
         return None if self._runtime.on_cpu else value
 
-    def _best_mlm(self, data: BenchRows, may_compile: bool) -> PlainMlm:
-        peer = tuning.best_mlm(self._folder_of("mlm"), self._runtime, data.practice, may_compile)
+    def _best_mlm(self, practice: Rows, may_compile: bool) -> PlainMlm:
+        peer = tuning.best_mlm(self._folder_of("mlm"), self._runtime, practice, may_compile)
         self._best["mlm"] = replace(peer)  # without its weights
         return peer
 
-    def _best_summarizer(self, data: BenchRows) -> PlainSummarizer:
-        peer = tuning.best_summarizer(self._folder_of("summarizer"), self._runtime, data.practice)
+    def _best_summarizer(self, practice: Rows) -> PlainSummarizer:
+        peer = tuning.best_summarizer(self._folder_of("summarizer"), self._runtime, practice)
         self._best["summarizer"] = replace(peer)
         return peer
 
-    def _plain_cascade(self, data: BenchRows) -> PlainCascade:
+    def _plain_cascade(self, practice: Rows) -> PlainCascade:
         """Not loaded yet. It is not compiled, since nearly all its time goes to summaries."""
-        mlm = replace(self._best.get("mlm") or self._best_mlm(data, may_compile=False))
-        summarizer = replace(self._best.get("summarizer") or self._best_summarizer(data))
+        mlm = replace(self._best.get("mlm") or self._best_mlm(practice, may_compile=False))
+        summarizer = replace(self._best.get("summarizer") or self._best_summarizer(practice))
         release_memory()
         classifier = PlainClassifier(
             self._folder_of("classifier"), mlm.device, mlm.dtype, 5 * mlm.batch_size, mlm.attention, mlm.few_shapes

@@ -59,11 +59,13 @@ class SummaryModel:
         inputs = [np.concatenate([opening, ids[: self._room], closing]) for ids in tokens]
         with self._lock:
             summaries = self.search(inputs)
-        texts = self._decoder.batch_decode(summaries, skip_special_tokens=True)
-        return [
-            Summary(" ".join(text.replace("<n>", " ").split()), len(ids) > self._room)  # <n> is Pegasus's line break
-            for text, ids in zip(texts, tokens, strict=True)
-        ]
+        texts = summary_texts(self._decoder, summaries)
+        return [Summary(text, len(ids) > self._room) for text, ids in zip(texts, tokens, strict=True)]
+
+
+def summary_texts(tokenizer: Any, summaries: list[list[int]]) -> list[str]:
+    texts = tokenizer.batch_decode(summaries, skip_special_tokens=True)
+    return [" ".join(text.replace("<n>", " ").split()) for text in texts]  # <n> is Pegasus's line break
 
 
 def complete_settings(settings: Any) -> Any:
