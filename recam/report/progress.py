@@ -3,11 +3,12 @@
 import logging
 import sys
 import time
-from datetime import timedelta
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from recam.report.terminal import duration
 
 _LINE_SECONDS = 30
 
@@ -51,9 +52,7 @@ class ProgressMeter:
         text = f"{done:,} of {total:,} {self.unit}"
         if done > self._before and now > self._started:
             rate = (done - self._before) / (now - self._started)
-            text += (
-                f", {rate:,.{1 if rate >= 1 else 2}f} a second, {timedelta(seconds=round((total - done) / rate))} left"
-            )
+            text += f", {rate:,.{1 if rate >= 1 else 2}f} a second, {duration((total - done) / rate)} left"
         self._bar.update(self._task, completed=done, total=total, description=text, refresh=self.is_bar)
         if not self.is_bar and now - self._logged >= _LINE_SECONDS:
             log.info("%s", text)

@@ -1,9 +1,8 @@
 """A scoring run's results, plan and rollback, on stdout."""
 
-from datetime import timedelta
 from typing import Any
 
-from recam.report.terminal import interval, new_table, one_line, percent, print_table, printable
+from recam.report.terminal import duration, interval, new_table, one_line, percent, print_table, printable
 
 _SAMPLE = "This is only a sample, by --limit. No result of a full run was changed."
 
@@ -21,7 +20,8 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         print(_SAMPLE)
     if seen := metrics["rows"].get("seen"):
         print(f"The system was trained on {seen:,} of them, which are left out of the accuracy.")
-    print(*_held_lines(metrics.get("held", [])), sep="", end="")
+    for hold in metrics.get("held", []):
+        print(_held_line(hold))
     if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:
         _print_answered(answered)
     for column, groups in metrics.get("by", {}).items():
@@ -31,12 +31,12 @@ def print_metrics(metrics: dict[str, Any]) -> None:
 
 
 def print_summaries(metrics: dict[str, Any], folder: str) -> None:
-    print(
-        "Passages: {read:,} read, {scored:,} summarized ({reused:,} reused), {rejected:,} rejected.".format(
-            **metrics["rows"]
-        )
-    )
-    print(*[_SAMPLE + "\n"] * ("sample" in metrics), *_held_lines(metrics.get("held", [])), sep="", end="")
+    counts = "Passages: {read:,} read, {scored:,} summarized ({reused:,} reused), {rejected:,} rejected."
+    print(counts.format(**metrics["rows"]))
+    if "sample" in metrics:
+        print(_SAMPLE)
+    for hold in metrics.get("held", []):
+        print(_held_line(hold))
     print(f"Summaries: {printable(folder)}/predictions")
 
 
@@ -49,10 +49,8 @@ def _print_groups(column: str, groups: dict[str, Any]) -> None:
     print_table(table)
 
 
-def _held_lines(holds: list[dict[str, Any]]) -> list[str]:
-    return [
-        f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards.\n" for hold in holds
-    ]
+def _held_line(hold: dict[str, Any]) -> str:
+    return f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards."
 
 
 def print_rollback(result: dict[str, Any]) -> None:
@@ -88,7 +86,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}
     lines = [f"{state}: {printable(source)}" for state, sources in named.items() for source in sources]
     lines += [f"moved: {printable(old)} to {printable(new)}" for old, new in plan["moved"].items()]
-    lines += [line.rstrip() for line in _held_lines(plan["held"])]
+    lines += map(_held_line, plan["held"])
     lines.append("Shards: " + ", ".join(f"{len(sources):,} {state}" for state, sources in shards.items()) + ".")
     if plan["overwrites"]:
         lines.append("The earlier results have other settings, and would all be replaced.")
@@ -104,7 +102,7 @@ def _estimate_line(rows: int | None, seconds: float | None, workers: int | None,
     if seconds is None:
         return f"About {rows:,} rows are new." + " For the time, try --limit 500 first." * bool(rows)
     price = "" if cost is None else f", and cost {cost:,.{2 if cost >= 0.1 else 4}f}"
-    time = f"{timedelta(seconds=round(seconds))} on {workers:,} worker{'s' * (workers != 1)}"
+    time = f"{duration(seconds)} on {workers:,} worker{'s' * (workers != 1)}"
     return f"About {rows:,} rows are new. At the earlier runs' pace they would take {time}{price}."
 
 

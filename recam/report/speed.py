@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from recam.report.terminal import new_table, print_table, printable
+from recam.report.terminal import new_table, percent, print_table, printable
 
 
 def print_bench(bench: dict[str, Any]) -> None:
@@ -23,7 +23,7 @@ def print_work(work: str, result: dict[str, Any]) -> None:
     for one in contenders:
         rounds = f"{min(one['ratio_by_round']):.2f} to {max(one['ratio_by_round']):.2f}"
         ratios = ("", "") if one is contenders[0] else (f"{one['ratio']:.2f}", rounds)
-        table.add_row(one["name"], _rate(one["rows_per_second"]), *ratios, _share(one["same_answers"]))
+        table.add_row(one["name"], _rate(one["rows_per_second"]), *ratios, percent(one["same_answers"], 1))
     lines = [_how_it_ran(one, result["rows"]) for one in contenders]
     lines += [f"{name} is left out, since {printable(reason)}." for name, reason in result["left_out"].items()]
     if result["reference"]:
@@ -63,9 +63,9 @@ def print_scaling(experiment: dict[str, Any]) -> None:
             f"{count['rows']:,}",
             _rate(count["rows_per_second"]),
             f"{count['speedup']:.2f}",
-            _share(count["efficiency"]),
+            percent(count["efficiency"], 1),
             f"{count['startup_seconds']:.0f} s",
-            _share(count["agreement"]),
+            percent(count["agreement"], 1),
             *([f"{count['cost_per_million_rows']:,.2f}"] if priced else []),
         )
     same = "Same: the share of answers that equal the first run's."
@@ -85,7 +85,3 @@ def scaling_title(experiment: dict[str, Any]) -> str:
 
 def _rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
-
-
-def _share(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"

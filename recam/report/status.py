@@ -1,11 +1,10 @@
 """`recam status` on stdout."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
 from recam.core.formats import ANY_SUBTASK
-from recam.report.terminal import new_table, one_line, percent, print_table
+from recam.report.terminal import duration, new_table, one_line, percent, print_table
 
 
 def print_status(status: dict[str, Any]) -> None:
@@ -15,7 +14,7 @@ def print_status(status: dict[str, Any]) -> None:
     table = new_table("Started (UTC)", "Status", "Exit code", "New rows", "Took")
     for run in status["runs"]:
         counts = ("-" if run[name] is None else f"{run[name]:,}" for name in ("exit_code", "new_rows"))
-        took = "-" if run["status"] in ("running", "killed") else _clock(run["seconds"])
+        took = "-" if run["status"] in ("running", "killed") else duration(run["seconds"])
         table.add_row(_time(run), one_line(run["status"]).replace("_", " "), *counts, took)
     print()
     print_table(table, *(one_line(f"{_time(run)}: {run['error']}.") for run in status["runs"] if run["error"]))
@@ -43,13 +42,9 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
 def _going(run: dict[str, Any]) -> str:
     phase = f": {run['phase']}" if "phase" in run else ""
     rows = f", {run['done']:,} of {run['total']:,} rows" if "total" in run else ""
-    left = f", {_clock(run['seconds_left'])} left" if run.get("seconds_left") else ""
+    left = f", {duration(run['seconds_left'])} left" if run.get("seconds_left") else ""
     return f"A run is going, as process {run['process']} on {run['host']}{phase}{rows}{left}."
 
 
 def _time(run: dict[str, Any]) -> str:
     return one_line(run["started"].replace("T", " ")[:19])
-
-
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))

@@ -1,5 +1,7 @@
 """What all printing shares: tables, percentages, and users' text made safe for a terminal."""
 
+from datetime import timedelta
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -26,9 +28,13 @@ def print_table(table: Table, *lines: str) -> None:
     console.print("", *lines, sep="\n", soft_wrap=True)
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.2%}"
+def percent(share: float | None, decimals: int = 2) -> str:
+    return "-" if share is None else f"{share:.{decimals}%}"
 
 
 def interval(bounds: list[float] | None) -> str:
     return " to ".join(map(percent, bounds)) if bounds else "-"
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
