@@ -127,20 +127,20 @@ def _table(text: IO[str], name: str, is_organisers: bool, form: RowFormat) -> _L
 
 def _layout(leading: list[str], name: str, is_organisers: bool, form: RowFormat) -> tuple[list[str], str, int]:
     """The columns, the separator, and how many lines come before the rows. A title is passed over."""
+    headless = ["row", *(form.column.get("label") or ["label"])]
     for number, line in enumerate(leading):
         separator = max(",;\t", key=line.count)
         written = next(csv.reader([line.rstrip(",;\t\r\n")], delimiter=separator), [])
         cells = [_name(cell, form) for cell in written]
         if any(map(_NUMBER.fullmatch, cells)):
-            return ["row", *(form.column.get("label") or ["label"])], ",", number
+            return headless, ",", number
         if "label" in cells and (not is_organisers or {"row", "id"} & set(cells)):
             if len(set(cells)) < len(cells):
                 raise UsageError(f"Line {number + 1} of {name} names a field twice. Keep one.")
             return written, separator, number + 1
         if len(cells) > 1 and not is_organisers:
-            [wanted] = form.column.get("label") or ["label"]
-            raise UsageError(f"Line {number + 1} of {name} has no {wanted!r}. Pass --column label=NAME.")
-    return ["row", *(form.column.get("label") or ["label"])], ",", len(leading)
+            raise UsageError(f"Line {number + 1} of {name} has no {headless[1]!r}. Pass --column label=NAME.")
+    return headless, ",", len(leading)
 
 
 def _name(written: str, form: RowFormat) -> str:

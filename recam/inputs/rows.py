@@ -64,13 +64,8 @@ def parse_row(
             passage, text, options, label = _passage(fields, required=True), "", (), None
         own = subtask or _subtask(fields) or subtask_from_path(source)
         name = _name(fields, "id") or str(row)
-        return Question(passage, text, options, label, own, source, row, name, kept), (
-            passage,
-            text,
-            name,
-            own,
-            *options,
-        )
+        question = Question(passage, text, options, label, own, source, row, name, kept)
+        return question, (passage, text, name, own, *options)
 
     return _parse(raw, source, row, build, columns)
 

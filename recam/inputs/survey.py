@@ -1,8 +1,8 @@
 """What is wrong with a whole file, or with the flags, and would else show in every row or in none."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import compress, islice
+from itertools import chain, compress, islice
 from typing import Literal
 
 from recam.core.errors import ShardError, UsageError
@@ -61,11 +61,8 @@ def require_named_columns(shards: Sequence[File], columns: Columns) -> None:
             return names
         return {}
 
-    def batches() -> Iterator[Sequence[File]]:
-        yield shards[-1:]  # the newest, as a rule
-        yield from chunks(shards[:-1], files.PARALLEL_REQUESTS)
-
-    for some in batches() if lacking else ():
+    newest_first = chain([shards[-1:]], chunks(shards[:-1], files.PARALLEL_REQUESTS))  # the last is newest, as a rule
+    for some in newest_first if lacking else ():
         for names in files.in_parallel(names_in, some):
             found |= names if len(found) < _MOST_NAMES else {}
             lacking = {plain: name for plain, name in lacking.items() if plain not in set(map(plain_name, names))}
