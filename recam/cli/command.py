@@ -35,19 +35,16 @@ def command(
 
         def run(config: object = None, **given: Any) -> None:
             try:
-                run_checked(given)
+                values = checked(declared, given, lambda name: _flag(declared[name]).name or as_flag(name))
+                arguments = {one.name: values[one.name] for one in own if one.name in values}
+                arguments |= {name: build(kind, SimpleNamespace(**values)) for name, kind in groups.items()}
+                printer = console.print_json if values.get("json") else show_for(**arguments) if show_for else show
+                assert printer
+                console.run(lambda: function(**arguments), printer, values.get("verbose", False), resumes)
             except (Exception, KeyboardInterrupt) as error:
                 if given["json"] and not isinstance(error, BrokenPipeError):
                     console.print_failure(error)
                 raise
-
-        def run_checked(given: dict[str, Any]) -> None:
-            values = checked(declared, given, lambda name: _flag(declared[name]).name or as_flag(name))
-            arguments = {one.name: values[one.name] for one in own if one.name in values}
-            arguments |= {name: build(kind, SimpleNamespace(**values)) for name, kind in groups.items()}
-            printer = console.print_json if values.get("json") else show_for(**arguments) if show_for else show
-            assert printer
-            console.run(lambda: function(**arguments), printer, values.get("verbose", False), resumes)
 
         run.__name__, run.__doc__ = function.__name__, function.__doc__
         flags = [*(_for_typer(one, bool(groups)) for one in declared.values()), *[CONFIG] * bool(groups)]

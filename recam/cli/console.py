@@ -42,7 +42,12 @@ def run(
     # `ray job stop`, a container's end and `timeout` all send SIGTERM.
     on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        result = _quietly(job, verbose)
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # Ray prints to stdout
+            if not verbose:
+                warnings.simplefilter("ignore")
+                os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+                os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+            result = job()
     except RecamError as error:
         if error.result is not None and show is not print_json:
             show(error.result)
@@ -53,12 +58,3 @@ def run(
     finally:
         signal.signal(signal.SIGTERM, on_sigterm)
     show(result)
-
-
-def _quietly(job: Callable[[], dict[str, Any]], verbose: bool) -> dict[str, Any]:
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # Ray prints to stdout
-        if not verbose:
-            warnings.simplefilter("ignore")
-            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-            os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-        return job()

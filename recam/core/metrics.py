@@ -64,9 +64,7 @@ class Counts:
         total = cls()
         for part in parts:
             for name in _COUNTERS:
-                sums = getattr(total, name)
-                for subtask, rows in getattr(part, name).items():
-                    sums[subtask] += rows
+                getattr(total, name).update(getattr(part, name))  # which adds
             total.rejected += part.rejected
             total.truncated += part.truncated
             for subtask, confidence in part.confidence.items():

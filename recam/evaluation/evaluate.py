@@ -78,7 +78,6 @@ def _matched(
     elif index.match is Match.ID and kept_id:
         for row in run.predictions(by=[*by, kept_id]):
             yield row, index.take(row["subtask"], row["by"].pop() or "")
-    elif index.match is Match.ID:
-        yield from ((row, index.take(row["subtask"], row["id"])) for row in run.predictions(by=by))
     else:
-        yield from ((row, index.take(row["source"], row["row"])) for row in run.predictions(by=by))
+        scope, key = ("subtask", "id") if index.match is Match.ID else ("source", "row")
+        yield from ((row, index.take(row[scope], row[key])) for row in run.predictions(by=by))

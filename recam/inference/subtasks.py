@@ -16,11 +16,10 @@ def answer_by_subtask(
     outcomes: dict[int, Answer | Rejection] = {}
     for system, places in by_system(settings, questions).items():
         share = [questions[place] for place in places]
-        own = (
-            ask(system, share)
-            if system
-            else [one.rejected(f"no --system is given for subtask {one.subtask}") for one in share]
-        )
+        if system:
+            own = ask(system, share)
+        else:
+            own = [one.rejected(f"no --system is given for subtask {one.subtask}") for one in share]
         outcomes.update(zip(places, own, strict=True))
     least = settings.min_confidence or 0
     return [one.if_as_sure_as(least) if isinstance(one, Answer) else one for _, one in sorted(outcomes.items())]

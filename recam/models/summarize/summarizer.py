@@ -32,8 +32,19 @@ class Summarizer:
 
     @timed("summarizing")
     def __call__(self, passages: Sequence[str]) -> list[Summary]:
+        keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
         with self._asking:
-            return self._summarize(passages)
+            if len(self._known) > _REMEMBERED:
+                self._known.clear()
+            if self._cache and (unknown := [key for key in keys if key not in self._known]):
+                self._known.update(self._cache.find(unknown))
+            new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
+            if new:
+                made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
+                self._known.update(made)
+                if self._cache:
+                    self._cache.add(made)
+            return [self._known[key] for key in keys]
 
     @timed("writing")
     def save(self) -> None:
@@ -48,20 +59,6 @@ class Summarizer:
         """Run the model, whatever is known already, and keep nothing."""
         with self._asking:
             self._generator.summarize([passage])
-
-    def _summarize(self, passages: Sequence[str]) -> list[Summary]:
-        if len(self._known) > _REMEMBERED:
-            self._known.clear()
-        keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
-        if self._cache and (unknown := [key for key in keys if key not in self._known]):
-            self._known.update(self._cache.find(unknown))
-        new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
-        if new:
-            made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
-            self._known.update(made)
-            if self._cache:
-                self._cache.add(made)
-        return [self._known[key] for key in keys]
 
     @cached_property
     def _generator(self) -> SummaryModel:
