@@ -21,7 +21,7 @@ def run(roberta, monkeypatch):
         [config] = worker.args
         for part, _ in tasks:
             made = [
-                Question(row.text, GAP, ("a", f"seed{config.job.seed}"), 0) if isinstance(row, Passage) else row
+                Question(row.text, GAP, ("a", f"seed{config.options.seed}"), 0) if isinstance(row, Passage) else row
                 for piece in SliceReader().read_passages(part)
                 for row in piece
             ]
