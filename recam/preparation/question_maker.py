@@ -1,21 +1,37 @@
-"""Cloze questions from passages: an abstract word as the gap, and the masked LM's likeliest others as wrong options."""
+"""Cloze questions from passages: an abstract word as the gap, and wrong options that suit the question alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
 from random import Random
 
 from torch import Tensor
 from torch.nn import functional
+from wordfreq import zipf_frequency
 
 from recam.core.records import GAP, Passage, Question, Rejection
-from recam.models.inputs import Input
-from recam.preparation.sentences import is_content_word, possible_gaps, sentence_and_rest, stem, stems, why_no_gap
+from recam.models.inputs import Input, Output
+from recam.models.tokenize.cloze import FilledQuestion
+from recam.preparation.sentences import (
+    inflection,
+    is_content_word,
+    possible_gaps,
+    sentence_and_rest,
+    stem,
+    stems,
+    why_no_gap,
+)
 from recam.systems.pipeline import Pipeline
 
 WRONG_OPTIONS = 4
-_CANDIDATES = 100
+_CANDIDATES = 2000
+_PASSAGE_TOKENS = 256  # a summary is mostly of the start
+_RULED_OUT = -10.0  # a word's log-probability, given the passage
+_RIVALS = 3  # the likeliest words given the passage, which may fit as well as the right one
+_COMMON_ZIPF = 4  # once in 100,000 words; among rarer ones, few suit the sentence
 _STEM_LETTERS = 4
-_SYNONYM_COSINE = 0.3  # between two words' embeddings
+_SYNONYM_COSINE = 0.2  # between two words' embeddings
 # The line between these two groups' embeddings tells how abstract a word is.
 _ABSTRACT = """idea reason purpose effect quality chance doubt truth risk value ability hope lack role nature progress
     decision failure concern benefit influence consider improve involve allow achieve avoid depend suggest affected
@@ -28,7 +44,7 @@ _CONCRETE = """table horse apple truck shirt river knife window bread finger gar
 class _Gap:
     question: Question  # with the right word as its only option
     token: int
-    masked: Input
+    masked: FilledQuestion
     taken: frozenset[str]  # the stems of the passage and the question
 
 
@@ -39,23 +55,26 @@ class QuestionMaker:
     """
 
     def __init__(self, stage: Pipeline, per_passage: int, seed: int) -> None:
-        """`stage` is a masked LM that reads no context. So its words suit the question, and the passage must decide."""
+        """`stage` is a masked LM. From the question alone it proposes words, and from the passage it rules them out."""
         self._runner, self._processor, self._per_passage, self._seed = stage.runner, stage.processor, per_passage, seed
         self._tokenizer = stage.model.tokenizer
         table = stage.model.embeddings.weight.detach().float().cpu()
         self._directions = functional.normalize(table - table.mean(0), dim=1)
         abstract, concrete = (self._centre(words.split()) for words in (_ABSTRACT, _CONCRETE))
         self._is_abstract = ((self._directions - (abstract + concrete) / 2) @ (abstract - concrete) > 0).tolist()
+        self._option_word = cache(self._word_if_usable)
 
     def make(self, passages: Sequence[Passage]) -> list[Question | Rejection]:
         """In order: each passage's questions, or the reason why it gives none."""
         by_passage = [self._gaps(passage) for passage in passages]
-        outputs = iter(self._runner.scores([gap.masked for gaps in by_passage for gap in gaps], _CANDIDATES))
+        every = [gap for gaps in by_passage for gap in gaps]
+        proposed = self._runner.scores([self._processor.cloze.encode(gap.masked) for gap in every], _CANDIDATES)
+        inputs = [self._with_passage(gap, own.top[0]) for gap, own in zip(every, proposed, strict=True)]
+        questions = map(self._with_options, every, inputs, self._runner.scores(inputs, _RIVALS))
         made: list[Question | Rejection] = []
         for passage, gaps in zip(passages, by_passage, strict=True):
-            completed = (self._with_options(gap, next(outputs).top[0]) for gap in gaps)
             reason = "the model has too few wrong options for it" if gaps else why_no_gap(passage)
-            made += [question for question in completed if question] or [passage.rejected(reason)]
+            made += list(filter(None, islice(questions, len(gaps)))) or [passage.rejected(reason)]
         return made
 
     def _centre(self, words: Sequence[str]) -> Tensor:
@@ -80,26 +99,35 @@ class QuestionMaker:
                 break
             # One token, as the wrong options are, or its length would give it away.
             if len(filled.gap) == 1 and self._is_abstract[filled.gap[0]]:
-                masked = self._processor.cloze.encode(filled.with_gap([self._tokenizer.mask_id]))
+                masked = filled.with_gap([self._tokenizer.mask_id])
                 gaps.append(_Gap(question, filled.gap[0], masked, frozenset(stems(f"{sentence} {rest}"))))
             if len(gaps) == self._per_passage:
                 break
         return gaps
 
-    def _with_options(self, gap: _Gap, candidates: list[int]) -> Question | None:
+    def _word_if_usable(self, token: int) -> str:
+        """Like the right word, an option is abstract and one token long."""
+        word = self._tokenizer.word(token)
+        is_usable = self._is_abstract[token] and is_content_word(word) and zipf_frequency(word, "en") >= _COMMON_ZIPF
+        return word if is_usable and self._tokenizer.ids([f" {word}"])[0].tolist() == [token] else ""
+
+    def _with_passage(self, gap: _Gap, proposed: list[int]) -> Input:
+        """Its picks are the `proposed` words that could be options."""
+        cloze, ending = self._processor.cloze, inflection(gap.question.options[0])
+        words = ((token, word) for token in proposed if (word := self._option_word(token)))
+        picks = [(0, token) for token, word in words if inflection(word) == ending and stem(word) not in gap.taken]
+        [passage] = cloze.context_ids([gap.question.passage])
+        return cloze.encode(gap.masked, passage[: min(_PASSAGE_TOKENS, cloze.room([gap.masked]))], picks)
+
+    def _with_options(self, gap: _Gap, read: Input, output: Output) -> Question | None:
+        fitting = self._directions[[gap.token, *output.top[0]]]
         [right] = options = list(gap.question.options)
-        for word in self._wrong_words(gap, candidates):
-            if all(word[:_STEM_LETTERS] != other[:_STEM_LETTERS] for other in options):
+        for (_, token), score in zip(read.picks, output.scores, strict=True):
+            word = self._option_word(token)
+            is_wrong = score < _RULED_OUT and (fitting @ self._directions[token]).max() < _SYNONYM_COSINE
+            if is_wrong and all(word[:_STEM_LETTERS] != other[:_STEM_LETTERS] for other in options):
                 options.append(word)
             if len(options) > WRONG_OPTIONS:
                 Random(f"{self._seed} {gap.question.text}").shuffle(options)
                 return replace(gap.question, options=tuple(options), label=options.index(right))
         return None
-
-    def _wrong_words(self, gap: _Gap, candidates: list[int]) -> Iterator[str]:
-        nearness = (self._directions[candidates] @ self._directions[gap.token]).tolist()
-        for token, cosine in zip(candidates, nearness, strict=True):
-            word = self._tokenizer.word(token)
-            is_word = is_content_word(word) and self._tokenizer.ids([f" {word}"])[0].tolist() == [token]
-            if is_word and stem(word) not in gap.taken and cosine < _SYNONYM_COSINE:
-                yield word

@@ -16,6 +16,7 @@ _BOILERPLATE = re.compile(
     re.IGNORECASE,
 )
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ments?|ions?|ings?|ers?|ies|ied|ally|ly|al|ed|es|[esy])$")
+_INFLECTION = re.compile(r"(?:ed|ing|ly|(?<![su])s)?$")
 _FUNCTION_WORDS = frozenset(
     """about above according across after again against along also although among another around because been before
     behind being below between both could does doing down during each either even ever every from have having here into
@@ -58,6 +59,11 @@ def is_content_word(word: str) -> bool:
 def stem(word: str) -> str:
     """Rough, and enough to tell that `decided` is a form of `decides`."""
     return _ENDING.sub("", word)
+
+
+def inflection(word: str) -> str:
+    """The ending that a sentence's grammar may ask for, if the word has one."""
+    return _INFLECTION.findall(word)[0]
 
 
 def stems(text: str) -> list[str]:

@@ -4,6 +4,7 @@ import pytest
 
 from recam.core.records import GAP, Passage, Question, Rejection
 from recam.preparation.question_maker import QuestionMaker
+from recam.preparation.sentences import inflection
 from recam.training.splits import without_dev_rows
 from tests.helpers import downloaded, load_stage, questions
 
@@ -36,20 +37,16 @@ def test_the_right_option_restores_the_summary_and_no_option_can_be_looked_up(st
     assert len({question.label for question in made}) == 5
 
 
-def test_the_wrong_options_are_harder_than_other_rows_wrong_options(stage):
+def test_the_wrong_options_are_inflected_as_the_right_one_and_the_passage_rules_them_out(stage):
     made = make(stage, SUMMARIZED)
-    borrowed = [
-        Question(
-            "", one.text, (one.options[one.label], *(word for word in other.options if word not in one.options)), 0
-        )
-        for one, other in zip(made, made[::-1], strict=True)
-    ]
+    assert all(len(set(map(inflection, one.options))) == 1 for one in made)
+    assert [inflection(word) for word in ("decided", "risks", "process", "hoping")] == ["ed", "s", "", "ing"]
 
-    def chance_of_the_right(rows):
-        answers = stage.answer(stage.read(rows))
-        return sum(answer.probabilities[row.label] for row, answer in zip(rows, answers, strict=True)) / len(rows)
+    def doubt(reader):
+        answers = reader.answer(reader.read(made))
+        return sum(1 - answer.probabilities[row.label] for row, answer in zip(made, answers, strict=True)) / len(made)
 
-    assert chance_of_the_right(made) < chance_of_the_right(borrowed) - 0.3
+    assert doubt(load_stage("mlm", downloaded("FacebookAI/roberta-base"))) < doubt(stage) / 2
 
 
 def test_the_seed_alone_decides_the_gaps(stage):
