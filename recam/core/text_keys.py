@@ -12,7 +12,7 @@ def keys_of(rows: Iterable[Question]) -> set[str]:
 
 
 def text_key(text: str) -> str:
-    return digest(_plain(text))
+    return digest(plain_text(text))
 
 
 def _texts(row: Question) -> list[str]:
@@ -22,5 +22,5 @@ def _texts(row: Question) -> list[str]:
     return [row.text, row.passage, *sentences, *(sentence + row.passage for sentence in sentences)]
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     return "".join(text.casefold().split())

@@ -40,7 +40,7 @@ from recam.systems.word_vectors import load_vectors
 from recam.training.best import train_best
 from recam.training.config import BlendOptions, FineTuneOptions
 from recam.training.dispatch import has_paper_recipe
-from recam.training.job import smallest_batch, train
+from recam.training.job import train
 
 # The flags that depart from the preset.
 _DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs")
@@ -180,7 +180,7 @@ class _Steps:
             output=files.join(systems, f"{training}-{subtask}"),
             recipe=recipe,
         )
-        tuning = replace(tuning, workers=tuning.workers and min(tuning.workers, smallest_batch(tuning)))
+        tuning = replace(tuning, workers=tuning.workers and min(tuning.workers, tuning.smallest_batch))
         if subtask != _BOTH:
             return tuning.output, train(tuning)
         blending: dict[str, Any] = BEST_BLENDING | BEST_VARIANTS[training.system]

@@ -8,7 +8,7 @@ from recam.inputs import official
 from recam.inputs.labels import read_labels
 from recam.inputs.question_files import is_shard, write_questions
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import read_shard
+from recam.inputs.slices import usable_rows
 from recam.storage import files
 from recam.training.rows import content_digest
 
@@ -59,8 +59,7 @@ class OfficialData:
         return len(self.files(split)) == len(SUBTASKS)
 
     def _questions(self, split: Split, subtask: str) -> list[Question]:
-        [shard] = list_shards([self.file(split, subtask)])
-        return [row for row in read_shard(shard, None) if isinstance(row, Question)]
+        return list(usable_rows(list_shards([self.file(split, subtask)])))
 
     def _checked_labels(self, location: str, subtask: str) -> dict[int, int]:
         labels = read_labels(location, subtask)
@@ -97,6 +96,6 @@ def _write_unless_same(uri: str, rows: list[Question]) -> None:
     if stored := files.stat(uri):
         if not is_shard(stored):
             raise UsageError(f"{uri} was not written by recam, and is in its way. Choose another --output.")
-        if content_digest(row for row in read_shard(stored, None) if isinstance(row, Question)) == content_digest(rows):
+        if content_digest(usable_rows([stored])) == content_digest(rows):
             return
     write_questions(uri, iter(rows), len(rows))

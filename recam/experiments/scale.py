@@ -3,10 +3,10 @@
 import logging
 import math
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 from recam.cluster.job_context import JobContext, open_job
@@ -14,14 +14,13 @@ from recam.cluster.placement import Placement, place
 from recam.core.environment import library_versions
 from recam.core.errors import RecamError, UsageError
 from recam.core.formats import FORMAT_VERSION, RowFormat
-from recam.core.records import Question
 from recam.experiments.bench.workload import made_up_rows
 from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun, summarize
 from recam.experiments.scale_scoring import ScoringRuns
 from recam.inputs.question_files import write_questions
 from recam.inputs.shards import OutputFolder, list_shards
-from recam.inputs.slices import read_shards
+from recam.inputs.slices import usable_rows
 from recam.report.scaling import plot
 from recam.storage import files, s3, swap
 from recam.storage.documents import document_bytes, read_document
@@ -49,20 +48,15 @@ def _scale(options: ScaleOptions, context: JobContext) -> dict[str, Any]:
         runner = _runner(options, scratch)
         with context.connected():
             # The same threads at every count, or fewer workers would only be wider ones.
-            each = (
-                Placement(0, 0, False)
-                if options.simulate
-                else place(replace(options.execution, workers=max(options.counts)))
-            )
-            shards = _corpus(
-                options, output, scratch, _MADE_UP_ROWS[bool(options.simulate or (each.use_gpu and not options.train))]
-            )
+            most = replace(options.execution, workers=max(options.counts))
+            each = Placement(0, 0, False) if options.simulate else place(most)
+            is_fast = bool(options.simulate or (each.use_gpu and not options.train))
+            shards = _corpus(options, output, scratch, _MADE_UP_ROWS[is_fast])
             # Back and forth, so that a drift in the machine's speed does not pass for scaling.
-            for workers in (
-                count for repeat in range(options.repeats) for count in options.counts[:: -1 if repeat % 2 else 1]
-            ):
+            there_and_back = cycle([*options.counts, *reversed(options.counts)])
+            for workers in islice(there_and_back, total := options.repeats * len(options.counts)):
                 runs.append(runner.run(replace(each, workers=workers), shards[:workers] if options.grow else shards))
-                log.info("Run %d of %d: %s", len(runs), options.repeats * len(options.counts), runs[-1])
+                log.info("Run %d of %d: %s", len(runs), total, runs[-1])
                 result = _describe(options, runner.describe(), runs)
                 _publish(output, result, is_first=len(runs) == 1)
     finally:
@@ -97,16 +91,12 @@ def _runner(options: ScaleOptions, scratch: str) -> Any:
 
 def _corpus(options: ScaleOptions, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
-    shards, most = (
-        list_shards(options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*")),
-        max(options.counts),
-    )
+    shards = list_shards(options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*"))
+    most = max(options.counts)
     if shards and not options.rows and not options.grow and options.row_format == RowFormat():
         return [shard.uri for shard in shards]
 
-    def usable() -> Iterator[Question]:
-        return (row for row in read_shards(shards, None, options.row_format) if isinstance(row, Question))
-
+    usable = partial(usable_rows, shards, options.row_format)
     if options.rows:
         total = options.rows * most if options.grow else options.rows
     else:

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -13,12 +13,11 @@ from recam.cluster.failures import find_own, last_line
 from recam.cluster.placement import Placement
 from recam.core.errors import RecamError, UsageError
 from recam.core.flags import build
-from recam.core.records import Question
 from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun
 from recam.inference.choose import named_system
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import read_shard
+from recam.inputs.slices import usable_rows
 from recam.storage import files
 from recam.storage.lease import leased
 from recam.systems import DEFAULT_SYSTEM, STAGES, recipe_for
@@ -49,32 +48,18 @@ class TrainingRuns:
         if batch < most:
             raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
         # Without dropout, so that every count reaches the same weights.
-        self._recipe = recipe_for(
-            self._system.name,
-            options.preset,
-            epochs=1,
-            batch_size=batch,
-            dropout=False,
-            holdout=0,
-            evaluations_per_epoch=1,
-        )
+        plain: dict[str, Any] = {"epochs": 1, "dropout": False, "holdout": 0, "evaluations_per_epoch": 1}
+        recipe = recipe_for(name := self._system.name, options.preset, batch_size=batch, **plain)
+        self._training = build(FineTuneOptions, options.execution, system=name, train=[], output=scratch, recipe=recipe)
         self._options, self._scratch = options, scratch
         self._first: _TimedEpoch | None = None
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
-        read = (row for shard in list_shards(shards) for row in read_shard(shard, None))
-        rows = [row for row in read if isinstance(row, Question) and row.label is not None]
+        rows = [row for row in usable_rows(list_shards(shards)) if row.label is not None]
         if not rows:
             raise UsageError("The input has no labelled row to train on.")
         folder, started = files.join(self._scratch, uuid.uuid4().hex), time.perf_counter()
-        training = build(
-            FineTuneOptions,
-            self._options.execution,
-            system=self._system.name,
-            train=[],
-            output=folder,
-            recipe=self._recipe,
-        )
+        training = replace(self._training, output=folder)
         with leased(folder) as lease:
             try:
                 outcome = fit(_train, training, self._system, Splits(rows, [], []), folder, lease.token, placement)
@@ -88,7 +73,8 @@ class TrainingRuns:
         return ScalingRun(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
 
     def describe(self) -> dict[str, Any]:
-        settings = {"system": self._system.model_dump(mode="json"), "recipe": self._recipe.model_dump(mode="json")}
+        described = {"system": self._system, "recipe": self._training.recipe}
+        settings = {name: value.model_dump(mode="json") for name, value in described.items()}
         return {"settings": settings, "hardware": self._first and self._first.hardware}
 
 

@@ -51,10 +51,8 @@ class TimedRun:
 @contextmanager
 def timed_run(placement: Placement) -> Iterator[TimedRun]:
     """Afterwards it holds the seconds until all workers were ready, and those from then to the end."""
-    barrier = (
-        ray.remote(_Barrier).options(**connection.on_driver_node()).remote(placement.workers)
-    )  # so it shares our clock
-    timed, started = TimedRun(placement, barrier), time.time()
+    actor = ray.remote(_Barrier).options(**connection.on_driver_node())  # so it shares our clock
+    timed, started = TimedRun(placement, actor.remote(placement.workers)), time.time()
     yield timed
     ended, opened = time.time(), ray.get(timed.barrier.opened_at.remote())
     timed.startup_seconds, timed.seconds = opened - started, ended - opened

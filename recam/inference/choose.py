@@ -81,7 +81,8 @@ def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = (
 
 
 def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
-    untrained = f"{argument} has to be trained first. Run `recam train {argument}`, and give its folder as --system."
+    command = "--preset best" if argument == "best" else argument
+    untrained = f"{argument} has to be trained first. Run `recam train {command}`, and give its folder as --system."
     if argument in SYSTEMS:
         stages = SYSTEMS[argument]
         # One model cannot be both a masked LM and a classifier.
@@ -89,12 +90,8 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
             raise UsageError(untrained)
         return named_system(argument, choices, known)
     stored = trained.open_system(files.normalize(argument), known)
-    if stored is None and argument == ENSEMBLE:
+    if stored is None and argument in (ENSEMBLE, "best"):
         raise UsageError(untrained)
-    if stored is None and argument == "best":
-        raise UsageError(
-            "best has to be trained first. Run `recam train --preset best`, and give its folder as --system."
-        )
     if stored is None:
         raise UsageError(
             f"'{argument}' is neither a system ({', '.join(SYSTEMS)}) nor a folder that `recam train` finished."
@@ -141,9 +138,8 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
 
 
 def _own_settings(stage: StageSpec, choices: ModelChoices) -> dict[str, Any]:
-    vectors = (
-        files.normalize(choices.vectors) if choices.vectors and Path(choices.vectors).is_dir() else choices.vectors
-    )
+    vectors = choices.vectors
+    vectors = files.normalize(vectors) if vectors and Path(vectors).is_dir() else vectors
     given = {name: value for name, value in {"similarity": choices.similarity, "vectors": vectors}.items() if value}
     for name in given.keys() - STAGES[stage.name].settings.keys():
         owners = " and ".join(kind.name for kind in STAGES.values() if name in kind.settings)

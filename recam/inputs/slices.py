@@ -110,3 +110,7 @@ def read_shard(shard: File, subtask: str | None, columns: Columns = QUESTIONS) -
 def read_shards(shards: Sequence[File], subtask: str | None, form: RowFormat) -> Iterator[Question | Rejection]:
     require_named_columns(shards, columns := Columns(form))
     return (row for shard in shards for row in read_shard(shard, subtask, columns))
+
+
+def usable_rows(shards: Sequence[File], form: RowFormat | None = None) -> Iterator[Question]:
+    return (row for row in read_shards(shards, None, form or RowFormat()) if isinstance(row, Question))

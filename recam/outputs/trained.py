@@ -71,9 +71,12 @@ def logged_steps(folder: str) -> list[dict[str, Any]]:
         return []
 
 
-def starting_models(folder: str) -> list[ModelRef]:
-    description = read_description(folder)
-    return SystemSpec(**description["system"]).models if description else []
+def starting_models(folder: str, overwrite: bool) -> list[ModelRef]:
+    """A rerun keeps their hub revisions."""
+    if overwrite or not (description := read_description(folder)):
+        return []
+    document = SystemDocument(**description)
+    return [document.start.model] if document.start else document.system.models
 
 
 def rows_seen(weights: Iterable[ModelRef]) -> set[str]:

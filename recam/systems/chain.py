@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from recam.core.formats import ModelRef, Recipe, StageSpec, SummarySettings, SystemSpec
-from recam.core.records import GAP, Answer, Question, Rejection, Summary
+from recam.core.records import GAP, Answer, Question, Rejection, Summary, chunks
 from recam.core.timings import timed
 from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
@@ -76,7 +76,7 @@ class Scorer:
             summaries = self._summarizer(system.summarizer)([question.passage for question in questions])
             return [Answer(None, (), None, summary.truncated, summary.text) for summary in summaries]
         if not self.runtime.on_cpu and len(questions) > GPU_GROUP_ROWS:
-            groups = [questions[start : start + GPU_GROUP_ROWS] for start in range(0, len(questions), GPU_GROUP_ROWS)]
+            groups = chunks(questions, GPU_GROUP_ROWS)
             with ThreadPoolExecutor(2) as pool:  # one group is tokenized while another has the GPU
                 return [outcome for own in pool.map(partial(self.answer, system), groups) for outcome in own]
         with timed("scoring"):

@@ -5,7 +5,6 @@ from typing import Any
 
 from recam.cluster.job_context import open_job
 from recam.core.digests import digest
-from recam.core.formats import ModelRef
 from recam.core.presets import BEST_FIRST_TOKENS, BEST_SECOND_CONTEXT
 from recam.inference.choose import named_system
 from recam.outputs import trained
@@ -32,7 +31,8 @@ def train_best(options: BlendOptions, shared: str | None = None) -> dict[str, An
     check_workers(tuning)
     with open_job(whole.output, whole) as context:
         output = context.output
-        [start] = named_system(tuning.system, tuning.choices, [] if whole.overwrite else _earlier_start(output)).stages
+        known = trained.starting_models(output, whole.overwrite)
+        [start] = named_system(tuning.system, tuning.choices, known).stages
         trained.require_free(output, [start.model])
         read = read_training_rows(whole)
         splits = split(read.labelled, read.dev, whole.recipe)
@@ -53,9 +53,3 @@ def train_best(options: BlendOptions, shared: str | None = None) -> dict[str, An
             record = {**settings, "tuning": {name: description[name] for name in _OF_TUNING if name in description}}
             ensemble = replace(options, training=joining, member=[tuned, f"{whole.system}={tuned}"])
             return train_ensemble(ensemble, read, TunedMember(tuned, record, files.join(work, "answers")))
-
-
-def _earlier_start(output: str) -> list[ModelRef]:
-    """A rerun keeps its hub revision."""
-    start = (trained.read_description(output) or {}).get("start")
-    return [ModelRef(**start["model"])] if start else []

@@ -15,12 +15,17 @@ from recam.core.records import Rejection
 from recam.outputs.locations import cache_folders, output_folder
 from recam.storage.cache_files import Caches
 from recam.storage.lease import LeaseToken
+from recam.systems import stages_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuneOptions(TrainingInputs):
     system: str
     recipe: Recipe
+
+    @property
+    def smallest_batch(self) -> int:
+        return min(self.recipe.of_stage(stage.name).batch_size or stage.batch_size for stage in stages_of(self.system))
 
     @property
     def caches(self) -> Caches:

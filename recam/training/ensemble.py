@@ -13,7 +13,7 @@ from recam.core.errors import UsageError
 from recam.core.flags import build
 from recam.core.formats import Ensemble, ModelRef, SystemSpec
 from recam.core.metrics import Calibration, accuracy_of
-from recam.core.options import ModelChoices, ScoreOptions
+from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.records import Answer, Outcome, Question, Rejection
 from recam.core.text_keys import keys_of
 from recam.inference.choose import choose_system, for_member
@@ -58,7 +58,7 @@ def train_ensemble(
     training, started = options.training, time.monotonic()
     with open_job(training.output, training) as context:
         output = context.output
-        known = [] if training.overwrite else trained.starting_models(output)
+        known = trained.starting_models(output, training.overwrite)
         members = [_member(argument, training.choices, known) for argument in options.member]
         models = [model for member in members for model in member.system.models]
         trained.require_free(output, models)
@@ -149,21 +149,13 @@ def _ask_members(
     if not files.stat(shard):  # written again, it would count as changed
         write_questions(shard, iter(rows), len(rows))
     outcomes: Outcomes = {}
+    caches = StorageOptions(summary_cache=options.caches.summaries, embedding_cache=options.embedding_cache)
     with connection.connected(options.execution.verbose):
         for number, member in enumerate(members, start=1):
             log.info("Member %d of %d: %s", number, len(members), member.argument)
             results = files.join(workspace, f"member-{number}")
-            scoring = build(
-                ScoreOptions,
-                options.execution,
-                member.choices,
-                inputs=[shard],
-                output=results,
-                system=[member.argument],
-            )
-            score_as_step(
-                replace(scoring, summary_cache=options.caches.summaries, embedding_cache=options.embedding_cache)
-            )
+            given = options.execution, caches, member.choices
+            score_as_step(build(ScoreOptions, *given, inputs=[shard], output=results, system=[member.argument]))
             scored = FinishedRun.open(results)
             outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
             outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}

@@ -23,7 +23,7 @@ from recam.outputs.locations import output_folder
 from recam.storage import files
 from recam.storage.cache_files import merge_small_files
 from recam.storage.lease import Lease, LeaseToken
-from recam.systems import STAGES, stages_of
+from recam.systems import STAGES
 from recam.training import checkpoints
 from recam.training.config import FineTuneOptions, FinishedTraining, TrainingConfig, TrainingResult
 from recam.training.embed import embed
@@ -44,9 +44,7 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     with open_job(options.output, options) as context:
         output = context.output
-        system = named_system(
-            options.system, options.choices, [] if options.overwrite else trained.starting_models(output)
-        )
+        system = named_system(options.system, options.choices, trained.starting_models(output, options.overwrite))
         check_workers(options)
         trained.require_free(output, system.models)
         read = read or read_training_rows(options)
@@ -72,9 +70,8 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
             trained.if_trained_so(output, settings, hint)
             return judged(stored, options.min_accuracy, output)
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
-        workspace = files.join(
-            trained.checkpoints(output), digest([settings, earlier.system.fingerprint] if earlier else settings)
-        )
+        name = digest([settings, earlier.system.fingerprint] if earlier else settings)
+        workspace = files.join(trained.checkpoints(output), name)
         with context.connected():
             attempt = partial(fit, train_system, options, system, splits, workspace, lease.token, earlier=earlier)
             outcome = _with_restarts(attempt, options, lease, workspace)
@@ -107,10 +104,8 @@ def _with_restarts(
     while True:
         lease.require()
         checkpoint = checkpoints.latest(workspace)
-        placement, is_tuned = (
-            replace(place(options, smallest_batch(options)), fallback=fallback),
-            options.tuned_gpu and not fallback,
-        )
+        placement = replace(place(options, options.smallest_batch), fallback=fallback)
+        is_tuned = options.tuned_gpu and not fallback
         log.info("Training %s on %s.", options.system, placement)
         try:
             return attempt(placement)
@@ -135,12 +130,6 @@ def _with_restarts(
             log.warning("A worker failed. Going on from the last checkpoint.")
 
 
-def smallest_batch(options: FineTuneOptions) -> int:
-    return min(
-        options.recipe.of_stage(stage.name).batch_size or stage.batch_size for stage in stages_of(options.system)
-    )
-
-
 def _require_rows_to_judge(options: FineTuneOptions, splits: Splits) -> None:
     if options.recipe.patience and not splits.held_out:
         raise UsageError("--patience judges by held-out rows, and there are none. Give a --holdout above 0.")
@@ -149,7 +138,7 @@ def _require_rows_to_judge(options: FineTuneOptions, splits: Splits) -> None:
 
 
 def check_workers(options: FineTuneOptions) -> None:
-    workers, batch = options.workers, smallest_batch(options)
+    workers, batch = options.workers, options.smallest_batch
     if workers and workers > batch:
         raise UsageError(
             f"{workers} workers cannot share a batch of {batch}, and the batch does not grow with them. "

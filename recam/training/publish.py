@@ -24,11 +24,10 @@ def provenance(
     # `data` and `tuning` follow from the seed.
     unseeded = {name: value for name, value in settings.items() if name not in ("data", "tuning")}
     unseeded["recipe"] = {**settings.get("recipe", {}), "seed": None}
+    family = digest([unseeded, content_digest(read.labelled)])
     return {
         "inputs": {"train": list(options.train), "dev": list(options.dev)},
-        "replicate": dict(
-            Replicate(family=digest([unseeded, content_digest(read.labelled)]), seed=options.recipe.seed)
-        ),
+        "replicate": dict(Replicate(family=family, seed=options.recipe.seed)),
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "seconds": round(seconds, 1),
         "versions": library_versions(),

@@ -9,7 +9,7 @@ from random import Random
 from recam.core.errors import UsageError
 from recam.core.formats import Recipe
 from recam.core.records import Question
-from recam.core.text_keys import _plain, keys_of
+from recam.core.text_keys import keys_of, plain_text
 
 MAX_HELD_OUT = 1000  # enough to choose between checkpoints; more would only cost time
 
@@ -34,7 +34,7 @@ def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> 
     """Rows about one passage stay together, or the held-out ones would flatter the model."""
     by_passage = defaultdict(list)
     for row in rows:
-        by_passage[_plain(row.passage or row.text)].append(row)
+        by_passage[plain_text(row.passage or row.text)].append(row)
     groups = list(by_passage.values())
     Random(recipe.seed).shuffle(groups)
     held_out: list[Question] = []

@@ -99,13 +99,11 @@ def _lead(
 
     # The lines that still hold: those of the finished stages, and this one's as far as it has come.
     names = [spec.name for spec in config.system.stages]
-    extended = config.earlier.stages if config.earlier else []
+    extended = earlier.stages if (earlier := config.earlier) else []
     last = {stage["name"]: stage["evaluations"][-1]["step"] for stage in extended}
     last |= dict.fromkeys(names[:position], math.inf)
     last |= {names[position]: training.step} if training.evaluations.made else {}
-    lines = trained.logged_steps(config.draft) or (
-        trained.logged_steps(config.earlier.folder) if config.earlier else []
-    )
+    lines = trained.logged_steps(config.draft) or (trained.logged_steps(earlier.folder) if earlier else [])
     kept = [line for line in lines if line["step"] <= last.get(line["stage"], -1)]
     folder = files.join(config.draft, trained.LOGS)
     with tempfile.TemporaryDirectory() as scratch, closing(StepLog(folder, Path(scratch), kept)) as log:

@@ -23,7 +23,7 @@ from recam.experiments.bench.workload import made_up_rows, samples
 from recam.experiments.bench.works import Benchmarks, BenchRows, timing_runtime
 from recam.experiments.options import WORKS, BenchOptions, Work
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import read_shards
+from recam.inputs.slices import usable_rows
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import wants_gpu
 from recam.storage import weights
@@ -82,8 +82,8 @@ def bench(options: BenchOptions) -> dict[str, Any]:
 
 
 def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]:
-    read = read_shards(list_shards(options.inputs), None, options.row_format)
-    given = list(islice((row for row in read if isinstance(row, Question) and row.passage), _MOST_ROWS_READ))
+    read = usable_rows(list_shards(options.inputs), options.row_format)
+    given = list(islice((row for row in read if row.passage), _MOST_ROWS_READ))
     rows_by_work = {}
     for work in (work for work in WORKS if work in (options.only or WORKS)):
         size = _ROWS[work][use_gpu]
