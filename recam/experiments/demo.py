@@ -7,12 +7,10 @@ from typing import Any
 from recam.cluster.job_context import open_job
 from recam.core.errors import ForeignFolder
 from recam.core.flags import build
-from recam.core.options import ExecutionOptions, ScoreOptions
+from recam.core.options import ExecutionOptions, ScoreOptions, TrainOptions
 from recam.scoring.job import score_as_step
 from recam.storage import files, swap
-from recam.systems import recipe_for
-from recam.training.config import FineTuneOptions
-from recam.training.job import train
+from recam.training.dispatch import train
 
 
 def demo(location: str, execution: ExecutionOptions) -> dict[str, Any]:
@@ -28,13 +26,11 @@ def demo(location: str, execution: ExecutionOptions) -> dict[str, Any]:
         files.delete(second)
         for uri in (train_rows, dev_rows, first):
             files.write(uri, sample[uri])
-        recipe = recipe_for("mlm", "small", loss="options", epochs=2, evaluations_per_epoch=1, holdout=0.15)
-        tuning = build(
-            FineTuneOptions, execution, system="mlm", train=[train_rows], dev=[dev_rows], output=system, recipe=recipe
-        )
+        recipe: dict[str, Any] = {"loss": "options", "epochs": 2, "evaluations_per_epoch": 1, "holdout": 0.15}
+        tuning = build(TrainOptions, execution, system="mlm", train=[train_rows], output=system, **recipe)
         night = build(ScoreOptions, execution, inputs=[corpus], output=results, system=[system], nightly=True)
         with context.connected():
-            training = train(replace(tuning, preset="small", context="summary", overwrite=True))
+            training = train(replace(tuning, dev=[dev_rows], preset="small", context="summary", overwrite=True))
             first_night = score_as_step(replace(night, overwrite=True, prune=True))  # it replaces an earlier demo's
             files.write(second, sample[second])
             metrics = score_as_step(night)

@@ -5,7 +5,7 @@ from typing import Any
 
 from recam.cluster.placement import Placement
 from recam.core.flags import build
-from recam.core.formats import ANY_SUBTASK, ScoreSettings, SystemSpec
+from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.options import ScoreOptions
 from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun
@@ -18,16 +18,15 @@ from recam.storage import files
 class ScoringRuns:
     def __init__(self, options: ScaleOptions, scratch: str) -> None:
         stand_in = {ANY_SUBTASK: SystemSpec(name="stand-in", stages=(), summarizer=None)}
-        systems = stand_in if options.simulate else choose_systems(options.system, options.choices, [])
-        self._settings = ScoreSettings(systems=systems, subtask=None, precision=options.execution.precision)
+        self._systems = stand_in if options.simulate else choose_systems(options.system, options.choices, [])
         self._options, self._scratch = options, scratch
-        self._hardware: list[dict[str, Any]] = []
+        self._last: dict[str, Any] = {}  # run.json
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
         scoring = build(ScoreOptions, self._options.execution, inputs=shards, output=output)
-        timed, run = timed_scoring(scoring, self._settings, placement, self._options.simulate)
-        self._hardware = run.description["hardware"]
+        timed, run = timed_scoring(scoring, self._systems, placement, self._options.simulate)
+        self._last = run.description
         agreement = (0, 0) if self._options.simulate else self._compare(output)
         files.delete_matching(output, ".*")
         return ScalingRun(
@@ -35,8 +34,8 @@ class ScoringRuns:
         )
 
     def describe(self) -> dict[str, Any]:
-        hardware = {name: value for name, value in self._hardware[0].items() if name != "workers"}
-        return {"settings": self._settings.model_dump(mode="json"), "hardware": hardware}
+        hardware = {name: value for name, value in self._last["hardware"][0].items() if name != "workers"}
+        return {"settings": self._last["settings"], "hardware": hardware}
 
     def _compare(self, output: str) -> tuple[int, int]:
         """With the first answers to each slice, which has the same file name in every run."""

@@ -59,9 +59,10 @@ def timed_run(placement: Placement) -> Iterator[TimedRun]:
 
 
 def timed_scoring(
-    options: ScoreOptions, settings: ScoreSettings, placement: Placement, simulated_rate: float | None = None
+    options: ScoreOptions, systems: dict[str, SystemSpec], placement: Placement, simulated_rate: float | None = None
 ) -> tuple[TimedRun, FinishedRun]:
     """The scoring job. With `simulated_rate`, a wait replaces the models."""
+    settings = ScoreSettings(systems=systems, subtask=None, precision=options.precision)
     with timed_run(placement) as timed:
 
         class TimedWorker(ScoringWorker):
@@ -72,7 +73,7 @@ def timed_scoring(
                 if simulated_rate:
                     self._started: Any = SimulatedScorer(simulated_rate)
                 with suppress(Exception):  # the first slice meets the error again, and reports it
-                    for system in settings.systems.values():
+                    for system in systems.values():
                         self._scorer.warm_up(system)
                 timed.wait_for_all()
 

@@ -4,20 +4,44 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 from unittest.mock import patch
 
 import ray.train
-from ray.train.torch import TorchTrainer
+from ray.train.torch import TorchConfig, TorchTrainer
+from torch import distributed
 
 from recam.cluster.monitor import monitored
 from recam.cluster.ray_internals import controller_owned, started_here
 from recam.cluster.watchdog import Watchdog
 from recam.core import heartbeat
 from recam.training.config import TrainingConfig, TrainingResult
-from recam.training.rendezvous import torch_config
 
 Result = TypeVar("Result")
+
+# Workers wait for each other through a checkpoint's upload, or the slowest one's summaries.
+_TIMEOUT = timedelta(hours=4)
+
+
+@dataclass
+class _FileRendezvous(TorchConfig):
+    """For workers on one machine. Torch's own meeting point would listen on every address."""
+
+    path: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _FileBackend
+
+
+class _FileBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        ranks, start = range(len(worker_group)), worker_group.execute_single_async
+        group = backend_config.backend, f"file://{backend_config.path}", _TIMEOUT, len(ranks)
+        ray.get([start(rank, distributed.init_process_group, *group, rank) for rank in ranks])
 
 
 def run_on_workers(loop: Callable[[TrainingConfig], Result], config: TrainingConfig) -> Result:
@@ -33,10 +57,11 @@ def run_on_workers(loop: Callable[[TrainingConfig], Result], config: TrainingCon
         patch.dict(os.environ, environment),
         monitored(execution, placement) as monitor,
     ):
+        kind = partial(_FileRendezvous, path=f"{scratch}/workers") if started_here() else TorchConfig
         trainer = TorchTrainer(
             _watched,
             train_loop_config={"loop": loop, "config": config, "watch": monitor.watch},
-            torch_config=torch_config(placement.use_gpu, f"{scratch}/workers" if started_here() else None),
+            torch_config=kind(backend="nccl" if placement.use_gpu else "gloo", timeout_s=_TIMEOUT.seconds),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.use_gpu,

@@ -14,7 +14,7 @@ import transformers
 from recam.cluster import connection
 from recam.cluster.placement import Placement, place
 from recam.core.flags import build
-from recam.core.formats import ANY_SUBTASK, ScoreSettings, SystemSpec
+from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.options import ExecutionOptions, ScoreOptions
 from recam.core.records import GAP, Question
 from recam.experiments.bench.peers import PlainCascade
@@ -45,12 +45,9 @@ class OneWorker:
         folder = files.join(self.scratch, uuid.uuid4().hex)
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
-        settings = ScoreSettings(
-            systems={ANY_SUBTASK: _pinned(system)}, subtask=None, precision=self.execution.precision
-        )
         release_memory()  # the worker shares this process's GPU
         options = build(ScoreOptions, self.execution, inputs=[corpus], output=output)
-        timed, run = timed_scoring(options, settings, self.placement)
+        timed, run = timed_scoring(options, {ANY_SUBTASK: _pinned(system)}, self.placement)
         answers, kinds = {row["row"]: row["prediction"] for row in run.predictions()}, run.description["hardware"]
         fallback = next((kind["fallback"] for kind in kinds if kind.get("fallback")), None)
         return Timing(timed.seconds, [answers.get(row) for row in range(len(rows))], timed.startup_seconds, fallback)
