@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from recam.core.metrics import Calibration, accuracy_of, confidence_bin
-from recam.core.records import EXCERPT_LENGTH
+from recam.core.records import EXCERPT_LENGTH, group_by
 
 ABSTAINED = "abstained"
 LENGTH_BOUNDS = (100, 200, 400, 800)  # in words. The tallies are stored, so a change needs a new format.
@@ -123,10 +123,7 @@ class Breakdown:
 
 def grouped(cells: Iterable[tuple[Key, Any]]) -> dict[Key, list[Any]]:
     """In the keys' order."""
-    groups: dict[Any, list[Any]] = {}
-    for key, value in cells:
-        groups.setdefault(key, []).append(value)
-    return {key: groups[key] for key in sorted(groups)}
+    return {key: [value for _, value in own] for key, own in sorted(group_by(cells, lambda cell: cell[0]).items())}
 
 
 def totals(cells: Iterable[tuple[Key, Tally]]) -> dict[Key, Tally]:

@@ -77,14 +77,11 @@ class GateError(RecamError):
 
 def describe_failure(error: BaseException) -> dict[str, Any]:
     """As a run's record has it, and --json."""
-    if isinstance(error, RecamError):
-        status = (
-            "gate_failed" if isinstance(error, GateError) else "no_input" if isinstance(error, NoInput) else "failed"
-        )
-        return {"status": status, "error": first_line(error), "exit_code": error.exit_code}
-    if isinstance(error, Exception):
-        return {"status": "failed", "error": first_line(error), "exit_code": 1}
-    return {"status": "failed", "error": "interrupted", "exit_code": 130}
+    if not isinstance(error, Exception):
+        return {"status": "failed", "error": "interrupted", "exit_code": 130}
+    status = "gate_failed" if isinstance(error, GateError) else "no_input" if isinstance(error, NoInput) else "failed"
+    exit_code = error.exit_code if isinstance(error, RecamError) else 1
+    return {"status": status, "error": first_line(error), "exit_code": exit_code}
 
 
 def first_line(error: BaseException) -> str:

@@ -114,6 +114,13 @@ def text_size(row: object) -> int:
     return len(row.text) + len(row.summary) if isinstance(row, Passage) else 0
 
 
+def group_by(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+    groups: dict[Any, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
 def chunks(
     items: Iterable[Item], most: int, size: Callable[[Item], int] = bool, most_size: float = math.inf
 ) -> Iterator[list[Item]]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from recam.core.formats import ScoreSettings, SystemSpec
-from recam.core.records import Answer, Question, Rejection
+from recam.core.records import Answer, Question, Rejection, group_by
 
 
 def answer_by_subtask(
@@ -27,9 +27,7 @@ def answer_by_subtask(
 
 def by_system(settings: ScoreSettings, questions: Sequence[Question]) -> dict[SystemSpec | None, list[int]]:
     """The questions' places. They are grouped by subtask first, since a system is slow to hash."""
-    by_subtask = defaultdict(list)
-    for place, question in enumerate(questions):
-        by_subtask[question.subtask].append(place)
+    by_subtask = group_by(range(len(questions)), lambda place: questions[place].subtask)
     grouped: dict[SystemSpec | None, list[int]] = defaultdict(list)
     for subtask, places in by_subtask.items():
         grouped[settings.system_for(subtask)] += places

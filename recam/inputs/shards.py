@@ -2,13 +2,13 @@
 
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from recam.core.errors import ForeignFolder, NoInput, UsageError
+from recam.core.records import group_by
 from recam.inputs.readers import KNOWN_TYPES, is_readable
 from recam.inputs.table_formats import refuse_tables
 from recam.storage import files, swap
@@ -75,12 +75,8 @@ def _is_output(uri: str, outputs: Sequence[OutputFolder]) -> bool:
 
 def _one_path_each(uris: list[str]) -> list[str]:
     """A file's own path goes before a link's, which may point elsewhere tomorrow."""
-    paths = defaultdict(list)
-    for uri in uris:
-        paths[files.identity(uri)].append(uri)
-    return sorted(
-        min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths.values()
-    )
+    paths = group_by(uris, files.identity).values()
+    return sorted(min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths)
 
 
 def _expand(location: str) -> tuple[list[File], list[str]]:

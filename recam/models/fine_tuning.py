@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from recam.core.formats import Recipe
+from recam.core.records import group_by
 from recam.models.batch import pack
 from recam.models.batching import token_batches
 from recam.models.examples import Choice, Example
@@ -38,9 +39,7 @@ class FineTuning(TrainableModel):
         return self._model.trained_weights
 
     def optimizer(self, recipe: Recipe) -> torch.optim.Optimizer:
-        by_decay: dict[float, list[nn.Parameter]] = {}
-        for weight in self.trained_weights().values():
-            by_decay.setdefault(recipe.weight_decay * (weight.ndim > 1), []).append(weight)
+        by_decay = group_by(self.trained_weights().values(), lambda weight: recipe.weight_decay * (weight.ndim > 1))
         groups = [{"params": weights, "weight_decay": decay} for decay, weights in by_decay.items()]
         return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 

@@ -14,6 +14,7 @@ from recam.core.digests import differences
 from recam.core.environment import library_versions
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION, MetricsDocument, RowFormat, RunDocument, ScoreSettings
+from recam.core.records import group_by
 from recam.inputs.readers import type_and_codec
 from recam.inputs.shards import Listing
 from recam.outputs import holds, ledger
@@ -169,10 +170,9 @@ class ResultsFolder:
 
     def by_anchor(self) -> dict[int, list[File]]:
         """The slices of shards that are gone or have changed, which a shard of another name may now be."""
-        current, found = set(self.origins.values()), defaultdict(list)
-        for origin, scored in self._done.items():
-            if origin not in current and scored.identity is not None and scored.anchor is not None:
-                found[scored.anchor].append(scored)
+        current = set(self.origins.values())
+        former = (one for origin, one in self._done.items() if origin not in current and one.identity is not None)
+        found = group_by((scored for scored in former if scored.anchor is not None), lambda scored: scored.anchor)
         return {
             anchor: [file for scored in own[:_FORMER_SELVES] for file in scored.slices.values()]
             for anchor, own in found.items()

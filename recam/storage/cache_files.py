@@ -8,7 +8,6 @@ import logging
 import math
 import re
 import uuid
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recam.core.errors import RecamError, ShardError, first_line
-from recam.core.records import chunks
+from recam.core.records import chunks, group_by
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.parquet import open_parquet
@@ -85,11 +84,9 @@ def merge_small_files(caches: Caches) -> None:
     """For the end of a run. A file goes only after its rows are in another, so other runs may be using the cache."""
     try:
         for cache in caches.folders:
-            by_folder = defaultdict(list)
-            for file in files.walk(files.join(cache, "v1")):
-                if re.fullmatch(NAME, files.basename(file.uri)) and file.size < _FULL_BYTES:
-                    by_folder[file.uri.rpartition("/")[0]].append(file)
-            for folder, small in by_folder.items():
+            own = (file for file in files.walk(files.join(cache, "v1")) if re.fullmatch(NAME, files.basename(file.uri)))
+            not_full = (file for file in own if file.size < _FULL_BYTES)
+            for folder, small in group_by(not_full, lambda file: file.uri.rpartition("/")[0]).items():
                 for some in chunks(_worth_merging(small), len(small), lambda file: file.size, 2 * _FULL_BYTES):
                     _merge(folder, some)
     except RecamError as error:

@@ -150,7 +150,7 @@ def _ask_members(
         write_questions(shard, iter(rows), len(rows))
     outcomes: Outcomes = {}
     caches = StorageOptions(summary_cache=options.caches.summaries, embedding_cache=options.embedding_cache)
-    with connection.connected(options.execution.verbose):
+    with connection.connected(options.verbose):
         for number, member in enumerate(members, start=1):
             log.info("Member %d of %d: %s", number, len(members), member.argument)
             results = files.join(workspace, f"member-{number}")

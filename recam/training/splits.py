@@ -1,14 +1,13 @@
 """Dividing labelled rows into those to train on, those to choose a checkpoint on, and those to report on."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from random import Random
 
 from recam.core.errors import UsageError
 from recam.core.formats import Recipe
-from recam.core.records import Question
+from recam.core.records import Question, group_by
 from recam.core.text_keys import keys_of, plain_text
 
 MAX_HELD_OUT = 1000  # enough to choose between checkpoints; more would only cost time
@@ -32,10 +31,7 @@ def without(rows: Sequence[Question], keys: set[str]) -> list[Question]:
 
 def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> Splits:
     """Rows about one passage stay together, or the held-out ones would flatter the model."""
-    by_passage = defaultdict(list)
-    for row in rows:
-        by_passage[plain_text(row.passage or row.text)].append(row)
-    groups = list(by_passage.values())
+    groups = list(group_by(rows, lambda row: plain_text(row.passage or row.text)).values())
     Random(recipe.seed).shuffle(groups)
     held_out: list[Question] = []
     while len(held_out) < min(math.ceil(recipe.holdout * len(rows)), MAX_HELD_OUT):
