@@ -1,6 +1,6 @@
 """`bert-s` (Markchom and Liang): the option whose vector is most similar to the gap's, after a tanh layer each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from recam.core.formats import Similarity
 from recam.models.runtime import Runtime
 from recam.systems.embedded import EmbeddingProcessor, TanhNetwork
-from recam.systems.processor import EncodedQuestion
 
 SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
     "dot": torch.linalg.vecdot,
@@ -22,8 +21,8 @@ class _Similar(TanhNetwork):
         super().__init__(width)
         self._similarity = SIMILARITIES[similarity]
 
-    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
-        return self._similarity(*self.pairs(encodings))
+    def compare(self, gaps: Tensor, options: Tensor) -> Tensor:
+        return self._similarity(gaps, options)
 
 
 class BertS(EmbeddingProcessor):

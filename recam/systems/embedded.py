@@ -29,20 +29,24 @@ class EmbeddingProcessor(HeadProcessor):
 
 
 class VectorNetwork(Network):
+    perceptron: nn.Module  # unless a subclass compares in another way
+
     def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
         # The paper gives only the learning rate. The rest are the defaults of Keras, whose terms it uses.
         return torch.optim.RMSprop(self.parameters(), learning_rate, alpha=0.9, eps=1e-7)
 
-    def pairs(self, encodings: Sequence[EncodedQuestion]) -> tuple[Tensor, Tensor]:
-        """A row for each option: its gap's vector, and its own."""
+    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
         vectors = [encoding.vectors for encoding in encodings if encoding.vectors is not None]
         device = next(self.parameters()).device
         gaps, options = torch.stack([own[0] for own in vectors]), torch.cat([own[1:] for own in vectors])
         gaps, options = self.adapt(gaps.to(device), options.to(device))
-        return for_each_option(gaps, encodings), options
+        return self.compare(for_each_option(gaps, encodings), options)
 
     def adapt(self, gaps: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
         return gaps, options
+
+    def compare(self, gaps: Tensor, options: Tensor) -> Tensor:
+        return self.perceptron(torch.cat((gaps, options), 1))
 
 
 class TanhNetwork(VectorNetwork):

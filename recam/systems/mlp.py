@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,9 +14,6 @@ class _Binary(VectorNetwork):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.perceptron = perceptron(2 * width)
-
-    def forward(self, encodings: Sequence[EncodedQuestion]) -> Tensor:
-        return self.perceptron(torch.cat(self.pairs(encodings), 1))
 
     def loss(self, logits: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
         right = [option == encoding.label for encoding in encodings for option in range(len(encoding.options))]
