@@ -1,6 +1,7 @@
 """Writes docs/flags.md from the declarations of the options: `make docs`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -21,16 +22,24 @@ _HEAD = """# Flags
 | SHARE | A number from 0 to 1, or a percentage such as `5%`. |
 | TIME | Such as `90s`, `30m` or `1h30m`. |
 """
+_SHARED_BY = 4  # commands, from which a flag is described once
 
 
 def reference() -> str:
-    pages, first_with = [_HEAD], dict[str, str]()
-    for name, command in _leaves(commands(), "recam"):
-        table = "\n".join(["| Flag | Meaning |", "|---|---|", *map(_row, command.params)])
-        if (first := first_with.setdefault(table, name)) != name:
-            table = f"It takes the flags of [`{first}`](#{first.replace(' ', '-')})."
-        pages.append(f"## {name}\n\n{command.help.splitlines()[0]}\n\n{table}\n")
+    leaves = dict(_leaves(commands(), "recam"))
+    counts = Counter(_row(flag) for command in leaves.values() for flag in command.params if not flag.required)
+    shared = [row for row, count in counts.items() if count >= _SHARED_BY]
+    pages = [_HEAD, f"## Common flags\n\nEach command says which of these it takes.\n\n{_table(shared)}\n"]
+    for name, command in leaves.items():
+        own = [_row(flag) for flag in command.params if _row(flag) not in shared]
+        common = ", ".join(f"`{flag.opts[0]}`" for flag in command.params if _row(flag) in shared)
+        pages.append(f"## {name}\n\n{command.help.splitlines()[0]}\n")
+        pages += [f"{_table(own)}\n"] * bool(own) + [f"[Common flags](#common-flags): {common}.\n"] * bool(common)
     return "\n".join(pages)
+
+
+def _table(rows: list[str]) -> str:
+    return "\n".join(["| Flag | Meaning |", "|---|---|", *rows])
 
 
 def _leaves(group: Any, path: str) -> Iterator[tuple[str, Any]]:
