@@ -150,7 +150,8 @@ def test_workers_that_die_as_they_start_get_a_few_tries(train, folder, tmp_path,
     class Config(TorchConfig):
         backend_cls = Failing
 
-    monkeypatch.setattr("recam.training.ray_train.torch_config", lambda *_: Config())
+    for kind in ("TorchConfig", "_FileRendezvous"):
+        monkeypatch.setattr(f"recam.training.ray_train.{kind}", lambda **_: Config())
     monkeypatch.setattr("recam.training.job._RESTARTS", 1)
     failed = train("never", "--workers", 1)
     assert failed.code == 1 and "Training failed 2 times" in failed.err and "the driver is too old" in failed.err
