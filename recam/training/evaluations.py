@@ -65,8 +65,10 @@ class Evaluations:
 
         return rank(new) > rank(self.best)
 
-    def since_best(self, first_step: int) -> int:
-        return sum(evaluation.step > max(self.kept_step, first_step) for evaluation in self.made)
+    def since_progress(self, first_step: int) -> int:
+        """The evaluations since one was kept, or more accurate than all before it."""
+        most_accurate = max(self.made[self.is_new_head :] or self.made, key=lambda one: one.held_out or 0)
+        return sum(evaluation.step > max(self.kept_step, most_accurate.step, first_step) for evaluation in self.made)
 
     def report(self) -> dict[str, Any]:
         report = {"evaluations": list(map(vars, self.made)), "kept_step": self.kept_step, "helped": None}

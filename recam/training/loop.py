@@ -29,7 +29,7 @@ from recam.training.splits import Splits
 CHECKPOINT_SECONDS = 600.0
 _CPU_ROWS, _GPU_ROWS = 64, 1024  # that a worker reads or evaluates between two counts
 
-Count = Callable[[str, int, int], None]  # what is counted, how many are done, and of how many
+OnProgress = Callable[[str, int, int], None]  # what is counted, how many are done, and of how many
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,12 @@ class Step:
 
 class StageTraining:
     def __init__(
-        self, stage: Pipeline, splits: Splits, recipe: Recipe, dist: DistributedContext, count: Count = lambda *_: None
+        self,
+        stage: Pipeline,
+        splits: Splits,
+        recipe: Recipe,
+        dist: DistributedContext,
+        count: OnProgress = lambda *_: None,
     ) -> None:
         self._stage, self._name, self._dist, self._count = stage, stage.processor.spec.name, dist, count
         self._recipe = recipe = recipe.of_stage(self._name)
@@ -170,7 +175,7 @@ class StageTraining:
         return loss
 
     def _is_out_of_patience(self) -> bool:
-        return bool(patience := self._recipe.patience) and self.evaluations.since_best(self._first_step) == patience
+        return self.evaluations.since_progress(self._first_step) == self._recipe.patience
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
         rows, losses = self._measure()

@@ -50,6 +50,15 @@ def test_the_loss_chooses_among_accuracies_that_may_differ_by_luck(is_new_head, 
     assert evaluations.kept_step == kept
 
 
+def test_patience_lasts_while_the_accuracy_rises_or_the_loss_falls():
+    evaluations, rows = Evaluations(None, False), {"held_out": dict.fromkeys(range(100), (0, False))}
+    waited = []
+    for step, (right, loss) in enumerate([(80, 1.0), (81, 1.1), (82, 1.2), (82, 1.2), (81, 0.9), (81, 1.0), (70, 0.5)]):
+        evaluations.add(Evaluation(step, None, right / 100, loss, None), rows)
+        waited.append(evaluations.since_progress(0))
+    assert waited == [0, 0, 0, 1, 0, 1, 2]
+
+
 def test_a_later_stage_counts_only_where_the_first_abstains():
     first = {"a": (1, False), "b": (0, False), "c": (0, True), "d": (0, True)}
     second = {"a": (0, False), "b": (1, False), "c": (1, False), "d": (0, False)}
