@@ -97,8 +97,7 @@ class QuestionMaker:
                 continue
             if self._processor.refusal([filled]):
                 break
-            # One token, as the wrong options are, or its length would give it away.
-            if len(filled.gap) == 1 and self._is_abstract[filled.gap[0]]:
+            if len(filled.gap) == 1 and self._option_word(filled.gap[0]):
                 masked = filled.with_gap([self._tokenizer.mask_id])
                 gaps.append(_Gap(question, filled.gap[0], masked, frozenset(stems(f"{sentence} {rest}"))))
             if len(gaps) == self._per_passage:
@@ -106,7 +105,7 @@ class QuestionMaker:
         return gaps
 
     def _word_if_usable(self, token: int) -> str:
-        """Like the right word, an option is abstract and one token long."""
+        """Right and wrong options alike are abstract, common and one token long, so that none of that tells."""
         word = self._tokenizer.word(token)
         is_usable = self._is_abstract[token] and is_content_word(word) and zipf_frequency(word, "en") >= _COMMON_ZIPF
         return word if is_usable and self._tokenizer.ids([f" {word}"])[0].tolist() == [token] else ""

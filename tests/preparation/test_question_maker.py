@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from wordfreq import zipf_frequency
 
 from recam.core.records import GAP, Passage, Question, Rejection
 from recam.preparation.question_maker import QuestionMaker
@@ -33,6 +34,7 @@ def test_the_right_option_restores_the_summary_and_no_option_can_be_looked_up(st
     for question in made:
         assert (filled(question), question.passage) == (SUMMARIZED[question.row].summary, ROWS[question.row].passage)
         assert len({option[:4] for option in question.options}) == 5
+        assert min(zipf_frequency(option, "en") for option in question.options) >= 4  # or the rare one would be right
         assert set(question.options).isdisjoint(re.findall(r"\w+", f"{question.passage} {question.text}".lower()))
     assert len({question.label for question in made}) == 5
 
