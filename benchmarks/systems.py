@@ -6,7 +6,7 @@ import logging
 
 from recam.core.options import LoadOptions
 from recam.core.records import Question
-from recam.experiments.bench.timing import Contender, LoadedContender, benchmark, timed
+from recam.experiments.bench.timing import Contender, LoadedContender, benchmark, with_clock
 from recam.experiments.bench.workload import samples
 from recam.inference.predict import in_this_process
 from recam.inputs.shards import list_shards
@@ -29,7 +29,8 @@ def main() -> None:
     def contender(system: str) -> Contender:
         # Enough rows to load the later stages and members too.
         return Contender(
-            system, lambda: LoadedContender("", timed(in_this_process(LoadOptions([system])).answer), practice[:12])
+            system,
+            lambda: LoadedContender("", with_clock(in_this_process(LoadOptions([system])).answer), practice[:12]),
         )
 
     runtime = Runtime.choose(wants_gpu("auto"), "auto")

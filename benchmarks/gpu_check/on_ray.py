@@ -11,7 +11,7 @@ from recam.core.options import ExecutionOptions, ModelChoices
 from recam.experiments.bench import ours, random_models
 from recam.experiments.bench.on_ray import one_worker
 from recam.experiments.bench.peers import precision_name
-from recam.experiments.bench.timing import Contender, LoadedContender, Rows, Timing, benchmark, timed
+from recam.experiments.bench.timing import Contender, LoadedContender, Rows, Timing, benchmark, with_clock
 from recam.inference.choose import choose_systems
 from recam.inputs.question_files import write_questions
 
@@ -60,7 +60,7 @@ def score(job: Job) -> Iterator[Finding]:
 
     first = Contender("recam through Ray", lambda: LoadedContender(settings, through_ray))
     alone = Contender(
-        "recam without Ray", lambda: LoadedContender(settings, timed(ours.scoring(system, runtime), runtime))
+        "recam without Ray", lambda: LoadedContender(settings, with_clock(ours.scoring(system, runtime), runtime))
     )
     result = benchmark([first, alone], [rows], runtime, alone)
     yield speed.finding("cascade", result)

@@ -65,8 +65,9 @@ def _for_typer(parameter: Parameter, has_config: bool) -> Parameter:
         kind = get_args(kind)[0]
     if kind is not bool and get_origin(kind) is not Literal:
         kind = list[str] if get_origin(kind) is Sequence else str
-    is_told = default and default is not Parameter.empty and kind is not bool and "By default" not in flag.help
-    shown: dict[str, Any] = {"help": flag.help + f" By default {default}." * bool(is_told), "metavar": flag.metavar}
+    is_told = default and default is not Parameter.empty and "By default" not in flag.help
+    told = f" By default {'on' if default is True else default}." * bool(is_told)
+    shown: dict[str, Any] = {"help": flag.help + told, "metavar": flag.metavar}
     absent, name = ... if default is Parameter.empty else None, flag.name or as_flag(parameter.name)
     if flag.is_argument:
         described = typer.Argument(absent, show_default=False, **shown)

@@ -43,7 +43,7 @@ Systems = Annotated[
 ]
 Subtask = Annotated[Name | None, Flag("The subtask of all rows, whatever their field or path says.", "NAME")]
 Overwrite = Annotated[bool, Flag("Replace what recam has made in the output with other settings.")]
-Summarizer = Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")]
+SummarizerName = Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")]
 SummaryCache = Annotated[
     Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
 ]
@@ -90,7 +90,7 @@ class SystemOptions:
         Location | None, Flag("A hub NAME or NAME@REVISION, a folder or a URI, in place of the preset's model.", "M")
     ] = None
     context: Annotated[Context | None, Flag("What the model reads with the question. By default the system's.")] = None
-    summarizer: Summarizer = None
+    summarizer: SummarizerName = None
     vectors: Annotated[
         Location | None, Flag("The spaCy pipeline of top5-cosine. By default en_core_web_md.", "NAME|DIR")
     ] = None
@@ -181,7 +181,7 @@ class RunOptions(ExecutionOptions):
     retry_rejected: Annotated[bool, Flag("Try the rejected rows again.")] = False
     accept: Annotated[bool, Flag("Publish the rows that a gate has held back.")] = False
     limit: Annotated[Positive | None, Flag("Try N rows, and write them to sample/ in the output.", "N")] = None
-    dry_run: Annotated[bool, Flag("Say what the run would do and how long it would take, and do nothing.")] = False
+    dry_run: Annotated[bool, Flag("Say what the run would do and how long it would take, and stop.")] = False
     hourly_price: Annotated[AboveZero | None, Flag("Of one worker, for the cost in --dry-run.", "X")] = None
     max_rejected: Annotated[
         RowsOrShare | None, Flag("Hold the new rows, and exit with 3, if more are rejected: 1% or 100.", "SHARE|N")
@@ -220,7 +220,7 @@ class SummarizeOptions(RunOptions, PassageOptions):
     output: OutputDir
     _: KW_ONLY
     preset: Annotated[Preset, Flag("paper: Pegasus-XSum. small: T5-small.")] = "paper"
-    summarizer: Summarizer = None
+    summarizer: SummarizerName = None
     min_length: Annotated[Count | None, Flag("The fewest tokens in a summary. By default the model's.", "N")] = None
     max_length: Annotated[Positive | None, Flag("The most tokens in a summary. By default the model's.", "N")] = None
     beams: Annotated[
@@ -251,7 +251,7 @@ class RecipeOptions:
     clip_norm: Annotated[AtLeastZero | None, Flag("Scale a longer gradient down to X. 0 is never.", "X")] = None
     max_steps: Annotated[Positive | None, Flag("End a stage after N steps, if its epochs take more.", "N")] = None
     patience: Annotated[
-        Positive | None, Flag("End a stage after N evaluations in a row without a better checkpoint.", "N")
+        Positive | None, Flag("End a stage after N evaluations in a row with no better checkpoint or accuracy.", "N")
     ] = None
     batch_size: Annotated[
         Positive | None, Flag("Examples in a step, for all workers together. Each system has its own default.", "N")

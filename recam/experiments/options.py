@@ -96,7 +96,9 @@ class ScaleOptions(DeviceOptions, RowOptions, SystemOptions):
 class ReproduceOptions(ExecutionOptions, SystemOptions):
     output: OutputDir
     data: Annotated[Location, Flag("Where `recam data fetch` put the official files.", "DIR")] = "data"
-    only: Annotated[Locations, Flag(f"Of {', '.join(ROW_NAMES)}. By default, the papers' rows.", "ROW,...")] = ()
+    only: Annotated[
+        Locations, Flag(f"Run these rows, and not all the papers': {', '.join(ROW_NAMES)}.", "ROW,...")
+    ] = ()
     labels: Annotated[Location | None, Flag("The test files' labels. Without them, dev stands in.", "DIR|ZIP")] = None
     t5_model: Annotated[Location | None, Flag("In place of the preset's T5.", "M")] = None
     bert_model: Annotated[Location | None, Flag("In place of the preset's BERT.", "M")] = None

@@ -38,7 +38,7 @@ from recam.storage.documents import read_document, write_document
 from recam.systems import DEFAULT_SYSTEM, is_head, recipe_for, recipe_with, stages_of
 from recam.systems.word_vectors import load_vectors
 from recam.training.best import train_best
-from recam.training.config import BlendOptions, FineTuneOptions
+from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.dispatch import has_paper_recipe
 from recam.training.job import train
 
@@ -184,7 +184,7 @@ class _Steps:
         if subtask != _BOTH:
             return tuning.output, train(tuning)
         blending: dict[str, Any] = BEST_BLENDING | BEST_VARIANTS[training.system]
-        return tuning.output, train_best(BlendOptions(tuning, **blending), files.join(systems, "best-members"))
+        return tuning.output, train_best(EnsembleConfig(tuning, **blending), files.join(systems, "best-members"))
 
     def _score(self, setup: Setup, trained_on: str | None, split: Split) -> str:
         folder = self._trained(setup.training, trained_on)[0] if setup.training and trained_on else None

@@ -16,7 +16,7 @@ from recam.core.errors import RecamError, UsageError
 from recam.core.formats import FORMAT_VERSION, RowFormat
 from recam.experiments.bench.workload import made_up_rows
 from recam.experiments.options import ScaleOptions
-from recam.experiments.scale_figures import ScalingRun, summarize
+from recam.experiments.scale_figures import ScalingRun, figures_by_count
 from recam.experiments.scale_scoring import ScoringRuns
 from recam.inputs.question_files import write_questions
 from recam.inputs.shards import OutputFolder, list_shards
@@ -126,6 +126,6 @@ def _describe(options: ScaleOptions, setup: dict[str, Any], runs: list[ScalingRu
         "hourly_price": options.hourly_price,
         **setup,
         "versions": library_versions(),
-        "counts": summarize(runs, options.hourly_price),
+        "counts": figures_by_count(runs, options.hourly_price),
         "runs": [vars(run) for run in runs],
     }

@@ -26,7 +26,7 @@ class ScalingRun:
         )
 
 
-def summarize(runs: Sequence[ScalingRun], hourly_price: float | None) -> list[dict[str, Any]]:
+def figures_by_count(runs: Sequence[ScalingRun], hourly_price: float | None) -> list[dict[str, Any]]:
     """The median of each count's runs. Speed-up and efficiency are against the lowest count."""
     counts: list[dict[str, Any]] = []
     for workers in sorted({run.workers for run in runs}):

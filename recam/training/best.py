@@ -9,7 +9,7 @@ from recam.core.presets import BEST_FIRST_TOKENS, BEST_SECOND_CONTEXT
 from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.storage import files
-from recam.training.config import BlendOptions
+from recam.training.config import EnsembleConfig
 from recam.training.ensemble import TunedMember, train_ensemble
 from recam.training.job import check_workers, train
 from recam.training.publish import judged
@@ -19,7 +19,7 @@ from recam.training.splits import split
 _OF_TUNING = ("rows", "stages", "hardware", "seconds")
 
 
-def train_best(options: BlendOptions, shared: str | None = None) -> dict[str, Any]:
+def train_best(options: EnsembleConfig, shared: str | None = None) -> dict[str, Any]:
     """Returns the content of system.json. Jobs with one `shared` folder tune and ask their members only once."""
     whole = options.training
     # The last step is kept, since held-out rows that picked one would flatter it.

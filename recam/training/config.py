@@ -34,7 +34,7 @@ class FineTuneOptions(TrainingInputs):
 
 
 @dataclass(frozen=True)
-class BlendOptions:
+class EnsembleConfig:
     training: FineTuneOptions
     member: Sequence[str] = ()  # each NAME, NAME=MODEL or DIR
     ask_below: float = ASK_BELOW

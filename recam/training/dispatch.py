@@ -15,7 +15,7 @@ from recam.outputs import trained
 from recam.storage import files, s3
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for, recipe_with
 from recam.training.best import train_best
-from recam.training.config import BlendOptions, FineTuneOptions
+from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.ensemble import train_ensemble
 from recam.training.job import train as fine_tune
 
@@ -82,7 +82,7 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         if not (recipe := recipe_with(BEST_RECIPE, chosen)).holdout:
             raise UsageError("--preset best learns its ensemble on held-out rows. Give a --holdout above 0.")
         training = build(FineTuneOptions, options, system=DEFAULT_SYSTEM, preset="paper", recipe=recipe)
-        return train_best(BlendOptions(training, **BEST_BLENDING | blending))
+        return train_best(EnsembleConfig(training, **BEST_BLENDING | blending))
     if options.system in (None, "best"):
         raise UsageError(f"Give --preset best and no SYSTEM, or one of {', '.join(TRAINABLE)}, {ENSEMBLE}.")
     if options.system == ENSEMBLE:
@@ -92,7 +92,7 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         _refuse(changed, of_members, "is for training a member, not the ensemble")
         if not options.member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
-        return train_ensemble(BlendOptions(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
+        return train_ensemble(EnsembleConfig(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
     recipe, as_in_paper = (
         recipe_for(str(options.system), options.choices.preset, own, **chosen) for own in (False, True)
     )

@@ -25,7 +25,7 @@ from recam.scoring.job import score_as_step
 from recam.storage import files
 from recam.systems import ENSEMBLE, SYSTEMS
 from recam.systems.ensemble import answer_together, learn_blend
-from recam.training.config import BlendOptions, FineTuneOptions
+from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.publish import judged, provenance, publish
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import reported_rows, without
@@ -52,7 +52,7 @@ class TunedMember:
 
 
 def train_ensemble(
-    options: BlendOptions, read: TrainingRows | None = None, tuned: TunedMember | None = None
+    options: EnsembleConfig, read: TrainingRows | None = None, tuned: TunedMember | None = None
 ) -> dict[str, Any]:
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     training, started = options.training, time.monotonic()
@@ -168,7 +168,7 @@ def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Reje
     return [row.rejected(own[0]) for row, own in zip(rows, reasons, strict=True) if own]
 
 
-def _learn(options: BlendOptions, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
+def _learn(options: EnsembleConfig, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
     if not rows:
         raise UsageError("No training row can be read by every member. Check the rows with `recam score`.")
     answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]

@@ -1,6 +1,6 @@
 import pytest
 
-from recam.experiments.scale_figures import ScalingRun, summarize
+from recam.experiments.scale_figures import ScalingRun, figures_by_count
 
 
 def test_speedup_efficiency_and_cost_come_from_medians_and_leave_out_start_up():
@@ -10,7 +10,7 @@ def test_speedup_efficiency_and_cost_come_from_medians_and_leave_out_start_up():
         ScalingRun(2, 1000, 20, 500, 1000, 1000),
         ScalingRun(2, 1000, 40, 8, 1000, 1000),
     ]
-    few, many = summarize(runs, hourly_price=3.6)
+    few, many = figures_by_count(runs, hourly_price=3.6)
     assert (few["rows_per_second"], few["rows_per_second_range"], few["startup_seconds"]) == (100, [2, 125], 30)
     assert (few["speedup"], few["efficiency"], few["agreement"]) == (1, 1, 1)
     assert (many["speedup"], many["efficiency"], many["agreement"]) == (2.5, 0.625, 0.99)
@@ -18,5 +18,5 @@ def test_speedup_efficiency_and_cost_come_from_medians_and_leave_out_start_up():
 
 
 def test_one_run_agrees_with_nothing_and_has_no_cost_without_a_price():
-    [only] = summarize([ScalingRun(1, 10, 1, 1, 0, 0)], None)
+    [only] = figures_by_count([ScalingRun(1, 10, 1, 1, 0, 0)], None)
     assert (only["agreement"], only["cost_per_million_rows"]) == (None, None)

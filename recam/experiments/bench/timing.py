@@ -66,7 +66,7 @@ class _Record:
         return sum(timing.seconds for timing in self.timings)
 
 
-def timed(
+def with_clock(
     function: RowFunction, runtime: Runtime | None = None, clock: Callable[[], float] = time.perf_counter
 ) -> Callable[[Rows], Timing]:
     """`runtime` is the one that `function` computes in, if it is ours."""
@@ -87,7 +87,7 @@ def fastest(candidates: Iterable[Candidate], practice: Rows, warm_up: Rows) -> t
         try:
             if warm_up:
                 candidate(warm_up)
-            seconds = timed(candidate)(practice).seconds
+            seconds = with_clock(candidate)(practice).seconds
         except RuntimeError as error:
             if not best or not is_out_of_memory(error):
                 raise

@@ -30,7 +30,7 @@ from recam.experiments.bench.timing import (
     Rows,
     benchmark,
     release_memory,
-    timed,
+    with_clock,
 )
 from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.runtime import Runtime
@@ -139,7 +139,7 @@ class Benchmarks:
             if not runtime.on_cpu:
                 tuning.fit_into_memory(loop, sorted(data.rows, key=lambda row: len(row.passage))[-size:])
             passes = f", in passes of {loop.pass_size} to fit the memory" * (loop.pass_size < size)
-            return LoadedContender(precision_name(runtime.dtype) + settings + passes, timed(loop), warm_up)
+            return LoadedContender(precision_name(runtime.dtype) + settings + passes, with_clock(loop), warm_up)
 
         own = self._variants("recam", partial(ours.TrainingSteps, system, batch_size=size), warm_up, settings)
         return benchmark([*own, Contender("a plain loop", load_loop)], data.rounds, runtime, None)
@@ -147,7 +147,7 @@ class Benchmarks:
     def host(self, data: BenchRows) -> dict[str, Any]:
         def contender(name: str, what: str, start: Callable[[], RowFunction]) -> Contender:
             def load() -> LoadedContender:
-                timing = timed(start(), clock=time.process_time)  # of all the process's threads
+                timing = with_clock(start(), clock=time.process_time)  # of all the process's threads
                 return LoadedContender(f"CPU time of {what}", timing, data.practice)
 
             return Contender(name, load)
@@ -184,7 +184,7 @@ class Benchmarks:
             # A runtime of its own, so that a fallback is blamed on it alone.
             chosen = precision or precision_name(self._runtime.dtype)
             runtime = timing_runtime(not self._runtime.on_cpu, chosen, tuned_gpu and self._runtime.tuned_gpu)
-            return LoadedContender(chosen + settings, timed(start(runtime), runtime), warm_up)
+            return LoadedContender(chosen + settings, with_clock(start(runtime), runtime), warm_up)
 
         return Contender(name, load)
 
@@ -218,7 +218,7 @@ class Benchmarks:
 def _peer(name: str, best: Callable[[], RowFunction], warm_up: Rows = (), most_rows: int | None = None) -> Contender:
     def load() -> LoadedContender:
         function = best()
-        return LoadedContender(str(function), timed(function), warm_up)
+        return LoadedContender(str(function), with_clock(function), warm_up)
 
     return Contender(name, load, most_rows)
 
