@@ -251,7 +251,7 @@ class RecipeOptions:
     clip_norm: Annotated[AtLeastZero | None, Flag("Scale a longer gradient down to X. 0 is never.", "X")] = None
     max_steps: Annotated[Positive | None, Flag("End a stage after N steps, if its epochs take more.", "N")] = None
     patience: Annotated[
-        Positive | None, Flag("End a stage after N evaluations in a row with no better checkpoint or accuracy.", "N")
+        Positive | None, Flag("End a stage after N evaluations in a row without a better checkpoint.", "N")
     ] = None
     batch_size: Annotated[
         Positive | None, Flag("Examples in a step, for all workers together. Each system has its own default.", "N")

@@ -47,7 +47,7 @@ def _why_kept(stage: dict[str, Any]) -> str:
     if kept["held_out"] is None:
         return f"{step}, since it is the last and no held-out rows could choose."
     if any(one["held_out"] >= kept["held_out"] for one in stage["evaluations"][1:] if one is not kept):
-        return f"{step}: its held-out accuracy is within a standard error of the best, and there the loss chooses."
+        return f"{step}: among the checkpoints with the best held-out accuracy, it has the lowest held-out loss."
     if stage["evaluations"][0]["held_out"] > kept["held_out"]:
         return f"{step}: it has the best held-out accuracy but for the untrained head, which is never kept."
     return f"{step}, since it has the best held-out accuracy."

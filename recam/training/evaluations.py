@@ -1,6 +1,5 @@
 """What a stage's evaluations show: which checkpoint to keep, when to stop, and whether training helped."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,46 +31,30 @@ class Evaluations:
     chance: float | None  # the held-out accuracy of guessing, if the stage starts from a new head
     is_new_head: bool
     made: list[Evaluation] = field(default_factory=list)
-    kept_step: int = 0
     at_start: RowResults = field(default_factory=dict)
     at_best: RowResults = field(default_factory=dict)
 
     @property
     def best(self) -> Evaluation:
-        return next(evaluation for evaluation in self.made if evaluation.step == self.kept_step)
+        """By held-out rows alone, and the last if there are none. An untrained head is never worth keeping."""
+        candidates = self.made[self.is_new_head :] or self.made
+        if candidates[0].held_out is None:
+            return candidates[-1]
+        return max(candidates, key=lambda evaluation: (evaluation.held_out, -(evaluation.held_out_loss or 0)))
 
     def add(self, evaluation: Evaluation, rows: RowResults) -> bool:
         """Whether it is the best so far."""
         self.made.append(evaluation)
         self.at_start = self.at_start or rows
-        if is_best := self._beats_best(evaluation, len(rows["held_out"])):
-            self.kept_step, self.at_best = evaluation.step, rows
-        return is_best
+        if self.best is evaluation:
+            self.at_best = rows
+        return self.best is evaluation
 
-    def _beats_best(self, new: Evaluation, held_out_rows: int) -> bool:
-        """Accuracies within a standard error of the highest may differ by luck, so there the loss decides.
-
-        An untrained head is never worth keeping, and nothing is that does worse than other starting weights.
-        """
-        accuracies = [one.held_out or 0 for one in self.made[self.is_new_head :]]
-        if not held_out_rows or len(accuracies) < 2:
-            return True
-        highest = max(accuracies)
-        error = math.sqrt(highest * (1 - highest) / held_out_rows)
-        lowest = max(highest - error, 0 if self.is_new_head else accuracies[0])
-
-        def rank(one: Evaluation) -> tuple[bool, float]:
-            return (one.held_out or 0) >= lowest, -(one.held_out_loss or 0)
-
-        return rank(new) > rank(self.best)
-
-    def since_progress(self, first_step: int) -> int:
-        """The evaluations since one was kept, or more accurate than all before it."""
-        most_accurate = max(self.made[self.is_new_head :] or self.made, key=lambda one: one.held_out or 0)
-        return sum(evaluation.step > max(self.kept_step, most_accurate.step, first_step) for evaluation in self.made)
+    def since_best(self, first_step: int) -> int:
+        return sum(evaluation.step > max(self.best.step, first_step) for evaluation in self.made)
 
     def report(self) -> dict[str, Any]:
-        report = {"evaluations": list(map(vars, self.made)), "kept_step": self.kept_step, "helped": None}
+        report = {"evaluations": list(map(vars, self.made)), "kept_step": self.best.step, "helped": None}
         if not (after := self.at_best["held_out"]):
             return report
         changes = [after[row][0] - before for row, (before, _) in self.at_start["held_out"].items()]
@@ -82,14 +65,6 @@ class Evaluations:
         at_chance = self.chance is not None and lowest <= self.chance
         verdict = {"helped": p_value < ALPHA and not at_chance, "p_value": p_value}
         return report | verdict | ({"chance": self.chance} if at_chance else {})
-
-
-def kept_by_0_1_0(made: Sequence[Evaluation], is_new_head: bool) -> int:
-    """Its checkpoints hold the weights of the most accurate step, and do not say which that is."""
-    candidates = made[is_new_head:] or made
-    if candidates[0].held_out is None:
-        return candidates[-1].step
-    return max(candidates, key=lambda one: (one.held_out, -(one.held_out_loss or 0))).step
 
 
 def row_keys(rows: Sequence[Question]) -> list[str]:

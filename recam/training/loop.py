@@ -20,7 +20,7 @@ from recam.core.records import Question, chunks
 from recam.systems import STAGES
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion
-from recam.training.evaluations import Evaluation, Evaluations, RowResults, kept_by_0_1_0, row_keys
+from recam.training.evaluations import Evaluation, Evaluations, RowResults, row_keys
 from recam.training.optimizer import DistributedContext, SharedOptimizer, rate_at
 from recam.training.readable import in_chunks
 from recam.training.spilled import SpilledList
@@ -114,7 +114,6 @@ class StageTraining:
             "best_weights": self.best_weights,
             "optimizer": self._optimizer.optimizer.state_dict(),
             "evaluations": list(map(vars, self.evaluations.made)),
-            "kept_step": self.evaluations.kept_step,
             "rows": (self.evaluations.at_start, self.evaluations.at_best),
             "losses": list(self._losses),
             "first_step": self._first_step,
@@ -122,20 +121,20 @@ class StageTraining:
 
     def restore(self, state: dict[str, Any]) -> None:
         """A checkpoint of 0.1.0 has only the first four."""
-        self._take_over(state, state["best_weights"], state.get("rows"))
+        self._take_over(state["evaluations"], state["best_weights"], state.get("rows"))
         self._set_weights(state["weights"])
         self._optimizer.optimizer.load_state_dict(state["optimizer"])
         self._losses, self._first_step = list(state.get("losses", [])), state.get("first_step", 0)
 
     def extend(self, report: dict[str, Any], kept_weights: dict[str, Tensor]) -> None:
         """Go on after a finished run's last step, from the weights that it kept. The optimizer starts afresh."""
-        self._take_over(report, kept_weights, None)
+        self._take_over(report["evaluations"], kept_weights, None)
         self._first_step = self.step
 
-    def _take_over(self, record: dict[str, Any], best: dict[str, Tensor], rows: Sequence[RowResults] | None) -> None:
-        self.evaluations.made = made = [Evaluation(**evaluation) for evaluation in record["evaluations"]]
-        self.evaluations.kept_step = record.get("kept_step", kept_by_0_1_0(made, self.evaluations.is_new_head))
-        self.best_weights = best
+    def _take_over(
+        self, made: list[dict[str, Any]], best: dict[str, Tensor], rows: Sequence[RowResults] | None
+    ) -> None:
+        self.evaluations.made, self.best_weights = [Evaluation(**evaluation) for evaluation in made], best
         self.evaluations.at_start = rows[0] if rows else self._measure()[0]
         self._set_weights(best)
         self.evaluations.at_best = rows[1] if rows else self._measure()[0]
@@ -175,7 +174,7 @@ class StageTraining:
         return loss
 
     def _is_out_of_patience(self) -> bool:
-        return self.evaluations.since_progress(self._first_step) == self._recipe.patience
+        return self.evaluations.since_best(self._first_step) == self._recipe.patience
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
         rows, losses = self._measure()
