@@ -30,7 +30,8 @@ PRESETS: dict[Preset, PresetValues] = {
         top_layers=4,
         t5="google-t5/t5-small",
         electra="google/electra-base-discriminator",
-        tuning={"classifier": {**_ADAMW, "learning_rate": 1e-4, "epochs": 3, "batch_size": 16}},
+        # With more layers or epochs, it learns the training rows' right words by heart.
+        tuning={"classifier": {**_ADAMW, "learning_rate": 1e-4, "top_layers": 2, "batch_size": 16}},
     ),
 }
 

@@ -41,7 +41,7 @@ class TrainingWorker:
     def load_stage(self, spec: StageSpec) -> Pipeline:
         """And drop the rows that it cannot read."""
         torch.manual_seed(self._config.recipe.seed)  # a new head must start alike on every worker
-        stage = self.scorer.load_stage(spec, self._config.system.summarizer, self._config.recipe)
+        stage = self.scorer.load_stage(spec, self._config.system.summarizer, self._config.recipe.of_stage(spec.name))
         self.splits = readable(stage, self.splits, self.rejections, self.dist)
         return stage
 

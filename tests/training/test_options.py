@@ -125,8 +125,8 @@ def test_the_cascades_stages_have_their_own_settings():
 
     assert recipe_for("cascade", "paper") == Recipe()
     assert stages("paper", classifier_epochs=5, epochs=2) == [(1e-5, 2, 0), (1e-5, 5, 0)]
-    assert stages("small") == [(1e-5, 1, 0), (1e-4, 3, 0.1)]
-    assert stages("small", learning_rate=0.5) == [(0.5, 1, 0), (0.5, 3, 0.1)]
+    assert stages("small") == [(1e-5, 1, 0), (1e-4, 1, 0.1)]
+    assert stages("small", learning_rate=0.5) == [(0.5, 1, 0), (0.5, 1, 0.1)]
     assert recipe_for("classifier", "small") == recipe_for("cascade", "small").of_stage("classifier")
     with pytest.raises(library.UsageError, match="For mlm, pass --epochs"):
         recipe_for("mlm", "small", classifier_epochs=5)
