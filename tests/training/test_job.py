@@ -112,6 +112,18 @@ def test_the_accuracy_of_a_cascade_is_the_one_that_scoring_gives(runs, folder, t
     assert runs[2].json["accuracy"]["dev"] == scored["correct"] / 7
 
 
+def test_each_stage_trains_its_own_layers(train, folder, roberta, monkeypatch):
+    monkeypatch.setattr("recam.training.job.run_on_workers", lambda loop, config: loop(config))
+    assert train("small", "--preset", "small", "--holdout", 0, "--workers", 1).code == 0
+    start = AutoModelForMaskedLM.from_pretrained(roberta).state_dict()
+    names = [f"roberta.encoder.layer.{layer}.output.dense.weight" for layer in range(3)]
+    changed = {
+        stage: [not torch.equal(own[name], start[name]) for name in names]
+        for stage, own in weights(folder / "small").items()
+    }
+    assert changed == {"top5": [True, True, True], "classifier": [False, True, True]}
+
+
 def test_the_same_command_is_done_already_and_another_is_refused(runs, train):
     again = train("2")
     assert again.json == runs[2].json and "already trained" in again.err
