@@ -113,8 +113,6 @@ class ResultsFolder:
         self.published = inventory.scored_shards(inventory.published)
         self.held = inventory.scored_shards(inventory.held)
         self._done = self.scored_shards()
-        self._by_source = grouped((origin.source, scored) for origin, scored in self._done.items())
-        self._by_version = grouped((origin.version, scored) for origin, scored in self._done.items())
         for shard, origin in self.origins.items():
             # 0.1.0 divided some text files into other rows, so its slices of one cannot be mixed with ours.
             is_of_0_1_0 = origin in self._done and self._done[origin].identity is None
@@ -256,6 +254,14 @@ class ResultsFolder:
         same_text = _files(same) if "article" not in form.column and form.csv_escape == "auto" else []
         staging, most_rows = files.join(self.folder, STAGED), self.listing.most_rows.get(shard.uri)
         return ShardWork(shard, origin, staging, done, again, tuple(earlier), frozenset(same_text), most_rows)
+
+    @cached_property
+    def _by_source(self) -> dict[str, list[ScoredShard]]:
+        return grouped((origin.source, scored) for origin, scored in self._done.items())
+
+    @cached_property
+    def _by_version(self) -> dict[str, list[ScoredShard]]:
+        return grouped((origin.version, scored) for origin, scored in self._done.items())
 
     def _of_same_file(self, shard: File) -> list[ScoredShard]:
         versions = self.versions.all_of(shard)
