@@ -48,10 +48,19 @@ SummaryCache = Annotated[
     Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
 ]
 Epochs = Annotated[Positive | None, Flag("Passes over the training rows. Each system has its own default.", "N")]
-TopLayers = Annotated[Layers | None, Flag("Train only the top N layers and the head. paper: all. small: 4.", "N|all")]
+TopLayers = Annotated[
+    Layers | None, Flag("Train only the top N layers and the head. By default as the preset says.", "N|all")
+]
+Holdout = Annotated[
+    Annotated[float, Field(ge=0, lt=1)] | None,
+    Flag("The share of training rows that is held out, at most 1,000. By default 0.1; best: 0.15.", "X"),
+]
 Seed = Annotated[Count, Field(lt=2**32), Flag("Fixes every random choice.", "N")]
 Seeds = Annotated[SeedList, Flag("Fixes every random choice (0). With several, each is trained.", "N,...")]
-_PRESETS = "paper: large models, such as RoBERTa-large and Pegasus-XSum. small: RoBERTa-base and T5-small."
+_PRESETS = (
+    "paper: the papers' models, such as RoBERTa-large and Pegasus-XSum, and their recipe. "
+    "large: those models, with recam's recipe. small: RoBERTa-base and T5-small."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,7 +228,7 @@ class SummarizeOptions(RunOptions, PassageOptions):
     inputs: Inputs
     output: OutputDir
     _: KW_ONLY
-    preset: Annotated[Preset, Flag("paper: Pegasus-XSum. small: T5-small.")] = "paper"
+    preset: Annotated[Preset, Flag("paper and large: Pegasus-XSum. small: T5-small.")] = "paper"
     summarizer: SummarizerName = None
     min_length: Annotated[Count | None, Flag("The fewest tokens in a summary. By default the model's.", "N")] = None
     max_length: Annotated[Positive | None, Flag("The most tokens in a summary. By default the model's.", "N")] = None
@@ -258,10 +267,7 @@ class RecipeOptions:
     ] = None
     top_layers: TopLayers = None
     dropout: Annotated[bool | None, Flag("Without it, any number of workers reach the same weights in fp32.")] = None
-    holdout: Annotated[
-        Annotated[float, Field(ge=0, lt=1)] | None,
-        Flag("The share of training rows that is held out, at most 1,000. By default 0.1; best: 0.15.", "X"),
-    ] = None
+    holdout: Holdout = None
     evaluations_per_epoch: Annotated[Positive | None, Flag("By default 2. Each also writes a checkpoint.", "N")] = None
     dev_rows: Annotated[Count | None, Flag("Report on a sample of --dev. By default all; best: none.", "N")] = None
     classifier_epochs: Annotated[Positive | None, Flag("For the cascade's second stage alone.", "N")] = None

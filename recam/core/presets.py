@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from recam.core.formats import Context, Recipe
 
-Preset = Literal["paper", "small"]
+Preset = Literal["paper", "large", "small"]
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,37 @@ class PresetValues:
     electra: str = "google/electra-large-discriminator"
     bert: str = "google-bert/bert-base-uncased"
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by stage, where it is not the paper's
+    # What a stage is trained to read, likewise. The trained folder keeps it.
+    reading: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 _ADAMW = {"warmup": 0.1, "schedule": "linear", "weight_decay": 0.01, "clip_norm": 1.0}
+# On a few thousand rows, a classifier learns much less if it has a context to search as well.
+_QUESTION_ALONE = {"context": "none"}
+_START_OF_PASSAGE = {"context": "passage", "max_tokens": 128}
+_LARGE_MLM: dict[str, Any] = {
+    "loss": "options",
+    "learning_rate": 4e-6,
+    "batch_size": 4,
+    "top_layers": 8,
+    "dropout": False,
+}
+_LARGE_TOP5 = {**_ADAMW, "learning_rate": 3e-5, "top_layers": 6, "batch_size": 8, "dropout": False}
 
 PRESETS: dict[Preset, PresetValues] = {
     "paper": PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", None),
+    "large": PresetValues(
+        "FacebookAI/roberta-large",
+        "google/pegasus-xsum",
+        top_layers=8,
+        tuning={
+            "mlm": _LARGE_MLM,
+            "top5": _LARGE_TOP5,
+            "top5-cosine": _LARGE_TOP5,
+            "classifier": {**_ADAMW, "learning_rate": 5e-5, "top_layers": 4, "batch_size": 16, "dropout": False},
+        },
+        reading={**dict.fromkeys(("mlm", "top5", "top5-cosine"), _START_OF_PASSAGE), "classifier": _QUESTION_ALONE},
+    ),
     "small": PresetValues(
         "FacebookAI/roberta-base",
         "google-t5/t5-small",
@@ -32,6 +57,7 @@ PRESETS: dict[Preset, PresetValues] = {
         electra="google/electra-base-discriminator",
         # With more layers or epochs, it learns the training rows' right words by heart.
         tuning={"classifier": {**_ADAMW, "learning_rate": 1e-4, "top_layers": 2, "batch_size": 16}},
+        reading={"classifier": _QUESTION_ALONE},
     ),
 }
 
@@ -41,7 +67,5 @@ ASK_BELOW = 0.95  # an ensemble's default
 BEST_FIRST_TOKENS = 128
 BEST_SECOND_CONTEXT: Context = "windows"
 # The held-out rows are those that the ensemble learns on. The temperature is for rows that are harder than those.
-BEST_RECIPE = Recipe(
-    loss="options", learning_rate=4e-6, batch_size=4, top_layers=8, dropout=False, holdout=0.15, dev_rows=0
-)
+BEST_RECIPE = Recipe(**_LARGE_MLM, holdout=0.15, dev_rows=0)
 BEST_BLENDING: dict[str, Any] = {"ask_below": 0.85, "in_passage": True, "rarity": True, "temperature": 1.5}

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import PlainValidator
 
 from recam.core.errors import UsageError
-from recam.core.flags import AboveZero, Flag, Location, Locations, Positive, as_flag
+from recam.core.flags import AboveZero, Flag, Location, Locations, Names, Positive, as_flag
 from recam.core.options import (
     DeviceOptions,
     Epochs,
     ExecutionOptions,
+    Holdout,
     OutputDir,
     Overwrite,
     RereadOption,
@@ -22,7 +23,7 @@ from recam.core.options import (
     Systems,
     TopLayers,
 )
-from recam.core.papers import ROW_NAMES
+from recam.core.papers import COLUMNS, ROW_NAMES, Row
 
 Work = Literal["scoring", "summaries", "cascade", "training", "host"]
 WORKS: tuple[Work, ...] = get_args(Work)
@@ -99,15 +100,22 @@ class ReproduceOptions(ExecutionOptions, SystemOptions):
     only: Annotated[
         Locations, Flag(f"Run these rows, and not all the papers': {', '.join(ROW_NAMES)}.", "ROW,...")
     ] = ()
+    subtasks: Annotated[Names, Flag(f"Run these columns, and not all: {', '.join(COLUMNS)}.", "NAME,...")] = ()
     labels: Annotated[Location | None, Flag("The test files' labels. Without them, dev stands in.", "DIR|ZIP")] = None
     t5_model: Annotated[Location | None, Flag("In place of the preset's T5.", "M")] = None
     bert_model: Annotated[Location | None, Flag("In place of the preset's BERT.", "M")] = None
     epochs: Epochs = None
     top_layers: TopLayers = None
+    holdout: Holdout = None
     folds: Annotated[bool, Flag("Score each half of dev after training on the other half too.")] = False
     seed: Seeds = ()
     overwrite: Overwrite = False
 
     def __post_init__(self) -> None:
+        for name in (name for name in self.subtasks if name not in COLUMNS):
+            raise UsageError(f"No subtask is called '{name}'. Choose from {', '.join(COLUMNS)}.")
         if self.folds and self.labels:
             raise UsageError("--folds measures on dev, and --labels on test. Give one of them.")
+
+    def columns_of(self, row: Row) -> list[str]:
+        return [column for column in list(COLUMNS)[: len(row.figures)] if column in (self.subtasks or COLUMNS)]

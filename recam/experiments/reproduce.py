@@ -1,7 +1,7 @@
 """Training and scoring the rows of the papers' tables. Each step is an ordinary job, and so resumes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from statistics import fmean, stdev
@@ -43,7 +43,7 @@ from recam.training.dispatch import has_paper_recipe
 from recam.training.job import train
 
 # The flags that depart from the preset.
-_DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs")
+_DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs", "holdout")
 _TABLES = (*TABLES, OWN_TABLE)
 _BOTH = "both"  # in place of the subtask that a system is trained on
 
@@ -55,7 +55,14 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
     only = " ".join(options.only).replace(",", " ").split() or PAPER_ROWS
     if unknown := [name for name in only if name not in ROW_NAMES]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
-    tables = [replace(table, rows=tuple(row for row in table.rows if row.name in only)) for table in _TABLES]
+    tables = [
+        replace(table, rows=tuple(row for row in table.rows if row.name in only and options.columns_of(row)))
+        for table in _TABLES
+    ]
+    if not any(table.rows for table in tables):
+        raise UsageError("No row of --only has a figure for one of --subtasks. Change either.")
+    if options.holdout == 0 and BEST_VARIANTS.keys() & only:
+        raise UsageError("best learns its ensemble on held-out rows. Give a --holdout above 0.")
     with open_job(options.output, options) as context:
         output, data, seeds = context.output, OfficialData(options.data, options.labels), options.seed or (0,)
         read_document(files.join(output, "reproduce.json"))  # refuses a file of the user's
@@ -64,11 +71,11 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
         by_seed = [[_Steps(options, fold, output, seed) for fold in folds] for seed in seeds]
         log.info("Training on the %s files%s.", data.training, ", and on each half of dev in turn" * options.folds)
         with context.connected():
-            results = [_table(table, data.scored_for(table.split), by_seed) for table in tables if table.rows]
+            results = [_table(table, options, data.scored_for(table.split), by_seed) for table in tables if table.rows]
     document = {
         "format_version": FORMAT_VERSION,
         "preset": options.choices.preset,
-        "overrides": {name: value for name in _DEPARTURES if (value := getattr(options, name))},
+        "overrides": _given(options, _DEPARTURES),
         "trained_on": data.training,
         "folds": options.folds,
         "seeds": list(seeds),
@@ -80,7 +87,9 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
     return document
 
 
-def _table(table: Table, split: Split | None, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
+def _table(
+    table: Table, options: ReproduceOptions, split: Split | None, by_seed: list[list["_Steps"]]
+) -> dict[str, Any]:
     rows = [
         {
             "name": row.name,
@@ -90,6 +99,7 @@ def _table(table: Table, split: Split | None, by_seed: list[list["_Steps"]]) -> 
                     **(_figure(row, column, split, by_seed) if split else {}),
                 }
                 for column, paper in zip(COLUMNS, row.figures, strict=False)
+                if column in options.columns_of(row)
             },
         }
         for row in table.rows
@@ -138,7 +148,8 @@ class _Steps:
         """A model that cannot be had should not show after hours."""
         for setup in sorted({Setup(DEFAULT_SYSTEM) if one.system in BEST_VARIANTS else one for one in setups}, key=str):
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
-                for stage in named_system(system, self._choices(system, context=setup.context)).stages:
+                choices = self._choices(system, context=setup.context)
+                for stage in named_system(system, choices, as_in_paper=self._as_in_paper or not setup.training).stages:
                     if stage.vectors:
                         load_vectors(stage.vectors)
 
@@ -160,7 +171,7 @@ class _Steps:
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for %s.", training, "both subtasks" if subtask == _BOTH else f"subtask {subtask}")
-        chosen = {name: value for name in ("top_layers", "epochs") if (value := getattr(self._options, name))}
+        chosen = _given(self._options, ("top_layers", "epochs", "holdout"))
         chosen |= {"dev_rows": 0, "seed": self._seed}
         if subtask == _BOTH:
             system, recipe = DEFAULT_SYSTEM, recipe_with(BEST_RECIPE, chosen)
@@ -179,6 +190,7 @@ class _Steps:
             dev=self.data.files(*sorted(scored - {self.data.training})),
             output=files.join(systems, f"{training}-{subtask}"),
             recipe=recipe,
+            as_in_paper=self._as_in_paper,
         )
         tuning = replace(tuning, workers=tuning.workers and min(tuning.workers, tuning.smallest_batch))
         if subtask != _BOTH:
@@ -192,13 +204,14 @@ class _Steps:
             system, choices = folder, ModelChoices()
         else:
             system, choices = setup.system, self._choices(setup.system, context=setup.context)
-            choices = replace(choices, model=files.join(folder, setup.subfolder)) if folder else choices
+            if folder:  # one stage of a trained system, which reads what it was trained to
+                choices = replace(choices, model=files.join(folder, setup.subfolder), **self._reading(system))
         # The same files whichever rows are asked for, so that no rerun finds a shard gone.
         subtasks = {
             COLUMNS[column][1]
             for table, row in _rows()
             if row.setup == setup and self.data.scored_for(table.split) is split
-            for column in list(COLUMNS)[: len(row.figures)]
+            for column in self._options.columns_of(row)
             if trained_on in (None, _BOTH, COLUMNS[column][0])
         }
         name = "-".join(filter(None, (str(setup), trained_on, "on", split)))
@@ -209,10 +222,18 @@ class _Steps:
         score_as_step(build(ScoreOptions, *shared, inputs=inputs, output=output, system=[system]))
         return output
 
+    def _reading(self, system: str) -> dict[str, Any]:
+        [stage] = named_system(system, self._choices(system), as_in_paper=self._as_in_paper).stages
+        return {"context": stage.context, "max_tokens": stage.max_tokens}
+
     def _choices(self, system: str, **own: Any) -> ModelChoices:
         role = stages_of(system)[0].model
         model = getattr(self._options, role if role == "model" else f"{role}_model")
         return replace(for_member(system, self._options.choices), model=model, **own)
+
+
+def _given(options: ReproduceOptions, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def _rows() -> Iterator[tuple[Table, Row]]:

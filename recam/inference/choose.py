@@ -72,9 +72,15 @@ def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | N
     )
 
 
-def named_system(name: str, choices: ModelChoices, known: Sequence[ModelRef] = ()) -> SystemSpec:
+def named_system(
+    name: str, choices: ModelChoices, known: Sequence[ModelRef] = (), as_in_paper: bool = True
+) -> SystemSpec:
+    """Unless `as_in_paper`, it reads what the preset trains it on, if no flag says what to read."""
+    reading = {} if as_in_paper or choices.context or choices.summarizer else PRESETS[choices.preset].reading
     names = {kind.name: choices.model or getattr(PRESETS[choices.preset], kind.model) for kind in stages_of(name)}
-    stages = tuple(STAGES[stage].spec(weights.pin(model, known)) for stage, model in names.items())
+    stages = tuple(
+        STAGES[stage].spec(weights.pin(model, known), **reading.get(stage, {})) for stage, model in names.items()
+    )
     if name not in SYSTEMS and (choices.context or choices.summarizer):
         raise UsageError(f"A {name} reads the passage and starts from --model. Leave out --context and --summarizer.")
     return _with_choices(SystemSpec(name=name, stages=stages, summarizer=None), choices, known)

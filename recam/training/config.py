@@ -22,6 +22,7 @@ from recam.systems import stages_of
 class FineTuneOptions(TrainingInputs):
     system: str
     recipe: Recipe
+    as_in_paper: bool = False  # its stages read the paper's contexts, whatever the preset
 
     @property
     def smallest_batch(self) -> int:

@@ -44,7 +44,8 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
     """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
     with open_job(options.output, options) as context:
         output = context.output
-        system = named_system(options.system, options.choices, trained.starting_models(output, options.overwrite))
+        known = trained.starting_models(output, options.overwrite)
+        system = named_system(options.system, options.choices, known, options.as_in_paper)
         check_workers(options)
         trained.require_free(output, system.models)
         read = read or read_training_rows(options)

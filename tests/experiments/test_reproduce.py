@@ -44,8 +44,9 @@ def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
     monkeypatch.setattr(reproduce, "train", train)
     monkeypatch.setattr(reproduce, "score_as_step", score)
     monkeypatch.setattr("recam.cluster.job_context.JobContext.connected", lambda verbose: nullcontext())
-    models = ("--model", roberta, "--bert-model", bert, "--t5-model", t5, "--summarizer", pegasus, "--vectors", vectors)
-    lab.run = lambda *flags: recam("reproduce", "--data", lab.data, "--output", tmp_path / "out", *models, *flags)
+    models = ("--model", roberta, "--bert-model", bert, "--t5-model", t5, "--vectors", vectors)
+    lab.command = ("reproduce", "--data", lab.data, "--output", tmp_path / "out", *models)
+    lab.run = lambda *flags: recam(*lab.command, "--summarizer", pegasus, *flags)
     return lab
 
 
@@ -91,9 +92,38 @@ def test_without_train_files_the_trial_files_are_trained_on_and_never_scored(lab
 
 
 def test_departures_from_the_preset_and_the_official_files_are_named(lab):
-    out = lab.run("--only", "t5", "--epochs", 2, "--top-layers", "all").out
+    out = lab.run("--only", "t5", "--epochs", 2, "--top-layers", "all", "--holdout", 0).out
+    assert "--holdout 0" in out and {job.recipe.holdout for job in lab.trained} == {0}
     assert "--t5-model" in out and "--epochs 2" in out and "--top-layers all" in out
     assert "differ from the official files: Task_1_Imperceptibility.jsonl" in out
+
+
+def test_only_the_subtasks_that_are_asked_for_are_trained_and_scored(lab):
+    first, second = lab.run("--only", "cascade", "--subtasks", "1", "--json").json["tables"]
+    assert accuracies(first) == accuracies(second) == {"cascade": [1]}
+    assert len(lab.trained) == 1 and [Path(uri).stem for job in lab.scored for uri in job.inputs] == ["Task_1_dev"]
+    [crossing] = lab.run("--only", "cascade", "--subtasks", "3-1", "--json").json["tables"]
+    assert accuracies(crossing) == {"cascade": [0.5]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--subtasks", "1,3"), "No subtask is called '3'"),
+        (("--subtasks", "3-1", "--only", "t5"), "No row of --only has a figure"),
+        (("--holdout", 0, "--only", "best"), "Give a --holdout above 0"),
+    ],
+)
+def test_flags_that_leave_nothing_to_measure_are_refused(lab, flags, message):
+    assert message in lab.run(*flags).err and not lab.trained
+
+
+def test_a_stage_that_is_scored_alone_reads_what_its_preset_trained_it_to(lab):
+    assert recam(*lab.command, "--preset", "large", "--only", "classifier,top5-cosine", "--subtasks", 1).code == 0
+    assert [(*job.system, job.context, job.max_tokens) for job in lab.scored] == [
+        ("classifier", "none", 128),
+        ("top5-cosine", "passage", 128),
+    ]
 
 
 def test_linked_files_give_the_same_figures(lab, tmp_path):

@@ -31,6 +31,28 @@ def test_what_the_cascades_stages_read(choices, stages, summarizer):
     assert system.summarizer == summarizer
 
 
+@pytest.mark.parametrize(
+    ("choices", "stages", "summarizer"),
+    [
+        (ModelChoices(), [("fit", None), ("summary", 128)], HUB[2]),
+        (ModelChoices(preset="large"), [("passage", 128), ("none", 128)], None),
+        (ModelChoices(preset="large", max_tokens=200), [("passage", 200), ("none", 200)], None),
+        (ModelChoices(preset="large", context="fit"), [("fit", None), ("summary", 128)], HUB[2]),
+        (ModelChoices(preset="small"), [("fit", None), ("none", 128)], HUB[3]),
+        (ModelChoices(preset="small", summarizer=HUB[2].name), [("fit", None), ("summary", 128)], HUB[2]),
+    ],
+)
+def test_what_a_preset_trains_them_to_read(choices, stages, summarizer):
+    system = named_system("cascade", choices, HUB, as_in_paper=False)
+    assert [(stage.context, stage.max_tokens) for stage in system.stages] == stages
+    assert system.summarizer == summarizer
+
+
+def test_no_preset_changes_what_an_untrained_system_reads():
+    [system] = choose_systems(["top5"], ModelChoices(preset="large"), HUB).values()
+    assert system == named_system("top5", ModelChoices(), HUB) and system.stages[0].context == "fit"
+
+
 @pytest.mark.parametrize("system", ["top5", "cascade"])
 def test_windows_are_refused_where_they_cannot_be_pooled(system):
     with pytest.raises(UsageError, match="top5 answers from one list"):

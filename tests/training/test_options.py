@@ -10,6 +10,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import recam as library
 from recam.core.formats import Recipe
+from recam.core.options import ModelChoices
+from recam.core.presets import PRESETS
+from recam.inference.choose import choose_system
 from recam.outputs.trained import logged_steps
 from recam.storage import files
 from recam.systems import recipe_for
@@ -127,28 +130,43 @@ def test_the_cascades_stages_have_their_own_settings():
     assert stages("paper", classifier_epochs=5, epochs=2) == [(1e-5, 2, 0), (1e-5, 5, 0)]
     assert stages("small") == [(1e-5, 1, 0), (1e-4, 1, 0.1)]
     assert stages("small", learning_rate=0.5) == [(0.5, 1, 0), (0.5, 1, 0.1)]
-    assert recipe_for("classifier", "small") == recipe_for("cascade", "small").of_stage("classifier")
+    assert stages("large") == [(3e-5, 1, 0.1), (5e-5, 1, 0.1)]
+    for preset in PRESETS:
+        assert recipe_for("classifier", preset) == recipe_for("cascade", preset).of_stage("classifier")
     with pytest.raises(library.UsageError, match="For mlm, pass --epochs"):
         recipe_for("mlm", "small", classifier_epochs=5)
 
 
 @pytest.mark.parametrize(
-    ("record", "flags", "rate"),
+    ("record", "flags", "as_in_paper"),
     [
-        ({}, (), 1e-5),
-        ({"date": "", "extended": {"from_0_1_0": True}}, (), 1e-5),
-        ({}, ("--overwrite",), 1e-4),
-        ({"date": ""}, (), 1e-4),
+        ({}, (), True),
+        ({"date": "", "extended": {"from_0_1_0": True}}, (), True),
+        ({}, ("--overwrite",), False),
+        ({"date": ""}, (), False),
     ],
 )
 def test_a_small_system_of_the_first_release_keeps_the_recipe_of_its_command(
-    tmp_path, monkeypatch, record, flags, rate
+    tmp_path, monkeypatch, record, flags, as_in_paper
 ):
     system = {"name": "classifier", "stages": [], "summarizer": None}
     (tmp_path / "system.json").write_text(json.dumps({"format_version": 1, "system": system, **record}))
-    monkeypatch.setattr("recam.training.dispatch.fine_tune", lambda job: dict(job.recipe))
+    monkeypatch.setattr(
+        "recam.training.dispatch.fine_tune", lambda job: {"used": [job.recipe.learning_rate, job.as_in_paper]}
+    )
     command = ("train", "classifier", "--preset", "small", "--train", "rows", "--output", tmp_path, "--json")
-    assert recam(*command, *flags).json["learning_rate"] == rate
+    assert recam(*command, *flags).json["used"] == [1e-5 if as_in_paper else 1e-4, as_in_paper]
+
+
+@ON_RAY
+def test_a_preset_says_what_is_read_and_the_trained_folder_keeps_it(roberta, tmp_path):
+    rows, folder = write_rows(tmp_path / "rows.jsonl", colour_rows(8)), tmp_path / "cascade"
+    trained = recam(
+        "train", "cascade", "--preset", "large", "--model", roberta, "--train", rows, "--output", folder, "--json"
+    )
+    assert trained.json["system"]["summarizer"] is None
+    stages = choose_system(str(folder), ModelChoices(), []).stages
+    assert [(stage.context, stage.max_tokens) for stage in stages] == [("passage", 128), ("none", 128)]
 
 
 def test_a_gate_never_passes_over_the_dev_rows_in_silence(tmp_path):
