@@ -107,6 +107,11 @@ def read_shard(shard: File, subtask: str | None, columns: Columns = QUESTIONS) -
     return (parse_row(raw, shard.uri, row, subtask, columns) for row, raw in enumerate(rows))
 
 
+def read_passages(shard: File, columns: Columns) -> Iterator[Passage | Rejection]:
+    rows = open_checked(shard, columns).rows(Span())
+    return (parse_passage(raw, shard.uri, row, columns) for row, raw in enumerate(rows))
+
+
 def read_shards(shards: Sequence[File], subtask: str | None, form: RowFormat) -> Iterator[Question | Rejection]:
     require_named_columns(shards, columns := Columns(form))
     return (row for shard in shards for row in read_shard(shard, subtask, columns))

@@ -6,6 +6,7 @@ from itertools import chain, compress, islice
 from typing import Literal
 
 from recam.core.errors import ShardError, UsageError
+from recam.core.formats import RowFormat
 from recam.core.records import Question, chunks
 from recam.inputs.choices import FROM_ONE
 from recam.inputs.columns import Columns, listed, path_columns, plain_name
@@ -73,6 +74,14 @@ def require_named_columns(shards: Sequence[File], columns: Columns) -> None:
             f"No input has a column {listed(lacking.values())} in its first {SURVEYED_ROWS:,} rows. They have "
             f"{listed(found)}. Check --column and --keep-columns."
         )
+
+
+def holds_summaries(shard: File, form: RowFormat) -> bool:
+    """In place of questions."""
+    pairs = Columns(form, "passages and summaries")
+    names = {name for own in islice(open_reader(shard, pairs).names(), SURVEYED_ROWS) for name in own}
+    has_summary = any("summary" in use.fields for use in map(pairs.use, names) if use)
+    return has_summary and ("summary" in form.column or "question" in Columns(form).missing(names))
 
 
 def _require_fields(reader: Reader) -> None:

@@ -56,6 +56,7 @@ GPU_GROUP_ROWS = 2048
 
 DEFAULT_SYSTEM = "mlm"
 ENSEMBLE = "ensemble"  # of any of the systems below
+SUMMARIZER = "summarizer"  # it trains as a system does, and its folder serves as --summarizer
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
     "mlm": (StageKind("mlm", "mlm:Mlm", 2),),
@@ -72,12 +73,11 @@ SYSTEMS: dict[str, tuple[StageKind, ...]] = {
     "mlp": (_head("mlp", "mlp:Mlp", 100, 1e-2, embeds=True),),
     "ga-reader": (_head("ga-reader", "ga_reader:GaReader", 5, 1e-3),),
 }
-# It trains as a system does, and its folder serves as --summarizer.
 _SUMMARIZER = StageKind(
-    "summarizer", "summarizer:SummarizerTuning", 8, model="summarizer", recipe={"learning_rate": 1e-4}
+    SUMMARIZER, "summarizer:SummarizerTuning", 8, model="summarizer", recipe={"learning_rate": 1e-4}
 )
 
-TRAINABLE = {**SYSTEMS, _SUMMARIZER.name: (_SUMMARIZER,)}
+TRAINABLE = {**SYSTEMS, SUMMARIZER: (_SUMMARIZER,)}
 STAGES = {stage.name: stage for stages in TRAINABLE.values() for stage in stages}
 
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from recam.core.digests import digest
 from recam.core.errors import UsageError
-from recam.core.records import Question, Rejection
+from recam.core.records import GAP, Passage, Question, Rejection
 from recam.inputs.columns import Columns
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import read_shard
-from recam.inputs.survey import require_named_columns
+from recam.inputs.slices import read_passages, read_shard
+from recam.inputs.survey import holds_summaries, require_named_columns
 from recam.outputs import trained
 from recam.outputs.locations import output_folder, written_folders
 from recam.storage.files import File
+from recam.systems import SUMMARIZER
 from recam.training.config import FineTuneOptions
 from recam.training.splits import without_dev_rows
 
@@ -33,10 +34,18 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     rejections: list[Rejection] = []
 
     train_shards, dev_shards = list_shards(options.train, *outputs), list_shards(options.dev, *outputs)
-    require_named_columns([*dev_shards, *train_shards], columns := Columns(options.row_format))
+    shards, form = [*dev_shards, *train_shards], options.row_format
+    of_pairs = {shard for shard in shards if options.system == SUMMARIZER and holds_summaries(shard, form)}
+    questions, pairs = Columns(form), Columns(form, "passages and summaries")
+    require_named_columns(shards, pairs if options.system == SUMMARIZER else questions)
+
+    def rows_of(shard: File) -> Iterable[Question | Rejection]:
+        if shard in of_pairs:
+            return (_as_question(row, options.subtask) for row in read_passages(shard, pairs))
+        return read_shard(shard, options.subtask, questions)
 
     def read(shards: Iterable[File]) -> list[Question]:
-        rows = [row for shard in shards for row in read_shard(shard, options.subtask, columns)]
+        rows = [row for shard in shards for row in rows_of(shard)]
         rejections.extend(row for row in rows if isinstance(row, Rejection))
         return [row for row in rows if isinstance(row, Question)]
 
@@ -59,6 +68,17 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     if dropped := len(labelled) - len(kept):
         log.info("Dropped %d training rows whose question or passage also occurs in --dev.", dropped)
     return TrainingRows(kept, dev, rejections, dropped)
+
+
+def _as_question(row: Passage | Rejection, subtask: str | None) -> Question | Rejection:
+    """A summarizer learns to write the filled question, so a summary is one with any word for its gap."""
+    if isinstance(row, Rejection):
+        return row
+    if not row.summary:
+        return row.rejected("the row has no summary to train on")
+    first = row.summary.split(maxsplit=1)[0]
+    text = GAP + row.summary.removeprefix(first)
+    return Question(row.text, text, (first,), 0, subtask or row.subtask, row.source, row.row, row.id)
 
 
 def content_digest(*parts: Iterable[Question]) -> str:

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from recam.core.records import GAP
 from recam.inputs import official
 from recam.storage import files
 from recam.training import job
@@ -64,8 +65,12 @@ def test_the_variants_of_best_learn_from_both_subtasks_and_share_their_members(r
 
 @pytest.mark.usefixtures("worker_in_process")
 def test_a_trained_summarizer_serves_as_a_summarizer_and_not_as_a_system(roberta, t5, tmp_path):
-    rows, folder = write_rows(tmp_path / "rows.jsonl", colour_rows(40)), tmp_path / "summarizer"
+    rows, folder = write_rows(tmp_path / "rows.jsonl", colour_rows(20)), tmp_path / "summarizer"
     flags = ("--model", t5, "--epochs", 8, "--learning-rate", 5e-3, "--holdout", 0, "--evaluations-per-epoch", 1)
+    pairs = [
+        {"article": row["article"], "summary": row["question"].replace(GAP, "green")} for row in colour_rows(20, 1)
+    ]
+    flags += ("--train", write_rows(tmp_path / "pairs.jsonl", pairs))
     assert recam("train", "summarizer", "--train", rows, "--output", folder, *flags).code == 0
     assert "Give it as --summarizer" in recam("score", rows, "--output", tmp_path / "out", "--system", folder).err
     flags = ("--model", roberta, "--summarizer", folder, "--context", "summary")
