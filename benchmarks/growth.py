@@ -23,7 +23,7 @@ from recam.core.digests import digest
 from recam.core.formats import ModelRef
 from recam.core.records import Summary
 from recam.inputs.slices import read_shard
-from recam.outputs.slice_names import list_slices
+from recam.outputs.slices.names import list_slices
 from recam.storage import files
 from recam.storage.cache_files import Caches, merge_small_files
 from recam.storage.caches import SummaryCache

@@ -14,7 +14,7 @@ from recam.inputs.label_index import LabelIndex, indexed_labels
 from recam.inputs.labels import Match
 from recam.outputs.predictions import PredictionRow
 from recam.outputs.runs import MOST_GROUPS, FinishedRun
-from recam.outputs.slice_columns import SCHEMA
+from recam.outputs.slices.columns import SCHEMA
 
 _COUNTED = (Match.NUMBER, Match.LINE)
 

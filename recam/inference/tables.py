@@ -8,7 +8,7 @@ import pyarrow as pa
 from recam.core.errors import UsageError
 from recam.core.records import ANSWER_COLUMNS, Question, Rejection
 from recam.inputs.questions import require_fields
-from recam.outputs.slice_columns import SCHEMA
+from recam.outputs.slices.columns import SCHEMA
 
 if TYPE_CHECKING:
     from recam.inference.predict import RowPredictor

@@ -11,7 +11,7 @@ from recam.outputs import holds, ledger
 from recam.outputs.ledger import ShardEntry, SliceEntry, read_entry, version_of
 from recam.outputs.predictions import DamagedSlice, read_anchor
 from recam.outputs.row_keys import numbers_in
-from recam.outputs.slice_names import Origin, SliceName, Slices, list_slices, parse_name
+from recam.outputs.slices.names import Origin, SliceName, Slices, list_slices, parse_name
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.journal import Journal

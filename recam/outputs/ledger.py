@@ -11,7 +11,7 @@ from recam.core.metrics import Counts
 from recam.core.records import Rejection
 from recam.outputs.predictions import read_footer
 from recam.outputs.row_keys import RowRanges, length_of, ranges_of
-from recam.outputs.slice_names import SliceName, Slices
+from recam.outputs.slices.names import SliceName, Slices
 from recam.storage import files
 from recam.storage.files import File
 

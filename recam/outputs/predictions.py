@@ -33,7 +33,7 @@ from recam.outputs.row_keys import (
     rough_key,
     verdict_key,
 )
-from recam.outputs.slice_columns import (
+from recam.outputs.slices.columns import (
     EMPTY_ROW,
     SCHEMA,
     SUMMARY_SCHEMA,

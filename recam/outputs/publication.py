@@ -1,33 +1,24 @@
 """From where each slice belongs to the change that puts it there, with the files that are derived from the slices."""
 
-import logging
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import pyarrow as pa
-
 from recam.core.metrics import Counts
-from recam.core.records import chunks
-from recam.inputs.kept import InexactColumn, common_schema, with_text
 from recam.outputs import holds, ledger
 from recam.outputs.holds import Hold
 from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, by_origin
 from recam.outputs.ledger import version_of
-from recam.outputs.predictions import read_footer, rewrite_with_columns, write_part
+from recam.outputs.predictions import read_footer, write_part
 from recam.outputs.results import METRICS, REPORT, RUN
 from recam.outputs.row_keys import RowRanges
-from recam.outputs.slice_columns import decode_kept
-from recam.outputs.slice_names import STEM, Origin, SliceName, Slices, list_slices, listing_name, parse_name
+from recam.outputs.same_columns import with_same_columns
+from recam.outputs.slices.names import STEM, Origin, SliceName, Slices, list_slices, listing_name, parse_name
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, rejection_line
 from recam.storage.files import File
 
 _REJECTED = "rejected"
-_MANY_SLICES = 100
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -50,7 +41,7 @@ class Publication:
     def __init__(self, inventory: Inventory, layout: Layout, guard: swap.LeaseCheck) -> None:
         self._inventory, self._folder, self._layout, self._guard = inventory, inventory.folder, layout, guard
         self._judged = layout.published | {name: self._write_part(name) for name in layout.parts}
-        self.published = _with_same_columns(inventory, self._judged, guard)
+        self.published = with_same_columns(inventory, self._judged, guard)
         staying = (name for name, file in self._judged.items() if inventory.published.get(name) == file)
         inventory.published |= {name: self.published[name] for name in staying}
         self.scored_shards = inventory.scored_shards(self.published)
@@ -167,55 +158,3 @@ class Publication:
 
     def _name(self, file: File) -> str:
         return files.relative(file.uri, self._folder)
-
-
-def _with_same_columns(inventory: Inventory, slices: Slices, guard: swap.LeaseCheck) -> Slices:
-    """Gives all slices the same columns, so that plain readers take them for one table. Returns them as they then are.
-
-    No row changes, so each is rewritten in place, and a kill does no harm.
-    """
-    kinds = Counter(kind for shard in inventory.scored_shards(slices).values() for kind in shard.summary.total.kept)
-    wanted = common_schema(decode_kept(kind) for kind, _ in kinds.most_common())
-    while len(kinds) > 1:
-        try:
-            slices = _rewritten(inventory, slices, wanted, guard)
-            _warn_of_text(list(map(decode_kept, kinds)), wanted)
-            break
-        except InexactColumn as column:
-            wanted = with_text(wanted, column.args[0])
-            slices = dict(zip(slices, files.in_parallel(_as_it_is_now, slices.values()), strict=True))
-    return slices
-
-
-def _rewritten(inventory: Inventory, slices: Slices, wanted: pa.Schema, guard: swap.LeaseCheck) -> Slices:
-    def differs(kinds: tuple[str | None, ...]) -> bool:
-        return any(kind is None or decode_kept(kind) != wanted for kind in kinds)
-
-    def rewrite(file: File) -> File:
-        rewrite_with_columns(file.uri, wanted)
-        return _as_it_is_now(file)
-
-    shards = [shard for shard in inventory.scored_shards(slices).values() if differs(shard.summary.total.kept)]
-    unlike = [name for shard in shards for name, entry in shard.entries().items() if differs(entry.kept)]
-    if len(unlike) > _MANY_SLICES:
-        log.info("Giving %d files of results the columns of the others.", len(unlike))
-    slices = dict(slices)
-    for some in chunks(unlike, files.PARALLEL_REQUESTS):
-        guard()
-        slices.update(zip(some, files.in_parallel(rewrite, [slices[name] for name in some]), strict=True))
-    return slices
-
-
-def _warn_of_text(schemas: list[pa.Schema], wanted: pa.Schema) -> None:
-    for name in (own.name for own in wanted if own.type == pa.string()):
-        types = {str(schema.field(name).type) for schema in schemas if name in schema.names} - {"null"}
-        if types - {"string"}:
-            log.warning(
-                "The shards give the column %r as %s, so all results now have it as text. For its type back, mend the "
-                "input, run once with --keep-columns '' and then as before. No row is scored again.",
-                *(name, " and ".join(sorted(types))),
-            )
-
-
-def _as_it_is_now(file: File) -> File:
-    return files.stat(file.uri) or file

@@ -15,7 +15,8 @@ from recam.core.formats import GeneratedDocument, ModelRef
 from recam.core.records import Question, Rejection
 from recam.inputs.question_files import GENERATED, write_questions
 from recam.inputs.slices import Slice
-from recam.outputs.slice_names import STEM, ShardVersions, SliceName, Slices, list_slices, listing_name
+from recam.outputs.slices.names import STEM, SliceName, Slices, list_slices, listing_name
+from recam.outputs.slices.versions import ShardVersions
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, read_document, rejection_line
 from recam.storage.files import File

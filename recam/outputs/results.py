@@ -20,7 +20,8 @@ from recam.inputs.shards import Listing
 from recam.outputs import holds, ledger
 from recam.outputs.history import RECORD
 from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, ScoredShard
-from recam.outputs.slice_names import STEM, Origin, ShardVersions, Slices, list_slices
+from recam.outputs.slices.names import STEM, Origin, Slices, list_slices
+from recam.outputs.slices.versions import ShardVersions
 from recam.storage import files, journal, lease
 from recam.storage.documents import DamagedDocument, read_document, write_document
 from recam.storage.files import File

@@ -11,7 +11,7 @@ from recam.outputs.lineage import continues
 from recam.outputs.publication import Layout, Publication
 from recam.outputs.question_folder import REJECTED
 from recam.outputs.results import METRICS, stored_metrics
-from recam.outputs.slice_names import Slices, list_slices, listing_name, parse_name
+from recam.outputs.slices.names import Slices, list_slices, listing_name, parse_name
 from recam.storage import files, swap
 from recam.storage.lease import leased
 

@@ -13,7 +13,7 @@ from recam.outputs.inventory import Inventory, ScoredShard
 from recam.outputs.lineage import ShardHistory, are_rough, row_keys_of
 from recam.outputs.predictions import count, read_keys, read_slice
 from recam.outputs.row_keys import Keys, RowRanges, length_of, matches, ranges_of
-from recam.outputs.slice_names import SliceName
+from recam.outputs.slices.names import SliceName
 from recam.storage.files import File
 
 PUBLISHED, NEW = -2, -1  # any other code is the number of a hold

@@ -16,7 +16,7 @@ from recam.core.records import Rejection, chunks
 from recam.outputs import results
 from recam.outputs.inventory import PUBLISHED, Inventory, ScoredShard
 from recam.outputs.predictions import PredictionRow, read_slice, read_surest_mistakes
-from recam.outputs.slice_columns import SCHEMA, decode_kept
+from recam.outputs.slices.columns import SCHEMA, decode_kept
 from recam.storage import files, swap
 from recam.storage.documents import read_document
 from recam.storage.files import File

@@ -10,7 +10,7 @@ import pyarrow as pa
 from recam.core.errors import UsageError
 from recam.core.records import Question
 from recam.inputs.question_files import is_shard, write_questions
-from recam.outputs.slice_names import parse_name
+from recam.outputs.slices.names import parse_name
 from recam.storage import files, swap
 from recam.storage.files import File
 from recam.storage.lease import leased

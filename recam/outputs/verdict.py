@@ -23,7 +23,7 @@ from recam.outputs.publication import Layout
 from recam.outputs.results import ResultsFolder
 from recam.outputs.row_keys import RowRanges, length_of
 from recam.outputs.row_status import NEW, RowStatus, on_same_rows, slices_of, status_of
-from recam.outputs.slice_names import Origin, SliceName
+from recam.outputs.slices.names import Origin, SliceName
 from recam.storage import files
 from recam.storage.files import File
 

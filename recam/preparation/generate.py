@@ -22,7 +22,7 @@ from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import Slice, SliceReader, cut, read_shard
 from recam.inputs.survey import require_named_columns
 from recam.outputs.question_folder import OWN_FILES, QuestionFolder, stored_models
-from recam.outputs.slice_names import list_slices
+from recam.outputs.slices.names import list_slices
 from recam.preparation.sentences import sentence_and_rest
 from recam.storage import swap
 

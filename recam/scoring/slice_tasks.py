@@ -16,7 +16,7 @@ from recam.outputs.predictions import ScoredRow, scored, write_slice
 from recam.outputs.results import ShardWork
 from recam.outputs.reuse import EarlierSlices, reuse
 from recam.outputs.row_keys import anchor_of
-from recam.outputs.slice_names import SliceName
+from recam.outputs.slices.names import SliceName
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.lease import LeaseToken

@@ -11,7 +11,7 @@ from recam.core.records import Rejection
 from recam.outputs.holds import HeldRows, Hold
 from recam.outputs.ledger import ShardEntry, SliceEntry
 from recam.outputs.predictions import Footer
-from recam.outputs.slice_names import _Stamp
+from recam.outputs.slices.versions import _Stamp
 from recam.training.evaluations import Evaluation
 
 STORED = {

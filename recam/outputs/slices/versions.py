@@ -1,65 +1,19 @@
-"""A committed slice's name says which settings, shard and version of the shard it came from.
+"""Which version of a shard a slice was made from."""
 
-So a retry overwrites and never doubles, and a listing alone tells what is finished and what is outdated.
-"""
-
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
 
-from recam.core.digests import DIGEST, digest
+from recam.core.digests import digest
 from recam.core.errors import ShardError
 from recam.core.formats import RowFormat
+from recam.outputs.slices.names import Origin
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.journal import Journal
 
-STEM = rf"({DIGEST})-({DIGEST})-({DIGEST})-(\d+)-of-(\d+)"
-_SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 _STAMPS = ".stamps"
-
-
-class Origin(NamedTuple):
-    """Where a slice came from, as digests: which shard, which version of it, and which settings scored it."""
-
-    source: str
-    version: str
-    fingerprint: str
-
-    def __str__(self) -> str:
-        return f"{self.source}-{self.version}-{self.fingerprint}"
-
-
-class SliceName(NamedTuple):
-    origin: Origin
-    index: int  # type: ignore[assignment]
-    count: int  # type: ignore[assignment]
-
-    def __str__(self) -> str:
-        return f"{self.origin}-{self.index:05}-of-{self.count:05}.parquet"
-
-
-Slices = dict[SliceName, File]
-
-_origin = lru_cache(16)(Origin)  # so that the slices of a shard share one
-
-
-def parse_name(name: str) -> SliceName | None:
-    match = _SLICE_NAME.fullmatch(name)
-    return match and SliceName(_origin(match[1], match[2], match[3]), int(match[4]), int(match[5]))
-
-
-def list_slices(folder: str) -> Slices:
-    names = ((parse_name(files.basename(file.uri)), file) for file in files.walk(folder, recursive=False))
-    return {name: file for name, file in names if name}
-
-
-def listing_name(name: SliceName) -> str:
-    """Of the file with its rejected rows."""
-    return str(name).replace(".parquet", ".jsonl")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What a slice of results is called, and which columns it has."""
