@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from recam.cli.command import command
 from recam.core.flags import Count, Flag, Positive
-from recam.core.options import GenerateOptions, Inputs, OutputDir, Overwrite, RowOptions
+from recam.core.options import CheckOptions, GenerateOptions, Inputs, OutputDir, Overwrite, RowOptions
 from recam.report.data import print_check, print_fetch, print_generation, print_sharding
 
 
@@ -25,7 +25,7 @@ def fetch(
 
 @command(print_check)
 def check(
-    inputs: Inputs, reading: RowOptions, show: Annotated[Count, Flag("How many bad rows to list.", "N")] = 20
+    inputs: Inputs, reading: CheckOptions, show: Annotated[Count, Flag("How many bad rows to list.", "N")] = 20
 ) -> dict[str, Any]:
     """Read every row as a run would, without a model, and say what is wrong.
 

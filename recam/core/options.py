@@ -47,6 +47,9 @@ SummarizerName = Annotated[Location | None, Flag("A seq2seq model in place of th
 SummaryCache = Annotated[
     Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
 ]
+KeepColumns = Annotated[
+    Names | None, Flag("Carry these columns into the results and the rejected rows; '*' is all.", "NAME,...")
+]
 Epochs = Annotated[Positive | None, Flag("Passes over the training rows. Each system has its own default.", "N")]
 TopLayers = Annotated[
     Layers | None, Flag("Train only the top N layers and the head. By default as the preset says.", "N|all")
@@ -88,6 +91,11 @@ class RowOptions(PassageOptions):
     label_format: Annotated[
         LabelFormat | None, Flag("How a label names its option. By default a number from 0, a letter or the text.")
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions(RowOptions):
+    keep_columns: KeepColumns = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,9 +191,7 @@ class StorageOptions:
 class RunOptions(ExecutionOptions):
     """Of a run over shards, whatever it makes of each row."""
 
-    keep_columns: Annotated[
-        Names | None, Flag("Carry these columns into the results and the rejected rows; '*' is all.", "NAME,...")
-    ] = None
+    keep_columns: KeepColumns = None
     prune: Annotated[bool, Flag("Remove the results of shards that are no longer inputs.")] = False
     retry_rejected: Annotated[bool, Flag("Try the rejected rows again.")] = False
     accept: Annotated[bool, Flag("Publish the rows that a gate has held back.")] = False

@@ -69,7 +69,7 @@ def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], sho
             else:
                 rejected += 1
                 if len(rejections) < shown:
-                    rejections.append(row)
+                    rejections.append(replace(row, kept=None))
     except ShardError as error:
         subtasks, labelled, rejected, unreadable = Counter(), 0, 0, error.reason
     counts = {"read": subtasks.total() + rejected, "usable": subtasks.total(), "labelled": labelled}

@@ -38,6 +38,12 @@ def test_check_names_every_fault_and_exits_with_2(corpus):
     assert recam("data", "check", f"{corpus}/in/b.csv", "--json").json["files"][0]["subtasks"] == {"unspecified": 5}
 
 
+def test_check_finds_a_slip_in_the_columns_to_keep(tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{**row, "desk": "news"} for row in colour_rows(2)])
+    assert recam("data", "check", rows, "--keep-columns", "desk").code == 0
+    assert "No input has a column 'dsek'" in recam("data", "check", rows, "--keep-columns", "dsek").err
+
+
 def test_shards_are_even_and_hold_the_same_questions(corpus):
     result = recam("data", "shard", f"{corpus}/in", "--output", f"{corpus}/even", "--rows", 10, "--json").json
     assert result["rows"] == {"read": 26, "written": 25, "rejected": 1}
