@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any
 
 from recam.cluster.job_context import open_job
@@ -94,10 +93,10 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         if not options.member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
         return train_ensemble(EnsembleConfig(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
-    recipe_of = partial(recipe_for, str(options.system), options.choices.preset, **chosen)
-    as_in_paper = recipe_of() != recipe_of(True) and not options.overwrite and has_paper_recipe(options.output)
+    recipe, papers = (recipe_for(str(options.system), options.choices.preset, own, **chosen) for own in (False, True))
+    as_in_paper = recipe != papers and not options.overwrite and has_paper_recipe(options.output)
     _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
-    return fine_tune(build(FineTuneOptions, options, recipe=recipe_of(as_in_paper), as_in_paper=as_in_paper))
+    return fine_tune(build(FineTuneOptions, options, recipe=papers if as_in_paper else recipe, as_in_paper=as_in_paper))
 
 
 def _refuse(given: Mapping[str, Any], names: Iterable[str], why: str) -> None:
