@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from statistics import fmean, stdev
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from recam.cluster.job_context import open_job
 from recam.core.environment import library_versions
-from recam.core.errors import UsageError
+from recam.core.errors import RecamError, UsageError
 from recam.core.flags import build
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import accuracy_of
@@ -135,7 +136,7 @@ class _Steps:
         self._options, self.data, self._seed = options, data, seed
         # For every fold and seed alike, or one table would mix two recipes.
         earlier = (files.join(output, "systems", f"cascade-{subtask}") for subtask in SUBTASKS)
-        self._as_in_paper = not options.overwrite and any(map(has_paper_recipe, earlier))
+        self._as_in_paper = not options.overwrite and any(has_paper_recipe(one, options.preset) for one in earlier)
         self._untrained_folder = f"{output}/{data.folder}".removesuffix("/")  # what needs no seed is run once
         self._folder = self._untrained_folder + f"/seed-{seed}" * bool(seed)
         caches = (files.join(output, name) for name in ("summaries", "embeddings"))
@@ -206,7 +207,6 @@ class _Steps:
             system, choices = setup.system, self._choices(setup.system, context=setup.context)
             if folder:  # one stage of a trained system, which reads what it was trained to
                 choices = replace(choices, model=files.join(folder, setup.subfolder), **self._reading(system))
-        # The same files whichever rows are asked for, so that no rerun finds a shard gone.
         subtasks = {
             COLUMNS[column][1]
             for table, row in _rows()
@@ -216,10 +216,12 @@ class _Steps:
         }
         name = "-".join(filter(None, (str(setup), trained_on, "on", split)))
         log.info("Scoring %s.", name)
-        inputs = [self.data.file(split, subtask) for subtask in sorted(subtasks)]
         output = files.join(self._folder if trained_on else self._untrained_folder, "runs", name)
+        inputs = {self.data.file(split, subtask) for subtask in subtasks}
+        with suppress(RecamError):  # those of earlier --subtasks too, or they would count as gone
+            inputs |= {*FinishedRun.open(output).sources} & {*self.data.files(split)}
         shared = self._options.execution, self._storage, choices
-        score_as_step(build(ScoreOptions, *shared, inputs=inputs, output=output, system=[system]))
+        score_as_step(build(ScoreOptions, *shared, inputs=sorted(inputs), output=output, system=[system]))
         return output
 
     def _reading(self, system: str) -> dict[str, Any]:

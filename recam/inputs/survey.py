@@ -81,7 +81,7 @@ def holds_summaries(shard: File, form: RowFormat) -> bool:
     pairs = Columns(form, "passages and summaries")
     names = {name for own in islice(open_reader(shard, pairs).names(), SURVEYED_ROWS) for name in own}
     has_summary = any("summary" in use.fields for use in map(pairs.use, names) if use)
-    return has_summary and ("summary" in form.column or "question" in Columns(form).missing(names))
+    return (has_summary and "summary" in form.column) or "question" in Columns(form).missing(names)
 
 
 def _require_fields(reader: Reader) -> None:

@@ -10,7 +10,7 @@ from recam.core.errors import GateError, UsageError
 from recam.core.flags import as_flag, build
 from recam.core.formats import FORMAT_VERSION, Recipe
 from recam.core.options import EnsembleOptions, RecipeOptions, TrainOptions
-from recam.core.presets import BEST_BLENDING, BEST_RECIPE
+from recam.core.presets import BEST_BLENDING, BEST_RECIPE, Preset
 from recam.outputs import trained
 from recam.storage import files, s3
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for, recipe_with
@@ -56,8 +56,10 @@ def train(options: TrainOptions) -> dict[str, Any]:
     return result
 
 
-def has_paper_recipe(output: str) -> bool:
-    """0.1.0 trained by the paper's recipe in every preset, and the same command still stands for its system."""
+def has_paper_recipe(output: str, preset: Preset) -> bool:
+    """0.1.0's `small` trained by the paper's recipe, and the same command still stands for its system."""
+    if preset != "small":
+        return False
     with s3.short_retries():
         stored = trained.read_description(files.normalize(output))
     return bool(stored and trained.began_in_0_1_0(stored))
@@ -93,8 +95,9 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         if not options.member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
         return train_ensemble(EnsembleConfig(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
-    recipe, papers = (recipe_for(str(options.system), options.choices.preset, own, **chosen) for own in (False, True))
-    as_in_paper = recipe != papers and not options.overwrite and has_paper_recipe(options.output)
+    preset = options.choices.preset
+    recipe, papers = (recipe_for(str(options.system), preset, own, **chosen) for own in (False, True))
+    as_in_paper = recipe != papers and not options.overwrite and has_paper_recipe(options.output, preset)
     _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
     return fine_tune(build(FineTuneOptions, options, recipe=papers if as_in_paper else recipe, as_in_paper=as_in_paper))
 

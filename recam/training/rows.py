@@ -37,7 +37,9 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     shards, form = [*dev_shards, *train_shards], options.row_format
     of_pairs = {shard for shard in shards if options.system == SUMMARIZER and holds_summaries(shard, form)}
     questions, pairs = Columns(form), Columns(form, "passages and summaries")
-    require_named_columns(shards, pairs if options.system == SUMMARIZER else questions)
+    require_named_columns([shard for shard in shards if shard not in of_pairs], questions)
+    if options.system == SUMMARIZER:
+        require_named_columns(shards, pairs)
 
     def rows_of(shard: File) -> Iterable[Question | Rejection]:
         if shard in of_pairs:
@@ -75,7 +77,11 @@ def _as_question(row: Passage | Rejection, subtask: str | None) -> Question | Re
     if isinstance(row, Rejection):
         return row
     if not row.summary:
-        return row.rejected("the row has no summary to train on")
+        return row.rejected(
+            "the row has no summary to train on; if another column holds it, pass --column summary=NAME"
+        )
+    if GAP in row.summary:
+        return row.rejected(f"the summary holds {GAP}")
     first = row.summary.split(maxsplit=1)[0]
     text = GAP + row.summary.removeprefix(first)
     return Question(row.text, text, (first,), 0, subtask or row.subtask, row.source, row.row, row.id)

@@ -104,6 +104,7 @@ def test_only_the_subtasks_that_are_asked_for_are_trained_and_scored(lab):
     assert len(lab.trained) == 1 and [Path(uri).stem for job in lab.scored for uri in job.inputs] == ["Task_1_dev"]
     [crossing] = lab.run("--only", "cascade", "--subtasks", "3-1", "--json").json["tables"]
     assert accuracies(crossing) == {"cascade": [0.5]}
+    assert [Path(uri).stem for uri in lab.scored[-1].inputs] == ["Task_1_dev", "Task_2_dev"]  # so that none is gone
 
 
 @pytest.mark.parametrize(

@@ -144,6 +144,7 @@ def test_the_cascades_stages_have_their_own_settings():
         ({"date": "", "extended": {"from_0_1_0": True}}, (), True),
         ({}, ("--overwrite",), False),
         ({"date": ""}, (), False),
+        ({}, ("--preset", "large", "--learning-rate", 1e-4), False),
     ],
 )
 def test_a_small_system_of_the_first_release_keeps_the_recipe_of_its_command(

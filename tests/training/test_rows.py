@@ -30,7 +30,16 @@ def test_summaries_and_questions_are_learnt_together_and_a_row_without_a_summary
     [question] = colour_rows(1)
     rows = read(tmp_path, [{"article": "No more is known."}, *PAIRS], [question])
     assert targets(rows) == [*(pair["summary"] for pair in PAIRS), question["question"].replace(GAP, "green")]
-    assert [(one.row, one.reason) for one in rows.rejections] == [(0, "the row has no summary to train on")]
+    assert [(one.row, one.reason[:22]) for one in rows.rejections] == [(0, "the row has no summary")]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [({"highlights": "It sails."}, "pass --column summary=NAME"), ({"summary": f"It {GAP}."}, "the summary holds")],
+)
+def test_rows_without_a_usable_summary_say_why(tmp_path, row, message):
+    with pytest.raises(RecamError, match=message):
+        read(tmp_path, [{"article": "The ferry left.", **row}])
 
 
 def test_a_file_with_both_is_questions_unless_a_flag_names_its_summary(tmp_path):
