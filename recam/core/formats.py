@@ -83,6 +83,9 @@ class Recipe(Stored):
     clip_norm: float = _optional(0)  # 0: no clipping
     max_steps: int | None = _optional(None)
     patience: int | None = _optional(None)  # in evaluations
+    label_smoothing: float = _optional(0)
+    hard_negatives: int = _optional(0)
+    pretraining_epochs: int = _optional(0)  # before `epochs`
     by_stage: dict[str, dict[str, Any]] = _optional({})  # where a stage's values of the fields above differ
 
     def of_stage(self, name: str) -> "Recipe":

@@ -258,6 +258,16 @@ class RecipeOptions:
     """None leaves the choice to the system."""
 
     loss: Annotated[Loss | None, Flag("For mlm: what the right word competes with. By default the vocabulary.")] = None
+    label_smoothing: Annotated[
+        Share | None, Flag("For --loss options: the share of the target that is spread over all options.", "SHARE")
+    ] = None
+    hard_negatives: Annotated[
+        Annotated[int, Field(ge=0, le=100)] | None,
+        Flag("For --loss options: the model's N likeliest other words count as wrong options too.", "N"),
+    ] = None
+    pretraining_epochs: Annotated[
+        Count | None, Flag("For mlm: first learn to restore random tokens of the rows' text, for N more epochs.", "N")
+    ] = None
     epochs: Epochs = None
     learning_rate: Annotated[AboveZero | None, Flag("At its peak. Each system has its own default.", "X")] = None
     warmup: Annotated[Share | None, Flag("The share of the steps over which the rate rises from 0.", "SHARE")] = None

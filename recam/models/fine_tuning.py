@@ -1,6 +1,6 @@
 """A model's losses, in as few passes as the memory allows. Nothing here waits for the device.
 
-Shapes: E examples, O options of one, G tokens of an option's gap.
+Shapes: E examples, O options of one, G tokens of an option's gap, V classes.
 """
 
 import math
@@ -28,8 +28,8 @@ _FROZEN_BYTES = 3 << 29  # a large model, were none of it trained
 
 
 class FineTuning(TrainableModel):
-    def __init__(self, model: Model) -> None:
-        self._model, self.runtime = model, model.runtime
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self._model, self._recipe, self.runtime = model, recipe, model.runtime
         self._fixed_shapes = model.own_layers and model.runtime.has_flash_attention
         self._padded = not model.own_layers or (model.runtime.tuned_gpu and not self._fixed_shapes)
         self.token_budget = self._fitting_tokens()
@@ -81,8 +81,25 @@ class FineTuning(TrainableModel):
         scores_EO = picked_EOG.masked_fill(places_EOG < 0, 0).sum(-1) / counts_EO.clamp(min=1)
         if not (rights := [example.right for example in examples if isinstance(example, Choice)]):
             return -scores_EO.sum()
-        among_options_EO = scores_EO.masked_fill(counts_EO == 0, -math.inf).log_softmax(1)
-        return -among_options_EO.gather(1, self.runtime.send(np.array(rights))[:, None]).sum()
+        absent_EO = counts_EO == 0
+        if self._recipe.hard_negatives:
+            negatives = self._hard_negatives(log_scores, places_EOG[..., 0], counts_EO)
+            scores_EO, absent_EO = torch.cat([scores_EO, negatives], 1), torch.cat([absent_EO, negatives.isinf()], 1)
+        among_options_EO = scores_EO.masked_fill(absent_EO, -math.inf).log_softmax(1)
+        loss = -among_options_EO.gather(1, self.runtime.send(np.array(rights))[:, None]).sum()
+        if smoothing := self._recipe.label_smoothing:
+            # Not cross_entropy's own, which would give the padding its share.
+            even = -(among_options_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1)).sum()
+            return torch.lerp(loss, even, smoothing)
+        return loss
+
+    def _hard_negatives(self, log_scores: Tensor, firsts_EO: Tensor, counts_EO: Tensor) -> Tensor:
+        """The scores of the likeliest tokens that begin no option, at the first mask of the shortest option."""
+        classes, absent_EO = log_scores.shape[1], counts_EO == 0
+        shortest_E1 = firsts_EO.gather(1, counts_EO.masked_fill(absent_EO, classes).argmin(1, keepdim=True))
+        scores_EV = log_scores.index_select(0, shortest_E1[:, 0] // classes)
+        others_EV = scores_EV.scatter(1, torch.where(absent_EO, shortest_E1, firsts_EO) % classes, -math.inf)
+        return others_EV.topk(self._recipe.hard_negatives).values
 
     def _fitting_tokens(self) -> int:
         """From all of the memory and not from what is free, so that a resumed run divides its steps alike."""

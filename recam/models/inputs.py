@@ -1,5 +1,6 @@
 """What goes into a model and what comes back, as plain numbers on the CPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class Input:
     """One sequence for a model, and the positions whose output is wanted."""
 
     ids: np.ndarray
-    wanted: range
+    wanted: Sequence[int]
     picks: tuple[tuple[int, int], ...] = ()  # the scores to bring back: the nth wanted position's, for a class
     continuations: tuple[tuple[int, ...], ...] = ()  # for a decoder, whose tokens are then the wanted positions
 

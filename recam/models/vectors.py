@@ -13,7 +13,7 @@ from recam.models.runner import Runner
 def embed(runner: Runner, inputs: Sequence[Input], cache: CacheBackend[np.ndarray] | None) -> list[np.ndarray]:
     """`Runner.vectors`, of which only those are computed that are not in the cache."""
     keys = [
-        hashlib.sha256(np.concatenate([[one.wanted.start, one.wanted.stop], one.ids], dtype="<i8").tobytes()).digest()
+        hashlib.sha256(np.concatenate([[one.wanted[0], one.wanted[-1] + 1], one.ids], dtype="<i8").tobytes()).digest()
         for one in inputs
     ]
     known = cache.find(keys) if cache else {}

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from recam.systems.processor import Processor
 
 _SECOND = "classifier_"  # before an option that is for the cascade's second stage alone
+_OF_OPTIONS_LOSS = ("label_smoothing", "hard_negatives")
+_OF_MLM = ("loss", "pretraining_epochs", *_OF_OPTIONS_LOSS)
 _HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an epoch
 
 
@@ -97,8 +99,8 @@ def recipe_for(system: str, preset: Preset, as_in_paper: bool = False, **chosen:
     """The system's own and the preset's, except for what the user has chosen."""
     first, *later = stages_of(system)
     own, tuning = first.recipe, {} if as_in_paper else PRESETS[preset].tuning
-    if "loss" in chosen and system != "mlm":
-        raise UsageError(f"--loss is for mlm, not for {system}. Leave it out.")
+    for name in filter(chosen.__contains__, _OF_MLM) if system != "mlm" else ():
+        raise UsageError(f"{as_flag(name)} is for mlm, not for {system}. Leave it out.")
     if is_head(system):
         for name in filter(chosen.__contains__, ("top_layers", "weight_decay")):
             raise UsageError(f"{system} trains a head on a frozen model. Leave out {as_flag(name)}.")
@@ -116,4 +118,7 @@ def recipe_for(system: str, preset: Preset, as_in_paper: bool = False, **chosen:
 
 def recipe_with(recipe: Recipe, chosen: Mapping[str, Any]) -> Recipe:
     all_layers = {"top_layers": None} if chosen.get("top_layers") == "all" else {}
-    return Recipe(**{**dict(recipe), **chosen, **all_layers})
+    recipe = Recipe(**{**dict(recipe), **chosen, **all_layers})
+    for name in filter(chosen.get, _OF_OPTIONS_LOSS) if recipe.loss != "options" else ():
+        raise UsageError(f"{as_flag(name)} changes how the options compete. Add --loss options.")
+    return recipe

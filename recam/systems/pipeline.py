@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from recam.core.formats import Recipe
 from recam.core.records import Answer, Question, Summary
 from recam.core.timings import timed
 from recam.models.fine_tuning import FineTuning
@@ -27,7 +28,7 @@ class Pipeline:
 
     @cached_property
     def trainable(self) -> TrainableModel:
-        return FineTuning(self.model)
+        return FineTuning(self.model, self.processor.recipe or Recipe())
 
     @timed("tokenizing")
     def read(
@@ -66,6 +67,11 @@ class Pipeline:
 
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Any]:
         return self.processor.examples(encoding, random)
+
+    def pretraining_examples(self, encoding: EncodedQuestion, random: Random) -> list[Any]:
+        """For a masked LM: the context and the rightly filled question, with random tokens to restore."""
+        cloze = self.processor.cloze
+        return [cloze.masked_at_random(cloze.encode(encoding.options[encoding.label], encoding.context).ids, random)]
 
     def metrics(self, encodings: Sequence[EncodedQuestion]) -> list[RowMetrics]:
         """How well it does on each labelled question."""

@@ -66,7 +66,8 @@ class StageTraining:
         self._epoch_steps = math.ceil(
             len(self._train) * len(stage.examples(self._train[0], Random(0))) / self._batch_size
         )
-        self.steps = min(self._epoch_steps * recipe.epochs, recipe.max_steps or sys.maxsize)
+        self._epochs = recipe.pretraining_epochs + recipe.epochs
+        self.steps = min(self._epoch_steps * self._epochs, recipe.max_steps or sys.maxsize)
         self._optimizer = SharedOptimizer(stage.trainable, recipe, dist)
         is_new_head = STAGES[self._name].needs_training
         chance = fmean(1 / len(row.options) for row in splits.held_out) if is_new_head and splits.held_out else None
@@ -83,7 +84,7 @@ class StageTraining:
     def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[Step]:
         """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed."""
         first, span = self._first_step, self.steps - self._first_step
-        epochs = min(self._recipe.epochs, max(1, span / self._epoch_steps))
+        epochs = min(self._epochs, max(1, span / self._epoch_steps))
         parts = min(span, max(1, round(epochs * self._recipe.evaluations_per_epoch)))
         evaluate_after = {first + math.ceil(span * part / parts) for part in range(1, parts + 1)}
         if not self.evaluations.made:
@@ -153,14 +154,16 @@ class StageTraining:
 
     def _examples(self, epoch: int) -> Iterator[Any]:
         random = Random(f"{self._recipe.seed} {epoch}")
+        is_pretraining = epoch < self._recipe.pretraining_epochs
+        examples = self._stage.pretraining_examples if is_pretraining else self._stage.examples
         # A row's examples stay side by side, so that each batch has its classes in even parts.
         for index in random.sample(range(len(self._train)), len(self._train)):
             heartbeat.tick()  # a resumed run passes over many
-            yield from self._stage.examples(self._train[index], random)
+            yield from examples(self._train[index], random)
 
     def _batches(self, done: int) -> Iterator[list[Any]]:
         first_epoch, skipped = divmod(done, self._epoch_steps)
-        for epoch in range(first_epoch, self._recipe.epochs):
+        for epoch in range(first_epoch, self._epochs):
             examples = islice(self._examples(epoch), skipped * self._batch_size * (epoch == first_epoch), None)
             while batch := list(islice(examples, self._batch_size)):
                 yield batch

@@ -1,20 +1,24 @@
 """Laying out a question, one option and a context as a model's input."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
+from random import Random
 
 import numpy as np
 
 from recam.core.records import GAP, Question
+from recam.models.examples import Example
 from recam.models.inputs import Input
 from recam.models.tokenize.tokens import PlainTokenizer, TokenSpans
 
 NO_CONTEXT = np.empty(0, np.int32)
 _SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
 _CHARACTERS_PER_TOKEN = 16  # at most, in any real text
+_MASKED_SHARE = 0.15  # as in BERT's and RoBERTa's own pretraining
 _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
@@ -119,6 +123,14 @@ class Cloze:
         ids = np.concatenate([np.array(before, np.int32), context, np.array(after, np.int32)])
         start = len(opening) + len(filled.before) + (0 if self._question_first else len(context))
         return Input(ids, range(start, start + len(filled.gap)), tuple(picks))
+
+    def masked_at_random(self, ids: np.ndarray, random: Random) -> Example:
+        """Of what `encode` gave. It never masks the special tokens round the text."""
+        text = range(len(self._tokenizer.opening), len(ids) - len(self._tokenizer.closing))
+        places = sorted(random.sample(text, math.ceil(_MASKED_SHARE * len(text))))
+        masked = ids.copy()
+        masked[places] = self._tokenizer.mask_id
+        return Example(Input(masked, places), tuple(ids[places].tolist()))
 
     def _parts(self, question: str) -> tuple[str, str, str, str]:
         """What no option can change the tokens of, what stands with the gap before and after it, and the rest."""

@@ -1,0 +1,80 @@
+"""Label smoothing, hard negatives and further pretraining."""
+
+import copy
+import math
+from dataclasses import replace
+from random import Random
+
+import pytest
+import torch
+from torch.nn import functional
+from transformers import AutoModelForMaskedLM
+
+from recam.core.formats import Recipe
+from recam.models.examples import Choice
+from recam.training.loop import StageTraining
+from recam.training.optimizer import DistributedContext, SharedOptimizer
+from recam.training.splits import Splits
+from tests.helpers import colour_rows, load_stage, questions
+
+
+def plain_loss(model, choice, recipe):
+    def log_scores(option):
+        return model(torch.tensor([option.input.ids.tolist()])).logits[0, list(option.input.wanted)].log_softmax(-1)
+
+    scores = [log_scores(one)[range(len(one.targets)), one.targets].mean() for one in choice.options]
+    at_gap = log_scores(min(choice.options, key=lambda one: len(one.targets)))[0]
+    taken = {one.targets[0] for one in choice.options}
+    others = [token for token in at_gap.argsort(descending=True).tolist() if token not in taken]
+    scores += [at_gap[token] for token in others[: recipe.hard_negatives]]
+    return functional.cross_entropy(
+        torch.stack(scores), torch.tensor(choice.right), label_smoothing=recipe.label_smoothing
+    )
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize(("smoothing", "negatives"), [(0.2, 0), (0, 1), (0.1, 3)])
+def test_a_batch_has_the_loss_of_each_row_alone_whatever_its_options(request, architecture, smoothing, negatives):
+    folder = request.getfixturevalue(architecture)
+    recipe = Recipe(loss="options", label_smoothing=smoothing, hard_negatives=negatives)
+    stage, rows = load_stage("mlm", folder, recipe=recipe), questions()[:4]
+    rows[1] = replace(rows[1], options=(rows[1].options[0], "red green blue"), label=1)
+    batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(rows)]
+    loss = SharedOptimizer(stage.trainable, recipe, DistributedContext()).step(batch)
+
+    model = AutoModelForMaskedLM.from_pretrained(folder)
+    expected = torch.stack([plain_loss(model, choice, recipe) for choice in batch]).mean()
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-4)
+    gradients = {name: weight.grad for name, weight in stage.trainable.trained_weights().items()}
+    reference = {name: weight.grad for name, weight in model.named_parameters()}
+    torch.testing.assert_close(gradients, reference, atol=1e-4, rtol=1e-4)
+
+
+def test_pretraining_masks_a_share_of_the_text_with_its_right_word(roberta):
+    stage = load_stage("mlm", roberta, recipe=Recipe())
+    [encoding], tokenizer = stage.read(questions()[:1]), stage.processor.tokenizer
+    whole = stage.processor.cloze.encode(encoding.options[encoding.label], encoding.context).ids.tolist()
+    ever_masked = set()
+    for seed in range(80):
+        [example] = stage.pretraining_examples(encoding, Random(seed))
+        places, ids = example.input.wanted, example.input.ids.tolist()
+        assert len(places) == math.ceil(0.15 * (len(whole) - 2))
+        assert ids == [tokenizer.mask_id if place in places else token for place, token in enumerate(whole)]
+        assert list(example.targets) == [whole[place] for place in places]
+        ever_masked |= set(places)
+    assert ever_masked == set(range(1, len(whole) - 1))
+
+
+def test_pretraining_comes_first_and_resumes_exactly(roberta, monkeypatch):
+    recipe = Recipe(loss="options", pretraining_epochs=2, learning_rate=3e-3, batch_size=4)
+    splits, step, kinds = Splits(questions(colour_rows(8)), [], []), SharedOptimizer.step, []
+    monkeypatch.setattr(SharedOptimizer, "step", lambda own, batch: kinds.append(type(batch[0])) or step(own, batch))
+    unbroken, resumed = (
+        StageTraining(load_stage("mlm", roberta, recipe=recipe), splits, recipe, DistributedContext()) for _ in range(2)
+    )
+    states = [copy.deepcopy(unbroken.state()) for _ in unbroken.run()]
+    assert [kind is Choice for kind in kinds] == [False] * 4 + [True] * 2
+    resumed.restore(states[3])
+    assert [one.step for one in resumed.run()] == [4, 5, 6]
+    torch.testing.assert_close(resumed.state()["weights"], states[-1]["weights"], atol=1e-6, rtol=0)
