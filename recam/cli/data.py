@@ -33,7 +33,7 @@ def check(
     """
     from recam.preparation import corpus
 
-    return corpus.check(inputs, reading.row_format, show)
+    return corpus.check(inputs, reading.row_format, show, reading.passages)
 
 
 @command(print_sharding)

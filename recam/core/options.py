@@ -95,6 +95,7 @@ class RowOptions(PassageOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(RowOptions):
+    passages: Annotated[bool, Flag("The rows are passages, and no questions. One with a summary is labelled.")] = False
     keep_columns: KeepColumns = None
 
 

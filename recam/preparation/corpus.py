@@ -20,7 +20,7 @@ from recam.inputs.columns import ALL_COLUMNS, Columns
 from recam.inputs.kept import InexactColumn, common_schema, with_text
 from recam.inputs.question_files import GROUP_ROWS, other_columns
 from recam.inputs.shards import list_shards
-from recam.inputs.slices import PIECE_BYTES, read_shard, read_shards
+from recam.inputs.slices import PIECE_BYTES, read_passages, read_shard, read_shards
 from recam.inputs.survey import require_named_columns
 from recam.outputs.shard_folder import REJECTED_FILE, ShardFolder
 from recam.storage import files, s3, swap
@@ -41,11 +41,11 @@ def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
     return result
 
 
-def check(inputs: Sequence[str], form: RowFormat, shown: int) -> dict[str, Any]:
+def check(inputs: Sequence[str], form: RowFormat, shown: int, passages: bool) -> dict[str, Any]:
     """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
     with s3.short_retries():
         shards = list_shards(inputs)
-    require_named_columns(shards, columns := Columns(form))
+    require_named_columns(shards, columns := Columns(form, "passages and summaries" if passages else "questions"))
     rejections: list[Rejection] = []
     reports = [_check_shard(shard, columns, rejections, shown) for shard in shards]
     rows = {name: sum(report[name] for report in reports) for name in ("read", "usable", "labelled", "rejected")}
@@ -62,14 +62,14 @@ def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], sho
     subtasks: Counter[str] = Counter()
     labelled, rejected, unreadable = 0, 0, None
     try:
-        for row in read_shard(shard, None, columns):
-            if isinstance(row, Question):
-                subtasks[row.subtask] += 1
-                labelled += row.label is not None
-            else:
+        for row in read_shard(shard, None, columns) if columns.kind == "questions" else read_passages(shard, columns):
+            if isinstance(row, Rejection):
                 rejected += 1
                 if len(rejections) < shown:
                     rejections.append(replace(row, kept=None))
+            else:
+                subtasks[row.subtask] += 1
+                labelled += row.label is not None if isinstance(row, Question) else bool(row.summary)
     except ShardError as error:
         subtasks, labelled, rejected, unreadable = Counter(), 0, 0, error.reason
     counts = {"read": subtasks.total() + rejected, "usable": subtasks.total(), "labelled": labelled}

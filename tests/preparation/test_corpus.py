@@ -109,3 +109,12 @@ def test_shards_go_neither_below_their_input_nor_among_another_commands_output(l
     for output, cause in ((f"{local_corpus.input}/big", "lies in the input"), (local_corpus.output, "another command")):
         refused = recam("data", "shard", local_corpus.input, "--output", output, "--overwrite")
         assert refused.code == 2 and cause in refused.err and not files.matching(output, "part-.*")
+
+
+def test_check_takes_passages_with_or_without_summaries(tmp_path):
+    rows = [{"body": "The ferry is late.", "lead": "Late."}, {"body": "It rains."}, {"body": " ", "lead": "Nothing."}]
+    command = ("data", "check", write_rows(tmp_path / "news.jsonl", rows), "--json", "--column", "article=body")
+    checked = recam(*command, "--passages", "--column", "summary=lead")
+    assert checked.code == 2
+    assert json.loads(checked.out)["rows"] == {"read": 3, "usable": 2, "labelled": 1, "rejected": 1}
+    assert "question" in json.loads(recam(*command).out)["files"][0]["unreadable"]
