@@ -49,6 +49,11 @@ class Row:
     figures: tuple[float | None, ...]  # the paper's, in percent, for the first of COLUMNS
     branch: str | None = None  # the answers of other stages count as abstentions, which saves a run without them
 
+    def published(self, column: str) -> float | None:
+        """As a share."""
+        percent = self.figures[list(COLUMNS).index(column)]
+        return percent and round(percent / 100, 4)
+
 
 @dataclass(frozen=True)
 class Table:

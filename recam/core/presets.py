@@ -25,7 +25,8 @@ class PresetValues:
 _ADAMW = {"warmup": 0.1, "schedule": "linear", "weight_decay": 0.01, "clip_norm": 1.0}
 # On a few thousand rows, a classifier learns much less if it has a context to search as well.
 _QUESTION_ALONE = {"context": "none"}
-_START_OF_PASSAGE = {"context": "passage", "max_tokens": 128}
+_FIRST_TOKENS = 128
+_START_OF_PASSAGE = {"context": "passage", "max_tokens": _FIRST_TOKENS}
 _LARGE_MLM: dict[str, Any] = {
     "loss": "options",
     "learning_rate": 4e-6,
@@ -64,7 +65,7 @@ PRESETS: dict[Preset, PresetValues] = {
 ASK_BELOW = 0.95  # an ensemble's default
 
 # In `best`, a tuned masked LM reads the start of each passage, and all of it where that leaves it unsure.
-BEST_FIRST_TOKENS = 128
+BEST_FIRST_TOKENS = _FIRST_TOKENS
 BEST_SECOND_CONTEXT: Context = "windows"
 # The held-out rows are those that the ensemble learns on. The temperature is for rows that are harder than those.
 BEST_RECIPE = Recipe(**_LARGE_MLM, holdout=0.15, dev_rows=0)

@@ -28,7 +28,7 @@ from recam.core.papers import (
     Split,
     Table,
 )
-from recam.core.presets import BEST_BLENDING, BEST_RECIPE
+from recam.core.presets import BEST_BLENDING
 from recam.experiments.options import ReproduceOptions
 from recam.experiments.reproduce_data import SUBTASKS, DevFold, OfficialData
 from recam.inference.choose import for_member, named_system
@@ -36,9 +36,9 @@ from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
-from recam.systems import DEFAULT_SYSTEM, is_head, recipe_for, recipe_with, stages_of
+from recam.systems import DEFAULT_SYSTEM, is_head, recipe_for, stages_of
 from recam.systems.word_vectors import load_vectors
-from recam.training.best import train_best
+from recam.training.best import best_recipe, train_best
 from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.dispatch import has_paper_recipe
 from recam.training.job import train
@@ -62,8 +62,8 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
     ]
     if not any(table.rows for table in tables):
         raise UsageError("No row of --only has a figure for one of --subtasks. Change either.")
-    if options.holdout == 0 and BEST_VARIANTS.keys() & only:
-        raise UsageError("best learns its ensemble on held-out rows. Give a --holdout above 0.")
+    if BEST_VARIANTS.keys() & only:  # its turn comes last, after hours
+        best_recipe(_given(options, ["holdout"]))
     with open_job(options.output, options) as context:
         output, data, seeds = context.output, OfficialData(options.data, options.labels), options.seed or (0,)
         read_document(files.join(output, "reproduce.json"))  # refuses a file of the user's
@@ -96,11 +96,10 @@ def _table(
             "name": row.name,
             "figures": {
                 column: {
-                    "paper": paper and round(paper / 100, 4),
+                    "paper": row.published(column),
                     **(_figure(row, column, split, by_seed) if split else {}),
                 }
-                for column, paper in zip(COLUMNS, row.figures, strict=False)
-                if column in options.columns_of(row)
+                for column in options.columns_of(row)
             },
         }
         for row in table.rows
@@ -150,7 +149,8 @@ class _Steps:
         for setup in sorted({Setup(DEFAULT_SYSTEM) if one.system in BEST_VARIANTS else one for one in setups}, key=str):
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
                 choices = self._choices(system, context=setup.context)
-                for stage in named_system(system, choices, as_in_paper=self._as_in_paper or not setup.training).stages:
+                preset_reading = bool(setup.training) and not self._as_in_paper
+                for stage in named_system(system, choices, preset_reading=preset_reading).stages:
                     if stage.vectors:
                         load_vectors(stage.vectors)
 
@@ -175,7 +175,7 @@ class _Steps:
         chosen = _given(self._options, ("top_layers", "epochs", "holdout"))
         chosen |= {"dev_rows": 0, "seed": self._seed}
         if subtask == _BOTH:
-            system, recipe = DEFAULT_SYSTEM, recipe_with(BEST_RECIPE, chosen)
+            system, recipe = DEFAULT_SYSTEM, best_recipe(chosen)
         else:
             if is_head(system := training.system):
                 chosen.pop("top_layers", None)
@@ -225,7 +225,7 @@ class _Steps:
         return output
 
     def _reading(self, system: str) -> dict[str, Any]:
-        [stage] = named_system(system, self._choices(system), as_in_paper=self._as_in_paper).stages
+        [stage] = named_system(system, self._choices(system), preset_reading=not self._as_in_paper).stages
         return {"context": stage.context, "max_tokens": stage.max_tokens}
 
     def _choices(self, system: str, **own: Any) -> ModelChoices:

@@ -42,7 +42,7 @@ class TrainingRuns:
     def __init__(self, options: ScaleOptions, scratch: str) -> None:
         if len(options.system) > 1:
             raise UsageError("--train takes one --system.")
-        self._system = named_system((options.system or [DEFAULT_SYSTEM])[0], options.choices, as_in_paper=False)
+        self._system = named_system((options.system or [DEFAULT_SYSTEM])[0], options.choices, preset_reading=True)
         most = max(options.counts)
         batch = options.batch_size or most * max(STAGES[stage.name].batch_size for stage in self._system.stages)
         if batch < most:

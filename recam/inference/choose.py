@@ -73,17 +73,29 @@ def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | N
 
 
 def named_system(
-    name: str, choices: ModelChoices, known: Sequence[ModelRef] = (), as_in_paper: bool = True
+    name: str, choices: ModelChoices, known: Sequence[ModelRef] = (), preset_reading: bool = False
 ) -> SystemSpec:
-    """Unless `as_in_paper`, it reads what the preset trains it on, if no flag says what to read."""
-    reading = {} if as_in_paper or choices.context or choices.summarizer else PRESETS[choices.preset].reading
+    """With `preset_reading`, it reads what the preset trains it on, if no flag says what to read."""
+    reading = PRESETS[choices.preset].reading if preset_reading and not _says_what_to_read(choices) else {}
     names = {kind.name: choices.model or getattr(PRESETS[choices.preset], kind.model) for kind in stages_of(name)}
     stages = tuple(
         STAGES[stage].spec(weights.pin(model, known), **reading.get(stage, {})) for stage, model in names.items()
     )
-    if name not in SYSTEMS and (choices.context or choices.summarizer):
+    if name not in SYSTEMS and _says_what_to_read(choices):
         raise UsageError(f"A {name} reads the passage and starts from --model. Leave out --context and --summarizer.")
     return _with_choices(SystemSpec(name=name, stages=stages, summarizer=None), choices, known)
+
+
+def _says_what_to_read(choices: ModelChoices) -> bool:
+    return bool(choices.context or choices.summarizer)
+
+
+def _reading_as_trained(name: str, model: ModelRef, choices: ModelChoices) -> ModelChoices:
+    """A new head has seen only one kind of context, and does worse with any other."""
+    stage = None if _says_what_to_read(choices) else trained.stage_of(model, name)
+    return (
+        replace(choices, context=stage.context, max_tokens=choices.max_tokens or stage.max_tokens) if stage else choices
+    )
 
 
 def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
@@ -92,8 +104,10 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
     if argument in SYSTEMS:
         stages = SYSTEMS[argument]
         # One model cannot be both a masked LM and a classifier.
-        if any(stage.needs_training for stage in stages) and (len(stages) > 1 or not choices.model):
-            raise UsageError(untrained)
+        if any(stage.needs_training for stage in stages):
+            if len(stages) > 1 or not choices.model:
+                raise UsageError(untrained)
+            choices = _reading_as_trained(argument, weights.pin(choices.model, known), choices)
         return named_system(argument, choices, known)
     stored = trained.open_system(files.normalize(argument), known)
     if stored is None and argument in (ENSEMBLE, "best"):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from recam.core.errors import UsageError
 from recam.core.formats import SystemDocument
@@ -14,8 +15,8 @@ ROW_KEYS = "trained-rows.keys"  # beside each model that recam has trained
 PLACE = r"(members/\d+/)?(classifier/)?"  # of a model, in a system's folder
 
 
-def recorded(folder: str) -> dict[str, str]:
-    """By name, for the files of a model that recam has trained. Empty for any other, and for one of 0.1.0."""
+def owner(folder: str) -> tuple[str, dict[str, Any]] | None:
+    """The folder of the trained system in which a model's `folder` lies, and the content of its system.json."""
     for system in dict.fromkeys([folder, folder.removesuffix("/classifier"), re.sub(f"/{PLACE}$", "", f"{folder}/")]):
         swap.settle(system, DESCRIPTION)
         try:
@@ -25,9 +26,15 @@ def recorded(folder: str) -> dict[str, str]:
                 raise
             continue  # a model from elsewhere may have any file of that name beside it
         if description:
-            paths = {files.join(system, path): sha256 for path, sha256 in description.get("files", {}).items()}
-            return {files.basename(uri): sha256 for uri, sha256 in paths.items() if uri.rpartition("/")[0] == folder}
-    return {}
+            return system, description
+    return None
+
+
+def recorded(folder: str) -> dict[str, str]:
+    """By name, for the files of a model that recam has trained. Empty for any other, and for one of 0.1.0."""
+    system, description = owner(folder) or (folder, {})
+    paths = {files.join(system, path): sha256 for path, sha256 in description.get("files", {}).items()}
+    return {files.basename(uri): sha256 for uri, sha256 in paths.items() if uri.rpartition("/")[0] == folder}
 
 
 def require_intact(folder: str, present: Iterable[File], digests: dict[str, str], names: str) -> None:

@@ -1,14 +1,18 @@
 """`--preset best`: tune a masked LM on most of the rows, and learn on the rest how to weigh its two readings."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from recam.cluster.job_context import open_job
 from recam.core.digests import digest
-from recam.core.presets import BEST_FIRST_TOKENS, BEST_SECOND_CONTEXT
+from recam.core.errors import UsageError
+from recam.core.formats import Recipe
+from recam.core.presets import BEST_FIRST_TOKENS, BEST_RECIPE, BEST_SECOND_CONTEXT
 from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.storage import files
+from recam.systems import recipe_with
 from recam.training.config import EnsembleConfig
 from recam.training.ensemble import TunedMember, train_ensemble
 from recam.training.job import check_workers, train
@@ -17,6 +21,12 @@ from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import split
 
 _OF_TUNING = ("rows", "stages", "hardware", "seconds")
+
+
+def best_recipe(chosen: Mapping[str, Any]) -> Recipe:
+    if not (recipe := recipe_with(BEST_RECIPE, chosen)).holdout:
+        raise UsageError("best learns its ensemble on held-out rows. Give a --holdout above 0.")
+    return recipe
 
 
 def train_best(options: EnsembleConfig, shared: str | None = None) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from recam.core.options import EnsembleOptions, RecipeOptions, TrainOptions
 from recam.core.presets import BEST_BLENDING, BEST_RECIPE, Preset
 from recam.outputs import trained
 from recam.storage import files, s3
-from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for, recipe_with
-from recam.training.best import train_best
+from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for
+from recam.training.best import best_recipe, train_best
 from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.ensemble import train_ensemble
 from recam.training.job import train as fine_tune
@@ -81,9 +81,7 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         _refuse(
             given, [*unfit, *(name for name in given if name.startswith("classifier_"))], "is not for --preset best"
         )
-        if not (recipe := recipe_with(BEST_RECIPE, chosen)).holdout:
-            raise UsageError("--preset best learns its ensemble on held-out rows. Give a --holdout above 0.")
-        training = build(FineTuneOptions, options, system=DEFAULT_SYSTEM, preset="paper", recipe=recipe)
+        training = build(FineTuneOptions, options, system=DEFAULT_SYSTEM, preset="paper", recipe=best_recipe(chosen))
         return train_best(EnsembleConfig(training, **BEST_BLENDING | blending))
     if options.system in (None, "best"):
         raise UsageError(f"Give --preset best and no SYSTEM, or one of {', '.join(TRAINABLE)}, {ENSEMBLE}.")
@@ -96,10 +94,10 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
         return train_ensemble(EnsembleConfig(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
     preset = options.choices.preset
-    recipe, papers = (recipe_for(str(options.system), preset, own, **chosen) for own in (False, True))
-    as_in_paper = recipe != papers and not options.overwrite and has_paper_recipe(options.output, preset)
+    as_in_paper = not options.overwrite and has_paper_recipe(options.output, preset)
+    recipe = recipe_for(str(options.system), preset, as_in_paper, **chosen)
     _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
-    return fine_tune(build(FineTuneOptions, options, recipe=papers if as_in_paper else recipe, as_in_paper=as_in_paper))
+    return fine_tune(build(FineTuneOptions, options, recipe=recipe, as_in_paper=as_in_paper))
 
 
 def _refuse(given: Mapping[str, Any], names: Iterable[str], why: str) -> None:

@@ -43,7 +43,7 @@ def test_what_the_cascades_stages_read(choices, stages, summarizer):
     ],
 )
 def test_what_a_preset_trains_them_to_read(choices, stages, summarizer):
-    system = named_system("cascade", choices, HUB, as_in_paper=False)
+    system = named_system("cascade", choices, HUB, preset_reading=True)
     assert [(stage.context, stage.max_tokens) for stage in system.stages] == stages
     assert system.summarizer == summarizer
 

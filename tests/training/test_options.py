@@ -19,6 +19,7 @@ from recam.systems import recipe_for
 from tests.helpers import colour_rows, read_json, recam, write_rows
 
 ON_RAY = pytest.mark.usefixtures("local_ray", "worker_in_process")
+ADAMW = ("--warmup", 0.1, "--schedule", "linear", "--weight-decay", 0.01, "--clip-norm", 1)
 
 
 @pytest.fixture
@@ -143,6 +144,7 @@ def test_the_cascades_stages_have_their_own_settings():
         ({}, (), True),
         ({"date": "", "extended": {"from_0_1_0": True}}, (), True),
         ({}, ("--overwrite",), False),
+        ({}, ("--learning-rate", 1e-5, "--top-layers", 2, "--batch-size", 16, *ADAMW), True),
         ({"date": ""}, (), False),
         ({}, ("--preset", "large", "--learning-rate", 1e-4), False),
     ],
@@ -168,6 +170,15 @@ def test_a_preset_says_what_is_read_and_the_trained_folder_keeps_it(roberta, tmp
     assert trained.json["system"]["summarizer"] is None
     stages = choose_system(str(folder), ModelChoices(), []).stages
     assert [(stage.context, stage.max_tokens) for stage in stages] == [("passage", 128), ("none", 128)]
+
+    def by_name(system, model, **flags):
+        chosen = choose_system(system, ModelChoices(model=str(model), **flags), [])
+        return chosen.stages[0].context, chosen.stages[0].max_tokens
+
+    assert by_name("classifier", folder / "classifier") == ("none", 128)
+    assert by_name("classifier", folder / "classifier", max_tokens=64) == ("none", 64)
+    assert by_name("classifier", folder / "classifier", summarizer=str(roberta)) == ("summary", 128)
+    assert by_name("mlm", folder) == ("passage", None)
 
 
 def test_a_gate_never_passes_over_the_dev_rows_in_silence(tmp_path):
