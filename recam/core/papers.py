@@ -134,8 +134,14 @@ TABLES = (
         ),
     ),
 )
-# Each is trained on both subtasks at once. They take hours, so they run only when they are asked for.
-BEST_VARIANTS: dict[str, dict[str, bool]] = {"best": {}, "best-no-in-passage": {"in_passage": False}}
+# Each lacks one more part than the last, and is trained on both subtasks at once.
+# They take hours, so they run only when they are asked for.
+BEST_VARIANTS: dict[str, dict[str, float]] = {
+    "best": {},
+    "best-no-in-passage": {"in_passage": False},
+    "best-no-rereading": {"in_passage": False, "ask_below": 0},
+    "best-no-rarity": {"in_passage": False, "ask_below": 0, "rarity": False},
+}
 OWN_TABLE = Table("recam's own", Split.DEV, tuple(Row(name, _trained(name), (None, None)) for name in BEST_VARIANTS))
 PAPER_ROWS = tuple(dict.fromkeys(row.name for table in TABLES for row in table.rows))
 ROW_NAMES = (*PAPER_ROWS, *BEST_VARIANTS)

@@ -5,15 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import Any
 
 from recam.cluster.job_context import open_job
 from recam.core.environment import library_versions
 from recam.core.errors import RecamError, UsageError
 from recam.core.flags import build
 from recam.core.formats import FORMAT_VERSION
-from recam.core.metrics import accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.papers import (
     BEST_VARIANTS,
@@ -31,6 +29,7 @@ from recam.core.papers import (
 from recam.core.presets import BEST_BLENDING
 from recam.experiments.options import ReproduceOptions
 from recam.experiments.reproduce_data import SUBTASKS, DevFold, OfficialData
+from recam.experiments.reproduce_figures import Part, figure_of, part_of
 from recam.inference.choose import for_member, named_system
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
@@ -108,24 +107,9 @@ def _table(
 
 
 def _figure(row: Row, column: str, split: Split, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
-    """The folds' rows count together, and the seeds by their mean."""
     by_seed = by_seed if row.setup.training else by_seed[:1]
-    # Both folds would score the same trial rows.
-    parts = [[steps.part(row, column, split) for steps in folds[: 2 if split is Split.DEV else 1]] for folds in by_seed]
-    correct, labelled = [sum(part.correct for part in own) for own in parts], sum(part.labelled for part in parts[0])
-    figure = accuracy_of(round(fmean(correct)), labelled)
-    if correct[1:] and labelled:
-        figure |= {"accuracy": round(fmean(correct) / labelled, 4), "deviation": round(stdev(correct) / labelled, 4)}
-    runs = [part.run for own in parts for part in own]
-    unchanged = sorted({stage for own in parts for part in own for stage in part.unchanged})
-    return {**figure, "run": runs[0], "runs": runs, "kept_starting_weights": unchanged}
-
-
-class _Part(NamedTuple):
-    correct: int
-    labelled: int
-    run: str
-    unchanged: list[str]  # the stages that kept their starting weights
+    scored = 2 if split is Split.DEV else 1  # both folds would score the same trial rows
+    return figure_of([[steps.part(row, column, split) for steps in folds[:scored]] for folds in by_seed])
 
 
 class _Steps:
@@ -154,21 +138,13 @@ class _Steps:
                     if stage.vectors:
                         load_vectors(stage.vectors)
 
-    def part(self, row: Row, column: str, split: Split) -> _Part:
+    def part(self, row: Row, column: str, split: Split) -> Part:
         trained_on, scored_on = COLUMNS[column]
         training, trained_on = row.setup.training, _BOTH if row.setup.system in BEST_VARIANTS else trained_on
         run = self._scored(row.setup, trained_on if training else None, split)
-        source, labels = self.data.file(split, scored_on), self.data.labels(split, scored_on)
-        own = [one for one in FinishedRun.open(run).predictions() if one["source"] == source]
-        unseen = labels.keys() - {one["row"] for one in own if one["seen"]}
-        correct = sum(
-            one["prediction"] == labels[one["row"]] and row.branch in (None, one["decided_by"])
-            for one in own
-            if one["row"] in unseen
-        )
         stages = self._trained(training, trained_on)[1].get("stages", []) if training else []
         unchanged = [stage["name"] for stage in stages if not stage["kept_step"]]
-        return _Part(correct, len(unseen), run, unchanged)
+        return part_of(run, self.data.file(split, scored_on), self.data.labels(split, scored_on), row.branch, unchanged)
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
         log.info("Training %s for %s.", training, "both subtasks" if subtask == _BOTH else f"subtask {subtask}")

@@ -7,13 +7,14 @@ from recam.report.terminal import interval, new_table, percent, print_table, pri
 
 def print_reproduction(reproduction: dict[str, Any]) -> None:
     for result in reproduction["tables"]:
-        table = new_table("Row", "Subtask", "Ours", "95% interval", "The paper")
+        table = new_table("Row", "Subtask", "Ours", "95% interval", "The paper", "Calibration error")
         unchanged = set()
         for row in result["rows"]:
             for index, (column, figure) in enumerate(row["figures"].items()):
                 spread = f" ± {100 * figure['deviation']:.2f}" if "deviation" in figure else ""
                 ours = percent(figure.get("accuracy")) + spread, interval(figure.get("ci95"))
-                table.add_row(row["name"] * (not index), column, *ours, percent(figure["paper"]))
+                error = "-" if figure.get("calibration_error") is None else f"{figure['calibration_error']:.3f}"
+                table.add_row(row["name"] * (not index), column, *ours, percent(figure["paper"]), error)
                 unchanged |= {f"{stage} for subtask {column[-1]}" for stage in figure.get("kept_starting_weights", [])}
         folds = ", in two folds" * (reproduction["folds"] and result["split"] == "dev")
         print(f"{result['title']}: {_scored_on(result, reproduction['trained_on'])}{folds}\n")

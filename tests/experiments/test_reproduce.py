@@ -63,6 +63,7 @@ def test_every_row_is_there_and_each_system_is_trained_and_scored_once(lab):
     assert [table["split"] for table in result["tables"]] == ["dev", "dev", "dev", "dev", "trial", "dev"]
     first, second, contexts, *_ = map(accuracies, result["tables"])
     assert (first["cascade"], first["top5"], first["top5-untrained"]) == ([1, 1], [0.75, 0.75], [0.25, 0.25])
+    assert result["tables"][0]["rows"][-1]["figures"]["1"]["calibration_error"] == 0.8
     assert (second["cascade"], len(first), len(contexts)) == ([1, 1, 0.5, 0.5], 7, 5)
     assert [figure["paper"] for figure in result["tables"][1]["rows"][1]["figures"].values()] == [
         0.8622,

@@ -1,0 +1,55 @@
+"""One figure of a reproduced table, from the runs of its folds and seeds."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+from recam.core.metrics import Calibration, accuracy_of
+from recam.outputs.predictions import confidence_of
+from recam.outputs.runs import FinishedRun
+
+
+class Part(NamedTuple):
+    """Of one fold and one seed."""
+
+    answers: list[tuple[float, bool]]  # each one's confidence, and whether it is right
+    labelled: int
+    run: str
+    unchanged: list[str]  # the stages that kept their starting weights
+
+
+def part_of(run: str, source: str, labels: Mapping[int, int], branch: str | None, unchanged: list[str]) -> Part:
+    """With a `branch`, the answers of other stages count as abstentions."""
+    own = [one for one in FinishedRun.open(run).predictions() if one["source"] == source]
+    unseen = labels.keys() - {one["row"] for one in own if one["seen"]}
+    answers = [
+        (confidence_of(one), one["prediction"] == labels[one["row"]])
+        for one in own
+        if one["row"] in unseen and one["prediction"] is not None and branch in (None, one["decided_by"])
+    ]
+    return Part(answers, len(unseen), run, unchanged)
+
+
+def figure_of(by_seed: Sequence[Sequence[Part]]) -> dict[str, Any]:
+    """The folds' rows count together, and the seeds by their mean."""
+    answers = [[answer for part in folds for answer in part.answers] for folds in by_seed]
+    correct, labelled = [sum(right for _, right in own) for own in answers], sum(part.labelled for part in by_seed[0])
+    figure = accuracy_of(round(fmean(correct)), labelled)
+    if correct[1:] and labelled:
+        figure |= {"accuracy": round(fmean(correct) / labelled, 4), "deviation": round(stdev(correct) / labelled, 4)}
+    errors = [error for error in map(_calibration_error, answers) if error is not None]
+    parts = [part for folds in by_seed for part in folds]
+    return {
+        **figure,
+        "calibration_error": round(fmean(errors), 4) if errors else None,
+        "run": parts[0].run,
+        "runs": [part.run for part in parts],
+        "kept_starting_weights": sorted({stage for part in parts for stage in part.unchanged}),
+    }
+
+
+def _calibration_error(answers: Sequence[tuple[float, bool]]) -> float | None:
+    calibration = Calibration()
+    for confidence, is_right in answers:
+        calibration.add(confidence, is_right)
+    return calibration.error
