@@ -13,7 +13,6 @@ from recam.models.runtime import Runtime
 Result = TypeVar("Result")
 
 _SIZES = 8  # of fixed shapes, evenly spaced up to the budget
-_TOKENS_PER_WANTED = 16  # what a position's scores over the vocabulary weigh, which limits a batch of short inputs
 
 
 class Batcher:
@@ -29,7 +28,7 @@ class Batcher:
         self, inputs: Sequence[Input], function: Callable[[Batch, list[int]], Result]
     ) -> list[tuple[list[int], Result]]:
         """`function` gets each batch with its inputs' indices, and runs without gradients."""
-        lengths = [max(len(one.ids), _TOKENS_PER_WANTED * len(one.wanted)) for one in inputs]
+        lengths = [one.size for one in inputs]
         step = max(1, self.token_budget // _SIZES)
 
         @torch.no_grad()

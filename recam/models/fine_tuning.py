@@ -4,7 +4,8 @@ Shapes: E examples, O options of one, G tokens of an option's gap, V classes.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -28,8 +29,8 @@ _FROZEN_BYTES = 3 << 29  # a large model, were none of it trained
 
 
 class FineTuning(TrainableModel):
-    def __init__(self, model: Model, recipe: Recipe) -> None:
-        self._model, self._recipe, self.runtime = model, recipe, model.runtime
+    def __init__(self, model: Model, recipe: Recipe, word_of: Callable[[int], str]) -> None:
+        self._model, self._recipe, self._word_of, self.runtime = model, recipe, word_of, model.runtime
         self._fixed_shapes = model.own_layers and model.runtime.has_flash_attention
         self._padded = not model.own_layers or (model.runtime.tuned_gpu and not self._fixed_shapes)
         self.token_budget = self._fitting_tokens()
@@ -44,7 +45,7 @@ class FineTuning(TrainableModel):
         return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
     def losses(self, examples: Sequence[Example | Choice]) -> Iterator[Tensor]:
-        lengths = [sum(len(one.ids) for one in example.inputs) for example in examples]
+        lengths = [sum(one.size for one in example.inputs) for example in examples]
         for indices in token_batches(lengths, self.token_budget, self._padded):
             self._last_pass = [lengths[index] for index in indices]
             yield self._loss([examples[index] for index in indices])
@@ -82,24 +83,32 @@ class FineTuning(TrainableModel):
         if not (rights := [example.right for example in examples if isinstance(example, Choice)]):
             return -scores_EO.sum()
         absent_EO = counts_EO == 0
+        rivals = [scores_EO.masked_fill(absent_EO, -math.inf)]
         if self._recipe.hard_negatives:
-            negatives = self._hard_negatives(log_scores, places_EOG[..., 0], counts_EO)
-            scores_EO, absent_EO = torch.cat([scores_EO, negatives], 1), torch.cat([absent_EO, negatives.isinf()], 1)
-        among_options_EO = scores_EO.masked_fill(absent_EO, -math.inf).log_softmax(1)
-        loss = -among_options_EO.gather(1, self.runtime.send(np.array(rights))[:, None]).sum()
+            rivals.append(self._hard_negatives(log_scores, places_EOG[..., 0], counts_EO))
+        among_rivals_EO = torch.cat(rivals, 1).log_softmax(1)[:, : shape[1]]
+        loss = -among_rivals_EO.gather(1, self.runtime.send(np.array(rights))[:, None]).sum()
         if smoothing := self._recipe.label_smoothing:
-            # Not cross_entropy's own, which would give the padding its share.
-            even = -(among_options_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1)).sum()
+            # Not cross_entropy's own, which would give the padding and the hard negatives their share.
+            even = -(among_rivals_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1)).sum()
             return torch.lerp(loss, even, smoothing)
         return loss
 
     def _hard_negatives(self, log_scores: Tensor, firsts_EO: Tensor, counts_EO: Tensor) -> Tensor:
-        """The scores of the likeliest tokens that begin no option, at the first mask of the shortest option."""
-        classes, absent_EO = log_scores.shape[1], counts_EO == 0
+        """The scores of the likeliest words that begin no option, at the first mask of the shortest option."""
+        classes, absent_EO, words_V = log_scores.shape[1], counts_EO == 0, self._words
         shortest_E1 = firsts_EO.gather(1, counts_EO.masked_fill(absent_EO, classes).argmin(1, keepdim=True))
         scores_EV = log_scores.index_select(0, shortest_E1[:, 0] // classes)
-        others_EV = scores_EV.scatter(1, torch.where(absent_EO, shortest_E1, firsts_EO) % classes, -math.inf)
-        return others_EV.topk(self._recipe.hard_negatives).values
+        taken_EO = words_V[torch.where(absent_EO, shortest_E1, firsts_EO) % classes]
+        is_taken_EV = torch.zeros_like(scores_EV, dtype=torch.bool).scatter(1, taken_EO, True)[:, words_V]
+        return scores_EV.masked_fill(is_taken_EV | (words_V == 0), -math.inf).topk(self._recipe.hard_negatives).values
+
+    @cached_property
+    def _words(self) -> Tensor:
+        """A number for each token's word, in any letter case and with or without a space. It is 0 for no word."""
+        numbers = {"": 0}
+        words = map(self._word_of, range(self._model.config.vocab_size))
+        return self.runtime.send(np.array([numbers.setdefault(word.casefold(), len(numbers)) for word in words]))
 
     def _fitting_tokens(self) -> int:
         """From all of the memory and not from what is free, so that a resumed run divides its steps alike."""

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_TOKENS_PER_WANTED = 16  # what a position's scores over the vocabulary weigh
+
 
 class Task(Enum):
     """What a model gives at a wanted position."""
@@ -26,6 +28,11 @@ class Input:
     wanted: Sequence[int]
     picks: tuple[tuple[int, int], ...] = ()  # the scores to bring back: the nth wanted position's, for a class
     continuations: tuple[tuple[int, ...], ...] = ()  # for a decoder, whose tokens are then the wanted positions
+
+    @property
+    def size(self) -> int:
+        """What it takes of a token budget."""
+        return max(len(self.ids), _TOKENS_PER_WANTED * len(self.wanted))
 
 
 class Output(NamedTuple):

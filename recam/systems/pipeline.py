@@ -28,7 +28,7 @@ class Pipeline:
 
     @cached_property
     def trainable(self) -> TrainableModel:
-        return FineTuning(self.model, self.processor.recipe or Recipe())
+        return FineTuning(self.model, self.processor.recipe or Recipe(), self.processor.tokenizer.plain_word)
 
     @timed("tokenizing")
     def read(

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from recam.core import heartbeat
-from recam.core.errors import RecamError
+from recam.core.errors import RecamError, UsageError
 from recam.core.formats import Recipe
 from recam.core.records import Question, chunks
 from recam.systems import STAGES
@@ -68,6 +68,12 @@ class StageTraining:
         )
         self._epochs = recipe.pretraining_epochs + recipe.epochs
         self.steps = min(self._epoch_steps * self._epochs, recipe.max_steps or sys.maxsize)
+        self._pretraining_steps = self._epoch_steps * recipe.pretraining_epochs
+        if self.steps <= self._pretraining_steps:
+            raise UsageError(
+                f"Pretraining takes {self._pretraining_steps} steps, which leaves none for the questions. "
+                "Raise --max-steps, or lower --pretraining-epochs."
+            )
         self._optimizer = SharedOptimizer(stage.trainable, recipe, dist)
         is_new_head = STAGES[self._name].needs_training
         chance = fmean(1 / len(row.options) for row in splits.held_out) if is_new_head and splits.held_out else None
@@ -177,7 +183,7 @@ class StageTraining:
         return loss
 
     def _is_out_of_patience(self) -> bool:
-        return self.evaluations.since_best(self._first_step) == self._recipe.patience
+        return self.evaluations.since_best(max(self._first_step, self._pretraining_steps)) == self._recipe.patience
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
         rows, losses = self._measure()

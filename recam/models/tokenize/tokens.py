@@ -84,6 +84,10 @@ class PlainTokenizer:
         stream = DecodeStream(skip_special_tokens=False)
         return [stream.step(self._backend, token) or "" for token in ids]
 
+    def plain_word(self, token: int) -> str:
+        """Empty for a special token."""
+        return "" if token in self.special_ids else self._word(token)
+
     def is_control(self, token: int) -> bool:
         return token in self._control
 
