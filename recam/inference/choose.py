@@ -90,12 +90,13 @@ def _says_what_to_read(choices: ModelChoices) -> bool:
     return bool(choices.context or choices.summarizer)
 
 
-def _reading_as_trained(name: str, model: ModelRef, choices: ModelChoices) -> ModelChoices:
+def _head_as_trained(name: str, model: ModelRef, choices: ModelChoices) -> SystemSpec | None:
     """A new head has seen only one kind of context, and does worse with any other."""
-    stage = None if _says_what_to_read(choices) else trained.stage_of(model, name)
-    return (
-        replace(choices, context=stage.context, max_tokens=choices.max_tokens or stage.max_tokens) if stage else choices
-    )
+    system = trained.system_of(model, name)
+    if system and choices.summarizer and system.stages[0].context not in SUMMARIZING:  # the flag asks for summaries
+        stage = system.stages[0].model_copy(update={"context": STAGES[name].default_context})
+        return system.model_copy(update={"stages": (stage,)})
+    return system
 
 
 def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
@@ -107,7 +108,8 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
         if any(stage.needs_training for stage in stages):
             if len(stages) > 1 or not choices.model:
                 raise UsageError(untrained)
-            choices = _reading_as_trained(argument, weights.pin(choices.model, known), choices)
+            if head := _head_as_trained(argument, weights.pin(choices.model, known), choices):
+                return _with_choices(head, choices, known)
         return named_system(argument, choices, known)
     stored = trained.open_system(files.normalize(argument), known)
     if stored is None and argument in (ENSEMBLE, "best"):

@@ -61,15 +61,16 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
     return system.model_copy(update={"replicate": SystemDocument(**description).replicate})
 
 
-def stage_of(model: ModelRef, name: str) -> StageSpec | None:
-    """The stage that these weights were trained as. None for 0.1.0's too, whose answers by name must stay."""
+def system_of(model: ModelRef, name: str) -> SystemSpec | None:
+    """The stage of these weights alone, as their folder describes it. None for 0.1.0's, whose answers must stay."""
     if model.on_hub or not (owner := model_digests.owner(model.name)) or began_in_0_1_0(owner[1]):
         return None
     folder, description = owner
     for chain, place in _chain_folders(folder, SystemDocument(**description).system):
         for stage in chain.stages:
             if stage.name == name and stage_folder(place, chain, name) == model.name:
-                return stage
+                own = stage.model_copy(update={"model": model})
+                return SystemSpec(name=name, stages=(own,), summarizer=chain.summarizer)
     return None
 
 
