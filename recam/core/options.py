@@ -98,6 +98,10 @@ class CheckOptions(RowOptions):
     passages: Annotated[bool, Flag("The rows are passages, and no questions. One with a summary is labelled.")] = False
     keep_columns: KeepColumns = None
 
+    def __post_init__(self) -> None:
+        if self.passages and (self.gap or self.label_format):
+            raise UsageError("Passages have no gap and no label. Leave out --gap and --label-format, or --passages.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class SystemOptions:

@@ -118,3 +118,5 @@ def test_check_takes_passages_with_or_without_summaries(tmp_path):
     assert checked.code == 2
     assert json.loads(checked.out)["rows"] == {"read": 3, "usable": 2, "labelled": 1, "rejected": 1}
     assert "question" in json.loads(recam(*command).out)["files"][0]["unreadable"]
+    refused = recam(*command, "--passages", "--gap", "___")
+    assert refused.code == 2 and "Leave out --gap" in refused.err
