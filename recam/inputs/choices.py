@@ -1,6 +1,5 @@
 """A row's options and its label, in the forms that other programs write them."""
 
-import ast
 import csv
 import json
 import re
@@ -17,6 +16,7 @@ FROM_ONE = "if labels count from 1, pass --label-format from-1"
 # Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
 _NO_LABEL = {"", "-1", "-1.0", "-100", "-100.0", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
 _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?<![\w.])-?\d++(?:\.\d++)?""", re.DOTALL)
+_ESCAPE = re.compile(r"\\[ -~]\w*+", re.ASCII)
 _NUMPY_TYPE = re.compile(r",\s*+dtype=(?:object|'<U\d+')(?=\)$)")
 # What Python, NumPy or R prints around the literals, each of which is a NUL here.
 _AROUND_LITERALS = re.compile(r"(?:array\(\[|\[|c\()(?:[\s,]*+(?:np\.str_\(\0\)|\0)(?=[\s,\])]))*+[\s,]*+\]?\)?")
@@ -54,17 +54,24 @@ def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         items = json.loads(text, parse_float=str)  # DuckDB writes the text 1.50 without quotes
         return [json.dumps(one) if isinstance(one, bool) else one for one in items] if isinstance(items, list) else None
-    with suppress(ValueError, SyntaxError, csv.Error):
+    with suppress(ValueError, csv.Error):
         if len(text) > _MAX_PRINTED_LIST:
             return None
         text = _NUMPY_TYPE.sub("", text)
         if _AROUND_LITERALS.fullmatch(_LITERAL.sub("\0", text)):
-            return list(map(ast.literal_eval, _LITERAL.findall(text)))
+            return list(map(_value_of, _LITERAL.findall(text)))
         if (quote := _SQL_QUOTES.get(text[:1] + text[-1:])) and _SQL_ITEMS[quote].fullmatch(text[1:-1] + ","):
             if _BARE_NULL.search(_LITERAL.sub("\0", text)):
                 return [None]
             return next(csv.reader([text[1:-1]], quotechar=quote, escapechar="\\", skipinitialspace=True))
     return None
+
+
+def _value_of(literal: str) -> Any:
+    """Not by `ast`, which in Python 3.11 fails now and then when several threads read."""
+    if literal[0] not in "'\"":
+        return json.loads(literal)
+    return _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), literal[1:-1])
 
 
 def plain_text(option: str) -> str:

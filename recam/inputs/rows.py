@@ -108,6 +108,8 @@ def _parse(
         if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
             raise BadRow(TOO_LONG)
         return record
+    except (MemoryError, SystemError):  # no fault of the row, which a rejection would leave out of every rerun
+        raise
     except Exception as error:  # whatever a value brings about, it costs only its row
         reason = str(error) if isinstance(error, BadRow) else f"a field cannot be read ({first_line(error)})"
         if isinstance(error, UnicodeDecodeError):

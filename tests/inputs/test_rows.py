@@ -1,8 +1,15 @@
+import ast
+import gc
 import json
+from unittest.mock import Mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from recam.core.records import Question, Rejection
+from recam.inputs import rows
+from recam.inputs.choices import as_list
 from recam.inputs.rows import parse_row, subtask_from_path
 
 ROW = {"article": "Rain.", "question": "It is @placeholder.", "option_0": "wet", "option_1": "dry", "label": 1}
@@ -36,9 +43,9 @@ def test_an_empty_label_is_no_label(label):
     assert parse({**ROW, "label": label}).label is None
 
 
-@pytest.mark.parametrize(("given", "read"), [("007", "007"), ("1e3", "1e3"), (0, "0"), (12.0, "12")])
-def test_ids_are_text(given, read):
-    assert parse({**ROW, "id": given}).id == read
+@pytest.mark.parametrize(("written", "read"), [("007", "007"), ("1e3", "1e3"), (0, "0"), (12.0, "12")])
+def test_ids_are_text(written, read):
+    assert parse({**ROW, "id": written}).id == read
 
 
 @pytest.mark.parametrize(
@@ -103,3 +110,28 @@ def test_the_flag_beats_the_field_and_the_field_beats_the_path():
 
 def test_a_null_passage_is_an_empty_one():
     assert parse({**ROW, "article": None}).passage == ""
+
+
+def test_a_printed_list_is_read_while_other_code_parses_python():
+    """Python 3.11's `ast` fails if a thread comes between. A garbage collection is where one would."""
+    interrupt, thresholds = lambda *_: ast.parse("1"), gc.get_threshold()
+    gc.callbacks.append(interrupt)
+    gc.set_threshold(1)
+    try:
+        read = [as_list("['white', 'black']") for _ in range(20)]
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(interrupt)
+    assert read == [["white", "black"]] * 20
+
+
+@given(st.lists(st.text() | st.text("\\'\"\nxu0é中") | st.integers(), min_size=1))
+def test_a_list_is_read_as_python_printed_it(items):
+    assert as_list(repr(items)) == as_list(ascii(["'", *items]))[1:] == items
+
+
+@pytest.mark.parametrize("error", [MemoryError, SystemError])
+def test_a_failure_of_the_interpreter_rejects_no_row(monkeypatch, error):
+    monkeypatch.setattr(rows, "option_number", Mock(side_effect=error))
+    with pytest.raises(error):
+        parse(ROW)
