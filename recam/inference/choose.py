@@ -23,7 +23,11 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
     """Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`."""
     pin_vectors = cache(revision_of)
     choose = cache(lambda system: _with_vector_revisions(choose_system(system, choices, known), pin_vectors))
-    return {subtask: choose(system) for subtask, system in _by_subtask(arguments).items()}
+    systems = {subtask: choose(system) for subtask, system in _by_subtask(arguments).items()}
+    summarizes = any(chain.summarizer for system in systems.values() for chain in system.chains)
+    if choices.summarizer and not (summarizes or choices.context):
+        log.warning("--summarizer is not used, since no system reads a summary. To give it one, add --context summary.")
+    return systems
 
 
 def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRef] = ()) -> ScoreSettings:
@@ -90,15 +94,6 @@ def _says_what_to_read(choices: ModelChoices) -> bool:
     return bool(choices.context or choices.summarizer)
 
 
-def _head_as_trained(name: str, model: ModelRef, choices: ModelChoices) -> SystemSpec | None:
-    """A new head has seen only one kind of context, and does worse with any other."""
-    system = trained.system_of(model, name)
-    if system and choices.summarizer and system.stages[0].context not in SUMMARIZING:  # the flag asks for summaries
-        stage = system.stages[0].model_copy(update={"context": STAGES[name].default_context})
-        return system.model_copy(update={"stages": (stage,)})
-    return system
-
-
 def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
     command = "--preset best" if argument == "best" else argument
     untrained = f"{argument} has to be trained first. Run `recam train {command}`, and give its folder as --system."
@@ -108,7 +103,8 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
         if any(stage.needs_training for stage in stages):
             if len(stages) > 1 or not choices.model:
                 raise UsageError(untrained)
-            if head := _head_as_trained(argument, weights.pin(choices.model, known), choices):
+            # A new head has seen only one kind of context, and does worse with any other.
+            if head := trained.system_of(weights.pin(choices.model, known), argument):
                 return _with_choices(head, choices, known)
         return named_system(argument, choices, known)
     stored = trained.open_system(files.normalize(argument), known)

@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from recam.core.errors import UsageError
@@ -79,3 +81,10 @@ def test_each_subtask_can_have_its_own_system():
 def test_a_wrong_system_gets_its_remedy(arguments, message):
     with pytest.raises(UsageError, match=message):
         choose_systems(arguments, ModelChoices(), HUB)
+
+
+@pytest.mark.parametrize(("system", "is_used"), [("mlm", False), ("top5", True)])
+def test_a_summarizer_that_nothing_reads_gets_a_notice(caplog, monkeypatch, system, is_used):
+    monkeypatch.setattr(logging.getLogger("recam"), "propagate", True)
+    [chosen] = choose_systems([system], ModelChoices(summarizer=HUB[3].name), HUB).values()
+    assert (chosen.summarizer == HUB[3]) == is_used == ("--summarizer is not used" not in caplog.text)

@@ -177,7 +177,7 @@ def test_a_preset_says_what_is_read_and_the_trained_folder_keeps_it(roberta, tmp
 
     assert by_name("classifier", folder / "classifier") == ("none", 128)
     assert by_name("classifier", folder / "classifier", max_tokens=64) == ("none", 64)
-    assert by_name("classifier", folder / "classifier", summarizer=str(roberta)) == ("summary", 128)
+    assert by_name("classifier", folder / "classifier", summarizer=str(roberta)) == ("none", 128)
     assert by_name("mlm", folder) == ("passage", None)
 
     described = json.loads((folder / "system.json").read_text())
