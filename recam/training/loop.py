@@ -111,8 +111,9 @@ class StageTraining:
                 saved = time.monotonic()
 
     def report(self) -> dict[str, Any]:
-        early = {"stopped_early": True} if self.step < self.steps else {}
-        return {"name": self._name, "batch_size": self._batch_size, **self.evaluations.report(), **early}
+        rare = {"stopped_early": self.step < self.steps, "pretraining_steps": self._pretraining_steps}
+        given = {name: value for name, value in rare.items() if value}
+        return {"name": self._name, "batch_size": self._batch_size, **self.evaluations.report(), **given}
 
     def state(self) -> dict[str, Any]:
         """All that `restore` needs. The data order, the rate and dropout follow from the seed and the step."""

@@ -53,8 +53,16 @@ def test_the_folder_has_every_step_a_report_and_its_origin(train, folder, tmp_pa
     assert losses == pytest.approx([line["loss"] for line in steps[1:]])
     page = files.read(f"{output}/report.html").decode()
     assert f"Step {record['stages'][0]['kept_step']} is kept" in page and page.count("<svg") == 4
+    assert "shaded" not in page and "<rect" not in page
     assert train(output, "--overwrite", "--max-steps", 2).code == 0
     assert len(logged_steps(output)) == 3 and len(files.walk(f"{output}/logs")) == 2
+
+
+@ON_RAY
+def test_the_curves_mark_pretraining(train, tmp_path):
+    assert train(tmp_path / "out", "--pretraining-epochs", 1).code == 0
+    page = (tmp_path / "out/report.html").read_text()
+    assert "The shaded steps, up to 7," in page and page.count('width="50.0%"') == page.count("<svg") == 4
 
 
 @ON_RAY
@@ -178,6 +186,7 @@ def test_a_preset_says_what_is_read_and_the_trained_folder_keeps_it(roberta, tmp
     assert by_name("classifier", folder / "classifier") == ("none", 128)
     assert by_name("classifier", folder / "classifier", max_tokens=64) == ("none", 64)
     assert by_name("classifier", folder / "classifier", summarizer=str(roberta)) == ("none", 128)
+    assert by_name("classifier", folder / "classifier", context="summary", summarizer=str(roberta)) == ("summary", 128)
     assert by_name("mlm", folder) == ("passage", None)
 
     described = json.loads((folder / "system.json").read_text())
