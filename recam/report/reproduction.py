@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from recam.core.papers import OWN_TABLE
 from recam.report.terminal import interval, new_table, percent, print_table, printable
 
 
 def print_reproduction(reproduction: dict[str, Any]) -> None:
     for result in reproduction["tables"]:
-        table = new_table("Row", "Subtask", "Ours", "95% interval", "The paper", "Calibration error")
+        table = new_table("Row", "Subtask", "Ours", "95% interval", "The paper", "Calib. error")
+        table.columns[0].no_wrap = True  # a row's name is what --only takes
         unchanged = set()
         for row in result["rows"]:
             for index, (column, figure) in enumerate(row["figures"].items()):
@@ -24,6 +26,8 @@ def print_reproduction(reproduction: dict[str, Any]) -> None:
     flags = {"preset": reproduction["preset"], **reproduction["overrides"]}
     given = printable(" ".join(f"--{name.replace('_', '-')} {value}" for name, value in flags.items()))
     print(f"With {given}, trained on the {reproduction['trained_on']} files{smaller}.")
+    if any(result["title"] == OWN_TABLE.title for result in reproduction["tables"]):
+        print("The rows of best take only the preset's model, and have their own recipe.")
     if reproduction["folds"]:
         print("Each half of dev was scored by systems that were also trained on the other half.")
     if seeds := reproduction["seeds"][1:]:

@@ -2,8 +2,11 @@ import re
 
 import pytest
 
+from recam.core.options import ModelChoices
 from recam.core.records import GAP
+from recam.inference.choose import choose_system
 from recam.inputs import official
+from recam.report.reproduction import print_reproduction
 from recam.storage import files
 from recam.training import job
 from tests.helpers import colour_rows, read_json, read_predictions, recam, write_rows
@@ -40,16 +43,15 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
         (10, True, 0.31),
     ]
     assert read_json(f"{figures['1']['run']}/metrics.json")["subtasks"]["1"]["correct"] == figures["1"]["correct"]
-    assert (
-        read_json(f"{bucket}/out/systems/bert-s-cosine-2/system.json")["system"]["stages"][0]["similarity"] == "cosine"
-    )
+    by_name = choose_system("bert-s", ModelChoices(model=f"{bucket}/out/systems/bert-s-cosine-2"), [])
+    assert by_name.stages[0].similarity == "cosine"
     # A file from each Ray Data job and each scoring run, and none from training.
     assert [*cached, cache_files()] == [1, 3, 4]
     assert recam(*command).json == result == read_json(f"{bucket}/out/reproduce.json") and len(cached) == 2
 
 
 @pytest.mark.usefixtures("worker_in_process")
-def test_the_variants_of_best_learn_from_both_subtasks_and_share_their_members(roberta, tmp_path):
+def test_the_variants_of_best_learn_from_both_subtasks_and_share_their_members(roberta, tmp_path, monkeypatch, capsys):
     write_official(tmp_path / "data")
     flags = ("--only", "best,best-no-in-passage", "--model", roberta, "--folds", "--json")
     finished = recam("reproduce", "--data", tmp_path / "data", "--output", tmp_path / "out", *flags)
@@ -61,6 +63,10 @@ def test_the_variants_of_best_learn_from_both_subtasks_and_share_their_members(r
     )
     assert whole["system"]["trained_on"] == ["1", "2"]
     assert (whole["in_passage"], without["in_passage"]) == (True, False)
+    monkeypatch.setenv("COLUMNS", "80")
+    print_reproduction(finished.json)
+    printed = capsys.readouterr().out
+    assert "best-no-in-passage" in printed and "have their own recipe" in printed and "…" not in printed
 
 
 @pytest.mark.usefixtures("worker_in_process")
