@@ -11,7 +11,8 @@ import pyarrow as pa
 
 Cells = Mapping[str, Any]
 
-_NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, ValueError, TypeError)
+# Not all of Arrow's errors: a lack of memory must not turn a column into text.
+_NOT_CONVERTIBLE = (OverflowError, ValueError, TypeError, LookupError, NotImplementedError, pa.ArrowCapacityError)
 
 
 def kept_value(value: Any) -> Any:
@@ -83,7 +84,7 @@ def common_type(types: Iterable[pa.DataType]) -> pa.DataType:
     try:
         schemas = [pa.schema({"": kind}) for kind in kinds or [pa.null()]]
         return pa.unify_schemas(schemas, promote_options="permissive")[0].type
-    except pa.ArrowException:
+    except _NOT_CONVERTIBLE:
         return pa.string()
 
 

@@ -116,7 +116,8 @@ class Scorer:
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:
             cache = self._cache(model) if self._cache else None
-            self._summarizers[model] = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries)
+            made = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries)
+            self._summarizers.setdefault(model, made)  # another thread may have been first
         return self._summarizers[model]
 
 

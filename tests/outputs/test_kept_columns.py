@@ -3,12 +3,14 @@
 import datetime
 import decimal
 import uuid
+from unittest import mock
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from recam.inputs.kept import kept_columns
 from recam.storage import files
 from tests.formats import delimited, parquet, saved
 from tests.helpers import read_rejections, recam
@@ -185,3 +187,11 @@ def test_files_that_lack_the_same_columns_get_one_message(local_corpus):
     assert planned.json["estimate"]["rows"] == 0 and "Pass --column" in planned.err
     refused = local_corpus.run(code=2).err
     assert refused.count("Pass --column") == 1 and "4 more" in refused and "Mend or remove" not in refused
+
+
+@pytest.mark.parametrize("failing", ["concat_arrays", "unify_schemas"])
+def test_a_lack_of_memory_turns_no_column_into_text(failing):
+    cells = [{"count": pa.array([1], kind)} for kind in (pa.int32(), pa.int64())]
+    assert kept_columns(cells, [])["count"].type == pa.int64()
+    with mock.patch.object(pa, failing, side_effect=pa.ArrowMemoryError), pytest.raises(MemoryError):
+        kept_columns(cells, [])
