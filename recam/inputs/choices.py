@@ -59,7 +59,7 @@ def _parsed(text: str) -> Any:
             return None
         text = _NUMPY_TYPE.sub("", text)
         if _AROUND_LITERALS.fullmatch(_LITERAL.sub("\0", text)):
-            return list(map(_value_of, _LITERAL.findall(text)))
+            return list(map(_text_of, _LITERAL.findall(text)))
         if (quote := _SQL_QUOTES.get(text[:1] + text[-1:])) and _SQL_ITEMS[quote].fullmatch(text[1:-1] + ","):
             if _BARE_NULL.search(_LITERAL.sub("\0", text)):
                 return [None]
@@ -67,10 +67,10 @@ def _parsed(text: str) -> Any:
     return None
 
 
-def _value_of(literal: str) -> Any:
+def _text_of(literal: str) -> str:
     """Not by `ast`, which in Python 3.11 fails now and then when several threads read."""
     if literal[0] not in "'\"":
-        return json.loads(literal)
+        return literal
     return _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), literal[1:-1])
 
 

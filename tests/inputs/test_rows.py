@@ -125,7 +125,7 @@ def test_a_printed_list_is_read_while_other_code_parses_python():
     assert read == [["white", "black"]] * 20
 
 
-@given(st.lists(st.text() | st.text("\\'\"\nxu0é中") | st.integers(), min_size=1))
+@given(st.lists(st.text() | st.text("\\'\"\nxu0é中"), min_size=1))
 def test_a_list_is_read_as_python_printed_it(items):
     assert as_list(repr(items)) == as_list(ascii(["'", *items]))[1:] == items
 
@@ -135,3 +135,7 @@ def test_a_failure_of_the_interpreter_rejects_no_row(monkeypatch, error):
     monkeypatch.setattr(rows, "option_number", Mock(side_effect=error))
     with pytest.raises(error):
         parse(ROW)
+
+
+def test_numbers_in_a_printed_list_stay_as_they_are_written():
+    assert as_list("[007, 1.50, -2, 'a, b']") == ["007", "1.50", "-2", "a, b"]
