@@ -27,7 +27,7 @@ def print_reproduction(reproduction: dict[str, Any]) -> None:
     given = printable(" ".join(f"--{name.replace('_', '-')} {value}" for name, value in flags.items()))
     print(f"With {given}, trained on the {reproduction['trained_on']} files{smaller}.")
     if any(result["title"] == OWN_TABLE.title for result in reproduction["tables"]):
-        print("The rows of best take only the preset's model, and have their own recipe.")
+        print("The rows of best have their own recipe, in place of the preset's.")
     if reproduction["folds"]:
         print("Each half of dev was scored by systems that were also trained on the other half.")
     if seeds := reproduction["seeds"][1:]:
