@@ -27,7 +27,7 @@ S3 = s3.SCHEME
 PARALLEL_REQUESTS = 16
 DRAFT = r"\.[0-9a-f]{32}\.draft"  # what a killed process leaves of a local write
 _JOB_FOLDER = "/runtime_resources/working_dir_files/"
-_HASHED_BYTES = 8 << 20
+_BUFFER_BYTES = 8 << 20
 _IF_ABSENT = {"IfNoneMatch": "*"}
 
 Result = TypeVar("Result")
@@ -199,6 +199,11 @@ class RangeReader(io.RawIOBase):
         return len(content)
 
 
+def stream(file: File, start: int = 0, stop: int | None = None, buffer_bytes: int = _BUFFER_BYTES) -> io.BufferedReader:
+    """A RangeReader for many small reads, each of which would else be a request."""
+    return io.BufferedReader(RangeReader(file, start, stop), min(buffer_bytes, file.size + 1))
+
+
 def read(uri: str) -> bytes:
     found = read_versioned(uri)
     if found is None:
@@ -208,7 +213,7 @@ def read(uri: str) -> bytes:
 
 @lru_cache(maxsize=256)
 def sha256(file: File) -> str:
-    with io.BufferedReader(RangeReader(file), min(file.size + 1, _HASHED_BYTES)) as content:
+    with stream(file) as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
@@ -259,6 +264,14 @@ def copy(source: str, target: str) -> None:
     else:
         with explained(source):
             s3.request(target, lambda client: client.upload_file(source, *s3.split(target)))
+
+
+def downloaded(file: File, folder: Path) -> File:
+    """A local file is itself, and one in S3 is copied into `folder`."""
+    if not is_s3(file.uri):
+        return file
+    copy(file.uri, str(path := folder / basename(file.uri)))
+    return _local_file(path)
 
 
 @contextmanager
@@ -337,8 +350,8 @@ def _read_range(file: File, start: int, size: int) -> bytes | None:
     if is_s3(file.uri):
         found = _get(file.uri, Range=f"bytes={start}-{start + size - 1}", IfMatch=f'"{file.version}"')
         return found[0] if found else None
-    with explained(file.uri), suppress(FileNotFoundError), Path(file.uri).open("rb") as stream:
-        content = os.pread(stream.fileno(), size, start)
+    with explained(file.uri), suppress(FileNotFoundError), Path(file.uri).open("rb") as opened:
+        content = os.pread(opened.fileno(), size, start)
         # Ray gives each node its own copy of a job's files, with its own modification times.
         if _local_file(Path(file.uri)) == file or in_job_folder(file.uri):
             return content

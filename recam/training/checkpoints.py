@@ -1,6 +1,5 @@
 """The checkpoints of an unfinished training run. The last two are kept, in case one is damaged."""
 
-import io
 import re
 import tempfile
 import zipfile
@@ -17,7 +16,6 @@ from recam.storage.files import File
 State = TypeVar("State")
 
 _NAME = r"state-\d{6}\.pt|checkpoint_[^/]+/state\.pt"  # 0.1.0 wrote the second, which sorts first
-_BUFFER_BYTES = 1 << 20
 
 
 def latest(workspace: str) -> File | None:
@@ -38,19 +36,17 @@ def load(workspace: str, read: Callable[[Path], State], damaged: dict[str, str])
     """From the newest that is whole. `damaged` gets the later ones, each with what is wrong."""
     for file in reversed(files.matching(workspace, _NAME)):
         with heartbeat.waiting("a checkpoint to be read"), tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "state.pt") if files.is_s3(file.uri) else Path(file.uri)
-            if files.is_s3(file.uri):
-                files.copy(file.uri, str(path))
-            if not (damage := _damage(files.stat(str(path)) or file)):
-                return read(path)
+            local = files.downloaded(file, Path(scratch))
+            if not (damage := _damage(local)):
+                return read(Path(local.uri))
         damaged[file.uri] = damage
     return None
 
 
 def _damage(file: File) -> str | None:
     """It is a ZIP file, whose checksums torch writes but does not check."""
-    try:  # a RangeReader tells a failing disk from damage, for which the file is deleted
-        with zipfile.ZipFile(io.BufferedReader(files.RangeReader(file), _BUFFER_BYTES)) as archive:
+    try:  # this stream tells a failing disk from damage, for which the file is deleted
+        with zipfile.ZipFile(files.stream(file)) as archive:
             return "a checksum is wrong" if archive.testzip() else None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError) as error:
         return first_line(error)

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from recam.inputs.columns import Columns
 from recam.inputs.rows import MAX_ROW_BYTES, RawRow
-from recam.storage.files import File, RangeReader
+from recam.storage import files
+from recam.storage.files import File
 from recam.storage.parquet import damage_explained
 
 ROW_STEP = 32  # slices begin at multiples of it, so changing it needs a new output format version
@@ -94,7 +95,7 @@ class TextReader(Reader):
 def open_text(
     shard: File, codec: str | None, start: int = 0, stop: int | None = None, buffer_bytes: int = READ_BYTES
 ) -> Iterator[IO[bytes]]:
-    stream = io.BufferedReader(RangeReader(shard, start, stop), min(buffer_bytes, shard.size + 1))
+    stream = files.stream(shard, start, stop, buffer_bytes)
     with damage_explained(shard, codec or "text"):
         yield io.BufferedReader(pa.CompressedInputStream(stream, codec), HEAD_BYTES) if codec else stream
 
