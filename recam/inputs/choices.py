@@ -6,15 +6,17 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any
 
 from recam.core.formats import LabelFormat
 
-WHOLE_NUMBER = re.compile(r"(\d{1,9})(\.0*)?")
 FROM_ONE = "if labels count from 1, pass --label-format from-1"
 # Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
-_NO_LABEL = {"", "-1", "-1.0", "-100", "-100.0", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
+_NO_LABEL = {-1, -100, "", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
+# A decimal column's zero prints as 0E-10, and NumPy saves 1 as 1.000000000000000000e+00.
+_NUMBER = re.compile(r"-?\d{1,18}(\.\d*)?([eE][+-]\d\d?)?")
 _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?<![\w.])-?\d++(?:\.\d++)?""", re.DOTALL)
 _ESCAPE = re.compile(r"\\[ -~]\w*+", re.ASCII)
 _NUMPY_TYPE = re.compile(r",\s*+dtype=(?:object|'<U\d+')(?=\)$)")
@@ -78,14 +80,21 @@ def plain_text(option: str) -> str:
     return " ".join(unicodedata.normalize("NFC", option).split())
 
 
+def whole_number(text: str) -> int | None:
+    if _NUMBER.fullmatch(text) and abs(number := Decimal(text)) < 10**18 and number == int(number):
+        return int(number)
+    return None
+
+
 def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int | None:
     """`options` are plain texts. A label that could mean two of them is refused."""
     if type(label) is int and 0 <= label < len(options) and form in ("auto", "from-0"):
         return label
     text = "" if label is None else plain_text(str(label))
     readings: dict[str, int] = {}
-    if form in ("auto", "from-0", "from-1") and (number := WHOLE_NUMBER.fullmatch(text)):
-        readings["from-1" if form == "from-1" else "from-0"] = int(number[1]) - (form == "from-1")
+    number = whole_number(text)
+    if form in ("auto", "from-0", "from-1") and number is not None:
+        readings["from-1" if form == "from-1" else "from-0"] = number - (form == "from-1")
     if form in ("auto", "letter") and (letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", text)):
         readings["letter"] = ascii_uppercase.index(letter[1].upper())
     if text in options and (form == "text" or (form == "auto" and isinstance(label, str))):
@@ -95,7 +104,7 @@ def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int 
         return meant.pop()
     if meant:
         raise BadRow(f"the label {label!r:.40} could mean two options; pass --label-format {' or '.join(possible)}")
-    if text.lower() in _NO_LABEL:
+    if text.lower() in _NO_LABEL or number in _NO_LABEL:
         return None
     wanted = {
         "auto": f"an option's number, 0 to {len(options) - 1}, nor its letter or text",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import partial
-from io import BufferedReader, TextIOWrapper
+from io import TextIOWrapper
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
@@ -17,12 +17,11 @@ from zipfile import BadZipFile, ZipFile
 from recam.core.errors import UsageError, first_line
 from recam.core.formats import RowFormat
 from recam.core.records import UNSPECIFIED
+from recam.inputs.choices import whole_number
 from recam.inputs.columns import plain_name
-from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path
+from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path, subtask_name
 from recam.storage import files
-from recam.storage.files import File, RangeReader
 
-_NUMBER = re.compile(r"(\d{1,18})(\.0*)?")
 _ORGANISERS = re.compile(r"subtask(\d+)\.csv", re.IGNORECASE)
 _SEPARATOR = re.compile("[,;\t]")
 _HEADER_LINES = 20
@@ -51,7 +50,7 @@ def each_label(location: str, form: RowFormat) -> Iterator[Label]:
     file, suffix = files.stat(uri), uri.strip().rpartition(".")[2].lower()
     if file and suffix in ("csv", "tsv", "txt", "jsonl", "ndjson"):
         subtask = subtask_from_path(files.basename(uri))
-        with _explained(location), _text(_opened(file)) as text:
+        with _explained(location), _text(files.stream(file)) as text:
             rows = _objects(text, location) if "json" in suffix else _table(text, location, _is_organisers(uri), form)
             yield from _labels(rows, None if subtask == UNSPECIFIED else subtask, form)
         return
@@ -91,9 +90,9 @@ def _labels(rows: _LabelRows, subtask: str | None, form: RowFormat) -> Iterator[
         if len(fields) < len(written):
             raise UsageError(f"{where} names a field twice. Keep one.")
         option: int | str | None = fields.get("label") or None
-        if form.label_format != "text" and (number := _NUMBER.fullmatch(fields.get("label", ""))):
-            option = int(number[1])
-        own = _plain(fields.get("subtask", "")) or subtask
+        if form.label_format != "text" and (number := _from_zero(fields.get("label", ""))) is not None:
+            option = number
+        own = subtask_name(fields.get("subtask", "")) or subtask
         if fields.get("source") and "row" in fields:
             yield Label(Match.PLACE, fields["source"], _number(fields["row"], where), option, where)
         elif fields.get("id"):
@@ -132,7 +131,7 @@ def _layout(leading: list[str], name: str, is_organisers: bool, form: RowFormat)
         separator = max(",;\t", key=line.count)
         written = next(csv.reader([line.rstrip(",;\t\r\n")], delimiter=separator), [])
         cells = [_name(cell, form) for cell in written]
-        if any(map(_NUMBER.fullmatch, cells)):
+        if any(_from_zero(cell) is not None for cell in cells):
             return headless, ",", number
         if "label" in cells and (not is_organisers or {"row", "id"} & set(cells)):
             if len(set(cells)) < len(cells):
@@ -169,22 +168,23 @@ def _lines(text: IO[str], name: str) -> Iterator[str]:
 
 
 def _number(text: str, where: str) -> int:
-    if not (match := _NUMBER.fullmatch(text)):
+    if (number := _from_zero(text)) is None:
         raise UsageError(f"{where} has {text!r:.40} where a number from 0 belongs.")
-    return int(match[1])
+    return number
 
 
-def _plain(text: str) -> str:
-    return match[1] if (match := _NUMBER.fullmatch(text)) else text
+def _from_zero(text: str) -> int | None:
+    return None if text.startswith("-") else whole_number(text)
 
 
 def _organisers_files(uri: str) -> dict[str, Callable[[], IO[bytes]]]:
     """By subtask."""
+    openers: dict[str, Callable[[], IO[bytes]]]
     if file := files.stat(uri):
-        archive = ZipFile(_opened(file))
+        archive = ZipFile(files.stream(file))
         openers = {name: partial(archive.open, name) for name in archive.namelist()}
     else:
-        openers = {file.uri: partial(_opened, file) for file in files.walk(uri)}
+        openers = {file.uri: partial(files.stream, file) for file in files.walk(uri)}
     found: dict[str, Any] = {}
     for name in filter(_is_organisers, openers):
         if found.setdefault(files.basename(name)[len("subtask") : -len(".csv")], openers[name]) is not openers[name]:
@@ -196,10 +196,6 @@ def _organisers_files(uri: str) -> dict[str, Callable[[], IO[bytes]]]:
 
 def _is_organisers(name: str) -> bool:
     return bool(_ORGANISERS.fullmatch(files.basename(name)))
-
-
-def _opened(file: File) -> IO[bytes]:
-    return BufferedReader(RangeReader(file), 8 << 20)
 
 
 def _text(content: IO[bytes]) -> IO[str]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from recam.core.errors import first_line
 from recam.core.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, Rejection
-from recam.inputs.choices import WHOLE_NUMBER, BadRow, as_list, as_sentences, option_number, plain_text
+from recam.inputs.choices import BadRow, as_list, as_sentences, option_number, plain_text
 from recam.inputs.columns import QUESTIONS, Columns, path_columns
 from recam.inputs.kept import kept_value
 
@@ -26,6 +26,7 @@ MAX_NESTING = 100
 MAX_NAME_LENGTH = 4096  # of an id or a subtask, which are kept for all rows of a slice
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
+_WITH_ZERO_DECIMALS = re.compile(r"(\d{1,9})\.0*")
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
 
 
@@ -48,6 +49,11 @@ def subtask_from_path(uri: str) -> str:
     """The mention that is nearest to the file's own name decides."""
     mentions = _SUBTASK_IN_PATH.findall(f"/{uri}")
     return "".join(mentions[-1]) if mentions else UNSPECIFIED
+
+
+def subtask_name(written: str) -> str:
+    """A column of numbers with a gap in it is saved as 1.0."""
+    return match[1] if (match := _WITH_ZERO_DECIMALS.fullmatch(written)) else written
 
 
 def parse_row(
@@ -219,8 +225,7 @@ def _name(fields: Fields, name: str) -> str:
 
 
 def _subtask(fields: Fields) -> str:
-    name = _name(fields, "subtask")
-    return match[1] if (match := WHOLE_NUMBER.fullmatch(name)) else name
+    return subtask_name(_name(fields, "subtask"))
 
 
 def _question(fields: Fields, gap: str) -> str:

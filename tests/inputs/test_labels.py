@@ -15,6 +15,7 @@ from recam.inputs.labels import read_labels
         '"0";"3"\r1;0\r',
         "0\t3.0\n1\t0\n",
         "0,3,\n1,0,\n,,\n",
+        "0E-10,3.000000000000000000e+00\n1.0000000000,0E-10\n",
     ],
 )
 def test_labels_as_users_save_them_in_a_folder_or_a_zip(tmp_path, text):

@@ -2,6 +2,7 @@
 
 import gzip
 import uuid
+from decimal import Decimal
 
 import duckdb
 import pandas as pd
@@ -126,6 +127,14 @@ def test_a_label_is_a_number_a_letter_or_a_text_or_marks_none(tmp_path):
     assert labels(tmp_path, [1, "3", -1], label_format="from-1") == [0, 2, None]
     assert "1 to 3" in labels(tmp_path, [0], label_format="from-1")[0]
     assert labels(tmp_path, ["1999", "None", 1], ("2", "1999", "None")) == [1, 2, 1]
+
+
+def test_labels_of_a_decimal_column_or_from_numpy_are_numbers(tmp_path):
+    rows = [{**ROW, "label": Decimal(one).quantize(Decimal("1e-10"))} for one in (0, 2, -1)]
+    for name in ("a.parquet", "a.csv"):
+        assert [row.label for row in read(tmp_path, name, WRITERS[name](rows))] == [0, 2, None]
+    assert labels(tmp_path, [f"{one:.18e}" for one in (0, 2, -100)] + ["0E+00"]) == [0, 2, None, 0]
+    assert all("is not an option's number" in one for one in labels(tmp_path, ["1.5", "5e-01", "1e+99", "-2"]))
 
 
 def test_a_label_that_could_mean_two_options_names_the_flag(tmp_path):
