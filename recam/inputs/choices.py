@@ -16,7 +16,7 @@ FROM_ONE = "if labels count from 1, pass --label-format from-1"
 # Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
 _NO_LABEL = {-1, -100, "", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
 # A decimal column's zero prints as 0E-10, and NumPy saves 1 as 1.000000000000000000e+00.
-_NUMBER = re.compile(r"-?\d{1,18}(\.\d*)?([eE][+-]\d\d?)?")
+_NUMBER = re.compile(r"-?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
 _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?<![\w.])-?\d++(?:\.\d++)?""", re.DOTALL)
 _ESCAPE = re.compile(r"\\[ -~]\w*+", re.ASCII)
 _NUMPY_TYPE = re.compile(r",\s*+dtype=(?:object|'<U\d+')(?=\)$)")

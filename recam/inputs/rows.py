@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from recam.core.errors import first_line
 from recam.core.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, Rejection
-from recam.inputs.choices import BadRow, as_list, as_sentences, option_number, plain_text
+from recam.inputs.choices import BadRow, as_list, as_sentences, option_number, plain_text, whole_number
 from recam.inputs.columns import QUESTIONS, Columns, path_columns
 from recam.inputs.kept import kept_value
 
@@ -26,7 +26,6 @@ MAX_NESTING = 100
 MAX_NAME_LENGTH = 4096  # of an id or a subtask, which are kept for all rows of a slice
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
-_WITH_ZERO_DECIMALS = re.compile(r"(\d{1,9})\.0*")
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
 
 
@@ -53,7 +52,7 @@ def subtask_from_path(uri: str) -> str:
 
 def subtask_name(written: str) -> str:
     """A column of numbers with a gap in it is saved as 1.0."""
-    return match[1] if (match := _WITH_ZERO_DECIMALS.fullmatch(written)) else written
+    return str(number) if "." in written and (number := whole_number(written)) is not None else written
 
 
 def parse_row(

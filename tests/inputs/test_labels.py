@@ -1,9 +1,11 @@
 from zipfile import ZipFile
 
+import numpy as np
 import pytest
 
 from recam.core.errors import UsageError
-from recam.inputs.labels import read_labels
+from recam.core.formats import RowFormat
+from recam.inputs.labels import each_label, read_labels
 
 
 @pytest.mark.parametrize(
@@ -38,6 +40,11 @@ def test_labels_that_are_unclear_are_refused_with_the_cause(tmp_path, content, m
     (tmp_path / "subtask1.csv").write_bytes(content)
     with pytest.raises(UsageError, match=message):
         read_labels(str(tmp_path), "1")
+
+
+def test_labels_that_numpy_saved_name_their_subtask_and_row(tmp_path):
+    np.savetxt(path := tmp_path / "a.csv", [[2, 10, 0]], delimiter=",", header="subtask,row,label", comments="")
+    assert [(one.scope, one.key, one.option) for one in each_label(str(path), RowFormat())] == [("2", 10, 0)]
 
 
 def test_a_missing_or_doubled_file_is_named(tmp_path):

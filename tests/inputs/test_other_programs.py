@@ -133,7 +133,7 @@ def test_labels_of_a_decimal_column_or_from_numpy_are_numbers(tmp_path):
     rows = [{**ROW, "label": Decimal(one).quantize(Decimal("1e-10"))} for one in (0, 2, -1)]
     for name in ("a.parquet", "a.csv"):
         assert [row.label for row in read(tmp_path, name, WRITERS[name](rows))] == [0, 2, None]
-    assert labels(tmp_path, [f"{one:.18e}" for one in (0, 2, -100)] + ["0E+00"]) == [0, 2, None, 0]
+    assert labels(tmp_path, [f"{one:.18e}" for one in (0, 2, -100)] + ["1.0E0"]) == [0, 2, None, 1]
     assert all("is not an option's number" in one for one in labels(tmp_path, ["1.5", "5e-01", "1e+99", "-2"]))
 
 
