@@ -56,8 +56,11 @@ PRESETS: dict[Preset, PresetValues] = {
         top_layers=4,
         t5="google-t5/t5-small",
         electra="google/electra-base-discriminator",
-        # With more layers or epochs, it learns the training rows' right words by heart.
-        tuning={"classifier": {**_ADAMW, "learning_rate": 1e-4, "top_layers": 2, "batch_size": 16}},
+        tuning={
+            # With more layers or epochs, it learns the training rows' right words by heart.
+            "classifier": {**_ADAMW, "learning_rate": 1e-4, "top_layers": 2, "batch_size": 16},
+            "summarizer": {**_ADAMW, "learning_rate": 5e-4, "weight_decay": 0.0},
+        },
         reading={"classifier": _QUESTION_ALONE},
     ),
 }

@@ -146,6 +146,13 @@ def test_the_cascades_stages_have_their_own_settings():
         recipe_for("mlm", "small", classifier_epochs=5)
 
 
+def test_the_small_summarizer_has_the_measured_recipe_and_flags_give_the_earlier_one():
+    measured = {"learning_rate": 5e-4, "warmup": 0.1, "schedule": "linear", "clip_norm": 1}
+    assert recipe_for("summarizer", "small") == Recipe(top_layers=4, **measured)
+    plain = recipe_for("summarizer", "small", learning_rate=1e-4, warmup=0, schedule="constant", clip_norm=0)
+    assert plain == recipe_for("summarizer", "small", as_in_paper=True) == Recipe(top_layers=4, learning_rate=1e-4)
+
+
 @pytest.mark.parametrize(
     ("record", "flags", "as_in_paper"),
     [
