@@ -51,6 +51,16 @@ def test_the_wrong_options_are_inflected_as_the_right_one_and_the_passage_rules_
     assert doubt(load_stage("mlm", downloaded("FacebookAI/roberta-base"))) < doubt(stage) / 2
 
 
+def test_a_word_of_like_meaning_is_no_wrong_option(stage, monkeypatch):
+    def pairs():
+        return {(one.options[one.label], word) for one in make(stage, SUMMARIZED) for word in one.options}
+
+    alike = {("agreement", "settlement"), ("found", "find"), ("rated", "measured")}
+    assert not alike & pairs()
+    monkeypatch.setattr("recam.preparation.question_maker._SYNONYM_COSINE", 2)
+    assert alike & pairs()  # so no other test would have kept them out
+
+
 def test_the_seed_alone_decides_the_gaps(stage):
     together = [question.text for question in make(stage, SUMMARIZED)]
     assert [make(stage, [passage])[0].text for passage in SUMMARIZED[:3]] == together[:3]
