@@ -70,6 +70,19 @@ def test_threads_that_ask_at_once_get_the_answers_of_one(cascade):
     assert len(fetched) == len(set(fetched)) == 3
 
 
+def test_a_summarizer_that_another_thread_made_meanwhile_is_kept(cascade):
+    only_summaries, rows = cascade.model_copy(update={"stages": ()}), [question("Short.", "blue", "red")]
+    fetched, overtaking = [], [rows]
+
+    def cache(_):
+        if overtaking:
+            scorer.answer(only_summaries, overtaking.pop())
+
+    scorer = Scorer(lambda model: fetched.append(model) or as_it_is(model), FP32, cache)
+    scorer.answer(only_summaries, rows)
+    assert fetched == [cascade.summarizer]
+
+
 def test_only_unsure_rows_are_read_again_in_full(roberta, monkeypatch):
     def answers(**limits):
         spec = StageSpec(name="mlm", model=model_ref(roberta), context="passage", **{"max_tokens": None, **limits})
