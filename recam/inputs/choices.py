@@ -15,8 +15,9 @@ from recam.core.formats import LabelFormat
 FROM_ONE = "if labels count from 1, pass --label-format from-1"
 # Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
 _NO_LABEL = {-1, -100, "", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
+_MAX_DIGITS = 18
 # A decimal column's zero prints as 0E-10, and NumPy saves 1 as 1.000000000000000000e+00.
-_NUMBER = re.compile(r"-?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
+_NUMBER = re.compile(rf"-?\d{{1,{_MAX_DIGITS}}}(\.\d*)?([eE][+-]?\d\d?)?")
 _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|(?<![\w.])-?\d++(?:\.\d++)?""", re.DOTALL)
 _ESCAPE = re.compile(r"\\[ -~]\w*+", re.ASCII)
 _NUMPY_TYPE = re.compile(r",\s*+dtype=(?:object|'<U\d+')(?=\)$)")
@@ -81,7 +82,9 @@ def plain_text(option: str) -> str:
 
 
 def whole_number(text: str) -> int | None:
-    if _NUMBER.fullmatch(text) and abs(number := Decimal(text)) < 10**18 and number == int(number):
+    if text.isdecimal() and len(text) <= _MAX_DIGITS:  # nearly every row's, and a Decimal is slow to make
+        return int(text)
+    if _NUMBER.fullmatch(text) and abs(number := Decimal(text)) < 10**_MAX_DIGITS and number == int(number):
         return int(number)
     return None
 
