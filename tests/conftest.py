@@ -204,6 +204,7 @@ def worker_in_process(monkeypatch):
         return dict(zip(work, SlicePlanner(watch, ray.get(by_anchor), ray.get(shared)).plan_shard(work), strict=True))
 
     monkeypatch.setattr("recam.scoring.pool.on_actors", score)
+    monkeypatch.setattr("recam.scoring.sampling.on_actors", score)
     monkeypatch.setattr("recam.scoring.pool.plan_shards", plan)
     monkeypatch.setattr("recam.scoring.pool.monitored", mock.MagicMock())
     for module in ("worker", "planning"):

@@ -113,7 +113,7 @@ def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, r
 
 def option_scores(stage, encodings):
     """A masked LM's log-probabilities, before they are compared."""
-    outputs = stage._run(encodings, stage.processor.encode)
+    outputs = stage._run(encodings, list(map(stage.processor.encode, encodings)))
     return list(map(stage.processor.option_scores, encodings, outputs))
 
 

@@ -17,11 +17,13 @@ _RAY = ("ray", "boto3", "pandas", "pyarrow")
 MODELS = Part("models", f"{__package__}.workspace:write_models", 35, is_needed_by_all=True)
 # The most valuable first. Their seconds leave a little of 8 minutes for ending a part that hangs.
 PARTS = (
-    Part("agreement", f"{__package__}.agreement:check", 75),
-    Part("ray-train", f"{__package__}.on_ray:train", 80, _RAY),
-    Part("ray-data", f"{__package__}.on_ray:score", 85, _RAY),
-    Part("scoring", f"{__package__}.speed:scoring", 80),
-    Part("summaries", f"{__package__}.speed:summaries", 50),
+    Part("agreement", f"{__package__}.agreement:check", 70),
+    Part("ray-train", f"{__package__}.on_ray:train", 60, _RAY),
+    Part("ray-data", f"{__package__}.on_ray:score", 75, _RAY),
+    Part("scoring", f"{__package__}.speed:scoring", 65),
+    Part("fast", f"{__package__}.speed:fast", 45),
+    Part("products", f"{__package__}.products:time_all", 10),
+    Part("summaries", f"{__package__}.speed:summaries", 45),
     Part("training", f"{__package__}.speed:training", 32),
     Part("profile", f"{__package__}.profiles:write", 28),
 )

@@ -25,6 +25,7 @@ from recam.models.summarize.summary_model import SummaryModel
 Output = TypeVar("Output")
 
 _BF16_MULTIPLE = 3
+_EARLY_STEPS = 8
 # In fp32, and the least in bf16, where Transformers may happen to be exact.
 _SCORES, _LOSS, _GRADIENTS, _SUMMARIES = (1e-4, 0.01), (1e-4, 0.02), (1e-3, 0.03), (0.0, 0.1)
 
@@ -35,7 +36,7 @@ def check(job: Job) -> Iterator[Finding]:
     has_bf16 = not space.use_gpu or space.runtime().dtype is torch.bfloat16
     precisions: list[Precision] = ["fp32", "bf16"] if has_bf16 else ["fp32"]
     problems = 0
-    for compare in (_scores, _summaries, _training):
+    for compare in (_scores, _summaries, _uneven_summaries, _training):
         for finding in compare(space, precisions):
             problems += bool(finding.problem)
             yield finding
@@ -89,6 +90,32 @@ def _summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fi
     yield from _compare(space, precisions[:1], tuned, generate, {"summaries that differ": (differing, _SUMMARIES)})
     shortfall = {"summaries' log-likelihood": (lambda summaries: best - likelihood(summaries), _SUMMARIES)}
     yield from _compare(space, precisions[1:], tuned, generate, shortfall)
+
+
+def _uneven_summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    """Most summaries end early here, so that the search moves the others into their places."""
+    source, folder = space.folder("summarizer"), space.folder("uneven summarizer")
+    oracle = PlainSummarizer(source, space.runtime().device, torch.float32, batch_size=8)
+    inputs = sorted(oracle.inputs(_varied_rows(space, "same summaries")), key=len)
+    # A random model never chooses to end. So a word of one summary becomes the end, and its passage comes many times.
+    settings, middle = oracle.model.generation_config, inputs[len(inputs) // 2]
+    settings.update(num_beams=1, length_penalty=1.0)
+    words = [set(tokens[1:_EARLY_STEPS]) for tokens in oracle.search(inputs)]
+    end = min(words[len(inputs) // 2], key=lambda word: sum(word in others for others in words))
+    settings.update(eos_token_id=end, forced_eos_token_id=None, min_new_tokens=None)
+    folder.mkdir()
+    settings.save_pretrained(folder)
+    for file in source.iterdir():
+        if not (folder / file.name).exists():
+            (folder / file.name).symlink_to(file)
+
+    inputs += [middle] * 3 * len(inputs)
+    exact = [tokens[: tokens.index(end, 1) + 1] if end in tokens[1:] else tokens for tokens in oracle.search(inputs)]
+    lengths = sorted(set(map(len, exact)))
+    yield Finding("summaries' lengths", lengths, problem=None if lengths[1:] else "All summaries have one length.")
+    tuned = SummaryModel(folder, space.runtime("fp32")).search(inputs)
+    differing = sum(list(tokens) != expected for tokens, expected in zip(tuned, exact, strict=True))
+    yield within("summaries of uneven lengths that differ", differing, 0)
 
 
 def _training(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:

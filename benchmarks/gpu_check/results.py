@@ -50,7 +50,7 @@ class Result:
 
 
 def fallback_problem(who: str, reason: str | None) -> str | None:
-    return f"{who} fell back to Transformers' layers: {reason}" if reason else None
+    return f"{who} left the tuned path: {reason}" if reason else None
 
 
 @dataclass(frozen=True)

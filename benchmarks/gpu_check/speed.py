@@ -5,12 +5,25 @@ from typing import Any
 
 from benchmarks.gpu_check.results import Finding, Job, fallback_problem
 from benchmarks.gpu_check.workspace import Workspace
+from recam.core.presets import AGREEMENT
 from recam.experiments.bench.works import Benchmarks
 from recam.report.speed import print_work
 
 
 def scoring(job: Job) -> Iterator[Finding]:
     yield _time(job, "scoring")
+
+
+def fast(job: Job) -> Iterator[Finding]:
+    """The random model is sure of as many rows as a real one's top five words decide, so the rest climb."""
+    space = Workspace(job)
+    result = Benchmarks(space.runtime(), space.folder, compile_peers=False).fast(space.data("fast"), AGREEMENT)
+    yield finding("fast", result)
+    first = result["contenders"][0]
+    problem = (
+        None if first["learning"]["thresholds"] else "No thresholds were learnt, so --fast read every row exactly."
+    )
+    yield Finding("thresholds", first["learning"]["thresholds"], problem=problem)
 
 
 def summaries(job: Job) -> Iterator[Finding]:

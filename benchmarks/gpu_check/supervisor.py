@@ -82,8 +82,10 @@ def _run(part: Part, limit: float, arguments: Sequence[str], output: Path) -> Re
 
 
 def _environment(ray_folder: str) -> dict[str, str]:
+    # Without cached bytecode, each of Ray's processes would compile all that it imports again.
+    dropped = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
     return {
-        **{name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
+        **{name: value for name, value in os.environ.items() if name not in dropped},
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")])),
         "PYTHONFAULTHANDLER": "1",
         "PYTHONUNBUFFERED": "1",

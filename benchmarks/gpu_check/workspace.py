@@ -14,8 +14,9 @@ from recam.core.formats import Precision
 from recam.core.presets import PRESETS
 from recam.core.records import Question
 from recam.experiments.bench import random_models
+from recam.experiments.bench.timing import BenchRows
 from recam.experiments.bench.workload import made_up_rows, samples
-from recam.experiments.bench.works import BenchRows, timing_runtime
+from recam.experiments.bench.works import timing_runtime
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 
@@ -40,6 +41,7 @@ SIZES = {
         {
             **{"same scores": 64, "same summaries": 16, "same gradients": 8},
             **{"ray-train": 160, "ray-data": 4096, "scoring": 4096, "summaries": 256, "training": 256},
+            **{"fast": 4096, "tokens of a product": 1 << 16},
             **{"profile of scoring": 1024, "profile of summaries": 64, "profile of training": 64},
         },
     ),
@@ -57,6 +59,7 @@ SIZES = {
         {
             **{"same scores": 8, "same summaries": 4, "same gradients": 4},
             **{"ray-train": 10, "ray-data": 12, "scoring": 4, "summaries": 4, "training": 4},
+            **{"fast": 128, "tokens of a product": 32},
             **{"profile of scoring": 4, "profile of summaries": 1, "profile of training": 2},
         },
     ),

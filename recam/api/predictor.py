@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from recam.api.keywords import takes
 from recam.core.errors import UsageError
 from recam.core.flags import build
-from recam.core.options import AnswerOptions, LoadOptions, Systems, WorkerOptions
+from recam.core.options import AnswerOptions, LoadOptions, SampleOptions, Systems, WorkerOptions
+from recam.core.records import Question
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -63,16 +64,27 @@ class Predictor:
         return [Prediction(**answer.columns(question)) for question, answer in answered]
 
 
-@takes(LoadOptions)
-def load(options: LoadOptions) -> Predictor:
-    """A system's name, or a folder from `recam train`, ready to answer. No Ray is started."""
+@dataclass(frozen=True)
+class _LoadOptions(SampleOptions, LoadOptions):
+    pass
+
+
+@takes(_LoadOptions)
+def load(options: _LoadOptions) -> Predictor:
+    """A system's name, or a folder from `recam train`, ready to answer. No Ray is started.
+
+    With `fast=True`, `sample` gives rows like those to come, from which it learns when a short pass is enough.
+    """
+    if options.fast and options.sample is None:
+        raise UsageError("fast=True learns from rows like those to come. Give a few hundred of them as `sample`.")
+    sample = _sample_of(options)
     from recam.inference.predict import in_this_process
 
-    return Predictor(in_this_process(options))
+    return Predictor(in_this_process(options, sample or ()))
 
 
 @dataclass(frozen=True)
-class _DatasetOptions(WorkerOptions, AnswerOptions):
+class _DatasetOptions(SampleOptions, WorkerOptions, AnswerOptions):
     dataset: Any
     system: Systems = ()
     _: KW_ONLY
@@ -84,9 +96,22 @@ def score_dataset(options: _DatasetOptions) -> "Dataset":
     """The dataset with a column for each field of Prediction, and `rejected`, each named with `prefix` in front.
 
     Every row and column stays. `rejected` is null, or else the reason why the row has no answer.
+
+    With `fast=True` it first learns from `sample`, or else from a random sample of the dataset.
     """
     from recam.inference.choose import choose_settings
     from recam.scoring.dataset import with_answers
 
-    settings = choose_settings(build(LoadOptions, options))
-    return with_answers(options.dataset, settings, options.row_format, options.execution, options.prefix)
+    loading = build(_LoadOptions, options)
+    sample, settings = _sample_of(loading), choose_settings(loading)
+    return with_answers(options.dataset, settings, options.row_format, options.execution, options.prefix, sample)
+
+
+def _sample_of(options: _LoadOptions) -> list[Question] | None:
+    if options.sample is None:
+        return None
+    if not options.fast:
+        raise UsageError("`sample` is what fast=True learns from. Add fast=True.")
+    from recam.inference.tables import usable_questions
+
+    return usable_questions(options.sample, options.subtask, options.row_format)

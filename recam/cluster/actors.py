@@ -44,13 +44,13 @@ def on_actors(
     connection.set_verbosity(dataset, verbose)
     context.execution_no_progress_timeout_s = -1  # the workers are watched instead
     context.max_errored_blocks = losses
-    context.max_consecutive_actor_init_deaths = placement.workers
+    context.max_consecutive_actor_init_deaths = placement.all_processes
     cpus, gpus = placement.workers * placement.threads, placement.workers * placement.use_gpu
     total = ray.data.ExecutionResources.for_limits(cpu=cpus, gpu=gpus, object_store_memory=_OBJECT_STORE_BYTES)
     context.set_config(FIXED_POOL, total)
     # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
     pool = ray.data.ActorPoolStrategy(
-        size=placement.workers,
+        size=placement.all_processes,
         max_concurrent_calls_per_actor=at_once,
         max_tasks_in_flight_per_actor=at_once,
         enable_true_multi_threading=True,

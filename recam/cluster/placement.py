@@ -10,10 +10,12 @@ import yaml
 
 from recam.cluster.ray_internals import started_here
 from recam.core.errors import UsageError
+from recam.core.formats import ScoreSettings
 from recam.core.options import ExecutionOptions
 
 # Of a training step, for a worker that was not asked for. With fewer, exchanging the gradients outweighs its work.
 _EXAMPLES_PER_GPU, _EXAMPLES_PER_NODE = 16, 2
+_PROCESSES_PER_GPU = (4, 2, 1)  # each holds the weights, and Ray divides a GPU exactly by these
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,30 @@ class Placement:
     use_gpu: bool
     fallback: str | None = None  # why the job has given up the tuned path
     compile_at_once: bool = False  # so that a warm-up pays for it
+    processes: int = 1  # of each worker, which share its GPU and its threads
+
+    @property
+    def process_threads(self) -> int:
+        return self.threads // self.processes
+
+    @property
+    def all_processes(self) -> int:
+        return self.workers * self.processes
 
     @property
     def resources(self) -> dict[str, Any]:
-        """Of one worker, as Ray's options."""
-        return {"num_cpus": self.threads, "num_gpus": int(self.use_gpu)}
+        """What one process asks of Ray."""
+        return {"num_cpus": self.process_threads, "num_gpus": self.use_gpu / self.processes}
+
+    def for_settings(self, settings: ScoreSettings) -> "Placement":
+        """Return it with several processes on each GPU if --fast leaves one interpreter too slow to feed it.
+
+        A summarizer keeps the GPU to itself, since it is slower than any host and plans on half of the memory.
+        """
+        summarizes = any(chain.summarizer for system in settings.systems.values() for chain in system.chains)
+        if not self.use_gpu or not settings.agreement or summarizes:
+            return self
+        return replace(self, processes=next(count for count in _PROCESSES_PER_GPU if count <= self.threads))
 
     def at_most(self, workers: int) -> "Placement":
         return replace(self, workers=min(self.workers, workers))

@@ -27,13 +27,16 @@ def start_worker(
     caches: Caches | None,
     paths: Sequence[str] = (),
     summaries: SummarySettings | None = None,
+    fast: bool = False,
 ) -> Scorer:
     require_visible(paths)
-    torch.set_num_threads(placement.threads)
-    os.environ["RAYON_NUM_THREADS"] = str(placement.threads)  # the tokenizers'
+    torch.set_num_threads(placement.process_threads)
+    os.environ["RAYON_NUM_THREADS"] = str(placement.process_threads)  # the tokenizers'
     set_transformers_verbosity(execution.verbose)
     runtime = Runtime.choose(placement.use_gpu, execution.precision, execution.tuned_gpu and not placement.fallback)
-    runtime = replace(runtime, compile_at_once=placement.compile_at_once)
+    runtime = replace(runtime, compile_at_once=placement.compile_at_once, processes=placement.processes)
+    if fast:
+        runtime = runtime.for_fast()
     if placement.fallback:
         runtime.fallbacks.append(placement.fallback)
     if placement.use_gpu:

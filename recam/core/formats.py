@@ -5,7 +5,7 @@ A change here changes a format. Options are declared apart, so that a flag can b
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -13,6 +13,7 @@ from recam.core.digests import digest
 from recam.core.records import GAP
 
 FORMAT_VERSION = 1
+FAST_FORMAT_VERSION = 2  # of the documents of a run with --fast
 
 Context = Literal["passage", "none", "summary", "summary3", "fit", "windows"]  # what a model reads with the question
 Precision = Literal["auto", "fp32", "bf16"]
@@ -21,6 +22,8 @@ Loss = Literal["vocabulary", "options"]  # what the right word competes with whi
 Schedule = Literal["constant", "linear"]  # of the learning rate, after its warm-up
 LabelFormat = Literal["auto", "from-0", "from-1", "letter", "text"]
 CsvEscape = Literal["auto", "quote", "backslash"]
+FastStatus = Literal["learnt", "kept", "too_few_rows", "no_saving"]  # with the last two, all rows are read exactly
+Thresholds = dict[str, float]  # for each step of --fast that is used, the margin from which a row stops there
 SUMMARIZING = ("summary", "summary3", "fit")
 
 
@@ -41,6 +44,7 @@ class Stored(BaseModel):
     """A value that is written to an output folder. A document that lacks one of its fields is damaged."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)  # built at first use, which --help never is
+    newest_format: ClassVar[int] = FORMAT_VERSION  # that this release reads
 
     @property
     def fingerprint(self) -> str:
@@ -191,6 +195,12 @@ class ScoreSettings(Stored):
     min_confidence: float | None = None
     summaries: SummarySettings | None = None  # if rows are passages, and their summaries are the results
     limit: int | None = None  # the rows of a sample
+    agreement: float | None = _optional(None)  # that --fast promises
+
+    @property
+    def format_version(self) -> int:
+        """The format of the documents that describe a run with these settings."""
+        return FAST_FORMAT_VERSION if self.agreement else FORMAT_VERSION
 
     def system_for(self, subtask: str) -> SystemSpec | None:
         return self.systems.get(subtask) or self.systems.get(ANY_SUBTASK)
@@ -217,6 +227,7 @@ class HardwareRecord(Stored):
 class RunDocument(Stored):
     """run.json"""
 
+    newest_format = FAST_FORMAT_VERSION
     settings: ScoreSettings
     hardware: list[HardwareRecord] = []
     versions: dict[str, str] = {}
@@ -259,14 +270,43 @@ class Held(Stored):
     shards: dict[str, int]
 
 
+class Audit(Stored):
+    """How thresholds fared on random rows that they were not learnt from."""
+
+    rows: int
+    agreed: int
+    agreement: float
+    ci95: tuple[float, float]
+    work: float  # as a share of the exact pass's tokens times layers
+    cost: float  # the same, where those in int8 count half
+
+
+class FastDocument(Stored):
+    """fast/FINGERPRINT.json: the thresholds of --fast, and how the last run that had work read its rows."""
+
+    newest_format = FAST_FORMAT_VERSION
+    promised: float
+    status: FastStatus
+    thresholds: Thresholds
+    learnt_on: int
+    rows: int
+    sampled: int
+    audit: Audit | None  # None if the run read all rows exactly
+    refuted: Audit | None  # of thresholds that were dropped
+    work: float  # as in an audit, but with the samples' cost
+    shards: list[str] = []
+
+
 class MetricsDocument(Stored):
     """metrics.json"""
 
+    newest_format = FAST_FORMAT_VERSION
     rows: RowCounts
     subtasks: dict[str, SubtaskMetrics]
     unreadable: list[Unreadable] = []
     vanished: int = 0
     held: list[Held] = []
+    fast: FastDocument | None = None
 
 
 class JudgedSubtask(Stored):
@@ -288,6 +328,7 @@ class WorkDone(Stored):
 class HistoryDocument(Stored):
     """One run in history/."""
 
+    newest_format = FAST_FORMAT_VERSION
     started: str
     status: str
     seconds: float

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
-from recam.core.formats import FORMAT_VERSION, ScoreSettings
+from recam.core.formats import ScoreSettings
 
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
 _COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled", "seen")
@@ -141,7 +141,7 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
     subtasks = with_crossings(subtasks, settings)
     scored = counts.scored.total()
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": settings.format_version,
         **({"sample": settings.limit} if settings.limit else {}),
         "rows": {
             "read": scored + counts.rejected,

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -27,7 +27,7 @@ from recam.core.flags import (
     build,
 )
 from recam.core.formats import Context, CsvEscape, Gates, LabelFormat, Loss, Precision, RowFormat, Schedule, Similarity
-from recam.core.presets import ASK_BELOW, Preset
+from recam.core.presets import AGREEMENT, ASK_BELOW, Preset
 
 Device = Literal["auto", "cpu", "gpu"]
 
@@ -134,6 +134,34 @@ class RereadOption:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FastOptions:
+    fast: Annotated[
+        bool, Flag("Stop at a short pass where that is sure enough, as learnt and audited on a sample of the rows.")
+    ] = False
+    agreement: Annotated[
+        Share | None, Flag("For --fast: the share of answers that equal the exact pass's. By default 97%.", "SHARE")
+    ] = None
+
+    @property
+    def promised_agreement(self) -> float | None:
+        """The agreement that --fast is to keep, or None without --fast."""
+        if self.agreement is None:
+            return AGREEMENT if self.fast else None
+        if not self.fast:
+            raise UsageError("--agreement is the promise of --fast. Add --fast.")
+        if not 0.5 <= self.agreement <= 0.999:
+            raise UsageError("--agreement is from 50% to 99.9%. For the exact pass's answers, leave out --fast.")
+        return self.agreement
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(FastOptions):
+    """The options of --fast where Python code gives the rows to learn from."""
+
+    sample: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class _SimilarityOption:
     similarity: Annotated[Similarity | None, Flag("For bert-s. By default dot.")] = None
 
@@ -221,7 +249,7 @@ class RunOptions(ExecutionOptions):
 
 
 @dataclass(frozen=True)
-class ScoreOptions(RunOptions, StorageOptions, AnswerOptions):
+class ScoreOptions(RunOptions, StorageOptions, FastOptions, AnswerOptions):
     inputs: Inputs
     output: OutputDir
     system: Systems = ()

@@ -65,6 +65,7 @@ PRESETS: dict[Preset, PresetValues] = {
     ),
 }
 
+AGREEMENT = 0.97  # what --fast promises by default
 ASK_BELOW = 0.95  # an ensemble's default
 
 # In `best`, a tuned masked LM reads the start of each passage, and all of it where that leaves it unsure.

@@ -86,6 +86,7 @@ class Answer:
     truncated: bool
     summary: str | None = None
     top_words: tuple[str, ...] = ()
+    work: int = field(default=0, compare=False)  # the tokens times layers that it took; it is not stored
 
     @property
     def confidence(self) -> float:

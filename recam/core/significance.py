@@ -1,4 +1,4 @@
-"""Tests of whether a difference between two systems on the same rows may be chance."""
+"""Tests of whether a count, or a difference between two systems on the same rows, may be chance."""
 
 import math
 from collections.abc import Sequence
@@ -9,16 +9,19 @@ ALPHA = 0.05
 _MOST_DEGREES, _STEPS = 1000, 4000
 
 
+def binomial_at_most(count: int, trials: int, chance: float) -> float:
+    """Return the probability of at most `count` events in so many trials. `chance` is above 0 and below 1."""
+
+    def log_probability(events: int) -> float:
+        ways = math.lgamma(trials + 1) - math.lgamma(events + 1) - math.lgamma(trials - events + 1)
+        return ways + events * math.log(chance) + (trials - events) * math.log1p(-chance)
+
+    return math.fsum(math.exp(log_probability(events)) for events in range(count + 1))
+
+
 def mcnemar(fixed: int, broken: int) -> float:
     """The exact two-sided p-value: how often a coin would divide the rows that differ at least as unevenly."""
-    total, fewer = fixed + broken, min(fixed, broken)
-    ways = math.lgamma(total + 1) - math.lgamma(fewer + 1) - math.lgamma(total - fewer + 1)
-    term, tail = math.exp(ways - total * math.log(2)), 0.0
-    for count in range(fewer, -1, -1):
-        if tail + term == tail:
-            break
-        tail, term = tail + term, term * count / (total - count + 1)
-    return min(1.0, 2 * tail)
+    return min(1.0, 2 * binomial_at_most(min(fixed, broken), fixed + broken, 0.5))
 
 
 def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:

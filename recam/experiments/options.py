@@ -13,6 +13,7 @@ from recam.core.options import (
     DeviceOptions,
     Epochs,
     ExecutionOptions,
+    FastOptions,
     Holdout,
     OutputDir,
     Overwrite,
@@ -27,13 +28,18 @@ from recam.core.papers import COLUMNS, ROW_NAMES, Row
 
 Work = Literal["scoring", "summaries", "cascade", "training", "host"]
 WORKS: tuple[Work, ...] = get_args(Work)
+FAST_WORKS = {"scoring": "fast", "host": "fast_host"}  # what --fast times in place of each
 
 _Inputs = Annotated[Locations, Flag("By default, made-up rows as long as those of the dev files.", "[INPUT...]", True)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchOptions(DeviceOptions, RowOptions, RereadOption, SystemOptions):
+class BenchOptions(DeviceOptions, RowOptions, FastOptions, RereadOption, SystemOptions):
     inputs: _Inputs = ()
+    system: Annotated[Locations, Flag("For --fast: also time this trained system. May be repeated.", "DIR")] = ()
+    sample: Annotated[
+        Locations, Flag("For --fast: the rows to learn thresholds on. By default others of the input.", "INPUT")
+    ] = ()
     only: Annotated[Sequence[Work], Flag(f"Time only this: {', '.join(WORKS)}. May be repeated.", "WORK")] = ()
     random_weights: Annotated[bool, Flag("Build the models from their configs, as without INPUT. It needs no hub.")] = (
         False
@@ -47,6 +53,15 @@ class BenchOptions(DeviceOptions, RowOptions, RereadOption, SystemOptions):
     def __post_init__(self) -> None:
         if self.reread_below and ("scoring" not in (self.only or WORKS) or self.random_model):
             raise UsageError("--reread-below needs scoring among the works, real weights, and real rows as INPUT.")
+        if not self.promised_agreement and (self.system or self.sample):
+            raise UsageError("--system and --sample are for timing --fast. Add --fast.")
+        if self.fast and (self.reread_below or set(self.only) - FAST_WORKS.keys()):
+            raise UsageError(f"--fast times {' and '.join(FAST_WORKS)}. Time anything else in a run without it.")
+
+    @property
+    def works(self) -> list[str]:
+        chosen = [work for work in WORKS if work in (self.only or WORKS)]
+        return [FAST_WORKS[work] for work in chosen if work in FAST_WORKS] if self.fast else list(chosen)
 
     @property
     def random_model(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from recam.core.errors import UsageError
 from recam.core.formats import ANY_SUBTASK, SUMMARIZING, ModelRef, ScoreSettings, StageSpec, SystemSpec
-from recam.core.options import LoadOptions, ModelChoices, ScoreOptions
+from recam.core.options import FastOptions, LoadOptions, ModelChoices, ScoreOptions
 from recam.core.presets import PRESETS
 from recam.outputs import trained
 from recam.storage import files, weights
@@ -32,6 +32,7 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
 
 def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRef] = ()) -> ScoreSettings:
     return ScoreSettings(
+        agreement=options.promised_agreement if isinstance(options, FastOptions) else None,
         systems=choose_systems(options.system, options.choices, known),
         subtask=options.subtask,
         precision=options.precision,

@@ -1,24 +1,32 @@
 """Answering rows that are in memory. Ray is not imported."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from recam.core.formats import RowFormat, ScoreSettings
+from recam.core.formats import RowFormat, ScoreSettings, Thresholds
 from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question, Rejection
 from recam.inference.choose import choose_settings
-from recam.inference.subtasks import answer_by_subtask
+from recam.inference.fast import answer_fast, thresholds_from, try_all_steps
 from recam.inputs.columns import Columns
 from recam.inputs.questions import all_usable, from_dicts
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime, wants_gpu
 from recam.storage import weights
-from recam.systems.chain import Scorer
+from recam.systems import GPU_GROUP_ROWS
+from recam.systems.chain import Scorer, overlapped
+
+_GPU_GROUPS, _FEWEST_GPU_ROWS = 4, 256
 
 
 class RowPredictor:
-    def __init__(self, settings: ScoreSettings, scorer: Scorer, form: RowFormat) -> None:
+    def __init__(
+        self, settings: ScoreSettings, scorer: Scorer, form: RowFormat, thresholds: Thresholds | None = None
+    ) -> None:
         self._settings, self._scorer, self.columns = settings, scorer, Columns(form)
+        self.thresholds = thresholds or {}
 
     def read(self, rows: Iterable[Mapping[str, Any]]) -> list[Question | Rejection]:
         return from_dicts(rows, self._settings.subtask, self.columns)
@@ -26,7 +34,12 @@ class RowPredictor:
     def answer(self, rows: Sequence[Question | Rejection]) -> list[Answer | Rejection]:
         """One outcome for each row, in order."""
         questions = [row for row in rows if isinstance(row, Question)]
-        outcomes = iter(answer_by_subtask(self._settings, questions, self._scorer.answer))
+        answer = partial(answer_fast, self._settings, scorer=self._scorer, thresholds=self.thresholds)
+        if self._scorer.runtime.on_cpu:
+            outcomes = iter(answer(questions))
+        else:
+            group_rows = min(max(math.ceil(len(questions) / _GPU_GROUPS), _FEWEST_GPU_ROWS), GPU_GROUP_ROWS)
+            outcomes = iter(overlapped(answer, questions, group_rows))
         return [row if isinstance(row, Rejection) else next(outcomes) for row in rows]
 
     def answer_all(self, rows: Sequence[Question | Rejection]) -> list[tuple[Question, Answer]]:
@@ -35,11 +48,16 @@ class RowPredictor:
         return list(zip(questions, all_usable(self.answer(questions)), strict=True))
 
 
-def in_this_process(options: LoadOptions) -> RowPredictor:
+def in_this_process(options: LoadOptions, sample: Sequence[Question] = ()) -> RowPredictor:
+    """Load the systems. With --fast, also learn its thresholds from `sample`."""
     settings = choose_settings(options)
     set_transformers_verbosity(options.verbose)
-    scorer = Scorer(weights.opened, Runtime.choose(wants_gpu(options.device), options.precision, options.tuned_gpu))
+    runtime = Runtime.choose(wants_gpu(options.device), options.precision, options.tuned_gpu)
+    scorer = Scorer(weights.opened, runtime.for_fast() if settings.agreement else runtime)
     for system in settings.systems.values():  # so that wrong weights show now, and the first answer is not slow
         first = system.chains[0]
         scorer.stage(first.stages[0], first.summarizer)
-    return RowPredictor(settings, scorer, options.row_format)
+    thresholds = None
+    if settings.agreement:
+        thresholds = thresholds_from(sample, settings.agreement, partial(try_all_steps, settings, scorer=scorer))
+    return RowPredictor(settings, scorer, options.row_format, thresholds)

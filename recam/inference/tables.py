@@ -1,13 +1,15 @@
 """Answers as further columns of an Arrow table or a pandas DataFrame."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
 from recam.core.errors import UsageError
+from recam.core.formats import RowFormat
 from recam.core.records import ANSWER_COLUMNS, Question, Rejection
-from recam.inputs.questions import require_fields
+from recam.inputs.columns import Columns
+from recam.inputs.questions import all_usable, from_dicts, require_fields
 from recam.outputs.slices.columns import SCHEMA
 
 if TYPE_CHECKING:
@@ -39,6 +41,18 @@ def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> An
     nullable = {pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
     columns = added.to_pandas(types_mapper=nullable.get).set_axis(frame.index)
     return frame.assign(**{prefix + name: columns[name] for name in _ADDED.names})
+
+
+def usable_questions(rows: Any, subtask: str | None, form: RowFormat) -> list[Question]:
+    """Return the usable rows of a list of dicts, a pandas DataFrame or an Arrow table."""
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        rows = rows.to_pylist()
+    elif hasattr(rows, "iloc") and hasattr(rows, "columns"):
+        rows = rows.to_dict("records")
+    elif isinstance(rows, Mapping | str) or hasattr(rows, "columns") or not isinstance(rows, Iterable):
+        raise UsageError("`sample` is a list of dicts, a pandas DataFrame or an Arrow table.")
+    parsed = from_dicts(rows, subtask, Columns(form))
+    return [row for row in parsed if isinstance(row, Question)] or all_usable(parsed)  # which says what is wrong
 
 
 def _used(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:

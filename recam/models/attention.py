@@ -3,6 +3,8 @@
 Shapes: T tokens of all sequences, B sequences, L tokens of one, H width, N heads, D = H / N.
 """
 
+from itertools import groupby
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -21,6 +23,23 @@ def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dr
     of_one = _fused if runtime.fused_attention_pays else _plain
     sequences = zip(*(one.transpose(0, 1).split(batch.lengths, 1) for one in (query, key, value)), strict=True)
     return torch.cat([of_one(query, key, value, dropout) for query, key, value in sequences]).flatten(1)
+
+
+def attend_equal_lengths(
+    projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0
+) -> Tensor:
+    """Like `attend` on a CPU, but with one call for neighbouring sequences of one length, as cut passages have."""
+    runs = [(len(list(sequences)), length) for length, sequences in groupby(batch.lengths)]
+    attended = []
+    for (count, length), run in zip(runs, projected_T3H.split([count * length for count, length in runs]), strict=True):
+        query, key, value = run.view(count, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
+        if runtime.fused_attention_pays:
+            result_BNLD = functional.scaled_dot_product_attention(query, key, value, None, dropout)
+        else:
+            scores_BNLL = (query * query.shape[-1] ** -0.5) @ key.contiguous().mT
+            result_BNLD = functional.dropout(scores_BNLL.softmax(-1), dropout) @ value
+        attended.append(result_BNLD.transpose(1, 2).reshape(count * length, -1))
+    return torch.cat(attended) if len(attended) > 1 else attended[0]
 
 
 def _flash(query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor, longest: int, p: float) -> Tensor:

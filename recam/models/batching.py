@@ -2,8 +2,9 @@
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -56,21 +57,23 @@ def run_batches(
     results: list[tuple[list[int], Result]] = []
     too_much = math.inf
 
-    def run(batch: list[int]) -> None:
+    def run(whole: list[int]) -> None:
+        # A loop, since a function that calls itself is a cycle, and would keep `function` and its memory alive.
         nonlocal too_much
-        heartbeat.tick()
-        size = sum(lengths[index] for index in batch)
-        if size < too_much or len(batch) == 1:
-            try:
-                results.append((batch, function(batch)))
-                return
-            except (RuntimeError, MemoryError) as error:
-                if len(batch) == 1 or not is_out_of_memory(error):
-                    raise
-                too_much = min(too_much, 0.75 * size)  # the next full batch is only a few tokens smaller
-        # Outside the handler, whose traceback still holds the tensors.
-        run(batch[: len(batch) // 2])
-        run(batch[len(batch) // 2 :])
+        waiting = [whole]
+        while waiting:
+            heartbeat.tick()
+            batch = waiting.pop()
+            size = sum(lengths[index] for index in batch)
+            if size < too_much or len(batch) == 1:
+                try:
+                    results.append((batch, function(batch)))
+                    continue
+                except (RuntimeError, MemoryError) as error:
+                    if len(batch) == 1 or not is_out_of_memory(error):
+                        raise
+                    too_much = min(too_much, 0.75 * size)  # the next full batch is only a few tokens smaller
+            waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
 
     if side_by_side and min(len(batches), torch.get_num_threads()) > 1:
         _run_side_by_side(run, batches)
@@ -84,6 +87,16 @@ def is_out_of_memory(error: Exception) -> bool:
     # On a CPU, and from within CUDA's libraries, torch raises a plain RuntimeError. So does CTranslate2.
     signs = ("allocate memory", "out of memory", "ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _run_side_by_side(run: Callable[[list[int]], None], batches: Sequence[list[int]]) -> None:

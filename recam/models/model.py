@@ -13,14 +13,18 @@ from torch import Tensor, nn
 from recam.core.errors import UsageError
 from recam.core.formats import Recipe
 from recam.models import roberta
-from recam.models.batch import Batch
-from recam.models.inputs import Task
+from recam.models.batch import Batch, pack
+from recam.models.batching import on_one_thread
+from recam.models.inputs import Input, Task
 from recam.models.pretrained import load_pretrained, position_limit
 from recam.models.roberta import Roberta
 from recam.models.runtime import Runtime
+from recam.models.sample_text import sample_sequences
 from recam.models.startup_check import check_roberta, checked
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.models.transformers_layers import TransformersLayers
+
+_SAMPLE_LENGTHS = (*[64] * 8, 128, 384)  # of the text that int8's scales are taken from
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Model:
     layers: Roberta | TransformersLayers
     trained_weights: dict[str, nn.Parameter]  # by Transformers' names and in its order, whichever layers compute
     identity: str | None  # for vectors: of the weights and the precision, whichever folder they came from
+    int8_layers: Roberta | None = None
 
     @property
     def own_layers(self) -> bool:
@@ -74,14 +79,27 @@ def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None
     if runtime.tuned and roberta.is_supported(model.config):
         check = partial(check_roberta, model=model, tokenizer=tokenizer, limit=limit, runtime=runtime)
         layers = checked(partial(Roberta, model, runtime), check, "RoBERTa", runtime)
-    if not layers:
+    if isinstance(layers, Roberta):
+        layers.allow_compilation()
+    else:
         for module in frozen.modules():
             if isinstance(module, nn.Linear):
                 module.to(runtime.dtype)
         layers = TransformersLayers(model, task, tokenizer, runtime, frozen)
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     embeddings = model.get_input_embeddings()
-    return Model(task, folder, runtime, model.config, tokenizer, limit, embeddings, layers, trained, identity)
+    int8 = None
+    if runtime.int8 and isinstance(layers, Roberta) and task is not Task.VECTORS:  # vectors are cached as exact ones
+        int8 = _in_int8(layers, model, tokenizer, limit, runtime)
+    return Model(task, folder, runtime, model.config, tokenizer, limit, embeddings, layers, trained, identity, int8)
+
+
+def _in_int8(layers: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> Roberta:
+    lengths = [min(length, limit) for length in _SAMPLE_LENGTHS]
+    inputs = [Input(ids, range(len(ids))) for ids in sample_sequences(tokenizer, lengths, hasattr(model, "lm_head"))]
+    # Sums may round differently with another number of threads, and every worker must get the same scales.
+    with on_one_thread(), torch.no_grad():
+        return layers.in_int8(model, pack(inputs, runtime))
 
 
 def _open(task: Task, folder: Path, training: bool) -> tuple[Any, Any]:

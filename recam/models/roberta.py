@@ -7,6 +7,7 @@ Shapes: T tokens of all sequences, W wanted positions, H width.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recam.core import heartbeat
-from recam.models.attention import attend
+from recam.models.attention import attend, attend_equal_lengths
 from recam.models.batch import Batch
 from recam.models.compiled import LazyCompile
+from recam.models.int8 import Int8Linear
 from recam.models.linear import ACTIVATIONS, TrainedLinear, linear
 from recam.models.runtime import Runtime
 
@@ -32,23 +34,24 @@ def is_supported(config: Any) -> bool:
 
 @dataclass(frozen=True)
 class _Layer:
-    project: Function  # to queries, keys and values
-    mix: Function
+    qkv: Function
+    attention_out: Function
+    mlp_in: Function
+    mlp_out: Function
     attention_norm: nn.LayerNorm
-    expand: Function
-    contract: Function
     output_norm: nn.LayerNorm
     is_trained: bool
 
     @classmethod
-    def of(cls, layer: Any, activation: str, runtime: Runtime) -> "_Layer":
+    def of(cls, layer: Any, activation: str, make_linear: Callable[..., Function]) -> "_Layer":
+        """Build it from a Transformers layer. `make_linear` gets a field's name and the linear layers for it."""
         attention, output = layer.attention, layer.output
         return cls(
-            linear(runtime, attention.self.query, attention.self.key, attention.self.value),
-            linear(runtime, attention.output.dense),
+            make_linear("qkv", attention.self.query, attention.self.key, attention.self.value),
+            make_linear("attention_out", attention.output.dense),
+            make_linear("mlp_in", layer.intermediate.dense, activation=activation),
+            make_linear("mlp_out", output.dense),
             attention.output.LayerNorm,
-            linear(runtime, layer.intermediate.dense, activation=activation),
-            linear(runtime, output.dense),
             output.LayerNorm,
             output.dense.weight.requires_grad,
         )
@@ -59,7 +62,13 @@ class Roberta:
         """`model` is on the device. Its frozen layers are copied, so it can be dropped afterwards."""
         self._runtime, self._config, self._dropout = runtime, model.config, False
         self._embeddings = model.base_model.embeddings
-        self._layers = [_Layer.of(layer, model.config.hidden_act, runtime) for layer in model.base_model.encoder.layer]
+        self._attend = attend
+
+        def make_linear(_name: str, *linears: nn.Linear, activation: str | None = None) -> Function:
+            return linear(runtime, *linears, activation=activation)
+
+        layers = model.base_model.encoder.layer
+        self._layers = [_Layer.of(layer, model.config.hidden_act, make_linear) for layer in layers]
         is_trained = self._layers[-1].is_trained
         # Not in training, where a resumed run must round as an unbroken one does.
         self._add_norm = _add_norm if is_trained else LazyCompile(_add_norm, runtime)
@@ -71,6 +80,22 @@ class Roberta:
             head = model.classifier
             self._head = [of_head(exact, head.dense, activation="tanh"), of_head(exact, head.out_proj)]
             self._head_dropout = head.dropout.p
+
+    def in_int8(self, model: Any, sample: Batch) -> "Roberta":
+        """Return a copy with int8 products, scaled for inputs like `sample`. It shares the embeddings and the head."""
+
+        def make_linear(name: str, *linears: nn.Linear, activation: str | None = None) -> Function:
+            return Int8Linear(self._runtime.dtype, *linears, activation=activation, sparse_inputs=name == "mlp_out")
+
+        quantized, layers = copy(self), model.base_model.encoder.layer
+        quantized._layers = [_Layer.of(layer, self._config.hidden_act, make_linear) for layer in layers]
+        quantized._attend = attend_equal_lengths
+        quantized.hidden_states(sample)
+        return quantized
+
+    def allow_compilation(self) -> None:
+        if isinstance(self._add_norm, LazyCompile):
+            self._add_norm.allow()
 
     def set_dropout(self, on: bool) -> None:
         self._dropout = on
@@ -93,11 +118,11 @@ class Roberta:
             # Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU.
             drops = self._dropout and layer.is_trained
             of_weights, of_states = config.attention_probs_dropout_prob * drops, config.hidden_dropout_prob * drops
-            attended = attend(layer.project(rounded), config.num_attention_heads, batch, self._runtime, of_weights)
+            attended = self._attend(layer.qkv(rounded), config.num_attention_heads, batch, self._runtime, of_weights)
             if layer is self._layers[-1]:  # nothing reads its other positions
                 attended, hidden = (one.index_select(0, batch.wanted_W) for one in (attended, hidden))
-            hidden, rounded = self._joined(hidden, layer.mix(attended), of_states, layer.attention_norm)
-            hidden, rounded = self._joined(hidden, layer.contract(layer.expand(rounded)), of_states, layer.output_norm)
+            hidden, rounded = self._joined(hidden, layer.attention_out(attended), of_states, layer.attention_norm)
+            hidden, rounded = self._joined(hidden, layer.mlp_out(layer.mlp_in(rounded)), of_states, layer.output_norm)
         return hidden
 
     def _joined(self, hidden: Tensor, branch: Tensor, dropout: float, norm: nn.LayerNorm) -> tuple[Tensor, ...]:

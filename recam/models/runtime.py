@@ -1,7 +1,7 @@
 """The device and number format that a worker computes in."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import Precision
 from recam.core.options import Device
 from recam.core.timings import UntimedLock
+from recam.models.int8 import has_fast_int8
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
 _BYTES_PER_TOKEN = 1 << 16  # of a large encoder's layer in scoring, with room to spare
@@ -26,9 +27,11 @@ class Runtime:
     tuned_gpu: bool = False
     compile_at_once: bool = False
     differentiable: bool = False  # through frozen layers too
+    int8: bool = False  # models also get layers with int8 products, for the early steps of --fast
+    processes: int = 1  # that share the GPU's memory
     # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
     model_lock: UntimedLock = field(default_factory=UntimedLock, compare=False, repr=False)
-    # Why models that we have layers for run Transformers' instead.
+    # Why a part of the tuned path is given up: our layers for a model, or their compilation.
     fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @classmethod
@@ -41,6 +44,10 @@ class Runtime:
         bf16 = _has_native_bf16(use_gpu) if precision == "auto" else precision == "bf16"
         device = torch.device("cuda" if use_gpu else "cpu")
         return cls(device, torch.bfloat16 if bf16 else torch.float32, use_gpu and tuned_gpu)
+
+    def for_fast(self) -> "Runtime":
+        """Return the runtime for --fast, which has int8 products where those are faster."""
+        return replace(self, int8=self.on_cpu and has_fast_int8())
 
     @property
     def on_cpu(self) -> bool:
@@ -73,7 +80,7 @@ class Runtime:
         """For one batch of an encoder, without gradients. It is a power of two."""
         if self.on_cpu:
             return 1024  # what stays in a core's cache
-        fitting = max(1024, self.free_bytes() // 4 // _BYTES_PER_TOKEN)
+        fitting = max(1024, self.free_bytes() // max(4, 2 * self.processes) // _BYTES_PER_TOKEN)
         return min(_MOST_TOKENS if self.tuned_gpu else _MOST_TOKENS // 2, 1 << fitting.bit_length() - 1)
 
     def send(self, array: np.ndarray) -> torch.Tensor:

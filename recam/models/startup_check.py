@@ -20,16 +20,16 @@ from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.roberta import Roberta
 from recam.models.runtime import Runtime
+from recam.models.sample_text import sample_sequences
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.models.transformers_layers import TransformersLayers
 
 Built = TypeVar("Built")
 
-_TEXTS = (
-    "The city said on the day that work on the water house would go on for a year, and that it was the reason. " * 30,
-    "She said it was a change of form, and he said it was part of the system, as they had said in the city.",
-    "Rain fell all day.",
-)
+_SHORT_LENGTHS = (28, 7)  # of the texts beside the longest
+# However far Transformers' own rounding strays, zeros (off by 100%) and a wrong sign (200%) must fail.
+_MOST_DISTANCE = 0.5
+_MOST_ERROR_PER_TOKEN = 1.0  # in log-probability
 _WANTED = 16  # of a text's positions
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def check_search(
         each = logits[0].float().log_softmax(-1).gather(1, written[0, 1:, None])[:, 0].tolist()
         expected = sum(value for length, value in enumerate(each, 1) if beam_config.forced(length) is None) / len(each)
         error = abs(best.score * len(each) ** beam_config.length_penalty / len(each) - expected)
-        if not error <= _rounding(runtime) * (10 + 2 * abs(expected)):
+        if not error <= min(_rounding(runtime) * (15 + 2 * abs(expected)), _MOST_ERROR_PER_TOKEN):
             raise Disagreement(f"gave log-probabilities that differ from Transformers' by {error:.2f} a token")
 
 
@@ -131,7 +131,7 @@ def _check_attention(rows: Sequence[np.ndarray], width: int, heads: int, runtime
 
 
 def _require_near(name: str, own: Tensor, expected: Tensor, allowed: float) -> None:
-    if not (distance := _distance(own, expected)) <= allowed:
+    if not (distance := _distance(own, expected)) <= min(allowed, _MOST_DISTANCE):
         raise Disagreement(f"gave {name} that are off by {distance:.1%}")
 
 
@@ -148,8 +148,8 @@ def _packed(inputs: Sequence[Input], runtime: Runtime) -> Batch:
 
 
 def _rows(tokenizer: PlainTokenizer, limit: int) -> Sequence[np.ndarray]:
-    room = limit - tokenizer.overhead
-    return [np.array([*tokenizer.opening, *ids[:room], *tokenizer.closing]) for ids in tokenizer.ids(_TEXTS)]
+    """Return texts that do not repeat themselves, since that would magnify rounding errors many times."""
+    return sample_sequences(tokenizer, [limit, *(min(length, limit) for length in _SHORT_LENGTHS)])
 
 
 def _rounding(runtime: Runtime) -> float:

@@ -13,11 +13,12 @@ from recam.core.breakdown import grouped
 from recam.core.digests import differences
 from recam.core.environment import library_versions
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, MetricsDocument, RowFormat, RunDocument, ScoreSettings
+from recam.core.formats import MetricsDocument, RowFormat, RunDocument, ScoreSettings
 from recam.core.records import group_by
 from recam.inputs.readers import type_and_codec
 from recam.inputs.shards import Listing
 from recam.outputs import holds, ledger
+from recam.outputs.fast_plan import FAST_PLANS
 from recam.outputs.history import RECORD
 from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, ScoredShard
 from recam.outputs.slices.names import STEM, Origin, Slices, list_slices
@@ -36,6 +37,7 @@ _OWN_FILES = "|".join(
         *map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)),
         rf"\w+/{STEM}\.(parquet|jsonl)",
         f"history/{RECORD}",
+        FAST_PLANS,
         f"{ledger.FOLDER}/{journal.FILE}",
     ]
 )
@@ -97,7 +99,7 @@ class ResultsFolder:
         self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
         self.row_format, self._retry_rejected = form, retry_rejected
         self._described = {
-            "format_version": FORMAT_VERSION,
+            "format_version": settings.format_version,
             "versions": library_versions(),
             "settings": settings.model_dump(mode="json"),
             "row_format": form.model_dump(mode="json", exclude_defaults=True),

@@ -20,6 +20,7 @@ from recam.core.metrics import CONFIDENCE_BINS, crossing_of
 from recam.outputs.history import latest_records
 from recam.outputs.runs import FinishedRun
 from recam.report.analysis import passage_of
+from recam.report.fast import fast_sentences
 from recam.report.html import render
 from recam.report.trend import trend
 from recam.storage import files
@@ -51,6 +52,7 @@ def _content(run: FinishedRun) -> dict[str, Any]:
         "systems": {name: system.describe() for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
         "any_subtask": ANY_SUBTASK,
         "sample": run.settings.limit,
+        "fast": fast_sentences(run.metrics["fast"]) if "fast" in run.metrics else [],
         "seconds": run.metrics.get("seconds", {}),
         "subtasks": [_subtask(run, name) for name in largest],
         "hidden_subtasks": len(run.counts.scored) - len(largest) if largest else 0,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from recam.report.fast import fast_sentences
 from recam.report.terminal import duration, interval, new_table, one_line, percent, print_table, printable
 
 _SAMPLE = "This is only a sample, by --limit. No result of a full run was changed."
@@ -20,6 +21,8 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         print(_SAMPLE)
     if seen := metrics["rows"].get("seen"):
         print(f"The system was trained on {seen:,} of them, which are left out of the accuracy.")
+    if "fast" in metrics:
+        print(*fast_sentences(metrics["fast"]), sep="\n")
     for hold in metrics.get("held", []):
         print(_held_line(hold))
     if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:

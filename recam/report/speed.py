@@ -19,15 +19,20 @@ def print_bench(bench: dict[str, Any]) -> None:
 
 def print_work(work: str, result: dict[str, Any]) -> None:
     contenders = result["contenders"]
-    table = new_table(f"{work.capitalize()}, {result['rows']:,} rows", "Rows a second", "Ratio", "By round", "Same")
+    is_fast = "accuracy" in contenders[0]
+    title = f"{work.replace('_', ' ').capitalize()}, {result['rows']:,} rows"
+    table = new_table(title, "Rows a second", "Ratio", "By round", "Same", *(["Accuracy"] if is_fast else []))
     for one in contenders:
         rounds = f"{min(one['ratio_by_round']):.2f} to {max(one['ratio_by_round']):.2f}"
         ratios = ("", "") if one is contenders[0] else (f"{one['ratio']:.2f}", rounds)
-        table.add_row(one["name"], _rate(one["rows_per_second"]), *ratios, percent(one["same_answers"], 1))
+        shares = [percent(one[name], 1) for name in ("same_answers", "accuracy") if name in one]
+        table.add_row(printable(one["name"]), _rate(one["rows_per_second"]), *ratios, *shares)
     lines = [_how_it_ran(one, result["rows"]) for one in contenders]
     lines += [f"{name} is left out, since {printable(reason)}." for name, reason in result["left_out"].items()]
     if result["reference"]:
         lines.append(f"Same: the share of answers that equal those of {result['reference']}.")
+    if is_fast:
+        lines.append("Same: the share of answers that equal the system's exact pass, or a peer's that of the peer.")
     if result["matrix_share"]:
         rate = result["matrix_flop_per_second"] / 1e9
         lines.append(
@@ -46,11 +51,15 @@ def _how_it_ran(contender: dict[str, Any], rows: int) -> str:
         parts.append(f"{contender['warm_up_seconds']:.0f} s of loading and warm-up apart")
     else:
         parts.append(f"{contender['startup_seconds']:.0f} s of start-up apart")
+    if learning := contender.get("learning"):
+        steps = ", ".join(f"{step} {margin:g}" for step, margin in learning["thresholds"].items()) or "none"
+        parts.append(f"thresholds from {learning['rows']:,} rows: {steps}")
+        parts.append(f"{contender['work']:.0%} of the exact pass's tokens times layers")
     if contender["peak_gpu_bytes"] is not None:
         parts.append(f"at most {contender['peak_gpu_bytes'] / 2**30:.1f} GiB of the GPU")
     if contender["fallback"]:
-        parts.append(f"it fell back to Transformers' layers: {printable(contender['fallback'])}")
-    return f"{contender['name']}: {'; '.join(parts)}."
+        parts.append(f"it left the tuned path: {printable(contender['fallback'])}")
+    return f"{printable(contender['name'])}: {'; '.join(parts)}."
 
 
 def print_scaling(experiment: dict[str, Any]) -> None:

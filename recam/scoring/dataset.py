@@ -1,62 +1,127 @@
 """Scoring as one step of a user's own Ray Dataset."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Lock
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import ray.data
 from ray.data.block import Block, BlockAccessor
 
 from recam.cluster.placement import Placement, place
+from recam.core.agreement import Trial, learning_rows
 from recam.core.errors import UsageError
-from recam.core.formats import RowFormat, ScoreSettings
+from recam.core.formats import RowFormat, ScoreSettings, Thresholds
 from recam.core.options import ExecutionOptions
-from recam.inference.tables import require_free_columns, table_with_answers
+from recam.core.records import Question, chunks
+from recam.inference.fast import thresholds_from, try_all_steps
+from recam.inference.tables import require_free_columns, table_with_answers, usable_questions
 
 if TYPE_CHECKING:
-    from recam.inference.predict import RowPredictor
+    from recam.systems.chain import Scorer
 
 _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
 
 
+@dataclass(frozen=True)
+class _Config:
+    settings: ScoreSettings
+    form: RowFormat
+    execution: ExecutionOptions
+    placement: Placement
+    prefix: str
+    thresholds: Thresholds = field(default_factory=dict)
+
+
 def with_answers(
-    dataset: ray.data.Dataset, settings: ScoreSettings, form: RowFormat, execution: ExecutionOptions, prefix: str
+    dataset: ray.data.Dataset,
+    settings: ScoreSettings,
+    form: RowFormat,
+    execution: ExecutionOptions,
+    prefix: str,
+    sample: Sequence[Question] | None = None,
 ) -> ray.data.Dataset:
+    """Return the dataset with its answers' columns. It stays lazy, but the thresholds of --fast are learnt now."""
     if not isinstance(dataset, ray.data.Dataset):
         raise UsageError(
             f"This takes a Ray Dataset, and no {type(dataset).__name__}. For rows in memory, use recam.load().predict."
         )
     require_free_columns(dataset.columns(fetch_if_missing=False) or [], prefix)
-    placement = place(execution)
+    config = _Config(settings, form, execution, place(execution), prefix)
+    if agreement := settings.agreement:
+        sample = _random_rows(dataset, config, agreement) if sample is None else sample
+        config = replace(config, thresholds=thresholds_from(sample, agreement, partial(_trials, config)))
+    config = replace(config, placement=config.placement.for_settings(settings))
+    return _on_workers(dataset, _AddAnswers, config, _GPU_ROWS if config.placement.use_gpu else _CPU_ROWS)
+
+
+def _on_workers(dataset: ray.data.Dataset, actor: type, config: _Config, batch_size: int) -> ray.data.Dataset:
+    placement = config.placement
     return dataset.map_batches(
-        _AddAnswers,
-        fn_constructor_args=(settings, form, execution, placement, prefix),
+        actor,
+        fn_constructor_args=(config,),
         batch_format=None,
-        batch_size=_GPU_ROWS if placement.use_gpu else _CPU_ROWS,
-        compute=ray.data.ActorPoolStrategy(size=placement.workers),
+        batch_size=batch_size,
+        # On a GPU, one batch is parsed or converted while the other has the models.
+        compute=ray.data.ActorPoolStrategy(
+            size=placement.all_processes,
+            max_concurrent_calls_per_actor=2 if placement.use_gpu else 1,
+            enable_true_multi_threading=True,
+        ),
         # Fewer than it uses: actors that held every CPU would starve the user's other steps.
-        num_cpus=placement.threads // 2,
-        num_gpus=int(placement.use_gpu),
+        num_cpus=placement.process_threads // 2,
+        num_gpus=placement.resources["num_gpus"],
     )
 
 
-class _AddAnswers:
-    def __init__(
-        self, settings: ScoreSettings, form: RowFormat, execution: ExecutionOptions, placement: Placement, prefix: str
-    ) -> None:
-        self._settings, self._execution, self._placement, self._prefix = settings, execution, placement, prefix
-        self._form = form
+def _random_rows(dataset: ray.data.Dataset, config: _Config, agreement: float) -> list[Question]:
+    total = dataset.count()
+    if not (wanted := learning_rows(total, agreement)):
+        return []
+    blocks = dataset.random_sample(wanted / total, seed=0).iter_batches(batch_size=None, batch_format=None)
+    rows = [row for block in blocks for row in _as_table(block).to_pylist()]
+    return usable_questions(rows, config.settings.subtask, config.form)
 
+
+def _trials(config: _Config, questions: Sequence[Question]) -> list[Trial]:
+    groups = [{"pickled": pickle.dumps(group)} for group in chunks(questions, _CPU_ROWS)]
+    tried = _on_workers(ray.data.from_items(groups, override_num_blocks=len(groups)), _TryAllSteps, config, 1)
+    return [trial for row in tried.take_all() for trial in pickle.loads(row["pickled"])]
+
+
+class _Worker:
+    def __init__(self, config: _Config) -> None:
+        self._config, self._starting = config, Lock()
+        self._started: Scorer | None = None
+
+    def _scorer(self, fast: bool) -> "Scorer":
+        """Start the worker at its first batch, since Ray would report an error in the constructor as a dead actor."""
+        from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
+
+        with self._starting:
+            if not self._started:
+                self._started = start_worker(self._config.execution, self._config.placement, None, fast=fast)
+            return self._started
+
+
+class _AddAnswers(_Worker):
     def __call__(self, block: Block) -> pa.Table:
-        return table_with_answers(self._predictor, _as_table(block), self._prefix)
+        from recam.inference.predict import RowPredictor
 
-    @cached_property
-    def _predictor(self) -> "RowPredictor":
-        """Not in the constructor, where Ray would report an error as a dead actor."""
-        from recam.cluster.worker import start_worker
-        from recam.inference.predict import RowPredictor  # the driver imports this module, and needs no torch
+        config = self._config
+        scorer = self._scorer(fast=bool(config.thresholds))
+        predictor = RowPredictor(config.settings, scorer, config.form, config.thresholds)
+        return table_with_answers(predictor, _as_table(block), config.prefix)
 
-        return RowPredictor(self._settings, start_worker(self._execution, self._placement, None), self._form)
+
+class _TryAllSteps(_Worker):
+    def __call__(self, block: Block) -> dict[str, Any]:
+        groups = map(pickle.loads, _as_table(block)["pickled"].to_pylist())
+        try_steps = partial(try_all_steps, self._config.settings, scorer=self._scorer(fast=True))
+        return {"pickled": [pickle.dumps(try_steps(group)) for group in groups]}
 
 
 def _as_table(block: Block) -> pa.Table:

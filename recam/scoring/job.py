@@ -14,6 +14,7 @@ from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError,
 from recam.core.formats import ScoreSettings
 from recam.core.options import ScoreOptions, ShardJobOptions
 from recam.inputs.survey import with_doubted_siblings
+from recam.outputs.fast_plan import describe_plan
 from recam.outputs.history import RunRecord
 from recam.outputs.locations import output_folder
 from recam.outputs.results import SAMPLE, ResultsFolder, clear_sample, foreign_files
@@ -130,7 +131,9 @@ def _score(
     warn(options, results, verdict, run)
     error = conclude(results, verdict, run.metrics["rows"])
     _mark_night_without_input(options, error)
-    work = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}
+    work: dict[str, Any] = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}
+    if hardware and settings.agreement:
+        work |= {"format_version": settings.format_version, **describe_plan(output, results.fingerprint)}
     record.end(error, **describe_run(results, verdict, metrics), **work)
     _report(lambda: run if verdict.layout else replace(FinishedRun.open(output), metrics=metrics))
     if hardware:

@@ -27,6 +27,7 @@ from recam.report.progress import ProgressMeter
 from recam.scoring.crash_tracker import CrashTracker
 from recam.scoring.planning import plan_shards
 from recam.scoring.run_progress import RunProgress
+from recam.scoring.sampling import settle_thresholds
 from recam.scoring.slice_tasks import Overrides, SharedConfig, SliceTask
 from recam.scoring.worker import ScoringConfig, ScoringWorker, SliceResult
 from recam.storage import files
@@ -67,9 +68,14 @@ def score_shards(
             errors = {one.shard.uri: own for one, own in found.items() if isinstance(own, RecamError)}
             unreadable = [_of_one_shard(error, errors) for error in errors.values()]
             tasks = [task for one in work if isinstance(own := found[one], list) for task in own]
+            if tasks and not overrides:
+                placement = _place(options.execution, len(tasks))
+            if tasks and results.settings.agreement:
+                thresholds = settle_thresholds(results, tasks, config, placement, meter, progress)
+                config = replace(config, thresholds=thresholds)
             rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
             if tasks:
-                rounds.run(placement if overrides else _place(options.execution, len(tasks)))
+                rounds.run(placement.for_settings(results.settings))
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 
@@ -92,7 +98,7 @@ def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collectio
 
     A slice that was in a crash goes alone, so that the next crash shows whether it was the cause.
     """
-    share = sum(task.part.rows for task in tasks) // (_GROUPS_AT_ONCE * placement.workers) + 1
+    share = sum(task.part.rows for task in tasks) // (_GROUPS_AT_ONCE * placement.all_processes) + 1
     enough = share if placement.use_gpu else 0
     groups: list[list[SliceTask]] = []
     rows, size, is_open = 0, 0, False
@@ -156,7 +162,7 @@ class _Rounds:
     def _round(self, groups: list[list[SliceTask]], placement: Placement, tracker: Any, at_once: int) -> str | None:
         """Returns Ray's reason, if it ended the round early."""
         arguments, verbose = (self._config, placement, tracker), self._config.execution.verbose
-        losses = _LOSSES_PER_WORKER * placement.workers
+        losses = _LOSSES_PER_WORKER * placement.all_processes
         try:
             for outcome in on_actors(self._worker, arguments, groups, placement, verbose, at_once, losses=losses):
                 if isinstance(outcome, TunedPathError):
@@ -177,7 +183,7 @@ class _Rounds:
         if not any(kind == result.hardware | {"workers": kind["workers"]} for kind in self.hardware):
             self.hardware.append({**result.hardware, "workers": placement.workers})
             if reason := result.hardware.get("fallback"):
-                log.warning("A worker uses Transformers' layers, since %s.", reason)
+                log.warning("A worker has left the tuned path, since %s.", reason)
         self._meter.show(self._done, self._total)
         self._progress.show("scoring", self._done, self._total)
         self._progress.add(result.answered, result.seconds)

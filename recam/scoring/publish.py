@@ -11,6 +11,7 @@ from recam.core.formats import RunDocument
 from recam.core.metrics import summarize_counts
 from recam.core.options import ShardJobOptions
 from recam.outputs import holds
+from recam.outputs.fast_plan import describe_plan
 from recam.outputs.inventory import PUBLISHED
 from recam.outputs.publication import Publication
 from recam.outputs.results import REFUSAL, RUN, ResultsFolder, stored_metrics
@@ -52,6 +53,8 @@ def publish(
         summary["held"] = [hold.describe() for hold in verdict.holds]
     if seconds := seconds or stored_metrics(folder).get("seconds", {}):
         summary["seconds"] = seconds
+    if results.settings.agreement:
+        summary |= describe_plan(folder, results.fingerprint)
     run = results.description(hardware, earlier_run)
     change = publication.change(run, summary, results.unpublished_at_start)
     if results.overwrites:
@@ -96,7 +99,8 @@ def warn(options: ShardJobOptions, results: ResultsFolder, verdict: Verdict, run
     if first := next(filter(None, (shard.summary.total.first_rejection for shard in run.shards)), None):
         listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
         log.warning("%s. One is row %d of %s: %s.", listed, first.row, first.source, first.reason)
-    if verdict.new.truncated > _MANY_TRUNCATED * verdict.new.scored.total():
+    # --fast cuts passages on purpose, and says how often that changes an answer.
+    if verdict.new.truncated > _MANY_TRUNCATED * verdict.new.scored.total() and not results.settings.agreement:
         log.warning("%s", _many_truncated(results, verdict.new))
     if seen := verdict.new.seen.total():
         log.warning("The system was trained on %d of the new rows. They are left out of accuracy and gates.", seen)

@@ -20,6 +20,9 @@ class RunProgress:
         rows = {"done": done, "total": total, "seconds_left": left} if total else {}
         self._lease.progress = {"run": self._run_id, "phase": phase, **rows}
 
+    def require_lease(self) -> None:
+        self._lease.require()
+
     def add(self, rows: int, seconds: Mapping[Step, float]) -> None:
         self._rows += rows
         for step, own in seconds.items():

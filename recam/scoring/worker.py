@@ -4,7 +4,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, islice
 from threading import Lock, get_ident
@@ -17,10 +17,12 @@ from recam.cluster.placement import Placement
 from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
+from recam.core.formats import Thresholds
 from recam.core.options import ExecutionOptions
 from recam.core.records import Outcome, Question
 from recam.core.timings import Step, take_seconds, timed
-from recam.inference.subtasks import answer_by_subtask, by_system
+from recam.inference.fast import answer_fast
+from recam.inference.subtasks import by_system
 from recam.inputs.slices import SliceReader
 from recam.scoring.crash_tracker import Attempt, answer_tracked, tracked
 from recam.scoring.slice_tasks import OpenSlice, SharedConfig, SliceTask, open_slice
@@ -38,6 +40,7 @@ class ScoringConfig:
     paths: list[str]
     caches: Caches
     watch: WatchdogConfig
+    thresholds: Thresholds = field(default_factory=dict)  # of --fast; without any, every row is read exactly
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,11 @@ class ScoringWorker:
             one.settle(list(islice(outcomes, len(one.questions))), self._shared)
 
     def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
-        return answer_by_subtask(self._shared.settings, questions, self._scorer.answer)
+        return answer_fast(self._shared.settings, questions, self._scorer, self._config.thresholds)
+
+    @property
+    def _takes_fast_steps(self) -> bool:
+        return bool(self._config.thresholds)
 
     @cached_property
     def _shared(self) -> SharedConfig:
@@ -164,6 +171,6 @@ class ScoringWorker:
         with self._starting:
             config, summaries = self._config, self._shared.settings.summaries
             self._started = self._started or start_worker(
-                config.execution, self._placement, config.caches, (), summaries
+                config.execution, self._placement, config.caches, (), summaries, self._takes_fast_steps
             )
             return self._started

@@ -30,8 +30,8 @@ def read_document(uri: str, kind: type[Stored] = Stored) -> dict[str, Any] | Non
         return None
     try:
         document = json.loads(found[0])
-        if (version := int(document["format_version"])) > FORMAT_VERSION:
-            raise UsageError(f"{uri} has format {version}, and this recam reads up to {FORMAT_VERSION}. Upgrade recam.")
+        if (version := int(document["format_version"])) > (newest := kind.newest_format):
+            raise UsageError(f"{uri} has format {version}, and this recam reads up to {newest}. Upgrade recam.")
         kind.model_validate(document)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) if isinstance(error, ValidationError) else ""

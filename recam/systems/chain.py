@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from recam.core.formats import ModelRef, Recipe, StageSpec, SummarySettings, SystemSpec
-from recam.core.records import GAP, Answer, Question, Rejection, Summary, chunks
+from recam.core.records import GAP, Answer, Outcome, Question, Rejection, Summary, chunks
 from recam.core.timings import timed
 from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
@@ -39,14 +39,14 @@ class Scorer:
     ) -> None:
         self.runtime, self._summaries = runtime, summaries
         self._opened, self._cache, self._vector_cache = opened, cache, vector_cache
-        self._stages: dict[tuple[StageSpec, ModelRef | None], Pipeline] = {}
+        self._stages: dict[tuple[StageSpec, ModelRef | None, bool], Pipeline] = {}
+        self._by_weights: dict[StageSpec, Pipeline] = {}  # by a spec that leaves out what is read
         self._summarizers: dict[ModelRef, Summarizer] = {}
 
     @timed("loading")
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
-        summarize = self._summarizer(summarizer) if summarizer else _no_summaries
         with self._opened(spec.model) as folder:
-            return load_pipeline(spec, folder, self.runtime, summarize, recipe, self._vector_cache)
+            return load_pipeline(spec, folder, self.runtime, self._summarize(summarizer), recipe, self._vector_cache)
 
     def save_summaries(self) -> None:
         for summarizer in list(self._summarizers.values()):
@@ -70,27 +70,33 @@ class Scorer:
             if chain.summarizer:
                 self._summarizer(chain.summarizer).warm_up(_LONG_PASSAGE)
 
-    def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
-        """One outcome for each question, in order. A system without stages only summarizes."""
+    def answer(self, system: SystemSpec, questions: Sequence[Question], int8: bool = False) -> list[Outcome]:
+        """Return one outcome for each question, in order. A system without stages only summarizes.
+
+        With `int8`, products are in int8 where the runtime and the model have that.
+        """
         if not system.stages and system.summarizer:
             summaries = self._summarizer(system.summarizer)([question.passage for question in questions])
             return [Answer(None, (), None, summary.truncated, summary.text) for summary in summaries]
         if not self.runtime.on_cpu and len(questions) > GPU_GROUP_ROWS:
-            groups = chunks(questions, GPU_GROUP_ROWS)
-            with ThreadPoolExecutor(2) as pool:  # one group is tokenized while another has the GPU
-                return [outcome for own in pool.map(partial(self.answer, system), groups) for outcome in own]
+            return overlapped(partial(self.answer, system, int8=int8), questions, GPU_GROUP_ROWS)
         with timed("scoring"):
             if system.ensemble:
-                return answer_together(system.ensemble, questions, self.answer)
-            return self._through_stages(system, questions)
+                return answer_together(system.ensemble, questions, partial(self.answer, int8=int8))
+            return self._through_stages(system, questions, int8)
 
-    def _through_stages(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer | Rejection]:
+    def has_int8(self, system: SystemSpec) -> bool:
+        """True if the system's first model, which this loads, can compute in int8."""
+        first = system.chains[0]
+        return self.stage(first.stages[0], first.summarizer).model.int8_layers is not None
+
+    def _through_stages(self, system: SystemSpec, questions: Sequence[Question], int8: bool) -> list[Outcome]:
         outcomes: dict[int, Answer | Rejection] = {}
         undecided = dict(enumerate(questions))
         for spec in system.stages:
             if not undecided:
                 break
-            stage = self.stage(spec, system.summarizer)
+            stage = self.stage(spec, system.summarizer, int8)
             filled = dict(zip(undecided, stage.processor.fill(list(undecided.values())), strict=True))
             for index, options in filled.items():
                 if reason := stage.processor.refusal(options):
@@ -106,12 +112,19 @@ class Scorer:
                     del undecided[index]
         return [outcomes[index] for index in range(len(questions))]
 
-    def stage(self, spec: StageSpec, summarizer: ModelRef | None) -> Pipeline:
-        key = spec, summarizer
+    def stage(self, spec: StageSpec, summarizer: ModelRef | None, int8: bool = False) -> Pipeline:
+        """Return the stage's pipeline. Stages that differ only in what they read share their weights."""
+        key = spec, summarizer, int8
         if key not in self._stages:  # asked first without the lock, which is held whenever a model runs
+            weights = spec.model_copy(update={"context": "none", "max_tokens": None, "reread_below": None})
             with self.runtime.model_lock:
-                self._stages[key] = self._stages.get(key) or self.load_stage(spec, summarizer)
+                if weights not in self._by_weights:
+                    self._by_weights[weights] = self.load_stage(spec, summarizer)
+                self._stages[key] = self._by_weights[weights].reading_as(spec, self._summarize(summarizer), int8)
         return self._stages[key]
+
+    def _summarize(self, summarizer: ModelRef | None) -> Summarize:
+        return self._summarizer(summarizer) if summarizer else _no_summaries
 
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:
@@ -119,6 +132,14 @@ class Scorer:
             made = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries)
             self._summarizers.setdefault(model, made)  # another thread may have been first
         return self._summarizers[model]
+
+
+def overlapped(
+    answer: Callable[[list[Question]], list[Outcome]], questions: Sequence[Question], group_rows: int
+) -> list[Outcome]:
+    """Answer two groups at a time, so that one is tokenized while the other has the GPU."""
+    with ThreadPoolExecutor(2) as pool:
+        return [outcome for outcomes in pool.map(answer, chunks(questions, group_rows)) for outcome in outcomes]
 
 
 def load_pipeline(
@@ -149,4 +170,5 @@ def _after(earlier: Answer, answer: Answer) -> Answer:
         truncated=answer.truncated or earlier.truncated,
         summary=earlier.summary if answer.summary is None else answer.summary,
         top_words=answer.top_words or earlier.top_words,
+        work=answer.work + earlier.work,
     )

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from recam.core.formats import Blend, Ensemble, SystemSpec
+from recam.core.ladder import Step, climb
 from recam.core.records import Answer, Outcome, Question, Rejection
 from recam.systems import ENSEMBLE
 from recam.systems.probabilities import among_options, floored_log, likeliest
@@ -21,31 +22,46 @@ _RARITY_MEAN, _RARITY_SPREAD = 0.5, 0.15  # a masked LM favours common words, mo
 _RAREST_ZIPF = 2  # once in ten million words
 
 Ask = Callable[[SystemSpec, Sequence[Question]], list[Outcome]]
+_Asked = tuple[Question, Outcome]  # a question with the first member's outcome
 
 
 def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask) -> list[Outcome]:
     """The later members run only on the rows where the first is unsure. Any member's rejection stands."""
     first, *later = ensemble.members
-    firsts = ask(first, questions)
-    outcomes = [
-        blended(ensemble.first_alone, question, [own], own.decided_by or first.name) if isinstance(own, Answer) else own
-        for question, own in zip(questions, firsts, strict=True)
-    ]
-    unsure = [
-        index
-        for index, outcome in enumerate(outcomes)
+
+    def alone(rows: list[_Asked]) -> list[Outcome]:
+        return [
+            blended(ensemble.first_alone, question, [outcome], outcome.decided_by or first.name)
+            if isinstance(outcome, Answer)
+            else outcome
+            for question, outcome in rows
+        ]
+
+    def is_sure(_row: _Asked, outcome: Outcome) -> bool:
         # 1 asks always, though a probability may round to it.
-        if later
-        and isinstance(outcome, Answer)
-        and (outcome.confidence < ensemble.ask_below or ensemble.ask_below == 1)
-    ]
-    for index, *others in zip(unsure, *(ask(member, [questions[i] for i in unsure]) for member in later), strict=True):
-        rejections = [other for other in others if isinstance(other, Rejection)]
-        answers = [one for one in (firsts[index], *others) if isinstance(one, Answer)]
-        outcomes[index] = (
-            rejections[0] if rejections else blended(ensemble.together, questions[index], answers, ENSEMBLE)
+        return isinstance(outcome, Rejection) or not (
+            outcome.confidence < ensemble.ask_below or ensemble.ask_below == 1
         )
-    return outcomes
+
+    def together(rows: list[_Asked]) -> list[Outcome]:
+        by_member = [ask(member, [question for question, _ in rows]) for member in later]
+        return [
+            _joined(ensemble.together, question, outcome, others)
+            for (question, outcome), *others in zip(rows, *by_member, strict=True)
+        ]
+
+    asked = list(zip(questions, ask(first, questions), strict=True))
+    return climb(asked, Step(alone, is_sure), Step(together)) if later else alone(asked)
+
+
+def _joined(blend: Blend, question: Question, first: Outcome, later: Sequence[Outcome]) -> Outcome:
+    """Return the members' blend with the later members' work, or else the first rejection."""
+    answers = []
+    for outcome in (first, *later):
+        if isinstance(outcome, Rejection):
+            return outcome
+        answers.append(outcome)
+    return replace(blended(blend, question, answers, ENSEMBLE), work=sum(answer.work for answer in answers[1:]))
 
 
 def blended(blend: Blend, question: Question, answers: Sequence[Answer], decided_by: str) -> Answer:

@@ -95,9 +95,7 @@ class HeadPipeline(Pipeline):
             replace(encoding, vectors=torch.stack([own.mean(0) for own in states])) if states else encoding
         )
 
-    def _run(
-        self, encodings: Sequence[EncodedQuestion], encode: Callable[[EncodedQuestion], list[Input]]
-    ) -> list[list[Output]]:
+    def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
         """An output for each window, with the network's logit for each option."""
         outputs: list[Output] = []
         windows = self.prepare([window for encoding in encodings for window in encoding.by_window()])

@@ -1,6 +1,8 @@
 """One stage of a system as passes that go one way: questions are encoded, the model runs, and answers are decoded."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from random import Random
@@ -8,7 +10,8 @@ from typing import Any
 
 from torch import Tensor
 
-from recam.core.formats import Recipe
+from recam.core.formats import Recipe, StageSpec
+from recam.core.ladder import Step, climb
 from recam.core.records import Answer, Question, Summary
 from recam.core.timings import timed
 from recam.models.fine_tuning import FineTuning
@@ -25,6 +28,14 @@ Summarize = Callable[[Sequence[str]], list[Summary]]
 class Pipeline:
     def __init__(self, processor: Processor, model: Model, summarize: Summarize) -> None:
         self.processor, self.model, self.runner, self._summarize = processor, model, Runner(model), summarize
+
+    def reading_as(self, spec: StageSpec, summarize: Summarize, int8: bool) -> "Pipeline":
+        """Return a pipeline that shares this one's weights, and reads what `spec` says. Only some models have int8."""
+        model, other = self.model, copy(self)
+        other.processor = type(self.processor)(spec, model.tokenizer, model.position_limit, model.config, None)
+        other.runner = Runner(replace(model, layers=model.int8_layers) if int8 and model.int8_layers else model)
+        other._summarize = summarize
+        return other
 
     @cached_property
     def trainable(self) -> TrainableModel:
@@ -44,22 +55,23 @@ class Pipeline:
 
     def answer(self, encodings: Sequence[EncodedQuestion]) -> list[Answer]:
         """One answer for each question, in order, and whatever else is in `encodings`."""
-        return list(map(self.processor.decode, encodings, self._run(encodings, self.processor.encode)))
+        inputs = _encoded(encodings, self.processor.encode)
+        layers = self.model.config.num_hidden_layers
+        return [
+            replace(self.processor.decode(encoding, outputs), work=layers * sum(len(one.ids) for one in its_inputs))
+            for encoding, its_inputs, outputs in zip(encodings, inputs, self._run(encodings, inputs), strict=True)
+        ]
 
     def decide(self, encodings: Sequence[EncodedQuestion]) -> list[Answer]:
         """`answer`, from the start of each context alone where the settings allow that and the model is sure."""
         if (sure := self.processor.spec.reread_below) is None:
             return self.answer(encodings)
-        skimmed = list(map(self.processor.skimmed, encodings))
-        answers = self.answer(skimmed)
-        unsure = [
-            index
-            for index, answer in enumerate(answers)
-            if skimmed[index] is not encodings[index] and not answer.confidence >= sure
-        ]
-        for index, answer in zip(unsure, self.answer([encodings[index] for index in unsure]), strict=True):
-            answers[index] = answer
-        return answers
+        skimmed = {encoding: self.processor.skimmed(encoding) for encoding in encodings}
+        skim: Step[EncodedQuestion, Answer] = Step(
+            lambda rows: self.answer([skimmed[row] for row in rows]),
+            lambda row, answer: skimmed[row] is row or answer.confidence >= sure,
+        )
+        return climb(encodings, skim, Step(self.answer))
 
     def prepare(self, encodings: Sequence[EncodedQuestion]) -> list[EncodedQuestion]:
         """Add what training would otherwise compute again in every epoch."""
@@ -75,16 +87,20 @@ class Pipeline:
 
     def metrics(self, encodings: Sequence[EncodedQuestion]) -> list[RowMetrics]:
         """How well it does on each labelled question."""
-        return list(map(self.processor.row_metrics, encodings, self._run(encodings, self.processor.encode_labelled)))
+        outputs = self._run(encodings, _encoded(encodings, self.processor.encode_labelled))
+        return list(map(self.processor.row_metrics, encodings, outputs))
 
     def loss(self, encoding: EncodedQuestion) -> Tensor:
         """Of a labelled question's right option, as a function of the input's embeddings."""
         return next(self.trainable.losses([self.processor.right_example(encoding)]))
 
-    def _run(
-        self, encodings: Sequence[EncodedQuestion], encode: Callable[[EncodedQuestion], list[Input]]
-    ) -> list[list[Output]]:
-        with timed("tokenizing"):
-            inputs = list(map(encode, encodings))
+    def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
         outputs = iter(self.runner.scores([one for own in inputs for one in own], self.processor.top_classes))
         return [list(islice(outputs, len(own))) for own in inputs]
+
+
+@timed("tokenizing")
+def _encoded(
+    encodings: Sequence[EncodedQuestion], encode: Callable[[EncodedQuestion], list[Input]]
+) -> list[list[Input]]:
+    return list(map(encode, encodings))

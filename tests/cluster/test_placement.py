@@ -2,6 +2,7 @@ import pytest
 
 from recam.cluster.placement import Node, Placement, nodes_in_config, plan
 from recam.core.errors import UsageError
+from recam.core.formats import ModelRef, ScoreSettings, SystemSpec
 from recam.core.options import ExecutionOptions
 
 LAPTOP, HEAD, GPU_NODE = Node(2, 0), Node(0, 0), Node(16, 4)
@@ -56,3 +57,20 @@ def test_the_clusters_limit_caps_those_of_its_node_types():
     config = {"head_node_type": "head", "max_workers": 3, "available_node_types": types}
     assert nodes_in_config(config) == [HEAD, GPU_NODE, GPU_NODE, LAPTOP]
     assert nodes_in_config({"provider": {"type": "local"}}) == []
+
+
+@pytest.mark.parametrize(
+    ("placement", "agreement", "summarizer", "resources"),
+    [
+        (Placement(2, 16, True), 0.97, None, {"num_cpus": 4, "num_gpus": 0.25}),
+        (Placement(2, 3, True), 0.97, None, {"num_cpus": 1, "num_gpus": 0.5}),
+        (Placement(2, 16, True), None, None, {"num_cpus": 16, "num_gpus": 1}),
+        (Placement(2, 16, True), 0.97, ModelRef(name="a", revision="b", on_hub=True), {"num_cpus": 16, "num_gpus": 1}),
+        (Placement(2, 16, False), 0.97, None, {"num_cpus": 16, "num_gpus": 0}),
+    ],
+)
+def test_with_fast_several_processes_feed_each_gpu(placement, agreement, summarizer, resources):
+    systems = {"*": SystemSpec(name="mlm", stages=(), summarizer=summarizer)}
+    shared = placement.for_settings(ScoreSettings(systems=systems, subtask=None, precision="auto", agreement=agreement))
+    assert shared.resources == resources and shared.workers == 2
+    assert shared.all_processes * resources["num_gpus"] == 2 * placement.use_gpu

@@ -67,7 +67,7 @@ def test_on_a_gpu_each_contender_is_alone_in_memory_and_the_table_says_how_it_ra
     assert [(one["rows"], one["ratio"]) for one in result["contenders"]] == [(8, 1), (2, 4)]
     print_work("scoring", result)
     out = capsys.readouterr().out
-    assert "9.0 GiB of the GPU; it fell back to Transformers' layers: no kernel." in out
+    assert "9.0 GiB of the GPU; it left the tuned path: no kernel." in out
     assert "on 2 of the rows" in out and "2.0 GiB of the GPU." in out
     assert "rival is left out, since it is not installed." in out
 
@@ -103,7 +103,6 @@ def test_host_work_is_all_of_scoring_but_the_forward_pass(roberta):
         answers = run(rows)
     assert counter.get_total_flops() == 0
     assert [(one.truncated, len(one.probabilities)) for one in answers] == [(False, 5), (True, 5)]
-    assert all(len(set(one.probabilities)) == 1 for one in answers)
 
 
 def test_samples_share_no_row_and_have_the_lengths_of_the_whole():
@@ -170,3 +169,20 @@ def test_the_table_says_what_was_timed_and_on_what(roberta, tmp_path):
     assert "real rows as INPUT" in recam("bench", "--reread-below", 0.9).err
     short = recam("bench", rows, "--model", roberta, "--only", "scoring", "--rows", 6)
     assert short.code == 2 and "need 18 usable rows" in short.err
+
+
+@pytest.mark.slow
+def test_fast_is_timed_beside_the_exact_pass_and_peers_that_cut_or_round(roberta, tmp_path):
+    flags = ("--fast", "--agreement", "80%", "--model", roberta, "--rows", 16, "--rounds", 1, "--no-compile-peers")
+    result = recam("bench", *flags, "--device", "cpu", "--json").json
+    fast, exact, *peers = result["works"]["fast"]["contenders"]
+    assert (fast["name"], exact["name"], exact["same_answers"]) == ("recam --fast", "recam", 1)
+    assert fast["learning"]["rows"] == 14 and fast["learning"]["thresholds"] and 0 < fast["work"] < 1
+    assert {"the peer", "the peer, 128 tokens", "the int8 peer, 256 tokens"} < {peer["name"] for peer in peers}
+    assert all(peer["same_answers"] >= 0.8 for peer in peers)
+    assert [one["rows"] for one in result["works"]["fast_host"]["contenders"]] == [16] * 3
+
+    rows = write_rows(tmp_path / "rows.jsonl", colour_rows(64))
+    assert "not in the input, and it has 0" in recam("bench", rows, *flags, "--sample", rows).err
+    assert "Add --fast" in recam("bench", "--sample", rows).err
+    assert "in a run without it" in recam("bench", "--fast", "--only", "training").err

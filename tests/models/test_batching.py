@@ -1,3 +1,5 @@
+import gc
+import weakref
 from itertools import pairwise
 from unittest import mock
 
@@ -75,3 +77,16 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
     with pytest.raises(RuntimeError):
         map_batched(function, range(4), [1] * 4, 8)
     assert function.call_count == 1
+
+
+def test_what_a_batch_function_holds_is_freed_without_the_cycle_collector():
+    def run_with_a_cache():
+        cache = torch.ones(4)
+        map_batched(lambda batch: cache[batch].tolist(), range(4), [1] * 4, 2)
+        return weakref.ref(cache)
+
+    gc.disable()
+    try:
+        assert run_with_a_cache()() is None
+    finally:
+        gc.enable()

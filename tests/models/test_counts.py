@@ -15,7 +15,7 @@ from recam.experiments.bench.random_models import KNOWN_CONFIGS
 from recam.experiments.bench.workload import made_up_rows
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
-from recam.models import compiled, model
+from recam.models import model
 from recam.models.compiled import CudaGraphRunner
 from recam.models.inputs import Input
 from recam.models.pegasus.beam_cache import BeamCache
@@ -132,8 +132,9 @@ def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **named: compile(function, backend=note, **named))
     monkeypatch.setattr(torch.testing, "assert_close", lambda *_, **__: None)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.zeros(tensor.shape))  # Dynamo runs under no counter
-    monkeypatch.setattr(compiled, "REPAID_AFTER_SECONDS", 0)
     stage = load("mlm", MetaGpu.of())
+    stage.answer(stage.read(ROWS[:100]))
+    stage.model.layers._add_norm.compiler.join()
     for rows in (2, 851, 300, 32, 1):
         stage.answer(stage.read(ROWS[:rows]))
     assert len(graphs) == 1

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from threading import Barrier, Event
 from unittest import mock
 
 import pytest
@@ -10,8 +11,13 @@ import torch
 from transformers import AutoModelForMaskedLM
 
 from recam.core.errors import TunedPathError
-from recam.core.formats import Recipe, SystemSpec
-from recam.models import attention, compiled
+from recam.core.formats import Recipe, RowFormat, SystemSpec
+from recam.core.options import LoadOptions
+from recam.core.records import Answer
+from recam.inference.choose import choose_settings
+from recam.inference.predict import RowPredictor
+from recam.models import attention, compiled, startup_check
+from recam.models.linear import FrozenLinear
 from recam.models.pegasus.beam_cache import BeamCache
 from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.runtime import Runtime
@@ -164,14 +170,78 @@ def test_a_step_is_recorded_only_on_a_thread_that_has_run_it(monkeypatch):
     [([2] * 4, 4), ([OSError("no compiler")], 1), ([0], 1), ([2, 2, RuntimeError("another shape")], 3)],
     ids=["right", "failing", "wrong", "failing later"],
 )
-def test_compilation_waits_for_a_long_job_and_is_kept_only_while_it_works(monkeypatch, results, calls):
-    ones = torch.ones(2, 3)
+def test_compiled_code_is_kept_only_while_it_works_and_a_failure_is_recorded(monkeypatch, results, calls):
+    ones, runtime = torch.ones(2, 3), replace(FP32, tuned_gpu=True, compile_at_once=True)
     fast = mock.Mock(side_effect=[one if isinstance(one, Exception) else one * ones for one in results])
     monkeypatch.setattr(torch, "compile", lambda function, dynamic: fast)
-    double = compiled.LazyCompile(lambda rows: 2 * rows, replace(FP32, tuned_gpu=True))
-    assert (double(ones).mean(), fast.call_count) == (2, 0)
-    double._wait = 0
+    double = compiled.LazyCompile(lambda rows: 2 * rows, runtime)
     assert ([double(ones).mean() for _ in range(3)], fast.call_count) == ([2] * 3, calls)
+    assert runtime.describe().get("fallback", "").startswith("compilation failed") == (calls < 4)
+
+
+def test_the_first_large_batch_starts_a_compilation_and_work_goes_on_beside_it(monkeypatch):
+    may_finish, fast = Event(), mock.Mock(side_effect=lambda rows: 2 * rows)
+    monkeypatch.setattr(torch, "compile", lambda function, dynamic: may_finish.wait(60) and fast)
+    double, large = compiled.LazyCompile(lambda rows: 2 * rows, replace(FP32, tuned_gpu=True)), torch.ones(5000, 3)
+    double(large)  # as in the check at loading
+    double.allow()
+    double(torch.ones(2, 3))
+    assert double.compiler is None
+    assert [double(large).mean() for _ in range(2)] == [2, 2] and double.compiler.is_alive() and not fast.called
+    may_finish.set()
+    double.compiler.join()
+    assert (double(large).mean(), fast.call_count) == (2, 2)
+
+
+def test_each_runner_captures_its_graphs_on_a_stream_of_its_own(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock(Stream=object))
+    for runner in [compiled.CudaGraphRunner(replace(FP32, tuned_gpu=True)) for _ in range(2)]:
+        for shape in (1, 1, 2, 2):
+            runner(lambda _: None, shape)
+    first, second, third, fourth = (call.args[2] for call in cuda.graph.call_args_list)
+    assert first is second and third is fourth and first is not third
+
+
+def test_in_bf16_the_products_kernel_applies_the_gelu():
+    layer, inputs = torch.nn.Linear(8, 16).requires_grad_(False), torch.randn(2, 3, 8)
+    fused = FrozenLinear(replace(BF16, device=torch.device("meta"), tuned_gpu=True), layer, activation="gelu")
+    fused._weight, fused._bias = layer.weight.bfloat16(), layer.bias.bfloat16()
+    with mock.patch.object(torch, "_addmm_activation", wraps=torch._addmm_activation) as kernel:
+        torch.testing.assert_close(fused(inputs).float(), torch.nn.functional.gelu(layer(inputs)), atol=0.03, rtol=0)
+    assert kernel.call_count == 1
+
+
+@pytest.mark.parametrize("factor", [0, -1], ids=["zeros", "a wrong sign"])
+def test_wrong_gradients_fail_however_far_transformers_own_rounding_strays(roberta, like_a_gpu, monkeypatch, factor):
+    def scaled_gradients(*given):
+        result = flash_as_documented(*given)
+        return factor * result + (1 - factor) * result.detach()
+
+    monkeypatch.setattr(startup_check, "_rounding", lambda runtime: 3)
+    monkeypatch.setattr(attention, "_flash", scaled_gradients)
+    assert not load_stage(
+        "mlm", roberta, runtime=(runtime := like_a_gpu()), recipe=Recipe(top_layers=1)
+    ).model.own_layers
+    assert "gave gradients that are off" in runtime.describe()["fallback"]
+
+
+def test_the_text_of_the_check_does_not_repeat(roberta):
+    [longest, *_] = startup_check._rows(load_stage("mlm", roberta).model.tokenizer, 512)
+    runs = [tuple(longest[start : start + 12]) for start in range(500)]
+    assert len(longest) == 512 and len(set(runs)) == len(runs)
+
+
+def test_a_predictor_on_a_gpu_has_two_groups_at_work(roberta):
+    both = Barrier(2, timeout=60)
+
+    def answer(system, rows):
+        both.wait()
+        return [Answer(0, (1.0,), str(row.row), False) for row in rows]
+
+    scorer = mock.Mock(answer=answer, runtime=mock.Mock(on_cpu=False))
+    predictor = RowPredictor(choose_settings(LoadOptions(model=str(roberta))), scorer, RowFormat())
+    rows = [replace(ROWS[0], row=number) for number in range(512)]
+    assert [int(answer.decided_by) for answer in predictor.answer(rows)] == list(range(512))
 
 
 def test_only_the_picked_scores_outlive_a_batch(t5):

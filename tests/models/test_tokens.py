@@ -67,3 +67,17 @@ def test_a_word_is_tokenized_once_until_too_many_are_known(tokenizers, monkeypat
     monkeypatch.setattr(word_cache, "_REMEMBERED_CHARACTERS", 20)
     assert cache(["a long ferry"])[0].tolist() == tokenizers[1].ids(["a long ferry"])[0].tolist()
     assert not cache._known
+
+
+@settings(max_examples=150)
+@given(st.lists(TEXTS, max_size=12).map(" ".join), st.integers(1, 12))
+def test_the_start_of_a_text_has_the_whole_texts_first_tokens(tokenizers, text, most):
+    by_word, whole = tokenizers
+    assert by_word.ids([text], most)[0].tolist() == whole.ids([text])[0][:most].tolist()
+
+
+def test_little_more_is_tokenized_than_is_read(tokenizers, monkeypatch):
+    by_word, asked = tokenizers[0], []
+    monkeypatch.setattr(by_word, "_tokenize", lambda texts: asked.extend(texts) or by_word._whole(texts))
+    assert len(by_word.ids(["the end of the day " * 1000], 64)[0]) == 64
+    assert sum(map(len, asked)) < 6 * 64

@@ -233,7 +233,7 @@ def test_new_workers_go_on_without_a_tuned_path_that_spoilt_the_gpu(unbroken, ro
         "train", "mlm", "--train", tmp_path / "in/c.parquet", "--model", roberta, "--output", tmp_path / "mlm"
     )
     for finished in (scored, trained):
-        assert finished.code == 0 and f"Transformers' layers, since {reason}." in finished.err
+        assert finished.code == 0 and f"left the tuned path, since {reason}." in finished.err
     [hardware] = read_json(tmp_path / "out/run.json")["hardware"]
     assert hardware["fallback"] == read_json(tmp_path / "mlm/system.json")["hardware"]["fallback"] == reason
     assert reason in (tmp_path / "out/report.html").read_text()

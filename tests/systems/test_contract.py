@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from recam.core.formats import Ensemble, Recipe, SystemSpec
+from recam.core.agreement import INT8, SHORT
+from recam.core.formats import Ensemble, Recipe, ScoreSettings, SystemSpec
 from recam.core.records import GAP, Rejection
+from recam.inference.fast import answer_fast
 from recam.inference.salience import salient_words
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
@@ -77,8 +79,24 @@ def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
     joined = SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble)
     test_it_learns_what_chance_cannot(joined, scorer)
     test_the_batch_changes_no_answer(joined, scorer)
+    settings = ScoreSettings(systems={"*": joined}, subtask=None, precision="fp32")
+    assert {one.decided_by for one in answer_fast(settings, UNSEEN, scorer, {SHORT: 0})} == {"mlm:short"}
     if system.name != "t5":
         test_the_order_of_the_options_changes_no_word(joined, scorer)
+
+
+def test_it_can_be_read_fast_with_its_weights_loaded_once(system):
+    opened = []
+    scorer = Scorer(lambda model: opened.append(model) or as_it_is(model), FP32.for_fast())
+    settings = ScoreSettings(systems={"*": system}, subtask=None, precision="fp32")
+    rows = [replace(row, passage=f"{row.passage} " * 30) for row in UNSEEN]
+    exact, fast = (answer_fast(settings, rows, scorer, thresholds) for thresholds in ({}, {SHORT: 0}))
+    assert exact == scorer.answer(system, rows) and len(opened) == len(set(opened))
+    assert all(one.decided_by.endswith(":short") for one in fast if one.decided_by != "cosine")
+    assert sum(one.prediction == other.prediction for one, other in zip(fast, exact, strict=True)) >= 16
+    assert sum(one.work for one in fast) <= 0.6 * sum(one.work for one in exact)
+    never = answer_fast(settings, rows, scorer, {SHORT: 99, INT8: 99})
+    assert never == exact
 
 
 def test_it_saves_and_loads_to_the_same_answers(trained, scorer):

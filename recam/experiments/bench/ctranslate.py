@@ -1,22 +1,25 @@
-"""CTranslate2 as a peer for summaries. It is an optional dependency."""
+"""CTranslate2 as a peer for summaries, and for scoring in int8. It is an optional dependency."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from recam.core.errors import first_line
-from recam.experiments.bench.peers import PlainSummarizer, precision_name
+from recam.experiments.bench.peers import Ids, PlainMlm, PlainSummarizer, precision_name
 from recam.experiments.bench.timing import LeftOut, Rows, fastest
-from recam.experiments.bench.tuning import typical
+from recam.experiments.bench.tuning import CPU_BATCH, CPU_LEAST_FILL, typical
 from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.summarize.summary_model import summary_texts
 
-_CPU_BATCH = 16
+_CPU_SUMMARY_BATCH = 16
 _GPU_BATCHES = (32, 64, 128, 256)
 
 
@@ -45,12 +48,57 @@ class CTranslateSummarizer:
         return summary_texts(tokenizer, [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results])
 
 
+@dataclass
+class CTranslateMlm(PlainMlm):
+    """Its layers are in int8, with a scale for each token. The head is Transformers', in fp32 and at the gap alone."""
+
+    library = "CTranslate2"
+    encoder: Any = None
+    head: Any = None
+
+    def __str__(self) -> str:
+        return f"int8, sorted batches of {self.batch_size}, {self.encoder.num_encoders} at once"
+
+    @torch.inference_mode()
+    def gap_logits(self, encoded: Sequence[Ids]) -> Tensor:
+        def at_gaps(rows: list[int]) -> Tensor:
+            states = torch.tensor(
+                np.array(self.encoder.forward_batch([encoded[row] for row in rows]).last_hidden_state)
+            )
+            return states[range(len(rows)), [encoded[row].index(self.tokenizer.mask_token_id) for row in rows]]
+
+        batches = [rows for rows, _ in self.batches(encoded)]
+        with ThreadPoolExecutor(self.encoder.num_encoders) as pool:
+            states = torch.cat(list(pool.map(at_gaps, batches)))
+        return self.head(states[torch.tensor([row for rows in batches for row in rows]).argsort()])
+
+
+def int8_mlm(folder: Path, converted: Path, practice: Rows) -> CTranslateMlm:
+    """Return a RoBERTa on the CPU, whose threads take a row each or share a batch, whichever is faster."""
+    _require_installed()
+    import ctranslate2
+
+    source = PlainMlm(folder, torch.device("cpu"), torch.float32)
+    if source.outline.config.model_type != "roberta":
+        raise LeftOut("it is set up for RoBERTa alone")
+    _convert(folder, converted)
+    threads, rows = torch.get_num_threads(), typical(practice)
+
+    def candidate(streams: int, batch_size: int) -> CTranslateMlm:
+        shares = {"inter_threads": streams, "intra_threads": threads // streams}
+        encoder = ctranslate2.Encoder(str(converted), compute_type="int8", **shares)
+        torch.set_num_threads(threads)
+        parts = {"encoder": encoder, "head": source.model.lm_head}
+        return CTranslateMlm(folder, source.device, source.dtype, batch_size, least_fill=CPU_LEAST_FILL, **parts)
+
+    return fastest((candidate(*one) for one in ((threads, 1), (1, CPU_BATCH))), rows, rows[:threads])[0]
+
+
 def at_its_best(
     plain: PlainSummarizer, config: BeamConfig | None, converted: Path, practice: Rows
 ) -> CTranslateSummarizer:
     """On the device of `plain`, and in its precision."""
-    if not find_spec("ctranslate2"):
-        raise LeftOut("it is not installed: pip install ctranslate2")
+    _require_installed()
     if not config:
         raise LeftOut("it lacks the model's settings")
     try:
@@ -62,6 +110,11 @@ def at_its_best(
         return fastest(_candidates(plain, config, converted), rows, () if plain.device.type == "cpu" else rows[:1])[0]
     except (RuntimeError, ValueError) as error:  # as where its CUDA is not torch's
         raise LeftOut(f"it does not run here: {first_line(error)}") from error
+
+
+def _require_installed() -> None:
+    if not find_spec("ctranslate2"):
+        raise LeftOut("it is not installed: pip install ctranslate2")
 
 
 def _convert(folder: Path, target: Path) -> None:
@@ -91,7 +144,7 @@ def _candidates(plain: PlainSummarizer, config: BeamConfig, converted: Path) -> 
 
     if plain.device.type == "cpu":  # its threads may take a batch each, or share one
         for streams in dict.fromkeys((threads, 1)):
-            yield CTranslateSummarizer(translator(streams), plain, config, _CPU_BATCH)
+            yield CTranslateSummarizer(translator(streams), plain, config, _CPU_SUMMARY_BATCH)
     else:
         only = translator(1)
         yield from (CTranslateSummarizer(only, plain, config, size) for size in _GPU_BATCHES)

@@ -1,40 +1,56 @@
 """The CPU time that scoring spends round the model, which is what can leave a GPU idle."""
 
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import AutoTokenizer
 
-from recam.core.formats import SystemSpec
+from recam.core.agreement import SHORT
+from recam.core.formats import ANY_SUBTASK, ScoreSettings, SystemSpec
+from recam.core.records import Question
 from recam.experiments.bench.ours import local_scorer
-from recam.experiments.bench.timing import RowFunction
+from recam.experiments.bench.timing import RowFunction, Rows, Timing
+from recam.inference.fast import answer_fast, shortened, try_all_steps
+from recam.inputs.columns import QUESTIONS
+from recam.inputs.slices import Slice, SliceReader
+from recam.inputs.survey import open_checked
 from recam.models.batch import Batch
+from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runner import Runner
 from recam.models.runtime import Runtime
+from recam.outputs.predictions import scored, write_slice
+from recam.storage import files
+from recam.systems.chain import Scorer
 
 _CLASSES = 8
 _GPU_BATCH_TOKENS = 1 << 16
+_CLIMBING_SHARE = 0.2  # of the rows go on from the short step to the exact pass, about as on the dev files
 
 
 class _NoLayers:
     """Even a tiny model's attention and head would cost a CPU as much as tokenizing does."""
 
     def logits(self, batch: Batch) -> Tensor:
-        batch.pick_classes_P.remainder_(_CLASSES)
-        return torch.zeros(len(batch.wanted_W), _CLASSES)
+        batch.pick_classes_P.copy_(torch.arange(len(batch.pick_classes_P)) % _CLASSES)
+        return torch.randn(len(batch.wanted_W), _CLASSES)
 
 
 def scoring_without_layers(system: SystemSpec) -> RowFunction:
     """Rows are tokenized, packed into batches as large as a GPU's, and decoded. No forward pass is made."""
-    scorer = local_scorer(Runtime.choose(False, "fp32"))
-    stage = scorer.stage(system.stages[0], None)
-    layers: Any = _NoLayers()
-    stage.runner = Runner(replace(stage.model, layers=layers))
-    stage.runner.batcher.token_budget = _GPU_BATCH_TOKENS
+    scorer = _without_layers(system)
     return lambda rows: scorer.answer(system, rows)
 
 
@@ -43,3 +59,80 @@ def tokenizing(folder: Path) -> RowFunction:
     backend.no_padding()
     backend.no_truncation()
     return lambda rows: backend.encode_batch_fast([row.passage for row in rows], add_special_tokens=False)
+
+
+class FastHost:
+    """All that a worker does for a slice with --fast, from its JSON Lines to its Parquet, except the forward passes."""
+
+    def __init__(self, system: SystemSpec, practice: Rows) -> None:
+        self._scorer = _without_layers(system)
+        self._settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision="auto")
+        trials = try_all_steps(self._settings, practice, self._scorer)
+        margins = [trial.readings[SHORT].margin for trial in trials]
+        self._thresholds = {SHORT: float(np.quantile(margins, _CLIMBING_SHARE))}
+
+    def score(self, shard: str) -> int:
+        """Return the number of rows."""
+        file = files.stat(shard)
+        assert file
+        reader = open_checked(file, QUESTIONS)
+        index = reader.index()
+        whole = Slice(reader, 0, 1, 0, index.rows, index.span(0, index.rows), file.size)
+        rows, _ = SliceReader().read_piece(whole, None)
+        questions = [row for row in rows if isinstance(row, Question)]
+        outcomes = answer_fast(self._settings, questions, self._scorer, self._thresholds)
+        results = [scored(row, outcome, "bench") for row, outcome in zip(questions, outcomes, strict=True)]
+        write_slice(f"{shard}.parquet", shard, results)
+        return len(results)
+
+
+_in_this_process: list[FastHost] = []
+
+
+class FastHostPool:
+    """Times `FastHost` by the clock on the wall, in processes that have one thread each and share the rows."""
+
+    def __init__(self, pool: ProcessPoolExecutor, processes: int) -> None:
+        self._pool, self._processes = pool, processes
+
+    def __call__(self, rows: Rows) -> Timing:
+        with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
+            shards = [f"{scratch}/{number}.jsonl" for number in range(self._processes)]
+            for number, shard in enumerate(shards):
+                Path(shard).write_text("".join(map(_json_line, rows[number :: self._processes])), "utf-8")
+            started = time.perf_counter()
+            done = sum(self._pool.map(_score, shards))
+            return Timing(time.perf_counter() - started, [None] * done)
+
+
+@contextmanager
+def fast_hosts(system: SystemSpec, practice: Rows, processes: int) -> Iterator[FastHostPool]:
+    context = multiprocessing.get_context("spawn")
+    arguments = (system, practice, context.Barrier(processes))
+    with ProcessPoolExecutor(processes, context, _start, arguments) as pool:
+        yield FastHostPool(pool, processes)
+
+
+def _start(system: SystemSpec, practice: Rows, all_started: Any) -> None:
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    set_transformers_verbosity(verbose=False)
+    _in_this_process.append(FastHost(system, practice))
+    all_started.wait()
+
+
+def _score(shard: str) -> int:
+    return _in_this_process[0].score(shard)
+
+
+def _without_layers(system: SystemSpec) -> Scorer:
+    scorer = local_scorer(Runtime.choose(False, "fp32"))
+    layers: Any = _NoLayers()
+    for stage in (scorer.stage(system.stages[0], None), scorer.stage(shortened(system).stages[0], None, int8=True)):
+        stage.runner = Runner(replace(stage.model, layers=layers))
+        stage.runner.batcher.token_budget = _GPU_BATCH_TOKENS
+    return scorer
+
+
+def _json_line(row: Question) -> str:
+    return json.dumps({"article": row.passage, "question": row.text, "options": row.options, "label": row.label}) + "\n"

@@ -8,20 +8,24 @@ from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
 
+from recam.core.agreement import fewest_rows, learning_rows, most_learning_rows
 from recam.core.environment import library_versions
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION
+from recam.core.formats import FAST_FORMAT_VERSION, FORMAT_VERSION
+from recam.core.options import ModelChoices
 from recam.core.presets import PRESETS
 from recam.core.records import Question
 from recam.experiments.bench import random_models
-from recam.experiments.bench.timing import release_memory
+from recam.experiments.bench.timing import BenchRows, release_memory
 from recam.experiments.bench.workload import made_up_rows, samples
-from recam.experiments.bench.works import Benchmarks, BenchRows, timing_runtime
-from recam.experiments.options import WORKS, BenchOptions, Work
+from recam.experiments.bench.works import Benchmarks, timing_runtime
+from recam.experiments.options import BenchOptions
+from recam.inference.choose import choose_system
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import usable_rows
 from recam.models.pretrained import set_transformers_verbosity
@@ -35,6 +39,8 @@ _ROWS = {
     "cascade": (32, 8192),
     "training": (4, 256),
     "host": (512, 512),
+    "fast": (64, 4096),
+    "fast_host": (512, 512),
 }
 _CPU_PRACTICE_ROWS = 8
 _SPARE_ROWS = 1024  # so that a small sample can be drawn from every length
@@ -49,6 +55,7 @@ def bench(options: BenchOptions) -> dict[str, Any]:
     use_gpu = wants_gpu(options.device)
     runtime = timing_runtime(use_gpu, options.precision, options.tuned_gpu)
     rows_by_work = _rows_by_work(options, use_gpu)
+    others = {f"recam --system {name}": choose_system(name, ModelChoices(), ()) for name in options.system}
     results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
         folders = _Folders(
@@ -59,7 +66,9 @@ def bench(options: BenchOptions) -> dict[str, Any]:
         works = Benchmarks(runtime, cache(folders.make), options.reread_below, options.compile_peers)
         for work, data in rows_by_work.items():
             log.info("Timing %s on %d rows.", work, len(data.rows))
-            if work != "cascade":
+            if work == "fast" and (agreement := options.promised_agreement):
+                results[work] = works.fast(data, agreement, others)
+            elif work != "cascade":
                 results[work] = getattr(works, work)(data)
             elif options.ray and find_spec("ray"):
                 from recam.experiments.bench.on_ray import one_worker
@@ -72,7 +81,7 @@ def bench(options: BenchOptions) -> dict[str, Any]:
     fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
     fallback = {"fallback": fallbacks[0]} if fallbacks else {}
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": FAST_FORMAT_VERSION if options.fast else FORMAT_VERSION,
         "hardware": {**runtime.describe(), **fallback, "threads": torch.get_num_threads()},
         "versions": library_versions(),
         "made_up_rows": not options.inputs,
@@ -81,14 +90,17 @@ def bench(options: BenchOptions) -> dict[str, Any]:
     }
 
 
-def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]:
-    read = usable_rows(list_shards(options.inputs), options.row_format)
-    given = list(islice((row for row in read if row.passage), _MOST_ROWS_READ))
+def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[str, BenchRows]:
+    given = _read(options.inputs, options)
     rows_by_work = {}
-    for work in (work for work in WORKS if work in (options.only or WORKS)):
+    for work in options.works:
         size = _ROWS[work][use_gpu]
         size = options.rows or (max(1, min(size, len(given) // (options.rounds + 1))) if options.inputs else size)
-        practice_size = size if use_gpu or work == "host" else min(size, _CPU_PRACTICE_ROWS)
+        practice_size = size if use_gpu or work.endswith("host") else min(size, _CPU_PRACTICE_ROWS)
+        agreement = options.promised_agreement if work == "fast" else None
+        if agreement and not options.sample:
+            # As many as a job over the input would learn from.
+            practice_size = learning_rows(len(given), agreement) or fewest_rows(agreement)
         needed = options.rounds * size + practice_size
         rows = given if options.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
         if len(rows) < needed:
@@ -99,9 +111,25 @@ def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[Work, BenchRows]
         rounds = samples(rows, options.rounds, size)
         timed = {id(row) for sample in rounds for row in sample}
         parts = [*samples([row for row in rows if id(row) not in timed], 1, practice_size), *rounds]
+        if agreement and options.sample:
+            parts[0] = _learning_sample(options, rows, agreement)
         practice, *rounds = map(random_models.with_real_coverage, parts) if options.random_model else parts
         rows_by_work[work] = BenchRows(practice, rounds)
     return rows_by_work
+
+
+def _read(inputs: Sequence[str], options: BenchOptions) -> list[Question]:
+    rows = usable_rows(list_shards(inputs), options.row_format)
+    return list(islice((row for row in rows if row.passage), _MOST_ROWS_READ))
+
+
+def _learning_sample(options: BenchOptions, timed: Sequence[Question], agreement: float) -> list[Question]:
+    """Return rows of --sample, without any that the input has too."""
+    texts = {(row.passage, row.text) for row in timed}
+    rows = [row for row in _read(options.sample, options) if (row.passage, row.text) not in texts]
+    if len(rows) < (fewest := fewest_rows(agreement)):
+        raise UsageError(f"--sample needs {fewest} usable rows that are not in the input, and it has {len(rows)}.")
+    return Random(0).sample(rows, min(len(rows), most_learning_rows(agreement)))
 
 
 class _Folders:

@@ -20,6 +20,7 @@ from recam.models.runtime import Runtime
 
 @dataclass
 class OpenVinoMlm(PlainMlm):
+    library = "OpenVINO"
     queue: Any = None  # of OpenVINO's requests, which run side by side
 
     def __str__(self) -> str:

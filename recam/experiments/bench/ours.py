@@ -1,7 +1,7 @@
 """recam's own scoring, summaries and training, each as a function of rows."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -12,11 +12,13 @@ from recam.core.records import Answer, chunks
 from recam.experiments.bench.timing import RowFunction, Rows
 from recam.models.runtime import Runtime
 from recam.models.summarize.summary_model import SummaryModel
+from recam.storage import weights
 from recam.systems import SYSTEMS
 from recam.systems.chain import Scorer
 from recam.training.optimizer import DistributedContext, SharedOptimizer
 
 _GPU_TRAINING_BATCH = 32
+_ROLES = ("mlm", "summarizer", "classifier")
 
 
 def system(name: str, folder_of: Callable[[str], Path], reread_below: float | None = None) -> SystemSpec:
@@ -32,7 +34,12 @@ def system(name: str, folder_of: Callable[[str], Path], reread_below: float | No
 
 
 def local_scorer(runtime: Runtime) -> Scorer:
-    return Scorer(lambda model: nullcontext(Path(model.name)), runtime)
+    """Return a scorer for the systems that `system` describes, and for trained ones."""
+
+    def opened(model: ModelRef) -> AbstractContextManager[Path]:
+        return nullcontext(Path(model.name)) if model.revision in _ROLES else weights.opened(model)
+
+    return Scorer(opened, runtime)
 
 
 def scoring(spec: SystemSpec, runtime: Runtime) -> RowFunction:

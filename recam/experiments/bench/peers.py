@@ -110,6 +110,7 @@ class PlainMlm(Plain):
     """
 
     auto_class = hf.AutoModelForMaskedLM
+    library = "Transformers"
     compiled = False
 
     def __call__(self, rows: Rows) -> list[int]:

@@ -14,6 +14,7 @@ from recam.core.errors import UsageError, first_line
 from recam.core.presets import PRESETS
 from recam.core.records import Question
 from recam.models.pretrained import load_pretrained
+from recam.models.sample_text import sample_rows
 
 NEW_TOKENS = 28  # a random model never chooses to end, so its summaries get the length of a dev question
 TOP5_COVERAGE = 0.83  # of the dev rows, by untrained RoBERTa-large
@@ -96,7 +97,8 @@ def _save(model: Any, tokenizer: Any, folder: Path) -> None:
 def _word_tokenizer(config: Any, rows: Sequence[Question], template: str) -> Any:
     """A token for each word. The model's other tokens are one word too, so that a summary keeps its length."""
     splitter = pre_tokenizers.Whitespace()
-    texts = (text for row in rows for text in (*row.options, row.text, row.passage))
+    texts = [text for row in rows for text in (*row.options, row.text, row.passage)]
+    texts += [row["article"] for row in sample_rows()]  # which a model is checked on as it loads
     words = dict.fromkeys([_FAVOURITE, *(word for text in texts for word, _ in splitter.pre_tokenize_str(text))])
     fixed = {config.pad_token_id: "<pad>", config.eos_token_id or 2: "</s>"}
     fillers = (f"the{number}" for number in range(config.vocab_size))

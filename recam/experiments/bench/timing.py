@@ -28,11 +28,23 @@ class LeftOut(Exception):
 
 
 @dataclass(frozen=True)
+class BenchRows:
+    """The rows of one work. Contenders warm up, and peers find their settings, on the practice rows."""
+
+    practice: Rows
+    rounds: Sequence[Rows]
+
+    @property
+    def rows(self) -> Rows:
+        return [row for rows in self.rounds for row in rows]
+
+
+@dataclass(frozen=True)
 class Timing:
     seconds: float
     answers: Sequence[Any]
     startup_seconds: float | None = None  # of a worker, which is another process
-    fallback: str | None = None  # why Transformers' layers ran in place of the tuned path
+    fallback: str | None = None  # why a part of the tuned path was given up
 
 
 @dataclass(frozen=True)

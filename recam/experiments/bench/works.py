@@ -2,8 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers as hf
 
-from recam.core.formats import Precision, Recipe
+from recam.core.formats import Precision, Recipe, SystemSpec
 from recam.experiments.bench import ctranslate, flop, host, openvino, ours, tuning
+from recam.experiments.bench.fast import FastBenchmark
 from recam.experiments.bench.peers import (
     PapersMlm,
     Plain,
@@ -24,6 +25,7 @@ from recam.experiments.bench.peers import (
     precision_name,
 )
 from recam.experiments.bench.timing import (
+    BenchRows,
     Contender,
     LoadedContender,
     RowFunction,
@@ -41,18 +43,6 @@ if TYPE_CHECKING:
 
 # The rows of a round that a GPU gives to contenders that would otherwise take most of the time.
 _PAPERS_ROWS, _FP32_SUMMARIES, _PLAIN_SUMMARIES = 256, 32, 256
-
-
-@dataclass(frozen=True)
-class BenchRows:
-    """The rows of one work. Contenders warm up, and peers find their settings, on the practice rows."""
-
-    practice: Rows
-    rounds: Sequence[Rows]
-
-    @property
-    def rows(self) -> Rows:
-        return [row for rows in self.rounds for row in rows]
 
 
 def timing_runtime(use_gpu: bool, precision: Precision, tuned_gpu: bool) -> Runtime:
@@ -88,6 +78,26 @@ class Benchmarks:
         return benchmark(
             [*own, *peers, reference], data.rounds, runtime, reference, flop.of_scoring(paper(), data.rows)
         )
+
+    def fast(self, data: BenchRows, agreement: float, others: Mapping[str, SystemSpec] | None = None) -> dict[str, Any]:
+        """Time `mlm`, and any `others` by their names, with and without --fast."""
+        scorer = ours.local_scorer(self._runtime.for_fast())
+        systems = {"recam": ours.system("mlm", self._folder_of), **(others or {})}
+        return FastBenchmark(scorer, data, agreement).run(systems, self._folder_of("mlm"), self._compile_peers)
+
+    def fast_host(self, data: BenchRows) -> dict[str, Any]:
+        system = ours.system("mlm", self._folder_of)
+        cpu_timing = with_clock(host.tokenizing(self._folder_of("mlm")), clock=time.process_time)
+        with host.fast_hosts(system, data.practice, 1) as one, host.fast_hosts(system, data.practice, 2) as two:
+            steps = "reading, encoding, decoding and writing"
+            loaded = {
+                "recam --fast": LoadedContender(f"{steps}, on one core", one, data.practice),
+                "tokenizing alone": LoadedContender("CPU time of encode_batch_fast", cpu_timing, data.practice),
+                "recam --fast in two processes": LoadedContender(f"{steps}, on two cores", two, data.practice),
+            }
+            contenders = [Contender(name, partial(loaded.__getitem__, name)) for name in loaded]
+            result = benchmark(contenders, data.rounds, Runtime.choose(False, "fp32"), None)
+        return {**result, "time_over_tokenizing": 1 / result["contenders"][1]["ratio"]}
 
     def summaries(self, data: BenchRows) -> dict[str, Any]:
         folder, runtime = self._folder_of("summarizer"), self._runtime

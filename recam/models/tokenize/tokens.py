@@ -13,12 +13,13 @@ from tokenizers.decoders import DecodeStream
 from recam.core import heartbeat
 from recam.core.errors import UsageError
 from recam.core.records import chunks
-from recam.models.tokenize.word_cache import WordCache, splits_at_spaces
+from recam.models.tokenize.word_cache import BEFORE_WORD, WordCache, splits_at_spaces
 
 # No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
 _TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
 _CHARACTERS_AT_ONCE = 400_000  # the tokenizer takes some hundred bytes for each
 _CHARACTERS_PER_TOKEN = 5  # English has fewer
+_LONGEST_WORD = 100  # in characters, of those that a text is cut after
 _TOKENS_NEAR_CUT = 128  # they may differ from the whole text's; WordPiece looks at up to 100 characters
 
 
@@ -59,12 +60,16 @@ class PlainTokenizer:
         if most is None:
             return [ids for batch in _batches(texts) for ids in self._tokenize(batch)]
         found: dict[int, np.ndarray] = {}
-        enough = most + _TOKENS_NEAR_CUT
-        unfinished, length = list(range(len(texts))), _CHARACTERS_PER_TOKEN * enough
+        unfinished, length = list(range(len(texts))), _CHARACTERS_PER_TOKEN * (most + 1)
         while unfinished:
-            found.update(zip(unfinished, self.ids([texts[index][:length] for index in unfinished]), strict=True))
-            unfinished = [index for index in unfinished if len(texts[index]) > length and len(found[index]) < enough]
-            length *= 4
+            starts, unsure = zip(*(self._start(texts[index], length) for index in unfinished), strict=True)
+            found.update(zip(unfinished, self.ids(starts), strict=True))
+            unfinished = [
+                index
+                for index, start, spare in zip(unfinished, starts, unsure, strict=True)
+                if len(start) < len(texts[index]) and len(found[index]) < most + spare
+            ]
+            length *= 2
         return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
 
     def located(self, texts: Sequence[str]) -> list[TokenSpans]:
@@ -90,6 +95,12 @@ class PlainTokenizer:
 
     def is_control(self, token: int) -> bool:
         return token in self._control
+
+    def _start(self, text: str, length: int) -> tuple[str, int]:
+        """Return at least `length` characters of the text, and how many of their tokens may not be the whole text's."""
+        if self.splits_at_spaces and (word := BEFORE_WORD.search(text, length, length + _LONGEST_WORD)):
+            return text[: word.start()], 0
+        return text[: length + _CHARACTERS_PER_TOKEN * _TOKENS_NEAR_CUT], _TOKENS_NEAR_CUT
 
     def _whole(self, texts: list[str]) -> list[np.ndarray]:
         """The tokenizer spreads this over the worker's cores, and does not hold the interpreter meanwhile."""

@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 from tokenizers import Tokenizer
 
-_BEFORE_WORD = re.compile(r" (?=\S)")  # within a run of spaces, a token may span the cut
+BEFORE_WORD = re.compile(r" (?=\S)")  # within a run of spaces, a token may span the cut
 _REMEMBERED_CHARACTERS = 2_000_000  # some 250,000 words, in 35 MB
 
 # A text's first word has no space before it, and so has other tokens. It is kept in a tuple.
@@ -37,7 +37,7 @@ class WordCache:
 
     def __call__(self, texts: list[str]) -> list[np.ndarray]:
         known = self._known  # it is replaced and never emptied, since another thread may be reading it
-        by_text: list[list] = [_BEFORE_WORD.split(text) for text in texts]
+        by_text: list[list] = [BEFORE_WORD.split(text) for text in texts]
         for words in by_text:
             words[0] = (words[0],)
         if new := list(set(chain.from_iterable(by_text)).difference(known)):

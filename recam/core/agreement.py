@@ -1,0 +1,181 @@
+"""The promise of --fast: which thresholds keep it, and whether a sample shows it to fail.
+
+A row stops at the first step whose margin reaches that step's threshold. A margin is the chosen option's
+log-probability less that of the likeliest other option.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from recam.core.formats import Audit, FastDocument, FastStatus, Thresholds
+from recam.core.metrics import wilson_interval
+from recam.core.significance import ALPHA, binomial_at_most
+
+SHORT, INT8 = "short", "int8"  # the steps: the start of a passage, and all that the exact pass reads but in int8
+SHORT_TOKENS = 64
+_INT8_COST = 0.5  # of a token, as a share of its cost in the usual precision
+# The possible thresholds, from strict to loose. They are fixed before any row is seen.
+_MARGINS = tuple(round(16 * 0.9**nth, 3) for nth in range(48))
+_LEAST_INT8_MARGIN = 0.35  # rounding to int8 seldom overturns more
+# Sample sizes are multiples of the fewest rows that could show the promise, which are 99 for 97%.
+_LEARNING_MULTIPLES, _AUDIT_MULTIPLES = (3, 20), (1, 10)
+_ROWS_PER_SAMPLE_ROW = 3  # at least, since a sample row is read by every step
+_LEARNING_SHARE, AUDIT_SHARE = 0.1, 0.01
+
+
+class Reading(NamedTuple):
+    """What one step made of a row."""
+
+    margin: float
+    agrees: bool  # with the exact pass
+    work: int
+
+
+class Climb(NamedTuple):
+    """What a row comes to under some thresholds."""
+
+    agrees: bool
+    work: int  # in tokens times layers
+    cost: float  # the same, where those in int8 count less
+
+
+class Trial(NamedTuple):
+    """A row that every step and the exact pass have read. If it has the int8 step, its short step was in int8 too."""
+
+    readings: Mapping[str, Reading]  # by step, in the order of climbing
+    exact_work: int
+
+    def climbed(self, thresholds: Thresholds) -> Climb:
+        work, price = 0, _INT8_COST if INT8 in self.readings else 1
+        for step, reading in self.readings.items():
+            if step in thresholds:
+                work += reading.work
+                if reading.margin >= thresholds[step]:
+                    return Climb(reading.agrees, work, price * work)
+        return Climb(True, work + self.exact_work, price * work + self.exact_work)
+
+    @property
+    def work(self) -> int:
+        return self.exact_work + sum(reading.work for reading in self.readings.values())
+
+
+# Takes sizes of samples, and returns for each the trials of so many random rows that no earlier sample had.
+Sampler = Callable[[Sequence[int]], Sequence[Sequence[Trial]]]
+
+
+def fewest_rows(agreement: float) -> int:
+    """Return the size of the smallest sample that shows `agreement`, if all of its rows agree."""
+    return math.ceil(math.log(ALPHA) / math.log(agreement))
+
+
+def most_learning_rows(agreement: float) -> int:
+    return _LEARNING_MULTIPLES[1] * fewest_rows(agreement)
+
+
+def learning_rows(rows: int, agreement: float) -> int:
+    """Return how many of a corpus's rows to learn thresholds on, or 0 if it has too few for that to pay."""
+    return _sample_size(rows, _LEARNING_SHARE, _LEARNING_MULTIPLES, agreement)
+
+
+def learn_thresholds(trials: Sequence[Trial], agreement: float) -> Thresholds:
+    """Return the cheapest thresholds that keep `agreement` at 95% confidence. They are empty if none saves work.
+
+    This is Learn-then-Test (Angelopoulos et al., 2021). Candidates are tested in a fixed order until one fails, so the
+    confidence holds for all that passed together, and any of those may be chosen.
+    """
+    best: Thresholds = {}
+    least_cost: float = sum(trial.exact_work for trial in trials)
+    for thresholds in _candidates(with_int8=any(INT8 in trial.readings for trial in trials)):
+        climbs = [trial.climbed(thresholds) for trial in trials]
+        if binomial_at_most(sum(not climb.agrees for climb in climbs), len(trials), 1 - agreement) > ALPHA:
+            break
+        if (cost := sum(climb.cost for climb in climbs)) < least_cost:
+            best, least_cost = thresholds, cost
+    return best
+
+
+def audit(trials: Sequence[Trial], thresholds: Thresholds) -> Audit:
+    """Measure `thresholds` on at least one row that they were not learnt from."""
+    climbs = [trial.climbed(thresholds) for trial in trials]
+    agreed, exact_work = sum(climb.agrees for climb in climbs), max(1, sum(trial.exact_work for trial in trials))
+    low, high = wilson_interval(agreed, len(trials))
+    return Audit(
+        rows=len(trials),
+        agreed=agreed,
+        agreement=round(agreed / len(trials), 4),
+        ci95=(round(low, 4), round(high, 4)),
+        work=round(sum(climb.work for climb in climbs) / exact_work, 4),
+        cost=round(sum(climb.cost for climb in climbs) / exact_work, 4),
+    )
+
+
+def is_refuted(found: Audit, agreement: float) -> bool:
+    """True if so few rows agree that, at 95% confidence, the corpus's agreement is below the promise."""
+    return binomial_at_most(found.agreed, found.rows, agreement) <= ALPHA
+
+
+def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: Sampler) -> FastDocument:
+    """Decide how a run reads its `rows`: under the earlier thresholds, under new ones, or exactly.
+
+    Thresholds are used only after an audit on these rows, so a row is never scored under a promise that is refuted.
+    """
+    to_learn, to_audit = learning_rows(rows, agreement), _sample_size(rows, AUDIT_SHARE, _AUDIT_MULTIPLES, agreement)
+    thresholds, learnt_on = (earlier.thresholds, earlier.learnt_on) if earlier else ({}, 0)
+    sampled: list[Trial] = []
+    refuted: Audit | None = None
+
+    def plan(status: FastStatus, found: Audit | None = None) -> FastDocument:
+        exact_work = rows * sum(trial.exact_work for trial in sampled) / max(1, len(sampled))
+        sampling = sum(trial.work for trial in sampled) / max(1, exact_work)
+        return FastDocument(
+            promised=agreement,
+            status=status,
+            thresholds=thresholds,
+            learnt_on=learnt_on,
+            rows=rows,
+            sampled=len(sampled),
+            audit=found,
+            refuted=refuted,
+            work=round((found.work if found else 1) + sampling, 4),
+        )
+
+    # A sample of twice the size allows looser thresholds, which repay it.
+    if thresholds and to_audit and to_learn < 2 * learnt_on:
+        [trials] = sample([to_audit])
+        sampled += trials
+        if not trials:
+            return plan("too_few_rows")
+        if not is_refuted(found := audit(trials, thresholds), agreement):
+            return plan("kept", found)
+        thresholds, learnt_on, refuted = {}, 0, found
+    if not to_learn:
+        return plan("too_few_rows")
+
+    learning, trials = sample([to_learn, to_audit])
+    sampled += [*learning, *trials]
+    if len(learning) < fewest_rows(agreement) or not trials:
+        return plan("too_few_rows")
+    thresholds, learnt_on = learn_thresholds(learning, agreement), len(learning)
+    if not thresholds:
+        return plan("no_saving")
+    if is_refuted(found := audit(trials, thresholds), agreement):
+        thresholds, learnt_on, refuted = {}, 0, found
+        return plan("no_saving")
+    return plan("learnt", found)
+
+
+def _sample_size(rows: int, share: float, multiples: tuple[int, int], agreement: float) -> int:
+    """Return `share` of the rows within the bounds, or 0 if even the least would cost more than it can save."""
+    least, most = (multiple * fewest_rows(agreement) for multiple in multiples)
+    return min(max(round(share * rows), least), most) if rows >= _ROWS_PER_SAMPLE_ROW * least else 0
+
+
+def _candidates(with_int8: bool) -> Iterator[Thresholds]:
+    """Yield thresholds from strict to loose. The int8 step comes first, since it serves where the short one cannot."""
+    int8: Thresholds = {}
+    if with_int8:
+        yield from ({INT8: margin} for margin in _MARGINS if margin > _LEAST_INT8_MARGIN)
+        int8 = {INT8: _LEAST_INT8_MARGIN}
+        yield int8
+    yield from ({SHORT: margin, **int8} for margin in _MARGINS)

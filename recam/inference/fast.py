@@ -1,0 +1,111 @@
+"""--fast: reading a row by the cheaper steps first, and trying every step on sample rows to learn where to stop."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import TYPE_CHECKING
+
+from recam.core.agreement import (
+    INT8,
+    SHORT,
+    SHORT_TOKENS,
+    Reading,
+    Trial,
+    fewest_rows,
+    learn_thresholds,
+    most_learning_rows,
+)
+from recam.core.formats import ScoreSettings, StageSpec, SystemSpec, Thresholds
+from recam.core.ladder import Step, climb
+from recam.core.records import Answer, Outcome, Question
+from recam.inference.subtasks import answer_by_subtask
+from recam.systems.probabilities import floored_log
+
+if TYPE_CHECKING:
+    from recam.systems.chain import Scorer
+
+log = logging.getLogger(__name__)
+
+
+def answer_fast(
+    settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer", thresholds: Thresholds
+) -> list[Outcome]:
+    """Return one outcome for each question, in order. Without thresholds, all are the exact pass's."""
+
+    def step(name: str) -> Step[Question, Outcome]:
+        return Step(partial(_answer_by, name, settings, scorer), lambda _, outcome: margin(outcome) >= thresholds[name])
+
+    steps = [step(name) for name in _step_names(settings, scorer) if name in thresholds] if thresholds else []
+    return climb(questions, *steps, Step(partial(answer_by_subtask, settings, ask=scorer.answer)))
+
+
+def try_all_steps(settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer") -> list[Trial]:
+    """Read each question by every step and exactly. One that the exact pass rejects gives no trial."""
+    by_step = {name: _answer_by(name, settings, scorer, questions) for name in _step_names(settings, scorer)}
+    return [
+        Trial({name: _reading(outcomes[index], exact) for name, outcomes in by_step.items()}, exact.work)
+        for index, exact in enumerate(answer_by_subtask(settings, questions, scorer.answer))
+        if isinstance(exact, Answer)
+    ]
+
+
+def thresholds_from(
+    sample: Sequence[Question], agreement: float, try_steps: Callable[[Sequence[Question]], list[Trial]]
+) -> Thresholds:
+    """Learn thresholds from a caller's sample, and say so if rows will be read exactly."""
+    sample = list(dict.fromkeys(replace(row, row=0, id="") for row in sample))  # a repeated row is no further evidence
+    fewest, most = fewest_rows(agreement), most_learning_rows(agreement)
+    trials = try_steps(Random(0).sample(sample, min(len(sample), most))) if len(sample) >= fewest else []
+    if len(trials) < fewest:
+        needed = f"an agreement of {100 * agreement:g}% takes a sample of {fewest:,} different usable rows or more"
+        log.warning("Every row is read exactly, since %s.", needed)
+        return {}
+    if not (thresholds := learn_thresholds(trials, agreement)):
+        log.warning("Every row is read exactly, since on the sample no cheaper step kept the agreement and saved work.")
+    return thresholds
+
+
+def margin(outcome: Outcome) -> float:
+    """Return the chosen option's log-probability less the likeliest other's. Without a choice it is minus infinity."""
+    if not isinstance(outcome, Answer) or outcome.prediction is None:
+        return -math.inf
+    others = outcome.probabilities[: outcome.prediction] + outcome.probabilities[outcome.prediction + 1 :]
+    return floored_log(outcome.confidence) - floored_log(max(others))
+
+
+def shortened(system: SystemSpec) -> SystemSpec:
+    """Return the system as it reads only the start of a passage. Of an ensemble, only the first member reads."""
+
+    def of_stage(stage: StageSpec) -> StageSpec:
+        context = "none" if stage.context == "none" else "passage"
+        limit = min(stage.max_tokens or SHORT_TOKENS, SHORT_TOKENS)
+        return stage.model_copy(update={"context": context, "max_tokens": limit, "reread_below": None})
+
+    first = system.chains[0]
+    stages = tuple(map(of_stage, first.stages))
+    return system.with_chains([first.model_copy(update={"stages": stages, "summarizer": None})])
+
+
+def _step_names(settings: ScoreSettings, scorer: "Scorer") -> tuple[str, ...]:
+    return (SHORT, INT8) if all(map(scorer.has_int8, settings.systems.values())) else (SHORT,)
+
+
+def _answer_by(step: str, settings: ScoreSettings, scorer: "Scorer", questions: Sequence[Question]) -> list[Outcome]:
+    def ask_cheaply(system: SystemSpec, share: Sequence[Question]) -> list[Outcome]:
+        return scorer.answer(shortened(system) if step == SHORT else system, share, int8=True)
+
+    def named(outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Answer) and outcome.decided_by:
+            return replace(outcome, decided_by=f"{outcome.decided_by}:{step}")
+        return outcome
+
+    return list(map(named, answer_by_subtask(settings, questions, ask_cheaply)))
+
+
+def _reading(outcome: Outcome, exact: Answer) -> Reading:
+    if isinstance(outcome, Answer):
+        return Reading(margin(outcome), outcome.prediction == exact.prediction, outcome.work)
+    return Reading(-math.inf, False, 0)

@@ -1,0 +1,41 @@
+"""fast/: the thresholds of --fast and their last audit, in one document for each fingerprint."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from recam.core.digests import DIGEST, digest
+from recam.core.formats import FAST_FORMAT_VERSION, FastDocument
+from recam.outputs.slices.names import Origin
+from recam.storage import files
+from recam.storage.documents import read_document, write_document
+
+FAST_PLANS = rf"fast/{DIGEST}\.json"
+
+
+def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
+    document = read_document(_uri(folder, fingerprint), FastDocument)
+    return FastDocument.model_validate(document) if document else None
+
+
+def write_plan(folder: str, fingerprint: str, plan: FastDocument, origins: Iterable[Origin]) -> None:
+    """Store a plan as that of the shards with these `origins`, so that a run which is resumed answers alike."""
+    content = {**plan.model_dump(mode="json"), "shards": sorted(_keys(origins))}
+    write_document(_uri(folder, fingerprint), {"format_version": FAST_FORMAT_VERSION, **content})
+
+
+def is_plan_for(plan: FastDocument, origins: Iterable[Origin]) -> bool:
+    return _keys(origins) <= set(plan.shards)
+
+
+def describe_plan(folder: str, fingerprint: str) -> dict[str, Any]:
+    """Return the key `fast` of metrics.json and of a run's record, or nothing if there is no plan."""
+    plan = read_plan(folder, fingerprint)
+    return {"fast": plan.model_dump(mode="json", exclude={"shards"})} if plan else {}
+
+
+def _keys(origins: Iterable[Origin]) -> set[str]:
+    return {digest(str(origin)) for origin in origins}
+
+
+def _uri(folder: str, fingerprint: str) -> str:
+    return files.join(folder, "fast", f"{fingerprint}.json")

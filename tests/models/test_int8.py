@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from recam.core.formats import Recipe
+from recam.models.int8 import has_fast_int8
+from tests.helpers import BF16, FP32, downloaded, first_words, load_stage, option_scores, questions
+
+pytestmark = pytest.mark.skipif(not has_fast_int8(), reason="this CPU has no fast int8")
+ROWS = questions()[:16]
+
+
+def scores(stage, int8, rows=ROWS):
+    stage = stage.reading_as(stage.processor.spec, first_words, int8)
+    found = torch.tensor(option_scores(stage, stage.read(rows)))
+    return found - found.mean(1, keepdim=True)
+
+
+@pytest.mark.parametrize("base", [FP32, BF16], ids=["fp32", "bf16"])
+def test_scores_are_near_the_usual_ones_and_those_stay_as_they_are(roberta, base):
+    stage = load_stage("mlm", roberta, runtime=base.for_fast())
+    exact = scores(stage, False)
+    assert exact.equal(scores(load_stage("mlm", roberta, runtime=base), False))
+    assert 0 < (scores(stage, True) - exact).std() < 0.15 * exact.std()
+
+
+@pytest.mark.slow
+def test_real_weights_with_their_outliers_keep_their_scores():
+    stage = load_stage("mlm", downloaded("FacebookAI/roberta-base"), max_tokens=64, runtime=FP32.for_fast())
+    unseen = questions()[-12:]
+    assert (scores(stage, True, unseen) - scores(stage, False, unseen)).std() < 0.3
+
+
+def test_a_rows_scores_depend_neither_on_its_batch_nor_on_the_threads_that_loaded_the_model(roberta):
+    usual = torch.get_num_threads()
+    torch.set_num_threads(usual + 1)
+    try:
+        other = load_stage("mlm", roberta, runtime=FP32.for_fast())
+    finally:
+        torch.set_num_threads(usual)
+    together = scores(load_stage("mlm", roberta, runtime=FP32.for_fast()), True)
+    torch.testing.assert_close(torch.cat([scores(other, True, [row]) for row in ROWS]), together, atol=0.02, rtol=0)
+
+
+def test_only_our_own_layers_on_a_cpu_have_int8(roberta, bert):
+    assert load_stage("mlm", bert, runtime=FP32.for_fast()).model.int8_layers is None
+    assert load_stage("mlp", roberta, runtime=FP32.for_fast(), recipe=Recipe()).model.int8_layers is None
+    assert not replace(FP32, device=torch.device("meta")).for_fast().int8
