@@ -61,7 +61,7 @@ def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(cor
     assert corpus.metrics() == {**first, "rows": {**first["rows"], "reused": 75}}
 
 
-@pytest.mark.parametrize(("content", "message"), [(b'{"format_version": 2}', "Upgrade recam"), (b"{", "damaged")])
+@pytest.mark.parametrize(("content", "message"), [(b'{"format_version": 3}', "Upgrade recam"), (b"{", "damaged")])
 def test_a_newer_or_damaged_folder_is_refused(tmp_path, content, message):
     (tmp_path / "run.json").write_bytes(content)
     with pytest.raises(UsageError, match=message):
