@@ -17,15 +17,16 @@ _RAY = ("ray", "boto3", "pandas", "pyarrow")
 MODELS = Part("models", f"{__package__}.workspace:write_models", 35, is_needed_by_all=True)
 # The most valuable first. Their seconds leave a little of 8 minutes for ending a part that hangs.
 PARTS = (
-    Part("agreement", f"{__package__}.agreement:check", 70),
-    Part("ray-train", f"{__package__}.on_ray:train", 60, _RAY),
-    Part("ray-data", f"{__package__}.on_ray:score", 75, _RAY),
-    Part("scoring", f"{__package__}.speed:scoring", 65),
-    Part("fast", f"{__package__}.speed:fast", 45),
-    Part("products", f"{__package__}.products:time_all", 10),
+    Part("agreement", f"{__package__}.agreement:check", 65),
+    Part("ray-train", f"{__package__}.on_ray:train", 50, _RAY),
+    Part("ray-data", f"{__package__}.on_ray:score", 65, _RAY),
+    Part("ray-fast", f"{__package__}.on_ray:score_fast", 50, _RAY),
+    Part("scoring", f"{__package__}.speed:scoring", 50),
+    Part("fast", f"{__package__}.speed:fast", 40),
+    Part("products", f"{__package__}.products:time_all", 8),
     Part("summaries", f"{__package__}.speed:summaries", 45),
     Part("training", f"{__package__}.speed:training", 32),
-    Part("profile", f"{__package__}.profiles:write", 28),
+    Part("profile", f"{__package__}.profiles:write", 25),
 )
 _PACKAGES = ("torch", "transformers", "pydantic", "rich")
 _TINY_PATIENCE = 4  # it runs on busy machines, where only a hang should end a part

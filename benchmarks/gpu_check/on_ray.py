@@ -1,6 +1,8 @@
-"""The cascade's two jobs, with all that Ray has to say."""
+"""The cascade's two jobs and one with --fast, with all that Ray has to say."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
 import recam
 from benchmarks.gpu_check import speed
@@ -15,6 +17,7 @@ from recam.experiments.bench.timing import Contender, LoadedContender, Rows, Tim
 from recam.inference.choose import choose_systems
 from recam.inputs.question_files import write_questions
 
+_AGREEMENT = 0.9  # which few rows can show
 _TOP_LAYERS = 1  # checkpoints of all layers would take most of the time
 # The rows that the top five words decide. The others are near ties of a random classifier, which bf16 may flip.
 _LEAST_SAME = random_models.TOP5_COVERAGE - 0.03
@@ -68,6 +71,22 @@ def score(job: Job) -> Iterator[Finding]:
     problem = None if same >= _LEAST_SAME else f"Only {same:.0%} of the answers are the same without Ray."
     yield Finding("same answers", same, problem=problem)
     yield Finding("trained", bool(system.trained_on))
+
+
+def score_fast(job: Job) -> Iterator[Finding]:
+    """Run the job as users do: several processes share the GPU, and each compiles beside its work."""
+    space = Workspace(job)
+    rows, corpus = space.data("ray-fast").rows, str(space.folder("fast.parquet"))
+    write_questions(corpus, iter(rows), len(rows))
+    output, device = space.folder("fast results"), "gpu" if space.use_gpu else "cpu"
+    options: dict[str, Any] = {"model": space.folder("mlm"), "workers": 1, "device": device, "verbose": True}
+    metrics = recam.score(corpus, output, fast=True, agreement=_AGREEMENT, **options)
+    fast, scored = metrics["fast"], metrics["rows"]["scored"]
+    is_sound = fast["status"] == "learnt" and scored == len(rows)
+    problem = None if is_sound else f"It scored {scored} of {len(rows)} rows, with the status {fast['status']}."
+    yield Finding("metrics", metrics, f"Scored {scored:,} rows with {fast['work']:.0%} of the exact work.", problem)
+    for hardware in json.loads((output / "run.json").read_text())["hardware"]:
+        yield Finding("hardware", hardware, problem=fallback_problem("A worker", hardware.get("fallback")))
 
 
 def _cascade(space: Workspace) -> SystemSpec:

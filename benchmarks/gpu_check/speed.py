@@ -15,7 +15,7 @@ def scoring(job: Job) -> Iterator[Finding]:
 
 
 def fast(job: Job) -> Iterator[Finding]:
-    """The random model is sure of as many rows as a real one's top five words decide, so the rest climb."""
+    """Time --fast in one process. The random model is sure of the 83% of rows that have its favourite word."""
     space = Workspace(job)
     result = Benchmarks(space.runtime(), space.folder, compile_peers=False).fast(space.data("fast"), AGREEMENT)
     yield finding("fast", result)

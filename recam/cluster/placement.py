@@ -1,5 +1,6 @@
 """How many workers a cluster has room for, now and at its largest."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -48,17 +49,21 @@ class Placement:
     @property
     def resources(self) -> dict[str, Any]:
         """What one process asks of Ray."""
-        return {"num_cpus": self.process_threads, "num_gpus": self.use_gpu / self.processes}
+        if self.processes == 1:
+            return {"num_cpus": self.threads, "num_gpus": int(self.use_gpu)}
+        # Ray Data would spread a GPU's processes over other nodes' GPUs.
+        return {"num_cpus": self.process_threads, "num_gpus": 1 / self.processes, "scheduling_strategy": "DEFAULT"}
 
-    def for_settings(self, settings: ScoreSettings) -> "Placement":
-        """Return it with several processes on each GPU if --fast leaves one interpreter too slow to feed it.
+    def for_fast(self, settings: ScoreSettings, tasks: float = math.inf) -> "Placement":
+        """Return it with several processes on each GPU, since with --fast one interpreter is too slow to feed it.
 
         A summarizer keeps the GPU to itself, since it is slower than any host and plans on half of the memory.
         """
         summarizes = any(chain.summarizer for system in settings.systems.values() for chain in system.chains)
-        if not self.use_gpu or not settings.agreement or summarizes:
+        if not self.use_gpu or summarizes:
             return self
-        return replace(self, processes=next(count for count in _PROCESSES_PER_GPU if count <= self.threads))
+        most = max(1, min(self.threads, tasks / self.workers))
+        return replace(self, processes=next(count for count in _PROCESSES_PER_GPU if count <= most))
 
     def at_most(self, workers: int) -> "Placement":
         return replace(self, workers=min(self.workers, workers))

@@ -12,7 +12,8 @@ from recam.core.formats import Audit, FastDocument, FastStatus, Thresholds
 from recam.core.metrics import wilson_interval
 from recam.core.significance import ALPHA, binomial_at_most
 
-SHORT, INT8 = "short", "int8"  # the steps: the start of a passage, and all that the exact pass reads but in int8
+# The short step reads the start of a passage. The int8 step reads what the exact pass reads.
+SHORT, INT8 = "short", "int8"
 SHORT_TOKENS = 64
 _INT8_COST = 0.5  # of a token, as a share of its cost in the usual precision
 # The possible thresholds, from strict to loose. They are fixed before any row is seen.
@@ -21,6 +22,7 @@ _LEAST_INT8_MARGIN = 0.35  # rounding to int8 seldom overturns more
 # Sample sizes are multiples of the fewest rows that could show the promise, which are 99 for 97%.
 _LEARNING_MULTIPLES, _AUDIT_MULTIPLES = (3, 20), (1, 10)
 _ROWS_PER_SAMPLE_ROW = 3  # at least, since a sample row is read by every step
+_USABLE_SHARE = 0.5  # of a sample's rows must give a trial; the others were rejected or lost
 _LEARNING_SHARE, AUDIT_SHARE = 0.1, 0.01
 
 
@@ -33,7 +35,7 @@ class Reading(NamedTuple):
 
 
 class Climb(NamedTuple):
-    """What a row comes to under some thresholds."""
+    """The result of one row's way up the steps, under some thresholds."""
 
     agrees: bool
     work: int  # in tokens times layers
@@ -67,6 +69,11 @@ Sampler = Callable[[Sequence[int]], Sequence[Sequence[Trial]]]
 def fewest_rows(agreement: float) -> int:
     """Return the size of the smallest sample that shows `agreement`, if all of its rows agree."""
     return math.ceil(math.log(ALPHA) / math.log(agreement))
+
+
+def fewest_corpus_rows(agreement: float) -> int:
+    """Return the size of the smallest corpus that thresholds are learnt from."""
+    return _ROWS_PER_SAMPLE_ROW * _LEARNING_MULTIPLES[0] * fewest_rows(agreement)
 
 
 def most_learning_rows(agreement: float) -> int:
@@ -121,11 +128,10 @@ def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: 
     Thresholds are used only after an audit on these rows, so a row is never scored under a promise that is refuted.
     """
     to_learn, to_audit = learning_rows(rows, agreement), _sample_size(rows, AUDIT_SHARE, _AUDIT_MULTIPLES, agreement)
-    thresholds, learnt_on = (earlier.thresholds, earlier.learnt_on) if earlier else ({}, 0)
     sampled: list[Trial] = []
     refuted: Audit | None = None
 
-    def plan(status: FastStatus, found: Audit | None = None) -> FastDocument:
+    def plan(status: FastStatus, thresholds: Thresholds, learnt_on: int, found: Audit | None = None) -> FastDocument:
         exact_work = rows * sum(trial.exact_work for trial in sampled) / max(1, len(sampled))
         sampling = sum(trial.work for trial in sampled) / max(1, exact_work)
         return FastDocument(
@@ -140,29 +146,32 @@ def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: 
             work=round((found.work if found else 1) + sampling, 4),
         )
 
-    # A sample of twice the size allows looser thresholds, which repay it.
-    if thresholds and to_audit and to_learn < 2 * learnt_on:
+    def exactly(status: FastStatus) -> FastDocument:
+        # The earlier thresholds stay for the next run to audit, since this run's rows may be an exception.
+        return plan(status, earlier.thresholds, earlier.learnt_on) if earlier else plan(status, {}, 0)
+
+    # Learning again is worth its cost if the sample can be twice as large, since that allows looser thresholds.
+    if earlier and earlier.thresholds and to_audit and to_learn < 2 * earlier.learnt_on:
         [trials] = sample([to_audit])
         sampled += trials
-        if not trials:
-            return plan("too_few_rows")
-        if not is_refuted(found := audit(trials, thresholds), agreement):
-            return plan("kept", found)
-        thresholds, learnt_on, refuted = {}, 0, found
+        if len(trials) < _USABLE_SHARE * to_audit:
+            return exactly("too_few_rows")
+        if not is_refuted(found := audit(trials, earlier.thresholds), agreement):
+            return plan("kept", earlier.thresholds, earlier.learnt_on, found)
+        refuted = found
     if not to_learn:
-        return plan("too_few_rows")
+        return exactly("too_few_rows")
 
     learning, trials = sample([to_learn, to_audit])
     sampled += [*learning, *trials]
-    if len(learning) < fewest_rows(agreement) or not trials:
-        return plan("too_few_rows")
-    thresholds, learnt_on = learn_thresholds(learning, agreement), len(learning)
-    if not thresholds:
-        return plan("no_saving")
+    if len(learning) < _USABLE_SHARE * to_learn or len(trials) < _USABLE_SHARE * to_audit:
+        return exactly("too_few_rows")
+    if not (thresholds := learn_thresholds(learning, agreement)):
+        return exactly("no_saving")
     if is_refuted(found := audit(trials, thresholds), agreement):
-        thresholds, learnt_on, refuted = {}, 0, found
-        return plan("no_saving")
-    return plan("learnt", found)
+        refuted = found
+        return exactly("no_saving")
+    return plan("learnt", thresholds, len(learning), found)
 
 
 def _sample_size(rows: int, share: float, multiples: tuple[int, int], agreement: float) -> int:

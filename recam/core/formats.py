@@ -22,7 +22,7 @@ Loss = Literal["vocabulary", "options"]  # what the right word competes with whi
 Schedule = Literal["constant", "linear"]  # of the learning rate, after its warm-up
 LabelFormat = Literal["auto", "from-0", "from-1", "letter", "text"]
 CsvEscape = Literal["auto", "quote", "backslash"]
-FastStatus = Literal["learnt", "kept", "too_few_rows", "no_saving"]  # with the last two, all rows are read exactly
+FastStatus = Literal["learnt", "kept", "too_few_rows", "no_saving", "sample_lost"]  # only the first two use thresholds
 Thresholds = dict[str, float]  # for each step of --fast that is used, the margin from which a row stops there
 SUMMARIZING = ("summary", "summary3", "fit")
 
@@ -292,7 +292,7 @@ class FastDocument(Stored):
     rows: int
     sampled: int
     audit: Audit | None  # None if the run read all rows exactly
-    refuted: Audit | None  # of thresholds that were dropped
+    refuted: Audit | None  # of thresholds that the run therefore did not use
     work: float  # as in an audit, but with the samples' cost
     shards: list[str] = []
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -56,15 +57,18 @@ def thresholds_from(
     sample: Sequence[Question], agreement: float, try_steps: Callable[[Sequence[Question]], list[Trial]]
 ) -> Thresholds:
     """Learn thresholds from a caller's sample, and say so if rows will be read exactly."""
-    sample = list(dict.fromkeys(replace(row, row=0, id="") for row in sample))  # a repeated row is no further evidence
+    texts = attrgetter("passage", "text", "options")
     fewest, most = fewest_rows(agreement), most_learning_rows(agreement)
-    trials = try_steps(Random(0).sample(sample, min(len(sample), most))) if len(sample) >= fewest else []
+    chosen = Random(0).sample(sorted(sample, key=texts), min(len(sample), most))  # the same in any order
+    # Repeats stay, since they weigh as much in the rows to come. But a few rows many times over are no sample.
+    trials = try_steps(chosen) if len(set(map(texts, sample))) >= fewest else []
     if len(trials) < fewest:
         needed = f"an agreement of {100 * agreement:g}% takes a sample of {fewest:,} different usable rows or more"
         log.warning("Every row is read exactly, since %s.", needed)
         return {}
     if not (thresholds := learn_thresholds(trials, agreement)):
         log.warning("Every row is read exactly, since on the sample no cheaper step kept the agreement and saved work.")
+    log.info("The thresholds from %d sample rows: %s", len(trials), thresholds)
     return thresholds
 
 

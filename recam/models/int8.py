@@ -47,8 +47,9 @@ class Int8Linear:
 
     def _levels(self, inputs: Tensor) -> Tensor:
         # In fixed point, since torch is several times as fast on int16 as on bf16, whose 8 bits could not hold a sum.
-        fractions = torch.addcmul(self._input_shift, inputs, self._input_scale).to(torch.int16)
-        fractions.add_(self._zero * _FRACTIONS + _FRACTIONS // 2).clamp_(0, _LEVELS * _FRACTIONS)
+        scaled = torch.addcmul(self._input_shift, inputs, self._input_scale)
+        fractions = scaled.clamp_(-self._zero * _FRACTIONS, (_LEVELS - self._zero) * _FRACTIONS).to(torch.int16)
+        fractions.add_(self._zero * _FRACTIONS + _FRACTIONS // 2)
         return fractions.bitwise_right_shift_(_FRACTION_BITS).to(torch.uint8)
 
     def _quantize(self, sample: Tensor) -> None:

@@ -1,20 +1,24 @@
 """fast/: the thresholds of --fast and their last audit, in one document for each fingerprint."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from recam.core.digests import DIGEST, digest
 from recam.core.formats import FAST_FORMAT_VERSION, FastDocument
 from recam.outputs.slices.names import Origin
 from recam.storage import files
-from recam.storage.documents import read_document, write_document
+from recam.storage.documents import DamagedDocument, read_document, write_document
 
 FAST_PLANS = rf"fast/{DIGEST}\.json"
 
 
 def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
-    document = read_document(_uri(folder, fingerprint), FastDocument)
-    return FastDocument.model_validate(document) if document else None
+    """Return None if it is absent or damaged, since a run can learn thresholds again."""
+    with suppress(DamagedDocument):
+        if document := read_document(_uri(folder, fingerprint), FastDocument):
+            return FastDocument.model_validate(document)
+    return None
 
 
 def write_plan(folder: str, fingerprint: str, plan: FastDocument, origins: Iterable[Origin]) -> None:

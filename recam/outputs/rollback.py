@@ -6,6 +6,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION, PreviousDocument, ScoreSettings
 from recam.core.metrics import summarize_counts
 from recam.outputs import holds
+from recam.outputs.fast_plan import describe_plan
 from recam.outputs.inventory import HELD, PUBLISHED, Inventory, ScoredShard
 from recam.outputs.lineage import continues
 from recam.outputs.publication import Layout, Publication
@@ -89,6 +90,8 @@ def _of_results(folder: str, kept: PreviousDocument, guard: swap.LeaseCheck) -> 
         metrics["vanished"] = vanished
     if layout.holds:
         metrics["held"] = [hold.describe() for hold in layout.holds]
+    if settings.agreement:
+        metrics |= describe_plan(folder, settings.fingerprint)
     change = publication.change(run, metrics, set(restored.values()))
     change.discarded, change.replaced = change.discarded + change.replaced, []  # parts, whose wholes are held
     rows = {"restored": _rows(inventory, restored), "withdrawn": _rows(inventory, withdrawn)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from recam.core.agreement import fewest_corpus_rows
 from recam.report.terminal import interval, percent
 
 
@@ -12,20 +13,25 @@ def fast_sentences(fast: Mapping[str, Any]) -> list[str]:
     sentences = []
     if refuted := fast["refuted"]:
         sentences.append(f"An audit refuted thresholds for {promise} before they were used: {_agreement(refuted)}.")
-    if fast["status"] == "too_few_rows":
-        return [*sentences, f"--fast read all {rows} rows exactly: they are too few to promise {promise} agreement."]
-    if fast["status"] == "no_saving":
-        return [*sentences, f"--fast read all {rows} rows exactly: no cheaper step kept {promise} and saved work."]
-    audit = fast["audit"]
-    in_int8 = f", or {audit['cost']:.0%} if those in int8 count half" if audit["cost"] != audit["work"] else ""
+    if not (audit := fast["audit"]):
+        reasons = {
+            "too_few_rows": f"they are too few to promise {promise} agreement. "
+            f"It learns from {fewest_corpus_rows(fast['promised']):,} usable rows or more",
+            "no_saving": f"no cheaper step kept {promise} agreement and saved work",
+            "sample_lost": "its workers could not read the sample",
+        }
+        return [*sentences, f"--fast read all {rows} rows exactly, since {reasons[fast['status']]}."]
     origin = "new thresholds" if fast["status"] == "learnt" else "the earlier thresholds"
-    return [
-        *sentences,
-        f"--fast read {rows} rows under {origin}, learnt on {fast['learnt_on']:,} rows to agree on {promise}.",
+    sentences += [
+        f"--fast read {rows} rows under {origin}, which promise {promise} agreement and come from "
+        f"{fast['learnt_on']:,} sample rows.",
         f"In the audit, {_agreement(audit)}.",
-        f"A row takes {audit['work']:.0%} of the exact pass's tokens times layers{in_int8}.",
-        f"With this run's {fast['sampled']:,} sample rows, it took {fast['work']:.0%}.",
+        f"A row takes {audit['work']:.0%} of the exact pass's tokens times layers. "
+        f"With its {fast['sampled']:,} sample rows, this run took {fast['work']:.0%}.",
     ]
+    if audit["cost"] != audit["work"]:
+        sentences.append(f"A token in int8 costs about half as much, so a row costs about {audit['cost']:.0%}.")
+    return sentences
 
 
 def _agreement(audit: Mapping[str, Any]) -> str:

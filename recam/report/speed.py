@@ -32,7 +32,7 @@ def print_work(work: str, result: dict[str, Any]) -> None:
     if result["reference"]:
         lines.append(f"Same: the share of answers that equal those of {result['reference']}.")
     if is_fast:
-        lines.append("Same: the share of answers that equal the system's exact pass, or a peer's that of the peer.")
+        lines.append("Same: the share of answers that equal the system's exact pass. For a peer, that is its own.")
     if result["matrix_share"]:
         rate = result["matrix_flop_per_second"] / 1e9
         lines.append(
@@ -53,7 +53,7 @@ def _how_it_ran(contender: dict[str, Any], rows: int) -> str:
         parts.append(f"{contender['startup_seconds']:.0f} s of start-up apart")
     if learning := contender.get("learning"):
         steps = ", ".join(f"{step} {margin:g}" for step, margin in learning["thresholds"].items()) or "none"
-        parts.append(f"thresholds from {learning['rows']:,} rows: {steps}")
+        parts.append(f"thresholds learnt on {learning['rows']:,} rows in {learning['seconds']:.0f} s: {steps}")
         parts.append(f"{contender['work']:.0%} of the exact pass's tokens times layers")
     if contender["peak_gpu_bytes"] is not None:
         parts.append(f"at most {contender['peak_gpu_bytes'] / 2**30:.1f} GiB of the GPU")

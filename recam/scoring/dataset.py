@@ -1,5 +1,6 @@
 """Scoring as one step of a user's own Ray Dataset."""
 
+import logging
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ import ray.data
 from ray.data.block import Block, BlockAccessor
 
 from recam.cluster.placement import Placement, place
-from recam.core.agreement import Trial, learning_rows
+from recam.core.agreement import Trial, fewest_corpus_rows, learning_rows
 from recam.core.errors import UsageError
 from recam.core.formats import RowFormat, ScoreSettings, Thresholds
 from recam.core.options import ExecutionOptions
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from recam.systems.chain import Scorer
 
 _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,15 @@ def with_answers(
     config = _Config(settings, form, execution, place(execution), prefix)
     if agreement := settings.agreement:
         sample = _random_rows(dataset, config, agreement) if sample is None else sample
-        config = replace(config, thresholds=thresholds_from(sample, agreement, partial(_trials, config)))
-    config = replace(config, placement=config.placement.for_settings(settings))
+        if sample is not None and (thresholds := thresholds_from(sample, agreement, partial(_trials, config))):
+            config = replace(config, thresholds=thresholds, placement=config.placement.for_fast(settings))
     return _on_workers(dataset, _AddAnswers, config, _GPU_ROWS if config.placement.use_gpu else _CPU_ROWS)
 
 
 def _on_workers(dataset: ray.data.Dataset, actor: type, config: _Config, batch_size: int) -> ray.data.Dataset:
     placement = config.placement
+    # Fewer than it uses: actors that held every CPU would starve the user's other steps.
+    resources: dict[str, Any] = placement.resources | {"num_cpus": placement.process_threads // 2}
     return dataset.map_batches(
         actor,
         fn_constructor_args=(config,),
@@ -71,16 +76,16 @@ def _on_workers(dataset: ray.data.Dataset, actor: type, config: _Config, batch_s
             max_concurrent_calls_per_actor=2 if placement.use_gpu else 1,
             enable_true_multi_threading=True,
         ),
-        # Fewer than it uses: actors that held every CPU would starve the user's other steps.
-        num_cpus=placement.process_threads // 2,
-        num_gpus=placement.resources["num_gpus"],
+        **resources,
     )
 
 
-def _random_rows(dataset: ray.data.Dataset, config: _Config, agreement: float) -> list[Question]:
+def _random_rows(dataset: ray.data.Dataset, config: _Config, agreement: float) -> list[Question] | None:
+    """Return None, and say so, if the dataset is too small to learn from."""
     total = dataset.count()
     if not (wanted := learning_rows(total, agreement)):
-        return []
+        log.warning("Every row is read exactly, since learning takes %d rows or more.", fewest_corpus_rows(agreement))
+        return None
     blocks = dataset.random_sample(wanted / total, seed=0).iter_batches(batch_size=None, batch_format=None)
     rows = [row for block in blocks for row in _as_table(block).to_pylist()]
     return usable_questions(rows, config.settings.subtask, config.form)

@@ -75,7 +75,7 @@ def score_shards(
                 config = replace(config, thresholds=thresholds)
             rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
             if tasks:
-                rounds.run(placement.for_settings(results.settings))
+                rounds.run(placement.for_fast(results.settings, len(tasks)) if config.thresholds else placement)
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 

@@ -3,15 +3,16 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from random import Random
+from threading import get_ident
 from typing import Any
 
 from ray.exceptions import RayError
 
 from recam.cluster.actors import on_actors
+from recam.cluster.failures import last_line
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
 from recam.core.agreement import Trial, most_learning_rows, plan_run
@@ -20,7 +21,6 @@ from recam.core.formats import Thresholds
 from recam.core.records import Question, chunks
 from recam.core.timings import Step, take_seconds, timed
 from recam.inference.fast import try_all_steps
-from recam.inputs.slices import SliceReader
 from recam.outputs.fast_plan import is_plan_for, read_plan, write_plan
 from recam.outputs.results import ResultsFolder
 from recam.report.progress import ProgressMeter
@@ -45,6 +45,7 @@ class SampleResult:
     number: int
     trials: list[Trial]
     seconds: dict[Step, float]
+    is_whole: bool  # all of the group's rows could be read
 
 
 class SampleWorker(ScoringWorker):
@@ -54,13 +55,16 @@ class SampleWorker(ScoringWorker):
 
     def _process(self, group: Any) -> list[Any]:
         require_visible(self._config.paths)
-        reader, questions = SliceReader(), list[Question]()
+        reader, questions, is_whole = self._readers[get_ident()], list[Question](), True
         for task in group.rows:
-            with suppress(ShardError, NotVisible), timed("reading"):  # scoring meets the error again, and reports it
-                questions += open_slice(task, reader, self._shared).questions
+            try:
+                with timed("reading"):
+                    questions += open_slice(task, reader, self._shared).questions
+            except (ShardError, NotVisible):  # scoring meets the error again, and reports it
+                is_whole = False
         trials = try_all_steps(self._shared.settings, questions, self._scorer)
         self._scorer.save_summaries()
-        return [SampleResult(group.number, trials, take_seconds())]
+        return [SampleResult(group.number, trials, take_seconds(), is_whole)]
 
 
 def settle_thresholds(
@@ -72,12 +76,14 @@ def settle_thresholds(
     progress: RunProgress,
 ) -> Thresholds:
     """Return the thresholds to score `tasks` under, once they are audited and stored."""
-    agreement, origins = results.settings.agreement, [work.origin for work in results.work()]
+    agreement, origins = results.settings.agreement, {results.origins[task.part.shard] for task in tasks}
     assert agreement
     plan = read_plan(results.folder, results.fingerprint)
     if not plan or not is_plan_for(plan, origins):
         sampler = _RowSampler(tasks, 2 * most_learning_rows(agreement), config, placement, meter, progress)
         plan = plan_run(agreement, sampler.rows, plan, sampler)
+        if plan.status == "too_few_rows" and not sampler.is_complete:
+            plan = plan.model_copy(update={"status": "sample_lost"})
         progress.require_lease()
         # A plan that was made without all of its sample serves this run alone.
         write_plan(results.folder, results.fingerprint, plan, origins if sampler.is_complete else [])
@@ -85,7 +91,7 @@ def settle_thresholds(
 
 
 class _RowSampler:
-    """Draws rows without replacement, in an order that depends on the shards alone, and has workers try them."""
+    """Draws new rows without replacement, in an order that depends on the shards alone, and has workers try them."""
 
     def __init__(
         self,
@@ -98,7 +104,7 @@ class _RowSampler:
     ) -> None:
         self._config, self._placement, self._meter, self._progress = config, placement, meter, progress
         self._tasks = sorted(tasks, key=lambda task: (task.part.shard.uri, task.part.index))
-        self._starts = list(accumulate((task.part.rows for task in self._tasks), initial=0))
+        self._starts = list(accumulate((task.part.rows - task.reused.bit_count() for task in self._tasks), initial=0))
         self.rows, self.is_complete = self._starts[-1], True
         self._places = iter(Random(0).sample(range(self.rows), min(self.rows, most)))
 
@@ -115,9 +121,7 @@ class _RowSampler:
     def _row_at(self, place: int) -> SliceTask:
         index = bisect_right(self._starts, place) - 1
         task = self._tasks[index]
-        return replace(
-            task, part=replace(task.part, first_row=task.part.first_row + place - self._starts[index], rows=1)
-        )
+        return replace(task, part=replace(task.part, first_row=task.new_rows[place - self._starts[index]], rows=1))
 
     def _try_all(self, groups: Sequence[SampleGroup]) -> dict[int, list[Trial]]:
         """Return the trials by group. A group that keeps killing its worker is left out, and scoring finds its row."""
@@ -127,8 +131,10 @@ class _RowSampler:
         self._meter.restart()
         for _ in range(_TRIES):
             if missing := [group for group in groups if group.number not in found]:
-                with suppress(RayError):
+                try:
                     self._try_once(missing, found, total)
+                except RayError as error:
+                    log.warning("Workers failed on the sample: %s", last_line(error))
         self.is_complete &= len(found) == len(groups)
         return found
 
@@ -142,6 +148,7 @@ class _RowSampler:
             if isinstance(outcome, RecamError):
                 raise outcome
             found[outcome.number] = outcome.trials
+            self.is_complete &= outcome.is_whole
             done = min(total, _GROUP_ROWS * len(found))
             self._meter.show(done, total)
             self._progress.show("sampling", done, total)

@@ -58,6 +58,13 @@ class SliceTask:
     destination: str
     earlier: tuple[File, ...] = ()  # slices that have outcomes for some of its rows
     again: bool = False  # the destination may exist already
+    reused: int = 0  # a bit for each of its rows, which is set if that has an earlier outcome
+
+    @property
+    def new_rows(self) -> Sequence[int]:
+        """The numbers of the rows that have no earlier outcome."""
+        rows = range(self.part.first_row, self.part.first_row + self.part.rows)
+        return [row for bit, row in enumerate(rows) if not self.reused >> bit & 1] if self.reused else rows
 
 
 @dataclass
@@ -122,7 +129,8 @@ def plan_shard(work: ShardWork, by_anchor: Mapping[int, list[File]], shared: Sha
             opened.read_on(shared, earlier)
             needs_model, opened.questions = needs_model or bool(opened.questions), []
         if needs_model:
-            needed.append(opened.task)
+            reused = sum(1 << one.row - task.part.first_row for one in opened.settled)
+            needed.append(replace(opened.task, reused=reused))
         else:
             opened.commit(shared)
     return needed

@@ -60,17 +60,17 @@ def test_the_clusters_limit_caps_those_of_its_node_types():
 
 
 @pytest.mark.parametrize(
-    ("placement", "agreement", "summarizer", "resources"),
+    ("placement", "slices", "summarizer", "cpus", "gpus"),
     [
-        (Placement(2, 16, True), 0.97, None, {"num_cpus": 4, "num_gpus": 0.25}),
-        (Placement(2, 3, True), 0.97, None, {"num_cpus": 1, "num_gpus": 0.5}),
-        (Placement(2, 16, True), None, None, {"num_cpus": 16, "num_gpus": 1}),
-        (Placement(2, 16, True), 0.97, ModelRef(name="a", revision="b", on_hub=True), {"num_cpus": 16, "num_gpus": 1}),
-        (Placement(2, 16, False), 0.97, None, {"num_cpus": 16, "num_gpus": 0}),
+        (Placement(2, 16, True), 100, None, 4, 0.25),
+        (Placement(2, 3, True), 100, None, 1, 0.5),
+        (Placement(2, 16, True), 3, None, 16, 1),
+        (Placement(2, 16, True), 100, ModelRef(name="a", revision="b", on_hub=True), 16, 1),
+        (Placement(2, 16, False), 100, None, 16, 0),
     ],
 )
-def test_with_fast_several_processes_feed_each_gpu(placement, agreement, summarizer, resources):
+def test_with_fast_several_processes_feed_each_gpu(placement, slices, summarizer, cpus, gpus):
     systems = {"*": SystemSpec(name="mlm", stages=(), summarizer=summarizer)}
-    shared = placement.for_settings(ScoreSettings(systems=systems, subtask=None, precision="auto", agreement=agreement))
-    assert shared.resources == resources and shared.workers == 2
-    assert shared.all_processes * resources["num_gpus"] == 2 * placement.use_gpu
+    shared = placement.for_fast(ScoreSettings(systems=systems, subtask=None, precision="auto"), slices)
+    assert (shared.workers, shared.resources["num_cpus"], shared.resources["num_gpus"]) == (2, cpus, gpus)
+    assert shared.all_processes * gpus == 2 * placement.use_gpu

@@ -84,10 +84,11 @@ def test_without_an_audit_that_passes_every_row_is_read_exactly():
     few = plan_run(0.97, 296, first, None)
     assert (few.status, few.audit, few.thresholds, few.work) == ("too_few_rows", None, first.thresholds, 1)
     assert plan_run(0.97, 890, None, None).status == "too_few_rows"
-    assert plan_run(0.97, 5000, first, lambda sizes: [[] for _ in sizes]).audit is None
+    assert plan_run(0.97, 5000, first, lambda sizes: corpus(NEWS)([3])).audit is None
 
     refuted = plan_run(0.97, 500, first, corpus(BURIED))
-    assert (refuted.status, refuted.audit, refuted.thresholds) == ("too_few_rows", None, {})
+    assert (refuted.status, refuted.audit, refuted.thresholds) == ("too_few_rows", None, first.thresholds)
+    assert plan_run(0.97, 500, refuted, corpus(NEWS, 2)).status == "kept"
     unlucky = plan_run(0.97, 5000, None, lambda sizes: corpus(NEWS)(sizes[:1]) + corpus(BURIED)(sizes[1:]))
     assert (unlucky.status, unlucky.audit, unlucky.thresholds) == ("no_saving", None, {})
 

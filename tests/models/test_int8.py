@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from recam.core.formats import Recipe
-from recam.models.int8 import has_fast_int8
+from recam.models.int8 import Int8Linear, has_fast_int8
 from tests.helpers import BF16, FP32, downloaded, first_words, load_stage, option_scores, questions
 
 pytestmark = pytest.mark.skipif(not has_fast_int8(), reason="this CPU has no fast int8")
@@ -40,7 +40,18 @@ def test_a_rows_scores_depend_neither_on_its_batch_nor_on_the_threads_that_loade
     finally:
         torch.set_num_threads(usual)
     together = scores(load_stage("mlm", roberta, runtime=FP32.for_fast()), True)
-    torch.testing.assert_close(torch.cat([scores(other, True, [row]) for row in ROWS]), together, atol=0.02, rtol=0)
+    torch.testing.assert_close(torch.cat([scores(other, True, [row]) for row in ROWS]), together, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_input_far_beyond_the_sample_is_clipped_and_keeps_its_sign(dtype):
+    layer = torch.nn.Linear(4, 4, dtype=torch.float32)
+    layer.weight.data, layer.bias.data = torch.eye(4), torch.zeros(4)
+    quantized = Int8Linear(dtype, layer)
+    quantized(torch.tensor([[-1.0] * 4, [1.0] * 4], dtype=dtype))
+    assert quantized(torch.tensor([[0.5, 20, 1e6, -20]], dtype=dtype))[0].tolist() == pytest.approx(
+        [0.5, 1, 1, -1], abs=0.02
+    )
 
 
 def test_only_our_own_layers_on_a_cpu_have_int8(roberta, bert):

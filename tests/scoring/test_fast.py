@@ -11,10 +11,11 @@ import pytest
 import ray
 
 import recam as library
-from recam.core.errors import RecamError
+from recam.core.errors import RecamError, ShardError
 from recam.core.records import Answer
 from recam.experiments.bench import random_models
 from recam.experiments.bench.workload import made_up_rows
+from recam.inputs.slices import cut
 from recam.scoring import sampling
 from recam.scoring.slice_tasks import OpenSlice
 from recam.systems.chain import Scorer
@@ -129,13 +130,43 @@ def test_a_run_that_is_resumed_keeps_its_plan_though_few_rows_are_left(reader, n
 
 def test_a_lost_sample_costs_speed_and_no_row(reader, night, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "on_actors", lambda *_, **__: [])
-    night("1.jsonl", rows(300, 1), *AGREEMENT)
+    assert "could not read the sample" in night("1.jsonl", rows(300, 1), *AGREEMENT).out
     assert steps_of(tmp_path / "out", "1.jsonl") == {"mlm": 300}
 
 
 def test_an_abstention_is_always_the_exact_passes(reader, night, tmp_path):
-    night("1.jsonl", rows(300, 1), *AGREEMENT, "--min-confidence", "50%")
-    assert all(row["prediction"] == row["label"] for row in read_predictions(tmp_path / "out"))
+    unsure = [{**row, "article": "word " * 100} for row in rows(30, 2)]
+    night("1.jsonl", rows(270, 1) + unsure, *AGREEMENT, "--min-confidence", "50%")
+    assert steps_of(tmp_path / "out", "1.jsonl")[None] == 30 < steps_of(tmp_path / "out", "1.jsonl")["mlm:short"]
+
+
+def test_a_shard_that_could_not_be_read_is_audited_when_it_can_be(reader, night, tmp_path, monkeypatch):
+    write_rows(tmp_path / "in/buried.jsonl", rows(100, 2, buried=True))
+
+    def cut_all_but_one(shard, *others):
+        if "buried" in shard.uri:
+            raise ShardError(shard.uri, "it is forbidden")
+        return cut(shard, *others)
+
+    with mock.patch("recam.scoring.slice_tasks.cut", cut_all_but_one):
+        night("1.jsonl", rows(300, 1), *AGREEMENT, code=2)
+    assert "An audit refuted" in night("1.jsonl", rows(300, 1), *AGREEMENT).out
+    assert steps_of(tmp_path / "out", "buried.jsonl") == {"mlm": 100}
+
+
+def test_a_changed_shard_is_audited_on_its_new_rows_and_a_rollback_keeps_the_account(reader, night, tmp_path):
+    given, output = rows(1000, 1), tmp_path / "out"
+    night("1.jsonl", given, *AGREEMENT)
+    given[::10] = rows(100, 2, buried=True)
+    night("1.jsonl", given, *AGREEMENT)
+    fast = last_record(output)["fast"]
+    assert (fast["rows"], fast["refuted"]["rows"]) == (100, 29)
+    assert all(row["prediction"] == row["label"] for row in read_predictions(output))
+    assert "fast" in recam("rollback", output, "--json").json["metrics"]
+
+    [plan] = (output / "fast").iterdir()
+    plan.write_text("{")
+    assert "too few" in night("1.jsonl", given + rows(100, 3), *AGREEMENT).out
 
 
 @pytest.mark.parametrize(
@@ -171,6 +202,10 @@ def test_a_predictor_learns_from_the_callers_rows(reader, roberta):
 
     assert steps(rows(60, 1)) == steps(pd.DataFrame(rows(60, 1))) == {"mlm", "mlm:short"}
     assert steps(rows(60, 1, buried=True)) == {"mlm"}
+    misleading = next(
+        row for row in rows(9, 1, buried=True) if row["article"].split()[0] in set(COLOURS) - {COLOURS[row["label"]]}
+    )
+    assert steps(rows(200, 1) + [misleading] * 50) == {"mlm"}
     with mock.patch("recam.inference.fast.log") as log:
         assert steps(rows(28, 1) * 3) == {"mlm"}
     assert "a sample of 29 different usable rows" in log.warning.call_args.args[1]
