@@ -23,7 +23,7 @@ from recam.cluster import connection
 
 _FEW = 10
 _SUMMARIZERS = {"summarize-t5": "google-t5/t5-small", "summarize-bart": "facebook/bart-large-cnn"}
-_MODEL_ROWS = {"predict": 100, "summarize-t5": 100, "summarize-bart": 30, "cascade": 100}
+_MODEL_ROWS = {"predict": 100, "summarize-t5": 60, "summarize-bart": 20, "cascade": 100}
 _FEATURES = ("score", "data-check", "data-shard", "evaluate", "compare", "report", *_MODEL_ROWS)
 
 
@@ -95,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", type=Path, help="a ReCAM file")
     parser.add_argument("--output", required=True, type=Path, help="a new folder")
-    parser.add_argument("--rows", type=int, default=50_000, help="of the large input, where no real model runs")
+    parser.add_argument("--rows", type=int, default=30_000, help="of the large input, where no real model runs")
     parser.add_argument("--only", action="append", choices=_FEATURES)
     parser.add_argument("--cascade", help="a folder from `recam train cascade`; without one, that feature is left out")
     flags = parser.parse_args()

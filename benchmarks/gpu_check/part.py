@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from benchmarks.gpu_check.results import Job, Result, Status
+from recam.core.imports import importing
 
 
 def main(name: str, function: str, size: str, scratch: str, output: str) -> None:
@@ -17,10 +18,9 @@ def main(name: str, function: str, size: str, scratch: str, output: str) -> None
     log.setLevel(logging.INFO)
     job, result = Job(size, Path(scratch), Path(output)), Result(name)
     try:
-        gc.disable()  # which takes a quarter off importing torch and Transformers
-        findings = resolve_name(function)
-        gc.freeze()
-        gc.enable()
+        with importing():
+            findings = resolve_name(function)
+            gc.freeze()
         for finding in findings(job):
             log.info("Found %s: %s", finding.name, finding.problem or finding.note or finding.value)
             result.add(finding)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from recam.api.keywords import takes
 from recam.core.errors import UsageError
 from recam.core.flags import build
+from recam.core.imports import importing
 from recam.core.options import AnswerOptions, LoadOptions, SampleOptions, Systems, WorkerOptions
 from recam.core.records import Question
 
@@ -78,7 +79,8 @@ def load(options: _LoadOptions) -> Predictor:
     if options.fast and options.sample is None:
         raise UsageError("fast=True learns from rows like those to come. Give a few hundred of them as `sample`.")
     sample = _sample_of(options)
-    from recam.inference.predict import in_this_process
+    with importing():
+        from recam.inference.predict import in_this_process
 
     return Predictor(in_this_process(options, sample or ()))
 

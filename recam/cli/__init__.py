@@ -1,5 +1,7 @@
 """The `recam` command. Each command imports Ray and torch only when it runs, so that --help is instant."""
 
+import atexit
+import gc
 import sys
 from functools import cache
 from typing import Annotated, Any
@@ -54,6 +56,7 @@ def commands() -> Any:
 
 def main(*command: str) -> None:
     """Run `command` with this process's arguments, and exit."""
+    atexit.register(gc.freeze)  # or Python would spend a second on collecting what the system takes back anyway
     try:
         commands()([*command, *sys.argv[1:]], prog_name="recam")
     except RecamError as error:

@@ -8,6 +8,7 @@ from recam.cli.command import command
 from recam.core.errors import UsageError
 from recam.core.flags import Count, Flag, Location, ending_in
 from recam.core.formats import FORMAT_VERSION
+from recam.core.imports import importing
 from recam.core.options import LoadOptions
 from recam.core.records import Question
 from recam.report.explanation import explanation_page, print_explanation, print_prediction
@@ -39,7 +40,8 @@ def predict(asked: QuestionOptions, options: LoadOptions) -> dict[str, Any]:
     --option delay --option debate
     """
     question = asked.read(options)
-    from recam.inference.predict import in_this_process  # after the checks, since it is slow to import
+    with importing():
+        from recam.inference.predict import in_this_process  # after the checks, since it is slow to import
 
     [(_, answer)] = in_this_process(options).answer_all([question])
     known = {"format_version": FORMAT_VERSION, "options": question.options, "label": question.label}
@@ -57,7 +59,8 @@ def explain(
     Example: recam explain Task_1_dev.jsonl --row 12 --html row12.html
     """
     question = asked.read(options)
-    from recam.inference.explain import explain
+    with importing():
+        from recam.inference.explain import explain
     from recam.storage import files
 
     explanation = explain(question, options)

@@ -18,6 +18,7 @@ from recam.outputs.predictions import PredictionRow
 from recam.outputs.runs import FinishedRun
 
 _SAME_ROW = ("question", "options", "passage_words")
+_COMPARED = (*_SAME_ROW, "source", "id", "label", "prediction", "answer", "probabilities")
 
 
 @dataclass
@@ -111,7 +112,8 @@ def side_by_side(
     lengths = _prefix_lengths(first.sources, second.sources)
 
     def keyed(side: int, run: FinishedRun) -> Iterator[tuple[tuple[str, int], int, PredictionRow]]:
-        return (((row["source"][lengths[side] :], row["row"]), side, row) for row in run.predictions())
+        rows = run.predictions(columns=_COMPARED)
+        return (((row["source"][lengths[side] :], row["row"]), side, row) for row in rows)
 
     for _, same in groupby(heapq.merge(keyed(0, first), keyed(1, second), key=itemgetter(0)), itemgetter(0)):
         sides = {side: row for _, side, row in same}

@@ -17,6 +17,7 @@ from recam.outputs.runs import MOST_GROUPS, FinishedRun
 from recam.outputs.slices.columns import SCHEMA
 
 _COUNTED = (Match.NUMBER, Match.LINE)
+_JUDGED = ("label", "prediction", "probabilities")
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,8 @@ def evaluate(run: FinishedRun, labels: str | None, form: RowFormat, by: Sequence
         raise UsageError(f"The results have no column '{name}'. Their kept columns: {kept}. Score with --keep-columns.")
     counts = Counts(rejected=run.counts.rejected)
     groups: dict[str, Groups] = {name: {} for name in by}
-    for row in relabelled(run, labels, form, by) if labels is not None else run.predictions(by=by):
+    rows = run.predictions(by=by, columns=_JUDGED) if labels is None else relabelled(run, labels, form, by)
+    for row in rows:
         counts.record(row["subtask"], row["label"], row["prediction"], confidence_of(row), row["seen"])
         for name, value in zip(by, row.get("by", ()), strict=True):
             groups[name][value] = groups[name].get(value, Group()).plus(Group.of(row))

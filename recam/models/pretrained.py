@@ -8,6 +8,7 @@ from transformers import AutoTokenizer, logging
 
 from recam.core import heartbeat
 from recam.core.errors import UsageError, first_line
+from recam.core.imports import importing
 
 _UNSTATED_LIMIT = 512
 _NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
@@ -20,6 +21,7 @@ def set_transformers_verbosity(verbose: bool) -> None:
 
 
 @heartbeat.waiting("a model to load")
+@importing()  # Transformers imports a model's code as it opens the first one
 def load_pretrained(
     auto_class: Any, folder: Path, dtype: torch.dtype, new_head: bool = False, **config: Any
 ) -> tuple[Any, Any]:

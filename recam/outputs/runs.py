@@ -94,11 +94,15 @@ class FinishedRun:
         for hold in self.metrics.get("held", []):
             raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
 
-    def predictions(self, subtask: str | None = None, by: Sequence[str] = ()) -> Iterator[PredictionRow]:
-        """By source and row. `by` is as for `read_slice`."""
+    def predictions(
+        self, subtask: str | None = None, by: Sequence[str] = (), columns: Sequence[str] | None = None
+    ) -> Iterator[PredictionRow]:
+        """Yield the rows by source and row. `by` is as for `read_slice`. Reading only some `columns` is faster."""
+        wanted = ["row", "subtask", *columns] if columns else None
         for shard in self._in_order:
             for file in shard.slices.values() if subtask is None or shard.counts.scored[subtask] else ():
-                yield from (row for row in read_slice(self._uri(file), by=by)[0] if subtask in (None, row["subtask"]))
+                rows, _ = read_slice(self._uri(file), wanted, by)
+                yield from (row for row in rows if subtask in (None, row["subtask"]))
 
     def rejections(self) -> Iterator[Rejection]:
         for shard in self._in_order:

@@ -13,6 +13,7 @@ from recam.cluster.placement import Placement, place
 from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.formats import StageSpec
+from recam.core.imports import importing
 from recam.core.options import GenerateOptions
 from recam.core.records import Passage, Question, Rejection
 from recam.core.text_keys import keys_of, text_key
@@ -115,7 +116,8 @@ def _dev_keys(options: GenerateOptions, output: str) -> set[str]:
 
 class _Generator:
     def __init__(self, config: _GenerateConfig) -> None:
-        from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
+        with importing():
+            from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
         from recam.preparation.question_maker import QuestionMaker
 
         options = config.options

@@ -16,6 +16,7 @@ from recam.cluster.placement import Placement, place
 from recam.core.agreement import Trial, fewest_corpus_rows, learning_rows
 from recam.core.errors import UsageError
 from recam.core.formats import RowFormat, ScoreSettings, Thresholds
+from recam.core.imports import importing
 from recam.core.options import ExecutionOptions
 from recam.core.records import Question, chunks
 from recam.inference.fast import thresholds_from, try_all_steps
@@ -104,7 +105,8 @@ class _Worker:
 
     def _scorer(self, fast: bool) -> "Scorer":
         """Start the worker at its first batch, since Ray would report an error in the constructor as a dead actor."""
-        from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
+        with importing():
+            from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
 
         with self._starting:
             if not self._started:
@@ -114,7 +116,8 @@ class _Worker:
 
 class _AddAnswers(_Worker):
     def __call__(self, block: Block) -> pa.Table:
-        from recam.inference.predict import RowPredictor
+        with importing():
+            from recam.inference.predict import RowPredictor
 
         config = self._config
         scorer = self._scorer(fast=bool(config.thresholds))

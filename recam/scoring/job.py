@@ -12,6 +12,7 @@ from typing import Any
 from recam.cluster.job_context import JobContext, open_job
 from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError, ShardError, UsageError, first_line
 from recam.core.formats import ScoreSettings
+from recam.core.imports import importing
 from recam.core.options import ScoreOptions, ShardJobOptions
 from recam.inputs.survey import with_doubted_siblings
 from recam.outputs.fast_plan import describe_plan
@@ -116,7 +117,8 @@ def _score(
     unreadable: list[ShardError] = []
     if results.work():
         record.write("unfinished")
-        from recam.scoring.pool import score_shards  # Ray takes seconds to import
+        with importing():
+            from recam.scoring.pool import score_shards  # Ray takes seconds to import
 
         shared = SharedConfig(settings, trained_rows(), options.retry_rejected, lease.token, corpus.columns, record.id)
         hardware, unreadable = score_shards(options, results, shared, corpus.caches, progress, overrides)

@@ -18,6 +18,7 @@ from recam.cluster.watchdog import Watchdog, WatchdogConfig
 from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
 from recam.core.formats import Thresholds
+from recam.core.imports import importing
 from recam.core.options import ExecutionOptions
 from recam.core.records import Outcome, Question
 from recam.core.timings import Step, take_seconds, timed
@@ -165,7 +166,7 @@ class ScoringWorker:
 
     @property
     def _scorer(self) -> "Scorer":
-        with timed(None), heartbeat.waiting("a worker to import torch"):
+        with timed(None), heartbeat.waiting("a worker to import torch"), importing():
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
 
         with self._starting:

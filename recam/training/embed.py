@@ -5,6 +5,7 @@ from functools import partial
 
 from recam.cluster.actors import run_tasks
 from recam.core.formats import StageSpec
+from recam.core.imports import importing
 from recam.core.records import Question, chunks
 from recam.training.config import TrainingConfig
 
@@ -20,7 +21,8 @@ def embed(config: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> 
 
 class _Embedder:
     def __init__(self, config: TrainingConfig, spec: StageSpec) -> None:
-        from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers
+        with importing():
+            from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers
 
         self._scorer = start_worker(config.execution, config.placement, config.caches, config.paths)
         self._stage = self._scorer.load_stage(spec, config.system.summarizer, config.recipe)

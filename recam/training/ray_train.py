@@ -18,6 +18,7 @@ from recam.cluster.monitor import monitored
 from recam.cluster.ray_internals import controller_owned, started_here
 from recam.cluster.watchdog import Watchdog
 from recam.core import heartbeat
+from recam.core.imports import importing
 from recam.training.config import TrainingConfig, TrainingResult
 
 Result = TypeVar("Result")
@@ -89,7 +90,7 @@ def _watched(config: dict[str, Any]) -> Any:
 
 def train_system(config: TrainingConfig) -> TrainingResult:
     """The loop of `recam train`. The driver and Ray's controller load this, and need no Transformers."""
-    with heartbeat.waiting("a worker to import torch"):
+    with heartbeat.waiting("a worker to import torch"), importing():
         from recam.training.worker import train_stages
 
     return train_stages(config)
