@@ -77,7 +77,7 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
             attempt = partial(fit, train_system, options, system, splits, workspace, lease.token, earlier=earlier)
             outcome = _with_restarts(attempt, options, lease, workspace)
         if reason := outcome.hardware.get("fallback"):
-            log.warning("Training used Transformers' layers, since %s.", reason)
+            log.warning("Training left the tuned path, since %s.", reason)
         rejections = read.rejections + outcome.rejections
         settings |= {"extended": earlier.record} if earlier else {}
         record = {
