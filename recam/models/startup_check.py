@@ -26,7 +26,12 @@ from recam.models.transformers_layers import TransformersLayers
 
 Built = TypeVar("Built")
 
-_SHORT_LENGTHS = (28, 7)  # of the texts beside the longest
+_PASSAGES = (  # for the check of summaries
+    "The city said on the day that work on the water house would go on for a year, and that it was the reason. " * 30,
+    "She said it was a change of form, and he said it was part of the system, as they had said in the city.",
+    "Rain fell all day.",
+)
+_SHORT_LENGTHS = (28, 7)  # of RoBERTa's texts beside the longest
 # However far Transformers' own rounding strays, zeros (off by 100%) and a wrong sign (200%) must fail.
 _MOST_DISTANCE = 0.5
 _MOST_ERROR_PER_TOKEN = 1.0  # in log-probability
@@ -104,7 +109,8 @@ def check_search(
     ours: BeamSearch, model: Any, beam_config: BeamConfig, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
 ) -> None:
     """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
-    passages, config = _rows(tokenizer, limit), model.config
+    starts, config = (ids[: limit - tokenizer.overhead] for ids in tokenizer.ids(_PASSAGES)), model.config
+    passages = [np.array([*tokenizer.opening, *ids, *tokenizer.closing]) for ids in starts]
     _check_attention(passages, config.d_model, config.encoder_attention_heads, runtime)
     for passage, best in zip(passages, ours.hypotheses(passages), strict=True):
         if len(best.tokens) < 2:
@@ -115,7 +121,7 @@ def check_search(
         each = logits[0].float().log_softmax(-1).gather(1, written[0, 1:, None])[:, 0].tolist()
         expected = sum(value for length, value in enumerate(each, 1) if beam_config.forced(length) is None) / len(each)
         error = abs(best.score * len(each) ** beam_config.length_penalty / len(each) - expected)
-        if not error <= min(_rounding(runtime) * (15 + 2 * abs(expected)), _MOST_ERROR_PER_TOKEN):
+        if not error <= min(_rounding(runtime) * (10 + 2 * abs(expected)), _MOST_ERROR_PER_TOKEN):
             raise Disagreement(f"gave log-probabilities that differ from Transformers' by {error:.2f} a token")
 
 

@@ -103,6 +103,7 @@ def test_host_work_is_all_of_scoring_but_the_forward_pass(roberta):
         answers = run(rows)
     assert counter.get_total_flops() == 0
     assert [(one.truncated, len(one.probabilities)) for one in answers] == [(False, 5), (True, 5)]
+    assert all(len(set(one.probabilities)) == 1 for one in answers)
 
 
 def test_samples_share_no_row_and_have_the_lengths_of_the_whole():

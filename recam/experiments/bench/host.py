@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -37,20 +37,23 @@ from recam.systems.chain import Scorer
 
 _CLASSES = 8
 _GPU_BATCH_TOKENS = 1 << 16
-_CLIMBING_SHARE = 0.2  # of the rows go on from the short step to the exact pass, about as on the dev files
+_CLIMBING_SHARE = 0.2  # of the rows go on from the short step to the exact pass
 
 
 class _NoLayers:
     """Even a tiny model's attention and head would cost a CPU as much as tokenizing does."""
 
+    def __init__(self, fill: Callable[[int, int], Tensor]) -> None:
+        self._fill = fill
+
     def logits(self, batch: Batch) -> Tensor:
         batch.pick_classes_P.copy_(torch.arange(len(batch.pick_classes_P)) % _CLASSES)
-        return torch.randn(len(batch.wanted_W), _CLASSES)
+        return self._fill(len(batch.wanted_W), _CLASSES)
 
 
 def scoring_without_layers(system: SystemSpec) -> RowFunction:
     """Rows are tokenized, packed into batches as large as a GPU's, and decoded. No forward pass is made."""
-    scorer = _without_layers(system)
+    scorer = _without_layers(system, torch.zeros)
     return lambda rows: scorer.answer(system, rows)
 
 
@@ -65,14 +68,14 @@ class FastHost:
     """All that a worker does for a slice with --fast, from its JSON Lines to its Parquet, except the forward passes."""
 
     def __init__(self, system: SystemSpec, practice: Rows) -> None:
-        self._scorer = _without_layers(system)
+        self._scorer = _without_layers(system, torch.randn)  # so that margins differ, and some rows climb
         self._settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision="auto")
         trials = try_all_steps(self._settings, practice, self._scorer)
         margins = [trial.readings[SHORT].margin for trial in trials]
         self._thresholds = {SHORT: float(np.quantile(margins, _CLIMBING_SHARE))}
 
     def score(self, shard: str) -> int:
-        """Return the number of rows."""
+        """Read, answer and write a shard of JSON Lines, and return its number of rows."""
         file = files.stat(shard)
         assert file
         reader = open_checked(file, QUESTIONS)
@@ -125,9 +128,9 @@ def _score(shard: str) -> int:
     return _in_this_process[0].score(shard)
 
 
-def _without_layers(system: SystemSpec) -> Scorer:
+def _without_layers(system: SystemSpec, fill: Callable[[int, int], Tensor]) -> Scorer:
     scorer = local_scorer(Runtime.choose(False, "fp32"))
-    layers: Any = _NoLayers()
+    layers: Any = _NoLayers(fill)
     for stage in (scorer.stage(system.stages[0], None), scorer.stage(shortened(system).stages[0], None, int8=True)):
         stage.runner = Runner(replace(stage.model, layers=layers))
         stage.runner.batcher.token_budget = _GPU_BATCH_TOKENS
