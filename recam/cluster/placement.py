@@ -55,7 +55,7 @@ class Placement:
         return {"num_cpus": self.process_threads, "num_gpus": 1 / self.processes, "scheduling_strategy": "DEFAULT"}
 
     def for_fast(self, settings: ScoreSettings, tasks: float = math.inf) -> "Placement":
-        """Return it with several processes on each GPU, since with --fast one interpreter is too slow to feed it.
+        """Return this placement with several processes on each GPU, since with --fast one cannot keep a GPU busy.
 
         A summarizer keeps the GPU to itself, since it is slower than any host and plans on half of the memory.
         """

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from recam.core.formats import Audit, FastDocument, FastStatus, Thresholds
-from recam.core.metrics import wilson_interval
+from recam.core.metrics import accuracy_of
 from recam.core.significance import ALPHA, binomial_at_most
 
 # The short step reads the start of a passage. The int8 step reads what the exact pass reads.
@@ -106,12 +106,12 @@ def audit(trials: Sequence[Trial], thresholds: Thresholds) -> Audit:
     """Measure `thresholds` on at least one row that they were not learnt from."""
     climbs = [trial.climbed(thresholds) for trial in trials]
     agreed, exact_work = sum(climb.agrees for climb in climbs), max(1, sum(trial.exact_work for trial in trials))
-    low, high = wilson_interval(agreed, len(trials))
+    share = accuracy_of(agreed, len(trials))
     return Audit(
         rows=len(trials),
         agreed=agreed,
-        agreement=round(agreed / len(trials), 4),
-        ci95=(round(low, 4), round(high, 4)),
+        agreement=share["accuracy"],
+        ci95=share["ci95"],
         work=round(sum(climb.work for climb in climbs) / exact_work, 4),
         cost=round(sum(climb.cost for climb in climbs) / exact_work, 4),
     )

@@ -11,12 +11,14 @@ _MOST_DEGREES, _STEPS = 1000, 4000
 
 def binomial_at_most(count: int, trials: int, chance: float) -> float:
     """Return the probability of at most `count` events in so many trials. `chance` is above 0 and below 1."""
-
-    def log_probability(events: int) -> float:
+    tail = 0.0
+    for events in range(count, -1, -1):
         ways = math.lgamma(trials + 1) - math.lgamma(events + 1) - math.lgamma(trials - events + 1)
-        return ways + events * math.log(chance) + (trials - events) * math.log1p(-chance)
-
-    return math.fsum(math.exp(log_probability(events)) for events in range(count + 1))
+        term = math.exp(ways + events * math.log(chance) + (trials - events) * math.log1p(-chance))
+        if events < trials * chance and tail + term == tail:  # below the mean, the terms only shrink
+            break
+        tail += term
+    return tail
 
 
 def mcnemar(fixed: int, broken: int) -> float:

@@ -32,7 +32,7 @@ class Int8Linear:
     def __init__(
         self, dtype: torch.dtype, *linears: nn.Linear, activation: str | None = None, sparse_inputs: bool = False
     ) -> None:
-        """Inputs are sparse if an activation gave them."""
+        """Keep `linears` until the first call. Pass `sparse_inputs` if an activation gives their input."""
         self._dtype, self._unquantized, self._activation = dtype, linears, activation or "none"
         self._sparse_inputs, self._zero = sparse_inputs, _SPARSE_ZERO if sparse_inputs else _LEVELS // 2
 

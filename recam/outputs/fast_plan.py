@@ -14,7 +14,7 @@ FAST_PLANS = rf"fast/{DIGEST}\.json"
 
 
 def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
-    """Return None if it is absent or damaged, since a run can learn thresholds again."""
+    """Return the stored plan of --fast, or None if it is absent or damaged, since a run can learn it again."""
     with suppress(DamagedDocument):
         if document := read_document(_uri(folder, fingerprint), FastDocument):
             return FastDocument.model_validate(document)

@@ -1,4 +1,4 @@
-"""What --fast did in a run, in words for the terminal, the log and the report."""
+"""What --fast did in a run, in words for the terminal and the report."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -82,7 +82,7 @@ def _on_workers(dataset: ray.data.Dataset, actor: type, config: _Config, batch_s
 
 
 def _random_rows(dataset: ray.data.Dataset, config: _Config, agreement: float) -> list[Question] | None:
-    """Return None, and say so, if the dataset is too small to learn from."""
+    """Draw rows to learn thresholds from. If the dataset is too small for that, warn and return None."""
     total = dataset.count()
     if not (wanted := learning_rows(total, agreement)):
         log.warning("Every row is read exactly, since learning takes %d rows or more.", fewest_corpus_rows(agreement))

@@ -54,7 +54,7 @@ class FastBenchmark:
         self._notes: dict[str, _Notes] = {}
 
     def run(self, systems: Mapping[str, SystemSpec], mlm_folder: Path, compile_peers: bool) -> dict[str, Any]:
-        """`systems` are by their contenders' names. Each ratio is the speed of the first with --fast over another's."""
+        """Time `systems`, by their names, and the peers. Each ratio is to the first system with --fast."""
         runtime = self._scorer.runtime
         with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
             ours = [contender for name, system in systems.items() for contender in self._ours(name, system)]
