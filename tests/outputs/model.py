@@ -1,0 +1,151 @@
+"""The rules of results, as a model that knows nothing of files.
+
+A row is an id, and one that begins with `bad` is answered wrongly. Every night has the gate --min-accuracy 0.6.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from itertools import count
+
+REACH = 7  # the publications that can be undone
+
+
+@dataclass
+class Shard:
+    published: list = field(default_factory=list)
+    latest: list = field(default_factory=list)  # its rows when it was last read
+    waits: str | None = None  # "lost" or "undone"
+    lost: int = 0
+
+
+@dataclass
+class Hold:
+    rows: int = 0
+    can_pass: bool = True
+
+
+@dataclass
+class Results:
+    system: str = "system0"
+    shards: dict = field(default_factory=dict)
+    held: dict = field(default_factory=dict)  # the hold of each held row
+    published_by: dict = field(default_factory=dict)  # the night of each row
+
+    def rows(self):
+        return {id for shard in self.shards.values() for id in shard.published + shard.latest}
+
+    def view(self):
+        return sorted((name, id, self.system) for name, shard in self.shards.items() for id in shard.published)
+
+
+@dataclass
+class Model:
+    inputs: dict = field(default_factory=dict)
+    broken: set = field(default_factory=set)  # the inputs that cannot be read
+    unlabelled: set = field(default_factory=set)
+    now: Results = field(default_factory=Results)
+    earlier: list = field(default_factory=list)  # the night of each publication, and the results before it
+    nights: count = field(default_factory=count)
+
+    def night(self, prune=False, accept=False):
+        """Return the exit code."""
+        before, night, corpus = deepcopy(self.now), next(self.nights), self.corpus()
+        self._judge([id for ids in corpus.values() for id in ids], accept)
+        for name, ids in corpus.items():
+            self._publish_or_wait(name, ids, corpus, accept, night)
+        self._leave_originals(corpus)
+        if prune and not self.broken and not self.waiting():
+            self.now.shards = {name: shard for name, shard in self.now.shards.items() if name in corpus}
+        if self.now.view() != before.view():
+            self.earlier = [(night, before), *self.earlier][:REACH]
+        return 3 if self.held() or self.waiting() else 2 if self.broken else 0
+
+    def corpus(self):
+        """A shard that cannot be read counts as it was."""
+        readable = {name: ids for name, ids in self.inputs.items() if name not in self.broken}
+        return readable | {name: self.now.shards[name].latest for name in self.broken}
+
+    def held(self):
+        return sum(id in self.now.held for ids in self.corpus().values() for id in ids)
+
+    def waiting(self):
+        return any(shard.waits for name, shard in self.now.shards.items() if name in self.inputs)
+
+    def passes(self, ids):
+        labelled = [id for id in ids if id not in self.unlabelled]
+        return sum(id.startswith("good") for id in labelled) >= 0.6 * len(labelled)
+
+    def _judge(self, present, accept):
+        """New rows are judged together. A hold is judged again when it has shrunk, unless a row has lost its label."""
+        held, known = self.now.held, self.now.rows()
+        for hold in {id(hold): hold for hold in held.values()}.values():
+            rows = [row for row in present if held.get(row) is hold]
+            if accept or (len(rows) < hold.rows and hold.can_pass and self.passes(rows)):
+                for row in rows:
+                    held.pop(row, None)
+            hold.rows = len(rows)
+        new = [row for row in present if row not in known]
+        for row in new:
+            held.pop(row, None)
+            self.now.published_by.pop(row, None)
+        if not self.passes(new):
+            held |= dict.fromkeys(new, Hold(len(new)))
+
+    def _publish_or_wait(self, name, ids, corpus, accept, night):
+        """A shard is published without its held rows, unless that gains nothing, loses most of it or was undone."""
+        shard = self.now.shards.setdefault(name, Shard())
+        passing = [id for id in ids if id not in self.now.held]
+        lost = len(set(shard.published) - {id for others in corpus.values() for id in others})
+        if accept and (shard.waits == "undone" or (shard.waits and lost <= shard.lost)):
+            shard.waits = None
+        elif shard.waits == "undone":
+            shard.waits = "undone" if ids == shard.latest or lost else None
+        else:
+            shard.waits = "lost" if 2 * lost > len(shard.published) else None
+        shard.latest, shard.lost = list(ids), lost
+        if not shard.waits and (passing == ids or set(passing) - set(shard.published)):
+            shard.published = passing
+            self.now.published_by = dict.fromkeys(passing, night) | self.now.published_by
+
+    def _leave_originals(self, corpus):
+        """A row leaves a shard that has it no longer, once it is published in a shard that has it."""
+        settled = {id for name, ids in corpus.items() for id in self.now.shards[name].published if id in ids}
+        present = {id for ids in corpus.values() for id in ids}
+        for name, shard in list(self.now.shards.items()):
+            shard.published = [id for id in shard.published if id in corpus.get(name, ()) or id not in settled]
+            if name not in corpus:
+                shard.latest = [id for id in shard.latest if id not in present]
+                if not shard.published and not shard.latest:
+                    del self.now.shards[name]
+
+    def overwrite(self, system, prune):
+        """Return the exit code. Call it only while no row is held or waits, and after a night on the same inputs."""
+        if self.broken or (not prune and any(self.now.shards[name].published for name in self.gone())):
+            return 2
+        present = [id for ids in self.inputs.values() for id in ids]
+        if system == "poor" or not self.passes(present):
+            return 3
+        night = next(self.nights)
+        self.earlier = [(night, self.now), *self.earlier][:REACH]
+        shards = {name: Shard(list(ids), list(ids)) for name, ids in self.inputs.items()}
+        self.now = Results(system, shards, {}, dict.fromkeys(present, night))
+        return 0
+
+    def gone(self):
+        return self.now.shards.keys() - self.inputs.keys()
+
+    def rollback(self):
+        """Publish what was published before. The rows that the undone night brought are held, and cannot pass."""
+        night, before = self.earlier.pop(0)
+        if before.system != self.now.system:
+            self.now = before
+            return
+        withdrawn = [id for id, by in self.now.published_by.items() if by == night]
+        self.now.held |= dict.fromkeys(withdrawn, Hold(can_pass=False))
+        self.now.published_by = {id: by for id, by in self.now.published_by.items() if by != night}
+        for name in self.now.shards.keys() | before.shards.keys():
+            shard, then = self.now.shards.get(name), before.shards.get(name, Shard())
+            if not shard:
+                self.now.shards[name] = then
+            elif shard.published != then.published:
+                shard.published, shard.waits = then.published, "undone"
