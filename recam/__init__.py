@@ -3,7 +3,7 @@
 The names here, the commands and the files that they write are the public interface. The modules are internal.
 """
 
-from recam.api.jobs import rollback, score, status, summarize, train
+from recam.api.jobs import read_predictions, rollback, score, status, summarize, train, vacuum
 from recam.api.predictor import Prediction, Predictor, load, score_dataset
 from recam.core.environment import VERSION
 from recam.core.errors import GateError, RecamError, UsageError
@@ -16,10 +16,12 @@ __all__ = [
     "RecamError",
     "UsageError",
     "load",
+    "read_predictions",
     "rollback",
     "score",
     "score_dataset",
     "status",
     "summarize",
     "train",
+    "vacuum",
 ]

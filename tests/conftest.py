@@ -151,7 +151,7 @@ def real_s3():
 def scored(roberta, monkeypatch):
     """Writes shards of `told` rows to FOLDER/in, and scores them without Ray. Gives FOLDER/out."""
     from tests.helpers import recam, write_rows
-    from tests.stand_in import HARDWARE, as_told, score_slices
+    from tests.stand_in import HARDWARE, as_told, score_slices, without_actors
 
     def score(folder, shards, *flags, code=0, answer=as_told):
         def score_shards(_job, results, shared, *_):
@@ -160,7 +160,8 @@ def scored(roberta, monkeypatch):
         monkeypatch.setattr("recam.scoring.pool.score_shards", score_shards)
         for name, rows in shards.items():
             write_rows(f"{folder}/in/{name}", rows)
-        finished = recam("nightly", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags)
+        with without_actors():
+            finished = recam("nightly", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags)
         assert finished.code == code, finished.err
         return f"{folder}/out"
 
@@ -196,19 +197,16 @@ def worker_in_process(monkeypatch):
     def score(worker, arguments, groups, *_, **__):
         return chain.from_iterable(map(worker(*arguments)._try, groups))
 
-    def plan(work, _placement, watch, by_anchor, shared):
-        import ray
+    def run_tasks(_pool, function, tasks, shared):
+        from recam.scoring.slice_tasks import attempt
 
-        from recam.scoring.planning import SlicePlanner
-
-        return dict(zip(work, SlicePlanner(watch, ray.get(by_anchor), ray.get(shared)).plan_shard(work), strict=True))
+        return [attempt(function, shared, task) for task in tasks]
 
     monkeypatch.setattr("recam.scoring.pool.on_actors", score)
     monkeypatch.setattr("recam.scoring.sampling.on_actors", score)
-    monkeypatch.setattr("recam.scoring.pool.plan_shards", plan)
+    monkeypatch.setattr("recam.scoring.shard_pool.ShardPool.map", run_tasks)
     monkeypatch.setattr("recam.scoring.pool.monitored", mock.MagicMock())
-    for module in ("worker", "planning"):
-        monkeypatch.setattr(f"recam.scoring.{module}.Watchdog", mock.MagicMock())  # it would end this process
+    monkeypatch.setattr("recam.scoring.worker.Watchdog", mock.MagicMock())  # it would end this process
     monkeypatch.setattr("recam.training.job.run_on_workers", lambda loop, config: loop(config))
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from contextlib import contextmanager
 from unittest import mock
 
@@ -39,10 +40,10 @@ def option_0(question):
 def score_slices(results, shared, answer=option_0, stop_after=None, committed=lambda questions: None):
     """What the workers do. Returns the shards that cannot be read."""
     results.begin()
-    tasks, unreadable, by_anchor = [], [], results.by_anchor()
+    tasks, unreadable, reusable = [], [], results.reusable()
     for work in results.work():
         try:
-            tasks += plan_shard(work, by_anchor, shared)
+            tasks += plan_shard(work, (reusable, shared))
         except ShardError as error:
             unreadable.append(error)
     for task in tasks[:stop_after]:
@@ -58,6 +59,11 @@ def score_slices(results, shared, answer=option_0, stop_after=None, committed=la
     if stop_after is not None:
         raise RecamError("The cluster is gone.")
     return unreadable
+
+
+def without_actors():
+    """The driver does every step of publishing itself, however large."""
+    return mock.patch.multiple("recam.scoring.workers", DRIVER_FILES=math.inf, DRIVER_BYTES=math.inf)
 
 
 def rows(prefix, count, label=0):
@@ -85,7 +91,7 @@ class Corpus:
 
     def run(self, *flags, model="good", code=0, stop_after=None, inputs=None):
         def answer(question):
-            if model == "mute":
+            if model == "mute" or (model == "only 2" and question.subtask != "2"):
                 return question.rejected("refused")
             return Answer(1, (0.25, 0.75), model, False) if model == "poor" else Answer(0, (0.75, 0.25), model, False)
 
@@ -96,7 +102,7 @@ class Corpus:
             return [HARDWARE], score_slices(results, shared, answer, stop_after, note)
 
         self.asked = []
-        with mock.patch("recam.scoring.pool.score_shards", score_shards):
+        with mock.patch("recam.scoring.pool.score_shards", score_shards), without_actors():
             command = ["nightly", *(inputs or [self.input]), "--output", self.output, "--model", self.model(model)]
             finished = recam(*command, *flags)
         assert code is None or finished.code == (1 if stop_after is not None else code), finished.err
@@ -108,8 +114,8 @@ class Corpus:
         (folder / "config.json").write_text(json.dumps({"name": name}))
         return folder
 
-    def rollback(self, code=0):
-        finished = recam("rollback", self.output)
+    def rollback(self, *flags, code=0):
+        finished = recam("rollback", self.output, *flags)
         assert code is None or finished.code == code, finished.err
         return finished
 
@@ -140,14 +146,13 @@ def dying(after):
 
     def mortal(change):
         def changing(*arguments):
-            if not arguments[0].endswith("/lease.json") and next(changes) >= after:
+            if not str(arguments[0]).endswith("/lease.json") and next(changes) >= after:
                 state.died = True
                 raise RecamError("killed")
             return change(*arguments)
 
         return changing
 
-    with mock.patch.multiple(
-        files, **{name: mortal(getattr(files, name)) for name in ("write", "copy", "move", "delete")}
-    ):
+    changing = ("write", "replace_if", "copy", "duplicate", "move", "delete", "delete_all")
+    with mock.patch.multiple(files, **{name: mortal(getattr(files, name)) for name in changing}):
         yield state

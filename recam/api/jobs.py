@@ -1,11 +1,14 @@
-"""The jobs, asking how one stands, and undoing one."""
+"""The jobs, and what can be done with the folders that they write."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recam.api.keywords import takes
-from recam.core.flags import Location
+from recam.core.flags import Location, Name, Names
 from recam.core.options import ScoreOptions, SummarizeOptions, TrainOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @takes(ScoreOptions)
@@ -40,12 +43,45 @@ class _OutputOption:
     output: Location
 
 
-@takes(_OutputOption)
-def rollback(options: _OutputOption) -> dict[str, Any]:
-    """Run `recam rollback`, and return what it prints with --json."""
-    from recam.scoring import job
+@dataclass(frozen=True)
+class _RollbackOptions(_OutputOption):
+    to: Name | None = None
+    dry_run: bool = False
 
-    return job.rollback(options.output)
+
+@dataclass(frozen=True)
+class _VacuumOptions(_OutputOption):
+    drop_caches: bool = False
+    drop_excerpts: bool = False
+
+
+@dataclass(frozen=True)
+class _ReadOptions(_OutputOption):
+    columns: Names = ()
+
+
+@takes(_RollbackOptions)
+def rollback(options: _RollbackOptions) -> dict[str, Any]:
+    """Run `recam rollback`, and return what it prints with --json."""
+    from recam.scoring import maintenance
+
+    return maintenance.rollback(options.output, options.to, options.dry_run)
+
+
+@takes(_VacuumOptions)
+def vacuum(options: _VacuumOptions) -> dict[str, Any]:
+    """Run `recam vacuum`, and return what it prints with --json."""
+    from recam.scoring import maintenance
+
+    return maintenance.vacuum(options.output, options.drop_excerpts, options.drop_caches)
+
+
+@takes(_ReadOptions)
+def read_predictions(options: _ReadOptions) -> "pa.Table":
+    """Return the predictions of one whole publication as an Arrow table, even while a run is publishing the next."""
+    from recam.outputs.runs import FinishedRun
+
+    return FinishedRun.open(options.output).table(list(options.columns) or None)
 
 
 @takes(_OutputOption)

@@ -12,7 +12,7 @@ from recam.cli.config_file import ConfigError
 from recam.cli.console import print_failure
 from recam.cli.data import check, fetch, generate, shard
 from recam.cli.experiments import bench, demo, reproduce, scale
-from recam.cli.jobs import nightly, rollback, score, summarize, train
+from recam.cli.jobs import nightly, rollback, score, summarize, train, vacuum
 from recam.cli.question import explain, predict
 from recam.cli.results import analyze, compare, evaluate, report, status, submission
 from recam.core.environment import VERSION
@@ -45,7 +45,7 @@ def _options(
 def commands() -> Any:
     app = _group(
         "Pick the missing abstract word in a passage's summary (SemEval-2021 Task 4), on Ray.\n\nExample: recam demo",
-        *(demo, train, score, summarize, nightly, status, rollback, predict, explain),
+        *(demo, train, score, summarize, nightly, status, rollback, vacuum, predict, explain),
         *(evaluate, compare, analyze, report, submission, reproduce, bench, scale),
     )
     app.callback()(_options)

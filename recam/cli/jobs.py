@@ -4,10 +4,14 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from recam.cli.command import Show, command
-from recam.core.flags import Flag, Location
+from recam.core.flags import Flag, Location, Name
 from recam.core.options import ScoreOptions, ShardJobOptions, SummarizeOptions, TrainOptions
-from recam.report.scores import print_metrics, print_plan, print_report, print_rollback, print_summaries
+from recam.report.scores import print_metrics, print_plan, print_report, print_rollback, print_summaries, print_vacuum
 from recam.report.training import print_system
+
+ChangedDir = Annotated[
+    Location, Flag("The output of score, summarize, data shard, data generate or scale.", "DIR", True)
+]
 
 
 def _show_system(options: TrainOptions) -> Show:
@@ -78,14 +82,29 @@ def nightly(options: ScoreOptions) -> dict[str, Any]:
 
 @command(print_rollback)
 def rollback(
-    folder: Annotated[
-        Location, Flag("The output of score, summarize, data shard, data generate or scale.", "DIR", True)
-    ],
+    folder: ChangedDir,
+    to: Annotated[Name | None, Flag("Go back to what this run published. Its name's start is enough.", "RUN")] = None,
+    dry_run: Annotated[bool, Flag("Say what would go and come back, and stop.")] = False,
 ) -> dict[str, Any]:
-    """Undo the last run that replaced or removed anything: an overwrite, a prune, a changed shard.
+    """Undo the last publication, whatever it did. Results keep seven, and other folders one.
 
-    Example: recam rollback s3://corpus/results
+    Example: recam rollback s3://corpus/results --dry-run
     """
-    from recam.scoring import job
+    from recam.scoring import maintenance
 
-    return job.rollback(folder)
+    return maintenance.rollback(folder, to, dry_run)
+
+
+@command(print_vacuum)
+def vacuum(
+    folder: ChangedDir,
+    drop_caches: Annotated[bool, Flag("Also delete its cached summaries, its sample and unfinished work.")] = False,
+    drop_excerpts: Annotated[bool, Flag("Also drop the excerpts of rows that earlier releases stored.")] = False,
+) -> dict[str, Any]:
+    """Delete all that only a rollback could want.
+
+    Example: recam vacuum s3://corpus/results
+    """
+    from recam.scoring import maintenance
+
+    return maintenance.vacuum(folder, drop_excerpts, drop_caches)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from recam.outputs.runs import FinishedRun
 
 ResultsDir = Annotated[Location, Flag("The output of `recam score`.", "DIR", is_argument=True)]
+Passages = Annotated[bool, Flag("Show each mistake's passage, from a kept column or the input.")]
 
 
 @command(print_metrics, omit="gap csv_escape csv_null")
@@ -109,6 +110,7 @@ def status(
 def report(
     results: ResultsDir,
     output: Annotated[str | None, ending_in(".html", ".htm"), Flag("In place of DIR/report.html.", "FILE")] = None,
+    passages: Passages = False,
 ) -> dict[str, Any]:
     """Build a run's report.html again from its stored results.
 
@@ -119,7 +121,7 @@ def report(
 
     return {
         "format_version": FORMAT_VERSION,
-        "report": write_report(_open(results), output and files.normalize(output)),
+        "report": write_report(_open(results), output and files.normalize(output), passages),
     }
 
 
@@ -143,6 +145,7 @@ def analyze(
     results: ResultsDir,
     show: Annotated[Count, Flag("How many mistakes to list, the surest first.", "N")] = 10,
     subtask: Annotated[Name | None, Flag("Only the rows of this subtask.", "NAME")] = None,
+    passages: Passages = False,
 ) -> dict[str, Any]:
     """Give the top five's coverage, the accuracy of each branch, and the wrong rows with the words preferred.
 
@@ -150,7 +153,7 @@ def analyze(
     """
     from recam.evaluation.analysis import analyze
 
-    return analyze(_open(results).require_answers(), show, subtask)
+    return analyze(_open(results).require_answers(), show, subtask, passages)
 
 
 def _open(location: str) -> "FinishedRun":

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from recam.core.metrics import Calibration, accuracy_of, confidence_bin
-from recam.core.records import EXCERPT_LENGTH, group_by
+from recam.core.records import group_by
 
 ABSTAINED = "abstained"
 LENGTH_BOUNDS = (100, 200, 400, 800)  # in words. The tallies are stored, so a change needs a new format.
 MOST_VALUES = 50  # of a kept column in one shard. With more, it is not tallied.
+_LONGEST_VALUE = 200  # characters
 
 Key = TypeVar("Key")
 
@@ -61,7 +62,7 @@ def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | Non
     sums: Groups = {}
     for value, group in groups:
         sums[value] = sums.get(value, Group()).plus(group)
-        if len(sums) > most or len(value) > EXCERPT_LENGTH:
+        if len(sums) > most or len(value) > _LONGEST_VALUE:
             return None
     return sums
 

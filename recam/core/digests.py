@@ -13,6 +13,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def key_of(*texts: object) -> int:
+    """Return a 64-bit hash of `texts`, which is the same on every machine."""
+    return int.from_bytes(hashlib.sha256("\0".join(map(str, texts)).encode(errors="replace")).digest()[:8], "little")
+
+
 def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
     """The first few settings that differ, as `name was A, is B`."""
     old, new = dict(_leaves(before, "")), dict(_leaves(after, ""))

@@ -13,7 +13,9 @@ from recam.core.digests import digest
 from recam.core.records import GAP
 
 FORMAT_VERSION = 1
-FAST_FORMAT_VERSION = 2  # of the documents of a run with --fast
+RESULTS_FORMAT_VERSION = 2  # of a folder of results, and of the documents that describe one
+BENCH_FAST_FORMAT_VERSION = 2
+REPRODUCTION_FORMAT_VERSION = 2
 
 Context = Literal["passage", "none", "summary", "summary3", "fit", "windows"]  # what a model reads with the question
 Precision = Literal["auto", "fp32", "bf16"]
@@ -34,6 +36,7 @@ class Gates:
     min_accuracy: float | None = None
     max_drop: float | None = None
     max_rejected: int | float | None = None
+    max_lost: float | None = None  # of one shard's published rows
 
     def over(self, earlier: "Gates") -> "Gates":
         """A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed."""
@@ -197,11 +200,6 @@ class ScoreSettings(Stored):
     limit: int | None = None  # the rows of a sample
     agreement: float | None = _optional(None)  # that --fast promises
 
-    @property
-    def format_version(self) -> int:
-        """The format of the documents that describe a run with these settings."""
-        return FAST_FORMAT_VERSION if self.agreement else FORMAT_VERSION
-
     def system_for(self, subtask: str) -> SystemSpec | None:
         return self.systems.get(subtask) or self.systems.get(ANY_SUBTASK)
 
@@ -227,7 +225,7 @@ class HardwareRecord(Stored):
 class RunDocument(Stored):
     """run.json"""
 
-    newest_format = FAST_FORMAT_VERSION
+    newest_format = RESULTS_FORMAT_VERSION
     settings: ScoreSettings
     hardware: list[HardwareRecord] = []
     versions: dict[str, str] = {}
@@ -268,6 +266,7 @@ class Held(Stored):
     rows: int
     failed_gates: list[str]
     shards: dict[str, int]
+    lost: int = 0
 
 
 class Audit(Stored):
@@ -284,7 +283,7 @@ class Audit(Stored):
 class FastDocument(Stored):
     """fast/FINGERPRINT.json: the thresholds of --fast, and how the last run that had work read its rows."""
 
-    newest_format = FAST_FORMAT_VERSION
+    newest_format = RESULTS_FORMAT_VERSION
     promised: float
     status: FastStatus
     thresholds: Thresholds
@@ -300,7 +299,7 @@ class FastDocument(Stored):
 class MetricsDocument(Stored):
     """metrics.json"""
 
-    newest_format = FAST_FORMAT_VERSION
+    newest_format = RESULTS_FORMAT_VERSION
     rows: RowCounts
     subtasks: dict[str, SubtaskMetrics]
     unreadable: list[Unreadable] = []
@@ -328,12 +327,13 @@ class WorkDone(Stored):
 class HistoryDocument(Stored):
     """One run in history/."""
 
-    newest_format = FAST_FORMAT_VERSION
+    newest_format = RESULTS_FORMAT_VERSION
     started: str
     status: str
     seconds: float
     rows: RowCounts | None = None
     new: Judged | None = None
+    lost: dict[str, int] = {}
     work: WorkDone | None = None
 
 
@@ -397,10 +397,10 @@ class GeneratedDocument(Stored):
     model: ModelRef
 
 
-class RollbackNote(Stored):
-    run: RunDocument | None
-    origins: list[str]
-    vanished: int
+class ReproductionDocument(Stored):
+    """reproduce.json"""
+
+    newest_format = REPRODUCTION_FORMAT_VERSION
 
 
 class PreviousDocument(Stored):
@@ -412,21 +412,17 @@ class PreviousDocument(Stored):
     lease: str
     replaced: list[str]
     added: list[str]
-    note: dict[str, Any]
-
-    @model_validator(mode="after")
-    def _results_have_their_note(self) -> Self:
-        if self.marker == "metrics.json":
-            RollbackNote.model_validate(self.note)
-        return self
+    note: dict[str, Any] = {}
 
     def place(self, name: str) -> str:
         return f".previous/{self.id}/{name}"
 
 
 class PlanDocument(Stored):
-    """.publishing/plan.json"""
+    """.publishing/plan.json. A folder of results has one of its own format for good, which moves nothing."""
 
+    newest_format = RESULTS_FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     marker: str
     lease: str
     outgoing: dict[str, str | None]  # None: deleted

@@ -6,6 +6,8 @@ from typing import Any
 from recam.core.formats import Gates
 from recam.core.metrics import Counts
 
+DEFAULT_MAX_LOST = 0.5
+
 
 def describe(counts: Counts) -> dict[str, Any]:
     subtasks = {
@@ -21,6 +23,7 @@ def describe(counts: Counts) -> dict[str, Any]:
         "scored": counts.scored.total(),
         "rejected": counts.rejected,
         "truncated": counts.truncated,
+        "without_passage": counts.without_passage,
         "subtasks": subtasks,
     }
 
@@ -33,6 +36,14 @@ def failed_gates(gates: Gates, new: Counts, before: Counts) -> list[str]:
 def failed_by_overwrite(gates: Gates, new: Counts, same_rows: tuple[Counts, Counts]) -> list[str]:
     """`same_rows` are the new system's counts and the old one's, on the rows that both have scored."""
     return [*_too_inaccurate(gates, new), *_drops(gates, *same_rows), *_too_many_rejected(gates, new)]
+
+
+def too_many_lost(gates: Gates, lost: int, published: int) -> list[str]:
+    """Return the failure of a shard that would lose `lost` of its `published` rows, if that is too many."""
+    limit = DEFAULT_MAX_LOST if gates.max_lost is None else gates.max_lost
+    if lost > round(limit * published, 9):
+        return [f"a shard would lose more of its published rows than --max-lost {limit:.2%}"]
+    return []
 
 
 def _too_inaccurate(gates: Gates, new: Counts) -> Iterator[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
 
-from recam.core.formats import ScoreSettings
+from recam.core.formats import RESULTS_FORMAT_VERSION, ScoreSettings
 
 CROSSINGS = {("1", "2"): "3-1", ("2", "1"): "3-2"}  # (trained on, scored on)
 _COUNTERS = ("scored", "labelled", "correct", "answered", "answered_labelled", "seen")
@@ -27,7 +27,8 @@ class Counts:
     answered: Counter[str] = field(default_factory=Counter)  # all but the abstentions
     answered_labelled: Counter[str] = field(default_factory=Counter)
     seen: Counter[str] = field(default_factory=Counter)  # in training, so they add to no accuracy and no confidence
-    truncated: int = 0  # 0.1.0 did not count them
+    truncated: int = 0
+    without_passage: int = 0
 
     @property
     def rows(self) -> int:
@@ -67,6 +68,7 @@ class Counts:
                 getattr(total, name).update(getattr(part, name))  # which adds
             total.rejected += part.rejected
             total.truncated += part.truncated
+            total.without_passage += part.without_passage
             for subtask, confidence in part.confidence.items():
                 total.confidence[subtask] = total.confidence.get(subtask, 0) + confidence
         return total
@@ -141,7 +143,7 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
     subtasks = with_crossings(subtasks, settings)
     scored = counts.scored.total()
     return {
-        "format_version": settings.format_version,
+        "format_version": RESULTS_FORMAT_VERSION,
         **({"sample": settings.limit} if settings.limit else {}),
         "rows": {
             "read": scored + counts.rejected,

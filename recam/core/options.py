@@ -225,14 +225,17 @@ class RunOptions(ExecutionOptions):
     """Of a run over shards, whatever it makes of each row."""
 
     keep_columns: KeepColumns = None
-    prune: Annotated[bool, Flag("Remove the results of shards that are no longer inputs.")] = False
+    prune: Annotated[bool, Flag("Remove the results of shards that are gone.")] = False
     retry_rejected: Annotated[bool, Flag("Try the rejected rows again.")] = False
-    accept: Annotated[bool, Flag("Publish the rows that a gate has held back.")] = False
+    accept: Annotated[bool, Flag("Publish what a gate or a rollback has held back.")] = False
     limit: Annotated[Positive | None, Flag("Try N rows, and write them to sample/ in the output.", "N")] = None
     dry_run: Annotated[bool, Flag("Say what the run would do and how long it would take, and stop.")] = False
     hourly_price: Annotated[AboveZero | None, Flag("Of one worker, for the cost in --dry-run.", "X")] = None
     max_rejected: Annotated[
         RowsOrShare | None, Flag("Hold the new rows, and exit with 3, if more are rejected: 1% or 100.", "SHARE|N")
+    ] = None
+    max_lost: Annotated[
+        Share | None, Flag("Hold a shard, and exit with 3, if it loses more of its rows. By default 50%.", "SHARE")
     ] = None
     nightly: bool = False  # the command `recam nightly`
 

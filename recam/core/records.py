@@ -9,19 +9,19 @@ Item = TypeVar("Item")
 
 GAP = "@placeholder"
 UNSPECIFIED = "unspecified"
-EXCERPT_LENGTH = 200
 ANSWER_COLUMNS = ("prediction", "answer", "probabilities", "decided_by", "truncated", "summary", "top_words")
 
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """A row that could not be used."""
+    """A row that could not be used. It holds none of the row's text, except in the columns that are to be kept."""
 
     source: str
     row: int
     reason: str
-    excerpt: str
+    excerpt: str = ""  # only ever read from stored results
     kept: dict[str, Any] | None = field(default=None, compare=False)  # as in a Question, until they are stored as JSON
+    key: int = field(default=0, compare=False)  # a hash of the start of a row that could not be parsed
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -47,12 +47,8 @@ class Question:
     id: str = ""
     kept: dict[str, Any] | None = field(default=None, compare=False)  # the cells of --keep-columns
 
-    @property
-    def excerpt(self) -> str:
-        return (self.text or self.passage)[:EXCERPT_LENGTH]
-
     def rejected(self, reason: str) -> Rejection:
-        return Rejection(self.source, self.row, reason, self.excerpt, self.kept)
+        return Rejection(self.source, self.row, reason, kept=self.kept)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +63,7 @@ class Passage:
     id: str = ""
 
     def rejected(self, reason: str) -> Rejection:
-        return Rejection(self.source, self.row, reason, self.text[:EXCERPT_LENGTH])
+        return Rejection(self.source, self.row, reason)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from recam.core.breakdown import ByConfidence, Tally, calibration_error, confide
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.core.metrics import with_crossings
+from recam.outputs.passages import with_passages
 from recam.outputs.runs import FinishedRun
 
 _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
@@ -13,7 +14,7 @@ _SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "pre
 Cells = list[tuple[ByConfidence, Tally]]
 
 
-def analyze(run: FinishedRun, shown: int, subtask: str | None = None) -> dict[str, Any]:
+def analyze(run: FinishedRun, shown: int, subtask: str | None = None, passages: bool = False) -> dict[str, Any]:
     """With the `shown` mistakes that the system was surest of."""
     by_subtask = grouped((cell[0].subtask, cell) for cell in run.breakdown.by_confidence)
     names = with_crossings({name: name for name in by_subtask}, run.settings)
@@ -29,9 +30,9 @@ def analyze(run: FinishedRun, shown: int, subtask: str | None = None) -> dict[st
             {
                 **{name: row[name] for name in _SHOWN},
                 "confidence": confidence_of(row) or None,
-                "passage": row["passage_excerpt"],
+                "passage": row["passage"],
             }
-            for row in run.surest_mistakes(shown, subtask)
+            for row in with_passages(run, run.surest_mistakes(shown, subtask), passages)
         ],
     }
 

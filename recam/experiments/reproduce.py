@@ -11,7 +11,7 @@ from recam.cluster.job_context import open_job
 from recam.core.environment import library_versions
 from recam.core.errors import RecamError, UsageError
 from recam.core.flags import build
-from recam.core.formats import FORMAT_VERSION
+from recam.core.formats import REPRODUCTION_FORMAT_VERSION, ReproductionDocument
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.papers import (
     BEST_VARIANTS,
@@ -39,7 +39,6 @@ from recam.systems import DEFAULT_SYSTEM, is_head, recipe_for, stages_of
 from recam.systems.word_vectors import load_vectors
 from recam.training.best import best_recipe, train_best
 from recam.training.config import EnsembleConfig, FineTuneOptions
-from recam.training.dispatch import has_paper_recipe
 from recam.training.job import train
 
 # The flags that depart from the preset.
@@ -65,7 +64,7 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
         best_recipe(_given(options, ["holdout"]))
     with open_job(options.output, options) as context:
         output, data, seeds = context.output, OfficialData(options.data, options.labels), options.seed or (0,)
-        read_document(files.join(output, "reproduce.json"))  # refuses a file of the user's
+        read_document(files.join(output, "reproduce.json"), ReproductionDocument)  # refuses a file of the user's
         _Steps(options, data, output, 0).check({row.setup for table in tables for row in table.rows})
         folds = [DevFold(data, fold, output) for fold in (0, 1)] if options.folds else [data]
         by_seed = [[_Steps(options, fold, output, seed) for fold in folds] for seed in seeds]
@@ -73,7 +72,7 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
         with context.connected():
             results = [_table(table, options, data.scored_for(table.split), by_seed) for table in tables if table.rows]
     document = {
-        "format_version": FORMAT_VERSION,
+        "format_version": REPRODUCTION_FORMAT_VERSION,
         "preset": options.choices.preset,
         "overrides": _given(options, _DEPARTURES),
         "trained_on": data.training,
@@ -117,9 +116,6 @@ class _Steps:
 
     def __init__(self, options: ReproduceOptions, data: OfficialData, output: str, seed: int) -> None:
         self._options, self.data, self._seed = options, data, seed
-        # For every fold and seed alike, or one table would mix two recipes.
-        earlier = (files.join(output, "systems", f"cascade-{subtask}") for subtask in SUBTASKS)
-        self._as_in_paper = not options.overwrite and any(has_paper_recipe(one, options.preset) for one in earlier)
         self._untrained_folder = f"{output}/{data.folder}".removesuffix("/")  # what needs no seed is run once
         self._folder = self._untrained_folder + f"/seed-{seed}" * bool(seed)
         caches = (files.join(output, name) for name in ("summaries", "embeddings"))
@@ -133,8 +129,7 @@ class _Steps:
         for setup in sorted({Setup(DEFAULT_SYSTEM) if one.system in BEST_VARIANTS else one for one in setups}, key=str):
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
                 choices = self._choices(system, context=setup.context)
-                preset_reading = bool(setup.training) and not self._as_in_paper
-                for stage in named_system(system, choices, preset_reading=preset_reading).stages:
+                for stage in named_system(system, choices, preset_reading=bool(setup.training)).stages:
                     if stage.vectors:
                         load_vectors(stage.vectors)
 
@@ -155,7 +150,7 @@ class _Steps:
         else:
             if is_head(system := training.system):
                 chosen.pop("top_layers", None)
-            recipe = recipe_for(system, self._options.preset, self._as_in_paper, **chosen)
+            recipe = recipe_for(system, self._options.preset, **chosen)
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
         scored = {Split.DEV, Split.TEST} | {table.split for table, row in _rows() if row.setup.training == training}
         systems = files.join(self._folder, "systems")
@@ -167,7 +162,6 @@ class _Steps:
             dev=self.data.files(*sorted(scored - {self.data.training})),
             output=files.join(systems, f"{training}-{subtask}"),
             recipe=recipe,
-            as_in_paper=self._as_in_paper,
         )
         tuning = replace(tuning, workers=tuning.workers and min(tuning.workers, tuning.smallest_batch))
         if subtask != _BOTH:
@@ -197,11 +191,12 @@ class _Steps:
         with suppress(RecamError):  # those of earlier --subtasks too, or they would count as gone
             inputs |= {*FinishedRun.open(output).sources} & {*self.data.files(split)}
         shared = self._options.execution, self._storage, choices
-        score_as_step(build(ScoreOptions, *shared, inputs=sorted(inputs), output=output, system=[system]))
+        scoring = build(ScoreOptions, *shared, inputs=sorted(inputs), output=output, system=[system])
+        score_as_step(replace(scoring, prune=scoring.overwrite))
         return output
 
     def _reading(self, system: str) -> dict[str, Any]:
-        [stage] = named_system(system, self._choices(system), preset_reading=not self._as_in_paper).stages
+        [stage] = named_system(system, self._choices(system), preset_reading=True).stages
         return {"context": stage.context, "max_tokens": stage.max_tokens}
 
     def _choices(self, system: str, **own: Any) -> ModelChoices:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from recam.core.breakdown import confidence_of
 from recam.core.metrics import Calibration, accuracy_of
-from recam.outputs.predictions import confidence_of
 from recam.outputs.runs import FinishedRun
 
 
@@ -42,7 +42,6 @@ def figure_of(by_seed: Sequence[Sequence[Part]]) -> dict[str, Any]:
     return {
         **figure,
         "calibration_error": round(fmean(errors), 4) if errors else None,
-        "run": parts[0].run,
         "runs": [part.run for part in parts],
         "kept_starting_weights": sorted({stage for part in parts for stage in part.unchanged}),
     }

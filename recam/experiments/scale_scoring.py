@@ -1,9 +1,11 @@
 """The scoring job as a run of a scaling experiment."""
 
+import json
 import uuid
 from typing import Any
 
 from recam.cluster.placement import Placement
+from recam.core.digests import digest
 from recam.core.flags import build
 from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.options import ScoreOptions
@@ -11,7 +13,7 @@ from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun
 from recam.experiments.timed_run import timed_scoring
 from recam.inference.choose import choose_systems
-from recam.outputs.predictions import read_predictions
+from recam.outputs.runs import FinishedRun
 from recam.storage import files
 
 
@@ -27,7 +29,7 @@ class ScoringRuns:
         scoring = build(ScoreOptions, self._options.execution, inputs=shards, output=output)
         timed, run = timed_scoring(scoring, self._systems, placement, self._options.simulate)
         self._last = run.description
-        agreement = (0, 0) if self._options.simulate else self._compare(output)
+        agreement = (0, 0) if self._options.simulate else self._compare(run)
         files.delete_matching(output, ".*")
         return ScalingRun(
             placement.workers, run.counts.scored.total(), timed.startup_seconds, timed.seconds, *agreement
@@ -37,17 +39,19 @@ class ScoringRuns:
         hardware = {name: value for name, value in self._last["hardware"][0].items() if name != "workers"}
         return {"settings": self._last["settings"], "hardware": hardware}
 
-    def _compare(self, output: str) -> tuple[int, int]:
-        """With the first answers to each slice, which has the same file name in every run."""
+    def _compare(self, run: FinishedRun) -> tuple[int, int]:
+        """Return how many rows were compared with the first answers to their shard, and how many of those agree."""
         compared = agreeing = 0
-        for file in files.walk(files.join(output, "predictions")):
-            first = files.join(self._scratch, "first", files.basename(file.uri))
-            if not files.stat(first):
-                files.move(file.uri, first)
-                continue
-            ours, theirs = (
-                {(row["row"], row["prediction"]) for row in read_predictions(uri)} for uri in (file.uri, first)
+        for uri, version in run.shards.items():
+            ours = [row for part in version.parts for row in run.read(part, ["prediction"]).predictions()]
+            answers, first = (
+                {(row["row"], row["prediction"]) for row in ours},
+                files.join(self._scratch, "first", digest(uri)),
             )
-            compared += max(len(ours), len(theirs))
-            agreeing += len(ours & theirs)
+            if not (stored := files.read_versioned(first)):
+                files.write(first, json.dumps(list(answers)).encode())
+                continue
+            theirs = set(map(tuple, json.loads(stored[0])))
+            compared += max(len(answers), len(theirs))
+            agreeing += len(answers & theirs)
         return compared, agreeing

@@ -4,10 +4,14 @@ A Parquet cell is an Arrow array of one value, which keeps its type. A cell of a
 """
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+
+from recam.core.errors import RecamError
+from recam.inputs.columns import ALL_COLUMNS, plain_name
 
 Cells = Mapping[str, Any]
 
@@ -55,6 +59,12 @@ def free_name(name: str, taken: Collection[str]) -> str:
     return free_name(f"input_{name}", taken) if name.lower() in taken else name
 
 
+def is_kept(name: str, keep_columns: Collection[str]) -> bool:
+    """Return whether --keep-columns asks for the column of results that is called `name`."""
+    wanted = "|".join(re.escape(plain_name(column)) for column in keep_columns)
+    return ALL_COLUMNS in keep_columns or bool(wanted and re.fullmatch(f"(input_)*({wanted})", plain_name(name)))
+
+
 def kept_columns(rows: Sequence[Cells | None], taken: Collection[str]) -> dict[str, pa.Array]:
     names = dict.fromkeys(name for cells in rows for name in cells or ())
     columns: dict[str, pa.Array] = {}
@@ -96,7 +106,7 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema({name: common_type(own) for name, own in types.items()})
 
 
-class InexactColumn(Exception):
+class InexactColumn(RecamError):
     """The column that it names has a value that the common type cannot hold."""
 
 

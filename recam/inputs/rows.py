@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from recam.core.errors import first_line
-from recam.core.records import EXCERPT_LENGTH, GAP, UNSPECIFIED, Passage, Question, Rejection
+from recam.core.digests import key_of
+from recam.core.records import GAP, UNSPECIFIED, Passage, Question, Rejection
 from recam.inputs.choices import BadRow, as_list, as_sentences, option_number, plain_text, whole_number
 from recam.inputs.columns import QUESTIONS, Columns, path_columns
 from recam.inputs.kept import kept_value
@@ -24,6 +24,7 @@ OTHER_GAP = "if another text marks the gap, pass it as --gap"
 MAX_OPTIONS = 26
 MAX_NESTING = 100
 MAX_NAME_LENGTH = 4096  # of an id or a subtask, which are kept for all rows of a slice
+_KEYED_CHARACTERS = 200  # of a rejected row. Keys are stored, so a change needs a new format.
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _SUBTASK_IN_PATH = re.compile(r"/subtask=([^/]+)(?=/)|(?<![a-z])(?:sub)?task[ _-]?([123])(?![0-9])", re.IGNORECASE)
 _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so that a repeated key shows
@@ -105,7 +106,7 @@ def _parse(
         if "=" in source:
             _from_path(source, columns, {}, kept)
         if isinstance(raw, UnparsedRow):
-            return Rejection(source, row, raw.reason, _excerpt(raw.start), kept or None)
+            return Rejection(source, row, raw.reason, kept=kept or None, key=_key_of_start(raw.start))
         _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, kept)
         if "=" in source:
             _from_path(source, columns, fields, {})
@@ -116,16 +117,16 @@ def _parse(
     except (MemoryError, SystemError):  # no fault of the row, which a rejection would leave out of every rerun
         raise
     except Exception as error:  # whatever a value brings about, it costs only its row
-        reason = str(error) if isinstance(error, BadRow) else f"a field cannot be read ({first_line(error)})"
+        reason = str(error) if isinstance(error, BadRow) else f"a field cannot be read ({type(error).__name__})"
         if isinstance(error, UnicodeDecodeError):
             reason = "the row is not UTF-8; save the file as UTF-8"
         if not isinstance(raw, bytes):
             raw = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items()).encode()
-        return Rejection(source, row, reason, _excerpt(raw), kept or None)
+        return Rejection(source, row, reason, kept=kept or None, key=_key_of_start(raw))
 
 
-def _excerpt(start: bytes) -> str:
-    return start[: 4 * EXCERPT_LENGTH].decode(errors="replace").strip()[:EXCERPT_LENGTH]
+def _key_of_start(start: bytes) -> int:
+    return key_of(start[: 4 * _KEYED_CHARACTERS].decode(errors="replace").strip()[:_KEYED_CHARACTERS])
 
 
 def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from recam.core.digests import DIGEST, digest
-from recam.core.formats import FAST_FORMAT_VERSION, FastDocument
+from recam.core.formats import RESULTS_FORMAT_VERSION, FastDocument
 from recam.outputs.slices.names import Origin
 from recam.storage import files
 from recam.storage.documents import DamagedDocument, read_document, write_document
@@ -24,7 +24,7 @@ def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
 def write_plan(folder: str, fingerprint: str, plan: FastDocument, origins: Iterable[Origin]) -> None:
     """Store a plan as that of the shards with these `origins`, so that a run which is resumed answers alike."""
     content = {**plan.model_dump(mode="json"), "shards": sorted(_keys(origins))}
-    write_document(_uri(folder, fingerprint), {"format_version": FAST_FORMAT_VERSION, **content})
+    write_document(_uri(folder, fingerprint), {"format_version": RESULTS_FORMAT_VERSION, **content})
 
 
 def is_plan_for(plan: FastDocument, origins: Iterable[Origin]) -> bool:

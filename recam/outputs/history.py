@@ -2,28 +2,30 @@
 
 import time
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from recam.core.environment import submission_id
 from recam.core.errors import UsageError, describe_failure
-from recam.core.formats import FORMAT_VERSION, HistoryDocument
+from recam.core.formats import RESULTS_FORMAT_VERSION, HistoryDocument
 from recam.storage import files
 from recam.storage.documents import read_document, write_document
 
-RECORD = r"\d{8}T[\d.]+Z-[0-9a-f]{8}\.json"
+RECORD = r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{8}\.json"
+_TIME = "%Y%m%dT%H%M%S.%fZ"
 
 
 class RunRecord:
-    """Its name is the run's alone, so it needs no lease, and names sort by time."""
+    """A run's record. Its name is the run's alone, so it needs no lease, and names sort in the order of the runs."""
 
     def __init__(self, folder: str, **facts: Any) -> None:
         now, self._started = datetime.now(UTC), time.monotonic()
-        self.id = f"{now:%Y%m%dT%H%M%S.%f}Z-{uuid.uuid4().hex[:8]}"
-        self._uri = files.join(folder, "history", f"{self.id}.json")
+        self.id, self._folder = f"{now:{_TIME}}-{uuid.uuid4().hex[:8]}", folder
         self.content: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": RESULTS_FORMAT_VERSION,
             "run": self.id,
             "started": now.isoformat(timespec="seconds"),
             "submission_id": submission_id(),
@@ -41,15 +43,35 @@ class RunRecord:
         self.content |= {"status": status, "seconds": round(time.monotonic() - self._started, 1), **facts}
         write_document(self._uri, self.content)
 
+    @cached_property
+    def _uri(self) -> str:
+        """The record is named after the run, unless that would sort before one from a clock that was ahead."""
+        name = f"{self.id}.json"
+        for last in map(files.basename, _record_uris(self._folder)[-1:]):
+            if last > name:
+                later = datetime.strptime(last.partition("-")[0], _TIME) + timedelta(microseconds=1)
+                name = f"{later:{_TIME}}-{name.partition('-')[2]}"
+        return files.join(self._folder, "history", name)
 
-def latest_records(folder: str, count: int) -> list[dict[str, Any]]:
-    """The oldest first. One that cannot be read is left out, since nothing depends on it."""
 
-    def read(file: files.File) -> dict[str, Any] | None:
+def latest_records(folder: str, count: int, known: Mapping[str, dict[str, Any]] = {}) -> dict[str, dict[str, Any]]:
+    """Return the last records by file name, the oldest first. Those of `known` that had ended are not read again.
+
+    A record that cannot be read is left out, since nothing depends on it.
+    """
+
+    def read(uri: str) -> dict[str, Any] | None:
+        if (record := known.get(files.basename(uri))) and record["status"] != "unfinished":
+            return record
         with suppress(UsageError):
-            return read_document(file.uri, HistoryDocument)
+            return read_document(uri, HistoryDocument)
         return None
 
-    stored = files.matching(files.join(folder, "history"), RECORD)
-    records = files.in_parallel(read, stored[-count:])
-    return list(filter(None, records))
+    uris = _record_uris(folder)[-count:]
+    return {
+        files.basename(uri): record for uri, record in zip(uris, files.in_parallel(read, uris), strict=True) if record
+    }
+
+
+def _record_uris(folder: str) -> list[str]:
+    return [file.uri for file in files.matching(files.join(folder, "history"), RECORD)]

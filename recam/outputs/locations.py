@@ -6,6 +6,7 @@ from recam.storage import cache_files, files
 from recam.storage.cache_files import Caches
 
 _CACHE_FILES = rf"v1/[^/]+/{cache_files.NAME}"
+CACHES_IN_OUTPUT = f"(summaries|embeddings)/{_CACHE_FILES}"
 
 
 def output_folder(location: str) -> str:
@@ -27,5 +28,5 @@ def cache_folders(output: str, summaries: str | None, embeddings: str | None) ->
 
 def written_folders(output: str, own_files: str, caches: Caches) -> list[OutputFolder]:
     """The output may also hold the caches of earlier runs, which had other flags."""
-    in_output = f"{own_files}|(summaries|embeddings)/{_CACHE_FILES}"
+    in_output = f"{own_files}|{CACHES_IN_OUTPUT}"
     return [OutputFolder(output, in_output), *(OutputFolder(folder, _CACHE_FILES) for folder in caches.folders)]

@@ -1,160 +1,280 @@
-"""From where each slice belongs to the change that puts it there, with the files that are derived from the slices."""
+"""From what a run has scored to the state that it commits. Workers read and write the rows, and this holds counts."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from recam.core.errors import RecamError, ShardError, UsageError
 from recam.core.metrics import Counts
-from recam.outputs import holds, ledger
-from recam.outputs.holds import Hold
-from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, by_origin
-from recam.outputs.ledger import version_of
-from recam.outputs.predictions import read_footer, write_part
-from recam.outputs.results import METRICS, REPORT, RUN
-from recam.outputs.row_keys import RowRanges
-from recam.outputs.same_columns import with_same_columns
-from recam.outputs.slices.names import STEM, Origin, SliceName, Slices, list_slices, listing_name, parse_name
-from recam.storage import files, swap
-from recam.storage.documents import document_bytes, rejection_line
-from recam.storage.files import File
-
-_REJECTED = "rejected"
-
-
-@dataclass
-class Layout:
-    """Each slice with the file that holds it now. Any other that the folder has is removed."""
-
-    published: Slices
-    held: Slices = field(default_factory=dict)
-    staged: Slices = field(default_factory=dict)
-    damaged: Slices = field(default_factory=dict)  # they stay in predictions/, for nothing could take their place
-    parts: dict[SliceName, RowRanges] = field(default_factory=dict)  # held slices that are published without these rows
-    holds: list[Hold] = field(default_factory=list)
-
-    def withdraw(self, names: Iterable[SliceName]) -> None:
-        for name in list(names):
-            self.published.pop(name, None)
+from recam.inputs.kept import InexactColumn
+from recam.outputs.arrivals import RunTasks, match_arrivals
+from recam.outputs.departures import departure_task, find_remainders
+from recam.outputs.kept_types import KeptTypes
+from recam.outputs.log import REACH
+from recam.outputs.matching import LOST, Arrival, Matched, group_of
+from recam.outputs.parts import LEFT_OUT, Statuses, Writer, WriteTask, Written, files_of, rewrite, write_version
+from recam.outputs.predictions import HELD_IN, PASSED, PUBLISHED_BY
+from recam.outputs.results import ResultsFolder
+from recam.outputs.row_keys import KEY, Keys, decode_keys, may_be_mostly_in
+from recam.outputs.slices.columns import decode_schema
+from recam.outputs.state import (
+    PUBLISHED,
+    WAITING,
+    Entries,
+    Entry,
+    Refusal,
+    Version,
+    VersionId,
+    describe_results,
+    now,
+    published_counts,
+)
+from recam.outputs.verdict import Placement, Rules, Verdict, judge, judge_overwrite, place
 
 
 class Publication:
-    def __init__(self, inventory: Inventory, layout: Layout, guard: swap.LeaseCheck) -> None:
-        self._inventory, self._folder, self._layout, self._guard = inventory, inventory.folder, layout, guard
-        self._judged = layout.published | {name: self._write_part(name) for name in layout.parts}
-        self.published = with_same_columns(inventory, self._judged, guard)
-        staying = (name for name, file in self._judged.items() if inventory.published.get(name) == file)
-        inventory.published |= {name: self.published[name] for name in staying}
-        self.scored_shards = inventory.scored_shards(self.published)
-        self.counts = Counts.total(scored.counts for scored in self.scored_shards.values())
-        self._arriving = {name: file for name, file in self.published.items() if inventory.published.get(name) != file}
+    """Call `prepare`, which changes nothing that a reader sees, and then `commit`."""
 
-    def reused(self, earlier: Collection[File]) -> int:
-        """The rows that no model has answered since the folder held the unpublished files `earlier`."""
-        wholes = {name: self._judged[name] for name in self._arriving} | {
-            name: self._layout.held[name] for name in self._layout.parts
-        }
-        fresh = {name: self._arriving[name] for name, file in wholes.items() if file not in earlier}
-        totals = (scored.summary.total for scored in self._inventory.scored_shards(fresh).values())
-        return self.counts.scored.total() - sum(total.counts.scored.total() - total.reused for total in totals)
+    verdict: Verdict
 
-    def change(self, run: dict[str, Any], metrics: dict[str, Any], earlier: Collection[File]) -> swap.Change:
-        """The slices `earlier` may have lain where they are for long, so they are checked as they are published."""
-        inventory, layout = self._inventory, self._layout
-        change = swap.Change(METRICS, documents={RUN: document_bytes(run), METRICS: document_bytes(metrics)})
-        places = {PUBLISHED: self._arriving | layout.damaged, HELD: layout.held, STAGED: layout.staged}
-        targets = {self._name(file): f"{place}/{name}" for place, own in places.items() for name, file in own.items()}
-        for source, target in targets.items():
-            if source != target:
-                is_withdrawn = source.startswith(f"{PUBLISHED}/") or target.startswith(f"{STAGED}/")
-                change.set_aside |= {source: target} if is_withdrawn else {}
-                change.incoming |= {} if is_withdrawn else {target: source}
-        waited = [file for file in self._arriving.values() if file in earlier]
-        files.in_parallel(lambda file: bool(read_footer(file, checking_pages=True)), waited)
-        leaving = (self._name(file) for name, file in inventory.published.items() if self.published.get(name) != file)
-        change.replaced = [name for name in leaving if name not in targets]
-        others = (inventory.held, inventory.staged, inventory.unjudged, inventory.damaged)
-        unused = {self._name(file) for slices in others for file in slices.values()} - targets.keys()
-        # A file that is written over need not go first, and may be where another has just been set aside.
-        change.discarded = sorted(unused - {*change.set_aside.values()})
-        if layout.holds != inventory.holds:
-            change.documents |= {holds.NAME: holds.holds_bytes(layout.holds)} if layout.holds else {}
-            change.discarded += [] if layout.holds else [holds.NAME]
-        listings = self._derive_rejected(change)
-        self._add_ledger(change, {}, listings)
-        if (change.incoming or change.replaced or change.set_aside) and files.stat(files.join(self._folder, REPORT)):
-            change.discarded.append(REPORT)  # it is drawn from the published slices, so it has to follow them
-        return change
+    def __init__(self, results: ResultsFolder, rules: Rules, run: str, run_tasks: RunTasks) -> None:
+        self._results, self._rules, self._run, self._run_tasks = results, rules, run, run_tasks
+        self._log, self._types = results.log, KeptTypes(results.row_format.keep_columns)
+        self._arrivals: list[Arrival] = []
+        self._found: list[Matched] = []
+        self._answered = 0
+        self.entries: Entries = {}
+        self.unreadable: dict[str, ShardError] = {}  # by shard id
+        self.added: list[str] = []  # the shards of which it publishes new rows
+        self.lost: dict[str, int] = {}  # the published rows that changed shards lose
+        self.removed: list[str] = []  # the shards that are pruned
+        self.without_passages: list[str] = []  # arriving shards of which no row has one
+        self.mixed_columns: list[str] = []  # kept columns that are text because the shards disagree
 
-    def note_versions(self, change: swap.Change) -> None:
-        """Call after the change. In S3 a moved file may have another ETag, and the next run would open it."""
-        if not change.incoming:
+    def prepare(self, unreadable: dict[str, ShardError]) -> None:
+        results, rules, self.unreadable = self._results, self._rules, dict(unreadable)
+        before, holds = published_counts(results.entries), self._log.state.holds
+        newly_gone = results.look_for_gone()
+        has_cause = bool(newly_gone) or rules.accept or rules.gates.max_lost is not None
+        arrivals, found = match_arrivals(results, self.unreadable, has_cause, self._run_tasks)
+        if results.overwrites:
+            self._require_whole(found)
+            self.verdict = judge_overwrite(arrivals, found, holds, before, results.refusal, rules)
+        elif arrivals or newly_gone:
+            self.verdict = judge(found, holds, before, rules)
+        else:
+            self.verdict = Verdict(Counts(), before, holds)
+        self._arrivals, self._found = arrivals, found
+        self.without_passages = [
+            arrival.uri
+            for arrival, matched in zip(arrivals, found, strict=True)
+            if not arrival.has_waited and 0 < matched.total.without_passage == matched.total.scored.total()
+        ]
+        if self.verdict.refusal:
+            self.entries = results.entries
             return
-        moved = {}
-        if files.is_s3(self._folder) and self._arriving:
-            present = list_slices(files.join(self._folder, PUBLISHED))
-            for origin in {name.origin for name in self._arriving}:
-                moved[origin] = {name: present[name] for name in self.scored_shards[origin].slices}
-        now = swap.Change(METRICS)
-        self._add_ledger(now, moved, {origin: version_of(own) for origin, own in self._listings().items()})
-        for name, content in now.documents.items():
-            if content != change.documents.get(name):
-                self._guard()
-                files.write(files.join(self._folder, name), content)
+        while True:
+            try:
+                copied = self._write()
+                break
+            except InexactColumn as column:
+                if column.args[0] in self._types.inexact:
+                    raise
+                self._types.inexact.add(column.args[0])
+        self._depart(copied | newly_gone)
+        self._prune()
 
-    def _add_ledger(self, change: swap.Change, moved: dict[Origin, Slices], listings: dict[Origin, str]) -> None:
-        """`moved` has the shards whose slices are other files by now, and `listings` the versions in rejected/."""
-        summaries, journal = {}, self._inventory.ledger
-        for origin, scored in self.scored_shards.items():
-            summary = scored.summary
-            versions = version_of(moved.get(origin, scored.slices)), listings.get(origin, "")
-            if versions != (summary.slices_version, summary.listings_version):
-                summary = replace(summary, slices_version=versions[0], listings_version=versions[1])
-            summaries[str(origin)] = summary
-        content, merged = journal.update(summaries)
-        if content is not None:
-            change.documents[f"{ledger.FOLDER}/{journal.next_name}"] = content
-        change.discarded += [f"{ledger.FOLDER}/{name}" for name in merged]
-        change.discarded += [ledger.BY_SLICE] * (self._inventory.by_slice is not None)
+    def commit(self, hardware: list[dict[str, Any]], seconds: dict[str, float]) -> None:
+        log, results, state = self._log, self._results, self._log.state
+        if hold := self.verdict.refusal:
+            rows = {one.uri: matched.total.rows for one, matched in zip(self._arrivals, self._found, strict=True)}
+            versions = {arrival.shard_id: arrival.input_version for arrival in self._arrivals}
+            refusal = Refusal(hold, rows, versions, results.refusal.pages if results.refusal else ())
+            log.commit(state=replace(state, refusals=state.refusals | {results.fingerprint: refusal}))
+            return
+        clears_others = results.overwrites or self._may_prune
+        description = results.description | {"hardware": hardware or state.description.get("hardware", [])}
+        new = replace(state, description=description, holds=self.verdict.holds)
+        new = replace(new, refusals={}) if clears_others else new
+        earlier = log.head.earlier
+        if _published(self.entries) != _published(log.entries()):
+            new, earlier = replace(new, run=self._run, time=now()), (state, *earlier)[:REACH]
+        metrics = describe_results(results.folder, new, self.entries, self._answered)
+        if self.unreadable:
+            metrics["unreadable"] = [{"source": one.source, "reason": one.reason} for one in self.unreadable.values()]
+        if vanished := sum(1 for name, entry in self.entries.items() if entry.published and name not in results.shards):
+            metrics["vanished"] = vanished
+        if seconds := seconds or (log.head.metrics or {}).get("seconds", {}):
+            metrics["seconds"] = seconds
+        log.commit_state(new, self.entries, earlier=earlier, metrics=metrics)
+        results.delete_slices(self.entries, clears_others)
 
-    def _derive_rejected(self, change: swap.Change) -> dict[Origin, str]:
-        """Adds to `change` what rejected/ lacks. Returns the versions of the shards' lists that are right already."""
-        listings, right = self._listings(), {}
+    def _require_whole(self, found: Sequence[Matched]) -> None:
+        why = next(map(str, self.unreadable.values()), None)
+        if not why and not any(matched.total.scored for matched in found):
+            reasons = (matched.first_rejection.reason for matched in found if matched.first_rejection)
+            why = f"No row could be scored: {next(reasons, 'none')}."
+        if why:
+            raise UsageError(f"{why}\nThe earlier results in {self._results.folder} were not overwritten.")
 
-        def is_right(name: SliceName, file: File | None, present: File | None) -> bool:
-            content = b"".join(map(rejection_line, read_footer(file).rejections)) if file else b""
-            if (content and files.read(present.uri) == content) if present else not content:
-                return True
-            target = f"{_REJECTED}/{listing_name(name)}"
-            if content:
-                self._guard()
-                files.write(files.join(self._folder, swap.SCRATCH, listing_name(name)), content)
-                change.incoming[target] = f"{swap.SCRATCH}/{listing_name(name)}"
+    def _write(self) -> set[str]:
+        """Write the arrivals, give all published versions the same columns, and return the shards that were copied."""
+        results, number = self._results, self._log.writer
+        self.entries = entries = results.carried_over() if results.overwrites else dict(results.entries)
+        before = _columns_of([entry.published for entry in entries.values()], self._types)
+        triples = [
+            (arrival, matched, self._place(arrival, matched, before))
+            for arrival, matched in zip(self._arrivals, self._found, strict=True)
+        ]
+        replaced = {arrival.shard_id for arrival, _, placement in triples if placement.is_published}
+        staying = [entry.published for name, entry in entries.items() if name not in replaced]
+        schemas = [schema for _, matched, placement in triples if placement.is_published for schema in matched.schemas]
+        columns = self._types.common([_columns_of(staying, self._types), *schemas])
+        self.mixed_columns = sorted({*filter(None, (self._types.turned_to_text(one, [columns]) for one in schemas))})
+
+        tasks: dict[VersionId, WriteTask] = {}
+        self.added, self.lost = [], {}
+        for arrival, matched, placement in triples:
+            tasks |= self._enter(arrival, matched, placement, columns)
+        for name, entry in entries.items():
+            for role, version in entry.by_role.items():
+                if (name, role) not in tasks and name not in results.damaged:
+                    stored = decode_schema(version.columns)
+                    wanted = columns if role == PUBLISHED else self._types.common([stored])
+                    if stored != wanted:
+                        tasks[name, role] = rewrite(self._log.data, entry.uri, version, wanted)
+
+        samples = {name: [version.sample for version in entry.versions] for name, entry in entries.items()}
+        for arrival, matched, _ in triples:
+            samples[arrival.shard_id].append(matched.sample)
+        all_samples = np.unique(decode_keys(*(sample for group in samples.values() for sample in group)))
+        written = self._write_all(tasks, all_samples)
+        self._answered = sum(one.answered for (_, role), one in written.items() if role == PUBLISHED)
+
+        arrived = {arrival.shard_id for arrival in self._arrivals}
+        found = {name: one.found for (name, _), one in sorted(written.items()) if name in arrived}  # the latest wins
+        keys, holders = np.unique(np.concatenate([np.empty(0, KEY), *found.values()]), return_counts=True)
+        copied = {
+            one.shard_id for one, matched, placement in triples if matched.moved_out and not placement.is_published
+        }
+        for name, group in samples.items() if found else ():
+            in_others = keys[holders > 1] if name in found else keys
+            if any(may_be_mostly_in(sample, in_others) for sample in group):
+                copied.add(name)
+        for name in (name for name in copied if entries[name].copied_since is None):
+            entries[name] = replace(entries[name], copied_since=number)
+        return copied
+
+    def _place(self, arrival: Arrival, matched: Matched, columns: pa.Schema) -> Placement:
+        if self._results.overwrites:
+            return Placement(True, None, {}, matched.fates[LOST])
+        return place(arrival, matched, self.verdict, self._rules, self._types.turned_to_text(columns, matched.schemas))
+
+    def _enter(
+        self, arrival: Arrival, matched: Matched, placement: Placement, columns: pa.Schema
+    ) -> dict[VersionId, WriteTask]:
+        """Enter an arrival without the versions that are still to be written, and return the tasks for those."""
+        name, held, overwrites = arrival.shard_id, self.verdict.held, self._results.overwrites
+
+        def task(columns: pa.Schema, leaves_held_out: bool) -> WriteTask:
+            def final(status: str) -> str:
+                if (group := group_of(status)) in held:
+                    return LEFT_OUT if leaves_held_out else HELD_IN + held[group]
+                if status.startswith(PUBLISHED_BY) and not overwrites:
+                    return status
+                return PUBLISHED_BY + self._run if placement.is_published else PASSED
+
+            statuses = Statuses(tuple(map(final, matched.statuses.names)), matched.statuses.codes)
+            reusable = not (arrival.has_waited and arrival.earlier) or arrival.earlier.latest.reusable
+            return WriteTask(arrival.uri, arrival.input_version, arrival.files, columns, statuses, reusable)
+
+        entry = self.entries.get(name) or Entry(arrival.uri)
+        holds_are_as_stored = all(group == PASSED or group in held for group in matched.counts)
+        if arrival.has_waited and not placement.is_published and holds_are_as_stored:
+            self.entries[name] = replace(entry, held=placement.held, wait=placement.wait)
+            return {}
+        entry = replace(entry, waiting=None, held=placement.held, wait=placement.wait, arrived=self._log.writer)
+        tasks = {}
+        if placement.held or not placement.is_published:
+            tasks[name, WAITING] = task(self._types.common(matched.schemas), leaves_held_out=False)
+        if placement.is_published:
+            entry, tasks[name, PUBLISHED] = replace(entry, published=None), task(columns, leaves_held_out=True)
+            if overwrites or any(group != PASSED and group not in held for group in matched.counts):
+                self.added.append(arrival.uri)
+            if placement.lost:
+                self.lost[arrival.uri] = placement.lost
+        self.entries[name] = entry
+        return tasks
+
+    def _write_all(self, tasks: dict[VersionId, WriteTask], samples: Keys | None = None) -> dict[VersionId, Written]:
+        """Have the versions written, and enter them."""
+        log, keep_columns = self._log, self._results.row_format.keep_columns
+        undoable = {self._run, *(state.run for state in (log.state, *log.head.earlier) if state.run)}
+        writer = Writer(log.data, log.writer, undoable, self._run, keep_columns)
+        writer = writer if samples is None else replace(writer, samples=samples)
+        stored = [file for task in tasks.values() for file in task.files]
+        written = dict(
+            zip(tasks, _raising(self._run_tasks(write_version, [*tasks.values()], writer, stored)), strict=True)
+        )
+        for (name, role), one in written.items():
+            self.entries[name] = replace(self.entries[name], **{role: one.version})
+        return written
+
+    def _depart(self, suspects: set[str]) -> None:
+        """Let rows leave the shards that have them no longer, where their copies are stored."""
+        entries, data = self.entries, self._log.data
+        usable = {name: entry for name, entry in entries.items() if name not in self._results.damaged}
+        copied = {name for name in suspects & usable.keys() if entries[name].copied_since is not None}
+        gone = self._results.gone_among(copied)
+        for name in gone:
+            usable[name] = entries[name] = replace(entries[name], gone=True)
+        if not (task := departure_task(usable, copied, gone)):
+            return
+        stored = [file for entry in (*task.originals.values(), *task.copies) for file in files_of(data, entry.latest)]
+        [remainders] = _raising(self._run_tasks(find_remainders, [task], data, stored))
+        tasks: dict[VersionId, WriteTask] = {}
+        for (name, role), remainder in remainders.items():
+            entry, version = entries[name], getattr(entries[name], role)
+            if remainder.statuses:
+                again = rewrite(data, entry.uri, version, decode_schema(version.columns), remainder.statuses)
+                tasks[name, role] = replace(again, input_version="")
+            if role == WAITING:
+                held = remainder.rows_by_hold(self.verdict.holds)
+                entries[name] = replace(entry, waiting=None, held=held, wait=entry.wait if remainder.statuses else None)
             else:
-                change.discarded.append(target)
-            return False
+                entries[name] = replace(entry, published=None)
+        self._write_all(tasks)
+        for name in [name for name in gone if not entries[name].versions]:
+            del entries[name]
 
-        for origin in listings.keys() | {origin for origin, one in self.scored_shards.items() if one.counts.rejected}:
-            scored, present = self.scored_shards.get(origin), listings.get(origin, {})
-            if not (scored and present and scored.summary.listings_version == version_of(present)):
-                slices = scored.slices if scored else {}
-                names = [*slices.keys() | present.keys()]
-                if not all(files.in_parallel(is_right, names, map(slices.get, names), map(present.get, names))):
-                    continue
-            right[origin] = version_of(present)
-        return right
+    @property
+    def _may_prune(self) -> bool:
+        """A shard that is unreadable or waits may be a vanished one under its new name."""
+        waits = any(entry.wait and not entry.gone for entry in self.entries.values())
+        return self._rules.prune and not self.unreadable and not waits
 
-    def _listings(self) -> dict[Origin, Slices]:
-        found = files.matching(files.join(self._folder, _REJECTED), rf"{STEM}\.jsonl")
-        names = ((parse_name(files.basename(file.uri).replace(".jsonl", ".parquet")), file) for file in found)
-        return by_origin({name: file for name, file in names if name})
+    def _prune(self) -> None:
+        if self._results.overwrites:
+            dropped = {name: entry for name, entry in self._results.entries.items() if name not in self.entries}
+            self.removed = [entry.uri for entry in dropped.values() if entry.published]
+        for name in self._results.gone_among(self.entries) if self._may_prune else ():
+            if (entry := self.entries.pop(name)).published:
+                self.removed.append(entry.uri)
 
-    def _write_part(self, name: SliceName) -> File:
-        uri = files.join(self._folder, swap.SCRATCH, str(name))
-        self._guard()
-        write_part(uri, self._layout.held[name].uri, self._layout.parts[name])
-        file = files.stat(uri)
-        assert file
-        return file
 
-    def _name(self, file: File) -> str:
-        return files.relative(file.uri, self._folder)
+def _published(entries: Entries) -> dict[str, Any]:
+    return {name: entry.published.parts for name, entry in entries.items() if entry.published}
+
+
+def _columns_of(versions: Sequence[Version | None], types: KeptTypes) -> pa.Schema:
+    return types.common(map(decode_schema, dict.fromkeys(version.columns for version in versions if version)))
+
+
+def _raising(outcomes: list[Any]) -> list[Any]:
+    for outcome in outcomes:
+        if isinstance(outcome, RecamError):
+            raise outcome
+    return outcomes

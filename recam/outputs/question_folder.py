@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from recam.core.digests import digest
 from recam.core.errors import ForeignFolder
 from recam.core.formats import GeneratedDocument, ModelRef
 from recam.core.records import Question, Rejection
 from recam.inputs.question_files import GENERATED, write_questions
 from recam.inputs.slices import Slice
-from recam.outputs.slices.names import STEM, SliceName, Slices, list_slices, listing_name
+from recam.outputs.slices.names import STEM, Origin, SliceName, Slices, list_slices, listing_name
 from recam.outputs.slices.versions import ShardVersions
 from recam.storage import files, swap
 from recam.storage.documents import document_bytes, read_document, rejection_line
@@ -42,9 +43,9 @@ class QuestionFolder:
     def __init__(self, folder: str, fingerprint: str, inputs: Sequence[File]) -> None:
         self._folder, self._fingerprint = folder, fingerprint
         self.rejected, self.staging = files.join(folder, REJECTED), files.join(folder, swap.HIDDEN_STAGING)
-        versions = ShardVersions(folder, inputs, {name.origin for name in self._shards()})
+        versions = ShardVersions(folder, inputs, {name.origin[:2] for name in self._shards()})
         versions.save()
-        self._origins = {shard.uri: versions.origin(shard, fingerprint) for shard in inputs}
+        self._origins = {shard.uri: Origin(digest(shard.uri), versions.of(shard), fingerprint) for shard in inputs}
 
     def conflicts(self) -> swap.Conflicts:
         sources = {origin.source for origin in self._origins.values()}

@@ -1,48 +1,27 @@
-"""A folder of results, as one run sees it: with its settings and its shards, what is left to score?"""
+"""A folder of results, as one run sees it: with its settings and its shards, what is left to score and to judge?"""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 from recam.core.breakdown import grouped
-from recam.core.digests import differences
+from recam.core.digests import digest
 from recam.core.environment import library_versions
 from recam.core.errors import UsageError
-from recam.core.formats import MetricsDocument, RowFormat, RunDocument, ScoreSettings
-from recam.core.records import group_by
-from recam.inputs.readers import type_and_codec
+from recam.core.formats import RESULTS_FORMAT_VERSION, RowFormat, RunDocument, ScoreSettings
 from recam.inputs.shards import Listing
-from recam.outputs import holds, ledger
-from recam.outputs.fast_plan import FAST_PLANS
-from recam.outputs.history import RECORD
-from recam.outputs.inventory import HELD, PUBLISHED, STAGED, Inventory, ScoredShard
-from recam.outputs.slices.names import STEM, Origin, Slices, list_slices
-from recam.outputs.slices.versions import ShardVersions
-from recam.storage import files, journal, lease
-from recam.storage.documents import DamagedDocument, read_document, write_document
+from recam.outputs.log import Log
+from recam.outputs.matching import Arrival
+from recam.outputs.parts import files_of
+from recam.outputs.reuse import ReusableShards
+from recam.outputs.slices.names import PARTIAL, SLICES, STEM, Origin, by_origin, list_slices
+from recam.outputs.slices.versions import ShardVersions, format_digest
+from recam.outputs.state import Entries, Entry
+from recam.storage import files
 from recam.storage.files import File
-from recam.storage.swap import Conflicts
-
-RUN, METRICS, REPORT = "run.json", "metrics.json", "report.html"
-REFUSAL = f"{STAGED}/refused.json"  # why a finished overwrite was not published
-SAMPLE = "sample"  # the folder of a run with --limit
-_DOCUMENTS = (RUN, METRICS, REPORT, ledger.BY_SLICE, holds.NAME)
-_OWN_FILES = "|".join(
-    [
-        *map(re.escape, (*_DOCUMENTS, REFUSAL, lease.NAME)),
-        rf"\w+/{STEM}\.(parquet|jsonl)",
-        f"history/{RECORD}",
-        FAST_PLANS,
-        f"{ledger.FOLDER}/{journal.FILE}",
-    ]
-)
-OWN_FILES = f"({SAMPLE}/)?({_OWN_FILES})"
-_FORMER_SELVES = 3  # shards that begin with the same row may be many
 
 
 @dataclass(frozen=True)
@@ -51,225 +30,232 @@ class ShardWork:
 
     shard: File
     origin: Origin
-    staging: str
+    slice_folder: str
     done: frozenset[int]  # slices, by index
-    again: frozenset[int]  # those whose rejected rows are to be tried again
-    earlier: tuple[File, ...]  # slices that may hold its rows' answers
-    same_file: frozenset[File]  # those of them that were made from this very file
+    earlier: tuple[File, ...]  # files that may hold its rows' answers
     most_rows: int | None = None  # in a sample
 
-
-def stored_run(folder: str) -> RunDocument | None:
-    run = read_document(files.join(folder, RUN), RunDocument)
-    return RunDocument.model_validate(run) if run else None
-
-
-def stored_settings(folder: str) -> ScoreSettings | None:
-    return run.settings if (run := stored_run(folder)) else None
+    @property
+    def uri(self) -> str:
+        return self.shard.uri
 
 
-def clear_sample(folder: str) -> None:
-    """Of an earlier sample, but for its run.json, by which the folder is known as ours, and its history."""
-    if (settings := stored_settings(folder)) and settings.limit:
-        files.delete(files.join(folder, METRICS))
-        files.delete_matching(folder, rf"(?!{RUN}|{lease.NAME}|history/)({_OWN_FILES})")
-
-
-def stored_metrics(folder: str) -> dict[str, Any]:
-    """Empty if they are absent or damaged, since a run derives them from the slices."""
-    with suppress(DamagedDocument):
-        return read_document(files.join(folder, METRICS), MetricsDocument) or {}
-    return {}
-
-
-def foreign_files(folder: str) -> list[str]:
-    """Those that a run would write over or mix with, in a folder that no run has written."""
-    if stored_settings(folder) or any(list_slices(files.join(folder, place)) for place in (PUBLISHED, HELD, STAGED)):
-        return []
-    found = [files.stat(files.join(folder, name)) for name in _DOCUMENTS]
-    found += files.matching(files.join(folder, PUBLISHED), r"[^._].*")
-    found += files.matching(files.join(folder, ledger.FOLDER), journal.FILE)
-    return [file.uri for file in found if file] + lease.foreign_lease(folder)
+def describe_run(settings: ScoreSettings, form: RowFormat) -> dict[str, Any]:
+    """Return the content of run.json, without the hardware."""
+    return {
+        "format_version": RESULTS_FORMAT_VERSION,
+        "versions": library_versions(),
+        "settings": settings.model_dump(mode="json"),
+        "row_format": form.model_dump(mode="json", exclude_defaults=True),
+    }
 
 
 class ResultsFolder:
     def __init__(
-        self, folder: str, settings: ScoreSettings, listing: Listing, form: RowFormat, retry_rejected: bool = False
+        self,
+        folder: str,
+        log: Log,
+        description: dict[str, Any],
+        listing: Listing,
+        retry_rejected: bool = False,
+        damaged: Collection[str] = (),
     ) -> None:
-        self.folder, self.settings, self.listing, self.fingerprint = folder, settings, listing, settings.fingerprint
-        self.row_format, self._retry_rejected = form, retry_rejected
-        self._described = {
-            "format_version": settings.format_version,
-            "versions": library_versions(),
-            "settings": settings.model_dump(mode="json"),
-            "row_format": form.model_dump(mode="json", exclude_defaults=True),
+        """`damaged` has the ids of the shards that have lost a stored file."""
+        run = RunDocument.model_validate(description)
+        self.folder, self.log, self.description, self.listing = folder, log, description, listing
+        self.settings, self.row_format, self.fingerprint = run.settings, run.row_format, run.settings.fingerprint
+        self.damaged, self._retry_rejected = damaged, retry_rejected
+        self.slice_folder = files.join(log.folder, SLICES)
+        self.entries = log.entries()
+        self.overwrites = bool(self.entries) and log.state.fingerprint != self.fingerprint
+        self.refusal = log.state.refusals.get(self.fingerprint)
+        # The entries that have this run's settings. For an overwrite, those are what a rollback has withdrawn.
+        self._same_system = log.entries(self.refusal.pages if self.refusal else ()) if self.overwrites else self.entries
+        self._slices = by_origin(list_slices(self.slice_folder))
+        self.shards = {digest(shard.uri): shard for shard in listing.shards}  # by id
+        known = (item for entries in (self.entries, self._same_system) for item in entries.items())
+        stored = [(shard_id, version.input_version) for shard_id, entry in known for version in entry.versions]
+        self.versions = ShardVersions(folder, listing.shards, [*stored, *(origin[:2] for origin in self._slices)])
+        form = format_digest(self.row_format)
+        self._formats = {"", form, format_digest(log.state.run_document.row_format)}
+        self.origins = {
+            shard: Origin(shard_id, self.versions.of(shard, form), self.fingerprint)
+            for shard_id, shard in self.shards.items()
         }
-        self.inventory = inventory = Inventory(folder)
-        judged = {name.origin for name in (*inventory.published, *inventory.damaged, *inventory.held)}
-        staged = {name.origin for name in inventory.staged}
-        self._stored = stored_run(folder)
-        formats = [form, self._stored.row_format] if self._stored else [form]
-        self.versions = ShardVersions(folder, listing.shards, judged | staged, formats)
-        self.origins = {shard: self.versions.origin(shard, self.fingerprint) for shard in listing.shards}
-        self.shards = {origin.source: shard for shard, origin in self.origins.items()}  # by the digest of their URIs
-        self.overwrites = any(origin.fingerprint != self.fingerprint for origin in judged)
-        self.published = inventory.scored_shards(inventory.published)
-        self.held = inventory.scored_shards(inventory.held)
-        self._done = self.scored_shards()
-        for shard, origin in self.origins.items():
-            # 0.1.0 divided some text files into other rows, so its slices of one cannot be mixed with ours.
-            is_of_0_1_0 = origin in self._done and self._done[origin].identity is None
-            if is_of_0_1_0 and self._needs_work(origin) and type_and_codec(shard.uri)[0] != "parquet":
-                self.origins[shard] = self.versions.origin(shard, self.fingerprint, afresh=True)
-        self.unpublished_at_start = {*inventory.held.values(), *inventory.staged.values()}
-
-    def scored_shards(self) -> dict[Origin, ScoredShard]:
-        """With this run's settings, and the newest copy of each slice."""
-        inventory = self.inventory
-        unpublished = inventory.held | inventory.staged
-        origins = {name.origin for name in unpublished}
-        slices = {
-            name: file
-            for origin in origins & self.published.keys()
-            for name, file in self.published[origin].slices.items()
-        }
-        own = self.published | inventory.scored_shards(self._own(slices | unpublished))
-        return {origin: scored for origin, scored in own.items() if origin.fingerprint == self.fingerprint}
-
-    @cached_property
-    def conflicts(self) -> Conflicts:
-        stored, inventory = self._stored.settings if self._stored else None, self.inventory
-        judged = (inventory.published, inventory.damaged, inventory.held)
-        others = {name.origin.fingerprint for name in chain(inventory.staged, *judged)}
-        if stored and stored.fingerprint != self.fingerprint and stored.fingerprint in others:
-            changes = differences(stored.model_dump(), self.settings.model_dump())
-            return Conflicts(conflict=f"results with other settings: {changes}")
-        for name, file in chain.from_iterable(slices.items() for slices in judged):
-            if name.origin.fingerprint != self.fingerprint:
-                return Conflicts(
-                    conflict=f"results with other settings, such as {files.relative(file.uri, self.folder)}"
-                )
-        return Conflicts()
-
-    def shards_by_state(self) -> dict[str, list[File]]:
-        states: dict[str, list[File]] = {"new": [], "changed": [], "unfinished": [], "finished": []}
-        known = {origin.source for origin in (*self.published, *self.held)}
-        for shard, origin in self.origins.items():
-            state = "unfinished" if origin in self._done else "changed" if origin.source in known else "new"
-            states["finished" if self._is_finished(origin) else state].append(shard)
-        return states
-
-    def work(self) -> list[ShardWork]:
-        return [self._work(shard, origin) for shard, origin in self.origins.items() if self._needs_work(origin)]
-
-    def is_same_file(self, scored: ScoredShard, shard: File) -> bool:
-        return scored.origin.version in self.versions.all_of(shard)
-
-    def earlier_results(self, shard: File) -> list[ScoredShard]:
-        """Under its own name, or of the very same file."""
-        return [*self._by_source.get(self.origins[shard].source, []), *self._of_same_file(shard)]
-
-    def by_anchor(self) -> dict[int, list[File]]:
-        """The slices of shards that are gone or have changed, which a shard of another name may now be."""
-        current = set(self.origins.values())
-        former = (one for origin, one in self._done.items() if origin not in current and one.identity is not None)
-        found = group_by((scored for scored in former if scored.anchor is not None), lambda scored: scored.anchor)
-        return {
-            anchor: [file for scored in own[:_FORMER_SELVES] for file in scored.slices.values()]
-            for anchor, own in found.items()
-        }
-
-    def vanished(self) -> list[ScoredShard]:
-        return [scored for origin, scored in self.published.items() if origin.source not in self.shards]
-
-    def moved(self) -> dict[str, str]:
-        """Vanished shards whose very files are inputs under other names, as far as that shows before any is read."""
-        if not (vanished := self.vanished()):
-            return {}
-        published = {origin.source: origin for origin in self.published}
-        inputs = defaultdict(list)
-        for shard, origin in self.origins.items():
-            if origin.source not in published or published[origin.source].version != origin.version:
-                for version in self.versions.all_of(shard):
-                    inputs[version].append(shard.uri)
-        return {one.source: inputs[one.origin.version].pop(0) for one in vanished if inputs[one.origin.version]}
-
-    def left_out(self, scored_shards: Collection[ScoredShard]) -> list[str]:
-        """Of vanished shards, those that this listing has missed, and that may well be there."""
-        links = tuple(f"{link}/" for link in self.listing.broken_links)
-        inputs = {files.identity(shard.uri) for shard in self.listing.shards} if scored_shards else set()
-
-        def is_left_out(source: str) -> bool:
-            return f"{source}/".startswith(links) or bool(files.stat(source) and files.identity(source) not in inputs)
-
-        sources = sorted({scored.source for scored in scored_shards})
-        return list(compress(sources, files.in_parallel(is_left_out, sources)))
-
-    def require_complete_listing(self, prune: bool) -> None:
-        """Before a run that removes the results of all that it has not found."""
-        if not prune and not self.overwrites:
-            return
-        flag = "--prune" if prune else "--overwrite"
-        for link in self.listing.broken_links:
-            raise UsageError(f"{flag} is refused, since the input {link} is a link to nothing. Mend or remove it.")
-        moved = self.moved()
-        pruned = [one for one in self.vanished() if one.source not in moved and not self.overwrites]
-        for source in self.left_out(pruned):
-            raise UsageError(
-                f"--prune is refused, since {source} is still there but is not among the inputs. "
-                "Give all the inputs, or move that file away."
-            )
+        self.outdated = {shard: origin for shard, origin in self.origins.items() if self._is_outdated(origin)}
+        self._is_there: dict[str, bool] = {}  # by URI, for shards that are not listed
 
     def begin(self) -> None:
         """Call before the first slice is written, so that a second try knows the settings and the hub's revisions."""
-        if not (self.inventory.published or self.inventory.held or self.overwrites):
-            write_document(files.join(self.folder, RUN), self._described)
+        if not self.entries and self.log.state.description != self.description:
+            self.log.commit(state=replace(self.log.state, description=self.description))
 
-    @cached_property
-    def refusal(self) -> list[holds.Hold]:
-        """Why the last overwrite was not published, if it was not."""
-        return holds.read_holds(files.join(self.folder, REFUSAL))
+    def work(self) -> list[ShardWork]:
+        missing = (item for item in self.outdated.items() if self._retry_rejected or not self._is_scored(item[1]))
+        return [self._work(shard, origin) for shard, origin in missing]
 
-    def description(self, hardware: list[dict[str, Any]], earlier: dict[str, Any]) -> dict[str, Any]:
-        """The content of run.json. A run that scored nothing keeps the hardware of the one before."""
-        return {**self._described, "hardware": hardware or earlier.get("hardware", [])}
+    def reusable(self) -> ReusableShards:
+        usable = {name: entry for name, entry in self._same_system.items() if name not in self.damaged}
+        return ReusableShards(self.log.data, usable)
 
-    def _own(self, slices: Slices) -> Slices:
-        return {name: file for name, file in slices.items() if name.origin.fingerprint == self.fingerprint}
+    def shards_by_state(self) -> dict[str, list[File]]:
+        states: dict[str, list[File]] = {"new": [], "changed": [], "unfinished": [], "finished": []}
+        for shard, origin in self.origins.items():
+            if shard not in self.outdated or self._is_scored(origin) or self.rows_of_same_file(shard) is not None:
+                states["finished"].append(shard)
+            elif origin in self._slices:
+                states["unfinished"].append(shard)
+            else:
+                states["changed" if origin.source in self.entries else "new"].append(shard)
+        return states
 
-    def _is_finished(self, origin: Origin) -> bool:
-        return origin in self._done and self._done[origin].is_finished
+    def rows_of_same_file(self, shard: File) -> int | None:
+        """Return the number of a shard's rows, if it has results for its present version."""
+        origin = self.origins[shard]
+        entry = self._same_system.get(origin.source)
+        return entry.latest.counts.rows if entry and entry.latest.input_version == origin.version else None
 
-    def _needs_work(self, origin: Origin) -> bool:
-        return not self._is_finished(origin) or bool(self._retry_rejected and self._done[origin].counts.rejected)
+    def answered_rows(self, shard: File) -> int:
+        """Return how many rows with answers a shard had when it was last read, under this name or another."""
+        origin = self.origins[shard]
+        entry = self._same_system.get(origin.source) or self._by_input_version.get(origin.version)
+        return entry.latest.counts.rows if entry else 0
+
+    def scored_slices(self, shard: File) -> int:
+        """Return how many of a shard's slices are scored, and not yet judged."""
+        return len(self._slices.get(self.origins[shard], {}))
+
+    def arrivals(self, unreadable: Collection[str], with_waiting: bool) -> list[Arrival]:
+        """Return the shards that are scored and not judged. If there are any, those that wait come too."""
+        self._slices, arrivals = by_origin(list_slices(self.slice_folder)), {}
+        for shard, origin in self.outdated.items():
+            if origin.source not in unreadable and self._is_scored(origin):
+                slices = tuple(self._slices[origin].values())
+                arrivals[origin.source] = self._arrival(origin.source, shard.uri, origin.version, slices)
+        for name, entry in self._same_system.items() if arrivals or with_waiting or self.overwrites else ():
+            is_due = name in self.shards if self.overwrites else entry.waiting and not entry.gone
+            if is_due and name not in arrivals and name not in self.damaged:
+                stored = self._arrival(
+                    name, entry.uri, entry.latest.input_version, files_of(self.log.data, entry.latest)
+                )
+                arrivals[name] = replace(stored, has_waited=True)
+        return list(arrivals.values())
+
+    def carried_over(self) -> Entries:
+        """Return what an overwrite keeps of shards that are not listed: the results that a rollback had withdrawn."""
+        return {
+            name: Entry(entry.uri, entry.published)
+            for name, entry in self._same_system.items()
+            if name not in self.shards and entry.published
+        }
+
+    def vanished(self) -> list[str]:
+        """Return the URIs of the shards that have published rows, and are not listed."""
+        return sorted(entry.uri for name, entry in self.entries.items() if entry.published and name not in self.shards)
+
+    def moved(self) -> dict[str, str]:
+        """Return the vanished shards whose very files are listed under other names."""
+        found = ((self._by_input_version.get(origin.version), shard) for shard, origin in self.outdated.items())
+        return {entry.uri: shard.uri for entry, shard in found if entry and digest(entry.uri) not in self.shards}
+
+    def gone_among(self, shard_ids: Iterable[str]) -> set[str]:
+        """Return those that are not there any more, as against those that this listing has only missed."""
+        known = self._same_system | self.entries
+        uris = {name: known[name].uri for name in shard_ids if name not in self.shards}
+        unknown = [uri for uri in uris.values() if uri not in self._is_there]
+        self._is_there.update(zip(unknown, files.in_parallel(self._exists_unlisted, unknown), strict=True))
+        return set(compress(uris, (not self._is_there[uri] for uri in uris.values())))
+
+    def look_for_gone(self) -> set[str]:
+        """Note which shards with held or copied rows have gone or come back, and return them."""
+        entries = self.entries
+        watched = (name for name, entry in entries.items() if entry.waiting or entry.copied_since is not None)
+        changed = self.gone_among(name for name in watched if not entries[name].gone)
+        changed |= {name for name, entry in entries.items() if entry.gone and name in self.shards}
+        for name in changed:
+            entries[name] = replace(entries[name], gone=not entries[name].gone)
+        return changed
+
+    def require_complete_listing(self, prune: bool) -> None:
+        """Refuse a run that would remove the results of a shard that it has not been given."""
+        if not prune and not self.overwrites:
+            return
+        flag, known = "--prune" if prune else "--overwrite", self._same_system | self.entries
+        if self.listing.broken_links:
+            link = self.listing.broken_links[0]
+            raise UsageError(f"{flag} is refused, since the input {link} is a link to nothing. Mend or remove it.")
+        gone = self.gone_among(known)
+        if left_out := sorted(known[name].uri for name in known.keys() - self.shards.keys() - gone):
+            raise UsageError(
+                f"{flag} is refused, since {left_out[0]} is still there but is not among the inputs. "
+                "Give all the inputs, or move that file away."
+            )
+        dropped = sorted(known[name].uri for name in gone - self.carried_over().keys() if known[name].published)
+        if dropped and not prune:
+            raise UsageError(
+                f"--overwrite would drop the results of shards that are gone, such as {dropped[0]} ({len(dropped):,} "
+                "in all). Add --prune to let it, or choose another --output."
+            )
+
+    def delete_slices(self, entries: Entries, prune: bool) -> None:
+        """Delete the slices that `entries` have made needless, and with `prune` all but those of listed shards."""
+
+        def is_needless(origin: Origin) -> bool:
+            if origin.fingerprint != self.fingerprint or origin.source not in self.shards:
+                return prune
+            entry = entries.get(origin.source)
+            return bool(entry and entry.latest.input_version == self.origins[self.shards[origin.source]].version)
+
+        names = (
+            (re.fullmatch(rf"{STEM}\.parquet({PARTIAL})?", files.basename(file.uri)), file)
+            for file in files.walk(self.slice_folder)
+        )
+        files.delete_all([file.uri for name, file in names if name and is_needless(Origin(name[1], name[2], name[3]))])
+        files.tidy(self.slice_folder)
+
+    def _exists_unlisted(self, uri: str) -> bool:
+        if f"{uri}/".startswith(tuple(f"{link}/" for link in self.listing.broken_links)):
+            return True
+        return bool(files.stat(uri) and files.identity(uri) not in self._listed_files)
+
+    def _is_outdated(self, origin: Origin) -> bool:
+        entry = self._same_system.get(origin.source)
+        if not entry or entry.latest.input_version != origin.version:
+            return True
+        is_damaged = origin.source in self.damaged and not self.overwrites
+        return is_damaged or bool(self._retry_rejected and entry.latest.counts.rejected)
+
+    def _is_scored(self, origin: Origin) -> bool:
+        slices = self._slices.get(origin, {})
+        return bool(slices) and len(slices) == next(iter(slices)).count
 
     def _work(self, shard: File, origin: Origin) -> ShardWork:
-        entries = self._done[origin].entries() if origin in self._done else {}
-        done = frozenset(name.index for name, entry in entries.items() if entry.whole)
-        again = frozenset(
-            name.index for name, entry in entries.items() if self._retry_rejected and entry.counts.rejected
-        )
-        same = self._of_same_file(shard)
-        same = [self._done[origin], *same] if entries else same
-        earlier = dict.fromkeys([*_files(same), *_files(self._by_source.get(origin.source, []))])
-        # Slices of 0.1.0 do not hold the passage, so they cannot tell that the flags have changed it.
-        form = self.row_format
-        same_text = _files(same) if "article" not in form.column and form.csv_escape == "auto" else []
-        staging, most_rows = files.join(self.folder, STAGED), self.listing.most_rows.get(shard.uri)
-        return ShardWork(shard, origin, staging, done, again, tuple(earlier), frozenset(same_text), most_rows)
+        done = () if self._retry_rejected else (name.index for name in self._slices.get(origin, {}))
+        others = {*self._slice_origins.get(origin.source, ()), *self._slice_origins.get(origin.version, ())}
+        others = others if self._retry_rejected else others - {origin}
+        earlier = [file for other in sorted(others) for file in self._slices[other].values()]
+        entry = self._same_system.get(origin.source)
+        for version in entry.versions if entry and origin.source not in self.damaged else ():
+            earlier += files_of(self.log.data, version) if version.reusable else ()
+        most_rows = self.listing.most_rows.get(shard.uri)
+        return ShardWork(shard, origin, self.slice_folder, frozenset(done), tuple(earlier), most_rows)
+
+    def _arrival(self, shard_id: str, uri: str, input_version: str, stored: tuple[File, ...]) -> Arrival:
+        entry, shard = self.entries.get(shard_id), self.shards.get(shard_id)
+        same_file = {self.versions.of(shard, form) for form in self._formats} if shard else set()
+        is_reread = bool(entry and entry.published and entry.published.input_version in same_file)
+        return Arrival(shard_id, uri, input_version, stored, entry, is_reread)
 
     @cached_property
-    def _by_source(self) -> dict[str, list[ScoredShard]]:
-        return grouped((origin.source, scored) for origin, scored in self._done.items())
+    def _listed_files(self) -> set[object]:
+        return {files.identity(shard.uri) for shard in self.listing.shards}
 
     @cached_property
-    def _by_version(self) -> dict[str, list[ScoredShard]]:
-        return grouped((origin.version, scored) for origin, scored in self._done.items())
+    def _by_input_version(self) -> Mapping[str, Entry]:
+        return {entry.latest.input_version: entry for entry in self._same_system.values()}
 
-    def _of_same_file(self, shard: File) -> list[ScoredShard]:
-        versions = self.versions.all_of(shard)
-        return [one for version in versions for one in self._by_version.get(version, [])[:_FORMER_SELVES]]
-
-
-def _files(scored_shards: Sequence[ScoredShard]) -> list[File]:
-    return [file for scored in scored_shards for file in scored.slices.values()]
+    @cached_property
+    def _slice_origins(self) -> Mapping[str, list[Origin]]:
+        """The origins of this system's slices, both by their shard's id and by its version."""
+        origins = [origin for origin in self._slices if origin.fingerprint == self.fingerprint]
+        return grouped((key, origin) for origin in origins for key in (origin.source, origin.version))

@@ -1,75 +1,81 @@
-"""Finding the answers that rows already have, in slices of another version or name of their shard."""
+"""Finding the answers that rows already have. That only saves time, and no verdict depends on it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from recam.core.formats import ANY_SUBTASK, ScoreSettings
 from recam.core.records import Answer, Question, Rejection
-from recam.outputs.predictions import PredictionRow, answer_of, read_footer, read_slice, stored_keys
-from recam.outputs.row_keys import content_key, key_of, rough_key
+from recam.outputs.parts import files_of, read_groups
+from recam.outputs.predictions import DamagedFile, answer_of
+from recam.outputs.row_keys import KEY, Keys, are_in, content_key, decode_keys
+from recam.outputs.slices.columns import EMPTY_ROW, own_names
+from recam.outputs.state import Entries
 from recam.storage.files import File
 
-
-class EarlierSlices:
-    """Tells which slices are worth opening for some rows.
-
-    A slice of 0.1.0 has no keys, so it is trusted only for the very file that it was made from, and row for row.
-    """
-
-    def __init__(self, slices: Iterable[File], same_file: Collection[File]) -> None:
-        self._places: dict[int, File] = {}
-        self._has_rough_keys = False
-        for file in slices:
-            footer = read_footer(file)
-            if footer.keys is not None:
-                self._places |= dict.fromkeys(stored_keys(footer).tolist(), file)
-            elif file in same_file:
-                self._places |= dict.fromkeys(_outcomes(file), file)
-                self._has_rough_keys = True
-
-    def holding(self, questions: Sequence[Question]) -> tuple[File, ...]:
-        keys = [*map(content_key, questions), *map(_rough, questions if self._has_rough_keys else [])]
-        return tuple({self._places[key]: None for key in keys if key in self._places})
+_ORIGIN = ("run", "passage_excerpt")  # the columns that stay with an answer
+_READ = ("subtask", "prediction", "probabilities", "decided_by", "truncated", "summary", "top_words", *_ORIGIN)
 
 
-def reuse(
-    questions: Sequence[Question], slices: Sequence[File], settings: ScoreSettings, retry_rejected: bool
-) -> dict[Question, tuple[Answer | Rejection, str | None]]:
-    """Those of `questions` for which one of `slices` has an outcome, with the run that made it."""
-    # With a system for each subtask, a row may have been rejected for its subtask alone.
-    keeps_rejections = not retry_rejected and settings.systems.keys() == {ANY_SUBTASK}
-    open_rows = {question: (content_key(question), _rough(question)) for question in questions} if slices else {}
-    found: dict[Question, tuple[Answer | Rejection, str | None]] = {}
-    for outcomes in map(_outcomes, slices):
-        for question, keys in list(open_rows.items()):
-            earlier = outcomes.get(keys[0]) or outcomes.get(keys[1]) or outcomes.get(_rejected_at(question))
-            if isinstance(earlier, Rejection) and keeps_rejections:
-                found[question] = question.rejected(earlier.reason), None
-            elif isinstance(earlier, dict) and _same_system(settings, earlier["subtask"], question.subtask):
-                found[question] = answer_of(earlier), earlier["run"]
-            else:
-                continue
-            del open_rows[question]
-    return found
+class ReusableShards:
+    """Tells from a few keys of each stored shard which files may have the answers to some rows."""
+
+    def __init__(self, data: str, entries: Entries) -> None:
+        versions = [(name, one) for name, entry in entries.items() for one in entry.versions if one.reusable]
+        samples = [decode_keys(version.sample) for _, version in versions]
+        self._shard_ids = [name for name, _ in versions]
+        self._files = [files_of(data, version) for _, version in versions]
+        # One holder for each key, or a row that recurs each day would have every day's files opened.
+        self._keys, first = np.unique(np.concatenate([np.empty(0, KEY), *samples]), return_index=True)
+        self._holders = np.repeat(np.arange(len(samples)), list(map(len, samples)))[first]
+
+    def has_others_than(self, shard_id: str) -> bool:
+        return any(name != shard_id for name in self._shard_ids)
+
+    def holding(self, keys: Keys, apart_from: str) -> list[File]:
+        places = np.searchsorted(self._keys, keys[are_in(keys, self._keys)])
+        holders = (holder for holder in np.unique(self._holders[places]) if self._shard_ids[holder] != apart_from)
+        return [file for holder in holders for file in self._files[holder]]
 
 
-def _outcomes(file: File) -> dict[int, PredictionRow | Rejection]:
-    rows, footer = read_slice(file.uri)
-    if footer.keys is None:
-        answers = {
-            key_of(row["row"], rough_key(row["question"], row["options"], row["passage_words"])): row for row in rows
-        }
-        return {**answers, **{key_of(rejection.row, rejection.excerpt): rejection for rejection in footer.rejections}}
-    by_number: dict[int, PredictionRow | Rejection] = {row["row"]: row for row in rows}
-    by_number |= {rejection.row: rejection for rejection in footer.rejections}
-    return {key: by_number[number] for key, number in zip(stored_keys(footer).tolist(), sorted(by_number), strict=True)}
+class EarlierAnswers:
+    """The outcomes that some files hold. With `wanted`, which is sorted, only those of the rows with these keys."""
 
+    def __init__(self, stored: Sequence[File], wanted: Keys | None = None) -> None:
+        tables, keys = [], [np.empty(0, KEY)]
+        self._rejections: dict[int, str] = {}
+        with suppress(DamagedFile):  # its rows are scored again
+            for rows in (rows for group in read_groups(stored, _READ) for rows in group):
+                table, table_keys = rows.table.select(own_names(rows.table.schema)), rows.keys[rows.places]
+                is_wanted = np.full(len(table), True) if wanted is None else are_in(table_keys, wanted)
+                tables.append(table.filter(pa.array(is_wanted, pa.bool_())))
+                keys.append(table_keys[is_wanted])
+                rejected = np.delete(rows.keys, rows.places).tolist()
+                self._rejections.update(zip(rejected, (one.reason for one in rows.footer.rejections), strict=True))
+        self._keys, self._rows = np.unique(np.concatenate(keys), return_index=True)
+        self._table = pa.concat_tables(tables).combine_chunks() if tables else None
 
-def _rough(question: Question) -> int:
-    return key_of(question.row, rough_key(question.text, question.options, len(question.passage.split())))
-
-
-def _rejected_at(question: Question) -> int:
-    return key_of(question.row, question.excerpt)
+    def find(
+        self, questions: Sequence[Question], settings: ScoreSettings, retry_rejected: bool
+    ) -> Iterable[tuple[Question, Answer | Rejection, dict[str, Any]]]:
+        """Yield those of `questions` that have an outcome, with it and with the columns that stay with it."""
+        if self._table is None:
+            return
+        # With a system for each subtask, a row may have been rejected for its subtask alone.
+        keeps_rejections = not retry_rejected and settings.systems.keys() == {ANY_SUBTASK}
+        keys = np.array(list(map(content_key, questions)), KEY)
+        is_known = are_in(keys, self._keys)
+        rows = iter(self._table.take(self._rows[np.searchsorted(self._keys, keys[is_known])]).to_pylist())
+        for question, key, has_answer in zip(questions, keys.tolist(), is_known, strict=True):
+            if has_answer:
+                row = EMPTY_ROW | next(rows)
+                if _same_system(settings, row["subtask"], question.subtask):
+                    yield question, answer_of(row), {name: row[name] for name in _ORIGIN}
+            elif keeps_rejections and key in self._rejections:
+                yield question, question.rejected(self._rejections[key]), {}
 
 
 def _same_system(settings: ScoreSettings, first: str, second: str) -> bool:

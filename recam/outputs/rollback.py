@@ -1,125 +1,126 @@
-"""Undoing the last publication that replaced or removed anything."""
+"""Undoing publications. A rollback commits an earlier state, and what it withdraws waits for --accept."""
 
+import uuid
+from dataclasses import replace
 from typing import Any
 
-from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION, PreviousDocument, ScoreSettings
-from recam.core.metrics import summarize_counts
-from recam.outputs import holds
-from recam.outputs.fast_plan import describe_plan
-from recam.outputs.inventory import HELD, PUBLISHED, Inventory, ScoredShard
-from recam.outputs.lineage import continues
-from recam.outputs.publication import Layout, Publication
-from recam.outputs.question_folder import REJECTED
-from recam.outputs.results import METRICS, stored_metrics
-from recam.outputs.slices.names import Slices, list_slices, listing_name, parse_name
-from recam.storage import files, swap
-from recam.storage.lease import leased
+from recam.core.errors import RecamError, UsageError
+from recam.core.formats import RESULTS_FORMAT_VERSION, Gates
+from recam.outputs.copies import is_intact
+from recam.outputs.log import REACH, Log
+from recam.outputs.parts import files_of
+from recam.outputs.state import (
+    Entries,
+    Hold,
+    Refusal,
+    State,
+    Wait,
+    describe_results,
+    now,
+    published_counts,
+    published_versions,
+)
+from recam.outputs.verdict import WITHDRAWN
+from recam.storage import files
 
 
-def roll_back(folder: str) -> dict[str, Any]:
-    """Says what it has done."""
-    swap.settle(folder)
-    with leased(files.join(folder, _kept(folder).lease)) as lease:
-        swap.finish(folder, lease.require)
-        kept = _kept(folder)
-        present = set(swap.previous_files(folder))
-        for name in kept.replaced:
-            if kept.place(name) not in present:
-                raise UsageError(f"{files.join(folder, kept.place(name))} is missing, so nothing was rolled back.")
-        if kept.marker == METRICS:
-            change, outcome = _of_results(folder, kept, lease.require)
-        else:
-            change, outcome = _of_files(folder, kept), {"files": len(kept.replaced)}
-        # So that a command which is run twice does not undo two things, or itself.
-        change.discarded += sorted(present - {*change.incoming.values(), *change.set_aside})
-        swap.publish(folder, change, swap.Conflicts(), overwrite=True, guard=lease.require)
-    return {"format_version": FORMAT_VERSION, "output": folder, "undone": kept.published, **outcome}
+class Rollback:
+    """What undoing the publications since the run `to` would leave. Without `to`, the last one is undone."""
 
+    def __init__(self, folder: str, log: Log, to: str | None) -> None:
+        self._folder, self._log = folder, log
+        self._steps = _steps_to(folder, log, to)
+        self._withdrawn: dict[str, Entries] = {}  # the results of other systems, by fingerprint
+        self._state, self._entries = log.state, log.entries()
+        self._newest = self._entries  # of the present state's system
+        for earlier in log.head.earlier[: self._steps]:
+            undo = self._undo if earlier.fingerprint == self._state.fingerprint else self._undo_overwrite
+            undo(earlier, log.entries(earlier.pages))
+        self._metrics = describe_results(folder, self._state, self._entries)
+        returning = sum(1 for name in self._entries.keys() - log.entries().keys() if self._entries[name].published)
+        if vanished := (log.head.metrics or {}).get("vanished", 0) + returning:
+            self._metrics["vanished"] = vanished
 
-def _kept(folder: str) -> PreviousDocument:
-    if kept := swap.read_previous(folder):
-        return kept
-    if files.stat(files.join(folder, "system.json")):
-        raise UsageError(f"{folder} holds a trained system, which keeps nothing of the one that it replaced.")
-    raise UsageError(f"{folder} has nothing to roll back: no run has replaced anything there since the last rollback.")
-
-
-def _of_files(folder: str, kept: PreviousDocument) -> swap.Change:
-    restored = {name: kept.place(name) for name in kept.replaced}
-    marker = {} if kept.marker in restored else {kept.marker: b""}
-    # Questions that were generated since then would double the restored ones, or have other settings.
-    origins = {name.origin for name in map(parse_name, restored) if name}
-    sources, fingerprints = {origin.source for origin in origins}, {origin.fingerprint for origin in origins}
-    later = [
-        name
-        for name in (list_slices(folder) if origins else [])
-        if name.origin.source in sources or name.origin.fingerprint not in fingerprints
-    ]
-    discarded = [*kept.added, *map(str, later), *(f"{REJECTED}/{listing_name(name)}" for name in later)]
-    return swap.Change(kept.marker, kept.lease, restored, marker, discarded=discarded)
-
-
-def _of_results(folder: str, kept: PreviousDocument, guard: swap.LeaseCheck) -> tuple[swap.Change, dict[str, Any]]:
-    """What is withdrawn is staged, so that a run which wants it again has nothing to score."""
-    inventory, run = Inventory(folder), kept.note["run"]
-    if not run:
-        raise UsageError(
-            f"{folder} had lost its run.json, so the settings of the replaced results are not known. "
-            f"Their files are in {files.join(folder, kept.place(PUBLISHED))}."
+    def describe(self) -> dict[str, Any]:
+        log, before, after = self._log, self._log.entries(), self._entries
+        undone = (log.state, *log.head.earlier)[: self._steps]
+        rows = [published_counts(entries).scored.total() for entries in (before, after)]
+        brought = sum(
+            one.published_by.get(state.run or "", 0) for one in published_versions(before) for state in undone
         )
-    settings = ScoreSettings.model_validate(run["settings"])
-    restored = list_slices(files.join(folder, kept.place(PUBLISHED)))
-    if any(name.origin.fingerprint != settings.fingerprint for name in (*inventory.published, *inventory.held)):
-        earlier_holds = holds.read_holds(files.join(folder, kept.place(holds.NAME)))
-        layout = Layout(restored, list_slices(files.join(folder, kept.place(HELD))), holds=earlier_holds)
-        withdrawn = inventory.published
-    else:
-        withdrawn = _in_the_way(inventory, kept, restored)
-        staying = {name: file for name, file in inventory.published.items() if name not in withdrawn}
-        layout = Layout(staying | restored, inventory.held, damaged=inventory.damaged, holds=inventory.holds)
-    unheld = {name: file for name, file in inventory.held.items() if layout.held.get(name) != file}
-    wholes = {
-        name: file for name, file in withdrawn.items() if inventory.was_published(name) or inventory.entry(file).whole
-    }
-    layout.staged = unheld | wholes | inventory.staged
+        withdrawn = rows[0] if self._withdrawn else max(brought, rows[0] - rows[1])
+        shards = {}
+        for name in before.keys() | after.keys():
+            versions = [entries[name].published if name in entries else None for entries in (before, after)]
+            if versions[0] != versions[1]:
+                counts = (version.counts.scored.total() if version else 0 for version in versions)
+                shards[(before.get(name) or after[name]).uri] = dict(zip(("before", "after"), counts, strict=True))
+        return {
+            "format_version": RESULTS_FORMAT_VERSION,
+            "output": self._folder,
+            "undone": undone[-1].time,
+            "runs": [state.run for state in undone],
+            "rows": {"restored": rows[1] - rows[0] + withdrawn, "withdrawn": withdrawn},
+            "shards": dict(sorted(shards.items())),
+            "metrics": self._metrics,
+        }
 
-    publication = Publication(inventory, layout, guard)
-    metrics = summarize_counts(publication.counts, publication.counts.scored.total(), settings)
-    if vanished := max(kept.note["vanished"], stored_metrics(folder).get("vanished", 0)):
-        metrics["vanished"] = vanished
-    if layout.holds:
-        metrics["held"] = [hold.describe() for hold in layout.holds]
-    if settings.agreement:
-        metrics |= describe_plan(folder, settings.fingerprint)
-    change = publication.change(run, metrics, set(restored.values()))
-    change.discarded, change.replaced = change.discarded + change.replaced, []  # parts, whose wholes are held
-    rows = {"restored": _rows(inventory, restored), "withdrawn": _rows(inventory, withdrawn)}
-    return change, {"rows": rows, "metrics": metrics}
+    def commit(self) -> None:
+        log, present = self._log, {version.parts for version in published_versions(self._log.entries())}
+        returning = (version for version in published_versions(self._entries) if version.parts not in present)
+        stored = [file for version in returning for file in files_of(log.data, version)]
+        are_intact = files.in_parallel(lambda file: is_intact(files.stat(file.uri), file.version), stored)
+        if not all(are_intact):
+            raise RecamError(f"{stored[are_intact.index(False)].uri} is damaged or lost, so nothing was rolled back.")
+        refusals = dict(self._state.refusals)
+        for fingerprint in self._withdrawn.keys() & refusals.keys():
+            refusals[fingerprint] = replace(refusals[fingerprint], pages=log.store(self._withdrawn[fingerprint]))
+        state, earlier = replace(self._state, refusals=refusals), log.head.earlier[self._steps :]
+        log.commit_state(state, self._entries, earlier=earlier, metrics=self._metrics)
+
+    def _undo(self, earlier: State, earlier_entries: Entries) -> None:
+        state, entries, name = self._state, {}, uuid.uuid4().hex[:8]
+        wait, withdrawn = Wait(now(), (WITHDRAWN,), undone=True), 0
+        for shard_id in self._entries.keys() | earlier_entries.keys():
+            entry, then = self._entries.get(shard_id), earlier_entries.get(shard_id)
+            published = then.published if then else None
+            if then and (not entry or (entry.arrived == then.arrived and entry.published != published)):
+                entry = then  # it was pruned, lost rows to a copy, or got other columns
+            elif entry and entry.published != published:
+                entry = replace(entry, published=published, waiting=entry.latest, wait=wait)
+            assert entry
+            if entry.waiting and (rows := entry.waiting.published_by.get(state.run or "")):
+                entry, withdrawn = replace(entry, held=entry.held | {name: rows}), withdrawn + rows
+            entries[shard_id] = entry
+        # The rows that come back may have moved to the versions that now wait.
+        arrivals = sorted(entry.arrived for entry in entries.values() if entry.wait is wait)[:1]
+        for shard_id, entry in entries.items() if arrivals else ():
+            if entry.published and entry.published != getattr(self._entries.get(shard_id), "published", None):
+                entries[shard_id] = replace(entry, copied_since=min(arrivals[0], entry.copied_since or arrivals[0]))
+        hold = Hold(wait.since, Gates(), wait.reasons, withdrawn, undone_run=state.run)
+        self._state = replace(earlier, holds=earlier.holds | state.holds | {name: hold}, refusals=state.refusals)
+        self._entries = entries
+
+    def _undo_overwrite(self, earlier: State, earlier_entries: Entries) -> None:
+        state, entries = self._state, self._newest
+        hold = Hold(now(), Gates(), (WITHDRAWN,), undone_run=state.run or "unnamed")
+        rows = {entry.uri: entry.latest.counts.rows for entry in entries.values()}
+        refusal = Refusal(hold, rows, {name: entry.latest.input_version for name, entry in entries.items()})
+        refusals = earlier.refusals | state.refusals | {state.fingerprint: refusal}
+        refusals.pop(earlier.fingerprint, None)
+        self._withdrawn[state.fingerprint] = entries
+        self._state, self._entries = replace(earlier, refusals=refusals), earlier_entries
+        self._newest = earlier_entries
 
 
-def _in_the_way(inventory: Inventory, kept: PreviousDocument, restored: Slices) -> Slices:
-    """What came with that publication, and whatever has come since that would double a restored row."""
-    added, there_before = set(kept.added), set(kept.note["origins"])
-    old = inventory.scored_shards(restored).values()
-
-    def doubles(scored: ScoredShard) -> bool:
-        return str(scored.origin) not in there_before and any(
-            one.origin.source == scored.origin.source
-            or (
-                ((same := one.origin.version == scored.origin.version) or one.anchor == scored.anchor)
-                and continues(scored, one, same)
-            )
-            for one in old
-        )
-
-    doubling = {origin for origin, scored in inventory.scored_shards(inventory.published).items() if doubles(scored)}
-    return {
-        name: file
-        for name, file in inventory.published.items()
-        if f"{PUBLISHED}/{name}" in added or name in restored or name.origin in doubling
-    }
-
-
-def _rows(inventory: Inventory, slices: Slices) -> int:
-    return sum(scored.counts.rows for scored in inventory.scored_shards(slices).values())
+def _steps_to(folder: str, log: Log, to: str | None) -> int:
+    if not log.head.earlier:
+        raise UsageError(f"{folder} has nothing to roll back. It keeps the last {REACH} publications, until a vacuum.")
+    if not to:
+        return 1
+    runs = {steps: state.run for steps, state in enumerate(log.head.earlier, start=1) if state.run}
+    found = [steps for steps, run in runs.items() if run.startswith(to)]
+    if len(found) != 1:
+        choices = ", ".join(runs.values()) or "no run's results; leave --to out"
+        raise UsageError(f"--to {to} names {len(found)} earlier publications, not one. It can go back to {choices}.")
+    return found[0]

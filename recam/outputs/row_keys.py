@@ -1,48 +1,57 @@
-"""Numbers by which a row is known again, in another place or another version of its shard. They are stored."""
+"""Hashes by which a row is known again, in another shard or another version of its own. They are stored."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+import base64
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recam.core.digests import key_of
 from recam.core.records import Question, Rejection
 
 KEY = np.dtype("<u8")
 Keys = NDArray[np.uint64]
 RowRanges = list[tuple[int, int]]  # of row numbers, each from the first up to the second
 
-
-def key_of(*texts: object) -> int:
-    return int.from_bytes(hashlib.sha256("\0".join(map(str, texts)).encode(errors="replace")).digest()[:8], "little")
+_SMALLEST_SAMPLE = 32
+_ROWS_PER_SAMPLED_KEY = 256
 
 
 def content_key(row: Question | Rejection) -> int:
-    """Of all that a system reads."""
-    if isinstance(row, Rejection):
-        return key_of(row.excerpt)
-    return key_of(len(row.passage), row.passage, row.text, *row.options)
+    """Return the hash of all that a system reads of a row."""
+    return row.key if isinstance(row, Rejection) else key_of(len(row.passage), row.passage, row.text, *row.options)
 
 
-def rough_key(question: str, options: Sequence[str], passage_words: int) -> int:
-    """For slices of 0.1.0, which have no keys and do not hold the passage."""
-    return key_of(question, *options, passage_words)
+def encode_keys(keys: Keys) -> str:
+    return base64.b64encode(keys.astype(KEY).tobytes()).decode()
 
 
-@lru_cache(maxsize=1024)
-def verdict_key(label: int | None, subtask: str | None) -> int:
-    """With a content key, it makes a row's identity: a row with another label is new to the gates."""
-    return key_of(label, subtask)
+def decode_keys(*encoded: str) -> Keys:
+    return np.frombuffer(b"".join(map(base64.b64decode, encoded)), KEY)
 
 
-def anchor_of(first: Question | Rejection) -> int:
-    """By it a shard finds the one that it may have been. It is the same whether or not a model rejects the row."""
-    return key_of(first.excerpt)
+def sample_keys(keys: Keys) -> str:
+    """Return a random sample of a shard's keys, which is the same in whatever order they come."""
+    return encode_keys(np.unique(keys)[: max(_SMALLEST_SAMPLE, len(keys) // _ROWS_PER_SAMPLED_KEY)])
+
+
+def are_in(keys: Keys, sorted_pool: Keys) -> NDArray[np.bool_]:
+    return np.searchsorted(sorted_pool, keys) < np.searchsorted(sorted_pool, keys, "right")
+
+
+def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
+    """Apply the rule of half, without which a row that really recurs each day would be taken for a move."""
+    return bool(2 * are_in(keys, sorted_pool).sum() > len(keys))
+
+
+def may_be_mostly_in(sample: str, sorted_pool: Keys) -> bool:
+    """Return whether the rule of half is worth applying to a shard, with a wide margin for its sample's luck."""
+    keys = decode_keys(sample)
+    return bool(4 * are_in(keys, sorted_pool).sum() > len(keys))
 
 
 def matches(keys: Keys, pool: Keys) -> NDArray[np.int64]:
-    """For each key, the place of an equal one in `pool`, or -1. No place is given twice, and early keys come first."""
+    """Return for each key the place of an equal one in `pool`, or -1. No place is given twice, and early ones first."""
     order, pool_order = np.argsort(keys, kind="stable"), np.argsort(pool, kind="stable")
     ours, theirs = keys[order], pool[pool_order]
     wanted = np.searchsorted(theirs, ours) + np.arange(len(ours)) - np.searchsorted(ours, ours)
@@ -52,17 +61,13 @@ def matches(keys: Keys, pool: Keys) -> NDArray[np.int64]:
     return places
 
 
-def ranges_of(numbers: Iterable[int]) -> RowRanges:
-    """`numbers` rise."""
-    runs: RowRanges = []
-    for number in numbers:
-        runs.append((runs.pop()[0] if runs and runs[-1][1] == number else number, number + 1))
-    return runs
+def ranges_of(rising: Iterable[int]) -> RowRanges:
+    ranges: RowRanges = []
+    for number in rising:
+        start = ranges.pop()[0] if ranges and ranges[-1][1] == number else number
+        ranges.append((start, number + 1))
+    return ranges
 
 
-def numbers_in(runs: RowRanges) -> Iterator[int]:
-    return (number for start, stop in runs for number in range(start, stop))
-
-
-def length_of(runs: RowRanges) -> int:
-    return sum(stop - start for start, stop in runs)
+def numbers_in(ranges: RowRanges) -> Iterator[int]:
+    return (number for start, stop in ranges for number in range(start, stop))

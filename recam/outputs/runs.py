@@ -1,87 +1,90 @@
-"""Reading a finished run's results, one slice at a time."""
+"""Reading one whole publication, a part at a time. Runs may go on meanwhile, since its files never change."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from recam.core.breakdown import Breakdown, confidence_of
-from recam.core.errors import RecamError, UsageError
-from recam.core.formats import MetricsDocument, RunDocument, ScoreSettings
+from recam.core.errors import UsageError
+from recam.core.formats import RowFormat, ScoreSettings
 from recam.core.metrics import Counts
 from recam.core.records import Rejection, chunks
-from recam.outputs import results
-from recam.outputs.inventory import PUBLISHED, Inventory, ScoredShard
-from recam.outputs.predictions import PredictionRow, read_slice, read_surest_mistakes
-from recam.outputs.slices.columns import SCHEMA, decode_kept
-from recam.storage import files, swap
-from recam.storage.documents import read_document
-from recam.storage.files import File
+from recam.outputs.folder import read_log
+from recam.outputs.log import Log
+from recam.outputs.predictions import PredictionRow, ScoredRows
+from recam.outputs.slices.columns import SCHEMA, SUMMARY_SCHEMA, decode_schema
+from recam.outputs.state import Part, Version
+from recam.storage import files
 
 MOST_GROUPS = 10_000  # the values of one column that rows are counted by
+_BYTES_AT_ONCE = 32 << 20
+_ROWS_AT_ONCE = 4096  # as Python's objects, which take far more memory than Arrow's
 
 
 @dataclass(frozen=True)
 class FinishedRun:
     folder: str
-    description: dict[str, Any]  # run.json
+    log: Log
     metrics: dict[str, Any]
-    shards: list[ScoredShard]
 
     @classmethod
     def open(cls, location: str) -> "FinishedRun":
-        folder = files.normalize(location)
-        swap.settle(folder)
-        if not (metrics := read_document(files.join(folder, results.METRICS), MetricsDocument)):
+        log = read_log(folder := files.normalize(location))
+        if log.head.metrics is None:
             raise UsageError(f"{folder} holds no finished run. Give the --output of a `recam score` that has ended.")
-        if not (description := read_document(files.join(folder, results.RUN), RunDocument)):
-            raise UsageError(f"{folder} lacks {results.RUN}. Run the scoring command again, which writes it.")
-        inventory = Inventory(folder)
-        for file in inventory.damaged.values():
-            raise RecamError(f"{file.uri} is damaged. Run the scoring command again, which mends that.")
-        run = cls(folder, description, metrics, list(inventory.scored_shards(inventory.published).values()))
-        if lacking := run.counts.scored.keys() - metrics["subtasks"].keys():
-            raise UsageError(f"{folder}/{results.METRICS} lacks subtask {min(lacking)}. Run the scoring command again.")
-        found, expected = run.counts.rows, run.metrics["rows"]["read"]
-        if found != expected:
-            raise UsageError(
-                f"{folder} holds {found:,} rows, where its run left {expected:,}. "
-                "Run the scoring command again, which mends that."
-            )
-        return run
+        return cls(folder, log, log.head.metrics)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The content of run.json."""
+        return self.log.state.description
 
     @cached_property
     def settings(self) -> ScoreSettings:
-        return ScoreSettings.model_validate(self.description["settings"])
+        return self.log.state.run_document.settings
+
+    @cached_property
+    def row_format(self) -> RowFormat:
+        return self.log.state.run_document.row_format
+
+    @cached_property
+    def shards(self) -> dict[str, Version]:
+        """The published version of each shard, in the order of their URIs."""
+        entries = sorted(self.log.entries().values(), key=attrgetter("uri"))
+        return {entry.uri: entry.published for entry in entries if entry.published}
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return list(self.shards)
 
     @cached_property
     def counts(self) -> Counts:
-        return Counts.total(shard.counts for shard in self.shards)
+        return Counts.total(version.counts for version in self.shards.values())
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        return Breakdown.total((shard.summary.total.breakdown for shard in self.shards), MOST_GROUPS)
+        return Breakdown.total((version.breakdown for version in self.shards.values()), MOST_GROUPS)
 
     @cached_property
     def columns(self) -> list[str]:
         """recam's own, and the kept ones."""
-        kinds = {kind for shard in self.shards for kind in shard.summary.total.kept}
-        return [*SCHEMA.names, *dict.fromkeys(name for kind in kinds for name in decode_kept(kind).names)]
+        schemas = map(decode_schema, dict.fromkeys(version.columns for version in self.shards.values()))
+        return [*SCHEMA.names, *dict.fromkeys(name for schema in schemas for name in schema.names)]
 
     def require_answers(self) -> "FinishedRun":
         if self.settings.summaries:
             raise UsageError(f"{self.folder} holds summaries, and no answers. Give the --output of `recam score`.")
         return self
 
-    @cached_property
-    def sources(self) -> list[str]:
-        return sorted({shard.source for shard in self.shards})
-
     def require_exact_inputs(self) -> None:
-        """Else the rows' numbers would be off."""
+        """Refuse results that are not those of all the inputs and no others, since the rows' numbers would be off."""
         if self.settings.limit:
             raise UsageError(f"{self.folder} holds only a sample. Score without --limit.")
         if vanished := self.metrics.get("vanished"):
@@ -94,68 +97,95 @@ class FinishedRun:
         for hold in self.metrics.get("held", []):
             raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
 
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        parts = [part for version in self.shards.values() for part in version.parts]
+        tables = files.in_parallel(lambda part: self.read(part, columns).table, parts)
+        table = pa.concat_tables(tables or [(SUMMARY_SCHEMA if self.settings.summaries else SCHEMA).empty_table()])
+        if missing := [name for name in columns or () if name not in table.column_names]:
+            raise UsageError(f"The results have no column {missing[0]!r}.")
+        return (table.select(columns) if columns else table).replace_schema_metadata()
+
     def predictions(
         self, subtask: str | None = None, by: Sequence[str] = (), columns: Sequence[str] | None = None
     ) -> Iterator[PredictionRow]:
-        """Yield the rows by source and row. `by` is as for `read_slice`. Reading only some `columns` is faster."""
-        wanted = ["row", "subtask", *columns] if columns else None
-        for shard in self._in_order:
-            for file in shard.slices.values() if subtask is None or shard.counts.scored[subtask] else ():
-                rows, _ = read_slice(self._uri(file), wanted, by)
+        """Yield the rows by source and row. `by` is as for `ScoredRows`. Reading only some `columns` is faster."""
+        wanted = ["subtask", *columns, *by] if columns else None
+        for version in self.shards.values():
+            for part in version.parts if subtask is None or version.counts.scored[subtask] else ():
+                rows = _as_dicts(self.read(part, wanted), by)
                 yield from (row for row in rows if subtask in (None, row["subtask"]))
 
+    def parts_with_rejections(self) -> Iterator[Part]:
+        return (part for version in self.shards.values() for part in version.parts if part.rejected_md5)
+
     def rejections(self) -> Iterator[Rejection]:
-        for shard in self._in_order:
-            for file in shard.slices.values() if shard.counts.rejected else ():
-                yield from read_slice(self._uri(file), ["row"])[1].rejections
+        return (one for part in self.parts_with_rejections() for one in self.read(part, ()).footer.rejections)
 
     def numbered(self, by: Sequence[str] = ()) -> Iterator[tuple[str, int, PredictionRow | None]]:
-        """Each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
+        """Yield each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
         self.require_exact_inputs()
         numbers: Counter[str] = Counter()
-        for shard in self._in_order:
-            for file in shard.slices.values():
-                predictions, footer = read_slice(self._uri(file), by=by)
-                rows: list[tuple[int, str, PredictionRow | None]] = [
-                    (row["row"], row["subtask"], row) for row in predictions
-                ]
-                rows += [(rejection.row, _only_subtask(shard), None) for rejection in footer.rejections]
-                for _, subtask, row in sorted(rows, key=itemgetter(0)):
+        for uri, version in self.shards.items():
+            for stored in map(self.read, version.parts):
+                rejected, rows = {one.row for one in stored.footer.rejections}, _as_dicts(stored, by)
+                for number in stored.numbers.tolist():
+                    row = None if number in rejected else next(rows)
+                    subtask = row["subtask"] if row else _only_subtask(uri, version)
                     yield subtask, numbers[subtask], row
                     numbers[subtask] += 1
 
-    def surest_mistakes(self, count: int, subtask: str | None = None) -> list[PredictionRow]:
-        """Slices are opened in the order of their own surest mistakes, until no other can have a surer one."""
-        with_mistakes = (
-            (confidence, file)
-            for shard in self._in_order
-            for confidence, file in zip(shard.summary.surest_mistakes, shard.slices.values(), strict=True)
-            if confidence is not None and (subtask is None or shard.counts.labelled[subtask])
-        )
-        # A slice's surest mistake may be of another subtask, and then any slice may be needed.
-        slices = nlargest(self.counts.rows if subtask else count, with_mistakes, itemgetter(0))
-        surest: list[PredictionRow] = []
-        for some in chunks(slices, min(count, files.PARALLEL_REQUESTS)):
-            if len(surest) == count and some[0][0] <= confidence_of(surest[-1]):
+    def surest_mistakes(
+        self, count: int, subtask: str | None = None, known: Sequence[PredictionRow] = ()
+    ) -> list[PredictionRow]:
+        """Open parts in the order of their own surest mistakes, until no other can have a surer one.
+
+        Each mistake names its `part`. `known` is an earlier result, which saves work while its parts are published.
+        """
+        parts = {
+            part.name: part
+            for version in self.shards.values()
+            for part in version.parts
+            if part.surest_mistake is not None and (subtask is None or version.counts.labelled[subtask])
+        }
+        surest = list(known) if all(row["part"] in parts for row in known) else []
+        read = {row["part"] for row in surest}
+        unread = sorted((part for name, part in parts.items() if name not in read), key=_surest, reverse=True)
+        for group in chunks(
+            unread if count else (), min(count, files.PARALLEL_REQUESTS), attrgetter("size"), _BYTES_AT_ONCE
+        ):
+            floor = confidence_of(surest[-1]) if len(surest) == count else -1
+            if not (group := [part for part in group if np.float32(_surest(part)) > floor]):
                 break
-            found = read_surest_mistakes([self._uri(file) for _, file in some], count, subtask)
-            surest = nlargest(count, surest + found, confidence_of)
+            found = files.in_parallel(lambda part: self._mistakes(part, count, subtask), group)
+            surest = nlargest(count, [*surest, *(row for rows in found for row in rows)], confidence_of)
         return surest
 
-    @cached_property
-    def _in_order(self) -> list[ScoredShard]:
-        return sorted(self.shards, key=lambda shard: (shard.source, shard.origin))
+    def read(self, part: Part, columns: Sequence[str] | None = None) -> ScoredRows:
+        return ScoredRows.read(files.join(self.log.data, f"{part.name}.parquet"), columns)
 
-    def _uri(self, file: File) -> str:
-        """A run that has just published knows its slices by where they were."""
-        return files.join(self.folder, PUBLISHED, files.basename(file.uri))
+    def _mistakes(self, part: Part, count: int, subtask: str | None) -> list[PredictionRow]:
+        rows = self.read(part, SCHEMA.names)
+        facts = rows.facts()[rows.places]
+        is_wrong = (facts["label"] >= 0) & (facts["label"] != facts["prediction"]) & ~facts["seen"]
+        wrong = np.flatnonzero(is_wrong if subtask is None else is_wrong & (facts["subtask"] == subtask))
+        surest = wrong[np.argsort(-facts["confidence"][wrong], kind="stable")[:count]]
+        return [row | {"part": part.name} for row in ScoredRows(rows.table.take(surest), rows.footer).predictions()]
 
 
-def _only_subtask(shard: ScoredShard) -> str:
-    """A rejected row has none of its own."""
-    if len(shard.counts.scored) != 1:
+def _surest(part: Part) -> float:
+    return part.surest_mistake or 0
+
+
+def _as_dicts(rows: ScoredRows, by: Sequence[str]) -> Iterator[PredictionRow]:
+    for start in range(0, len(rows.table), _ROWS_AT_ONCE):
+        yield from ScoredRows(rows.table.slice(start, _ROWS_AT_ONCE), rows.footer).predictions(by)
+
+
+def _only_subtask(uri: str, version: Version) -> str:
+    """Return the subtask of a shard's rejected rows, which have none of their own."""
+    if len(version.counts.scored) != 1:
         raise UsageError(
-            f"The subtask of the rejected rows of {shard.source} is not known, so later rows cannot be numbered. "
+            f"The subtask of the rejected rows of {uri} is not known, so later rows cannot be numbered. "
             "Mend those rows, and score again."
         )
-    return next(iter(shard.counts.scored))
+    return next(iter(version.counts.scored))

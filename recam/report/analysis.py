@@ -27,12 +27,9 @@ def print_analysis(analysis: dict[str, Any]) -> None:
         options, chosen = row["options"], row["prediction"]
         answer = "none" if chosen is None else f"{options[chosen]} ({row['confidence']:.0%}, by {row['decided_by']})"
         preferred = f" The model preferred: {', '.join(row['top_words'])}." * bool(row["top_words"])
-        lines += ["", f"Row {row['row']} of {row['source']}", f"  Passage: {passage_of(row['passage'])}"]
+        lines += ["", f"Row {row['row']} of {row['source']}"]
+        if row["passage"] is not None:
+            lines.append(f"  Passage: {' '.join(row['passage'].split()) or '(none)'}")
         lines += [f"  Question: {row['question']}", f"  Options: {', '.join(options)}."]
         lines.append(f"  Right: {options[row['label']]}. Answered: {answer}.{preferred}")
     print_table(table, *map(one_line, lines))
-
-
-def passage_of(excerpt: str | None) -> str:
-    """Of a mistake."""
-    return "(0.1.0 stored none)" if excerpt is None else " ".join(excerpt.split()) or "(none)"

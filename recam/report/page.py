@@ -17,33 +17,31 @@ from recam.core.breakdown import (
 from recam.core.digests import digest
 from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.metrics import CONFIDENCE_BINS, crossing_of
-from recam.outputs.history import latest_records
+from recam.outputs.copies import REPORT
+from recam.outputs.passages import with_passages
 from recam.outputs.runs import FinishedRun
-from recam.report.analysis import passage_of
 from recam.report.fast import fast_sentences
 from recam.report.html import render
+from recam.report.memo import MOST_REJECTIONS, Memo, gather
 from recam.report.trend import trend
 from recam.storage import files
 
 MOST_SUBTASKS = 8
-MOST_MISTAKES = 100
-MOST_REJECTIONS = 50
-MOST_RUNS = 60
 MOST_HOLDS = 20
 MOST_COLUMNS = 8
 MOST_GROUPS = 31
 
 
-def write_report(run: FinishedRun, uri: str | None = None) -> str:
-    """Returns where it is."""
-    uri = uri or files.join(run.folder, "report.html")
-    files.write(uri, render("report.html", **_content(run)))
+def write_report(run: FinishedRun, uri: str | None = None, passages: bool = False, remembers: bool = False) -> str:
+    """Write the report, and return where it is. Only a run that holds the folder's lease `remembers` what it read."""
+    uri = uri or files.join(run.folder, REPORT)
+    files.write(uri, render("report.html", **_content(run, gather(run, remembers), passages)))
     return uri
 
 
-def _content(run: FinishedRun) -> dict[str, Any]:
+def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
     largest = sorted(name for name, _ in run.counts.scored.most_common(0 if run.settings.summaries else MOST_SUBTASKS))
-    records = latest_records(run.folder, MOST_RUNS)
+    rejections = (rejection for some in memo.rejections.values() for rejection in some)
     return {
         "folder": run.folder,
         "rows": run.metrics["rows"],
@@ -59,14 +57,11 @@ def _content(run: FinishedRun) -> dict[str, Any]:
         "columns": list(islice(_by_column(run), MOST_COLUMNS)) if largest else [],
         "untallied": [name for name, groups in run.breakdown.by_column.items() if groups is None][:MOST_COLUMNS],
         "wrong": run.counts.labelled.total() - run.counts.correct.total(),
-        "mistakes": [
-            row | {"confidence": confidence_of(row), "passage": passage_of(row["passage_excerpt"])}
-            for row in run.surest_mistakes(MOST_MISTAKES)
-        ],
-        "rejections": list(islice(run.rejections(), MOST_REJECTIONS)),
+        "mistakes": [row | {"confidence": confidence_of(row)} for row in with_passages(run, memo.mistakes, passages)],
+        "rejections": list(islice(rejections, MOST_REJECTIONS)),
         "hardware": run.description.get("hardware", []),
         "versions": run.description.get("versions", {}),
-        **trend(records, largest, run.settings.fingerprint),
+        **trend(list(memo.records.values()), largest, run.settings.fingerprint),
     }
 
 

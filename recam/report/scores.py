@@ -5,6 +5,7 @@ from typing import Any
 from recam.report.fast import fast_sentences
 from recam.report.terminal import duration, interval, new_table, one_line, percent, print_table, printable
 
+_SHOWN_SHARDS = 20
 _SAMPLE = "This is only a sample, by --limit. No result of a full run was changed."
 
 
@@ -53,15 +54,27 @@ def _print_groups(column: str, groups: dict[str, Any]) -> None:
 
 
 def _held_line(hold: dict[str, Any]) -> str:
-    return f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards."
+    lost = f", and the loss of {hold['lost']:,} published rows" if hold.get("lost") else ""
+    return f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards{lost}."
 
 
 def print_rollback(result: dict[str, Any]) -> None:
-    print(f"The publication of {result['undone']} in {printable(result['output'])} is undone.")
+    verb = "would be" if result["dry_run"] else "is"
+    print(f"What was published in {printable(result['output'])} from {result['undone']} on {verb} undone.")
     if "metrics" in result:
-        print("Rows: {restored:,} restored, {withdrawn:,} withdrawn.".format(**result["rows"]))
-        print("A run with the same inputs and flags would publish it again.\n")
+        table = new_table("Shard", "Rows before", "Rows after")
+        for uri, rows in list(result["shards"].items())[:_SHOWN_SHARDS]:
+            table.add_row(one_line(uri), f"{rows['before']:,}", f"{rows['after']:,}")
+        more = [f"--json lists all {len(result['shards']):,} shards."] if len(result["shards"]) > _SHOWN_SHARDS else []
+        print_table(table, *more, "Rows: {withdrawn:,} withdrawn, {restored:,} restored.".format(**result["rows"]))
+        print("What is withdrawn stays out until a run with --accept.\n")
         print_metrics(result["metrics"])
+    if result["dry_run"]:
+        print("Nothing was changed.")
+
+
+def print_vacuum(result: dict[str, Any]) -> None:
+    print(f"Deleted from {printable(result['output'])}: {result['files']:,} files, with {result['bytes']:,} bytes.")
 
 
 def _print_answered(subtasks: dict[str, Any]) -> None:
@@ -89,6 +102,7 @@ def print_plan(plan: dict[str, Any]) -> None:
     named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}
     lines = [f"{state}: {printable(source)}" for state, sources in named.items() for source in sources]
     lines += [f"moved: {printable(old)} to {printable(new)}" for old, new in plan["moved"].items()]
+    lines += [f"would lose at least {rows:,} rows: {printable(source)}" for source, rows in plan["lost"].items()]
     lines += map(_held_line, plan["held"])
     lines.append("Shards: " + ", ".join(f"{len(sources):,} {state}" for state, sources in shards.items()) + ".")
     if plan["overwrites"]:

@@ -11,9 +11,9 @@ def print_status(status: dict[str, Any]) -> None:
     print(*map(one_line, _lines(status)), sep="\n")
     if not status["runs"]:
         return
-    table = new_table("Started (UTC)", "Status", "Exit code", "New rows", "Took")
+    table = new_table("Started (UTC)", "Status", "Exit code", "New rows", "Lost rows", "Took")
     for run in status["runs"]:
-        counts = ("-" if run[name] is None else f"{run[name]:,}" for name in ("exit_code", "new_rows"))
+        counts = ("-" if run[name] is None else f"{run[name]:,}" for name in ("exit_code", "new_rows", "lost_rows"))
         took = "-" if run["status"] in ("running", "killed") else duration(run["seconds"])
         table.add_row(_time(run), one_line(run["status"]).replace("_", " "), *counts, took)
     print()
@@ -23,7 +23,7 @@ def print_status(status: dict[str, Any]) -> None:
 def _lines(status: dict[str, Any]) -> Iterator[str]:
     yield _going(status["running"]) if status["running"] else "No run is going."
     if status["half_published"]:
-        yield "The last run died while it published. The next command that opens the folder finishes that."
+        yield "The last run died while it published. The next run finishes that."
     for subtask, system in status["system"].items():
         yield f"System{f' for subtask {subtask}' * (subtask != ANY_SUBTASK)}: {system}"
     if metrics := status["metrics"]:
@@ -36,7 +36,11 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
     for hold in status["held"]:
         failures, shards = "; ".join(hold["failed_gates"]), list(hold["shards"])
         named = ", ".join(shards[:3]) + f" and {len(shards) - 3:,} more shards" * (len(shards) > 3)
-        yield f"Held since {hold['since']}: {hold['rows']:,} rows of {named}: {failures}."
+        lost = f" Publishing that would take {hold['lost']:,} rows away." if hold["lost"] else ""
+        yield f"Held since {hold['since']}: {hold['rows']:,} rows of {named}: {failures}.{lost}"
+    if runs := [publication["run"] for publication in status["publications"] if publication["run"]]:
+        yield f"Published by the run {runs[0]}."
+        yield from (f"`recam rollback --to` can go back to {run}." for run in runs[1:])
 
 
 def _going(run: dict[str, Any]) -> str:

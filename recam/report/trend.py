@@ -28,6 +28,7 @@ def _run(record: Record, fingerprint: str) -> dict[str, Any]:
         "error": record.get("error"),
         "seconds": record["seconds"],
         "worked": worked,
+        "lost": record.get("lost", {}),
         "rate": worked / record["seconds"] if record["seconds"] else 0,
         "new": record.get("new", {}),
         "same_settings": record.get("fingerprint", fingerprint) == fingerprint,

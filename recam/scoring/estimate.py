@@ -8,9 +8,11 @@ from typing import Any
 from recam.core.errors import ShardError
 from recam.inputs.columns import Columns
 from recam.inputs.readers import type_and_codec
+from recam.inputs.slices import slice_rows
 from recam.inputs.survey import open_checked
+from recam.outputs.folder import SAMPLE, overview
 from recam.outputs.history import latest_records
-from recam.outputs.results import SAMPLE, ResultsFolder, stored_settings
+from recam.outputs.results import ResultsFolder
 from recam.storage import files
 from recam.storage.files import File
 
@@ -31,15 +33,33 @@ def estimate(results: ResultsFolder, columns: Columns, workers: int | None, pric
     return {"rows": rows, "seconds": round(seconds, 1), "workers": workers, "cost": cost}
 
 
+def lost_rows(results: ResultsFolder, columns: Columns) -> dict[str, int]:
+    """Return how many published rows each shard would lose at least, by being shorter or by a subtask's system."""
+    published = {
+        shard: entry.published.counts
+        for shard, origin in results.outdated.items()
+        if (entry := results.entries.get(origin.source)) and entry.published
+    }
+
+    def lost(shard: File) -> int:
+        counts, settings = published[shard], results.settings
+        unanswered = sum(
+            rows for name, rows in counts.scored.items() if not settings.system_for(settings.subtask or name)
+        )
+        is_changed = (
+            results.entries[results.origins[shard].source].latest.input_version != results.origins[shard].version
+        )
+        rows = _count(shard, columns) if is_changed else 0  # an empty or unreadable shard keeps its results
+        return max(unanswered, counts.rows - rows if rows else 0)
+
+    losses = zip(published, files.in_parallel(lost, published), strict=True)
+    return {shard.uri: rows for shard, rows in losses if rows}
+
+
 def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     """A few shards are counted. Any other has as many rows in a byte as the known ones of its type."""
     shards = [work.shard for work in results.work()]
-    known = {
-        shard: one.counts.rows
-        for shard in results.origins
-        for one in results.earlier_results(shard)
-        if one.is_finished and results.is_same_file(one, shard)
-    }
+    known = {shard: n for shard in results.origins if (n := results.rows_of_same_file(shard)) is not None}
     counted = _worth_counting([shard for shard in shards if shard not in known])
     known.update(zip(counted, files.in_parallel(lambda shard: _count(shard, columns), counted), strict=True))
     rows, sizes = Counter[object](), Counter[object]()
@@ -50,8 +70,9 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     for shard in shards:
         if not sizes[kind := type_and_codec(shard.uri)]:
             return None
-        done = max((one.counts.rows for one in results.earlier_results(shard)), default=0)
-        total += max(0, known.get(shard, shard.size * rows[kind] / sizes[kind]) - done)
+        count = known.get(shard, shard.size * rows[kind] / sizes[kind])
+        scored = min(count, results.scored_slices(shard) * slice_rows(round(count)))
+        total += max(0, count - max(scored, results.answered_rows(shard)))
     return round(total)
 
 
@@ -77,11 +98,17 @@ def _count(shard: File, columns: Columns) -> int:
 
 def _pace(results: ResultsFolder) -> tuple[float, float, int] | None:
     """The seconds that a run takes without any row, those of one worker for a row, and the last run's workers."""
-    records = [own for own in latest_records(results.folder, _RECORDS) if own.get("fingerprint") == results.fingerprint]
+    records = [
+        own
+        for own in latest_records(results.folder, _RECORDS).values()
+        if own.get("fingerprint") == results.fingerprint
+    ]
     sample = files.join(results.folder, SAMPLE)
-    tried = stored_settings(sample)
+    tried = run.settings if (run := overview(sample).run) else None
     if tried and tried.model_copy(update={"limit": None}).fingerprint == results.fingerprint:
-        records[:0] = [own for own in latest_records(sample, _RUNS) if own.get("fingerprint") == tried.fingerprint]
+        records[:0] = [
+            own for own in latest_records(sample, _RUNS).values() if own.get("fingerprint") == tried.fingerprint
+        ]
     runs = [(own["seconds"], work) for own in records if (work := own.get("work")) and work["rows"]][-_RUNS:]
     if not runs:
         return None

@@ -3,35 +3,37 @@
 `recam summarize` is the same job, with a system that only summarizes.
 """
 
-import logging
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from recam.cluster.job_context import JobContext, open_job
-from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError, ShardError, UsageError, first_line
-from recam.core.formats import ScoreSettings
+from recam.core.digests import digest
+from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError, ShardError, UsageError
+from recam.core.formats import RESULTS_FORMAT_VERSION, ScoreSettings
 from recam.core.imports import importing
 from recam.core.options import ScoreOptions, ShardJobOptions
 from recam.inputs.survey import with_doubted_siblings
-from recam.outputs.fast_plan import describe_plan
+from recam.outputs.copies import Copies
+from recam.outputs.fast_plan import FAST_PLANS, describe_plan
+from recam.outputs.folder import SAMPLE, SLICE_FILES, conflicts, foreign_files, overview, read_log, take_over
 from recam.outputs.history import RunRecord
 from recam.outputs.locations import output_folder
-from recam.outputs.results import SAMPLE, ResultsFolder, clear_sample, foreign_files
-from recam.outputs.rollback import roll_back
+from recam.outputs.log import Log
+from recam.outputs.publication import Publication
+from recam.outputs.results import ResultsFolder, describe_run
 from recam.outputs.runs import FinishedRun
-from recam.outputs.verdict import judge
-from recam.report.page import write_report
-from recam.scoring.estimate import estimate
-from recam.scoring.publish import conclude, describe_run, publish, warn
+from recam.outputs.state import Overview, State, describe_hold, describe_results
+from recam.outputs.verdict import Rules
+from recam.scoring.estimate import estimate, lost_rows
+from recam.scoring.maintenance import report_quietly
+from recam.scoring.notices import conclude, facts_of_run, warn
 from recam.scoring.run_progress import RunProgress
-from recam.scoring.setup import Corpus, choose, find_corpus
+from recam.scoring.setup import choose, find_corpus
 from recam.scoring.slice_tasks import Overrides, SharedConfig
+from recam.scoring.workers import Workers
 from recam.storage import files, s3, swap
 from recam.storage.cache_files import merge_small_files
-
-log = logging.getLogger(__name__)
 
 
 def run(options: ShardJobOptions) -> dict[str, Any]:
@@ -45,9 +47,9 @@ def score(options: ShardJobOptions, overrides: Overrides | None = None) -> dict[
     record = None
     try:
         with open_job(files.join(options.output, SAMPLE) if options.limit else options.output, options) as context:
-            swap.require_replaceable(context.output, swap.Conflicts(foreign_files(context.output)), options.overwrite)
+            stored = _checked_overview(context.output)
             record = RunRecord(context.output, inputs=list(map(files.normalize, options.inputs)))
-            return _score(options, context, record, overrides)
+            return _score(options, context, stored, record, overrides)
     except BaseException as error:
         _mark_night_without_input(options, error)
         is_recorded = isinstance(error, DeadlineError) or (options.nightly and not isinstance(error, ForeignFolder))
@@ -67,77 +69,96 @@ def score_as_step(options: ScoreOptions, overrides: Overrides | None = None) -> 
 
 
 def plan(options: ShardJobOptions) -> dict[str, Any]:
-    """What `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
+    """Return what `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
     with open_job(options.output, options) as context:
-        output = context.output
-        swap.require_replaceable(output, swap.Conflicts(foreign_files(output)), options.overwrite)
-        corpus = find_corpus(options, output)
-        results = _open(options, output, choose(options, output)[0], corpus)
+        output, stored = context.output, _checked_overview(context.output)
+        corpus, (settings, _) = find_corpus(options, output, stored), choose(options, stored)
+        _require_same_settings(options, output, settings, stored)
+        description = describe_run(settings, corpus.columns.format)
+        results = ResultsFolder(
+            output, read_log(output, description), description, corpus.listing, options.retry_rejected
+        )
+        results.require_complete_listing(options.prune)
         expected = estimate(results, corpus.columns, options.workers, options.hourly_price)
+        lost = lost_rows(results, corpus.columns)
     to_read, moved = [work.shard for work in results.work()], results.moved()
-    vanished = sorted({scored.source for scored in results.vanished()} - moved.keys())
-    removed = options.prune or results.overwrites
+    vanished = [uri for uri in results.vanished() if uri not in moved]
     return {
+        "format_version": RESULTS_FORMAT_VERSION,
         "shards": {state: [shard.uri for shard in found] for state, found in results.shards_by_state().items()},
         "to_read": {"shards": len(to_read), "bytes": sum(shard.size for shard in to_read)},
         "estimate": expected,
         "overwrites": results.overwrites,
-        "vanished": {"kept": [] if removed else vanished, "removed": vanished if removed else []},
+        "vanished": {"kept": [] if options.prune else vanished, "removed": vanished if options.prune else []},
         "moved": moved,
-        "held": [hold.describe() for hold in results.inventory.holds],
+        "lost": lost,
+        "held": stored.held,
     }
 
 
-def rollback(location: str) -> dict[str, Any]:
-    with open_job(location) as context:
-        context.end_checks()
-        result = roll_back(output := context.output)
-    if "metrics" in result:
-        RunRecord(output).write("rolled_back", error=None, exit_code=0)
-        _report(lambda: FinishedRun.open(output))
-    return result
-
-
 def _score(
-    options: ShardJobOptions, context: JobContext, record: RunRecord, overrides: Overrides | None
+    options: ShardJobOptions, context: JobContext, stored: Overview, record: RunRecord, overrides: Overrides | None
 ) -> dict[str, Any]:
+    # Find the inputs and the system. A sample reads with the flags and revisions of the full run.
     output, of_full_run = context.output, output_folder(options.output)
-    corpus = find_corpus(options, of_full_run)
+    stored = overview(of_full_run) if options.limit else stored
+    corpus = find_corpus(options, of_full_run, stored)
     if options.nightly:
         record.write("unfinished")  # which is all that a killed run can leave
-    lease = context.lock()
-    progress = RunProgress(lease, record.id)
-    settings, trained_rows = (overrides.settings, dict) if overrides else choose(options, of_full_run)
+    settings, trained_rows = (overrides.settings, dict) if overrides else choose(options, stored)
     record.content["system"] = {subtask: system.describe() for subtask, system in settings.systems.items()}
+
+    # Take the folder.
+    lease = context.lock()
+    progress, description = RunProgress(lease, record.id), describe_run(settings, corpus.columns.format)
+    log, copies = take_over(
+        output, lease.renew, description, partial(_require_same_settings, options, output, settings)
+    )
     if options.limit:
-        clear_sample(output)
-    results = _open(options, output, settings, corpus)
+        _forget_sample(log, copies, description)
+    results = ResultsFolder(output, log, description, corpus.listing, options.retry_rejected, copies.damaged)
+    results.require_complete_listing(options.prune)
     results.versions.save()
+
+    # Score what is missing, and judge it.
     hardware: list[dict[str, Any]] = []
     unreadable: list[ShardError] = []
-    if results.work():
-        record.write("unfinished")
-        with importing():
-            from recam.scoring.pool import score_shards  # Ray takes seconds to import
+    with Workers(options.execution, lease.token.uri) as workers:
+        if results.work():
+            record.write("unfinished")
+            with importing():
+                from recam.scoring.pool import score_shards  # Ray takes seconds to import
 
-        shared = SharedConfig(settings, trained_rows(), options.retry_rejected, lease.token, corpus.columns, record.id)
-        hardware, unreadable = score_shards(options, results, shared, corpus.caches, progress, overrides)
-        judged = {*results.published, *results.held}
-        waiting = (shard for shard, origin in results.origins.items() if origin not in judged)
-        unreadable = with_doubted_siblings(unreadable, waiting, corpus.columns)
+            shared = SharedConfig(
+                settings, trained_rows(), options.retry_rejected, lease.token, corpus.columns, record.id
+            )
+            hardware, unreadable = score_shards(options, results, shared, corpus.caches, progress, overrides, workers)
+            unreadable = with_doubted_siblings(unreadable, results.outdated, corpus.columns)
+        progress.show("publishing")
+        publication = Publication(
+            results, Rules(options.gates, options.prune, options.accept), record.id, workers.run_tasks
+        )
+        publication.prepare({digest(error.source): error for error in unreadable})
+
+    # Publish.
     context.supervisor.let_finish()
-    progress.show("publishing")
-    verdict = judge(results, options.gates, options.prune, options.accept, unreadable)
-    run = publish(results, verdict, hardware, progress.seconds, options.overwrite, lease.require)
-    metrics = run.metrics | ({} if verdict.layout else {"held": [hold.describe() for hold in verdict.holds]})
-    warn(options, results, verdict, run)
-    error = conclude(results, verdict, run.metrics["rows"])
+    publication.commit(hardware, progress.seconds)
+    copies.update()
+
+    # Say what has happened.
+    metrics = log.head.metrics or describe_results(output, log.state, results.entries)
+    if publication.verdict.refusal:
+        refusal = log.state.refusals[results.fingerprint]
+        metrics = metrics | {"held": [describe_hold(refusal.hold, refusal.rows)]}
+    finished = FinishedRun(output, log, metrics)
+    warn(options, results, publication, finished)
+    error = conclude(publication, copies, output, metrics)
     _mark_night_without_input(options, error)
     work: dict[str, Any] = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}
     if hardware and settings.agreement:
-        work |= {"format_version": settings.format_version, **describe_plan(output, results.fingerprint)}
-    record.end(error, **describe_run(results, verdict, metrics), **work)
-    _report(lambda: run if verdict.layout else replace(FinishedRun.open(output), metrics=metrics))
+        work |= describe_plan(output, results.fingerprint)
+    record.end(error, **facts_of_run(results, publication, metrics), **work)
+    report_quietly(finished)
     if hardware:
         merge_small_files(corpus.caches)
     result = {**metrics, "night": record.content} if options.nightly else metrics
@@ -146,21 +167,22 @@ def _score(
     return result
 
 
+def _checked_overview(output: str) -> Overview:
+    stored = overview(output)
+    swap.require_replaceable(output, swap.Conflicts(foreign_files(output, stored)), overwrite=False)
+    return stored
+
+
+def _require_same_settings(options: ShardJobOptions, output: str, settings: ScoreSettings, stored: Overview) -> None:
+    swap.require_replaceable(output, conflicts(stored, settings), options.overwrite or bool(options.limit))
+
+
+def _forget_sample(log: Log, copies: Copies, description: dict[str, Any]) -> None:
+    log.commit(state=State(description), earlier=(), metrics=None)
+    copies.update()
+    files.delete_matching(log.folder, f"{SLICE_FILES}|{FAST_PLANS}")
+
+
 def _mark_night_without_input(options: ShardJobOptions, error: BaseException | None) -> None:
     if options.nightly and isinstance(error, NoInput):
         error.exit_code = 4
-
-
-def _open(options: ShardJobOptions, output: str, settings: ScoreSettings, corpus: Corpus) -> ResultsFolder:
-    results = ResultsFolder(output, settings, corpus.listing, corpus.columns.format, options.retry_rejected)
-    swap.require_replaceable(output, results.conflicts, options.overwrite and not options.limit)
-    results.require_complete_listing(options.prune)
-    return results
-
-
-def _report(run: Callable[[], FinishedRun]) -> None:
-    try:
-        write_report(run())
-    except Exception as error:  # whatever it is, it must not cost a night's results
-        log.debug("", exc_info=True)
-        log.warning("The report was not written: %s. `recam report` tries again.", first_line(error))

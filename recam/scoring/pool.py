@@ -7,6 +7,7 @@ for ever a row that kills its process. The slice is left uncommitted, and the ne
 import logging
 import math
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -17,19 +18,20 @@ from recam.cluster import connection
 from recam.cluster.actors import on_actors
 from recam.cluster.failures import keep_failing, last_line
 from recam.cluster.monitor import WorkerMonitor, monitored
-from recam.cluster.paths import shared_paths
-from recam.cluster.placement import Placement, place
+from recam.cluster.paths import require_visible, shared_paths
+from recam.cluster.placement import Placement, place, room_now
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
 from recam.core.options import ExecutionOptions, ShardJobOptions
 from recam.inputs.slices import PIECE_BYTES
-from recam.outputs.results import ResultsFolder
+from recam.outputs.results import ResultsFolder, ShardWork
 from recam.report.progress import ProgressMeter
 from recam.scoring.crash_tracker import CrashTracker
-from recam.scoring.planning import plan_shards
 from recam.scoring.run_progress import RunProgress
 from recam.scoring.sampling import settle_thresholds
-from recam.scoring.slice_tasks import Overrides, SharedConfig, SliceTask
+from recam.scoring.shard_pool import ShardPool
+from recam.scoring.slice_tasks import Overrides, SharedConfig, SliceTask, plan_shard
 from recam.scoring.worker import ScoringConfig, ScoringWorker, SliceResult
+from recam.scoring.workers import Workers
 from recam.storage import files
 from recam.storage.cache_files import Caches
 from recam.systems import GPU_GROUP_ROWS
@@ -49,34 +51,43 @@ def score_shards(
     caches: Caches,
     progress: RunProgress,
     overrides: Overrides | None,
+    workers: Workers,
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
     """Returns the kinds of hardware that did the work, and the shards that could not be read."""
     # The largest shards first, so that no worker ends the job alone on a long slice.
     work = sorted(results.work(), key=lambda one: -one.shard.size)
-    with connection.connected(options.execution.verbose):
-        slices = options.execution.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
-        placement = overrides.placement if overrides else _place(options.execution, slices)
-        with (
-            shared_paths([results.folder, *caches.folders], results.settings.models) as paths,
-            monitored(options.execution, placement) as monitor,
-            ProgressMeter("rows") as meter,
-        ):
-            log.info("Shards to cut into slices: %d.", len(work))
-            results.begin()
-            config = ScoringConfig(ray.put(shared), options.execution, paths, caches, monitor.watch)
-            found = plan_shards(work, placement, monitor.watch, ray.put(results.by_anchor()), config.shared)
-            errors = {one.shard.uri: own for one, own in found.items() if isinstance(own, RecamError)}
-            unreadable = [_of_one_shard(error, errors) for error in errors.values()]
-            tasks = [task for one in work if isinstance(own := found[one], list) for task in own]
-            if tasks and not overrides:
-                placement = _place(options.execution, len(tasks))
-            if tasks and results.settings.agreement:
-                thresholds = settle_thresholds(results, tasks, config, placement, meter, progress)
-                config = replace(config, thresholds=thresholds)
-            rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
-            if tasks:
-                rounds.run(placement.for_fast(results.settings, len(tasks)) if config.thresholds else placement)
+    workers.connect()
+    slices = options.execution.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
+    workers.placement = placement = overrides.placement if overrides else _place(options.execution, slices)
+    with (
+        shared_paths([results.folder, *caches.folders], results.settings.models) as paths,
+        monitored(options.execution, placement) as monitor,
+        ProgressMeter("rows") as meter,
+    ):
+        log.info("Shards to cut into slices: %d.", len(work))
+        results.begin()
+        config = ScoringConfig(ray.put(shared), options.execution, paths, caches, monitor.watch)
+        with closing(ShardPool(placement, monitor.watch, [shared.token.uri])) as planners:
+            if room_now(placement) < placement.workers:
+                planners.start(placement.workers)  # so that all the nodes boot meanwhile
+            planned = planners.map(_plan_shard, work, (results.reusable(), shared))
+        errors = {one.uri: found for one, found in zip(work, planned, strict=True) if isinstance(found, RecamError)}
+        unreadable = [_of_one_shard(error, errors) for error in errors.values()]
+        tasks = [task for found in planned if isinstance(found, list) for task in found]
+        if tasks and not overrides:
+            placement = _place(options.execution, len(tasks))
+        if tasks and results.settings.agreement:
+            thresholds = settle_thresholds(results, tasks, config, placement, meter, progress)
+            config = replace(config, thresholds=thresholds)
+        rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
+        if tasks:
+            rounds.run(placement.for_fast(results.settings, len(tasks)) if config.thresholds else placement)
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
+
+
+def _plan_shard(work: ShardWork, context: Any) -> list[SliceTask]:
+    require_visible([work.uri])
+    return plan_shard(work, context)
 
 
 def _place(execution: ExecutionOptions, slices: int) -> Placement:
@@ -193,5 +204,5 @@ class _Rounds:
         folders = {uri.rpartition("/")[0] for uri in self._open}
         present = {file.uri for folder in folders for file in files.walk(folder)}
         for uri, task in list(self._open.items()):
-            if task.part.shard.uri in self.unreadable or (uri in present and not task.again):
+            if task.part.shard.uri in self.unreadable or uri in present:
                 self._done += self._open.pop(uri).part.rows

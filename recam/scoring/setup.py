@@ -15,8 +15,9 @@ from recam.inputs.columns import Columns
 from recam.inputs.sample import sample_of
 from recam.inputs.shards import Listing, list_inputs
 from recam.inputs.survey import require_named_columns
+from recam.outputs.folder import OWN_FILES
 from recam.outputs.locations import cache_folders, written_folders
-from recam.outputs.results import OWN_FILES, stored_metrics, stored_run, stored_settings
+from recam.outputs.state import Overview
 from recam.storage import weights
 from recam.storage.cache_files import Caches
 
@@ -31,14 +32,15 @@ class Corpus:
     caches: Caches
 
 
-def find_corpus(options: ShardJobOptions, output: str) -> Corpus:
+def find_corpus(options: ShardJobOptions, output: str, stored: Overview) -> Corpus:
     """`output` is that of a full run, even for a sample, so that the two share their summaries."""
     embedding_cache = options.embedding_cache if isinstance(options, ScoreOptions) else None
     caches = cache_folders(output, options.summary_cache, embedding_cache)
     listing = list_inputs(options.inputs, *written_folders(output, OWN_FILES, caches))
-    earlier = run.row_format if (run := stored_run(output)) else RowFormat()
+    earlier = stored.run.row_format if stored.run else RowFormat()
     form = options.row_format
-    if form != earlier and not options.limit and stored_metrics(output).get("rows", {}).get("scored"):
+    has_no_answers = stored.metrics and not stored.metrics["rows"]["scored"] and not stored.held
+    if form != earlier and not options.limit and stored.has_work and not has_no_answers:
         form = _without_losses(options, earlier, output)
     columns = Columns(form, "questions" if isinstance(options, ScoreOptions) else "passages")
     if form != earlier:
@@ -46,8 +48,8 @@ def find_corpus(options: ShardJobOptions, output: str) -> Corpus:
     return Corpus(sample_of(listing, columns, options.limit) if options.limit else listing, columns, caches)
 
 
-def choose(options: ShardJobOptions, output: str) -> tuple[ScoreSettings, TrainedRows]:
-    stored = stored_settings(output)
+def choose(options: ShardJobOptions, folder: Overview) -> tuple[ScoreSettings, TrainedRows]:
+    stored = folder.run.settings if folder.run else None
     # A rerun keeps its hub revisions, so that a model's new commit cannot stop a nightly job.
     known = [model for model in stored.models if not (options.overwrite and model.on_hub)] if stored else []
     if not isinstance(options, ScoreOptions):

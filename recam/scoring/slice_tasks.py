@@ -1,10 +1,12 @@
 """What workers do with a slice, apart from answering: finding what is missing, reading, and committing. No Ray."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from recam.core.errors import RecamError, ShardError, first_line
 from recam.core.formats import ANY_SUBTASK, ScoreSettings
@@ -14,15 +16,17 @@ from recam.inputs.columns import Columns
 from recam.inputs.slices import Slice, SliceReader, cut
 from recam.outputs.predictions import ScoredRow, scored, write_slice
 from recam.outputs.results import ShardWork
-from recam.outputs.reuse import EarlierSlices, reuse
-from recam.outputs.row_keys import anchor_of
-from recam.outputs.slices.names import SliceName
+from recam.outputs.reuse import EarlierAnswers, ReusableShards
+from recam.outputs.row_keys import KEY, Keys, content_key
+from recam.outputs.slices.names import PARTIAL, SliceName
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.lease import LeaseToken
 
 if TYPE_CHECKING:
     from recam.cluster.placement import Placement
+
+_PROBED_SLICES, _PROBED_ROWS = 16, 128  # of a shard, to tell whether it has rows of another
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +60,11 @@ class SharedConfig:
 class SliceTask:
     part: Slice
     destination: str
-    earlier: tuple[File, ...] = ()  # slices that have outcomes for some of its rows
-    again: bool = False  # the destination may exist already
-    reused: int = 0  # a bit for each of its rows, which is set if that has an earlier outcome
+    reused: int = 0  # a bit for each of its rows, which is set if that has an outcome in the file `partial`
+
+    @property
+    def partial(self) -> str:
+        return self.destination + PARTIAL
 
     @property
     def new_rows(self) -> Sequence[int]:
@@ -73,74 +79,101 @@ class OpenSlice:
 
     task: SliceTask
     reader: SliceReader
+    earlier: EarlierAnswers
     rest: Slice | None  # unread
     settled: list[ScoredRow] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)  # that a model has to answer
     answered: int = 0
 
-    def read_on(self, shared: SharedConfig, earlier: EarlierSlices | None = None) -> None:
-        """With `earlier`, the order learns which of those slices are worth opening."""
+    def read_on(self, shared: SharedConfig) -> None:
         assert self.rest and not self.questions
         with isolated(self.rest.shard.uri, f"reading {self.rest}"):
             rows, self.rest = self.reader.read_piece(self.rest, shared.settings.subtask)
             questions = [row for row in rows if isinstance(row, Question)]
-            holding = earlier.holding(questions) if earlier else self.task.earlier
-            self.task = replace(self.task, earlier=tuple(dict.fromkeys([*self.task.earlier, *holding])))
-            known = reuse(questions, holding, shared.settings, shared.retry_rejected)
-            self.settled += [scored(row, row, None) for row in rows if isinstance(row, Rejection)]
-            self.settled += [scored(row, *own, shared.was_trained_on(row), True) for row, own in known.items()]
-            self.questions = [question for question in questions if question not in known]
+            found = list(self.earlier.find(questions, shared.settings, shared.retry_rejected))
+            self.settled += [scored(row, row, {}) for row in rows if isinstance(row, Rejection)]
+            self.settled += [scored(row, outcome, origin, shared.was_trained_on(row)) for row, outcome, origin in found]
+            known = {row.row for row, _, _ in found}
+            self.questions = [question for question in questions if question.row not in known]
 
     def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
         """`outcomes` are those of its questions."""
         self.answered += len(outcomes)
+        origin = {"run": shared.run_id}
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
-        self.settled += [scored(row, outcome, shared.run_id, shared.was_trained_on(row)) for row, outcome in pairs]
+        self.settled += [scored(row, outcome, origin, shared.was_trained_on(row)) for row, outcome in pairs]
 
-    def commit(self, shared: SharedConfig) -> None:
+    def commit(self, shared: SharedConfig, destination: str | None = None) -> None:
         assert not self.rest and not self.questions
         shared.token.confirm()  # the driver may be stalled, and another run publishing
         part = self.task.part
         with isolated(part.shard.uri, f"writing the results of {part}"):
             rows = sorted(self.settled, key=lambda one: one.row)
-            write_slice(self.task.destination, part.shard.uri, rows, shared.settings.summaries is not None)
+            write_slice(destination or self.task.destination, rows, shared.settings.summaries is not None)
 
 
-def plan_shard(work: ShardWork, by_anchor: Mapping[int, list[File]], shared: SharedConfig) -> list[SliceTask]:
-    """The slices of a shard that need a model. Those whose rows all have an outcome are committed on the way."""
-    parts, reader = cut(work.shard, shared.columns, work.most_rows), SliceReader()
+def plan_shard(work: ShardWork, context: tuple[ReusableShards, SharedConfig]) -> list[SliceTask]:
+    """Return the slices of a shard that need a model. Those whose rows all have an outcome are committed on the way."""
+    (reusable, shared), reader = context, SliceReader()
+    parts = cut(work.shard, shared.columns, work.most_rows)
     tasks = [
-        SliceTask(
-            part,
-            files.join(work.staging, str(SliceName(work.origin, part.index, part.count))),
-            again=part.index in work.again,
-        )
+        SliceTask(part, files.join(work.slice_folder, str(SliceName(work.origin, part.index, part.count))))
         for part in parts
-        if part.index not in work.done - work.again
+        if part.index not in work.done
     ]
-    first = reader.read_piece(replace(parts[0], rows=min(1, parts[0].rows)), None)[0] if by_anchor else []
-    slices = [*work.earlier, *(file for row in first for file in by_anchor.get(anchor_of(row), []))]
-    if not slices and parts[0].rows:
+    stored, keys, shard_id = list(work.earlier), None, work.origin.source
+    if reusable.has_others_than(shard_id):
+        spread = parts[:: (len(parts) - 1) // _PROBED_SLICES + 1]
+        probed = _keys_of((replace(part, rows=min(part.rows, _PROBED_ROWS)) for part in spread), reader)
+        if reusable.holding(probed, shard_id):
+            keys = probed if len(probed) == sum(part.rows for part in parts) else _keys_of(parts, reader)
+            stored += reusable.holding(keys, shard_id)
+    if not stored and parts[0].rows:
         return tasks
-    earlier, needed = EarlierSlices(dict.fromkeys(slices), work.same_file), []
+    earlier, needed = EarlierAnswers(stored, keys), []
     for task in tasks:
-        opened, needs_model = OpenSlice(task, reader, task.part), False
+        opened, needs_model = OpenSlice(task, reader, earlier, task.part), False
         while opened.rest:
-            opened.read_on(shared, earlier)
+            opened.read_on(shared)
             needs_model, opened.questions = needs_model or bool(opened.questions), []
-        if needs_model:
-            reused = sum(1 << one.row - task.part.first_row for one in opened.settled)
-            needed.append(replace(opened.task, reused=reused))
-        else:
+        if not needs_model:
             opened.commit(shared)
+            continue
+        if opened.settled:
+            opened.commit(shared, task.partial)
+        if shared.retry_rejected:
+            files.delete(task.destination)  # so that a slice is there only once it is done
+        needed.append(replace(task, reused=sum(1 << one.row - task.part.first_row for one in opened.settled)))
     return needed
 
 
 def open_slice(task: SliceTask, reader: SliceReader, shared: SharedConfig) -> OpenSlice:
-    """With its first piece read."""
-    opened = OpenSlice(task, reader, task.part)
+    """Return the slice with its first piece read."""
+    opened = OpenSlice(task, reader, EarlierAnswers([File(task.partial, 0, "")] if task.reused else []), task.part)
     opened.read_on(shared)
     return opened
+
+
+def attempt(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
+    """Return the result of a task on the shard `task.uri`, or the error that it ends with."""
+    try:
+        with isolated(task.uri, "working on it"):
+            return function(task, shared)
+    except RecamError as error:
+        return error
+
+
+def _keys_of(parts: Iterable[Slice], reader: SliceReader) -> Keys:
+    """Return the sorted keys of the rows of `parts`."""
+
+    def keys() -> Iterator[int]:
+        for part in parts:
+            rest: Slice | None = part
+            while rest:
+                rows, rest = reader.read_piece(rest, None)
+                yield from map(content_key, rows)
+
+    return np.sort(np.fromiter(keys(), KEY))
 
 
 @contextmanager

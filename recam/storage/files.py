@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -21,6 +21,7 @@ from filelock import FileLock
 
 from recam.core import heartbeat
 from recam.core.errors import RecamError, ShardError, UsageError, first_line
+from recam.core.records import chunks
 from recam.storage import s3
 
 S3 = s3.SCHEME
@@ -28,6 +29,7 @@ PARALLEL_REQUESTS = 16
 DRAFT = r"\.[0-9a-f]{32}\.draft"  # what a killed process leaves of a local write
 _JOB_FOLDER = "/runtime_resources/working_dir_files/"
 _BUFFER_BYTES = 8 << 20
+_DELETES_AT_ONCE = 1000
 _IF_ABSENT = {"IfNoneMatch": "*"}
 
 Result = TypeVar("Result")
@@ -250,6 +252,16 @@ def write_if(uri: str, content: bytes, version: str | None) -> bool:
         return unchanged
 
 
+def replace_if(uri: str, content: bytes, version: str | None) -> str | None:
+    """Write as `write_if` does, and return the new version. Return None if another writer has got in between.
+
+    `content` must be unlike any other writer's, since it is how a write whose answer was lost is known again.
+    """
+    write_if(uri, content, version)
+    found = read_versioned(uri)
+    return found[1] if found and found[0] == content else None
+
+
 def copy(source: str, target: str) -> None:
     """Copy one file of any size, atomically like `write`."""
     if not is_s3(target):
@@ -264,6 +276,15 @@ def copy(source: str, target: str) -> None:
     else:
         with explained(source):
             s3.request(target, lambda client: client.upload_file(source, *s3.split(target)))
+
+
+def duplicate(source: str, target: str) -> None:
+    """Copy a file of less than 5 GB within one disk or bucket, in one request."""
+    if not is_s3(source):
+        return copy(source, target)
+    (bucket, key), target_key = s3.split(source), s3.split(target)[1]
+    origin = {"Bucket": bucket, "Key": key}
+    s3.request(target, lambda client: client.copy_object(CopySource=origin, Bucket=bucket, Key=target_key))
 
 
 def downloaded(file: File, folder: Path) -> File:
@@ -301,6 +322,23 @@ def delete(uri: str) -> None:
     else:
         with explained(uri):
             Path(uri).unlink(missing_ok=True)
+
+
+def delete_all(uris: Sequence[str]) -> None:
+    """Delete files of one disk or bucket, in one request for each thousand."""
+
+    def delete_batch(batch: list[str]) -> None:
+        bucket, keys = s3.split(batch[0])[0], {s3.split(uri)[1]: uri for uri in batch}
+        objects = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+        answer = s3.request(batch[0], lambda client: client.delete_objects(Bucket=bucket, Delete=objects))
+        for failure in answer.get("Errors", []):  # alone, it is retried or its refusal is explained
+            delete(keys[failure["Key"]])
+
+    if uris and is_s3(uris[0]):
+        in_parallel(delete_batch, chunks(uris, _DELETES_AT_ONCE))
+    else:
+        for uri in uris:
+            delete(uri)
 
 
 def matching(folder: str, pattern: str) -> list[File]:

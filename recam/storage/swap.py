@@ -1,7 +1,10 @@
-"""Publishing: the one way in which the files of an output folder are replaced.
+"""Replacing the files of a folder of shards, questions, figures or weights in one step.
 
 New files are built aside. A plan of moves is then written, and that write is the commit: before it the folder holds the
-old, and after it whoever opens the folder first finishes the moves.
+old, and after it whoever opens the folder first finishes the moves. A plan only ever replaces its writer's own empty
+one. Whoever takes the lease removes that, so the late write of a driver that has lost the lease is refused.
+
+Results do not use this, but a log of their own.
 """
 
 import uuid
@@ -11,17 +14,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 from recam.core.errors import ForeignFolder, UsageError
-from recam.core.formats import PlanDocument, PreviousDocument
+from recam.core.formats import FORMAT_VERSION, PlanDocument, PreviousDocument
 from recam.storage import files
-from recam.storage.documents import document_bytes, read_document, write_document
-from recam.storage.lease import leased
+from recam.storage.documents import document_bytes, parse_document, read_document
+from recam.storage.lease import LeaseLost, leased
 
 SCRATCH = ".publishing"
 PLAN = f"{SCRATCH}/plan.json"
 SUCCESS = "_SUCCESS"  # the marker of a folder of shards
 HIDDEN_STAGING = ".staging"  # in such a folder, which is read as a whole
-_PREVIOUS = ".previous"
-_KEPT = f"{_PREVIOUS}/publication.json"
+PREVIOUS = ".previous"
+_KEPT = f"{PREVIOUS}/publication.json"
 
 LeaseCheck = Callable[[], None]  # raises if the run no longer has the folder
 
@@ -43,9 +46,7 @@ class Change:
     incoming: dict[str, str] = field(default_factory=dict)  # each with the name that it has now
     documents: dict[str, bytes] = field(default_factory=dict)
     replaced: list[str] = field(default_factory=list)  # kept for a rollback, in place of what was kept before
-    set_aside: dict[str, str] = field(default_factory=dict)  # each with the name that it gets
     discarded: list[str] = field(default_factory=list)
-    note: dict[str, Any] = field(default_factory=dict)  # what a rollback will need to know
 
 
 def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> None:
@@ -61,12 +62,13 @@ def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> N
 def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, guard: LeaseCheck) -> None:
     require_replaceable(folder, conflicts, overwrite)
     documents = dict(change.documents)
-    if not (change.incoming or change.replaced or change.set_aside or change.discarded):
+    if not (change.incoming or change.replaced or change.discarded):
         for name in sorted(documents, key=change.marker.__eq__):
             guard()
             files.write(files.join(folder, name), documents[name])
         return
-    outgoing: dict[str, str | None] = {**dict.fromkeys(change.discarded), **change.set_aside}
+    outgoing: dict[str, str | None] = dict.fromkeys(change.discarded)
+    fence = _write_fence(folder, change, guard)
     if change.replaced:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         added = sorted([*change.incoming, *documents])
@@ -78,24 +80,29 @@ def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, 
     plan = PlanDocument(
         marker=change.marker, lease=change.lease, outgoing={change.marker: None} | outgoing, incoming=incoming
     )
-    _write_plan(folder, plan, guard)
-    _carry_out(folder, plan, guard, resuming=False)
+    _carry_out(folder, plan, _write_plan(folder, plan, fence, guard), guard, resuming=False)
 
 
 def finish(folder: str, guard: LeaseCheck) -> None:
     """Finish a publication that died. For the run that has just taken the lease."""
-    if plan := _read_plan(folder):
-        _carry_out(folder, plan, guard, resuming=True)
+    if found := _read_plan(folder):
+        _carry_out(folder, *found, guard, resuming=True)
 
 
 def settle(folder: str, marker: str | None = None) -> bool:
     """The same for a command that has no lease, if the folder is of that kind. Says whether it finished anything."""
-    plan = _read_plan(folder)
+    plan = pending_plan(folder)
     if not plan or marker not in (None, plan.marker):
         return False
     with leased(files.join(folder, plan.lease)) as lease:
         finish(folder, lease.require)
     return True
+
+
+def pending_plan(folder: str) -> PlanDocument | None:
+    """Return the plan of a publication that is committed and not yet carried out."""
+    found = _read_plan(folder)
+    return found[0] if found and (found[0].outgoing or found[0].incoming) else None
 
 
 def read_previous(folder: str) -> PreviousDocument | None:
@@ -104,11 +111,11 @@ def read_previous(folder: str) -> PreviousDocument | None:
 
 
 def previous_files(folder: str) -> list[str]:
-    kept = files.matching(files.join(folder, _PREVIOUS), r"publication\.json|[0-9a-f]{32}/.*")
+    kept = files.matching(files.join(folder, PREVIOUS), r"publication\.json|[0-9a-f]{32}/.*")
     return [files.relative(file.uri, folder) for file in kept]
 
 
-def _carry_out(folder: str, plan: PlanDocument, guard: LeaseCheck, resuming: bool) -> None:
+def _carry_out(folder: str, plan: PlanDocument, version: str, guard: LeaseCheck, resuming: bool) -> None:
     def move(source: str, target: str | None) -> None:
         if target is None:
             files.delete(files.join(folder, source))
@@ -121,7 +128,7 @@ def _carry_out(folder: str, plan: PlanDocument, guard: LeaseCheck, resuming: boo
     for names in marker_apart(plan.outgoing):
         _each(lambda name: move(name, plan.outgoing[name]), names, guard)
     if plan.outgoing:  # or a second try would take a new file for the old one of that name
-        _write_plan(folder, plan.model_copy(update={"outgoing": {}}), guard)
+        _write_plan(folder, plan.model_copy(update={"outgoing": {}}), version, guard)
     for names in reversed(marker_apart(plan.incoming)):
         _each(lambda name: move(plan.incoming[name], name), names, guard)
     guard()
@@ -131,21 +138,37 @@ def _carry_out(folder: str, plan: PlanDocument, guard: LeaseCheck, resuming: boo
         files.tidy(files.join(folder, top))
 
 
-def _write_plan(folder: str, plan: PlanDocument, guard: LeaseCheck) -> None:
+def _write_fence(folder: str, change: Change, guard: LeaseCheck) -> str:
+    """Write an empty plan for the real one to replace, and return its version."""
+    found = files.read_versioned(uri := files.join(folder, PLAN))
+    if found and parse_document(uri, found[0], PlanDocument)[1].format_version > FORMAT_VERSION:
+        raise UsageError(f"{folder} holds the results of a scoring run. Choose another --output.")
+    finish(folder, guard)
+    return _write_plan(
+        folder, PlanDocument(marker=change.marker, lease=change.lease, outgoing={}, incoming={}), None, guard
+    )
+
+
+def _write_plan(folder: str, plan: PlanDocument, replaced: str | None, guard: LeaseCheck) -> str:
     guard()
-    write_document(files.join(folder, PLAN), dict(plan))
+    content = document_bytes({**dict(plan), "write": uuid.uuid4().hex})
+    if not (version := files.replace_if(files.join(folder, PLAN), content, replaced)):
+        raise LeaseLost(f"Another run has taken over {folder}, so this one has stopped.")
+    return version
 
 
-def _read_plan(folder: str) -> PlanDocument | None:
-    stored = read_document(files.join(folder, PLAN), PlanDocument)
-    if not stored:
+def _read_plan(folder: str) -> tuple[PlanDocument, str] | None:
+    """Return the plan and its version."""
+    if not (found := files.read_versioned(uri := files.join(folder, PLAN))):
         return None
-    plan = PlanDocument(**stored)
+    plan = parse_document(uri, found[0], PlanDocument)[1]
+    if plan.format_version > FORMAT_VERSION:
+        return None
     # Commands that only read finish a plan too, and the folder may have come from anywhere.
     names = (plan.lease, *plan.outgoing, *plan.outgoing.values(), *plan.incoming, *plan.incoming.values())
     if any(".." in name.split("/") for name in names if name):
         raise UsageError(f"{files.join(folder, PLAN)} is damaged or was not written by recam. Use another folder.")
-    return plan
+    return plan, found[1]
 
 
 def _each(change: Callable[[str], None], names: Iterable[str], guard: LeaseCheck) -> None:

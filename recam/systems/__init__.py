@@ -95,10 +95,10 @@ def is_head(system: str) -> bool:
     return stages_of(system)[0].recipe.get("top_layers") == 0
 
 
-def recipe_for(system: str, preset: Preset, as_in_paper: bool = False, **chosen: Any) -> Recipe:
+def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
     """The system's own and the preset's, except for what the user has chosen."""
     first, *later = stages_of(system)
-    own, tuning = first.recipe, {} if as_in_paper else PRESETS[preset].tuning
+    own, tuning = first.recipe, PRESETS[preset].tuning
     for name in filter(chosen.__contains__, _OF_MLM) if system != "mlm" else ():
         raise UsageError(f"{as_flag(name)} is for mlm, not for {system}. Leave it out.")
     if is_head(system):

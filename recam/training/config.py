@@ -22,7 +22,6 @@ from recam.systems import stages_of
 class FineTuneOptions(TrainingInputs):
     system: str
     recipe: Recipe
-    as_in_paper: bool = False  # its stages read the paper's contexts, whatever the preset
 
     @property
     def smallest_batch(self) -> int:

@@ -10,9 +10,9 @@ from recam.core.errors import GateError, UsageError
 from recam.core.flags import as_flag, build
 from recam.core.formats import FORMAT_VERSION, Recipe
 from recam.core.options import EnsembleOptions, RecipeOptions, TrainOptions
-from recam.core.presets import BEST_BLENDING, BEST_RECIPE, Preset
+from recam.core.presets import BEST_BLENDING, BEST_RECIPE
 from recam.outputs import trained
-from recam.storage import files, s3
+from recam.storage import files
 from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, TRAINABLE, recipe_for
 from recam.training.best import best_recipe, train_best
 from recam.training.config import EnsembleConfig, FineTuneOptions
@@ -56,15 +56,6 @@ def train(options: TrainOptions) -> dict[str, Any]:
     return result
 
 
-def has_paper_recipe(output: str, preset: Preset) -> bool:
-    """0.1.0's `small` trained by the paper's recipe, and the same command still stands for its system."""
-    if preset != "small":
-        return False
-    with s3.short_retries():
-        stored = trained.read_description(files.normalize(output))
-    return bool(stored and trained.began_in_0_1_0(stored))
-
-
 def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
     given = {name: value for name, value in vars(options).items() if value not in (None, (), [])}
     chosen: dict[str, Any] = {name: given[name] for name in _OF_RECIPES if name in given} | {"seed": seed}
@@ -93,11 +84,9 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
         if not options.member:
             raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
         return train_ensemble(EnsembleConfig(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
-    preset = options.choices.preset
-    as_in_paper = not options.overwrite and has_paper_recipe(options.output, preset)
-    recipe = recipe_for(str(options.system), preset, as_in_paper, **chosen)
+    recipe = recipe_for(str(options.system), options.choices.preset, **chosen)
     _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
-    return fine_tune(build(FineTuneOptions, options, recipe=recipe, as_in_paper=as_in_paper))
+    return fine_tune(build(FineTuneOptions, options, recipe=recipe))
 
 
 def _refuse(given: Mapping[str, Any], names: Iterable[str], why: str) -> None:

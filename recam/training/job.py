@@ -45,7 +45,7 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
     with open_job(options.output, options) as context:
         output = context.output
         known = trained.starting_models(output, options.overwrite)
-        system = named_system(options.system, options.choices, known, preset_reading=not options.as_in_paper)
+        system = named_system(options.system, options.choices, known, preset_reading=True)
         check_workers(options)
         trained.require_free(output, system.models)
         read = read or read_training_rows(options)

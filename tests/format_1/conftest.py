@@ -23,24 +23,24 @@ def printed(unpacked):
 
 
 class Bucket:
-    def __init__(self, s3, folder):
-        self._s3 = s3
+    def __init__(self, s3, folder, name=BUCKET):
+        self._s3, self._name = s3, name
         self._files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
         self._versions = {key: hashlib.md5(content).hexdigest() for key, content in self._files.items()}
-        s3.create_bucket(Bucket=BUCKET)
+        s3.create_bucket(Bucket=self._name)
 
     def changes(self):
         """The keys that were added, removed or given other content since the release wrote the bucket."""
-        pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET)
+        pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._name)
         now = {one["Key"]: one["ETag"].strip('"') for page in pages for one in page.get("Contents", [])}
         return {key for key, _ in now.items() ^ self._versions.items()}
 
     def restore(self):
         for key in self.changes():
             if key in self._files:
-                self._s3.put_object(Bucket=BUCKET, Key=key, Body=self._files[key])
+                self._s3.put_object(Bucket=self._name, Key=key, Body=self._files[key])
             else:
-                self._s3.delete_object(Bucket=BUCKET, Key=key)
+                self._s3.delete_object(Bucket=self._name, Key=key)
 
 
 @pytest.fixture(scope="session")

@@ -72,10 +72,13 @@ def test_that_has_no_keys_at_all(unpacked, tmp_path, name):
     assert assert_no_traceback("predict", "--system", system, *QUESTION) == 2
 
 
-def test_of_a_rollback(local_corpus, tmp_path):
+@pytest.mark.parametrize("name", ["log.json", "0*.json"])
+def test_of_the_log(local_corpus, tmp_path, name):
     for count in (1, 2):
         local_corpus.write("a.jsonl", rows("a", count))
         local_corpus.run()
-    for _ in each_without_a_key(tmp_path / "out/.previous/publication.json"):
+    codes = set()
+    for _ in each_without_a_key(max(tmp_path.glob(f"out/data/{name}"))):
         shutil.rmtree(tmp_path / "copy", ignore_errors=True)
-        assert_no_traceback("rollback", shutil.copytree(tmp_path / "out", tmp_path / "copy"))
+        codes.add(assert_no_traceback("rollback", shutil.copytree(tmp_path / "out", tmp_path / "copy")))
+    assert 2 in codes

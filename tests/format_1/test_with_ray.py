@@ -1,6 +1,7 @@
 """New work builds on the caches and slices that the first release wrote."""
 
 import shutil
+from copy import deepcopy
 
 import duckdb
 import pyarrow.parquet as pq
@@ -23,7 +24,7 @@ def test_a_missing_slice_is_scored_as_it_was_and_needs_no_new_summary(stored, s3
     assert (rows["read"], rows["scored"], rows["rejected"], rows["reused"]) == (56, 55, 1, 48)
     assert_holds(read_predictions(results), read_predictions(then))
     [now], [before] = read_rejections(results), read_rejections(then)
-    assert now.pop("reason").startswith(before.pop("reason")) and now == before
+    assert now.pop("reason").startswith(before.pop("reason")) and now == before | {"excerpt": ""}
     assert [changed for changed in stored.changes() if "/summaries/" in changed] == []
 
 
@@ -66,7 +67,11 @@ def test_vectors_come_from_the_cache(stored, unpacked, tmp_path):
 
 
 def test_reproducing_again_trains_and_scores_nothing(stored, printed):
-    assert_holds(release.run("papers").json["tables"], printed["papers"]["tables"])
-    assert [key for key in stored.changes() if "/systems/" in key or key.endswith(".parquet")] == []
-    runs = [figure["run"] for figure in printed["papers"]["tables"][0]["rows"][0]["figures"].values()]
+    tables = deepcopy(printed["papers"]["tables"])
+    figures = list(tables[0]["rows"][0]["figures"].values())
+    runs = [figure.pop("run") for figure in figures]
+    for figure, run in zip(figures, runs, strict=True):
+        figure["runs"] = [run]
+    assert_holds(release.run("papers").json["tables"], tables)
+    assert [key for key in stored.changes() if "/systems/" in key or "/embeddings/" in key] == []
     assert [read_json(f"{run}/metrics.json")["rows"]["reused"] for run in runs] == [8, 8]

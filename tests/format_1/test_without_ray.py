@@ -11,7 +11,7 @@ import pytest
 import recam as library
 from tests.format_1 import release
 from tests.format_1.release import S3, assert_holds
-from tests.helpers import read_json, recam
+from tests.helpers import read_json, read_predictions, recam
 
 
 @pytest.fixture(autouse=True)
@@ -48,14 +48,15 @@ def test_a_copy_of_the_results_is_reported_on_from_its_ledger_or_its_slices(ledg
 
 
 @pytest.mark.parametrize("folder", release.RESULTS)
-def test_scoring_again_reuses_every_row(folder, stored, printed):
+def test_scoring_again_reuses_every_row(folder, stored, printed, unpacked):
     then, now = printed[folder], release.run(folder).json
     then = {**then, "rows": {**then["rows"], "reused": then["rows"]["scored"]}}
     night = then.pop("night", None)
     assert_holds(now, then)
-    if night:  # the ledger tells which rows are new
+    if night:
         assert_holds(now["night"], {"fingerprint": night["fingerprint"], "before": night["new"], "new": {"scored": 0}})
-    may_change = rf"{folder}/((history|ledger)/.*|(run|metrics|ledger)\.json|report\.html)"
+    assert_holds(read_predictions(f"{S3}/{folder}"), read_predictions(unpacked / folder))
+    may_change = rf"{folder}/(?!summaries/).*"
     assert [key for key in stored.changes() if not re.fullmatch(may_change, key)] == []
 
 

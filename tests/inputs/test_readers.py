@@ -95,7 +95,7 @@ def test_a_bad_line_of_a_csv_takes_no_neighbour_with_it(tmp_path, line, reason):
     quoted = b'3,"Rain.","It is @placeholder.",wet,dry\n'
     first, bad, *rest = read(tmp_path, "a.csv", HEADER + GOOD % 0 + line + GOOD % 2 + quoted)
     assert verdicts([first, *rest]) == ["0", "2", "3"]
-    assert reason in bad.reason and bad.row == 1 and "1" in bad.excerpt
+    assert reason in bad.reason and bad.row == 1 and bad.key and not bad.excerpt
 
 
 def test_a_tsv_that_was_written_without_quoting_keeps_its_quotes(tmp_path):

@@ -81,7 +81,7 @@ def test_a_bad_row_is_rejected_with_its_cause(row, reason):
     rejection = parse(row)
     assert isinstance(rejection, Rejection)
     assert reason in rejection.reason
-    assert (rejection.source, rejection.row) == ("a.jsonl", 7) and 0 < len(rejection.excerpt) <= 200
+    assert (rejection.source, rejection.row) == ("a.jsonl", 7) and rejection.key and not rejection.excerpt
     assert rejection.reason.encode()
 
 

@@ -10,12 +10,18 @@ from itertools import count
 REACH = 7  # the publications that can be undone
 
 
+def is_mostly_in(ids, others):
+    return 2 * len(others.intersection(ids)) > len(ids)
+
+
 @dataclass
 class Shard:
     published: list = field(default_factory=list)
     latest: list = field(default_factory=list)  # its rows when it was last read
     waits: str | None = None  # "lost" or "undone"
     lost: int = 0
+    night: int | None = None  # that last changed what is published of it
+    arrivals: list = field(default_factory=list)  # the nights that have published a version of it
 
 
 @dataclass
@@ -33,6 +39,9 @@ class Results:
 
     def rows(self):
         return {id for shard in self.shards.values() for id in shard.published + shard.latest}
+
+    def nights(self):
+        return {name: shard.night for name, shard in self.shards.items() if shard.published}
 
     def view(self):
         return sorted((name, id, self.system) for name, shard in self.shards.items() for id in shard.published)
@@ -53,10 +62,10 @@ class Model:
         self._judge([id for ids in corpus.values() for id in ids], accept)
         for name, ids in corpus.items():
             self._publish_or_wait(name, ids, corpus, accept, night)
-        self._leave_originals(corpus)
+        self._leave_originals(corpus, night)
         if prune and not self.broken and not self.waiting():
             self.now.shards = {name: shard for name, shard in self.now.shards.items() if name in corpus}
-        if self.now.view() != before.view():
+        if self.now.nights() != before.nights():
             self.earlier = [(night, before), *self.earlier][:REACH]
         return 3 if self.held() or self.waiting() else 2 if self.broken else 0
 
@@ -67,6 +76,14 @@ class Model:
 
     def held(self):
         return sum(id in self.now.held for ids in self.corpus().values() for id in ids)
+
+    def all_results(self):
+        return [self.now, *(results for _, results in self.earlier)]
+
+    def lose_labels(self, ids):
+        self.unlabelled.update(ids)
+        for id in ids:
+            self.now.held[id].can_pass = False
 
     def waiting(self):
         return any(shard.waits for name, shard in self.now.shards.items() if name in self.inputs)
@@ -94,6 +111,8 @@ class Model:
     def _publish_or_wait(self, name, ids, corpus, accept, night):
         """A shard is published without its held rows, unless that gains nothing, loses most of it or was undone."""
         shard = self.now.shards.setdefault(name, Shard())
+        if ids == shard.latest == shard.published and not shard.waits:
+            return
         passing = [id for id in ids if id not in self.now.held]
         lost = len(set(shard.published) - {id for others in corpus.values() for id in others})
         if accept and (shard.waits == "undone" or (shard.waits and lost <= shard.lost)):
@@ -104,19 +123,28 @@ class Model:
             shard.waits = "lost" if 2 * lost > len(shard.published) else None
         shard.latest, shard.lost = list(ids), lost
         if not shard.waits and (passing == ids or set(passing) - set(shard.published)):
-            shard.published = passing
+            shard.published, shard.night = passing, night
+            shard.arrivals.append(night)
             self.now.published_by = dict.fromkeys(passing, night) | self.now.published_by
 
-    def _leave_originals(self, corpus):
-        """A row leaves a shard that has it no longer, once it is published in a shard that has it."""
-        settled = {id for name, ids in corpus.items() for id in self.now.shards[name].published if id in ids}
-        present = {id for ids in corpus.values() for id in ids}
-        for name, shard in list(self.now.shards.items()):
-            shard.published = [id for id in shard.published if id in corpus.get(name, ()) or id not in settled]
-            if name not in corpus:
-                shard.latest = [id for id in shard.latest if id not in present]
-                if not shard.published and not shard.latest:
-                    del self.now.shards[name]
+    def _leave_originals(self, corpus, night):
+        """A row leaves a shard that has it no longer, once a copy is published. If that is gone, most rows must."""
+        shards = self.now.shards
+        for name, shard in list(shards.items()):
+            later = [
+                other
+                for other_name, other in shards.items()
+                if other_name != name and (other_name in corpus or other.arrivals[-1:] > shard.arrivals[-1:])
+            ]
+            copied = {id for other in later for id in other.latest}
+            published = {id for other in later for id in other.published if id in other.latest}
+            staying = [id for id in shard.published if id in corpus.get(name, ()) or id not in published]
+            if staying != shard.published and (name in corpus or is_mostly_in(shard.published, copied)):
+                shard.published, shard.night = staying, night
+            if name not in corpus and is_mostly_in(shard.latest, copied):
+                shard.latest = [id for id in shard.latest if id not in copied or id in shard.published]
+            if name not in corpus and not shard.published and not shard.latest:
+                del shards[name]
 
     def overwrite(self, system, prune):
         """Return the exit code. Call it only while no row is held or waits, and after a night on the same inputs."""
@@ -127,7 +155,7 @@ class Model:
             return 3
         night = next(self.nights)
         self.earlier = [(night, self.now), *self.earlier][:REACH]
-        shards = {name: Shard(list(ids), list(ids)) for name, ids in self.inputs.items()}
+        shards = {name: Shard(list(ids), list(ids), night=night) for name, ids in self.inputs.items()}
         self.now = Results(system, shards, {}, dict.fromkeys(present, night))
         return 0
 
@@ -147,5 +175,6 @@ class Model:
             shard, then = self.now.shards.get(name), before.shards.get(name, Shard())
             if not shard:
                 self.now.shards[name] = then
-            elif shard.published != then.published:
-                shard.published, shard.waits = then.published, "undone"
+            elif shard.night != then.night:
+                shard.waits = "undone" if night in shard.arrivals else then.waits
+                shard.published, shard.night = then.published, then.night

@@ -1,10 +1,8 @@
 """Shards that grow, shrink, break, move, or are reached twice."""
 
-import json
 import os
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 
 from recam.storage import files
@@ -63,16 +61,16 @@ def test_three_rows_more_are_three_rows_scored_and_three_new(corpus, changed):
 def test_a_changed_shard_replaces_its_results_and_a_vanished_one_keeps_them_until_a_prune(corpus):
     scored(corpus, a=A, b=[{}, *B], empty=[])
     files.delete(f"{corpus.input}/b.jsonl")
-    scored(corpus, a=A[:3])
-    assert (corpus.published(), len(read_rejections(corpus.output))) == (ids(A[:3], B), 1)
+    scored(corpus, a=A[:10])
+    assert (corpus.published(), len(read_rejections(corpus.output))) == (ids(A[:10], B), 1)
     corpus.run("--prune")
-    assert (corpus.published(), read_rejections(corpus.output)) == (ids(A[:3]), [])
+    assert (corpus.published(), read_rejections(corpus.output)) == (ids(A[:10]), [])
 
 
 def test_rows_that_really_are_there_twice_stay_two(corpus):
     scored(corpus, a=A, b=B)
     scored(corpus, copy=A, b=B + B[:1])
-    assert corpus.published() == ids(A, A, B, B[:1]) and corpus.record()["new"]["scored"] == 21
+    assert corpus.published() == ids(A, A, B, B[:1]) and corpus.record()["new"]["scored"] == 1
 
 
 @pytest.mark.parametrize("added", [[], rows("c", 3)])
@@ -110,7 +108,7 @@ def test_a_shard_that_is_rewritten_with_its_size_and_time_is_scored_again(local_
     path.write_bytes(formats.json_lines(other))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
-    local_corpus.run()
+    local_corpus.run("--max-lost", "100%")
     assert local_corpus.published() == ids(other)
 
 
@@ -133,12 +131,14 @@ def test_prune_is_refused_with_only_one_partition_as_input(corpus, flags):
     assert "day=1/a.jsonl is still there" in refused.err and corpus.published() == ids(A, B)
 
 
-def test_a_shard_that_is_moved_and_edited_counts_once_and_says_what_it_has_lost(corpus):
+def test_a_shard_that_is_moved_and_edited_leaves_only_the_rows_that_it_has_lost_under_its_old_name(corpus):
     scored(corpus, a=A)
     files.delete(f"{corpus.input}/a.jsonl")
-    corpus.write("moved.jsonl", A[:18] + B)
-    assert "moved.jsonl has lost 2 rows" in corpus.run().err
-    assert (sorted(corpus.asked), corpus.published()) == (ids(B), ids(A[:18], B))
+    scored(corpus, moved=A[2:] + B)
+    assert (sorted(corpus.asked), corpus.published()) == (ids(B), ids(A, B))
+    assert ids(row for row in corpus.predictions() if row["source"].endswith("/a.jsonl")) == ids(A[:2])
+    corpus.run("--prune")
+    assert corpus.published() == ids(A[2:], B)
 
 
 def test_a_shard_that_is_moved_and_cut_keeps_its_results(corpus):
@@ -152,14 +152,6 @@ def test_a_cut_in_a_row_that_was_rejected_anyway_is_seen(corpus):
     scored(corpus, a=[*A[:2], {"article": "long " * 100}, *A[2:]])
     files.write(f"{corpus.input}/a.jsonl", files.read(f"{corpus.input}/a.jsonl")[:600])
     assert "middle of a row" in corpus.run(code=2).err and corpus.published() == ids(A)
-
-
-def test_a_lost_slice_of_a_vanished_shard_is_named(corpus):
-    scored(corpus, a=rows("a", 40), b=B)
-    files.delete(f"{corpus.input}/a.jsonl")
-    [lost] = files.matching(f"{corpus.output}/predictions", ".*00001-of-00002.parquet")
-    files.delete(lost.uri)
-    assert f"{lost.uri} is lost" in corpus.run(code=2).err
 
 
 def test_links_that_go_round_are_not_followed(local_corpus):
@@ -177,24 +169,14 @@ def test_damaged_metrics_are_written_again(corpus):
     assert scored(corpus, a=A[1:]).metrics()["rows"]["read"] == 19
 
 
-@pytest.mark.parametrize("place", ["staging", ".previous"])
-def test_a_slice_that_was_damaged_while_it_waited_is_not_published(corpus, place):
-    scored(corpus, a=A)
-    waits = place == "staging"
-    corpus.run("--overwrite", "--min-accuracy", int(waits), model="poor", code=3 * waits)
-    [file] = files.matching(f"{corpus.output}/{place}", r".*\.parquet")
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_file_that_was_damaged_while_it_waited_is_not_published(corpus, waits):
+    [file] = files.matching(f"{scored(corpus, a=A).output}/data", r".*\.parquet")
+    corpus.run("--overwrite", "--min-accuracy", int(waits), model="poor", code=3 if waits else 0)
+    [file] = files.walk(f"{corpus.output}/slices") if waits else [file]
     files.write(file.uri, (content := files.read(file.uri))[:40] + bytes(20) + content[60:])
     failed = corpus.run("--overwrite", "--accept", model="poor", code=1) if waits else corpus.rollback(code=1)
     assert "is damaged" in failed.err and corpus.published() == ids(A)
-
-
-def test_a_shard_that_the_first_release_scored_is_known_when_it_is_moved_and_grows(local_corpus):
-    scored(local_corpus, a=A)
-    output = Path(local_corpus.output)
-    for path in output.glob("predictions/*"):
-        footer = json.loads(pq.read_metadata(path).metadata[b"recam"])
-        released = {name: footer[name] for name in ("format_version", "source", "counts", "rejections", "breakdown")}
-        pq.write_table(pq.read_table(path).replace_schema_metadata({"recam": json.dumps(released)}), path)
-    files.delete(f"{local_corpus.input}/a.jsonl")
-    scored(local_corpus, moved=A + B)
-    assert (local_corpus.published(), local_corpus.record()["new"]["scored"]) == (ids(A, B), 5)
+    if waits:
+        corpus.run("--overwrite", "--accept", model="poor")
+    assert corpus.answered_by() == {"poor"}

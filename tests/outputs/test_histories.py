@@ -2,60 +2,24 @@
 
 import os
 from collections import Counter
-from copy import deepcopy
-from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 import pytest
 
-from recam.outputs.runs import FinishedRun
+import recam as library
+from recam.core.errors import RecamError
+from recam.outputs.log import LOG, Log
 from recam.storage import files
+from tests.helpers import recam
+from tests.outputs.model import Model
 from tests.stand_in import Corpus, dying, rows
 
 GATE = ("--min-accuracy", 0.6)
 HISTORIES = int(os.environ.get("RECAM_HISTORIES", 12))  # on a disk, and a sixth as many in S3
-NIGHTS = 8
-
-
-@dataclass
-class Model:
-    """Rows are ids. One that begins with `bad` is answered wrongly by every system."""
-
-    inputs: dict = field(default_factory=dict)
-    broken: set = field(default_factory=set)
-    published: dict = field(default_factory=dict)  # by shard
-    held: set = field(default_factory=set)
-    system: str = "system0"
-
-    def night(self, moved, prune, accept):
-        """Returns the exit code. Tonight's new rows are all good or all bad."""
-        for old, new in moved.items():
-            self.published[new] = self.published.pop(old, [])
-        known = {id for own in self.published.values() for id in own} | self.held
-        present = {id for own in self.inputs.values() for id in own}
-        new_bad = {id for id in present - known if id.startswith("bad")}
-        self.held = (set() if accept else self.held & present) | new_bad
-        for name, own in self.inputs.items():
-            passed = [id for id in own if id not in self.held]
-            if passed == own or name in moved.values() or set(passed) - set(self.published.get(name, [])):
-                self.published[name] = passed
-        if prune and not self.broken:
-            self.published = {name: own for name, own in self.published.items() if name in self.inputs}
-        return 3 if self.held else 2 if self.broken else 0
-
-    def overwrite(self, system):
-        present = [id for own in self.inputs.values() for id in own]
-        if self.broken:
-            return 2
-        if system == "poor" or self.held or sum(id.startswith("good") for id in present) / len(present) < 0.6:
-            return 3
-        self.published, self.held, self.system = deepcopy(self.inputs), set(), system
-        return 0
-
-    def view(self):
-        return sorted((name, id, self.system) for name, own in self.published.items() for id in own)
+STEPS = 12
 
 
 class History:
@@ -65,127 +29,196 @@ class History:
 
     def run(self):
         self.write("first.jsonl", self.new_rows("good"))
-        self.step((), lambda: self.model.night({}, False, False))
-        for _ in range(NIGHTS):
-            self.random.choices([self.changes, self.accept, self.overwrite], [6, 1, 1])[0]()
-        self.late_rollback()
+        self.night()
+        weights = {
+            self.edit: 8,
+            self.regroup: 4,
+            self.lose_labels: 1,
+            self.accept: 2,
+            self.overwrite: 1,
+            self.roll_back: 2,
+            self.vacuum: 0.5,
+            self.wake_a_stale_driver: 1,
+        }
+        for step in self.random.choices(list(weights), list(weights.values()), k=STEPS):
+            print(step.__name__)
+            step()
 
-    def changes(self):
-        quality, prune, moved = self.random.choice(["good", "good", "bad"]), self.random.random() < 0.25, {}
-        names = self.random.sample(sorted(self.model.inputs), self.random.randint(0, min(2, len(self.model.inputs))))
+    def edit(self):
+        """Tonight's new rows are all good or all bad."""
+        quality, inputs = self.random.choice(["good", "good", "bad"]), self.model.inputs
+        names = self.random.sample(sorted(inputs), self.random.randint(0, min(2, len(inputs))))
         for name in names:
-            self.change(name, quality, moved)
+            self.change(name, quality)
         if self.random.random() < 0.5 or not names:
-            self.write(f"{next(self.numbers)}.jsonl", self.new_rows(quality))
-        self.step(("--prune",) * prune, lambda: self.model.night(moved, prune, False))
+            self.write(self.new_name(), self.new_rows(quality))
+        self.night(prune=self.random.random() < 0.25)
 
-    def change(self, name, quality, moved):
+    def change(self, name, quality):
         model, uri = self.model, f"{self.corpus.input}/{name}"
-        kinds = [
-            "append",
-            "append",
-            "rewrite",
-            "empty",
-            "cut",
-            "move",
-            "rotate",
-            "link",
-            *["delete"] * (len(model.inputs) > 1),
-        ]
+        kinds = ["append", "append", "rewrite", "shorten", "move", "rotate", "link"]
+        kinds += ["expire", "empty", "cut"] if len(model.inputs.keys() - model.broken) > 1 else []
         kind = "restore" if name in model.broken else self.random.choice(kinds)
-        print(kind, name, quality)
-        if kind in ("move", "rotate", "delete") and name in self.links:
-            self.links.pop(name).unlink()
-        if kind in ("append", "rewrite", "restore"):
-            kept = [] if kind == "rewrite" else model.inputs[name]
-            self.write(name, kept + ([] if kind == "restore" else self.new_rows(quality)))
+        print(" ", kind, name, quality)
+        if kind in ("append", "rewrite", "shorten", "restore"):
+            ids = model.inputs[name]
+            kept = {"rewrite": [], "shorten": ids[: self.random.randint(1, len(ids))]}.get(kind, ids)
+            self.write(name, kept + (self.new_rows(quality) if kind in ("append", "rewrite") else []))
             model.broken.discard(name)
         elif kind in ("empty", "cut"):
             content = files.read(uri).rstrip()
-            stop = self.random.choice(
-                [stop for stop in range(1, len(content)) if b"\n" not in content[stop - 1 : stop + 1]]
-            )
-            files.write(uri, content[:stop] if kind == "cut" else b"")
+            stops = [stop for stop in range(1, len(content)) if b"\n" not in content[stop - 1 : stop + 1]]
+            files.write(uri, content[: self.random.choice(stops)] if kind == "cut" else b"")
             model.broken.add(name)
         elif kind in ("move", "rotate"):
-            moved[name] = f"{next(self.numbers)}.jsonl"
-            files.move(uri, f"{self.corpus.input}/{moved[name]}")
-            model.inputs[moved[name]] = model.inputs.pop(name)
+            self.write(self.new_name(), self.delete(name))
             if kind == "rotate":
                 self.write(name, self.new_rows(quality))
-        elif kind == "delete":
-            files.delete(uri)
-            del model.inputs[name]
+        elif kind == "expire":
+            self.delete(name)
         elif not files.is_s3(uri) and name not in self.links:
             self.links[name] = Path(self.corpus.input, f"0-link-{name}")
             self.links[name].symlink_to(name)
 
+    def regroup(self):
+        """Compact, split or reshuffle some shards, with the copy and the deletion in either order."""
+        whole = sorted(self.model.inputs.keys() - self.model.broken)
+        names = self.random.sample(whole, self.random.randint(1, min(3, len(whole))))
+        ids = [id for name in names for id in self.model.inputs[name]]
+        self.random.shuffle(ids)
+        orders = ["together", "same names", "copy first", *(["deletion first"] if len(names) < len(whole) else [])]
+        order, pieces = self.random.choice(orders), self.random.randint(1, min(3, len(ids)))
+        targets = names if order == "same names" else [self.new_name() for _ in range(pieces)]
+        print(" ", order, names, targets)
+        for name in names if order != "copy first" else ():
+            self.delete(name)
+        if order == "deletion first":
+            self.night()
+        for place, name in enumerate(targets):
+            self.write(name, ids[place :: len(targets)])
+        if order == "copy first":
+            self.night()
+            for name in names:
+                self.delete(name)
+        self.night(prune=self.random.random() < 0.25)
+
+    def lose_labels(self):
+        model = self.model
+        for name in sorted(model.inputs.keys() - model.broken):
+            published = {
+                id for results in model.all_results() for shard in results.shards.values() for id in shard.published
+            }
+            if held := [id for id in model.inputs[name] if id in model.now.held and id not in published]:
+                model.lose_labels(held)
+                self.write(name, model.inputs[name])
+        self.night()
+
     def accept(self):
-        self.step(("--accept",), lambda: self.model.night({}, False, True))
+        self.night(accept=True)
 
     def overwrite(self):
-        system = self.random.choice(["poor", f"system{next(self.numbers)}", f"system{next(self.numbers)}"])
-        flags = ("--overwrite", *("--min-accuracy", 1, "--max-rejected", 0) * (system == "poor"))
-        if system != "poor" or any(id.startswith("good") for own in self.model.inputs.values() for id in own):
-            self.step(flags, lambda: self.model.overwrite(system), system)
-
-    def step(self, flags, advance, system=None):
-        old, code = self.model.view(), advance()
-        new, system = self.model.view(), system or self.model.system
-        print("night", flags, system, code)
-        if old and self.random.random() < 0.4:
-            with dying(self.random.randrange(30)):
-                self.night(flags, system, None)
-            assert self.view() in (old, new)
-        self.night(flags, system, code)
-        assert (self.view(), self.corpus.held()) == (new, len(self.model.held))
-        can_be_redone = not ("--accept" in flags and self.model.broken)  # withdrawn rows wait for their shard
-        if set(old) - set(new) and can_be_redone and self.random.random() < 0.5:
-            print("rollback")
-            self.corpus.rollback()
-            assert set(old) <= set(self.view())
-            if "--accept" not in flags:
-                assert self.view() == old
-            self.night(flags, system, None)
-            if "--accept" in flags or self.view() != new:  # the rows that it has withdrawn are new to the gates again
-                self.night((*flags, "--accept"), system, None)
-                self.model.night({}, False, True)
-            assert self.view() == self.model.view()
-
-    def late_rollback(self):
-        """Of whatever was last replaced, with any number of nights since."""
-        if self.corpus.rollback(code=None).code:
+        self.night(accept=True)
+        system, prune = self.random.choice(["poor", f"system{next(self.numbers)}"]), self.random.random() < 0.7
+        if self.model.held() or self.model.waiting() or self.model.unlabelled:
             return
-        self.view()
-        self.asked.clear()
-        [model] = FinishedRun.open(self.corpus.output).settings.models
-        for name in list(self.model.broken):
-            self.change(name, "good", {})
-        self.corpus.run("--accept", model=files.basename(model.name), code=None)
-        self.corpus.run("--accept", "--prune", model=files.basename(model.name))
-        assert [one[:2] for one in self.view()] == sorted(
-            (name, id) for name, own in self.model.inputs.items() for id in own
-        )
+        flags = ["--overwrite", *(["--prune"] if prune else [])]
+        if system == "poor":
+            if not any(id.startswith("good") for ids in self.model.inputs.values() for id in ids):
+                return
+            flags += ["--min-accuracy", 1]
+        self.step(flags, lambda: self.model.overwrite(system, prune), system)
 
-    def night(self, flags, system, code):
-        self.corpus.run(*GATE, *flags, model=system, code=code)
+    def roll_back(self):
+        for _ in range(self.random.randint(1, 3)):
+            if not self.model.earlier:
+                assert "nothing to roll back" in self.corpus.rollback(code=2).err
+                break
+            before = self.view()
+            assert recam("rollback", self.corpus.output, "--dry-run").code == 0 and self.view() == before
+            self.model.rollback()
+            self.corpus.rollback()
+            assert self.view() == self.model.now.view()
+            self.asked.clear()  # the system that comes back has not seen the later rows
+        self.night()
+
+    def vacuum(self):
+        assert recam("vacuum", self.corpus.output).code == 0
+        self.model.earlier = []
+        assert self.view() == self.model.now.view()
+
+    def wake_a_stale_driver(self):
+        """A driver's last commit is on its way while another run takes over and finishes."""
+        self.write(self.new_name(), self.new_rows("good"))
+        late, replace_if, commits = [], files.replace_if, count()
+
+        def delayed(uri, content, version):
+            if uri.endswith(LOG) and next(commits):
+                late.append((uri, content, version))
+                raise RecamError("no answer")
+            return replace_if(uri, content, version)
+
+        with mock.patch.object(files, "replace_if", delayed):
+            self.score((), self.model.now.system, 1)
+        self.write(self.new_name(), self.new_rows("good"))
+        self.night()
+        [write] = late
+        assert not files.write_if(*write) and self.view() == self.model.now.view()
+
+    def night(self, prune=False, accept=False):
+        flags = [*(["--prune"] if prune else []), *(["--accept"] if accept else [])]
+        self.step(flags, lambda: self.model.night(prune, accept), self.model.now.system)
+
+    def step(self, flags, advance, system):
+        before = self.model.now.view()
+        code = advance()
+        print("night", flags, system, code, self.model.inputs)
+        if before and self.random.random() < 0.4:
+            with dying(self.random.randrange(25)) as process:
+                finished = self.score(flags, system, None)
+            assert finished.code == code or (process.died and "killed" in finished.err), finished.err
+            assert self.whole_view() in (before, self.model.now.view())
+        self.score(flags, system, code)
+        assert (self.view(), self.held()) == (self.model.now.view(), self.model.held())
+
+    def score(self, flags, system, code):
+        finished = self.corpus.run(*GATE, *flags, model=system, code=code)
         self.asked.update((system, id) for id in self.corpus.asked if system != "poor")
         assert set(self.asked.values()) <= {1}
+        return finished
+
+    def held(self):
+        entries = Log.read(self.corpus.output).entries().values()
+        return sum(rows for entry in entries if not entry.gone for rows in entry.held.values())
+
+    def whole_view(self):
+        found = library.read_predictions(self.corpus.output).to_pylist()
+        return sorted((files.basename(row["source"]), row["id"], row["decided_by"]) for row in found)
 
     def view(self):
-        run = FinishedRun.open(self.corpus.output)
-        found = self.corpus.predictions()
-        good = sum(row["id"].startswith("good") for row in found)
-        assert len({row["id"] for row in found}) == len(found) == run.metrics["rows"]["read"]
-        assert sum(own["correct"] for own in run.metrics["subtasks"].values()) == good
-        return sorted((files.basename(row["source"]), row["id"], row["decided_by"]) for row in found)
+        found, metrics = self.corpus.predictions(), self.corpus.metrics()
+        right = sum(row["id"].startswith("good") and row["label"] is not None for row in found)
+        assert len(found) == metrics["rows"]["read"]
+        assert sum(subtask["correct"] for subtask in metrics["subtasks"].values()) == right
+        view = sorted((files.basename(row["source"]), row["id"], row["decided_by"]) for row in found)
+        assert view == self.whole_view()
+        return view
+
+    def new_name(self):
+        return f"{next(self.numbers)}.jsonl"
 
     def new_rows(self, quality):
         return [f"{quality}{next(self.numbers)}-" for _ in range(self.random.randint(1, 5))]
 
     def write(self, name, ids):
         self.model.inputs[name] = ids
-        self.corpus.write(name, [rows(id, 1, label=int(id.startswith("bad")))[0] | {"id": id} for id in ids])
+        labels = (-1 if id in self.model.unlabelled else int(id.startswith("bad")) for id in ids)
+        self.corpus.write(name, [rows(id, 1, label)[0] | {"id": id} for id, label in zip(ids, labels, strict=True)])
+
+    def delete(self, name):
+        if name in self.links:
+            self.links.pop(name).unlink()
+        files.delete(f"{self.corpus.input}/{name}")
+        return self.model.inputs.pop(name)
 
 
 @pytest.mark.slow
@@ -197,5 +230,6 @@ class History:
 def test_no_row_is_lost_doubled_or_misreported(folder, seed, tmp_path_factory, monkeypatch):
     for module in ("slices", "readers.base"):
         monkeypatch.setattr(f"recam.inputs.{module}.ROW_STEP", 4)
-    monkeypatch.setattr("recam.scoring.job._report", lambda _: None)
+    for module in ("job", "maintenance"):
+        monkeypatch.setattr(f"recam.scoring.{module}.report_quietly", lambda _: None)
     History(Corpus(folder, tmp_path_factory.mktemp("models")), seed).run()

@@ -92,7 +92,8 @@ def test_a_column_has_one_type_whatever_the_nights_bring(local_corpus, tmp_path,
     for prefix, name, value in zip("pq", names, (first, second), strict=True):
         written[name] += [rows(prefix, 1)[0] | {"x": value}]
         local_corpus.write(f"{name}.jsonl", written[name])
-        local_corpus.run("--keep-columns", "x")
+        local_corpus.run("--keep-columns", "x", code=None)
+    local_corpus.run("--accept")
     assert query(local_corpus, "SELECT x FROM {} ORDER BY id") == [(value,) for value in expected]
     assert recam("data", "shard", local_corpus.input, "--output", tmp_path / "shards", "--rows", 1).code == 0
     assert pq.read_table(tmp_path / "shards")["x"].to_pylist() == expected
@@ -157,12 +158,27 @@ def test_late_labels_are_joined_on_a_kept_column(local_corpus, tmp_path):
     assert [own["accuracy"] for own in by_id.values()] == [0, 1, 1, 1]
 
 
-def test_a_column_that_became_text_is_named_and_gets_its_type_back(local_corpus):
-    corpus = local_corpus
+def test_a_shard_that_would_turn_a_column_into_text_is_named_and_waits(corpus):
     corpus.write("a.jsonl", with_columns(rows("a", 2), x=int))
     corpus.run("--keep-columns", "x")
+    corpus.write("b.jsonl", with_columns(rows("b", 1), x=lambda _: "n/a"))
+    corpus.write("c.jsonl", with_columns(rows("c", 1), x=int))
+    refused = corpus.run(code=3).err
+    assert "b.jsonl" in refused and "column 'x' into text" in refused
+    assert [row["x"] for row in corpus.predictions()] == [0, 1, 0]
+    corpus.run("--accept")
+    assert [row["x"] for row in corpus.predictions()] == ["0", "1", "n/a", "0"]
+    corpus.rollback()
+    corpus.write("b.jsonl", with_columns(rows("b", 1), x=int))
+    corpus.run("--accept")
+    assert [row["x"] for row in corpus.predictions()] == [0, 1, 0, 0] and not corpus.asked
+
+
+def test_a_column_that_is_text_from_the_first_night_is_named_and_gets_its_type_back(local_corpus):
+    corpus = local_corpus
+    corpus.write("a.jsonl", with_columns(rows("a", 2), x=int))
     corpus.write("b.jsonl", with_columns(rows("b", 1), x=lambda _: "oops"))
-    assert "the column 'x' as int64 and string" in corpus.run().err
+    assert "the column 'x' several types" in corpus.run("--keep-columns", "x").err
     corpus.write("b.jsonl", with_columns(rows("b", 1), x=int))
     for columns in ("", "x"):
         corpus.run("--keep-columns", columns)

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from recam.outputs.results import stored_settings
-from recam.outputs.runs import FinishedRun
+import recam as library
+from recam.outputs.folder import overview
 from recam.storage import files
-from tests.helpers import read_rejections, recam
+from tests.helpers import read_rejections
 from tests.stand_in import dying, ids, rows
 
 A, B = rows("a", 40), rows("b", 5)
@@ -22,22 +22,26 @@ def scored(corpus):
 
 
 def state(corpus):
-    settings, metrics = stored_settings(corpus.output), corpus.metrics()
-    predictions = [{**row, "run": None} for row in corpus.predictions()]
+    settings, metrics = overview(corpus.output).run.settings, corpus.metrics()
+    predictions = [{**row, "run": None, "published_by": None} for row in corpus.predictions()]
     return settings, predictions, read_rejections(corpus.output), metrics["subtasks"], metrics["rows"]["read"]
 
 
+def whole_publication(corpus):
+    return [{**row, "run": None, "published_by": None} for row in library.read_predictions(corpus.output).to_pylist()]
+
+
 def overwrite(corpus):
-    return lambda **own: corpus.run("--overwrite", model="poor", **own)
+    return lambda *flags, **own: corpus.run("--overwrite", *flags, model="poor", **own)
 
 
 def prune(corpus):
     files.delete(f"{corpus.input}/b.jsonl")
-    return lambda **own: corpus.run("--prune", **own)
+    return lambda *flags, **own: corpus.run("--prune", *flags, **own)
 
 
 def change_a_shard(corpus):
-    corpus.write("b.jsonl", rows("c", 3))
+    corpus.write("b.jsonl", B[1:] + rows("c", 3))
     return corpus.run
 
 
@@ -57,40 +61,22 @@ def test_an_overwrite_that_scores_nothing_leaves_the_earlier_results(corpus):
 
 
 @pytest.mark.parametrize("prepare", [overwrite, prune, change_a_shard])
-def test_rollback_undoes_it_once_and_doing_it_again_scores_nothing(corpus, prepare):
+def test_rollback_undoes_it_and_doing_it_again_scores_nothing(corpus, prepare):
     before = state(scored(corpus))
-    assert "nothing to roll back" in corpus.rollback(code=2).err
     replace = prepare(corpus)
     replace()
     after = state(corpus)
     corpus.rollback()
     assert state(corpus) == before != after and files.stat(f"{corpus.output}/report.html")
-    corpus.rollback(code=2)
-    replace()
+    if prepare is not prune:
+        assert "a rollback has withdrawn" in replace(code=3).err and state(corpus) == before
+    replace("--accept")
     assert (state(corpus), corpus.asked) == (after, [])
-
-
-def test_rollback_keeps_what_later_nights_have_added(corpus):
-    prune(scored(corpus))()
-    corpus.write("c.jsonl", rows("c", 3))
-    corpus.run()
-    corpus.rollback()
-    assert corpus.published() == ids(A, B, rows("c", 3))
-
-
-def test_only_what_the_last_publication_replaced_is_kept(corpus):
-    scored(corpus)
-    for model in ("first", "second", "third"):
-        corpus.run("--overwrite", model=model)
-    assert len(files.matching(corpus.output, r".*\.parquet")) == 2 * len(files.walk(f"{corpus.output}/predictions"))
-    corpus.rollback()
-    assert corpus.answered_by() == {"second"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("prepare", [overwrite, prune, change_a_shard, "rollback"])
-@pytest.mark.parametrize("next_command", ["read", "old settings"])
-def test_whenever_it_dies_the_next_command_sees_the_old_or_the_new(local_corpus, tmp_path, prepare, next_command):
+def test_whenever_it_dies_the_next_command_sees_the_old_or_the_new(local_corpus, tmp_path, prepare):
     corpus = scored(local_corpus)
     if prepare == "rollback":
         overwrite(corpus)()
@@ -105,12 +91,11 @@ def test_whenever_it_dies_the_next_command_sees_the_old_or_the_new(local_corpus,
             act(code=None)
         if not process.died:
             break
-        if next_command == "read":
-            FinishedRun.open(corpus.output)
-        else:
-            corpus.run(code=None)
+        assert whole_publication(corpus) in (old[1], new[1])
+        corpus.run(code=None)  # with the old settings
         assert state(corpus) in (old, new)
-        act(code=None)
+        if prepare != "rollback" or state(corpus) == old:
+            act(code=None)
         assert state(corpus) == new
     assert changes > 8
 
@@ -124,7 +109,9 @@ def test_an_output_with_a_file_of_the_users_in_the_way_is_refused_untouched(corp
 
 
 def test_other_files_of_the_users_in_the_output_are_left_alone(corpus):
-    own = [f"{corpus.output}/{name}" for name in ("staging/mine.jsonl", "rejected/mine.jsonl", "held/mine", "notes")]
+    own = [
+        f"{corpus.output}/{name}" for name in ("slices/mine.jsonl", "data/mine.json", "rejected/mine.jsonl", "notes")
+    ]
     for uri in own:
         files.write(uri, b"mine")
     overwrite(scored(corpus))()
@@ -147,4 +134,4 @@ def test_a_plan_that_leads_out_of_its_folder_is_not_carried_out(local_corpus, tm
     scored(local_corpus)
     plan = b'{"format_version":1,"marker":"metrics.json","lease":"","outgoing":{"../in/a.jsonl":null},"incoming":{}}'
     files.write(f"{local_corpus.output}/.publishing/plan.json", plan)
-    assert recam("report", local_corpus.output).code == 2 and (tmp_path / "in/a.jsonl").exists()
+    assert "damaged" in local_corpus.run(code=2).err and (tmp_path / "in/a.jsonl").exists()

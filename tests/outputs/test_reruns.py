@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from recam.core.errors import UsageError
-from recam.outputs.inventory import Inventory
-from recam.outputs.results import stored_settings
+import recam as library
+from recam.core.errors import RecamError, UsageError
+from recam.outputs.folder import overview
+from recam.outputs.runs import FinishedRun
 from recam.storage import files
 from tests.helpers import read_rejections, recam
 from tests.stand_in import ids, rows
@@ -50,12 +51,14 @@ def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(cor
     corpus.write("c.jsonl", [{}])
     corpus.run()
     first, read, delete = corpus.metrics(), files.RangeReader.readinto, files.delete
-    monkeypatch.setattr("recam.scoring.job._report", lambda _: None)
+    monkeypatch.setattr("recam.scoring.job.report_quietly", lambda _: None)
     monkeypatch.setattr(
         files.RangeReader,
         "readinto",
         lambda own, into: pytest.fail("read") if corpus.folder in own._file.uri else read(own, into),
     )
+    monkeypatch.setattr("recam.outputs.predictions.decode_file", lambda uri, *_: pytest.fail(uri))
+    monkeypatch.setattr(files, "delete_all", lambda uris: uris and pytest.fail(uris[0]))
     monkeypatch.setattr(files, "delete", lambda uri: delete(uri) if uri.endswith("lease.json") else pytest.fail(uri))
     corpus.run()
     assert corpus.metrics() == {**first, "rows": {**first["rows"], "reused": 75}}
@@ -65,7 +68,7 @@ def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(cor
 def test_a_newer_or_damaged_folder_is_refused(tmp_path, content, message):
     (tmp_path / "run.json").write_bytes(content)
     with pytest.raises(UsageError, match=message):
-        stored_settings(str(tmp_path))
+        overview(str(tmp_path))
 
 
 def test_other_settings_are_refused_even_if_run_json_is_lost(corpus):
@@ -81,26 +84,45 @@ def zero_pages(content):
     return content[:4] + bytes(200) + content[204:]
 
 
-@pytest.mark.parametrize("damage", [None, lambda _: b"damaged", zero_pages])
-def test_a_lost_or_damaged_slice_is_scored_again_and_is_not_new(corpus, damage):
-    corpus.run()
-    [file] = files.matching(f"{corpus.output}/predictions", r".*-00001-of-00003\.parquet")
+def damage_file(corpus, place, shard, damage):
+    part = FinishedRun.open(corpus.output).shards[f"{corpus.input}/{shard}"].parts[0]
+    [file] = files.matching(f"{corpus.output}/{place}", rf".*{part.name}\.parquet")
     if damage:
         files.write(file.uri, damage(files.read(file.uri)))
-        assert "Run the scoring command again" in recam("analyze", corpus.output).err
     else:
         files.delete(file.uri)
-    corpus.run()
-    assert (sorted(corpus.asked), corpus.published()) == (ids(A[32:64]), ids(A, B))
-    assert corpus.record()["new"]["scored"] == 0
+    return file.uri
 
 
-def test_a_damaged_slice_of_a_vanished_shard_is_named(corpus):
+@pytest.mark.parametrize("damage", [None, lambda _: b"damaged", zero_pages])
+@pytest.mark.parametrize("place", ["predictions", "data"])
+def test_a_lost_or_damaged_file_is_mended_from_its_twin(corpus, damage, place):
     corpus.run()
+    before = corpus.predictions()
+    damage_file(corpus, place, "a.jsonl", damage)
+    if place == "data":
+        with pytest.raises(RecamError, match="Run the scoring command again"):
+            library.read_predictions(corpus.output)
+    corpus.run()
+    assert (corpus.asked, corpus.predictions(), corpus.record()["new"]["scored"]) == ([], before, 0)
+    assert recam("evaluate", corpus.output, "--json").json["rows"]["scored"] == 75
+
+
+def test_a_shard_that_has_lost_both_is_scored_again_or_if_it_is_gone_named(corpus):
+    corpus.run()
+    for place in ("predictions", "data"):
+        damage_file(corpus, place, "a.jsonl", None)
+        lost = damage_file(corpus, place, "b.jsonl", zero_pages)
     files.delete(f"{corpus.input}/b.jsonl")
-    [file] = files.matching(f"{corpus.output}/predictions", r".*-of-00001\.parquet")
-    files.write(file.uri, b"damaged")
-    assert f"{file.uri} is damaged" in corpus.run(code=2).err
+    assert f"{lost} is lost" in corpus.run(code=2).err and sorted(corpus.asked) == ids(A)
+    corpus.run("--prune")
+    assert corpus.published() == ids(A)
+
+
+def test_a_folder_that_has_lost_its_log_is_refused_untouched(corpus):
+    corpus.run()
+    files.delete(f"{corpus.output}/data/log.json")
+    assert "has lost data/log.json" in corpus.run(code=2).err and corpus.published() == ids(A, B)
 
 
 def test_a_stray_copy_among_the_predictions_is_named_and_left(corpus):
@@ -123,33 +145,31 @@ def test_an_emptied_list_of_rejected_rows_is_written_again(corpus):
 def test_all_that_is_derived_can_be_lost(local_corpus):
     local_corpus.write("a.jsonl", [{}, *B])
     local_corpus.run()
-    output, known = Path(local_corpus.output), Inventory(local_corpus.output).ledger.values
-    for name in ("rejected", ".stamps"):
+    output = Path(local_corpus.output)
+    for name in ("predictions", "rejected", ".stamps"):
         shutil.rmtree(output / name)
-    for file in output.glob("ledger/*"):
-        file.write_text("{")
-    (output / "metrics.json").unlink()
+    for name in ("metrics.json", "run.json", "data/published.json", "data/report.json"):
+        (output / name).write_text("{")
     local_corpus.run()
     assert local_corpus.asked == [] and local_corpus.record()["new"]["scored"] == 0
-    assert len(read_rejections(output)) == 1
-    [rebuilt], [lost] = Inventory(str(output)).ledger.values.values(), known.values()
-    assert (rebuilt.total, rebuilt.slices_version) == (lost.total, lost.slices_version)
+    assert (local_corpus.published(), len(read_rejections(output))) == (ids(B), 1)
+    assert local_corpus.metrics()["rows"]["read"] == 6
 
 
 def test_what_a_night_writes_grows_with_what_is_new(local_corpus):
-    def ledger_bytes(earlier=()):
-        found = (file for name in ("ledger", ".stamps") for file in files.walk(f"{local_corpus.output}/{name}"))
+    def entry_bytes(earlier=()):
+        found = files.matching(local_corpus.output, r"(data|\.stamps)/\d.*\.json")
         return {file: file.size for file in found if file not in earlier}
 
     for number in range(40):
         local_corpus.write(f"{number}.jsonl", rows(f"{number}-", 2))
     local_corpus.run()
-    first = ledger_bytes()
+    first = entry_bytes()
     local_corpus.run()
-    assert ledger_bytes(first) == {}
+    assert entry_bytes(first) == {}
     local_corpus.write("new.jsonl", rows("new", 2))
     local_corpus.run()
-    assert 0 < sum(ledger_bytes(first).values()) < sum(first.values()) / 20
+    assert 0 < sum(entry_bytes(first).values()) < sum(first.values()) / 20
 
 
 def test_reading_predictions_leaves_no_thread_that_could_abort_the_exit(local_corpus):
@@ -157,9 +177,9 @@ def test_reading_predictions_leaves_no_thread_that_could_abort_the_exit(local_co
     local_corpus.run()
     program = """
 import sys, psutil
-from recam.outputs.predictions import read_predictions
+from recam.outputs.predictions import ScoredRows
 before = psutil.Process().num_threads()
-print(len(read_predictions(sys.argv[1])), psutil.Process().num_threads() - before)
+print(len(ScoredRows.read(sys.argv[1]).predictions()), psutil.Process().num_threads() - before)
 """
     [file] = files.walk(f"{local_corpus.output}/predictions")
     assert subprocess.check_output([sys.executable, "-c", program, file.uri], text=True) == "5 0\n"

@@ -8,22 +8,24 @@ from recam.core.breakdown import Breakdown, Group, Tally
 from recam.core.formats import Gates
 from recam.core.metrics import Counts
 from recam.core.records import Rejection
-from recam.outputs.holds import HeldRows, Hold
-from recam.outputs.ledger import ShardEntry, SliceEntry
 from recam.outputs.predictions import Footer
 from recam.outputs.slices.versions import _Stamp
+from recam.outputs.state import Entry, Hold, Part, Refusal, State, Version, Wait
 from recam.training.evaluations import Evaluation
 
 STORED = {
-    Footer: "format_version source counts rejections breakdown keys identity anchor seen reused whole kept",
-    Counts: "scored labelled correct rejected confidence answered answered_labelled seen truncated",
+    Footer: "format_version counts rejections breakdown keys seen held",
+    Counts: "scored labelled correct rejected confidence answered answered_labelled seen truncated without_passage",
     Breakdown: "by_confidence by_length surest_mistake by_column",
     Rejection: "source row reason excerpt kept",
-    SliceEntry: "source counts first_rejection breakdown identity anchor reused whole kept",
-    ShardEntry: "total count whole_slices surest_mistakes slices_version listings_version",
-    Hold: "since gates failed_gates shards",
-    HeldRows: "source rows",
-    Gates: "min_accuracy max_drop max_rejected",
+    Part: "name size md5 rejected_md5 surest_mistake",
+    Version: "input_version parts counts breakdown sample columns first_rejection published_by reusable",
+    Wait: "since reasons rows lost text_column undone",
+    Entry: "uri published waiting held wait arrived published_in copied_since gone",
+    Hold: "since gates failed_gates rows unlabelled undone_run",
+    Refusal: "hold rows input_versions pages",
+    State: "description pages holds refusals run time",
+    Gates: "min_accuracy max_drop max_rejected max_lost",
     _Stamp: "stamp content version",
     Evaluation: "step loss held_out held_out_loss dev",
 }

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from recam.report.page import MOST_MISTAKES, MOST_REJECTIONS, MOST_SUBTASKS
+from recam.report.memo import MOST_MISTAKES, MOST_REJECTIONS
+from recam.report.page import MOST_SUBTASKS
 from recam.storage import files
 from tests.helpers import read_json, recam
 from tests.stand_in import option_0, told
@@ -113,7 +114,9 @@ def test_it_shows_a_mistakes_passage_and_the_figures_by_kept_column(tmp_path, sc
     wrong = told(1, sure=0.6, **{"<b>": MARKUP, "n": 2})
     wrong["article"] += f" {MARKUP} {'x' * 900}"
     rows = [told(sure=0.9, **{"<b>": MARKUP, "n": 0}), told(**{"<b>": None, "n": 1}), wrong]
-    page = opened(scored(tmp_path, {"a.jsonl": rows}, "--keep-columns", "<b>,n"), 360)
+    results = scored(tmp_path, {"a.jsonl": rows}, "--keep-columns", "<b>,n")
+    assert recam("report", results, "--passages").code == 0
+    page = opened(results, 360)
     none, marked = table(page, "columns")
     assert none == ["(none)", "1", "100.00%", "75.00%"] and marked[1:] == ["2", "50.00%", "75.00%"]
     assert page.inner_text("#columns caption") == "<b>" and marked[0].startswith(MARKUP[:20])
@@ -127,7 +130,8 @@ def test_its_size_is_bounded(tmp_path, scored):
     options = [text, f"a{text}"]
     wrong = [told(1, question=f"{text}@placeholder{text}", options=options, subtask=n % 40) for n in range(300)]
     wrong = [row | {"article": row["article"] + f" {text}"} for row in wrong]
-    page = Path(scored(tmp_path, {"rows.jsonl": wrong + [text] * 200}), "report.html").read_text()
+    results = scored(tmp_path, {"rows.jsonl": wrong + [text] * 200})
+    page = Path(recam("report", results, "--passages", "--json").json["report"]).read_text()
     assert page.count("<li") == MOST_MISTAKES + MOST_REJECTIONS and page.count("<h2>Subtask") == MOST_SUBTASKS
     assert len(page) < 1_000_000
 
@@ -136,7 +140,7 @@ def test_it_is_rebuilt_the_same_from_the_stored_results(folder, scored):
     results = scored(folder, {"rows.jsonl": [told(0, None)]})
     written = files.read(f"{results}/report.html")
     assert b"none with a label" in written
-    files.delete(f"{results}/report.html"), files.delete_matching(f"{results}/ledger", ".*")
+    files.delete(f"{results}/report.html")
     files.write(f"{results}/history/20000101T000000.000000Z-00000000.json", b"damaged")
     assert recam("report", results, "--json").json["report"] == f"{results}/report.html"
     assert files.read(f"{results}/report.html") == written

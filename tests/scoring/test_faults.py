@@ -24,6 +24,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from recam.cluster import monitor, placement, supervision, worker
 from recam.core import heartbeat
+from recam.core.digests import digest
 from recam.core.errors import TunedPathError
 from recam.scoring import pool, slice_tasks
 from recam.scoring.worker import ScoringWorker
@@ -77,7 +78,7 @@ def command(folder, model):
 
 def outcome(folder):
     def short(rows):
-        return [{**row, "source": files.basename(row["source"]), "run": None} for row in rows]
+        return [{**row, "source": files.basename(row["source"]), "run": None, "published_by": None} for row in rows]
 
     return short(read_predictions(f"{folder}/out")), short(read_rejections(f"{folder}/out"))
 
@@ -246,7 +247,7 @@ def test_workers_that_fail_on_any_row_fail_the_run_and_reject_nothing(workers, r
     workers.inject(lambda: setattr(ScoringWorker, "_scorer", property(broken)))
     failed = recam(*command(tmp_path, roberta), "--workers", 1)
     assert failed.code == 1 and "Workers keep failing" in failed.err and "the driver is too old" in failed.err
-    assert not any(files.walk(f"{tmp_path}/out/{place}") for place in ("predictions", "staging", "rejected"))
+    assert not any(files.walk(f"{tmp_path}/out/{place}") for place in ("predictions", "slices", "rejected"))
 
 
 def test_scores_that_are_not_finite_and_a_full_disk(workers, unbroken, roberta, tmp_path):
@@ -274,7 +275,7 @@ def test_scores_that_are_not_finite_and_a_full_disk(workers, unbroken, roberta, 
     failed = recam(*command(tmp_path, spoilt), "--workers", 1)
     assert failed.code == 1 and "No space left on device. Free some space" in failed.err.splitlines()[-1]
     assert not files.stat(f"{tmp_path}/out/metrics.json")
-    committed = sum(pq.read_metadata(path).num_rows for path in tmp_path.glob("out/staging/*.parquet"))
+    committed = sum(pq.read_metadata(path).num_rows for path in tmp_path.glob("out/slices/*.parquet"))
 
     workers.inject()
     assert recam(*command(tmp_path, spoilt), "--workers", 2).json["rows"]["reused"] == committed > 0
@@ -292,7 +293,7 @@ def test_s3_answers_503_and_is_away_for_a_while(workers, unbroken, moto, bucket,
     def intercept(request, answer):
         if next(requests) % 5 == 0:
             return error(503, "SlowDown")
-        if request.method == "PUT" and "/staging/" in request.path and next(commits) == 2:
+        if request.method == "PUT" and "/slices/" in request.path and next(commits) == 2:
             outages.append(threading.Thread(target=go_away))
             outages[0].start()
         return answer()
@@ -323,8 +324,8 @@ lease.EXPIRY_SECONDS = 0.1
 if sys.argv.pop(1) == "scoring":
     pool._Rounds._note = die
 else:
-    move = files.move
-    files.move = lambda *arguments: die(move(*arguments))
+    duplicate = files.duplicate
+    files.duplicate = lambda *arguments: die(duplicate(*arguments))
 main()
 """
 
@@ -346,7 +347,7 @@ def test_a_driver_killed_while_scoring_and_then_while_publishing(nodes, unbroken
         assert ended.returncode == -signal.SIGKILL, ended.stderr
 
     killed_while("scoring")
-    assert files.walk(f"{tmp_path}/out/staging") and outcome(tmp_path) == earlier
+    assert files.walk(f"{tmp_path}/out/slices") and outcome(tmp_path) == earlier
     killed_while("publishing")
     assert not files.stat(f"{tmp_path}/out/metrics.json")
 
@@ -508,10 +509,10 @@ def test_a_shard_whose_reading_kills_its_worker_costs_only_itself(workers, unbro
 
 @pytest.mark.usefixtures("worker_in_process")
 def test_a_shard_that_vanishes_or_cannot_be_written_costs_only_itself(unbroken, roberta, tmp_path, monkeypatch):
-    arguments, write, plan_shard = command(tmp_path, roberta), slice_tasks.write_slice, pool.plan_shards
+    arguments, write, plan_shard = command(tmp_path, roberta), slice_tasks.write_slice, pool._plan_shard
     gone, odd = (saved(tmp_path, f"in/{name}.jsonl", json_lines(colour_rows(3, name))).uri for name in ("d", "e"))
-    monkeypatch.setattr(pool, "plan_shards", lambda *given: files.delete(gone) or plan_shard(*given))
-    monkeypatch.setattr(slice_tasks, "write_slice", lambda *given: 1 / (given[1] != odd) and write(*given))
+    monkeypatch.setattr(pool, "_plan_shard", lambda *given: files.delete(gone) or plan_shard(*given))
+    monkeypatch.setattr(slice_tasks, "write_slice", lambda *given: 1 / (digest(odd) not in given[0]) and write(*given))
     finished = recam(*arguments)
     assert finished.code == 2 and "d.jsonl cannot be read: it vanished" in finished.err
     assert "e.jsonl cannot be read: writing the results of rows 0 to 2 raised ZeroDivisionError" in finished.err

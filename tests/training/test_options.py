@@ -150,30 +150,7 @@ def test_the_small_summarizer_has_the_measured_recipe_and_flags_give_the_earlier
     measured = {"learning_rate": 5e-4, "warmup": 0.1, "schedule": "linear", "clip_norm": 1}
     assert recipe_for("summarizer", "small") == Recipe(top_layers=4, **measured)
     plain = recipe_for("summarizer", "small", learning_rate=1e-4, warmup=0, schedule="constant", clip_norm=0)
-    assert plain == recipe_for("summarizer", "small", as_in_paper=True) == Recipe(top_layers=4, learning_rate=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("record", "flags", "as_in_paper"),
-    [
-        ({}, (), True),
-        ({"date": "", "extended": {"from_0_1_0": True}}, (), True),
-        ({}, ("--overwrite",), False),
-        ({}, ("--learning-rate", 1e-5, "--top-layers", 2, "--batch-size", 16, *ADAMW), True),
-        ({"date": ""}, (), False),
-        ({}, ("--preset", "large", "--learning-rate", 1e-4), False),
-    ],
-)
-def test_a_small_system_of_the_first_release_keeps_the_recipe_of_its_command(
-    tmp_path, monkeypatch, record, flags, as_in_paper
-):
-    system = {"name": "classifier", "stages": [], "summarizer": None}
-    (tmp_path / "system.json").write_text(json.dumps({"format_version": 1, "system": system, **record}))
-    monkeypatch.setattr(
-        "recam.training.dispatch.fine_tune", lambda job: {"used": [job.recipe.learning_rate, job.as_in_paper]}
-    )
-    command = ("train", "classifier", "--preset", "small", "--train", "rows", "--output", tmp_path, "--json")
-    assert recam(*command, *flags).json["used"] == [1e-5 if as_in_paper else 1e-4, as_in_paper]
+    assert plain == Recipe(top_layers=4, learning_rate=1e-4)
 
 
 @ON_RAY

@@ -84,8 +84,8 @@ class FastHost:
         rows, _ = SliceReader().read_piece(whole, None)
         questions = [row for row in rows if isinstance(row, Question)]
         outcomes = answer_fast(self._settings, questions, self._scorer, self._thresholds)
-        results = [scored(row, outcome, "bench") for row, outcome in zip(questions, outcomes, strict=True)]
-        write_slice(f"{shard}.parquet", shard, results)
+        results = [scored(row, outcome, {"run": "bench"}) for row, outcome in zip(questions, outcomes, strict=True)]
+        write_slice(f"{shard}.parquet", results)
         return len(results)
 
 

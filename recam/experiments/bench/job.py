@@ -16,7 +16,7 @@ import torch
 from recam.core.agreement import fewest_rows, learning_rows, most_learning_rows
 from recam.core.environment import library_versions
 from recam.core.errors import UsageError
-from recam.core.formats import FAST_FORMAT_VERSION, FORMAT_VERSION
+from recam.core.formats import BENCH_FAST_FORMAT_VERSION, FORMAT_VERSION
 from recam.core.options import ModelChoices
 from recam.core.presets import PRESETS
 from recam.core.records import Question
@@ -81,7 +81,7 @@ def bench(options: BenchOptions) -> dict[str, Any]:
     fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
     fallback = {"fallback": fallbacks[0]} if fallbacks else {}
     return {
-        "format_version": FAST_FORMAT_VERSION if options.fast else FORMAT_VERSION,
+        "format_version": BENCH_FAST_FORMAT_VERSION if options.fast else FORMAT_VERSION,
         "hardware": {**runtime.describe(), **fallback, "threads": torch.get_num_threads()},
         "versions": library_versions(),
         "made_up_rows": not options.inputs,

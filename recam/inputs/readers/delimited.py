@@ -24,6 +24,7 @@ from recam.storage.files import File
 
 _DELIMITERS = ",;\t|"
 _HEADER_LINES = 20  # a title, or Excel's `sep=;`, may stand above the header
+_COLUMN_NAME = re.compile(r"(?!.*@|.*[.!?]$)(?=.{1,40}$)\S+(?:\s+\S+){0,2}")  # up to three words, and no sentence
 _BYTES = "latin-1"
 _BOM = codecs.BOM_UTF8.decode(_BYTES)
 _ESCAPED, _UNESCAPED = re.compile(r'\\["\\]'), {'\\"': '""', "\\\\": "\\"}
@@ -55,6 +56,12 @@ def open_delimited(shard: File, columns: Columns, codec: str | None) -> Reader:
                     return Delimited(shard, columns, codec, delimiter, tuple(names), number, is_quoted)
         if len(list(filter(None, likeliest))) < 2 and not text.startswith("sep="):
             likeliest = max([likeliest, *splits.values()], key=lambda names: len(list(filter(None, names))))
+    if not all(_COLUMN_NAME.fullmatch(cell.strip()) for cell in likeliest if cell.strip()):
+        # These may be the cells of a row, which no message quotes.
+        required = ", ".join(columns.missing(path_columns(shard.uri)))
+        raise ShardError(
+            shard.uri, f"no line near its start names the columns {required}; add a header, or pass --column"
+        )
     reason = columns.why_missing([*filter(None, likeliest), *path_columns(shard.uri)])
     raise ShardError(shard.uri, f"{reason}. If those are not the names of columns, add a header")
 

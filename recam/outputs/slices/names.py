@@ -11,6 +11,8 @@ from recam.core.digests import DIGEST
 from recam.storage import files
 from recam.storage.files import File
 
+SLICES = "slices"  # the folder of those that are scored, and not yet judged
+PARTIAL = ".partial"  # after the name of a slice: the file with those of its rows that need no model
 STEM = rf"({DIGEST})-({DIGEST})-({DIGEST})-(\d+)-of-(\d+)"
 _SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 
@@ -53,3 +55,11 @@ def list_slices(folder: str) -> Slices:
 def listing_name(name: SliceName) -> str:
     """Of the file with its rejected rows."""
     return str(name).replace(".parquet", ".jsonl")
+
+
+def by_origin(slices: Slices) -> dict[Origin, Slices]:
+    """Return the slices of each origin, in order."""
+    groups: dict[Origin, Slices] = {}
+    for name in sorted(slices):
+        groups.setdefault(name.origin, {})[name] = slices[name]
+    return groups

@@ -1,14 +1,11 @@
 """Which version of a shard a slice was made from."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 from recam.core.digests import digest
 from recam.core.errors import ShardError
 from recam.core.formats import RowFormat
-from recam.outputs.slices.names import Origin
 from recam.storage import files
 from recam.storage.files import File
 from recam.storage.journal import Journal
@@ -20,7 +17,7 @@ _STAMPS = ".stamps"
 class _Stamp:
     stamp: str
     content: str
-    version: str  # `content`, unless the file's slices were named after its size and time, as in 0.1.0
+    version: str  # `content`, unless the file's slices were named after its size and time
 
 
 class ShardVersions:
@@ -32,13 +29,10 @@ class ShardVersions:
     Read with other flags, the same bytes are another version. So a shard is read again; its rows keep their answers.
     """
 
-    def __init__(
-        self, folder: str, shards: Collection[File], stored: Iterable[Origin], formats: Sequence[RowFormat] = ()
-    ) -> None:
-        """`formats` are this run's, and then an earlier one's."""
-        self._formats = [form.fingerprint for form in (*formats, RowFormat())]
+    def __init__(self, folder: str, shards: Collection[File], stored: Iterable[tuple[str, str]]) -> None:
+        """`stored` has the shard id and the version of each shard that the folder has results of."""
         self._folder = files.join(folder, _STAMPS)
-        self._stored = {(origin.source, origin.version) for origin in stored}
+        self._stored = set(stored)
         local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
         self._journal = Journal(self._folder, _Stamp)  # by the digest of the shard's URI
         self._known = self._journal.values
@@ -50,24 +44,10 @@ class ShardVersions:
         needed = local.keys() | {source for source, _ in self._stored}
         self._stamps = {key: stamp for key, stamp in stamps.items() if key in needed}
 
-    def origin(self, shard: File, fingerprint: str, afresh: bool = False) -> Origin:
-        """`afresh` gives a version of its own even to a shard that is read without flags."""
-        source = digest(shard.uri)
-        plain = digest(shard.version) if files.is_s3(shard.uri) else self._stamps[source].version
-        as_read = digest([plain, self._formats[0]])
-        is_plain = self._formats[0] == self._formats[-1] and not afresh and (source, as_read) not in self._stored
-        return Origin(source, plain if is_plain else as_read, fingerprint)
-
-    def all_of(self, shard: File) -> set[str]:
-        """The versions that slices of this very file may have, under this name or another."""
-        by_time = digest(shard.version)
-        plain = {by_time}
-        if not files.is_s3(shard.uri):
-            own = self._stamps[digest(shard.uri)]
-            if self._content_of.get(by_time, own.content) != own.content:  # it is known to stand for other content
-                plain.clear()
-            plain |= {own.content, *self._by_content[own.content]}
-        return plain | {digest([version, form]) for version in plain for form in self._formats}
+    def of(self, shard: File, form: str = "") -> str:
+        """Return the version of a shard that is read with the flags whose `format_digest` is `form`."""
+        plain = digest(shard.version) if files.is_s3(shard.uri) else self._stamps[digest(shard.uri)].version
+        return digest([plain, form]) if form else plain
 
     def save(self) -> None:
         content, merged = self._journal.update(self._stamps)
@@ -75,17 +55,6 @@ class ShardVersions:
             files.write(files.join(self._folder, self._journal.next_name), content)
         for name in merged:
             files.delete(files.join(self._folder, name))
-
-    @cached_property
-    def _content_of(self) -> dict[str, str]:
-        return {stamp.version: stamp.content for stamp in self._known.values()}
-
-    @cached_property
-    def _by_content(self) -> dict[str, set[str]]:
-        versions = defaultdict(set)
-        for stamp in (*self._known.values(), *self._stamps.values()):
-            versions[stamp.content].add(stamp.version)
-        return versions
 
     def _examine(self, shard: File) -> _Stamp:
         source, by_time = digest(shard.uri), digest(shard.version)
@@ -97,3 +66,8 @@ class ShardVersions:
             return _Stamp(shard.stamp, content, known.version if known.content == content else content)
         is_named_by_time = (source, by_time) in self._stored and (source, content) not in self._stored
         return _Stamp(shard.stamp, content, by_time if is_named_by_time else content)
+
+
+def format_digest(form: RowFormat) -> str:
+    """Return what the flags that rows are read with add to a shard's version, which for the defaults is nothing."""
+    return "" if form == RowFormat() else form.fingerprint

@@ -1,0 +1,150 @@
+"""What plain readers see of a folder of results: copies of the published files, and documents that describe them.
+
+A copy is named after the commit that published it. So no name returns, and a stale driver's delete hits nothing live.
+"""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from recam.core.digests import digest
+from recam.core.formats import RESULTS_FORMAT_VERSION
+from recam.outputs.log import DATA, NAME, Log
+from recam.outputs.state import PUBLISHED
+from recam.storage import files
+from recam.storage.documents import document_bytes
+from recam.storage.files import File
+
+PREDICTIONS, REJECTED = "predictions", "rejected"
+RUN, METRICS, REPORT, MANIFEST = "run.json", "metrics.json", "report.html", f"{DATA}/published.json"
+REPORT_MEMO = f"{DATA}/report.json"  # what the last report has read, which the next need not read again
+COPY = rf"({PREDICTIONS}|{REJECTED})/(\d{{8}})-{NAME}\.(parquet|jsonl)"
+_STAMP = ".stamps/checked"  # a digest of the sizes and times of files that are known to be intact
+
+
+class _Stored(NamedTuple):
+    shard_id: str
+    original: str
+    copy: str | None  # None if it is not published
+    md5: str
+
+
+class Copies:
+    """Keeps the copies in step with the log, for the writer that has begun it."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._present = self._list()
+        self._documents: dict[str, bytes | None] = {}  # as they are stored, once they have been read
+        self.damaged: dict[str, str] = {}  # for each shard that has lost a file for good, that file
+
+    @property
+    def strays(self) -> list[str]:
+        """The files of others that a reader of predictions/ would take for results."""
+        visible = (name for name in self._present if re.fullmatch(rf"{PREDICTIONS}(/[^._/][^/]*)+", name))
+        return [self._uri(name) for name in visible if not re.fullmatch(COPY, name)]
+
+    def repair(self) -> None:
+        """Mend each damaged file from its twin, and finish a publication that died. A writer calls it first."""
+        stored = self._stored()
+        if self._read(_STAMP) != self._stamp(stored):
+            for one, is_mended in zip(stored, files.in_parallel(self._mend, stored), strict=True):
+                if not is_mended:
+                    self.damaged[one.shard_id] = self._uri(one.original)
+        self._match_log(stored)
+
+    def update(self) -> list[File]:
+        """Make the copies match the log, and delete and return the files that are dead. A writer calls it last."""
+        stored = self._stored()
+        originals = {self._uri(one.original) for one in stored}
+        self.damaged = {shard_id: uri for shard_id, uri in self.damaged.items() if uri in originals}
+        has_changed = self._match_log(stored)
+        if not has_changed and any(one.original not in self._present for one in stored):
+            self._present = self._list()
+        if not self.damaged:
+            self._write(_STAMP, self._stamp(stored))
+        deleted = self._log.delete_dead_files(self._present.values())
+        if has_changed or deleted:
+            for place in (DATA, PREDICTIONS, REJECTED):
+                files.tidy(self._uri(place))
+        return deleted
+
+    def _match_log(self, stored: list[_Stored]) -> bool:
+        """Return whether any copy came or went. Meanwhile there is no metrics.json."""
+        head, wanted = self._log.head, {one.copy: one for one in stored if one.copy}
+        missing = [
+            one for name, one in wanted.items() if name not in self._present and one.shard_id not in self.damaged
+        ]
+        copies = filter(None, (re.fullmatch(COPY, name) for name in self._present))
+        extra = [found[0] for found in copies if found[0] not in wanted and int(found[2]) <= head.number]
+        if missing or extra:
+            self._log.guard()
+            files.delete_all([self._uri(METRICS), self._uri(REPORT)])
+            self._documents[METRICS] = None
+            files.delete_all(list(map(self._uri, extra)))
+            files.in_parallel(lambda one: files.duplicate(self._uri(one.original), self._uri(one.copy)), missing)
+            self._present = self._list()
+        self._write(RUN, document_bytes(head.state.description))
+        if head.metrics is not None:
+            names = [files.basename(one.original) for one in wanted.values() if one.original.endswith(".parquet")]
+            manifest = {"format_version": RESULTS_FORMAT_VERSION, "run": head.state.run, "files": names}
+            self._write(MANIFEST, document_bytes(manifest))
+            self._write(METRICS, document_bytes(head.metrics))
+        return bool(missing or extra)
+
+    def _stored(self) -> list[_Stored]:
+        stored = []
+        for shard_id, entry in sorted(self._log.entries().items(), key=lambda item: item[1].uri):
+            for role, version in entry.by_role.items():
+                for part in version.parts:
+                    for place, name, md5 in (
+                        (PREDICTIONS, f"{part.name}.parquet", part.md5),
+                        (REJECTED, f"{part.name}.jsonl", part.rejected_md5),
+                    ):
+                        copy = f"{place}/{entry.published_in:08}-{name}" if role == PUBLISHED else None
+                        if md5:
+                            stored.append(_Stored(shard_id, f"{DATA}/{name}", copy, md5))
+        return stored
+
+    def _mend(self, one: _Stored) -> bool:
+        """Return whether the original is intact, or could be made so."""
+        has_original, has_copy = (
+            is_intact(self._present.get(name or ""), one.md5) for name in (one.original, one.copy)
+        )
+        if one.copy and has_copy and not has_original:
+            files.duplicate(self._uri(one.copy), self._uri(one.original))
+        if one.copy and has_original and not has_copy:
+            self._present.pop(one.copy, None)
+        return has_original or has_copy
+
+    def _stamp(self, stored: list[_Stored]) -> bytes:
+        found = (self._present.get(name) for one in stored for name in (one.original, one.copy) if name)
+        return digest([file and (files.basename(file.uri), file.version) for file in found]).encode()
+
+    def _list(self) -> dict[str, File]:
+        found = (file for place in (DATA, PREDICTIONS, REJECTED) for file in files.walk(self._uri(place)))
+        return {files.relative(file.uri, self._log.folder): file for file in found}
+
+    def _read(self, name: str) -> bytes | None:
+        if name not in self._documents:
+            found = files.read_versioned(self._uri(name))
+            self._documents[name] = found[0] if found else None
+        return self._documents[name]
+
+    def _write(self, name: str, content: bytes) -> None:
+        if self._read(name) != content:
+            self._log.guard()
+            files.write(self._uri(name), content)
+            self._documents[name] = content
+
+    def _uri(self, name: str) -> str:
+        return files.join(self._log.folder, name)
+
+
+def md5_of(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+def is_intact(file: File | None, md5: str) -> bool:
+    """Return whether a file has the content with that digest. In most buckets its ETag tells."""
+    return bool(file and (file.version == md5 or md5_of(files.read(file.uri)) == md5))

@@ -1,0 +1,136 @@
+"""The log of a folder of results, which alone says what is published.
+
+A commit replaces data/log.json, and only if that is still what its writer last saw. A writer begins with a commit, so
+an earlier writer can make no other. The entries of the shards are in pages, which never change and which commits share.
+"""
+
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from recam.core.formats import RESULTS_FORMAT_VERSION, Stored
+from recam.outputs.state import Entries, Entry, Head, State, holds_in_use
+from recam.storage import files
+from recam.storage.documents import parse_document
+from recam.storage.lease import LeaseLost
+from recam.storage.swap import LeaseCheck
+
+DATA = "data"
+LOG = f"{DATA}/log.json"
+REACH = 7  # the publications that can be undone
+NAME = r"(\d{8})-[0-9a-f]{24}"  # of a part or a page. It begins with the commit with which its writer began.
+DATA_FILE = rf"{NAME}\.(parquet|jsonl|json)"
+_PAGE_GROWTH = 8  # a page is merged into the next unless it is so many times as large, which keeps pages few
+
+
+class _Page(Stored):
+    newest_format = RESULTS_FORMAT_VERSION
+    shards: dict[str, Entry | None]  # None removes the entry of an earlier page
+
+
+def new_name(writer: int) -> str:
+    return f"{writer:08}-{uuid.uuid4().hex[:24]}"
+
+
+class Log:
+    def __init__(self, folder: str, head: Head, version: str | None = None) -> None:
+        """Without a `version`, the folder has no log yet."""
+        self.folder, self.head, self._version = folder, head, version
+        self.data = files.join(folder, DATA)
+        self.writer = head.number  # the commit with which this writer began
+        self.guard: LeaseCheck = lambda: None
+        self.scratch: object = None  # a temporary folder that has to live as long as this does
+        self._pages: dict[str, dict[str, Entry | None]] = {}
+
+    @classmethod
+    def read(cls, folder: str) -> "Log | None":
+        found = files.read_versioned(uri := files.join(folder, LOG))
+        return cls(folder, parse_document(uri, found[0], Head)[1], found[1]) if found else None
+
+    @property
+    def state(self) -> State:
+        return self.head.state
+
+    def entries(self, pages: Iterable[str] | None = None) -> Entries:
+        """Return the entries that `pages` hold, which by default are those of the present state."""
+        names = list(self.state.pages if pages is None else pages)
+        unread = [name for name in names if name not in self._pages]
+        self._pages.update(zip(unread, files.in_parallel(self._read_page, unread), strict=True))
+        merged = {shard_id: entry for name in names for shard_id, entry in self._pages[name].items()}
+        return {shard_id: entry for shard_id, entry in merged.items() if entry}
+
+    def begin(self, guard: LeaseCheck) -> None:
+        """Fence out all earlier writers."""
+        self.guard = guard
+        self.commit()
+        self.writer = self.head.number
+
+    def commit(self, **changes: Any) -> None:
+        """Commit the head with `changes` to its fields."""
+        head = self.head.model_copy(update={**changes, "number": self.head.number + 1})
+        self.guard()
+        content = _stored(head, f'"write":"{uuid.uuid4().hex}",')
+        if not (version := files.replace_if(files.join(self.folder, LOG), content, self._version)):
+            raise LeaseLost(f"Another run has taken over {self.folder}, so this one has stopped.")
+        self.head, self._version = head, version
+
+    def commit_state(self, state: State, entries: Entries, **changes: Any) -> None:
+        """Commit `state` with `entries`. Copies get new names where the published version is another."""
+        before = self.entries()
+
+        def named(shard_id: str, entry: Entry) -> Entry:
+            old = before.get(shard_id)
+            is_same = old and old.published == entry.published
+            number = old.published_in if old and is_same else self.head.number + 1
+            return entry if entry.published_in == number else replace(entry, published_in=number)
+
+        entries = {shard_id: named(shard_id, entry) for shard_id, entry in entries.items()}
+        state = replace(state, pages=self.store(entries, state.pages), holds=holds_in_use(state.holds, entries))
+        self.commit(state=state, **changes)
+
+    def store(self, entries: Entries, base: tuple[str, ...] = ()) -> tuple[str, ...]:
+        """Return pages that hold `entries`. They share what they can with the pages `base`."""
+        before, shared = self.entries(base), list(base)
+        changed = {name for name, entry in entries.items() if entry is not before.get(name)}
+        changed |= before.keys() - entries.keys()
+        if not changed:
+            return base
+        while shared and len(self._pages[shared[-1]]) <= _PAGE_GROWTH * len(changed):
+            changed |= self._pages[shared.pop()].keys()
+        page = {name: entries.get(name) for name in sorted(changed) if shared or name in entries}
+        if not page:
+            return ()
+        name = new_name(self.writer)
+        files.write(files.join(self.data, f"{name}.json"), _stored(_Page.model_construct(shards=page)))
+        self._pages[name] = page
+        return (*shared, name)
+
+    def delete_dead_files(self, listing: Iterable[files.File]) -> list[files.File]:
+        """Delete and return those files of data/ that no state needs. A later writer's files are left alone."""
+        dead: dict[str, list[files.File]] = {}
+        for file in listing:
+            found = re.fullmatch(DATA_FILE, name := files.relative(file.uri, self.data))
+            if found and int(found[1]) <= self.writer:
+                dead.setdefault(name.partition(".")[0], []).append(file)
+        states = (self.state, *self.head.earlier)
+        lists = [pages for state in states for pages in (state.pages, *(one.pages for one in state.refusals.values()))]
+        for name in {name for pages in lists for name in pages}:
+            dead.pop(name, None)
+        for pages in lists:
+            entries = self.entries(pages).values() if dead else ()
+            for part in (part for entry in entries for version in entry.versions for part in version.parts):
+                dead.pop(part.name, None)
+        deleted = [file for group in dead.values() for file in group]
+        files.delete_all([file.uri for file in deleted])
+        return deleted
+
+    def _read_page(self, name: str) -> dict[str, Entry | None]:
+        uri = files.join(self.data, f"{name}.json")
+        return parse_document(uri, files.read(uri), _Page)[1].shards
+
+
+def _stored(document: Stored, first_keys: str = "") -> bytes:
+    fields = document.model_dump_json(exclude_defaults=True).removeprefix("{")
+    return f'{{"format_version":{RESULTS_FORMAT_VERSION},{first_keys}{fields}'.encode()

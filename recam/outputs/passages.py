@@ -1,0 +1,60 @@
+"""The passages of some predictions, which the results themselves do not hold."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from recam.core.errors import UsageError
+from recam.core.records import Question, group_by
+from recam.inputs.columns import Columns
+from recam.inputs.kept import is_kept
+from recam.inputs.slices import SliceReader, cut
+from recam.outputs.predictions import PredictionRow
+from recam.outputs.row_keys import content_key
+from recam.outputs.runs import FinishedRun
+from recam.outputs.slices.columns import SCHEMA
+from recam.storage import files
+
+log = logging.getLogger(__name__)
+
+
+def with_passages(run: FinishedRun, mistakes: Sequence[PredictionRow], looks_up: bool) -> list[PredictionRow]:
+    """Give each row a `passage`: a stored excerpt, or with `looks_up` the text from a kept column or the input."""
+    found: dict[tuple[str, int], str] = {}
+    for source, rows in group_by(mistakes, lambda row: row["source"]).items() if looks_up else ():
+        found |= {(source, number): text for number, text in _passages(run, source, rows).items()}
+    rows = [row | {"passage": found.get((row["source"], row["row"]), row["passage_excerpt"])} for row in mistakes]
+    if looks_up and (lacking := [row for row in rows if row["passage"] is None]):
+        log.warning(
+            "%d passages are not shown, since their input has changed or is gone: %s",
+            len(lacking),
+            lacking[0]["source"],
+        )
+    return rows
+
+
+def _passages(run: FinishedRun, source: str, rows: Sequence[PredictionRow]) -> dict[int, str]:
+    columns, wanted = Columns(run.row_format), {row["row"] for row in rows}
+    kept = [name for name in run.columns[len(SCHEMA) :] if is_kept(name, columns.names_of("article"))][:1]
+    passages: dict[int, str] = {}
+    keys: dict[int, int] = {}
+    for part in (part for part in run.shards[source].parts if part.name in {row["part"] for row in rows}):
+        stored = run.read(part, kept)
+        keys |= {
+            number: key
+            for number, key in zip(stored.numbers.tolist(), stored.keys.tolist(), strict=True)
+            if number in wanted
+        }
+        for name in kept:
+            texts = zip(stored.table["row"].to_pylist(), stored.texts(name), strict=True)
+            passages |= {number: text for number, text in texts if number in wanted and text}
+    with suppress(UsageError):  # the input is not as it was
+        shard, reader = files.stat(source) if wanted - passages.keys() else None, SliceReader()
+        for piece in cut(shard, columns) if shard else ():
+            for number in sorted(wanted - passages.keys()):
+                if piece.first_row <= number < piece.first_row + piece.rows:
+                    [row], _ = reader.read_piece(replace(piece, first_row=number, rows=1), None)
+                    if isinstance(row, Question) and content_key(row) == keys[number]:
+                        passages[number] = row.passage
+    return passages

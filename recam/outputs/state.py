@@ -1,0 +1,208 @@
+"""What the log of a folder of results says. These classes are stored by their fields' names."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from recam.core.breakdown import Breakdown
+from recam.core.formats import RESULTS_FORMAT_VERSION, Gates, MetricsDocument, RunDocument, Stored
+from recam.core.metrics import Counts, summarize_counts
+from recam.core.records import Rejection
+from recam.outputs.fast_plan import describe_plan
+
+PUBLISHED, WAITING = "published", "waiting"  # the fields of an entry that hold a version
+VersionId = tuple[str, str]  # a shard id, and one of those
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One Parquet file in data/, and the list of its rejected rows if it has any. Neither ever changes."""
+
+    name: str  # without the extension
+    size: int
+    md5: str
+    rejected_md5: str | None = None
+    surest_mistake: float | None = None  # its confidence
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """The scored and rejected rows of one shard, in order."""
+
+    input_version: str  # empty if they are not all the rows of any version of the input
+    parts: tuple[Part, ...]
+    counts: Counts
+    breakdown: Breakdown
+    sample: str  # a few of its keys, by which a copy of it is found
+    columns: str = ""  # the kept ones
+    first_rejection: Rejection | None = None
+    published_by: dict[str, int] = field(default_factory=dict)  # its rows, for the runs that can still be undone
+    reusable: bool = True  # False if its keys may stand for other passages than were scored
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Why a shard's latest version is not published until --accept, even without its held rows."""
+
+    since: str
+    reasons: tuple[str, ...]
+    rows: int = 0  # that have passed, and wait with it
+    lost: int = 0  # the published rows that it lacks
+    text_column: str | None = None  # the kept column that it would turn into text
+    undone: bool = False  # by a rollback
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """All that the folder has of one shard."""
+
+    uri: str
+    published: Version | None = None
+    waiting: Version | None = None  # the latest version, if it is not published whole
+    held: dict[str, int] = field(default_factory=dict)  # the rows of `waiting` in each hold
+    wait: Wait | None = None
+    arrived: int = 0  # the commit with which the run began that last wrote it
+    published_in: int = 0  # the commit that its copies are named after
+    copied_since: int | None = None  # shards that have arrived from this commit on may have copies of its rows
+    gone: bool = False  # it was found missing, so its held rows count for nothing unless they come back
+
+    @property
+    def by_role(self) -> dict[str, Version]:
+        return {role: version for role, version in ((PUBLISHED, self.published), (WAITING, self.waiting)) if version}
+
+    @property
+    def versions(self) -> list[Version]:
+        return list(self.by_role.values())
+
+    @property
+    def latest(self) -> Version:
+        return self.versions[-1]
+
+
+Entries = dict[str, Entry]  # by shard id, which is the digest of the URI
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Rows that failed together, or that one rollback withdrew."""
+
+    since: str
+    gates: Gates
+    failed_gates: tuple[str, ...]
+    rows: int = 0  # in the corpus, when a run last looked
+    unlabelled: int = 0  # of those that failed
+    undone_run: str | None = None  # the rows that this run published are in the hold, and no gate can pass them
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An overwrite that failed a gate, or that a rollback withdrew."""
+
+    hold: Hold
+    rows: dict[str, int]  # by the shard's URI
+    input_versions: dict[str, str]  # that were judged, by shard id
+    pages: tuple[str, ...] = ()  # of what was withdrawn
+
+
+@dataclass(frozen=True)
+class State:
+    description: dict[str, Any]  # the content of run.json
+    pages: tuple[str, ...] = ()  # the files that hold its entries. A later one overrules the earlier ones.
+    holds: dict[str, Hold] = field(default_factory=dict)
+    refusals: dict[str, Refusal] = field(default_factory=dict)  # by fingerprint
+    run: str | None = None  # that published it
+    time: str | None = None
+
+    @property
+    def run_document(self) -> RunDocument:
+        return RunDocument.model_validate(self.description)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.run_document.settings.fingerprint
+
+
+class Head(Stored):
+    """data/log.json: the last commit."""
+
+    newest_format = RESULTS_FORMAT_VERSION
+    number: int
+    state: State
+    earlier: tuple[State, ...]  # what each of the last publications replaced, the newest first
+    metrics: dict[str, Any] | None  # the content of metrics.json, once a run has finished
+    upgrading: bool = False  # files of an earlier format are still to be deleted
+
+    @model_validator(mode="after")
+    def _holds_whole_documents(self) -> Self:
+        for state in (self.state, *self.earlier):
+            RunDocument.model_validate(state.description)
+        if self.metrics is not None:
+            MetricsDocument.model_validate(self.metrics)
+        return self
+
+
+@dataclass(frozen=True)
+class Overview:
+    """How a folder stands. That of a folder without results is empty."""
+
+    run: RunDocument | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+    held: list[dict[str, Any]] = field(default_factory=list)  # as in metrics.json, with refused overwrites
+    has_work: bool = False  # any row is stored, published or not
+    publications: list[dict[str, Any]] = field(default_factory=list)  # the newest first
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def published_versions(entries: Entries) -> Iterator[Version]:
+    return (entry.published for entry in entries.values() if entry.published)
+
+
+def published_counts(entries: Entries) -> Counts:
+    return Counts.total(version.counts for version in published_versions(entries))
+
+
+def holds_in_use(holds: Mapping[str, Hold], entries: Entries) -> dict[str, Hold]:
+    used = {name for entry in entries.values() for name in entry.held}
+    return {name: hold for name, hold in holds.items() if name in used}
+
+
+def describe_results(folder: str, state: State, entries: Entries, answered: int = 0) -> dict[str, Any]:
+    """Return the content of metrics.json, as far as it follows from a state."""
+    counts, settings = published_counts(entries), state.run_document.settings
+    metrics = summarize_counts(counts, counts.scored.total() - answered, settings)
+    if held := describe_holds(state.holds, entries):
+        metrics["held"] = held
+    return metrics | (describe_plan(folder, settings.fingerprint) if settings.agreement else {})
+
+
+def describe_holds(holds: Mapping[str, Hold], entries: Entries) -> list[dict[str, Any]]:
+    """Return the key `held` of metrics.json: the holds, and then the versions that wait."""
+    described: dict[tuple[str, tuple[str, ...]], dict[str, Any]] = {}
+
+    def add(since: str, reasons: tuple[str, ...], uri: str, rows: int, lost: int) -> None:
+        item = described.setdefault((since, reasons), describe_hold(Hold(since, Gates(), reasons), {}))
+        item["shards"][uri] = item["shards"].get(uri, 0) + rows
+        item["rows"] += rows
+        item["lost"] += lost
+
+    waiting = sorted((entry for entry in entries.values() if entry.waiting and not entry.gone), key=attrgetter("uri"))
+    for name, hold in holds.items():
+        for entry in (entry for entry in waiting if name in entry.held):
+            add(hold.since, hold.failed_gates, entry.uri, entry.held[name], 0)
+    for entry in waiting:
+        if wait := entry.wait:
+            add(wait.since, wait.reasons, entry.uri, wait.rows, wait.lost)
+    return list(described.values())
+
+
+def describe_hold(hold: Hold, rows: dict[str, int]) -> dict[str, Any]:
+    """Return one item of `held`, given the rows of each shard."""
+    failures = list(hold.failed_gates)
+    return {"since": hold.since, "rows": sum(rows.values()), "failed_gates": failures, "shards": rows, "lost": 0}

@@ -1,0 +1,46 @@
+"""What a report has read from the rows and the records, so that each night's report reads only what is new."""
+
+from contextlib import suppress
+from typing import Any
+
+from recam.core.errors import UsageError
+from recam.core.formats import RESULTS_FORMAT_VERSION, Stored
+from recam.outputs.copies import REPORT_MEMO
+from recam.outputs.history import latest_records
+from recam.outputs.runs import FinishedRun
+from recam.storage import files
+from recam.storage.documents import document_bytes, read_document
+
+MOST_MISTAKES = 100
+MOST_REJECTIONS = 50
+MOST_RUNS = 60
+
+
+class Memo(Stored):
+    """All of it is from files that never change, and any of it can be read again."""
+
+    newest_format = RESULTS_FORMAT_VERSION
+    mistakes: list[dict[str, Any]]
+    rejections: dict[str, list[dict[str, Any]]]  # by part
+    records: dict[str, dict[str, Any]]  # by file name
+
+
+def gather(run: FinishedRun, remembers: bool) -> Memo:
+    """Return the rows and records that a report shows. With `remembers`, start from the stored memo and renew it."""
+    known, uri = Memo(mistakes=[], rejections={}, records={}), files.join(run.folder, REPORT_MEMO)
+    with suppress(UsageError):
+        if remembers and (stored := read_document(uri, Memo)):
+            known = Memo.model_validate(stored)
+    rejections: dict[str, list[dict[str, Any]]] = {}
+    for part in run.parts_with_rejections():
+        if sum(map(len, rejections.values())) >= MOST_REJECTIONS:
+            break
+        rejections[part.name] = known.rejections.get(part.name) or [
+            {"source": one.source, "row": one.row, "reason": one.reason, "excerpt": one.excerpt}
+            for one in run.read(part, ()).footer.rejections[:MOST_REJECTIONS]
+        ]
+    mistakes = run.surest_mistakes(MOST_MISTAKES, known=known.mistakes)
+    memo = Memo(mistakes=mistakes, rejections=rejections, records=latest_records(run.folder, MOST_RUNS, known.records))
+    if remembers:
+        files.write(uri, document_bytes({"format_version": RESULTS_FORMAT_VERSION, **dict(memo)}))
+    return memo
