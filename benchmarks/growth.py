@@ -5,7 +5,6 @@ python -m benchmarks.growth --output runs/growth
 
 import argparse
 import csv
-import hashlib
 import json
 import sys
 import time
@@ -18,12 +17,11 @@ from unittest.mock import patch
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.corpus_size import WORDS, measure, write_corpus, write_model
-from recam.core.digests import digest
+from benchmarks import results_growth
+from benchmarks.corpus_size import WORDS, measure, write_model
 from recam.core.formats import ModelRef
 from recam.core.records import Summary
 from recam.inputs.slices import read_shard
-from recam.outputs.slices.names import list_slices
 from recam.storage import files
 from recam.storage.cache_files import Caches, merge_small_files
 from recam.storage.caches import SummaryCache
@@ -74,32 +72,6 @@ def long_passages(folder: Path, model: Path) -> Figures:
         yield f"{count} passages of 1 MB", recam("score", shard, "--model", model, "--output", folder / str(count))
 
 
-def shards(folder: Path, model: Path) -> Figures:
-    """One shard of 512 rows is scored, and its slices are copied for the others: scoring 80,000 takes an hour."""
-    corpus, results = folder.resolve() / "in", folder / "out"
-    write_corpus(corpus, 512, 1)
-    command = ["score", corpus, "--model", model, "--output", results]
-    recam(*command)
-    [first], slices = corpus.iterdir(), list_slices(str(results / "predictions"))
-    tables = {name: (pq.read_table(file.uri), pq.read_metadata(file.uri).metadata) for name, file in slices.items()}
-    for start, count in ((1, 500), (500, 5000)):
-        for number in range(start, count):
-            shard = corpus / f"{number:05}.jsonl"
-            shard.write_bytes(content := first.read_bytes() + b"\n" * number)
-            origin = {"source": digest(str(shard)), "version": digest(hashlib.sha256(content).hexdigest())}
-            for name, (table, metadata) in tables.items():
-                footer = {b"recam": metadata[b"recam"].replace(bytes(first), bytes(shard))}
-                copy = name._replace(origin=name.origin._replace(**origin))
-                pq.write_table(table.replace_schema_metadata(footer), results / "predictions" / str(copy))
-        recam(*command)  # which enters them in the ledger
-        started = time.time()
-        figures = recam(*command)
-        written = sum(path.stat().st_size for path in results.rglob("*.*") if path.stat().st_mtime >= started)
-        if json.loads((results / "metrics.json").read_text())["rows"]["reused"] != 512 * count:
-            sys.exit(f"{results} does not hold each row once.")
-        yield f"{count} shards, nothing new", {**figures, "written_kib": written // 1024}
-
-
 def training_rows(folder: Path, model: Path) -> Figures:
     for count in (20_000, 200_000):
         shard = write_rows(folder / f"{count}.jsonl", (row() for _ in range(count)))
@@ -146,14 +118,19 @@ def readers(folder: Path, _model: Path) -> Figures:
         yield name, {"times_as_long": round(seconds[1] / seconds[0], 1)}
 
 
-CASES = {case.__name__: case for case in (one_row, long_passages, shards, training_rows, summary_cache, readers)}
+CASES = {
+    case.__name__: case
+    for case in (one_row, long_passages, training_rows, summary_cache, readers, *results_growth.CASES)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=CASES)
     parser.add_argument("--output", required=True, type=Path, help="a new folder; it gets about 4 GB")
+    parser.add_argument("--bucket", help="a new s3:// folder, for the cases that also count requests")
     arguments = parser.parse_args()
+    results_growth.BUCKET = arguments.bucket
     arguments.output.mkdir(parents=True)
     write_model(model := arguments.output / "model")
     for name in arguments.only or CASES:

@@ -5,9 +5,11 @@ A copy is named after the commit that published it. So no name returns, and a st
 
 import hashlib
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from recam.core.digests import digest
+from recam.core.errors import RecamError
 from recam.core.formats import RESULTS_FORMAT_VERSION
 from recam.outputs.log import DATA, NAME, Log
 from recam.outputs.state import PUBLISHED
@@ -79,7 +81,9 @@ class Copies:
         extra = [found[0] for found in copies if found[0] not in wanted and int(found[2]) <= head.number]
         if missing or extra:
             self._log.guard()
-            files.delete_all([self._uri(METRICS), self._uri(REPORT)])
+            files.delete(self._uri(METRICS))
+            with suppress(RecamError):  # it shows what was published, but must not stand in the way
+                files.delete(self._uri(REPORT))
             self._documents[METRICS] = None
             files.delete_all(list(map(self._uri, extra)))
             files.in_parallel(lambda one: files.duplicate(self._uri(one.original), self._uri(one.copy)), missing)

@@ -8,7 +8,9 @@ import re
 import uuid
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from recam.core.formats import RESULTS_FORMAT_VERSION, Stored
 from recam.outputs.state import Entries, Entry, Head, State, holds_in_use
@@ -28,6 +30,12 @@ _PAGE_GROWTH = 8  # a page is merged into the next unless it is so many times as
 class _Page(Stored):
     newest_format = RESULTS_FORMAT_VERSION
     shards: dict[str, Entry | None]  # None removes the entry of an earlier page
+
+    @model_validator(mode="after")
+    def _entries_have_rows(self) -> Self:
+        if any(entry and not entry.versions for entry in self.shards.values()):
+            raise ValueError("an entry has no version")
+        return self
 
 
 def new_name(writer: int) -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from recam.core.errors import UsageError
 from recam.core.records import Question
 from recam.inputs.question_files import is_shard, write_questions
+from recam.outputs.log import LOG
 from recam.outputs.slices.names import parse_name
 from recam.storage import files, swap
 from recam.storage.files import File
@@ -27,7 +28,8 @@ class ShardFolder:
     def conflicts(self) -> swap.Conflicts:
         visible = files.matching(self._folder, r"[^.].*")
         foreign = [file.uri for file in compress(visible, files.in_parallel(self._is_foreign, visible))]
-        if of_another := next((file for file in visible if parse_name(files.basename(file.uri))), None):
+        of_others = (file for file in visible if parse_name(files.basename(file.uri)) or self._name(file) == LOG)
+        if of_another := next(of_others, None):
             raise UsageError(
                 f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."
             )

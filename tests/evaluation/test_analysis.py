@@ -36,12 +36,13 @@ def test_coverage_branches_and_the_surest_mistakes(folder, scored):
     assert "Answered: none" not in out and "\x1b" not in out and "\nRow 9" not in out
 
 
-def test_the_surest_mistakes_are_found_without_opening_every_slice(tmp_path, scored, monkeypatch):
+def test_the_surest_mistakes_are_found_without_opening_every_file(tmp_path, scored, monkeypatch):
     random = Random(0)
     sureness = [random.randrange(512, 1024) / 1024 for _ in range(500)]
-    results = scored(tmp_path, {"a.jsonl": [told(index % 2, 0, sure) for index, sure in enumerate(sureness)]})
-    opened, read = [], files.read
-    monkeypatch.setattr(files, "read", lambda uri: opened.append(uri) or read(uri))
+    rows = [told(index % 2, 0, sure) for index, sure in enumerate(sureness)]
+    results = scored(tmp_path, {f"{start}.jsonl": rows[start : start + 32] for start in range(0, 500, 32)})
+    opened, read = [], files.read_versioned
+    monkeypatch.setattr(files, "read_versioned", lambda uri: opened.append(uri) or read(uri))
     mistakes = recam("analyze", results, "--show", 5, "--json").json["mistakes"]
     assert [row["confidence"] for row in mistakes] == sorted(sureness[1::2], reverse=True)[:5]
     assert len([uri for uri in opened if uri.endswith(".parquet")]) == 5

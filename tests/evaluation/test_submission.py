@@ -48,10 +48,11 @@ def test_a_run_that_lacks_an_answer_is_refused_and_the_earlier_zip_stays(tmp_pat
     assert (tmp_path / "answers.zip").read_text() == "earlier"
 
 
-def test_a_deleted_slice_is_noticed(tmp_path, scored):
+def test_a_deleted_file_is_noticed(tmp_path, scored):
     results = scored(tmp_path, {"Task_1.jsonl": [told()] * 40})
-    max((tmp_path / "out/predictions").iterdir()).unlink()
-    assert "holds 32 rows, where its run left 40" in recam("submission", results, "--output", tmp_path / "a.zip").err
+    next(tmp_path.glob("out/data/*.parquet")).unlink()
+    assert "is damaged or lost" in recam("submission", results, "--output", tmp_path / "a.zip").err
+    assert not (tmp_path / "a.zip").exists()
 
 
 def test_a_renamed_or_replaced_shard_is_not_submitted_twice(tmp_path, scored):

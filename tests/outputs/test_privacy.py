@@ -93,7 +93,7 @@ def test_one_customers_rows_are_erased_everywhere_as_the_manual_says(tmp_path, r
 
     write("mixed.jsonl", customer("Other", 2))
     files.delete(f"{tmp_path}/in/acme.jsonl")
-    assert recam(*score, "--prune", "--max-lost", "100%").json["rows"] == {
+    assert recam(*score, "--prune", "--max-lost", "100%", "--json").json["rows"] == {
         "read": 2,
         "scored": 2,
         "rejected": 0,

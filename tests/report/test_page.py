@@ -100,7 +100,8 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
 
 @pytest.mark.parametrize("width", [360, 1200])
 def test_users_text_stays_text_and_within_the_screen(tmp_path, scored, opened, width):
-    rows = [told(1, question=f"{MARKUP} @placeholder {'x' * 900}", options=[MARKUP, "y" * 900], subtask=MARKUP), MARKUP]
+    rows = [told(1, question=f"{MARKUP} @placeholder {'x' * 900}", options=[MARKUP, "y" * 900], subtask=MARKUP)]
+    rows.append(told(label=MARKUP))
     scored(tmp_path, {"<b>.jsonl": rows})
     page = opened(scored(tmp_path, {"more.jsonl": [told(subtask=MARKUP), told(subtask="z" * 900)]}), width)
     assert page.locator("img").count() == 0 and page.locator("script").count() == 1

@@ -20,7 +20,7 @@ from tests.stand_in import HARDWARE, as_told, rows, score_slices, told
 def score(tmp_path, roberta, monkeypatch):
     """Each row takes a stand-in a millisecond, by its own account."""
 
-    def score_shards(_job, results, shared, _caches, progress, _):
+    def score_shards(_job, results, shared, _caches, progress, *_):
         note = lambda questions: progress.add(len(questions), {"scoring": len(questions) / 1000})  # noqa: E731
         unreadable = score_slices(results, shared, committed=note)
         time.sleep(sum(progress.seconds.values()))
@@ -171,10 +171,10 @@ def test_analyze_shows_passage_and_options_of_one_subtasks_mistakes(scored, tmp_
         for n in range(20)
     }
     results = scored(tmp_path, shards)
-    analysis = recam("analyze", results, "--subtask", "y", "--show", 2, "--json").json
+    analysis = recam("analyze", results, "--subtask", "y", "--show", 2, "--passages", "--json").json
     assert list(analysis["subtasks"]) == ["y"]
     assert [row["passage"] for row in analysis["mistakes"]] == [shards[f"{n}.jsonl"][1]["article"] for n in (19, 18)]
-    shown = recam("analyze", results, "--subtask", "y").out
+    shown = recam("analyze", results, "--subtask", "y", "--passages").out
     assert "word word\n  Question: A @placeholder.\n  Options: a, b." in shown
     assert "Choose from x, y" in recam("analyze", results, "--subtask", "z").err
 
