@@ -106,7 +106,7 @@ def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int 
     if len(meant := set(possible.values())) == 1:
         return meant.pop()
     if meant:
-        raise BadRow(f"the label {label!r:.40} could mean two options; pass --label-format {' or '.join(possible)}")
+        raise BadRow(f"{_named(label)} could mean two options; pass --label-format {' or '.join(possible)}")
     if text.lower() in _NO_LABEL or number in _NO_LABEL:
         return None
     wanted = {
@@ -118,5 +118,10 @@ def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int 
     }
     hint = f"; {FROM_ONE}" * (form == "auto" and readings.get("from-0") == len(options))
     if form == "auto" and text in options and not hint:
-        raise BadRow(f"the label {label!r:.40} is no option's number; if it is the text, pass --label-format text")
-    raise BadRow(f"the label {label!r:.40} is not {wanted[form]}{hint}")
+        raise BadRow(f"{_named(label)} is no option's number; if it is the text, pass --label-format text")
+    raise BadRow(f"{_named(label)} is not {wanted[form]}{hint}")
+
+
+def _named(label: Any) -> str:
+    """Quote a label only if it is one short word, since a row whose cells have shifted may have its passage there."""
+    return f"the label {label!r}" if re.fullmatch(r"\S{0,20}", str(label)) else "the label"

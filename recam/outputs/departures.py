@@ -75,7 +75,7 @@ def find_remainders(task: DepartureTask, data: str) -> dict[VersionId, Remainder
         keys = facts["key"]
         leaves = are_in(keys, pools[role])
         if task.originals[name].gone:
-            leaves &= is_mostly_in(keys, pools[WAITING])
+            leaves &= any(is_mostly_in(rows[name, one]["key"], pools[WAITING]) for one in task.originals[name].by_role)
         else:
             leaves &= ~are_in(keys, np.sort(rows[name, WAITING]["key"]))
         if leaves.any():

@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from recam.core.breakdown import Breakdown
 from recam.core.digests import digest, key_of
 from recam.core.errors import ShardError, UsageError
-from recam.core.formats import RESULTS_FORMAT_VERSION, Gates, MetricsDocument, RunDocument, Stored
+from recam.core.formats import RESULTS_FORMAT_VERSION, Gates, MetricsDocument, PreviousDocument, RunDocument, Stored
 from recam.core.metrics import Counts
 from recam.core.records import Question, Rejection, chunks
 from recam.inputs.kept import common_schema, conformed, free_name
@@ -195,12 +195,19 @@ class _Conversion:
             if (origins := [origin.split("-") for origin in hold.shards])
         }
         state, earlier = State(self.description, converted.store(entries), holds, refusals), []
-        if step := self._step_back():
-            time, description, (earlier_entries, earlier_holds) = step
-            state, earlier = (
-                replace(state, time=time),
-                [State(description, converted.store(earlier_entries), earlier_holds)],
+        previous = swap.read_previous(self._folder)
+        if previous and previous.note.get("run"):
+            # Shards that were added since are one more step, so that a rollback never passes over them.
+            known, added = set(previous.note.get("origins", ())), set(previous.added)
+            is_known = (
+                name for name in self._published if str(name.origin) in known or f"{_PUBLISHED}/{name}" in added
             )
+            later = {name.origin.source for name in self._published} - {name.origin.source for name in is_known}
+            state = replace(state, time=previous.published)
+            if later:
+                before = {name: entry for name, entry in entries.items() if name not in later}
+                earlier.append(replace(state, pages=converted.store(before)))
+            earlier.append(self._state_before(previous, later, converted))
         in_holds = {origin for hold in old_holds for origin in hold.shards}
         staged = {name: file for name, file in self._held.items() if str(name.origin) not in in_holds}
         staged |= self._unjudged | list_slices(files.join(self._folder, _STAGED))
@@ -262,29 +269,21 @@ class _Conversion:
             for name, entry in entries.items()
         }
 
-    def _step_back(self) -> tuple[str, dict[str, Any], tuple[Entries, dict[str, Hold]]] | None:
-        """Return the time of what .previous/ undoes, and what a rollback would have left. Later shards stayed."""
-        previous = swap.read_previous(self._folder)
-        if not previous or not (run := previous.note.get("run")):
-            return None
-        place = files.join(self._folder, previous.place("")).rstrip("/")
-        restored, description = (
-            list_slices(files.join(place, _PUBLISHED)),
-            run | {"format_version": RESULTS_FORMAT_VERSION},
-        )
-        if State(description).fingerprint != State(self.description).fingerprint:
-            return (
-                previous.published,
-                description,
-                self._entries(restored, list_slices(files.join(place, _HELD)), _read_holds(place), 0),
-            )
-        added, origins = set(previous.added), {name.origin.source: name.origin for name in restored}
+    def _state_before(self, previous: PreviousDocument, later: set[str], converted: Log) -> State:
+        """Return the state before the publication that .previous/ undoes. `later` has the shards added since."""
+        place, added = files.join(self._folder, previous.place("")).rstrip("/"), set(previous.added)
+        description = previous.note["run"] | {"format_version": RESULTS_FORMAT_VERSION}
+        restored = list_slices(files.join(place, _PUBLISHED))
+        origins = {name.origin.source: name.origin for name in restored}
         staying = {
             name: file
             for name, file in self._published.items()
-            if f"{_PUBLISHED}/{name}" not in added and origins.get(name.origin.source, name.origin) == name.origin
+            if f"{_PUBLISHED}/{name}" not in added
+            and name.origin.source not in later
+            and origins.get(name.origin.source, name.origin) == name.origin
         }
-        return previous.published, description, self._entries(staying | restored, {}, [], 0)
+        entries, holds = self._entries(staying | restored, list_slices(files.join(place, _HELD)), _read_holds(place), 0)
+        return State(description, converted.store(entries), holds)
 
     def _version(self, slices: Slices, held: Mapping[str, RowRanges] = {}) -> tuple[str, Version] | None:
         """Join the slices of one origin, and return their shard's URI too."""
@@ -318,6 +317,7 @@ class _SliceReader:
     def __init__(self, reads_input: bool) -> None:
         self._reads_input = reads_input
         self._input: dict[int, tuple[int, set[int]]] | None = None  # by row: its key, and what 0.1.0 would have stored
+        self._moved: dict[int, int] = {}  # the same keys by what 0.1.0 would have stored
         self.uri, self.whole_slices, self.lacked_keys, self.is_reusable = "", 0, False, True
 
     def read(self, slices: Slices, held: Mapping[str, RowRanges]) -> Iterator[tuple[SliceName, ScoredRows]]:
@@ -337,20 +337,22 @@ class _SliceReader:
             yield name, rows.with_statuses(statuses)
 
     def _keys_from_input(self, name: SliceName, table: pa.Table, old: _Footer) -> str:
-        """Take each row's key from the input, if that still has the row in its place. Else it will match nothing."""
+        """Take each row's key from the input, if that still has the row. Else it will match nothing."""
         if self._input is None:
             self._input, self.lacked_keys = {}, True
             with suppress(ShardError, UsageError):
                 if self._reads_input and (shard := files.stat(old.source)):
                     self.is_reusable = digest(shard.version) == name.origin.version  # 0.1.0 stored no passage
                     self._input = {row.row: (content_key(row), _traces(row)) for row in read_shard(shard, None)}
+                    self._moved = {trace: key for key, traces in self._input.values() for trace in traces}
         stored = table.select(["row", "question", "options", "passage_words"]).to_pylist()
         traces = {row["row"]: key_of(row["question"], *row["options"], row["passage_words"]) for row in stored}
         traces |= {rejection.row: key_of(rejection.excerpt) for rejection in old.rejections}
         keys = []
         for number, trace in sorted(traces.items()):
             key, expected = self._input.get(number, (0, set()))
-            keys.append(key if trace in expected else key_of(name.origin, number))
+            elsewhere = None if self.is_reusable else self._moved.get(trace)
+            keys.append(key if trace in expected else elsewhere or key_of(name.origin, number))
         return encode_keys(np.array(keys, KEY))
 
 

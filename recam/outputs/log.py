@@ -90,7 +90,7 @@ class Log:
 
         def named(shard_id: str, entry: Entry) -> Entry:
             old = before.get(shard_id)
-            is_same = old and old.published == entry.published
+            is_same = old and old.published_parts == entry.published_parts
             number = old.published_in if old and is_same else self.head.number + 1
             return entry if entry.published_in == number else replace(entry, published_in=number)
 

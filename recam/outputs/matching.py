@@ -7,6 +7,7 @@ arriving shards have lost, and with any shard of which more than half arrives. A
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +69,7 @@ class Matched:
     fates: Counter[str]  # its published rows by the group of the row that now has their text, or LOST
     moved_out: int  # its earlier rows that only other shards have now
     missing: int  # its earlier rows that no shard has now
-    relabelled: set[str]  # the groups of held rows that have come with another label or subtask
+    relabelled: Counter[str]  # the groups with rows that have another label or subtask, and how many have none now
     schemas: list[pa.Schema]  # of its files' kept columns
     sample: str
     found: Keys  # the earlier shards' samples that are among its new rows
@@ -82,11 +83,22 @@ class Matched:
         self.total = Counts.total(self.counts.values())
 
 
+class _Stored(NamedTuple):
+    """A shard's stored rows: first the published, and then the others that wait."""
+
+    rows: Facts
+    published: int
+    keys: list[Keys]  # of each version
+
+    def is_mostly_in(self, sorted_pool: Keys) -> bool:
+        return any(is_mostly_in(keys, sorted_pool) for keys in self.keys)
+
+
 class _Shard:
-    """The rows of one arrival, and its earlier ones: first the published, and then the others that waited."""
+    """The rows of one arrival, matched with its own stored ones."""
 
     def __init__(self, arrival: Arrival, matcher: Matcher) -> None:
-        self.arrival, self.relabelled = arrival, set[str]()
+        self.arrival, self.relabelled = arrival, Counter[str]()
         self.schemas: dict[pa.Schema, None] = {}
         self.first_rejection: Rejection | None = None
         facts = []
@@ -96,7 +108,8 @@ class _Shard:
             self.schemas[kept_schema(rows.table.schema)] = None
         self.rows = np.concatenate(facts)
         self.rows["status"] = NEW
-        self.earlier, self.published = _earlier_rows(arrival.earlier, matcher)
+        self.stored = _read_stored(arrival.earlier, matcher)
+        self.earlier, self.published = self.stored.rows, self.stored.published
         self.places = _take_statuses(self.rows, self.earlier, self.relabelled)
         self.is_taken = np.zeros(len(self.earlier), np.bool_)
         self.is_taken[self.places[self.places >= 0]] = True
@@ -108,9 +121,9 @@ def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
     shards = [_Shard(arrival, matcher) for arrival in task.arrivals]
     elsewhere = np.empty(0, FACTS)
     if len(shards) > 1 or task.others:
-        others = [_earlier_rows(entry, matcher)[0] for entry in task.others]
+        others = [_read_stored(entry, matcher) for entry in task.others]
         _match_across(shards, others)
-        present = [rows for rows, entry in zip(others, task.others, strict=True) if _is_copy(entry, task.arrivals)]
+        present = [one.rows for one, entry in zip(others, task.others, strict=True) if _is_copy(entry, task.arrivals)]
         elsewhere = np.concatenate([*(shard.rows for shard in shards), *present])
         elsewhere = elsewhere[elsewhere["scored"]]
         elsewhere = elsewhere[np.argsort(elsewhere["key"])]
@@ -130,20 +143,18 @@ def _is_copy(entry: Entry, arrivals: Iterable[Arrival]) -> bool:
     return any(arrival.earlier and may_have_copies_in(arrival.earlier, entry) for arrival in arrivals)
 
 
-def _earlier_rows(entry: Entry | None, matcher: Matcher) -> tuple[Facts, int]:
-    """Return a shard's stored rows, the published ones first, and the number of those."""
-
+def _read_stored(entry: Entry | None, matcher: Matcher) -> _Stored:
     def read(version: Version | None) -> Facts:
         return read_facts(files_of(matcher.data, version) if version else ())
 
     if not entry or entry.uri in matcher.damaged:
-        return read(None), 0
+        return _Stored(read(None), 0, [])
     published, waiting = read(entry.published), read(entry.waiting)
     for run, hold in matcher.withdrawn.items():
         waiting["status"][waiting["status"] == PUBLISHED_BY + run] = HELD_IN + hold
     waiting = waiting[np.argsort(_is_held(waiting), kind="stable")]
     unpublished = waiting[matches(waiting["identity"], published["identity"]) < 0]
-    return np.concatenate([published, unpublished]), len(published)
+    return _Stored(np.concatenate([published, unpublished]), len(published), [published["key"], waiting["key"]])
 
 
 def _is_held(rows: Facts) -> NDArray[np.bool_]:
@@ -161,15 +172,18 @@ def _places_in(rows: Facts, pool: Facts) -> NDArray[np.int64]:
     return places
 
 
-def _take_statuses(rows: Facts, pool: Facts, relabelled: set[str]) -> NDArray[np.int64]:
+def _take_statuses(rows: Facts, pool: Facts, relabelled: Counter[str]) -> NDArray[np.int64]:
     places = _places_in(rows, pool)
     is_matched, earlier = places >= 0, pool[places[places >= 0]]
     rows["status"][is_matched] = earlier["status"]
-    relabelled.update(earlier["status"][earlier["identity"] != rows["identity"][is_matched]].tolist())
+    has_changed = earlier["identity"] != rows["identity"][is_matched]
+    has_lost_label = (earlier["label"] >= 0) & (rows["label"][is_matched] < 0)
+    for status, is_lost in zip(earlier["status"][has_changed], has_lost_label[has_changed].tolist(), strict=True):
+        relabelled[status] += is_lost
     return places
 
 
-def _match_across(shards: Sequence[_Shard], others: Sequence[Facts]) -> None:
+def _match_across(shards: Sequence[_Shard], others: Sequence[_Stored]) -> None:
     are_new = [shard.rows["status"] == NEW for shard in shards]
     new = np.concatenate([shard.rows[is_new] for shard, is_new in zip(shards, are_new, strict=True)])
     new_keys = np.sort(new["key"])
@@ -177,9 +191,9 @@ def _match_across(shards: Sequence[_Shard], others: Sequence[Facts]) -> None:
     for shard in shards:
         # Rows that a shard has added to itself a second time are new.
         own_new = np.sort(shard.rows["key"][shard.rows["status"] == NEW])
-        if is_mostly_in(shard.earlier["key"], new_keys) and not is_mostly_in(shard.earlier["key"], own_new):
+        if shard.stored.is_mostly_in(new_keys) and not shard.stored.is_mostly_in(own_new):
             pools.append(shard.earlier[shard.is_taken])
-    pool = np.concatenate([*pools, *(rows for rows in others if is_mostly_in(rows["key"], new_keys))])
+    pool = np.concatenate([*pools, *(one.rows for one in others if one.is_mostly_in(new_keys))])
     _take_statuses(new, pool[np.argsort(~_is_held(pool), kind="stable")], shards[0].relabelled)
     ends = np.cumsum([is_new.sum() for is_new in are_new])
     for shard, is_new, statuses in zip(shards, are_new, np.split(new["status"], ends[:-1]), strict=True):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recam.core.breakdown import Breakdown
+from recam.core.digests import digest
 from recam.core.metrics import Counts
 from recam.core.records import Rejection, chunks
 from recam.inputs.columns import ALL_COLUMNS
@@ -140,12 +141,12 @@ def join(group: Sequence[ScoredRows], columns: pa.Schema, writer: Writer) -> Sco
         seen=[bounds for footer in footers for bounds in footer.seen],
         held={hold: [bounds for footer in footers for bounds in footer.held.get(hold, [])] for hold in holds},
     )
-    return ScoredRows(pa.concat_tables(conformed(table, schema) for table in tables), footer)
+    return ScoredRows(pa.concat_tables(conformed(table, schema) for table in tables).combine_chunks(), footer)
 
 
 def store_version(joined: Iterable[ScoredRows], input_version: str, writer: Writer, reusable: bool = True) -> Written:
     parts, keys, counts, breakdown, first_rejection = [], [], Counts(), Breakdown(), None
-    published_by, answered, columns = Counter[str](), 0, ""
+    published_by, answered, columns, digests = Counter[str](), 0, "", []
     for rows in joined:
         footer, name, content = rows.footer, new_name(writer.number), rows.encode()
         files.write(files.join(writer.data, f"{name}.parquet"), content)
@@ -155,6 +156,9 @@ def store_version(joined: Iterable[ScoredRows], input_version: str, writer: Writ
         rejected_md5 = md5_of(listing) if listing else None
         parts.append(Part(name, len(content), md5_of(content), rejected_md5, footer.breakdown.surest_mistake))
         keys.append(rows.keys)
+        # The footer is left out, since its sums of floats depend on which answers were reused.
+        pages = content[: -int.from_bytes(content[-8:-4], "little") - 8]
+        digests += [md5_of(pages), rejected_md5, md5_of(footer.keys.encode()), footer.seen]
         counts, breakdown = Counts.total([counts, footer.counts]), Breakdown.total([breakdown, footer.breakdown])
         published_by.update(_occurrences(rows.table["published_by"]))
         answered += _occurrences(rows.table["run"]).get(writer.run or "", 0)
@@ -163,7 +167,7 @@ def store_version(joined: Iterable[ScoredRows], input_version: str, writer: Writ
     undoable = {run: rows for run, rows in published_by.items() if run in writer.undoable_runs}
     tallies = counts, breakdown, sample_keys(all_keys), columns, first_rejection, undoable, reusable
     found = np.unique(all_keys[are_in(all_keys, writer.samples)])
-    return Written(Version(input_version, tuple(parts), *tallies), answered, found)
+    return Written(Version(input_version, tuple(parts), digest([digests, columns]), *tallies), answered, found)
 
 
 def _occurrences(column: pa.ChunkedArray) -> dict[str, int]:

@@ -14,11 +14,11 @@ from recam.outputs.arrivals import RunTasks, match_arrivals
 from recam.outputs.departures import departure_task, find_remainders
 from recam.outputs.kept_types import KeptTypes
 from recam.outputs.log import REACH
-from recam.outputs.matching import LOST, Arrival, Matched, group_of
+from recam.outputs.matching import LOST, Arrival, Matched, group_of, may_have_copies_in
 from recam.outputs.parts import LEFT_OUT, Statuses, Writer, WriteTask, Written, files_of, rewrite, write_version
 from recam.outputs.predictions import HELD_IN, PASSED, PUBLISHED_BY
 from recam.outputs.results import ResultsFolder
-from recam.outputs.row_keys import KEY, Keys, decode_keys, may_be_mostly_in
+from recam.outputs.row_keys import KEY, Keys, are_in, decode_keys, may_be_mostly_in
 from recam.outputs.slices.columns import decode_schema
 from recam.outputs.state import (
     PUBLISHED,
@@ -50,6 +50,7 @@ class Publication:
         self.unreadable: dict[str, ShardError] = {}  # by shard id
         self.added: list[str] = []  # the shards of which it publishes new rows
         self.lost: dict[str, int] = {}  # the published rows that changed shards lose
+        self.moved: dict[str, int] = {}  # the published rows that leave each shard for their copies
         self.removed: list[str] = []  # the shards that are pruned
         self.without_passages: list[str] = []  # arriving shards of which no row has one
         self.mixed_columns: list[str] = []  # kept columns that are text because the shards disagree
@@ -164,6 +165,8 @@ class Publication:
             in_others = keys[holders > 1] if name in found else keys
             if any(may_be_mostly_in(sample, in_others) for sample in group):
                 copied.add(name)
+            elif entries[name].copied_since is not None and are_in(decode_keys(*group), in_others).any():
+                copied.add(name)  # more of it may have come
         for name in (name for name in copied if entries[name].copied_since is None):
             entries[name] = replace(entries[name], copied_since=number)
         return copied
@@ -220,7 +223,16 @@ class Publication:
             zip(tasks, _raising(self._run_tasks(write_version, [*tasks.values()], writer, stored)), strict=True)
         )
         for (name, role), one in written.items():
-            self.entries[name] = replace(self.entries[name], **{role: one.version})
+            version, before = one.version, self._results.entries.get(name)
+            if role == PUBLISHED and before and before.published and name not in self._results.damaged:
+                # The same rows again are no publication, which a rollback would undo in place of the last real one.
+                is_same = before.published.content == version.content
+                version = (
+                    replace(before.published, input_version=version.input_version, reusable=version.reusable)
+                    if is_same
+                    else version
+                )
+            self.entries[name] = replace(self.entries[name], **{role: version})
         return written
 
     def _depart(self, suspects: set[str]) -> None:
@@ -247,26 +259,31 @@ class Publication:
             else:
                 entries[name] = replace(entry, published=None)
         self._write_all(tasks)
+        for name in (name for name, role in remainders if role == PUBLISHED):
+            before, after = (published_counts({name: entry}).scored.total() for entry in (usable[name], entries[name]))
+            self.moved[entries[name].uri] = before - after
         for name in [name for name in gone if not entries[name].versions]:
             del entries[name]
 
     @property
     def _may_prune(self) -> bool:
-        """A shard that is unreadable or waits may be a vanished one under its new name."""
-        waits = any(entry.wait and not entry.gone for entry in self.entries.values())
-        return self._rules.prune and not self.unreadable and not waits
+        """A shard that is unreadable may be a vanished one under its new name."""
+        return self._rules.prune and not self.unreadable
 
     def _prune(self) -> None:
         if self._results.overwrites:
             dropped = {name: entry for name, entry in self._results.entries.items() if name not in self.entries}
             self.removed = [entry.uri for entry in dropped.values() if entry.published]
+        waiting = [entry for entry in self.entries.values() if entry.waiting and not entry.gone]
         for name in self._results.gone_among(self.entries) if self._may_prune else ():
-            if (entry := self.entries.pop(name)).published:
-                self.removed.append(entry.uri)
+            entry = self.entries[name]
+            if not any(may_have_copies_in(entry, other) for other in waiting):  # else its rows are not replaced yet
+                del self.entries[name]
+                self.removed += [entry.uri] if entry.published else []
 
 
 def _published(entries: Entries) -> dict[str, Any]:
-    return {name: entry.published.parts for name, entry in entries.items() if entry.published}
+    return {name: entry.published_parts for name, entry in entries.items() if entry.published}
 
 
 def _columns_of(versions: Sequence[Version | None], types: KeptTypes) -> pa.Schema:

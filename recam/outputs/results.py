@@ -10,7 +10,7 @@ from typing import Any
 from recam.core.breakdown import grouped
 from recam.core.digests import digest
 from recam.core.environment import library_versions
-from recam.core.errors import UsageError
+from recam.core.errors import RecamError, UsageError
 from recam.core.formats import RESULTS_FORMAT_VERSION, RowFormat, RunDocument, ScoreSettings
 from recam.inputs.shards import Listing
 from recam.outputs.log import Log
@@ -129,7 +129,9 @@ class ResultsFolder:
         """Return the shards that are scored and not judged. If there are any, those that wait come too."""
         self._slices, arrivals = by_origin(list_slices(self.slice_folder)), {}
         for shard, origin in self.outdated.items():
-            if origin.source not in unreadable and self._is_scored(origin):
+            if origin.source not in unreadable:
+                if not self._is_scored(origin):
+                    raise RecamError(f"Slices of {shard.uri} have vanished from {self.slice_folder}. Run again.")
                 slices = tuple(self._slices[origin].values())
                 arrivals[origin.source] = self._arrival(origin.source, shard.uri, origin.version, slices)
         for name, entry in self._same_system.items() if arrivals or with_waiting or self.overwrites else ():

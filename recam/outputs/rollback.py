@@ -50,11 +50,10 @@ class Rollback:
         )
         withdrawn = rows[0] if self._withdrawn else max(brought, rows[0] - rows[1])
         shards = {}
-        for name in before.keys() | after.keys():
-            versions = [entries[name].published if name in entries else None for entries in (before, after)]
-            if versions[0] != versions[1]:
-                counts = (version.counts.scored.total() if version else 0 for version in versions)
-                shards[(before.get(name) or after[name]).uri] = dict(zip(("before", "after"), counts, strict=True))
+        for name in _changed_shards(before, after):
+            versions = (entries[name].published if name in entries else None for entries in (before, after))
+            counts = (version.counts.scored.total() if version else 0 for version in versions)
+            shards[(before.get(name) or after[name]).uri] = dict(zip(("before", "after"), counts, strict=True))
         return {
             "format_version": RESULTS_FORMAT_VERSION,
             "output": self._folder,
@@ -80,22 +79,22 @@ class Rollback:
 
     def _undo(self, earlier: State, earlier_entries: Entries) -> None:
         state, entries, name = self._state, {}, uuid.uuid4().hex[:8]
-        wait, withdrawn = Wait(now(), (WITHDRAWN,), undone=True), 0
+        wait, withdrawn = Wait(now(), (WITHDRAWN,), undone=True, whatever_changes=not state.run), 0
+        changed = _changed_shards(self._entries, earlier_entries)
         for shard_id in self._entries.keys() | earlier_entries.keys():
             entry, then = self._entries.get(shard_id), earlier_entries.get(shard_id)
-            published = then.published if then else None
-            if then and (not entry or (entry.arrived == then.arrived and entry.published != published)):
+            if then and (not entry or (shard_id in changed and entry.arrived == then.arrived)):
                 entry = then  # it was pruned, lost rows to a copy, or got other columns
-            elif entry and entry.published != published:
-                entry = replace(entry, published=published, waiting=entry.latest, wait=wait)
+            elif entry and shard_id in changed:
+                entry = replace(entry, published=then.published if then else None, waiting=entry.latest, wait=wait)
             assert entry
             if entry.waiting and (rows := entry.waiting.published_by.get(state.run or "")):
                 entry, withdrawn = replace(entry, held=entry.held | {name: rows}), withdrawn + rows
             entries[shard_id] = entry
         # The rows that come back may have moved to the versions that now wait.
         arrivals = sorted(entry.arrived for entry in entries.values() if entry.wait is wait)[:1]
-        for shard_id, entry in entries.items() if arrivals else ():
-            if entry.published and entry.published != getattr(self._entries.get(shard_id), "published", None):
+        for shard_id in changed if arrivals else ():
+            if (entry := entries[shard_id]).published:
                 entries[shard_id] = replace(entry, copied_since=min(arrivals[0], entry.copied_since or arrivals[0]))
         hold = Hold(wait.since, Gates(), wait.reasons, withdrawn, undone_run=state.run)
         self._state = replace(earlier, holds=earlier.holds | state.holds | {name: hold}, refusals=state.refusals)
@@ -111,6 +110,14 @@ class Rollback:
         self._withdrawn[state.fingerprint] = entries
         self._state, self._entries = replace(earlier, refusals=refusals), earlier_entries
         self._newest = earlier_entries
+
+
+def _changed_shards(first: Entries, second: Entries) -> set[str]:
+    """Return the shards that the two states publish differently."""
+    ours, theirs = (
+        {(name, entry.published_parts) for name, entry in one.items() if entry.published} for one in (first, second)
+    )
+    return {name for name, _ in ours ^ theirs}
 
 
 def _steps_to(folder: str, log: Log, to: str | None) -> int:

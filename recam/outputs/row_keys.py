@@ -40,8 +40,13 @@ def are_in(keys: Keys, sorted_pool: Keys) -> NDArray[np.bool_]:
 
 
 def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
-    """Apply the rule of half, without which a row that really recurs each day would be taken for a move."""
-    return bool(2 * are_in(keys, sorted_pool).sum() > len(keys))
+    """Apply the rule of half, without which a row that really recurs each day would be taken for a move.
+
+    It must hold both of the rows and of the different rows, since one boilerplate row may make up most of each day.
+    """
+    distinct, counts = np.unique(keys, return_counts=True)
+    found = np.minimum(counts, np.searchsorted(sorted_pool, distinct, "right") - np.searchsorted(sorted_pool, distinct))
+    return bool(2 * found.sum() > len(keys) and 2 * np.count_nonzero(found) > len(distinct))
 
 
 def may_be_mostly_in(sample: str, sorted_pool: Keys) -> bool:

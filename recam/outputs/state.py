@@ -35,6 +35,7 @@ class Version:
 
     input_version: str  # empty if they are not all the rows of any version of the input
     parts: tuple[Part, ...]
+    content: str  # a digest that is the same for the same rows, whenever they were written
     counts: Counts
     breakdown: Breakdown
     sample: str  # a few of its keys, by which a copy of it is found
@@ -53,7 +54,9 @@ class Wait:
     rows: int = 0  # that have passed, and wait with it
     lost: int = 0  # the published rows that it lacks
     text_column: str | None = None  # the kept column that it would turn into text
+    max_lost: float | None = None  # the flag, which a rerun by hand may well lack
     undone: bool = False  # by a rollback
+    whatever_changes: bool = False  # since nothing tells which of its rows the rollback withdrew
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +82,10 @@ class Entry:
         return list(self.by_role.values())
 
     @property
+    def published_parts(self) -> tuple[Part, ...]:
+        return self.published.parts if self.published else ()
+
+    @property
     def latest(self) -> Version:
         return self.versions[-1]
 
@@ -94,7 +101,7 @@ class Hold:
     gates: Gates
     failed_gates: tuple[str, ...]
     rows: int = 0  # in the corpus, when a run last looked
-    unlabelled: int = 0  # of those that failed
+    unlabelled: int = 0  # the rows that may lack a label, since they never had one
     undone_run: str | None = None  # the rows that this run published are in the hold, and no gate can pass them
 
 

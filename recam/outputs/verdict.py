@@ -44,11 +44,13 @@ class Placement:
 def judge(found: Sequence[Matched], holds: dict[str, Hold], before: Counts, rules: Rules) -> Verdict:
     """Judge the new rows together, and again each hold of which rows were removed or relabelled."""
     groups = _counts_by_group(found)
-    relabelled = {group for matched in found for group in matched.relabelled}
+    relabelled = grouped(item for matched in found for item in matched.relabelled.items())
     verdict, judged = Verdict(Counts(), before), []
     for name, hold in holds.items():
         counts = groups.get(HELD_IN + name, Counts())
-        failures = list(hold.failed_gates)
+        failures, lost_labels = list(hold.failed_gates), sum(relabelled.get(HELD_IN + name, ()))
+        if counts.rows:
+            hold = replace(hold, unlabelled=min(hold.unlabelled, _unlabelled(counts) - lost_labels))
         if counts.rows and (rules.accept or counts.rows < hold.rows or HELD_IN + name in relabelled):
             hold = replace(hold, gates=rules.gates.over(hold.gates))
             failures = [] if rules.accept else _failures_of_hold(hold, counts, before)
@@ -74,20 +76,20 @@ def place(arrival: Arrival, matched: Matched, verdict: Verdict, rules: Rules, te
     lost = matched.fates[LOST]
     displaced = lost + sum(matched.fates[group] for group in verdict.held if gained)
     earlier = entry.wait if entry else None
-    undone, reasons = bool(earlier and earlier.undone), []
-    if entry and undone and (displaced or arrival.input_version == entry.latest.input_version):
+    is_as_it_was = bool(entry and arrival.input_version == entry.latest.input_version)
+    limits, reasons = rules.gates.over(Gates(max_lost=earlier.max_lost if earlier else None)), []
+    if earlier and earlier.undone and (displaced or is_as_it_was or earlier.whatever_changes):
         reasons.append(WITHDRAWN)
     elif entry and entry.published:
-        reasons += gates.too_many_lost(rules.gates, displaced, entry.published.counts.scored.total())
+        reasons += gates.too_many_lost(limits, displaced, entry.published.counts.scored.total())
     if text_column:
         reasons.append(f"a shard would turn the kept column {text_column!r} into text")
-    was_seen = earlier and (undone or (displaced <= earlier.lost and text_column in (None, earlier.text_column)))
-    if not reasons or (rules.accept and was_seen):
+    is_no_worse = earlier and displaced <= earlier.lost and text_column in (None, earlier.text_column)
+    if not reasons or (rules.accept and earlier and (is_no_worse or (earlier.undone and is_as_it_was))):
         return Placement(bool(gained or not held), None, held, lost)
-    since = earlier.since if earlier else now()
-    return Placement(
-        False, Wait(since, tuple(reasons), gained, displaced, text_column, WITHDRAWN in reasons), held, lost
-    )
+    wait = replace(earlier or Wait(now(), ()), reasons=tuple(reasons), rows=gained, lost=displaced)
+    wait = replace(wait, max_lost=limits.max_lost, text_column=text_column, undone=WITHDRAWN in reasons)
+    return Placement(False, wait, held, lost)
 
 
 def judge_overwrite(

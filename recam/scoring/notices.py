@@ -13,6 +13,7 @@ from recam.outputs.copies import Copies
 from recam.outputs.publication import Publication
 from recam.outputs.results import ResultsFolder
 from recam.outputs.runs import FinishedRun
+from recam.outputs.verdict import WITHDRAWN
 from recam.systems import STAGES
 
 _NAMED_SHARDS = 20
@@ -27,6 +28,8 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
     new, kept = publication.verdict.new, [uri for uri in results.vanished() if uri in run.shards]
     _warn_of_each("Not among the inputs; its earlier results are removed: %s", sorted(publication.removed))
     _warn_of_each("Not among the inputs; its earlier results stay and count until --prune: %s", kept)
+    moves = [f"{rows:,} rows of {uri}" for uri, rows in sorted(publication.moved.items())]
+    _warn_of_each("%s now count only in the shards that they were copied to.", moves)
     losses = [f"{uri} has lost {rows:,} rows" for uri, rows in publication.lost.items()]
     _warn_of_each("%s, and their results are removed. `recam rollback` undoes that.", losses)
     if results.row_format.column.get("article") != ():
@@ -38,7 +41,7 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
             name,
         )
     if options.prune and kept:
-        log.warning("Nothing was pruned, since a shard could not be read or waits for --accept.")
+        log.warning("Not all was pruned, since a shard could not be read, or a copy of these rows is held.")
     rows = run.metrics["rows"]
     if first := next(filter(None, (version.first_rejection for version in run.shards.values())), None):
         listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
@@ -81,6 +84,7 @@ def facts_of_run(results: ResultsFolder, publication: Publication, metrics: Mapp
         "rows": metrics["rows"],
         "added": sorted(publication.added),
         "lost": dict(sorted(publication.lost.items())),
+        "moved": dict(sorted(publication.moved.items())),
         "new": gates.describe(publication.verdict.new),
         "before": gates.describe(publication.verdict.before),
         "failed_gates": [failure for hold in held for failure in hold["failed_gates"]],
@@ -126,7 +130,8 @@ def _why_held(held: Sequence[Mapping[str, Any]]) -> list[str]:
     lost = f" It would take {newest['lost']:,} published rows away." if newest["lost"] else ""
     earlier = sum(hold["rows"] for hold in held[:-1])
     also = f" So are {earlier:,} other rows; `recam status` says why." if earlier else ""
+    remedy = "Restore or remove" if WITHDRAWN in newest["failed_gates"] else "Mend or remove"
     return [
         f"{what} held back: {'; '.join(newest['failed_gates'])}.{lost}{also}",
-        "Mend or remove that input, or add --accept to publish it.",
+        f"{remedy} that input, or add --accept to publish it.",
     ]

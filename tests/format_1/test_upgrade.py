@@ -70,8 +70,21 @@ def test_a_rerun_scores_nothing_keeps_every_row_and_can_still_take_the_step_back
     assert_holds(corpus.metrics().get("held", []), shown[case]["evaluate"].get("held", []))
     assert not files.matching(corpus.output, r"(ledger|held|staging|\.previous).*|.*-of-.*(?<!\.parquet)")
     if "rolled_back" in shown[case]:
-        corpus.rollback()
-        assert_holds(corpus.predictions(), shown[case]["rolled_back"])
+        for _ in range(2 if case == "changed" else 1):  # its later shard is a step of its own
+            corpus.rollback()
+        assert_holds(
+            corpus.predictions(), [row for row in shown[case]["rolled_back"] if "later.jsonl" not in row["source"]]
+        )
+
+
+@pytest.mark.usefixtures("bucket")
+def test_a_rollback_after_the_upgrade_takes_the_last_shard_first_and_no_append_brings_it_back():
+    corpus = StoredCorpus("changed")
+    assert corpus.rollback("--json").json["shards"] == {f"{corpus.input}/later.jsonl": {"before": 2, "after": 0}}
+    before = corpus.published()
+    corpus.write("later.jsonl", rows("later", 3))
+    corpus.run(code=3)
+    assert corpus.published() == before
 
 
 @pytest.mark.usefixtures("bucket")
@@ -153,7 +166,7 @@ def test_rows_of_the_first_release_get_their_keys_from_the_input(unpacked):
 @pytest.mark.usefixtures("stored", "local_ray", "worker_in_process")
 def test_a_shard_that_has_grown_since_the_first_release_scored_it_has_only_its_added_rows_judged():
     files.write(
-        uri := f"{S3}/in/dev.jsonl", files.read(uri) + files.read(f"{S3}/in/train.jsonl").splitlines()[0] + b"\n"
+        uri := f"{S3}/in/dev.jsonl", files.read(f"{S3}/in/train.jsonl").splitlines()[0] + b"\n" + files.read(uri)
     )
     night = release.run("results/cascade").json["night"]
     assert (night["new"]["scored"], night["lost"], night["rows"]["scored"]) == (1, {}, 56)

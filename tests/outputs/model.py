@@ -63,8 +63,14 @@ class Model:
         for name, ids in corpus.items():
             self._publish_or_wait(name, ids, corpus, accept, night)
         self._leave_originals(corpus, night)
-        if prune and not self.broken and not self.waiting():
-            self.now.shards = {name: shard for name, shard in self.now.shards.items() if name in corpus}
+        if prune and not self.broken:
+            waiting = (
+                shard for name, shard in self.now.shards.items() if name in corpus and shard.latest != shard.published
+            )
+            copied = {id for shard in waiting for id in shard.latest}
+            self.now.shards = {
+                name: shard for name, shard in self.now.shards.items() if name in corpus or copied & {*shard.published}
+            }
         if self.now.nights() != before.nights():
             self.earlier = [(night, before), *self.earlier][:REACH]
         return 3 if self.held() or self.waiting() else 2 if self.broken else 0
@@ -115,7 +121,7 @@ class Model:
             return
         passing = [id for id in ids if id not in self.now.held]
         lost = len(set(shard.published) - {id for others in corpus.values() for id in others})
-        if accept and (shard.waits == "undone" or (shard.waits and lost <= shard.lost)):
+        if accept and shard.waits and (lost <= shard.lost or (shard.waits == "undone" and ids == shard.latest)):
             shard.waits = None
         elif shard.waits == "undone":
             shard.waits = "undone" if ids == shard.latest or lost else None
@@ -123,7 +129,7 @@ class Model:
             shard.waits = "lost" if 2 * lost > len(shard.published) else None
         shard.latest, shard.lost = list(ids), lost
         if not shard.waits and (passing == ids or set(passing) - set(shard.published)):
-            shard.published, shard.night = passing, night
+            shard.published, shard.night = passing, shard.night if passing == shard.published else night
             shard.arrivals.append(night)
             self.now.published_by = dict.fromkeys(passing, night) | self.now.published_by
 

@@ -109,3 +109,42 @@ def test_a_shard_without_any_passage_is_named_and_counted(corpus):
     assert f"No row has a passage, so each question was read alone: {shard}" in corpus.run().err
     assert corpus.record()["new"]["without_passage"] == 7
     assert "No row has a passage" not in corpus.run().err
+
+
+@pytest.mark.parametrize("between", [True, False])
+def test_the_removal_of_unlabelled_rows_does_not_hide_lost_labels(corpus, between):
+    corpus.write("bad.jsonl", BAD)
+    unlabelled = corpus.write("unlabelled.jsonl", rows("u", 60, label=None))
+    corpus.run(*GATE, code=3)
+    files.delete(unlabelled)
+    if between:
+        corpus.run(code=3)
+    for content in (rows("bad", 10, label=-1), rows("bad", 9, label=-1)):
+        corpus.write("bad.jsonl", content)
+        corpus.run(code=3)
+
+
+def test_a_wait_outlasts_a_run_that_lacks_its_flag(corpus):
+    corpus.write("b.jsonl", B[:60])
+    corpus.run("--max-lost", "5%", code=3)
+    corpus.write("c.jsonl", rows("c", 1))
+    corpus.run(code=3)
+    assert corpus.published() == ids(A, B, rows("c", 1))
+
+
+def test_accept_after_a_rollback_does_not_cover_a_further_loss(corpus):
+    corpus.write("b.jsonl", B[:70])
+    corpus.run()
+    corpus.rollback()
+    corpus.write("b.jsonl", B[:3])
+    corpus.run("--accept", code=3)
+    assert corpus.published() == ids(A, B)
+
+
+def test_an_overwrite_whose_slices_vanish_replaces_nothing(corpus, monkeypatch):
+    monkeypatch.setattr(
+        "recam.scoring.job.with_doubted_siblings",
+        lambda *_: files.delete(files.walk(f"{corpus.output}/slices")[0].uri) or [],
+    )
+    assert "have vanished" in corpus.run("--overwrite", model="other", code=1).err
+    assert (corpus.published(), corpus.answered_by()) == (ids(A, B), {"good"})

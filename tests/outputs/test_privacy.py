@@ -33,11 +33,14 @@ def test_nothing_of_a_passage_or_another_column_is_stored_or_printed(corpus):
     lines = [*map(json.dumps, good + wrong), json.dumps(good[0])[:-9], json.dumps(good[0] | {"options": []})]
     files.write(f"{corpus.input}/a.jsonl", "".join(f"{line}\n" for line in lines).encode())
     files.write(f"{corpus.input}/b.csv", b"ssn,article,question,options\nSECRET,SECRET passage\n")
+    files.write(
+        f"{corpus.input}/shifted.csv", b"article,question,option_0,option_1,label\nx,@placeholder,a,b,A SECRET text\n"
+    )
     files.write(f"{corpus.input}/headless.csv", b"SECRET,A SECRET passage.,A @placeholder.,a,b\n")
     printed = [corpus.run(code=2), corpus.run("--overwrite", model="mute", code=2), corpus.run("--dry-run")]
     printed += [recam(name, corpus.output, *flags) for name in ("analyze", "status") for flags in ((), ("--json",))]
     printed.append(recam("data", "check", corpus.input, "--json"))
-    assert corpus.metrics()["rows"]["rejected"] == 3 and "add a header" in printed[0].err
+    assert corpus.metrics()["rows"]["rejected"] == 4 and "add a header" in printed[0].err
     assert places_of("SECRET", corpus.output) == [] and not any("SECRET" in one.out + one.err for one in printed)
 
 

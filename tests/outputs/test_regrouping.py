@@ -96,12 +96,13 @@ def test_a_compaction_into_parquet_takes_the_rejected_rows_along(local_corpus):
     assert [files.basename(row["source"]) for row in read_rejections(local_corpus.output)] == ["a.parquet"]
 
 
-def test_a_row_that_recurs_each_day_is_no_move(local_corpus):
-    daily = rows("daily", 1)
+@pytest.mark.parametrize("times", [1, 20])
+def test_a_row_that_recurs_each_day_is_no_move(local_corpus, times):
+    daily = rows("daily", 1) * times
     for yesterday, (name, content) in zip([[], *([name] for name in DAYS)], list(DAYS.items())[:4], strict=False):
         regroup(local_corpus, yesterday, {name: daily + content[:5]}, "together")
-        assert local_corpus.record()["new"]["scored"] == 6
-    assert local_corpus.published().count("daily0") == 4
+        assert local_corpus.record()["new"]["scored"] == 5 + times
+    assert local_corpus.published().count("daily0") == 4 * times
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -127,3 +128,27 @@ def test_a_shard_that_is_only_left_out_keeps_its_rows_beside_their_copy(local_co
     scored(local_corpus, {"a.jsonl": ALL[:5]})
     local_corpus.run(inputs=[local_corpus.write("b.jsonl", ALL[:5])])
     assert local_corpus.published() == ids(ALL[:5], ALL[:5])
+
+
+@pytest.mark.parametrize("state", ["held", "withdrawn", "cut"])
+def test_a_shard_that_waits_is_known_when_it_is_renamed(local_corpus, state):
+    corpus = local_corpus
+    scored(corpus, {"a.jsonl": ALL[:100]})
+    content = ALL[:20] if state == "cut" else BAD
+    flags = {"held": (*GATE, "--max-lost", "100%"), "withdrawn": ("--max-lost", "100%"), "cut": ()}[state]
+    scored(corpus, {"a.jsonl": content}, *flags, code=0 if state == "withdrawn" else 3)
+    if state == "withdrawn":
+        corpus.rollback()
+    regroup(
+        corpus, ["a.jsonl"], {"b.jsonl": content, "c.jsonl": ALL[100:500]}, "together", code=0 if state == "cut" else 3
+    )
+    assert corpus.published() == ids(ALL[:500])
+
+
+def test_prune_spares_a_shard_whose_copy_is_held(local_corpus):
+    scored(local_corpus, {"a.jsonl": ALL[:100], "other.jsonl": ALL[100:101]})
+    relabelled = [row | {"label": 1} for row in ALL[:100]]
+    regroup(local_corpus, ["a.jsonl", "other.jsonl"], {"b.jsonl": relabelled}, "together", "--prune", *GATE, code=3)
+    assert local_corpus.published() == ids(ALL[:100])
+    local_corpus.run("--accept")
+    assert local_corpus.record()["moved"] == {f"{local_corpus.input}/a.jsonl": 100}

@@ -130,3 +130,12 @@ def test_shards_are_rolled_back_and_vacuumed_too(local_corpus):
     assert "would be undone" in recam("rollback", shards, "--dry-run").out and files.walk(f"{shards}/.previous")
     assert "Leave out --to" in recam("rollback", shards, "--to", "x").err
     assert recam("vacuum", shards, "--json").json["files"] == 2 and "nothing to roll" in recam("rollback", shards).err
+
+
+def test_writing_the_same_rows_again_is_no_publication(local_corpus):
+    corpus = local_corpus
+    first = night(corpus, "a.jsonl", [*A, {}])
+    night(corpus, "a.jsonl", [*A, {}, *BAD], *GATE, code=3)
+    night(corpus, "a.jsonl", [*A, {}])
+    corpus.run("--retry-rejected")
+    assert [one["run"] for one in library.status(corpus.output)["publications"]] == [first]

@@ -101,11 +101,12 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
 @pytest.mark.parametrize("width", [360, 1200])
 def test_users_text_stays_text_and_within_the_screen(tmp_path, scored, opened, width):
     rows = [told(1, question=f"{MARKUP} @placeholder {'x' * 900}", options=[MARKUP, "y" * 900], subtask=MARKUP)]
-    rows.append(told(label=MARKUP))
+    rows.append(told(label="<img/src=x>"))
     scored(tmp_path, {"<b>.jsonl": rows})
     page = opened(scored(tmp_path, {"more.jsonl": [told(subtask=MARKUP), told(subtask="z" * 900)]}), width)
     assert page.locator("img").count() == 0 and page.locator("script").count() == 1
-    assert all(MARKUP[:20] in page.inner_text(f"#{part}") for part in ("accuracy", "mistakes", "rejected", "trend"))
+    assert all(MARKUP[:20] in page.inner_text(f"#{part}") for part in ("accuracy", "mistakes", "trend"))
+    assert "the label '<img/src=x>'" in page.inner_text("#rejected")
     page.select_option("#mistakes select", MARKUP)
     assert page.locator("#mistakes li:visible").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -138,10 +138,14 @@ def test_a_dry_run_says_what_would_happen_and_changes_nothing(nightly, tmp_path)
     assert plan["to_read"] == {"shards": 2, "bytes": 2 * files.stat(new).size}
     assert f"vanished, results removed: {tmp_path}/in/gone.jsonl" in nightly("--dry-run", "--prune").out
     assert nightly("--dry-run", "--context", "none").code == 2
-    assert "would all be replaced" in nightly("--dry-run", "--context", "none", "--overwrite").out
+    assert "would all be replaced" in nightly("--dry-run", "--context", "none", "--overwrite", "--prune").out
     assert files.walk(str(tmp_path)) == before
 
-    assert "stay and count until --prune" in nightly().err and len(read_predictions(tmp_path / "out")) == 6
+    assert plan["lost"] == {old: 998}
+    assert (
+        "stay and count until --prune" in nightly("--max-lost", "100%").err
+        and len(read_predictions(tmp_path / "out")) == 6
+    )
     assert "are removed" in nightly("--prune").err and len(read_predictions(tmp_path / "out")) == 5
 
 

@@ -120,7 +120,7 @@ def test_a_dry_run_estimates_from_a_sample_or_the_earlier_runs(score, tmp_path):
     write_rows(tmp_path / "in/10.jsonl", rows("s10-", 23))
     (tmp_path / "in/11.jsonl").rename(tmp_path / "in/moved.jsonl")
     assert "About 3 rows are new. At the earlier runs' pace" in score("--dry-run").out
-    assert estimate("--context", "none", "--overwrite")["seconds"] is None
+    assert estimate("--context", "none", "--overwrite", "--prune")["seconds"] is None
 
 
 def test_time_within_a_step_counts_once(monkeypatch):
