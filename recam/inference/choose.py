@@ -41,7 +41,7 @@ def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRe
 
 
 def without_vector_digests(settings: ScoreSettings) -> ScoreSettings:
-    """As 0.1.0 stored them."""
+    """Return the settings as they are in a run that has not pinned its word vectors."""
     systems = {key: _with_vector_revisions(system, lambda _: None) for key, system in settings.systems.items()}
     return settings.model_copy(update={"systems": systems})
 

@@ -62,8 +62,8 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
 
 
 def system_of(model: ModelRef, name: str) -> SystemSpec | None:
-    """The stage of these weights alone, as their folder describes it. None for 0.1.0's, whose answers must stay."""
-    if model.on_hub or not (owner := model_digests.owner(model.name)) or began_in_0_1_0(owner[1]):
+    """Return the stage of these weights alone, as their folder describes it, if recam trained them."""
+    if model.on_hub or not (owner := model_digests.owner(model.name)):
         return None
     folder, description = owner
     for chain, place in _chain_folders(folder, SystemDocument(**description).system):
@@ -119,10 +119,6 @@ def require_free(folder: str, sources: Iterable[ModelRef]) -> None:
 
 def read_training(folder: str) -> dict[str, Any] | None:
     return read_document(files.join(folder, DESCRIPTION), TrainingDocument)
-
-
-def began_in_0_1_0(description: dict[str, Any]) -> bool:
-    return "date" not in description or description.get("extended", {}).get("from_0_1_0", False)
 
 
 def changed_settings(stored: dict[str, Any], settings: dict[str, Any]) -> str:

@@ -21,7 +21,6 @@ def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, 
     assert system
     last_steps = [stage["evaluations"][-1]["step"] for stage in stored["stages"]]
     record: dict[str, Any] = {"after": [*stored.get("extended", {}).get("after", ()), last_steps]}
-    record |= {"from_0_1_0": True} if trained.began_in_0_1_0(stored) else {}
     return FinishedTraining(folder, system, stored["stages"], stored.get("seconds", 0), record)
 
 

@@ -26,6 +26,7 @@ from recam.cluster import monitor, placement, supervision, worker
 from recam.core import heartbeat
 from recam.core.digests import digest
 from recam.core.errors import TunedPathError
+from recam.outputs import publication
 from recam.scoring import pool, slice_tasks
 from recam.scoring.worker import ScoringWorker
 from recam.storage import files, lease
@@ -355,6 +356,25 @@ def test_a_driver_killed_while_scoring_and_then_while_publishing(nodes, unbroken
     monkeypatch.delattr(pool, "score_shards")
     assert recam(*arguments).json["rows"]["reused"] == 180
     assert_unbroken(tmp_path, unbroken)
+
+
+def test_workers_match_and_write_the_shards_and_one_of_them_dies(unbroken, roberta, tmp_path, monkeypatch):
+    killed, arguments, write_version = tmp_path / "killed", command(tmp_path, roberta), publication.write_version
+
+    def die_once(task, writer):
+        if not killed.exists():
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return write_version(task, writer)
+
+    monkeypatch.setattr("recam.scoring.workers.DRIVER_FILES", 0)
+    monkeypatch.setattr(publication, "write_version", die_once)
+    assert recam(*arguments).code == 0 and killed.exists()
+    assert_unbroken(tmp_path, unbroken)
+
+    files.delete_matching(f"{tmp_path}/in", ".*")
+    saved(tmp_path, "in/all.jsonl", json_lines(ROWS))
+    assert recam(*arguments).json["rows"] == {"read": 180, "scored": 180, "rejected": 0, "reused": 180}
 
 
 def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_path):

@@ -181,10 +181,6 @@ def test_a_preset_says_what_is_read_and_the_trained_folder_keeps_it(roberta, tmp
     assert (head.stages[0].context, head.summarizer.name) == ("summary3", "some/summarizer")
     assert by_name("classifier", folder / "classifier", summarizer=str(roberta)) == ("summary3", 128)
 
-    del described["date"]  # as 0.1.0 wrote it
-    (folder / "system.json").write_text(json.dumps(described))
-    assert by_name("classifier", folder / "classifier", summarizer=str(roberta)) == ("summary", 128)
-
 
 def test_a_gate_never_passes_over_the_dev_rows_in_silence(tmp_path):
     refused = recam(
