@@ -167,7 +167,7 @@ UNREADABLE = {
     "columns.json": (json_array({name: {"0": ROWS[0][name]} for name in ROWS[0]}, 2), "inside one object"),
     "wide.jsonl": (json_lines(ROWS).decode().encode("utf-16"), "not UTF-8"),
     "packed.jsonl": (compressed(json_lines(ROWS), "gzip"), "add .gz"),
-    "headless.csv": (GOOD % 0, "none for article, question, options.*add a header"),
+    "headless.csv": (GOOD % 0, "no line near its start names the columns article, question, options; add a header"),
     "wide.csv": (delimited(ROWS).decode().encode("utf-16"), "not UTF-8"),
 }
 
