@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import socket
@@ -71,6 +72,16 @@ def pytest_runtest_setup(item):
 
 def pytest_unconfigure():
     shutil.rmtree(HOME, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def _publishing_starts_no_ray(request):
+    """In a test without Ray, the driver does every step of publishing itself, however large."""
+    if request.node.get_closest_marker("ray"):
+        yield
+        return
+    with mock.patch.multiple("recam.scoring.workers", DRIVER_FILES=math.inf, DRIVER_BYTES=math.inf):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -151,7 +162,7 @@ def real_s3():
 def scored(roberta, monkeypatch):
     """Writes shards of `told` rows to FOLDER/in, and scores them without Ray. Gives FOLDER/out."""
     from tests.helpers import recam, write_rows
-    from tests.stand_in import HARDWARE, as_told, score_slices, without_actors
+    from tests.stand_in import HARDWARE, as_told, score_slices
 
     def score(folder, shards, *flags, code=0, answer=as_told):
         def score_shards(_job, results, shared, *_):
@@ -160,8 +171,7 @@ def scored(roberta, monkeypatch):
         monkeypatch.setattr("recam.scoring.pool.score_shards", score_shards)
         for name, rows in shards.items():
             write_rows(f"{folder}/in/{name}", rows)
-        with without_actors():
-            finished = recam("nightly", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags)
+        finished = recam("nightly", f"{folder}/in", "--output", f"{folder}/out", "--model", roberta, *flags)
         assert finished.code == code, finished.err
         return f"{folder}/out"
 

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 from contextlib import contextmanager
 from unittest import mock
 
@@ -61,11 +60,6 @@ def score_slices(results, shared, answer=option_0, stop_after=None, committed=la
     return unreadable
 
 
-def without_actors():
-    """The driver does every step of publishing itself, however large."""
-    return mock.patch.multiple("recam.scoring.workers", DRIVER_FILES=math.inf, DRIVER_BYTES=math.inf)
-
-
 def rows(prefix, count, label=0):
     """Each is unlike any other, and has an id that says so."""
     ids = (f"{prefix}{number}" for number in range(count))
@@ -102,7 +96,7 @@ class Corpus:
             return [HARDWARE], score_slices(results, shared, answer, stop_after, note)
 
         self.asked = []
-        with mock.patch("recam.scoring.pool.score_shards", score_shards), without_actors():
+        with mock.patch("recam.scoring.pool.score_shards", score_shards):
             command = ["nightly", *(inputs or [self.input]), "--output", self.output, "--model", self.model(model)]
             finished = recam(*command, *flags)
         assert code is None or finished.code == (1 if stop_after is not None else code), finished.err

@@ -30,10 +30,9 @@ class ScoringRuns:
         timed, run = timed_scoring(scoring, self._systems, placement, self._options.simulate)
         self._last = run.description
         agreement = (0, 0) if self._options.simulate else self._compare(run)
+        rows = run.counts.scored.total()
         files.delete_matching(output, ".*")
-        return ScalingRun(
-            placement.workers, run.counts.scored.total(), timed.startup_seconds, timed.seconds, *agreement
-        )
+        return ScalingRun(placement.workers, rows, timed.startup_seconds, timed.seconds, *agreement)
 
     def describe(self) -> dict[str, Any]:
         hardware = {name: value for name, value in self._last["hardware"][0].items() if name != "workers"}

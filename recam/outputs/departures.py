@@ -49,8 +49,11 @@ def departure_task(entries: Entries, copied: Collection[str], gone: Collection[s
     return DepartureTask(originals, copies) if copies else None
 
 
-def find_remainders(task: DepartureTask, data: str) -> dict[VersionId, Remainder]:
-    """A published row leaves only for a published copy. A shard that is gone gives rows up by the rule of half."""
+def find_remainders(task: DepartureTask, data: str) -> tuple[dict[VersionId, Remainder], set[str]]:
+    """Return the versions that rows leave, and the shards with published rows whose copies are not published yet.
+
+    A published row leaves only for a published copy. A shard that is gone gives rows up by the rule of half.
+    """
     rows = {
         (name, role): read_facts(files_of(data, version))
         for name, entry in task.originals.items()
@@ -70,10 +73,12 @@ def find_remainders(task: DepartureTask, data: str) -> dict[VersionId, Remainder
         copies[PUBLISHED].append(published[are_in(published, latest)])
     pools = {role: np.sort(np.concatenate(keys)) for role, keys in copies.items()}
 
-    remainders = {}
+    remainders, awaiting = {}, set()
     for (name, role), facts in rows.items():
         keys = facts["key"]
         leaves = are_in(keys, pools[role])
+        if (are_in(keys, pools[WAITING]) & ~leaves).any():
+            awaiting.add(name)
         if task.originals[name].gone:
             leaves &= any(is_mostly_in(rows[name, one]["key"], pools[WAITING]) for one in task.originals[name].by_role)
         else:
@@ -81,7 +86,7 @@ def find_remainders(task: DepartureTask, data: str) -> dict[VersionId, Remainder
         if leaves.any():
             facts["status"][leaves] = LEFT_OUT
             remainders[name, role] = _remainder(facts)
-    return remainders
+    return remainders, awaiting
 
 
 def _remainder(facts: Facts) -> Remainder:

@@ -14,7 +14,7 @@ from recam.outputs.arrivals import RunTasks, match_arrivals
 from recam.outputs.departures import departure_task, find_remainders
 from recam.outputs.kept_types import KeptTypes
 from recam.outputs.log import REACH
-from recam.outputs.matching import LOST, Arrival, Matched, group_of, may_have_copies_in
+from recam.outputs.matching import LOST, Arrival, Matched, group_of
 from recam.outputs.parts import LEFT_OUT, Statuses, Writer, WriteTask, Written, files_of, rewrite, write_version
 from recam.outputs.predictions import HELD_IN, PASSED, PUBLISHED_BY
 from recam.outputs.results import ResultsFolder
@@ -85,8 +85,8 @@ class Publication:
                 if column.args[0] in self._types.inexact:
                     raise
                 self._types.inexact.add(column.args[0])
-        self._depart(copied | newly_gone)
-        self._prune()
+        awaiting = self._depart(set(self.entries) if self._may_prune else copied | newly_gone)
+        self._prune(spared=awaiting)
 
     def commit(self, hardware: list[dict[str, Any]], seconds: dict[str, float]) -> None:
         log, results, state = self._log, self._results, self._log.state
@@ -235,8 +235,8 @@ class Publication:
             self.entries[name] = replace(self.entries[name], **{role: version})
         return written
 
-    def _depart(self, suspects: set[str]) -> None:
-        """Let rows leave the shards that have them no longer, where their copies are stored."""
+    def _depart(self, suspects: set[str]) -> set[str]:
+        """Let rows leave the shards that have them no longer, and return the shards whose copies are still held."""
         entries, data = self.entries, self._log.data
         usable = {name: entry for name, entry in entries.items() if name not in self._results.damaged}
         copied = {name for name in suspects & usable.keys() if entries[name].copied_since is not None}
@@ -244,9 +244,9 @@ class Publication:
         for name in gone:
             usable[name] = entries[name] = replace(entries[name], gone=True)
         if not (task := departure_task(usable, copied, gone)):
-            return
+            return set()
         stored = [file for entry in (*task.originals.values(), *task.copies) for file in files_of(data, entry.latest)]
-        [remainders] = _raising(self._run_tasks(find_remainders, [task], data, stored))
+        [(remainders, awaiting)] = _raising(self._run_tasks(find_remainders, [task], data, stored))
         tasks: dict[VersionId, WriteTask] = {}
         for (name, role), remainder in remainders.items():
             entry, version = entries[name], getattr(entries[name], role)
@@ -264,22 +264,20 @@ class Publication:
             self.moved[entries[name].uri] = before - after
         for name in [name for name in gone if not entries[name].versions]:
             del entries[name]
+        return awaiting
 
     @property
     def _may_prune(self) -> bool:
         """A shard that is unreadable may be a vanished one under its new name."""
         return self._rules.prune and not self.unreadable
 
-    def _prune(self) -> None:
+    def _prune(self, spared: set[str]) -> None:
         if self._results.overwrites:
             dropped = {name: entry for name, entry in self._results.entries.items() if name not in self.entries}
             self.removed = [entry.uri for entry in dropped.values() if entry.published]
-        waiting = [entry for entry in self.entries.values() if entry.waiting and not entry.gone]
-        for name in self._results.gone_among(self.entries) if self._may_prune else ():
-            entry = self.entries[name]
-            if not any(may_have_copies_in(entry, other) for other in waiting):  # else its rows are not replaced yet
-                del self.entries[name]
-                self.removed += [entry.uri] if entry.published else []
+        for name in self._results.gone_among(self.entries) - spared if self._may_prune else ():
+            if (entry := self.entries.pop(name)).published:
+                self.removed.append(entry.uri)
 
 
 def _published(entries: Entries) -> dict[str, Any]:

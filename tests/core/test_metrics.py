@@ -29,7 +29,7 @@ def test_an_abstention_is_wrong_and_a_row_without_a_label_is_left_out():
         {"rows": 0, "coverage": 0, "labelled": 0, "correct": 0, "accuracy": None, "ci95": None},
     ]
     assert metrics == {
-        "format_version": 1,
+        "format_version": 2,
         "rows": {"read": 6, "scored": 4, "rejected": 2, "reused": 1},
         "subtasks": {
             "1": {"scored": 3, "labelled": 2, "correct": 1, "accuracy": 0.5, "ci95": [0.0945, 0.9055]},

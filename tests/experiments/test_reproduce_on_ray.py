@@ -42,7 +42,7 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
         (10, True, 0.34),
         (10, True, 0.31),
     ]
-    assert read_json(f"{figures['1']['run']}/metrics.json")["subtasks"]["1"]["correct"] == figures["1"]["correct"]
+    assert read_json(f"{figures['1']['runs'][0]}/metrics.json")["subtasks"]["1"]["correct"] == figures["1"]["correct"]
     by_name = choose_system("bert-s", ModelChoices(model=f"{bucket}/out/systems/bert-s-cosine-2"), [])
     assert by_name.stages[0].similarity == "cosine"
     # A file from each Ray Data job and each scoring run, and none from training.

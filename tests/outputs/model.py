@@ -64,10 +64,10 @@ class Model:
             self._publish_or_wait(name, ids, corpus, accept, night)
         self._leave_originals(corpus, night)
         if prune and not self.broken:
-            waiting = (
-                shard for name, shard in self.now.shards.items() if name in corpus and shard.latest != shard.published
-            )
-            copied = {id for shard in waiting for id in shard.latest}
+            shards = [shard for name, shard in self.now.shards.items() if name in corpus]
+            copied = {id for shard in shards for id in shard.latest} - {
+                id for shard in shards for id in shard.published
+            }
             self.now.shards = {
                 name: shard for name, shard in self.now.shards.items() if name in corpus or copied & {*shard.published}
             }

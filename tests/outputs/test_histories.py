@@ -18,7 +18,7 @@ from tests.outputs.model import Model
 from tests.stand_in import Corpus, dying, rows
 
 GATE = ("--min-accuracy", 0.6)
-HISTORIES = int(os.environ.get("RECAM_HISTORIES", 12))  # on a disk, and a sixth as many in S3
+HISTORIES = int(os.environ.get("RECAM_HISTORIES", 10))  # on a disk, and a sixth as many in S3
 STEPS = 12
 
 

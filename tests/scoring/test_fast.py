@@ -164,6 +164,8 @@ def test_a_changed_shard_is_audited_on_its_new_rows_and_a_rollback_keeps_the_acc
     assert all(row["prediction"] == row["label"] for row in read_predictions(output))
     assert "fast" in recam("rollback", output, "--json").json["metrics"]
 
+    night("1.jsonl", given, *AGREEMENT, "--accept")
+
     [plan] = (output / "fast").iterdir()
     plan.write_text("{")
     assert "too few" in night("1.jsonl", given + rows(100, 3), *AGREEMENT).out

@@ -178,7 +178,7 @@ def test_a_worker_killed_between_a_write_and_its_commit_and_short_of_memory(work
     assert killed.exists() and halved.exists()
     assert_unbroken(tmp_path, unbroken)
     assert workers.rows_scored() <= 180 + 2 * 32
-    assert not list((tmp_path / "out").glob("*/.*"))
+    assert [path.name for path in (tmp_path / "out").glob("*/.*")] == [".log.json.lock"]
 
 
 def test_a_row_that_kills_its_process_is_rejected_alone_and_can_be_retried(workers, unbroken, roberta, tmp_path):
