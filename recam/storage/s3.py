@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 import boto3
@@ -52,6 +53,7 @@ class _RetryLimits:
 
 
 _retry_limits = _RetryLimits()
+_connecting = Lock()  # or each of a new process's threads would build a client, which takes time and memory
 
 
 @contextmanager
@@ -76,7 +78,9 @@ def request(uri: str, send: Callable[[Any], Result]) -> Result:
     while True:
         heartbeat.tick()
         try:
-            return send(_connection().client)
+            with _connecting:
+                client = _connection().client
+            return send(client)
         except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
             error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
             if time.monotonic() - started >= _seconds_to_retry(error):

@@ -39,6 +39,14 @@ def test_every_operation_outlasts_passing_errors(moto, bucket, tmp_path, monkeyp
         assert files.RangeReader(left, 3).read() == b"tent" and files.stat(left.uri) == left
 
 
+def test_threads_that_begin_together_share_one_client(bucket, monkeypatch):
+    sessions, session = [], s3.boto3.Session
+    monkeypatch.setattr(s3.boto3, "Session", lambda: sessions.append(1) or session())
+    s3._connection.cache_clear()
+    files.in_parallel(files.stat, [f"{bucket}/{number}" for number in range(16)])
+    assert len(sessions) == 1
+
+
 def test_a_body_that_breaks_off_is_fetched_again(moto, bucket):
     files.write(f"{bucket}/a", b"content")
     requests = itertools.count()
