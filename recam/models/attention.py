@@ -25,6 +25,20 @@ def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dr
     return torch.cat([of_one(query, key, value, dropout) for query, key, value in sequences]).flatten(1)
 
 
+def attend_with_bias(projected_T3H: Tensor, bias_NLL: Tensor, batch: Batch, runtime: Runtime) -> Tensor:
+    """Attend within the sequences of a batch of an exact shape, with a bias on the scores that they all share."""
+    projected_T3ND = projected_T3H.unflatten(1, (3, len(bias_NLL), -1))
+    if runtime.tuned_gpu:
+        query, key, value = projected_T3ND.unbind(1)
+        return _padded(query, key, value, batch, runtime, 0, bias_NLL).flatten(1)
+    attended = []
+    for length, sequence_L3ND in zip(batch.lengths, projected_T3ND.split(batch.lengths), strict=True):
+        query, key, value = sequence_L3ND.permute(1, 2, 0, 3)[:, None]
+        result_1NLD = functional.scaled_dot_product_attention(query, key, value, bias_NLL[None, :, :length, :length])
+        attended.append(result_1NLD[0].transpose(0, 1))
+    return torch.cat(attended).flatten(1)
+
+
 def attend_equal_lengths(
     projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0
 ) -> Tensor:
@@ -49,12 +63,23 @@ def _flash(query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor
     )[0]
 
 
-def _padded(query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, batch: Batch, runtime: Runtime, p: float) -> Tensor:
+def _padded(
+    query_TND: Tensor,
+    key_TND: Tensor,
+    value_TND: Tensor,
+    batch: Batch,
+    runtime: Runtime,
+    p: float,
+    bias_NLL: Tensor | None = None,
+) -> Tensor:
     """FlashAttention has no fp32, and a call for each sequence would leave a GPU idle."""
     sources_BL, real_BL, places_T = batch.padding
     query, key, value = (one[sources_BL].transpose(1, 2) for one in (query_TND, key_TND, value_TND))
+    mask = real_BL[:, None, None]
+    if bias_NLL is not None:
+        mask = torch.where(mask, bias_NLL, -torch.inf)
     with runtime.attention_kernels():
-        attended = functional.scaled_dot_product_attention(query, key, value, real_BL[:, None, None], p)
+        attended = functional.scaled_dot_product_attention(query, key, value, mask, p)
     return attended.transpose(1, 2).flatten(0, 1).index_select(0, places_T)
 
 

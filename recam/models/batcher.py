@@ -18,9 +18,9 @@ _SIZES = 8  # of fixed shapes, evenly spaced up to the budget
 class Batcher:
     """Divides inputs as suits the layers and the device, and sends each batch without waiting for the one before."""
 
-    def __init__(self, runtime: Runtime, own_layers: bool) -> None:
+    def __init__(self, runtime: Runtime, own_layers: bool, fixed_shapes: bool = True) -> None:
         self._runtime, self.token_budget = runtime, runtime.token_budget()
-        self._fixed_shapes = own_layers and runtime.has_flash_attention
+        self._fixed_shapes = own_layers and fixed_shapes and runtime.has_flash_attention
         # Transformers' pass is hooked, so two cannot run at once.
         self._side_by_side = own_layers and runtime.on_cpu and not runtime.tuned_gpu
 

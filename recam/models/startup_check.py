@@ -16,11 +16,11 @@ from recam.models.attention import attend
 from recam.models.batch import Batch, pack, padded
 from recam.models.batcher import Batcher
 from recam.models.inputs import Input, Task
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.roberta import Roberta
 from recam.models.runtime import Runtime
 from recam.models.sample_text import sample_sequences
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.beam_search import BeamSearch
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.models.transformers_layers import TransformersLayers
 
@@ -111,7 +111,7 @@ def check_search(
     """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
     starts, config = (ids[: limit - tokenizer.overhead] for ids in tokenizer.ids(_PASSAGES)), model.config
     passages = [np.array([*tokenizer.opening, *ids, *tokenizer.closing]) for ids in starts]
-    _check_attention(passages, config.d_model, config.encoder_attention_heads, runtime)
+    _check_attention(passages, config.d_model, config.num_attention_heads, runtime)
     for passage, best in zip(passages, ours.hypotheses(passages), strict=True):
         if len(best.tokens) < 2:
             raise Disagreement("gave no summary")

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from recam.models.compiled import CudaGraphRunner
-from recam.models.pegasus import beam_search
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.beam_search import BeamSearch
-from recam.models.pegasus.layers import Pegasus
 from recam.models.runtime import Runtime
+from recam.models.seq2seq import beam_search
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.beam_search import BeamSearch
+from recam.models.seq2seq.encoder_decoder import EncoderDecoder
+from recam.models.seq2seq.pegasus import Pegasus
+from recam.models.seq2seq.t5 import T5
 from tests.helpers import BF16, FP32
 
 END, POSITIONS = 1, 100
@@ -27,6 +29,8 @@ SEARCH = {"num_beams": 4, "max_length": 24, "min_length": 3, "no_repeat_ngram_si
 @cache
 def random_model(family, words=300):
     """It ends its summaries at many different lengths."""
+    if family in ("t5", "flan-t5"):
+        return random_t5(family == "flan-t5", words)
     stacks = {
         f"{stack}_{name}": size
         for stack in ("encoder", "decoder")
@@ -43,6 +47,22 @@ def random_model(family, words=300):
     return model
 
 
+def random_t5(flan, words):
+    """Its heads are together wider than its states, and most of a passage is beyond its farthest distance."""
+    shape = {"vocab_size": words, "d_model": 16, "d_kv": 12, "d_ff": 32, "num_heads": 2, "num_layers": 3}
+    distances = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10}
+    kind = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if flan else {}
+    torch.manual_seed(0)
+    config = hf.T5Config(num_decoder_layers=2, **shape, **distances, **kind, **TOKENS)
+    model = hf.T5ForConditionalGeneration(config).eval().requires_grad_(False)
+    model.lm_head.weight = torch.nn.Parameter(torch.randn(words, 16) / (2 if flan else 0.5), requires_grad=False)
+    model.lm_head.weight[END] *= 2
+    for name, weight in model.named_parameters():
+        if "relative_attention_bias" in name or "norm" in name:
+            weight += torch.randn_like(weight) / (4 if "norm" in name else 0.5)
+    return model
+
+
 def passages(count, seed=0, words=300):
     random = Random(seed)
     return [random.choices(range(2, words), k=random.randint(1, POSITIONS)) for _ in range(count)]
@@ -54,13 +74,14 @@ def generated(model, batch, search):
 
 
 def ours(model, search, runtime=FP32):
-    return BeamSearch(Pegasus(model, runtime), BeamConfig.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
+    layers = T5 if T5.supports(model.config) else Pegasus
+    return BeamSearch(layers(model, runtime), BeamConfig.of(hf.GenerationConfig(**TOKENS, **search)), POSITIONS)
 
 
 @pytest.mark.slow
 @settings(max_examples=40)
 @given(
-    st.sampled_from(["pegasus", "bart"]),
+    st.sampled_from(["pegasus", "bart", "t5", "flan-t5"]),
     st.sampled_from([40, 300]),
     st.integers(0, 99),
     st.fixed_dictionaries(
@@ -82,18 +103,19 @@ def test_any_honoured_settings_give_generates_tokens(family, words, seed, search
     assert ours(model, search)(batch) == generated(model, batch, search)
 
 
-@pytest.fixture(scope="module")
-def case():
-    model, batch = random_model("pegasus"), passages(21)
+@pytest.fixture(scope="module", params=["pegasus", "flan-t5"])
+def case(request):
+    model, batch = random_model(request.param), passages(21)
     expected = generated(model, batch, SEARCH)
     assert len(set(map(len, expected))) > 3
     return model, batch, expected
 
 
+@pytest.mark.parametrize("case", ["pegasus"], indirect=True)  # its searches end at many different steps
 def test_finished_passages_leave_and_the_memory_serves_later_batches(case, monkeypatch):
     model, batch, expected = case
-    sizes, decode = [], Pegasus.decode
-    monkeypatch.setattr(Pegasus, "decode", lambda *given: sizes.append(len(given[1])) or decode(*given))
+    sizes, decode = [], EncoderDecoder.decode
+    monkeypatch.setattr(EncoderDecoder, "decode", lambda *given: sizes.append(len(given[1])) or decode(*given))
     search = ours(model, SEARCH)
     assert search(batch) == expected
     assert sizes[0] == 21 and sizes == sorted(sizes, reverse=True) and len(set(sizes)) > 3

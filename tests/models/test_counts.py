@@ -18,11 +18,11 @@ from recam.inputs.slices import read_shard
 from recam.models import model
 from recam.models.compiled import CudaGraphRunner
 from recam.models.inputs import Input
-from recam.models.pegasus.beam_cache import BeamCache
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.beam_search import BeamSearch
-from recam.models.pegasus.beams import Beams
-from recam.models.pegasus.layers import Pegasus
+from recam.models.seq2seq.beam_cache import BeamCache
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.beam_search import BeamSearch
+from recam.models.seq2seq.beams import Beams
+from recam.models.seq2seq.pegasus import Pegasus
 from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.counts import Counts, MetaGpu, aten
 from tests.helpers import downloaded, load_stage

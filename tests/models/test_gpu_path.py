@@ -18,9 +18,9 @@ from recam.inference.choose import choose_settings
 from recam.inference.predict import RowPredictor
 from recam.models import attention, compiled, startup_check
 from recam.models.linear import FrozenLinear
-from recam.models.pegasus.beam_cache import BeamCache
-from recam.models.pegasus.beam_search import BeamSearch
 from recam.models.runtime import Runtime
+from recam.models.seq2seq.beam_cache import BeamCache
+from recam.models.seq2seq.beam_search import BeamSearch
 from recam.models.summarize.summary_model import SummaryModel
 from recam.systems import chain
 from tests.counts import flash_as_documented
@@ -55,20 +55,22 @@ def like_a_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("flash", [True, False], ids=["fixed shapes", "padded attention"])
-def test_scores_gradients_and_summaries_are_those_of_the_cpus_path(roberta, pegasus, like_a_gpu, flash):
+def test_scores_gradients_and_summaries_are_those_of_the_cpus_path(roberta, pegasus, t5, like_a_gpu, flash):
     runtime = like_a_gpu(flash=flash)
     for measure, recipe in ((scores, None), (gradient, Recipe()), (gradient, Recipe(top_layers=1, loss="options"))):
         tuned, plain = (measure(load_stage("mlm", roberta, runtime=one, recipe=recipe)) for one in (runtime, FP32))
         torch.testing.assert_close(tuned, plain, atol=1e-4, rtol=1e-3 if recipe else 0)
-    assert SummaryModel(pegasus, runtime).summarize(PASSAGES) == SummaryModel(pegasus, FP32).summarize(PASSAGES)
+    for folder in (pegasus, t5):
+        assert SummaryModel(folder, runtime).summarize(PASSAGES) == SummaryModel(folder, FP32).summarize(PASSAGES)
     assert "fallback" not in runtime.describe()
 
 
-def test_rounding_in_bf16_passes_the_check(roberta, pegasus, like_a_gpu):
+def test_rounding_in_bf16_passes_the_check(roberta, pegasus, t5, like_a_gpu):
     runtime = like_a_gpu(BF16)
     for name, recipe in (("mlm", None), ("mlm", Recipe()), ("classifier", Recipe(top_layers=2))):
         assert load_stage(name, roberta, runtime=runtime, recipe=recipe).model.own_layers
-    assert isinstance(SummaryModel(pegasus, runtime).search, BeamSearch)
+    for folder in (pegasus, t5):
+        assert isinstance(SummaryModel(folder, runtime).search, BeamSearch)
 
 
 def across_sequences(query, key, value, bounds, longest, dropout):

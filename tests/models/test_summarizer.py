@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from recam.core.errors import UsageError
-from recam.models.pegasus.beam_search import BeamSearch
+from recam.models.seq2seq.beam_search import BeamSearch
 from recam.models.summarize.summarizer import Summarizer
 from recam.models.tokenize.tokens import PlainTokenizer
 from tests.helpers import BF16, FP32, downloaded, read_json
@@ -61,7 +61,9 @@ def test_settings_about_how_to_compute_change_no_summary(pegasus, tmp_path, sett
 
 def test_real_t5_equals_generate(t5):
     expected = generated(t5, [f"summarize: {passage}" for passage in PASSAGES], 512, max_new_tokens=64)
-    assert [summary.text for summary in Summarizer(lambda: nullcontext(t5), FP32)(PASSAGES)] == list(expected)
+    summarizer = Summarizer(lambda: nullcontext(t5), FP32)
+    assert [summary.text for summary in summarizer(PASSAGES)] == list(expected)
+    assert isinstance(summarizer._generator.search, BeamSearch)
 
 
 def test_real_bart_equals_generate():

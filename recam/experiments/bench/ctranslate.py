@@ -16,7 +16,7 @@ from recam.core.errors import first_line
 from recam.experiments.bench.peers import Ids, PlainMlm, PlainSummarizer, precision_name
 from recam.experiments.bench.timing import LeftOut, Rows, fastest
 from recam.experiments.bench.tuning import CPU_BATCH, CPU_LEAST_FILL, typical
-from recam.models.pegasus.beam_config import BeamConfig
+from recam.models.seq2seq.beam_config import BeamConfig
 from recam.models.summarize.summary_model import summary_texts
 
 _CPU_SUMMARY_BATCH = 16

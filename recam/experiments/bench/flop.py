@@ -2,8 +2,8 @@
 
 from recam.experiments.bench.peers import PlainMlm, PlainSummarizer
 from recam.experiments.bench.timing import Rows
-from recam.models.pegasus import layers
-from recam.models.pegasus.beam_config import BeamConfig
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.pegasus import Pegasus
 
 
 def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
@@ -21,7 +21,7 @@ def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
 def of_summaries(summarizer: PlainSummarizer, beam_config: BeamConfig | None, rows: Rows) -> float:
     """0 unless every summary has the same length, since the number of steps is not known otherwise."""
     config = summarizer.outline.config
-    if not beam_config or beam_config.min_length != beam_config.max_length or not layers.is_supported(config):
+    if not beam_config or beam_config.min_length != beam_config.max_length or not Pegasus.supports(config):
         return 0
     width, steps, total = config.d_model, beam_config.max_length - 1, 0.0
     for length in map(len, summarizer.inputs(rows)):

@@ -34,8 +34,8 @@ from recam.experiments.bench.timing import (
     release_memory,
     with_clock,
 )
-from recam.models.pegasus.beam_config import BeamConfig
 from recam.models.runtime import Runtime
+from recam.models.seq2seq.beam_config import BeamConfig
 from recam.models.summarize.summary_model import complete_settings
 
 if TYPE_CHECKING:

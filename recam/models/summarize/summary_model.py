@@ -16,11 +16,12 @@ from recam.core.formats import SummarySettings
 from recam.core.records import Summary
 from recam.models.batch import padded
 from recam.models.batching import run_batches, token_batches
-from recam.models.pegasus import layers
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.beam_search import BeamSearch, Passages
 from recam.models.pretrained import load_pretrained, position_limit
 from recam.models.runtime import Runtime
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.beam_search import BeamSearch, Passages
+from recam.models.seq2seq.pegasus import Pegasus
+from recam.models.seq2seq.t5 import T5
 from recam.models.startup_check import check_search, checked
 from recam.models.summarize.contexts import task_prefix
 from recam.models.tokenize.tokens import PlainTokenizer
@@ -42,9 +43,10 @@ class SummaryModel:
             _apply(chosen, settings, limit)
         model.to(runtime.device)
         ours = None
-        if runtime.tuned and layers.is_supported(model.config) and (beam_config := BeamConfig.of(settings)):
+        layers = next((kind for kind in (Pegasus, T5) if kind.supports(model.config)), None)
+        if runtime.tuned and layers and (beam_config := BeamConfig.of(settings)):
             ours = checked(
-                lambda: BeamSearch(layers.Pegasus(model, runtime), beam_config, limit),
+                lambda: BeamSearch(layers(model, runtime), beam_config, limit),
                 lambda search: check_search(search, model, beam_config, self._tokenizer, limit, runtime),
                 "summaries",
                 runtime,

@@ -1,4 +1,4 @@
-"""Beam search for Pegasus and BART. In fp32 it gives the tokens that `generate` gives."""
+"""Beam search for Pegasus, BART and T5. In fp32 it gives the tokens that `generate` gives."""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from recam.models.batcher import Batcher
 from recam.models.batching import is_out_of_memory
 from recam.models.compiled import CudaGraphRunner
 from recam.models.inputs import Input
-from recam.models.pegasus.beam_cache import BeamCache
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.beams import Beams, Hypothesis, Phase
-from recam.models.pegasus.layers import Pegasus
+from recam.models.seq2seq.beam_cache import BeamCache
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.beams import Beams, Hypothesis, Phase
+from recam.models.seq2seq.encoder_decoder import EncoderDecoder
 
 _CPU_BEAMS = 192  # in one batch: enough that a step's products outweigh reading the weights
 _CPU_BYTES = 3 << 30  # Linux would kill the worker, and give it no chance to halve its batch
@@ -37,7 +37,7 @@ class _Shape:
 
 
 class BeamSearch:
-    def __init__(self, model: Pegasus, config: BeamConfig, longest_passage: int) -> None:
+    def __init__(self, model: EncoderDecoder, config: BeamConfig, longest_passage: int) -> None:
         self._model, self._config, self._longest = model, config, longest_passage
         self._workspace: _Workspace | None = None
         self._batch_size = max(1, self._fitting_passages())
@@ -95,7 +95,7 @@ class _Workspace:
     """The memory of a search, and the graphs that point into it."""
 
     def __init__(
-        self, model: Pegasus, config: BeamConfig, passages: int, source_length: int, sizes: Sequence[int]
+        self, model: EncoderDecoder, config: BeamConfig, passages: int, source_length: int, sizes: Sequence[int]
     ) -> None:
         """A step runs on one of `sizes` passages."""
         self._model, self._config, self._sizes, self._fixed_shapes = model, config, sizes, model.runtime.tuned_gpu
@@ -104,7 +104,7 @@ class _Workspace:
         self._beams = Beams(passages, config, model.runtime.device)
         self._log_probabilities = torch.empty(passages, config.beams, model.words, device=model.runtime.device)
         self._graphs: CudaGraphRunner[_Shape] = CudaGraphRunner(model.runtime)
-        self._batcher = Batcher(model.runtime, own_layers=True)
+        self._batcher = Batcher(model.runtime, own_layers=True, fixed_shapes=model.takes_fixed_shapes)
 
     def search(self, batch: Passages, source_length: int) -> list[Hypothesis]:
         config, spare = self._config, _fitting(self._sizes, len(batch)) - len(batch)  # computed, and never read

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.layers import WORD_GROUP
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.encoder_decoder import WORD_GROUP
 
 
 @dataclass(frozen=True)

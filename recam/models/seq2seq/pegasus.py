@@ -1,10 +1,10 @@
-"""Pegasus and BART for inference: a packed encoder, and a decoder that takes one step for many beams.
+"""Pegasus and BART for inference.
 
 Shapes: B passages, K beams, S tokens of a passage, T tokens of all passages, H width, N heads, D = H / N, V words.
 The products run in the runtime's precision, and the sums between them in fp32.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -16,21 +16,13 @@ from recam.models import attention
 from recam.models.batch import Batch
 from recam.models.linear import ACTIVATIONS, FrozenLinear
 from recam.models.runtime import Runtime
-
-WORD_GROUP = 128  # the vocabulary is padded to a multiple of this
-
-# A layer's number and its projections, to what they attend to.
-Attend = Callable[[int, Tensor], Tensor]
+from recam.models.seq2seq.encoder_decoder import Attend, EncoderDecoder
 
 
-def is_supported(config: Any) -> bool:
-    return config.model_type in ("pegasus", "bart") and config.activation_function in ACTIVATIONS
-
-
-class Pegasus:
+class Pegasus(EncoderDecoder):
     def __init__(self, model: Any, runtime: Runtime) -> None:
-        """Takes the weights of a Transformers model, which stays as it is and can be dropped afterwards."""
-        self.runtime, self._config = runtime, model.config
+        super().__init__(runtime, model.lm_head.weight, model.final_logits_bias[0])
+        self._config = model.config
         self._encoder = _Stack(model.model.encoder, model.config, runtime)
         self._decoder = _Stack(model.model.decoder, model.config, runtime)
         self._source_projections = [
@@ -39,26 +31,20 @@ class Pegasus:
         ]
         self.layers, self.heads = model.config.decoder_layers, model.config.decoder_attention_heads
         self.width = model.config.d_model
-        words = model.lm_head.out_features
-        self.words, self._last_word = words + -words % WORD_GROUP, words - 1
-        head = nn.Linear(self.width, self.words, device="meta")
-        head.weight = nn.Parameter(nn.functional.pad(model.lm_head.weight, (0, 0, 0, self.words - words)))
-        head.bias = nn.Parameter(nn.functional.pad(model.final_logits_bias[0], (0, self.words - words), value=-1e30))
-        self._head = FrozenLinear(runtime, head)
+
+    @staticmethod
+    def supports(config: Any) -> bool:
+        return config.model_type in ("pegasus", "bart") and config.activation_function in ACTIVATIONS
 
     def encode(self, batch: Batch) -> Iterator[Tensor]:
-        """For each layer of the decoder, the passages' keys and values, [T, 2H]."""
-
         def attend(_: int, projected: Tensor) -> Tensor:
             return attention.attend(projected, self._config.encoder_attention_heads, batch, self.runtime)
 
         hidden_TH = self._encoder.run(batch.ids_T, batch.positions_T, attend).to(self.runtime.dtype)
         return (project(hidden_TH) for project in self._source_projections)
 
-    def decode(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
-        """The next token's logits, [B, K, V]. `attend_own` gets queries, keys and values, and the other queries."""
-        tokens_BK = tokens_BK.clamp(max=self._last_word)  # a beam with no chance may have picked the padding
-        return self._head(self._decoder.run(tokens_BK, position, attend_own, attend_source))
+    def _decoder_states(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
+        return self._decoder.run(tokens_BK, position, attend_own, attend_source)
 
 
 class _Stack:

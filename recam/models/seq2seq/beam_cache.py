@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from recam.models.batch import Batch
-from recam.models.pegasus.beam_config import BeamConfig
-from recam.models.pegasus.layers import Attend, Pegasus
+from recam.models.seq2seq.beam_config import BeamConfig
+from recam.models.seq2seq.encoder_decoder import Attend, EncoderDecoder
 
 
 class BeamCache:
-    def __init__(self, model: Pegasus, config: BeamConfig, passages: int, source_length: int) -> None:
+    def __init__(self, model: EncoderDecoder, config: BeamConfig, passages: int, source_length: int) -> None:
         self._model, self._beams = model, config.beams
         like: dict[str, Any] = {"dtype": model.runtime.dtype, "device": model.runtime.device}
         slots, head_width = config.max_length * config.beams, model.width // model.heads
@@ -55,6 +55,8 @@ class BeamCache:
         slots = position * self._beams + self._each_beam
         visible = (ancestors_BKM[..., None] == self._each_beam).flatten(2)[:, None]
         unrelated = torch.full_like(visible, -math.inf, dtype=self._source.dtype).masked_fill_(visible, 0)
+        if (bias_NM := self._model.decoder_bias(position, steps)) is not None:
+            unrelated = unrelated + bias_NM[:, None, :, None].expand(-1, -1, -1, self._beams).flatten(2)
         padding = self._padding_BS[:passages, None, None]
 
         def attend_own(layer: int, projected: Tensor) -> Tensor:

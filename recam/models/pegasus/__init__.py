@@ -1,1 +1,0 @@
-"""Our own Pegasus and BART, and their beam search."""

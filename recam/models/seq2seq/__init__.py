@@ -1,0 +1,1 @@
+"""Our own Pegasus, BART and T5, and the beam search that they share."""
