@@ -50,7 +50,7 @@ file_mounts:
 setup_commands:
   - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub jinja2
     matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece tensorboardX tokenizers torch transformers typer
-    typing-extensions urllib3 wordfreq
+    rouge-score typing-extensions urllib3 wordfreq
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -141,6 +141,11 @@ def t5(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def gpt2(tmp_path_factory):
+    return tiny.gpt2(tmp_path_factory.mktemp("gpt2"))
+
+
+@pytest.fixture(scope="session")
 def vectors(tmp_path_factory):
     return tiny.vectors(tmp_path_factory.mktemp("vectors"))
 

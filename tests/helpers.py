@@ -33,7 +33,9 @@ COLOURS = ["red", "green", "blue", "black", "white"]
 
 
 def questions(rows=SAMPLE):
-    return [parse_row(json.dumps(row).encode(), "rows.jsonl", index, None) for index, row in enumerate(rows)]
+    return [
+        gap for index, row in enumerate(rows) for gap in parse_row(json.dumps(row).encode(), "rows.jsonl", index, None)
+    ]
 
 
 def colour_rows(count, seed=0):

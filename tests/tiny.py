@@ -31,6 +31,22 @@ def save(model_class, config, tokenizer, folder):
 
 
 def roberta(folder):
+    tokenizer = byte_tokenizer()
+    config = hf.RobertaConfig(
+        vocab_size=len(tokenizer), max_position_embeddings=POSITIONS + 2, initializer_range=0.2, **SHAPE
+    )
+    return save(hf.RobertaForMaskedLM, config, tokenizer, folder)
+
+
+def gpt2(folder):
+    tokenizer = byte_tokenizer()
+    tokenizer.backend_tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)  # which adds no token
+    shape = {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 2 * POSITIONS}
+    config = hf.GPT2Config(vocab_size=len(tokenizer), initializer_range=0.2, bos_token_id=0, eos_token_id=2, **shape)
+    return save(hf.GPT2LMHeadModel, config, tokenizer, folder)
+
+
+def byte_tokenizer():
     special = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "mask_token": "<mask>"}
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -39,11 +55,7 @@ def roberta(folder):
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=2000, special_tokens=list(special.values()), initial_alphabet=alphabet)
     backend.train_from_iterator(CORPUS, trainer)
-    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
-    config = hf.RobertaConfig(
-        vocab_size=len(tokenizer), max_position_embeddings=POSITIONS + 2, initializer_range=0.2, **SHAPE
-    )
-    return save(hf.RobertaForMaskedLM, config, tokenizer, folder)
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
 
 
 def bert(folder):

@@ -30,6 +30,7 @@ class Prediction:
     truncated: bool
     summary: str | None
     top_words: tuple[str, ...]
+    gap_number: int | None = None
 
 
 class Predictor:
@@ -45,7 +46,7 @@ class Predictor:
     def predict(self, questions: Rows, prefix: str = "") -> Rows: ...
 
     def predict(self, questions: Any, prefix: str = "") -> Any:
-        """One prediction for each question, in order. A question is a dict with the fields of an input row.
+        """Return one prediction for each gap of each question, in order. A question is a dict like an input row.
 
         One that cannot be used raises UsageError, with its place in the list and the reason.
 
@@ -97,7 +98,8 @@ class _DatasetOptions(SampleOptions, WorkerOptions, AnswerOptions):
 def score_dataset(options: _DatasetOptions) -> "Dataset":
     """The dataset with a column for each field of Prediction, and `rejected`, each named with `prefix` in front.
 
-    Every row and column stays. `rejected` is null, or else the reason why the row has no answer.
+    Every row and column stays, and a row with many gaps comes once for each.
+    `rejected` is null, or else the reason why the row has no answer.
 
     With `fast=True` it first learns from `sample`, or else from a random sample of the dataset.
     """

@@ -18,17 +18,19 @@ from recam.report.explanation import explanation_page, print_explanation, print_
 class QuestionOptions:
     file: Annotated[Location | None, Flag("Take the question from this file.", "[FILE]", is_argument=True)] = None
     row: Annotated[Count | None, Flag("Its row there, from 0.", "N")] = None
+    gap_number: Annotated[Count | None, Flag("For a row with many gaps: which one, from 0.", "N")] = None
     passage: Annotated[str, Flag("Without a file: the passage.", "TEXT")] = ""
     question: Annotated[str, Flag("Without a file: the question, with one @placeholder.", "TEXT")] = ""
     option: Annotated[Sequence[str], Flag("Without a file: repeat it for each option.", "WORD")] = ()
 
     def read(self, options: LoadOptions) -> Question:
-        if (self.passage or self.question or self.option) if self.file else (self.row is not None or not self.question):
+        is_typed, is_chosen = self.passage or self.question or self.option, (self.row, self.gap_number) != (None, None)
+        if is_typed if self.file else (is_chosen or not self.question):
             raise UsageError("Give either FILE and --row, or --passage, --question and an --option for each option.")
         from recam.inputs.questions import stored_question, typed_question
 
         if self.file:
-            return stored_question(self.file, self.row or 0, options.subtask, options.row_format)
+            return stored_question(self.file, self.row or 0, self.gap_number, options.subtask, options.row_format)
         return typed_question(self.passage, self.question, list(self.option), options.subtask, options.row_format.gap)
 
 

@@ -29,8 +29,8 @@ class Tally(NamedTuple):
     def total(cls, parts: Iterable["Tally"]) -> "Tally":
         return cls(*map(sum, zip(*parts, strict=True)))
 
-    def describe(self) -> dict[str, Any]:
-        return {"rows": self.rows, **accuracy_of(self.correct, self.labelled)}
+    def describe(self, design_effect: float) -> dict[str, Any]:
+        return {"rows": self.rows, **accuracy_of(self.correct, self.labelled, design_effect)}
 
 
 class Group(NamedTuple):
@@ -49,9 +49,9 @@ class Group(NamedTuple):
     def plus(self, other: "Group") -> "Group":
         return Group(*map(sum, zip(self, other, strict=True)))  # type: ignore[arg-type]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, design_effect: float) -> dict[str, Any]:
         confidence = round(self.confidence / self.rows, 4)
-        return {"rows": self.rows, **accuracy_of(self.correct, self.labelled), "confidence": confidence}
+        return {"rows": self.rows, **accuracy_of(self.correct, self.labelled, design_effect), "confidence": confidence}
 
 
 Groups = dict[str, Group]  # by the value as text, which is empty for a null
@@ -67,10 +67,10 @@ def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | Non
     return sums
 
 
-def describe_groups(groups: Groups) -> dict[str, dict[str, Any]]:
+def describe_groups(groups: Groups, design_effect: float) -> dict[str, dict[str, Any]]:
     """In the order of the values, where 9 comes before 10."""
     order = sorted(groups, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(20), value))
-    return {value: groups[value].describe() for value in order}
+    return {value: groups[value].describe(design_effect) for value in order}
 
 
 class ByConfidence(NamedTuple):

@@ -21,6 +21,7 @@ from recam.core.errors import UsageError
 Options = TypeVar("Options")
 
 FIELDS = ("article", "question", "options", "label", "id", "subtask", "summary")
+PASSAGE = "{passage}"  # in a prompt
 _LONGEST = timedelta(days=365)
 
 
@@ -114,6 +115,12 @@ def _gap(mark: object) -> str:
     return text
 
 
+def _prompt(written: object) -> str:
+    if str(written).count(PASSAGE) != 1:
+        raise ValueError(f"Give a text that holds {PASSAGE} once")
+    return str(written).replace("\\n", "\n")  # a shell passes the two characters on
+
+
 def ending_in(*suffixes: str) -> AfterValidator:
     """So that a slip cannot write over a file of another kind."""
 
@@ -136,6 +143,7 @@ Names = Annotated[Sequence[str] | Any, PlainValidator(_names)]
 SeedList = Annotated[Sequence[int] | Any, PlainValidator(_seeds)]
 ColumnsByField = Annotated[Sequence[str] | Any, PlainValidator(_columns)]
 Gap = Annotated[str, PlainValidator(_gap)]
+PromptText = Annotated[str, PlainValidator(_prompt)]
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
 AtLeastZero = Annotated[float, Field(ge=0, lt=math.inf)]

@@ -14,6 +14,7 @@ from recam.core.records import GAP
 
 FORMAT_VERSION = 1
 RESULTS_FORMAT_VERSION = 2  # of a folder of results, and of the documents that describe one
+PROMPTED_SYSTEM_FORMAT_VERSION = 2  # of a trained system with a prompt, which an earlier release would pass over
 BENCH_FAST_FORMAT_VERSION = 2
 REPRODUCTION_FORMAT_VERSION = 2
 
@@ -100,11 +101,15 @@ class Recipe(Stored):
 
 
 class ModelRef(Stored):
-    """Exact weights: a hub name with its commit, or a folder with a digest of its files."""
+    """Exact weights, as a hub name with its commit or a folder with a digest of its files, and what they are told."""
 
     name: str
     revision: str
     on_hub: bool
+    prompt: str | None = _optional(None)
+
+    def prompted(self, prompt: str | None) -> "ModelRef":
+        return self.model_copy(update={"prompt": prompt})
 
 
 class StageSpec(Stored):
@@ -210,8 +215,10 @@ class ScoreSettings(Stored):
 
 def _without_places(value: Any) -> Any:
     """Weights are the same weights in any folder."""
+    if isinstance(value, dict) and "on_hub" in value:
+        return [value["revision"], value["prompt"]] if "prompt" in value else value["revision"]
     if isinstance(value, dict):
-        return value["revision"] if "on_hub" in value else {key: _without_places(child) for key, child in value.items()}
+        return {key: _without_places(child) for key, child in value.items()}
     return [_without_places(child) for child in value] if isinstance(value, list) else value
 
 
@@ -368,6 +375,7 @@ class EnsembleResults(Stored):
 class SystemDocument(Stored):
     """system.json, as far as using the system needs it."""
 
+    newest_format = PROMPTED_SYSTEM_FORMAT_VERSION
     system: SystemSpec
     files: dict[str, str] = {}  # their SHA-256 by path
     start: StageSpec | None = None

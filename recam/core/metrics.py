@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 from recam.core.formats import RESULTS_FORMAT_VERSION, ScoreSettings
 
@@ -15,9 +15,35 @@ CONFIDENCE_BINS = 10
 Z95 = NormalDist().inv_cdf(0.975)
 
 
+class GapPairs(NamedTuple):
+    """The ordered pairs of labelled gaps that share a row. They tell how far such gaps are right or wrong together."""
+
+    pairs: int = 0
+    first_right: float = 0
+    both_right: float = 0
+
+    @classmethod
+    def of_row(cls, labelled: int, correct: float) -> "GapPairs":
+        return cls(labelled * (labelled - 1), correct * (labelled - 1), correct * (correct - 1))
+
+    @classmethod
+    def total(cls, parts: Iterable["GapPairs"]) -> "GapPairs":
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+    def design_effect(self, correct: float, labelled: int) -> float:
+        """Return how many times an accuracy's variance is that of so many independent rows. It is at least 1."""
+        if not self.pairs:
+            return 1
+        if correct in (0, labelled):  # nothing shows that the gaps of a row ever differ
+            return 1 + self.pairs / labelled
+        accuracy = correct / labelled
+        covariance = self.both_right - 2 * accuracy * self.first_right + accuracy**2 * self.pairs
+        return max(1, 1 + covariance / (labelled * accuracy * (1 - accuracy)))
+
+
 @dataclass
 class Counts:
-    """Rows per subtask, and the rejected ones, which may have no subtask."""
+    """Rows per subtask, and the rejected ones, which may have no subtask. Each gap of a row counts as a row."""
 
     scored: Counter[str] = field(default_factory=Counter)
     labelled: Counter[str] = field(default_factory=Counter)
@@ -29,10 +55,25 @@ class Counts:
     seen: Counter[str] = field(default_factory=Counter)  # in training, so they add to no accuracy and no confidence
     truncated: int = 0
     without_passage: int = 0
+    garbled: int = 0  # their summaries have a mark for a lost letter
+    further_gaps: int = 0  # after the first of their rows
+    gap_pairs: dict[str, GapPairs] = field(default_factory=dict)
+    references: int = 0  # the summaries that have one
+    rouge: dict[str, float] = field(default_factory=dict)  # their sum, by type
 
     @property
     def rows(self) -> int:
         return self.scored.total() + self.rejected
+
+    @property
+    def input_rows(self) -> int:
+        return self.rows - self.further_gaps
+
+    def design_effect(self, subtask: str | None = None) -> float:
+        """Return how much sharing rows widens the variance of a subtask's accuracy, or of that over all subtasks."""
+        if subtask is None:
+            return GapPairs.total(self.gap_pairs.values()).design_effect(self.correct.total(), self.labelled.total())
+        return self.gap_pairs.get(subtask, GapPairs()).design_effect(self.correct[subtask], self.labelled[subtask])
 
     def accuracy(self, subtask: str) -> float | None:
         return self.correct[subtask] / self.labelled[subtask] if self.labelled[subtask] else None
@@ -55,6 +96,13 @@ class Counts:
             self.labelled[subtask] += 1
             self.correct[subtask] += prediction == label
 
+    def record_gaps(self, subtask: str, labelled: int, correct: int) -> None:
+        """Note that so many recorded gaps share one row."""
+        self._add_pairs(subtask, GapPairs.of_row(labelled, correct))
+
+    def _add_pairs(self, subtask: str, pairs: GapPairs) -> None:
+        self.gap_pairs[subtask] = GapPairs.total([self.gap_pairs.get(subtask, GapPairs()), pairs])
+
     def pooled(self, subtask: str) -> "Counts":
         """As if all rows were of `subtask`."""
         totals: dict[str, Any] = {name: Counter({subtask: getattr(self, name).total()}) for name in _COUNTERS}
@@ -69,6 +117,13 @@ class Counts:
             total.rejected += part.rejected
             total.truncated += part.truncated
             total.without_passage += part.without_passage
+            total.references += part.references
+            for name, score in part.rouge.items():
+                total.rouge[name] = total.rouge.get(name, 0) + score
+            total.garbled += part.garbled
+            total.further_gaps += part.further_gaps
+            for subtask, pairs in part.gap_pairs.items():
+                total._add_pairs(subtask, pairs)
             for subtask, confidence in part.confidence.items():
                 total.confidence[subtask] = total.confidence.get(subtask, 0) + confidence
         return total
@@ -95,7 +150,7 @@ def confidence_bin(confidence: float) -> int:
     return min(int(confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
 
 
-def wilson_interval(correct: int, total: int) -> tuple[float, float]:
+def wilson_interval(correct: float, total: float) -> tuple[float, float]:
     """The 95% Wilson score interval, which stays honest for few rows and near 0 or 1."""
     z = Z95
     centre = (correct + z * z / 2) / (total + z * z)
@@ -103,12 +158,13 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     return max(0.0, centre - margin), min(1.0, centre + margin)
 
 
-def accuracy_of(correct: int, labelled: int) -> dict[str, Any]:
+def accuracy_of(correct: int, labelled: int, design_effect: float = 1) -> dict[str, Any]:
+    bounds = wilson_interval(correct / design_effect, labelled / design_effect) if labelled else ()
     return {
         "labelled": labelled,
         "correct": correct,
         "accuracy": round(correct / labelled, 4) if labelled else None,
-        "ci95": [round(bound, 4) for bound in wilson_interval(correct, labelled)] if labelled else None,
+        "ci95": [round(bound, 4) for bound in bounds] or None,
     }
 
 
@@ -130,7 +186,10 @@ def with_crossings(subtasks: dict[str, Any], *settings: ScoreSettings) -> dict[s
 def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> dict[str, Any]:
     """The content of metrics.json."""
     subtasks = {
-        subtask: {"scored": scored, **accuracy_of(counts.correct[subtask], counts.labelled[subtask])}
+        subtask: {
+            "scored": scored,
+            **accuracy_of(counts.correct[subtask], counts.labelled[subtask], counts.design_effect(subtask)),
+        }
         for subtask, scored in counts.scored.items()
     }
     for name, rows in counts.seen.items():
@@ -138,10 +197,12 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
     if settings.min_confidence or (counts.answered.total() < counts.scored.total() and not settings.summaries):
         for name, subtask in subtasks.items():
             coverage = round(counts.answered[name] / counts.scored[name], 4)
-            accuracy = accuracy_of(counts.correct[name], counts.answered_labelled[name])
+            accuracy = accuracy_of(counts.correct[name], counts.answered_labelled[name], counts.design_effect(name))
             subtask["answered"] = {"rows": counts.answered[name], "coverage": coverage, **accuracy}
     subtasks = with_crossings(subtasks, settings)
     scored = counts.scored.total()
+    rouge = {name: round(score / counts.references, 4) for name, score in counts.rouge.items()}
+    overall = {"scored": scored, **accuracy_of(counts.correct.total(), counts.labelled.total(), counts.design_effect())}
     return {
         "format_version": RESULTS_FORMAT_VERSION,
         **({"sample": settings.limit} if settings.limit else {}),
@@ -153,4 +214,6 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
             **({"seen": counts.seen.total()} if counts.seen else {}),
         },
         "subtasks": subtasks,
+        **({"overall": overall} if len(counts.scored) > 1 else {}),
+        **({"rouge": {"rows": counts.references, **rouge}} if rouge else {}),
     }

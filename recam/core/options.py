@@ -20,6 +20,7 @@ from recam.core.flags import (
     Name,
     Names,
     Positive,
+    PromptText,
     RowsOrShare,
     Seconds,
     SeedList,
@@ -36,7 +37,7 @@ OutputDir = Annotated[Location, Flag("A local folder or an s3:// URI.", "DIR")]
 Systems = Annotated[
     Locations,
     Flag(
-        "mlm (the default), electra, top5, top5-cosine, t5, or a folder from `recam train`. "
+        "mlm (the default), electra, top5, top5-cosine, t5, likelihood, or a folder from `recam train`. "
         "Repeat it as 1=DIR and 2=DIR for one system for each subtask.",
         "NAME|DIR",
     ),
@@ -44,6 +45,10 @@ Systems = Annotated[
 Subtask = Annotated[Name | None, Flag("The subtask of all rows, whatever their field or path says.", "NAME")]
 Overwrite = Annotated[bool, Flag("Replace what recam has made in the output with other settings.")]
 SummarizerName = Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")]
+Prompt = Annotated[
+    PromptText | None,
+    Flag("What a summarizer or likelihood reads, with {passage} in it and \\n for a line break.", "TEXT"),
+]
 SummaryCache = Annotated[
     Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
 ]
@@ -113,6 +118,7 @@ class SystemOptions:
     ] = None
     context: Annotated[Context | None, Flag("What the model reads with the question. By default the system's.")] = None
     summarizer: SummarizerName = None
+    prompt: Prompt = None
     vectors: Annotated[
         Location | None, Flag("The spaCy pipeline of top5-cosine. By default en_core_web_md.", "NAME|DIR")
     ] = None
@@ -272,6 +278,7 @@ class SummarizeOptions(RunOptions, PassageOptions):
     _: KW_ONLY
     preset: Annotated[Preset, Flag("paper and large: Pegasus-XSum. small: T5-small.")] = "paper"
     summarizer: SummarizerName = None
+    prompt: Prompt = None
     min_length: Annotated[Count | None, Flag("The fewest tokens in a summary. By default the model's.", "N")] = None
     max_length: Annotated[Positive | None, Flag("The most tokens in a summary. By default the model's.", "N")] = None
     beams: Annotated[

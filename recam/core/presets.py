@@ -16,6 +16,7 @@ class PresetValues:
     top_layers: int | None
     t5: str = "google-t5/t5-large"
     electra: str = "google/electra-large-discriminator"
+    language_model: str = "google/flan-t5-large"
     bert: str = "google-bert/bert-base-uncased"
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by stage, where it is not the paper's
     # What a stage is trained to read, likewise. The trained folder keeps it.
@@ -55,6 +56,7 @@ PRESETS: dict[Preset, PresetValues] = {
         "google-t5/t5-small",
         top_layers=4,
         t5="google-t5/t5-small",
+        language_model="google/flan-t5-base",
         electra="google/electra-base-discriminator",
         tuning={
             # With more layers or epochs, it learns the training rows' right words by heart.

@@ -1,15 +1,31 @@
 """What passes between the readers, the systems and the writers."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 
 GAP = "@placeholder"
 UNSPECIFIED = "unspecified"
-ANSWER_COLUMNS = ("prediction", "answer", "probabilities", "decided_by", "truncated", "summary", "top_words")
+ANSWER_COLUMNS = (
+    "prediction",
+    "answer",
+    "probabilities",
+    "decided_by",
+    "truncated",
+    "summary",
+    "top_words",
+    "gap_number",
+)
+MAX_GAPS = 1000  # in one row
+
+_SHOWN_CHARACTERS = 200  # on each side of a gap in a text with many
+_BEFORE_SENTENCE = re.compile(r""".*[.!?]["')]*\s+""", re.DOTALL)
+_TO_SENTENCE_END = re.compile(r""".*?[.!?]["')]*(?=\s)""", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,20 +38,29 @@ class Rejection:
     excerpt: str = ""  # only ever read from stored results
     kept: dict[str, Any] | None = field(default=None, compare=False)  # as in a Question, until they are stored as JSON
     key: int = field(default=0, compare=False)  # a hash of the start of a row that could not be parsed
+    gap_number: int | None = None  # if only this gap of the row is rejected
 
     def describe(self) -> dict[str, Any]:
         return {
             "source": self.source,
             "row": self.row,
+            **({} if self.gap_number is None else {"gap_number": self.gap_number}),
             "reason": self.reason,
             "excerpt": self.excerpt,
             **(self.kept or {}),
         }
 
 
+class Gap(NamedTuple):
+    """One gap of a row that lists options for each of its gaps. A rejected gap has none."""
+
+    options: tuple[str, ...]
+    label: int | None
+
+
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A checked row: `text` holds exactly one gap, and `label` indexes `options`. A row to summarize has neither."""
+    """A checked row, or one gap of it. `label` indexes `options`. A row to summarize has no text and no options."""
 
     passage: str
     text: str
@@ -46,9 +71,25 @@ class Question:
     row: int = 0
     id: str = ""
     kept: dict[str, Any] | None = field(default=None, compare=False)  # the cells of --keep-columns
+    reference: str = field(default="", compare=False)  # the summary that a summarizer's is measured against
+    gap_number: int | None = None  # among `gaps`. Without it, `text` holds exactly one gap.
+    gaps: tuple[Gap, ...] = ()  # all that `text` holds
 
     def rejected(self, reason: str) -> Rejection:
-        return Rejection(self.source, self.row, reason, kept=self.kept)
+        return Rejection(self.source, self.row, reason, kept=self.kept, gap_number=self.gap_number)
+
+    @property
+    def shown_text(self) -> str:
+        """The text with only this gap. Of a text with many, that is the gap's sentence, with blanks for the others."""
+        if self.gap_number is None:
+            return self.text
+        parts, split = self.text.split(GAP), self.gap_number + 1
+        before, after = "___".join(parts[:split])[-_SHOWN_CHARACTERS:], "___".join(parts[split:])[:_SHOWN_CHARACTERS]
+        if earlier := _BEFORE_SENTENCE.match(before):
+            before = before[earlier.end() :]
+        if rest := _TO_SENTENCE_END.match(after):
+            after = rest[0]
+        return " ".join((before + GAP + after).split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +132,8 @@ class Answer:
     def columns(self, question: Question) -> dict[str, Any]:
         """ANSWER_COLUMNS, as users see them."""
         chosen = None if self.prediction is None else question.options[self.prediction]
-        return {name: chosen if name == "answer" else getattr(self, name) for name in ANSWER_COLUMNS}
+        of_question = {"answer": chosen, "gap_number": question.gap_number}
+        return {name: of_question[name] if name in of_question else getattr(self, name) for name in ANSWER_COLUMNS}
 
     def if_as_sure_as(self, confidence: float) -> "Answer":
         return self if self.confidence >= confidence else replace(self, prediction=None, decided_by=None)
@@ -107,8 +149,23 @@ Outcome = Answer | Rejection
 def text_size(row: object) -> int:
     """The characters that it holds, for bounds on memory."""
     if isinstance(row, Question):
-        return len(row.passage) + len(row.text) + sum(map(len, row.options))
+        return len(row.passage) + len(row.text) + len(row.reference) + sum(map(len, row.options))
     return len(row.text) + len(row.summary) if isinstance(row, Passage) else 0
+
+
+def by_row(items: Iterable[Item], question_of: Callable[[Item], Any] = lambda item: item) -> Iterator[list[Item]]:
+    """Yield the neighbouring gaps of one row together, and every other item alone."""
+
+    def key(item: Item) -> object:
+        question = question_of(item)
+        return object() if question.gap_number is None else (question.source, question.row)
+
+    return (list(gaps) for _, gaps in groupby(items, key))
+
+
+def row_name(row: Mapping[str, Any]) -> str:
+    """Return how a message names a prediction or a rejected row, such as "3" or "3, gap 12,"."""
+    return str(row["row"]) if row.get("gap_number") is None else f"{row['row']}, gap {row['gap_number']},"
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:

@@ -21,12 +21,21 @@ def binomial_at_most(count: int, trials: int, chance: float) -> float:
     return tail
 
 
-def mcnemar(fixed: int, broken: int) -> float:
+def paired_design_effect(squared_gains: float, differing: float) -> float:
+    """Return how many times a difference's variance is that of independent rows, where gaps share rows.
+
+    `squared_gains` sums the square of each row's net gain, and `differing` counts the gaps that are fixed or broken.
+    """
+    return max(1, squared_gains / differing) if differing else 1
+
+
+def mcnemar(fixed: int, broken: int, design_effect: float = 1) -> float:
     """The exact two-sided p-value: how often a coin would divide the rows that differ at least as unevenly."""
+    fixed, broken = round(fixed / design_effect), round(broken / design_effect)
     return min(1.0, 2 * binomial_at_most(min(fixed, broken), fixed + broken, 0.5))
 
 
-def paired_interval(fixed: int, broken: int, rows: int) -> tuple[float, float]:
+def paired_interval(fixed: float, broken: float, rows: float) -> tuple[float, float]:
     """Agresti and Min's 95% interval, whose half a row more in each cell keeps it honest for few rows."""
     gain, rows = fixed - broken, rows + 2
     margin = Z95 * math.sqrt(fixed + broken + 1 - gain**2 / rows)

@@ -17,6 +17,8 @@ def text_key(text: str) -> str:
 
 def _texts(row: Question) -> list[str]:
     """With the sentence and the whole article that it was cut from, which another row may have cut elsewhere."""
+    if row.gaps:
+        return [row.text, row.passage]
     answers = row.options if row.label is None else [row.options[row.label]]
     sentences = [row.text.replace(GAP, answer) for answer in answers]
     return [row.text, row.passage, *sentences, *(sentence + row.passage for sentence in sentences)]

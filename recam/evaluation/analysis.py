@@ -9,7 +9,19 @@ from recam.core.metrics import with_crossings
 from recam.outputs.passages import with_passages
 from recam.outputs.runs import FinishedRun
 
-_SHOWN = ("source", "row", "id", "subtask", "question", "options", "label", "prediction", "decided_by", "top_words")
+_SHOWN = (
+    "source",
+    "row",
+    "gap_number",
+    "id",
+    "subtask",
+    "question",
+    "options",
+    "label",
+    "prediction",
+    "decided_by",
+    "top_words",
+)
 
 Cells = list[tuple[ByConfidence, Tally]]
 
@@ -22,10 +34,12 @@ def analyze(run: FinishedRun, shown: int, subtask: str | None = None, passages: 
         raise UsageError(f"The run has no subtask {subtask}. Choose from {', '.join(list(names)[:10])}.")
     subtask = subtask and names[subtask]
     by_subtask = {subtask: by_subtask[subtask]} if subtask else by_subtask
-    described = {name: {**_describe(cells), "branches": _branches(cells)} for name, cells in by_subtask.items()}
+    described = {name: _with_branches(cells, run.counts.design_effect(name)) for name, cells in by_subtask.items()}
+    overall = _with_branches(run.breakdown.by_confidence, run.counts.design_effect())
     return {
         "format_version": FORMAT_VERSION,
         "subtasks": with_crossings(described, run.settings),
+        **({"overall": overall} if len(described) > 1 else {}),
         "mistakes": [
             {
                 **{name: row[name] for name in _SHOWN},
@@ -37,11 +51,13 @@ def analyze(run: FinishedRun, shown: int, subtask: str | None = None, passages: 
     }
 
 
-def _branches(cells: Cells) -> dict[str, Any]:
-    return {branch: _describe(own) for branch, own in grouped((cell[0].branch, cell) for cell in cells).items()}
+def _with_branches(cells: Cells, design_effect: float) -> dict[str, Any]:
+    by_branch = grouped((cell[0].branch, cell) for cell in cells)
+    branches = {branch: _describe(its_cells, design_effect) for branch, its_cells in by_branch.items()}
+    return {**_describe(cells, design_effect), "branches": branches}
 
 
-def _describe(cells: Cells) -> dict[str, Any]:
+def _describe(cells: Cells, design_effect: float) -> dict[str, Any]:
     tally = Tally.total(tally for _, tally in cells)
     coverage = tally.covered / tally.with_top_words if tally.with_top_words else None
-    return {**tally.describe(), "top5_coverage": coverage, "calibration_error": calibration_error(cells)}
+    return {**tally.describe(design_effect), "top5_coverage": coverage, "calibration_error": calibration_error(cells)}

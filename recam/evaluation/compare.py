@@ -3,7 +3,7 @@
 import heapq
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, product
 from operator import itemgetter
@@ -12,8 +12,8 @@ from typing import Any
 from recam.core.breakdown import confidence_of
 from recam.core.errors import GateError, UsageError
 from recam.core.formats import FORMAT_VERSION
-from recam.core.metrics import accuracy_of, with_crossings
-from recam.core.significance import ALPHA, mcnemar, paired_interval
+from recam.core.metrics import GapPairs, accuracy_of, with_crossings
+from recam.core.significance import ALPHA, mcnemar, paired_design_effect, paired_interval
 from recam.outputs.predictions import PredictionRow
 from recam.outputs.runs import FinishedRun
 
@@ -29,29 +29,46 @@ class _Pairs:
     both_right: int = 0
     fixed: int = 0  # right in the second run alone
     broken: int = 0
+    squared_gains: int = 0  # summed over the rows, each with all its gaps
+    gap_pairs: tuple[GapPairs, GapPairs] = (GapPairs(), GapPairs())  # of each run
 
-    def add(self, a: PredictionRow, b: PredictionRow) -> None:
-        self.rows += 1
-        self.changed += a["prediction"] != b["prediction"]
-        if a["label"] is not None and not (a["seen"] or b["seen"]):
-            was_right, is_right = (row["prediction"] == row["label"] for row in (a, b))
-            self.labelled += 1
-            self.both_right += was_right and is_right
-            self.fixed += is_right and not was_right
-            self.broken += was_right and not is_right
+    def add(self, gaps: Sequence[tuple[PredictionRow, PredictionRow]]) -> None:
+        """Count the two runs' predictions for the gaps of one row."""
+        labelled = right_in_a = right_in_b = 0
+        for a, b in gaps:
+            self.rows += 1
+            self.changed += a["prediction"] != b["prediction"]
+            if a["label"] is not None and not (a["seen"] or b["seen"]):
+                was_right, is_right = a["prediction"] == a["label"], b["prediction"] == b["label"]
+                labelled, right_in_a, right_in_b = labelled + 1, right_in_a + was_right, right_in_b + is_right
+                self.both_right += was_right and is_right
+                self.fixed += is_right and not was_right
+                self.broken += was_right and not is_right
+        self.labelled += labelled
+        self.squared_gains += (right_in_b - right_in_a) ** 2
+        if labelled > 1:
+            self.gap_pairs = (
+                GapPairs.total([self.gap_pairs[0], GapPairs.of_row(labelled, right_in_a)]),
+                GapPairs.total([self.gap_pairs[1], GapPairs.of_row(labelled, right_in_b)]),
+            )
 
     def describe(self) -> dict[str, Any]:
-        p_value = mcnemar(self.fixed, self.broken)
+        def accuracy(correct: int, pairs: GapPairs) -> dict[str, Any]:
+            return accuracy_of(correct, self.labelled, pairs.design_effect(correct, self.labelled))
+
+        effect = paired_design_effect(self.squared_gains, self.fixed + self.broken)
+        p_value = mcnemar(self.fixed, self.broken, effect)
+        bounds = paired_interval(self.fixed / effect, self.broken / effect, self.labelled / effect)
         test = {
             "difference": round((self.fixed - self.broken) / (self.labelled or 1), 4),
-            "ci95": [round(bound, 4) for bound in paired_interval(self.fixed, self.broken, self.labelled)],
+            "ci95": [round(bound, 4) for bound in bounds],
             "p_value": p_value,
             "significant": p_value < ALPHA,
         }
         return {
             **{name: getattr(self, name) for name in ("rows", "changed", "fixed", "broken")},
-            "a": accuracy_of(self.both_right + self.broken, self.labelled),
-            "b": accuracy_of(self.both_right + self.fixed, self.labelled),
+            "a": accuracy(self.both_right + self.broken, self.gap_pairs[0]),
+            "b": accuracy(self.both_right + self.fixed, self.gap_pairs[1]),
             **(test if self.labelled else dict.fromkeys(test)),
         }
 
@@ -63,14 +80,23 @@ def compare(
     subtasks: dict[str, _Pairs] = defaultdict(_Pairs)
     unpaired = {"only_in_a": 0, "only_in_b": 0, "differing_input": 0}
     changes: list[dict[str, Any]] = []
-    for a, b in side_by_side(first, second):
-        if not a or not b:
-            unpaired["only_in_a" if a else "only_in_b"] += 1
-        elif not is_same_row(a, b):
-            unpaired["differing_input"] += 1
-        else:
-            a["label"] = b["label"] = b["label"] if a["label"] is None else a["label"]
-            subtasks[a["subtask"]].add(a, b)
+    overall = _Pairs()
+
+    def paired() -> Iterator[tuple[PredictionRow, PredictionRow]]:
+        for a, b in side_by_side(first, second):
+            if not a or not b:
+                unpaired["only_in_a" if a else "only_in_b"] += 1
+            elif not is_same_row(a, b):
+                unpaired["differing_input"] += 1
+            else:
+                a["label"] = b["label"] = b["label"] if a["label"] is None else a["label"]
+                yield a, b
+
+    for _, of_row in groupby(paired(), lambda pair: (pair[0]["source"], pair[0]["row"])):
+        gaps = list(of_row)
+        subtasks[gaps[0][0]["subtask"]].add(gaps)
+        overall.add(gaps)
+        for a, b in gaps:
             if a["prediction"] != b["prediction"]:
                 note_change(change := _change(a, b))
                 changes += [change] * (len(changes) < shown)
@@ -85,6 +111,7 @@ def compare(
         "a": first.folder,
         "b": second.folder,
         "subtasks": with_crossings(described, first.settings, second.settings),
+        **({"overall": overall.describe()} if len(subtasks) > 1 else {}),
         "unpaired": unpaired,
         "changes": changes,
     }
@@ -111,9 +138,9 @@ def side_by_side(
 ) -> Iterator[tuple[PredictionRow | None, PredictionRow | None]]:
     lengths = _prefix_lengths(first.sources, second.sources)
 
-    def keyed(side: int, run: FinishedRun) -> Iterator[tuple[tuple[str, int], int, PredictionRow]]:
+    def keyed(side: int, run: FinishedRun) -> Iterator[tuple[tuple[str, int, int], int, PredictionRow]]:
         rows = run.predictions(columns=_COMPARED)
-        return (((row["source"][lengths[side] :], row["row"]), side, row) for row in rows)
+        return (((row["source"][lengths[side] :], row["row"], row["gap_number"] or 0), side, row) for row in rows)
 
     for _, same in groupby(heapq.merge(keyed(0, first), keyed(1, second), key=itemgetter(0)), itemgetter(0)):
         sides = {side: row for _, side, row in same}
@@ -141,4 +168,6 @@ def _change(a: PredictionRow, b: PredictionRow) -> dict[str, Any]:
         side: {"prediction": row["prediction"], "answer": row["answer"], "confidence": confidence_of(row) or None}
         for side, row in (("a", a), ("b", b))
     }
-    return {name: a[name] for name in ("source", "row", "id", "subtask", "question", "options", "label")} | answers
+    return {
+        name: a[name] for name in ("source", "row", "gap_number", "id", "subtask", "question", "options", "label")
+    } | answers

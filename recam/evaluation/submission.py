@@ -46,6 +46,8 @@ def _write(run: FinishedRun, names: dict[str, str], path: Path) -> None:
         for subtask, name in names.items():
             with archive.open(name, "w", force_zip64=run.counts.scored[subtask] > 100_000_000) as lines:
                 for number, row in enumerate(run.predictions(subtask)):
+                    if row["gap_number"] is not None:
+                        raise UsageError("The organisers' format has one answer for a row, and these have many gaps.")
                     if row["prediction"] is None:
                         abstained = run.counts.scored.total() - run.counts.answered.total()
                         raise UsageError(

@@ -6,6 +6,8 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ import numpy as np
 from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION, RowFormat, SystemSpec
-from recam.core.metrics import accuracy_of, crossing_of
-from recam.core.significance import ALPHA, holm, mcnemar, welch
+from recam.core.metrics import GapPairs, accuracy_of, crossing_of
+from recam.core.significance import ALPHA, holm, mcnemar, paired_design_effect, welch
 from recam.evaluation.compare import is_same_row, side_by_side
 from recam.evaluation.evaluate import relabelled
 from recam.outputs.runs import FinishedRun
@@ -60,11 +62,13 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
     if not reference:
         raise UsageError("Give at least one output of `recam score`, which has the rows and their labels.")
     names = sorted(reference.counts.scored)
-    own_places, own_labels = array("i"), array("b")
-    for row in reference.predictions():
-        own_places.append(names.index(row["subtask"]))
-        own_labels.append(_NONE if row["label"] is None else row["label"])
-    places, labels = np.array(own_places), np.array(own_labels)
+    own_places, own_labels, own_rows = array("i"), array("b"), array("i")
+    for number, (_, gaps) in enumerate(groupby(reference.predictions(), itemgetter("source", "row"))):
+        for gap in gaps:
+            own_places.append(names.index(gap["subtask"]))
+            own_labels.append(_NONE if gap["label"] is None else gap["label"])
+            own_rows.append(number)
+    places, labels, input_rows = np.array(own_places), np.array(own_labels), np.array(own_rows)
     entries = [_Entry(one, np.fromiter(_answers(reference, one, form, labels), np.int8)) for one in sources]
     usable = np.all([labels != _NONE, *(entry.answers != _LEFT_OUT for entry in entries)], axis=0)
     if not usable.any():
@@ -78,7 +82,9 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
                 source = group[0].source
                 crossing = None if isinstance(source, str) else crossing_of(source.settings, subtask)
                 if own := _Results.of(group, rows, labels):
-                    cells.append((number, crossing or subtask, _figures(own, baseline if number else None)))
+                    cells.append(
+                        (number, crossing or subtask, _figures(own, baseline if number else None, input_rows[rows]))
+                    )
     for entry in (entry for entry in entries if isinstance(entry.source, str)):
         if missing := (entry.answers[usable] == _NONE).sum():
             log.warning("%s has no prediction for %d of %d rows.", entry.location, missing, usable.sum())
@@ -90,6 +96,11 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
             "name": name,
             "runs": [entry.location for entry in group],
             "subtasks": {subtask: figures for own, subtask, figures in cells if own == number},
+            **(
+                {"overall": _figures(results, None, input_rows[usable])}
+                if len(names) > 1 and (results := _Results.of(group, usable, labels))
+                else {}
+            ),
         }
         for number, (name, group) in enumerate(zip(_names(groups), groups, strict=True))
     ]
@@ -136,6 +147,7 @@ def _without_seed(system: SystemSpec) -> object:
         system.replicate.family,
         stages,
         [chain.summarizer and chain.summarizer.revision for chain in system.chains],
+        [model.prompt for model in system.models],
     ]
 
 
@@ -154,24 +166,27 @@ def _shared_start(names: list[str]) -> str:
     return os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071 (URIs are no paths)
 
 
-def _figures(own: _Results, baseline: _Results | None) -> dict[str, Any]:
-    """The interval is that of the rows, and the deviation that of the seeds."""
+def _figures(own: _Results, baseline: _Results | None, input_rows: np.ndarray) -> dict[str, Any]:
+    """Return the accuracy with the rows' interval and the seeds' deviation. Gaps with one of `input_rows` share it."""
     right = own.right
     seeds, rows = right.shape
+    gaps, correct = np.bincount(input_rows), np.bincount(input_rows, right.mean(0))
+    pairs = GapPairs.total(map(GapPairs.of_row, gaps[gaps > 1].tolist(), correct[gaps > 1].tolist()))
     figures = {
         "rows": rows,
         "seeds": seeds,
         "accuracy": round(float(right.mean()), 4),
         "deviation": round(float(right.mean(1).std(ddof=1)), 4) if seeds > 1 else None,
-        "ci95": accuracy_of(round(right.sum() / seeds), rows)["ci95"],
+        "ci95": accuracy_of(round(right.sum() / seeds), rows, pairs.design_effect(right.sum() / seeds, rows))["ci95"],
     }
     if baseline is None:
         return figures | dict.fromkeys(("difference", "p_value", "significant"))
     gains = right.mean(0) - baseline.right.mean(0)
-    p_value = mcnemar(int((gains > 0).sum()), int((gains < 0).sum()))
+    effect = paired_design_effect((np.bincount(input_rows, gains) ** 2).sum(), (gains**2).sum())
+    p_value = mcnemar(int((gains > 0).sum()), int((gains < 0).sum()), effect)
     if several := [one.right.mean(1) for one in (own, baseline) if len(one.right) > 1]:
         # The luck of the seeds adds to that of the rows. A lone seed is taken to vary as the other system's do.
         lone = any(len(one.right) == 1 and one.has_seed for one in (own, baseline))
         variances = [(shares.var(ddof=1) * (1 / len(shares) + lone), len(shares) - 1) for shares in several]
-        p_value = max(p_value, welch(gains.mean(), [((gains**2).mean() / rows, rows), *variances]))
+        p_value = max(p_value, welch(gains.mean(), [(effect * (gains**2).mean() / rows, rows), *variances]))
     return figures | {"difference": round(float(gains.mean()), 4), "p_value": p_value}

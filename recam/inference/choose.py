@@ -13,7 +13,7 @@ from recam.core.options import FastOptions, LoadOptions, ModelChoices, ScoreOpti
 from recam.core.presets import PRESETS
 from recam.outputs import trained
 from recam.storage import files, weights
-from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SYSTEMS, stages_of
+from recam.systems import DEFAULT_SYSTEM, ENSEMBLE, STAGES, SUMMARIZER, SYSTEMS, stages_of
 from recam.systems.word_vectors import revision_of
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,17 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
     summarizes = any(chain.summarizer for system in systems.values() for chain in system.chains)
     if choices.summarizer and not (summarizes or choices.context):
         log.warning("--summarizer is not used, since no system reads a summary. To give it one, add --context summary.")
+    if choices.prompt and not any(model.prompt for system in systems.values() for model in system.models):
+        log.warning("--prompt is not used, since no system reads a summary, and none is likelihood.")
     return systems
+
+
+def choose_summarizer(name: str, prompt: str | None, known: Sequence[ModelRef]) -> ModelRef:
+    """Pin a summarizer. Without a `prompt`, one that recam has tuned keeps the prompt that it was tuned with."""
+    model = weights.pin(name, known)
+    if not prompt and (tuned := trained.system_of(model, SUMMARIZER)):
+        return tuned.stages[0].model
+    return model.prompted(prompt)
 
 
 def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRef] = ()) -> ScoreSettings:
@@ -127,7 +137,7 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
             for chain in stored.chains
         ]
     )
-    if system != stored and (choices.context or choices.max_tokens or choices.summarizer):
+    if system != stored and (choices.context or choices.max_tokens or choices.summarizer or choices.prompt):
         log.warning("%s was trained with other settings than the flags give; the flags win.", argument)
     return system
 
@@ -146,13 +156,21 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
         if context == "windows" and not STAGES[stage.name].takes_likeliest:
             raise UsageError(f"{stage.name} answers from one list of top words. Choose another --context than windows.")
         limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
-        stages.append(stage.model_copy(update={"context": context, **limits, **_own_settings(stage, choices)}))
+        model = (
+            stage.model.prompted(choices.prompt) if choices.prompt and STAGES[stage.name].takes_prompt else stage.model
+        )
+        stages.append(
+            stage.model_copy(update={"model": model, "context": context, **limits, **_own_settings(stage, choices)})
+        )
     summarizer = None
     if any(stage.context in SUMMARIZING for stage in stages):
-        summarizer = system.summarizer
-        if choices.summarizer or not summarizer or not summarizer.on_hub:
-            name = choices.summarizer or (summarizer.name if summarizer else PRESETS[choices.preset].summarizer)
-            summarizer = weights.pin(name, [*known, *system.models])
+        if choices.summarizer or not system.summarizer:
+            name = choices.summarizer or PRESETS[choices.preset].summarizer
+            summarizer = choose_summarizer(name, choices.prompt, [*known, *system.models])
+        else:
+            stored = system.summarizer
+            summarizer = stored if stored.on_hub else weights.pin(stored.name, [*known, *system.models])
+            summarizer = summarizer.prompted(choices.prompt or stored.prompt)
     return system.model_copy(update={"stages": tuple(stages), "summarizer": summarizer})
 
 

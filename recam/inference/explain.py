@@ -37,7 +37,7 @@ def explain(question: Question, options: LoadOptions) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "system": system.name,
-        "question": question.text,
+        "question": question.shown_text,
         "options": question.options,
         "label": question.label,
         **asdict(answer),

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -19,9 +18,10 @@ from recam.core.agreement import (
     learn_thresholds,
     most_learning_rows,
 )
+from recam.core.digests import key_of
 from recam.core.formats import ScoreSettings, StageSpec, SystemSpec, Thresholds
 from recam.core.ladder import Step, climb
-from recam.core.records import Answer, Outcome, Question
+from recam.core.records import Answer, Outcome, Question, by_row
 from recam.inference.subtasks import answer_by_subtask
 from recam.systems.probabilities import floored_log
 
@@ -37,31 +37,56 @@ def answer_fast(
     """Return one outcome for each question, in order. Without thresholds, all are the exact pass's."""
 
     def step(name: str) -> Step[Question, Outcome]:
-        return Step(partial(_answer_by, name, settings, scorer), lambda _, outcome: margin(outcome) >= thresholds[name])
+        unsure_rows: set[tuple[str, int]] = set()
+
+        def answer(asked: Sequence[Question]) -> list[Outcome]:
+            outcomes = _answer_by(name, settings, scorer, asked)
+            pairs = zip(asked, outcomes, strict=True)
+            unsure_rows.update(
+                (one.source, one.row) for one, its in pairs if one.gaps and margin(its) < thresholds[name]
+            )
+            return outcomes
+
+        def is_sure(question: Question, outcome: Outcome) -> bool:
+            # The next step reads a row's other gaps anyway, since they share its passes.
+            return margin(outcome) >= thresholds[name] and (question.source, question.row) not in unsure_rows
+
+        return Step(answer, is_sure)
 
     steps = [step(name) for name in _step_names(settings, scorer) if name in thresholds] if thresholds else []
     return climb(questions, *steps, Step(partial(answer_by_subtask, settings, ask=scorer.answer)))
 
 
 def try_all_steps(settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer") -> list[Trial]:
-    """Read each question by every step and exactly. One that the exact pass rejects gives no trial."""
+    """Read each row by every step and exactly. One that the exact pass rejects gives no trial.
+
+    A row with many gaps gives one trial, of a random gap's agreement, since a sample's trials must be independent.
+    """
     by_step = {name: _answer_by(name, settings, scorer, questions) for name in _step_names(settings, scorer)}
-    return [
-        Trial({name: _reading(outcomes[index], exact) for name, outcomes in by_step.items()}, exact.work)
-        for index, exact in enumerate(answer_by_subtask(settings, questions, scorer.answer))
-        if isinstance(exact, Answer)
-    ]
+    exact, trials = answer_by_subtask(settings, questions, scorer.answer), []
+    for places in by_row(range(len(questions)), questions.__getitem__):
+        if answers := {place: answer for place in places if isinstance(answer := exact[place], Answer)}:
+            judged = list(answers)[key_of(questions[places[0]].text) % len(answers)]
+            readings = {
+                name: _reading([outcomes[place] for place in places], outcomes[judged], answers[judged])
+                for name, outcomes in by_step.items()
+            }
+            trials.append(Trial(readings, sum(answer.work for answer in answers.values())))
+    return trials
 
 
 def thresholds_from(
     sample: Sequence[Question], agreement: float, try_steps: Callable[[Sequence[Question]], list[Trial]]
 ) -> Thresholds:
     """Learn thresholds from a caller's sample, and say so if rows will be read exactly."""
-    texts = attrgetter("passage", "text", "options")
-    fewest, most = fewest_rows(agreement), most_learning_rows(agreement)
-    chosen = Random(0).sample(sorted(sample, key=texts), min(len(sample), most))  # the same in any order
+
+    def texts(gaps: Sequence[Question]) -> tuple[str, str, tuple[str, ...]]:
+        return gaps[0].passage, gaps[0].text, gaps[0].options
+
+    rows, fewest, most = list(by_row(sample)), fewest_rows(agreement), most_learning_rows(agreement)
+    chosen = Random(0).sample(sorted(rows, key=texts), min(len(rows), most))  # the same in any order
     # Repeats stay, since they weigh as much in the rows to come. But a few rows many times over are no sample.
-    trials = try_steps(chosen) if len(set(map(texts, sample))) >= fewest else []
+    trials = try_steps([gap for gaps in chosen for gap in gaps]) if len(set(map(texts, rows))) >= fewest else []
     if len(trials) < fewest:
         needed = f"an agreement of {100 * agreement:g}% takes a sample of {fewest:,} different usable rows or more"
         log.warning("Every row is read exactly, since %s.", needed)
@@ -109,7 +134,6 @@ def _answer_by(step: str, settings: ScoreSettings, scorer: "Scorer", questions: 
     return list(map(named, answer_by_subtask(settings, questions, ask_cheaply)))
 
 
-def _reading(outcome: Outcome, exact: Answer) -> Reading:
-    if isinstance(outcome, Answer):
-        return Reading(margin(outcome), outcome.prediction == exact.prediction, outcome.work)
-    return Reading(-math.inf, False, 0)
+def _reading(of_row: Sequence[Outcome], judged: Outcome, exact: Answer) -> Reading:
+    agrees = isinstance(judged, Answer) and judged.prediction == exact.prediction
+    return Reading(min(map(margin, of_row)), agrees, sum(one.work for one in of_row if isinstance(one, Answer)))

@@ -30,9 +30,14 @@ def salient_words(stage: Pipeline, encoding: EncodedQuestion, option: int) -> li
 
     with nn.modules.module.register_module_forward_hook(watch), torch.enable_grad():
         loss = stage.loss(replace(encoding, question=replace(encoding.question, label=option)))
-    ids, vectors = lookups[0]  # later ones are a decoder's or the options'
-    [gradient] = torch.autograd.grad(loss, vectors)
-    return _by_word(stage.model.tokenizer, ids.flatten().tolist(), gradient.norm(dim=-1).flatten().tolist())
+    read = lookups if stage.processor.reads_continuations else lookups[:1]  # later ones are a decoder's or the options'
+    gradients = torch.autograd.grad(loss, [vectors for _, vectors in read])
+    tokenizer, tokens, sizes = stage.model.tokenizer, [], []
+    for (ids, _), gradient in zip(read, gradients, strict=True):
+        first = int(tokenizer.is_control(int(ids.flatten()[0])))  # a start token is no word
+        tokens += ids.flatten().tolist()[first:]
+        sizes += gradient.norm(dim=-1).flatten().tolist()[first:]
+    return _by_word(tokenizer, tokens, sizes)
 
 
 def _by_word(tokenizer: PlainTokenizer, ids: Sequence[int], sizes: Sequence[float]) -> list[Word]:

@@ -26,7 +26,9 @@ def require_free_columns(columns: Sequence[Any], prefix: str) -> None:
 
 def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) -> pa.Table:
     used = _used(predictor, table.column_names, prefix)
-    added = _answers(predictor, table.select(used).to_pylist())
+    added, rows = _answers(predictor, table.select(used).to_pylist())
+    if len(rows) > len(table):
+        table = table.take(rows)
     for name, column in zip(_ADDED.names, added.columns, strict=True):
         table = table.append_column(prefix + name, column)
     return table
@@ -37,7 +39,9 @@ def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> An
     import pandas as pd
 
     used = _used(predictor, list(frame.columns), prefix)
-    added = _answers(predictor, frame.iloc[:, used].to_dict("records"))
+    added, rows = _answers(predictor, frame.iloc[:, used].to_dict("records"))
+    if len(rows) > len(frame):
+        frame = frame.iloc[rows]
     nullable = {pa.int32(): pd.Int32Dtype(), pa.bool_(): pd.BooleanDtype()}
     columns = added.to_pandas(types_mapper=nullable.get).set_axis(frame.index)
     return frame.assign(**{prefix + name: columns[name] for name in _ADDED.names})
@@ -61,10 +65,13 @@ def _used(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[
     return [place for place, name in enumerate(names) if predictor.columns.use(str(name))]
 
 
-def _answers(predictor: "RowPredictor", records: Iterable[dict[str, Any]]) -> pa.Table:
+def _answers(predictor: "RowPredictor", records: Iterable[dict[str, Any]]) -> tuple[pa.Table, list[int]]:
+    """Return the columns to add, with a line for each gap, and the number of the record that each line is for."""
     rows = predictor.read(records)
     added = [
-        {"rejected": outcome.reason} if isinstance(outcome, Rejection) else outcome.columns(cast(Question, row))
+        {"rejected": outcome.reason, "gap_number": outcome.gap_number}
+        if isinstance(outcome, Rejection)
+        else outcome.columns(cast(Question, row))
         for row, outcome in zip(rows, predictor.answer(rows), strict=True)
     ]
-    return pa.Table.from_pylist(added, _ADDED)
+    return pa.Table.from_pylist(added, _ADDED), [row.row for row in rows]

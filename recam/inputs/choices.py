@@ -3,7 +3,6 @@
 import csv
 import json
 import re
-import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -11,6 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from recam.core.formats import LabelFormat
+from recam.core.text import as_seen
 
 FROM_ONE = "if labels count from 1, pass --label-format from-1"
 # Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
@@ -29,6 +29,10 @@ _SQL_ITEMS = {
     '"': re.compile(r"""(?:(?:"(?:[^"\\]|\\.)*+"|[^",\\{}\s]++),)++"""),
 }
 _BARE_NULL = re.compile(r"[\[{,]\s*+NULL\s*+[,\]}]|\0,\s*+(?:None|nan)\s*+[,\]]|[\[,]\s*+(?:None|nan),\s*+\0")
+_UNQUOTED_LIST = re.compile(r"""\[[^'"\[\]]*+\]""")
+_BARE_COMMA = re.compile(r",\S")
+_NESTED_START = re.compile(r"\[\s*+(?:\[|array\(\[|list\(\[)")
+_INNER_LIST = re.compile(r"\[[^\[\]]*+\]")
 _MAX_PRINTED_LIST = 64 << 10
 
 
@@ -45,6 +49,12 @@ def as_list(options: Any) -> list[Any]:
     return options
 
 
+def as_labels(label: Any) -> list[Any]:
+    """Return the labels of a row's gaps, which are in a list or in a cell that prints one, or else its only label."""
+    listed = _parsed(label.strip()) if isinstance(label, str) else label
+    return listed if isinstance(listed, list) else [label]
+
+
 def as_sentences(passage: Any) -> list[Any]:
     """A passage may be a list of them, which pandas prints in a CSV cell."""
     if isinstance(passage, str) and passage.startswith(("['", '["')) and passage.endswith(("']", '"]')):
@@ -54,12 +64,16 @@ def as_sentences(passage: Any) -> list[Any]:
 
 
 def _parsed(text: str) -> Any:
+    if _UNQUOTED_LIST.fullmatch(text) and ", " in text and _BARE_COMMA.search(text):  # Athena quotes not even 1,000
+        return [None] if _BARE_NULL.search(text) else text[1:-1].split(", ")
     with suppress(ValueError, RecursionError):
         items = json.loads(text, parse_float=str)  # DuckDB writes the text 1.50 without quotes
         return [json.dumps(one) if isinstance(one, bool) else one for one in items] if isinstance(items, list) else None
     with suppress(ValueError, csv.Error):
         if len(text) > _MAX_PRINTED_LIST:
             return None
+        if _NESTED_START.match(text):
+            return _parsed_lists(text)
         text = _NUMPY_TYPE.sub("", text)
         if _AROUND_LITERALS.fullmatch(_LITERAL.sub("\0", text)):
             return list(map(_text_of, _LITERAL.findall(text)))
@@ -70,6 +84,13 @@ def _parsed(text: str) -> Any:
     return None
 
 
+def _parsed_lists(text: str) -> list[Any] | None:
+    """Parse a printed list of lists, or return None if one of them does not parse."""
+    masked = _LITERAL.sub(lambda literal: "x" * len(literal[0]), text)  # so that a bracket in an option does not count
+    lists = [_parsed(text[found.start() : found.end()]) for found in _INNER_LIST.finditer(masked)]
+    return lists if lists and text.endswith("]") and None not in lists else None
+
+
 def _text_of(literal: str) -> str:
     """Not by `ast`, which in Python 3.11 fails now and then when several threads read."""
     if literal[0] not in "'\"":
@@ -78,7 +99,7 @@ def _text_of(literal: str) -> str:
 
 
 def plain_text(option: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", option).split())
+    return " ".join(as_seen(option).split())
 
 
 def whole_number(text: str) -> int | None:
@@ -87,6 +108,11 @@ def whole_number(text: str) -> int | None:
     if _NUMBER.fullmatch(text) and abs(number := Decimal(text)) < 10**_MAX_DIGITS and number == int(number):
         return int(number)
     return None
+
+
+def is_no_label(label: Any) -> bool:
+    text = "" if label is None else str(label).strip()
+    return text.lower() in _NO_LABEL or whole_number(text) in _NO_LABEL
 
 
 def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int | None:
@@ -98,7 +124,7 @@ def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int 
     number = whole_number(text)
     if form in ("auto", "from-0", "from-1") and number is not None:
         readings["from-1" if form == "from-1" else "from-0"] = number - (form == "from-1")
-    if form in ("auto", "letter") and (letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", text)):
+    if form != "text" and (letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", text)):
         readings["letter"] = ascii_uppercase.index(letter[1].upper())
     if text in options and (form == "text" or (form == "auto" and isinstance(label, str))):
         readings["text"] = options.index(text)
@@ -107,7 +133,7 @@ def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int 
         return meant.pop()
     if meant:
         raise BadRow(f"{_named(label)} could mean two options; pass --label-format {' or '.join(possible)}")
-    if text.lower() in _NO_LABEL or number in _NO_LABEL:
+    if is_no_label(text):
         return None
     wanted = {
         "auto": f"an option's number, 0 to {len(options) - 1}, nor its letter or text",

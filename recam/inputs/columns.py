@@ -19,6 +19,8 @@ _FIELDS: dict[RowKind, tuple[str, ...]] = {
     "passages and summaries": ("article", "summary", "id", "subtask"),
 }
 _REQUIRED = ("article", "question", "options")
+# A Parquet column has one type, so rows with many gaps need other columns than the rows of one gap beside them.
+_OTHER_NAMES = {"passage": "article", "options_by_gap": "options", "labels_by_gap": "label"}
 _NULL_IN_PATH = "__HIVE_DEFAULT_PARTITION__"
 _REMEMBERED_NAMES, _SHOWN_NAMES = 1024, 20
 
@@ -88,7 +90,7 @@ class Columns:
             if own in _FIELDS[self.kind] and plain_name(written) == name
         ]
         numbered = OPTION_FIELD.fullmatch(name)
-        usual = "options" if numbered else "article" if name == "passage" else name
+        usual = "options" if numbered else _OTHER_NAMES.get(name, name)
         if named or usual not in _FIELDS[self.kind] or usual in self.format.column:
             return tuple(named)
         return (f"option_{int(numbered[1])}" if numbered else usual,)

@@ -18,7 +18,9 @@ class LabelIndex:
     def __init__(self, database: sqlite3.Connection, match: Match) -> None:
         self._database, self.match = database, match
         self._scopes: set[str] = set()
-        database.execute("CREATE TABLE labels (scope, key, option, used, PRIMARY KEY (scope, key)) WITHOUT ROWID")
+        database.execute(
+            "CREATE TABLE labels (scope, key, gap, option, used, PRIMARY KEY (scope, key, gap)) WITHOUT ROWID"
+        )
 
     def add(self, label: Label, scope: str) -> None:
         if label.match is not self.match:
@@ -26,16 +28,16 @@ class LabelIndex:
                 f"{label.where} names a row by {label.match.value}, and the lines before by {self.match.value}."
             )
         [(stored,)] = self._database.execute(
-            "INSERT INTO labels VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE SET used = 0 RETURNING option",
-            (json.dumps(scope), json.dumps(label.key), label.option),
+            "INSERT INTO labels VALUES (?, ?, ?, ?, 0) ON CONFLICT DO UPDATE SET used = 0 RETURNING option",
+            (json.dumps(scope), json.dumps(label.key), json.dumps(label.gap_number), label.option),
         )
         self._scopes.add(scope)
         if stored != label.option:
             raise UsageError(f"{label.where} gives row {label.key} a second label.")
 
-    def take(self, scope: str, key: int | str) -> int | str | None:
-        query = "UPDATE labels SET used = used + 1 WHERE scope IN (?, ?) AND key = ? RETURNING option, used"
-        found = self._database.execute(query, (json.dumps(scope), json.dumps(_ANY), json.dumps(key))).fetchall()
+    def take(self, scope: str, key: int | str, gap_number: int | None) -> int | str | None:
+        query = "UPDATE labels SET used = used + 1 WHERE scope IN (?, ?) AND key = ? AND gap = ? RETURNING option, used"
+        found = self._database.execute(query, list(map(json.dumps, (scope, _ANY, key, gap_number)))).fetchall()
         if len(found) > 1 or (found and found[0][1] > 1):
             raise UsageError(
                 f"The id '{key}' is not one row's alone. Give the labels a subtask, or a source and a row."
@@ -44,11 +46,19 @@ class LabelIndex:
             raise UsageError(f"The labels go by their order, and have no line for row {key}. Give each row one.")
         return found[0][0] if found else None
 
+    def pass_over(self, scope: str, key: int, gap_number: int | None) -> None:
+        """Use up the label of a rejected gap, or all those of a rejected row."""
+        query = "UPDATE labels SET used = 1 WHERE scope = ? AND key = ? AND gap != 'null'"
+        if gap_number is not None or not self._database.execute(query, (json.dumps(scope), json.dumps(key))).rowcount:
+            self.take(scope, key, gap_number)
+
     def has_labels(self) -> bool:
         return bool(self._database.execute("SELECT 1 FROM labels WHERE option IS NOT NULL").fetchone())
 
     def unused(self) -> int:
-        return self._database.execute("SELECT count(*) FROM labels WHERE NOT used").fetchone()[0]
+        """Return the number of rows that have a label which was never taken."""
+        query = "SELECT count(*) FROM (SELECT DISTINCT scope, key FROM labels WHERE NOT used)"
+        return self._database.execute(query).fetchone()[0]
 
     def first_unused(self) -> str:
         scope, key = map(json.loads, self._database.execute("SELECT scope, key FROM labels WHERE NOT used").fetchone())

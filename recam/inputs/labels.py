@@ -17,7 +17,7 @@ from zipfile import BadZipFile, ZipFile
 from recam.core.errors import UsageError, first_line
 from recam.core.formats import RowFormat
 from recam.core.records import UNSPECIFIED
-from recam.inputs.choices import whole_number
+from recam.inputs.choices import as_labels, whole_number
 from recam.inputs.columns import plain_name
 from recam.inputs.rows import MAX_ROW_BYTES, TOO_LONG, subtask_from_path, subtask_name
 from recam.storage import files
@@ -43,6 +43,7 @@ class Label(NamedTuple):
     key: int | str
     option: int | str | None  # a text is read when the row's options are known
     where: str  # for messages
+    gap_number: int | None = None
 
 
 def each_label(location: str, form: RowFormat) -> Iterator[Label]:
@@ -89,21 +90,30 @@ def _labels(rows: _LabelRows, subtask: str | None, form: RowFormat) -> Iterator[
         }
         if len(fields) < len(written):
             raise UsageError(f"{where} names a field twice. Keep one.")
-        option: int | str | None = fields.get("label") or None
-        if form.label_format != "text" and (number := _from_zero(fields.get("label", ""))) is not None:
-            option = number
         own = subtask_name(fields.get("subtask", "")) or subtask
         if fields.get("source") and "row" in fields:
-            yield Label(Match.PLACE, fields["source"], _number(fields["row"], where), option, where)
+            label = Label(Match.PLACE, fields["source"], _number(fields["row"], where), None, where)
         elif fields.get("id"):
-            yield Label(Match.ID, own, fields["id"], option, where)
+            label = Label(Match.ID, own, fields["id"], None, where)
         elif "row" in fields:
-            yield Label(Match.NUMBER, own, _number(fields["row"], where), option, where)
+            label = Label(Match.NUMBER, own, _number(fields["row"], where), None, where)
         elif "question" in fields or fields.keys() <= {"label", "subtask"}:
-            yield Label(Match.LINE, own, lines[own], option, where)
+            label = Label(Match.LINE, own, lines[own], None, where)
             lines[own] += 1
         else:
             raise UsageError(f"{where} does not say which row it is for. Call that field 'row' or 'id'.")
+        cell = next((value for name, value in written.items() if _name(name, form) == "label"), None)
+        if (by_gap := as_labels(cell)) != [cell]:
+            yield from (label._replace(option=_option(one, form), gap_number=nth) for nth, one in enumerate(by_gap))
+        else:
+            gap_number = _number(fields["gap_number"], where) if fields.get("gap_number") else None
+            yield label._replace(option=_option(fields.get("label"), form), gap_number=gap_number)
+
+
+def _option(written: Any, form: RowFormat) -> int | str | None:
+    text = "" if written is None else str(written).strip()
+    number = None if form.label_format == "text" else _from_zero(text)
+    return text or None if number is None else number
 
 
 def _table(text: IO[str], name: str, is_organisers: bool, form: RowFormat) -> _LabelRows:
@@ -112,8 +122,8 @@ def _table(text: IO[str], name: str, is_organisers: bool, form: RowFormat) -> _L
     header, separator, skipped = _layout(leading, name, is_organisers, form)
     lines = chain(leading[skipped:], lines)
     is_bare = {_name(cell, form) for cell in header} == {"row", "label"}
-    if is_bare and form.label_format != "text":  # no cell holds a separator
-        lines = (_SEPARATOR.sub(separator, line) for line in lines)
+    if is_bare and form.label_format != "text":  # no cell holds a separator, except in a list
+        lines = (line if "[" in line else _SEPARATOR.sub(separator, line) for line in lines)
     reader = csv.reader(lines, delimiter=separator)
     for cells in reader:
         where = f"Line {skipped + reader.line_num} of {name}"

@@ -1,7 +1,7 @@
 """Checked questions as a Parquet shard that recam reads back."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recam.core.errors import ShardError
-from recam.core.records import UNSPECIFIED, Question
+from recam.core.records import UNSPECIFIED, Question, by_row
 from recam.inputs.columns import QUESTIONS
 from recam.inputs.kept import conformed, kept_columns
 from recam.storage import files
@@ -28,13 +28,14 @@ _SCHEMA = pa.schema(
         "original_row": pa.int64(),
     }
 )
+_BY_GAP = pa.schema({"options_by_gap": pa.list_(pa.list_(pa.string())), "labels_by_gap": pa.list_(pa.int32())})
 GROUP_ROWS = 1024
 GENERATED = pa.schema({"generated": pa.bool_()})
 _NAMES_KEY = b"recam.columns"  # so that a copy with a column more is not taken for ours
 
 
 def write_questions(uri: str, questions: Iterator[Question], count: int, others: pa.Schema | None = None) -> None:
-    """Take the next `count` of `questions`. `others` are the columns for their kept cells."""
+    """Write the next `count` of `questions`, each as its whole row. `others` are their `other_columns`."""
     taken, schema = islice(questions, count), pa.schema([*_SCHEMA, *(others or ())])
     schema = schema.with_metadata({_NAMES_KEY: json.dumps(schema.names)})
     with files.drafted(uri) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
@@ -47,10 +48,20 @@ def write_questions(uri: str, questions: Iterator[Question], count: int, others:
 
 
 def other_columns(questions: Sequence[Question]) -> pa.Table:
-    """One whose name would be read as a field's gets another."""
+    """Return the columns of many gaps and of kept cells. One whose name would be read as a field's gets another."""
     names = {name for question in questions for name in question.kept or ()}
     taken = {*_SCHEMA.names, *(name.lower() for name in names if QUESTIONS.use(name))}
-    return pa.table(kept_columns([question.kept for question in questions], taken))
+    columns = kept_columns([question.kept for question in questions], taken)
+    if any(question.gaps for question in questions):
+        options, labels = _BY_GAP
+        columns[options.name] = pa.array([[gap.options for gap in one.gaps] or None for one in questions], options.type)
+        columns[labels.name] = pa.array([[gap.label for gap in one.gaps] or None for one in questions], labels.type)
+    return pa.table(columns)
+
+
+def one_of_each_row(questions: Iterable[Question]) -> Iterator[Question]:
+    """Yield the first gap of each row, which stands for all of it in `write_questions`."""
+    return (gaps[0] for gaps in by_row(questions))
 
 
 def is_shard(file: File) -> bool:
@@ -67,8 +78,8 @@ def _row(question: Question) -> dict[str, object]:
     return {
         "article": question.passage,
         "question": question.text,
-        "options": question.options,
-        "label": question.label,
+        "options": None if question.gaps else question.options,
+        "label": None if question.gaps else question.label,
         "id": question.id,
         "subtask": None if question.subtask == UNSPECIFIED else question.subtask,
         "original_source": question.source,

@@ -1,12 +1,12 @@
 """Questions that are given one by one, and not as shards."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from recam.core.errors import UsageError
 from recam.core.formats import RowFormat
-from recam.core.records import Question, Rejection
+from recam.core.records import Question, Rejection, by_row, row_name
 from recam.inputs.columns import Columns
 from recam.inputs.rows import UnparsedRow, parse_row
 from recam.inputs.shards import list_shards
@@ -16,7 +16,9 @@ Usable = TypeVar("Usable")
 
 
 def from_dicts(rows: Iterable[Mapping[str, Any]], subtask: str | None, columns: Columns) -> list[Question | Rejection]:
-    return [parse_row(_fields(row, columns), "", number, subtask, columns) for number, row in enumerate(rows)]
+    """Return a question or a rejection for each gap of each row."""
+    parsed = (parse_row(_fields(row, columns), "", number, subtask, columns) for number, row in enumerate(rows))
+    return list(chain.from_iterable(parsed))
 
 
 def typed_question(passage: str, question: str, options: list[str], subtask: str | None, gap: str) -> Question:
@@ -24,13 +26,18 @@ def typed_question(passage: str, question: str, options: list[str], subtask: str
     return all_usable(from_dicts([row], subtask, Columns(RowFormat(gap=gap))))[0]
 
 
-def stored_question(location: str, row: int, subtask: str | None, form: RowFormat) -> Question:
+def stored_question(location: str, row: int, gap_number: int | None, subtask: str | None, form: RowFormat) -> Question:
     shard, *others = list_shards([location])
     if others:
         raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
-    if found := next(islice(read_shards([shard], subtask, form), row, None), None):
-        return all_usable([found])[0]
-    raise UsageError(f"{location} has no row {row}. Rows count from 0.")
+    gaps = next(islice(by_row(read_shards([shard], subtask, form)), row, None), None)
+    if not gaps:
+        raise UsageError(f"{location} has no row {row}. Rows count from 0.")
+    if len(gaps) == 1 and (not gap_number or isinstance(gaps[0], Rejection)):
+        return all_usable(gaps)[0]
+    if gap_number is None or gap_number >= len(gaps):
+        raise UsageError(f"Row {row} has gaps 0 to {len(gaps) - 1}. Choose one with --gap-number.")
+    return all_usable([gaps[gap_number]])[0]
 
 
 def require_fields(names: Sequence[str], columns: Columns) -> None:
@@ -41,9 +48,9 @@ def require_fields(names: Sequence[str], columns: Columns) -> None:
 
 
 def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
-    for number, outcome in enumerate(outcomes):
+    for outcome in outcomes:
         if isinstance(outcome, Rejection):
-            which = f"Question {number}" if len(outcomes) > 1 else "The question"
+            which = f"Question {row_name(outcome.describe())}" if len(outcomes) > 1 else "The question"
             raise UsageError(f"{which} cannot be used: {outcome.reason}.")
     return [outcome for outcome in outcomes if not isinstance(outcome, Rejection)]
 
@@ -59,5 +66,7 @@ def _fields(row: Any, columns: Columns) -> list[tuple[str, Any]] | UnparsedRow:
 def _plain(value: Any) -> Any:
     """pandas holds lists and numbers as NumPy's, and has a null of its own."""
     if hasattr(value, "tolist"):
-        return value.tolist()
-    return list(value) if isinstance(value, tuple) else None if type(value).__name__ == "NAType" else value
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if type(value).__name__ == "NAType" else value

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -13,8 +13,18 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from recam.core.digests import key_of
-from recam.core.records import GAP, UNSPECIFIED, Passage, Question, Rejection
-from recam.inputs.choices import BadRow, as_list, as_sentences, option_number, plain_text, whole_number
+from recam.core.formats import LabelFormat
+from recam.core.records import GAP, MAX_GAPS, UNSPECIFIED, Gap, Passage, Question, Rejection
+from recam.inputs.choices import (
+    BadRow,
+    as_labels,
+    as_list,
+    as_sentences,
+    is_no_label,
+    option_number,
+    plain_text,
+    whole_number,
+)
 from recam.inputs.columns import QUESTIONS, Columns, path_columns
 from recam.inputs.kept import kept_value
 
@@ -58,22 +68,34 @@ def subtask_name(written: str) -> str:
 
 def parse_row(
     raw: RawRow, source: str, row: int, subtask: str | None, columns: Columns = QUESTIONS
-) -> Question | Rejection:
-    """`subtask`, if given, overrules the row's own and the path's."""
+) -> list[Question | Rejection]:
+    """Return a question or a rejection for each gap of a row, or one rejection of all of it.
 
-    def build(fields: Fields, kept: Fields | None) -> tuple[Question, Iterable[str]]:
-        if columns.kind == "questions":
+    `subtask`, if given, overrules the row's own and the path's.
+    """
+
+    def build(fields: Fields, kept: Fields | None) -> tuple[list[Question | Rejection], Iterable[str]]:
+        options: tuple[str, ...] = ()
+        label, by_gap = None, []
+        if columns.kind != "questions":
+            passage, text = _passage(fields, required=True), ""
+        elif by_gap := _options_by_gap(fields):
+            passage, text = _passage(fields), _question(fields, columns.format.gap, len(by_gap))
+        else:
             options, plain = _options(fields)
             passage, text = _passage(fields), _question(fields, columns.format.gap)
             label = option_number(fields.get("label"), plain, columns.format.label_format)
-        else:
-            passage, text, options, label = _passage(fields, required=True), "", (), None
-        own = subtask or _subtask(fields) or subtask_from_path(source)
+        its_subtask = subtask or _subtask(fields) or subtask_from_path(source)
         name = _name(fields, "id") or str(row)
-        question = Question(passage, text, options, label, own, source, row, name, kept)
-        return question, (passage, text, name, own, *options)
+        reference = _optional_text(fields, "summary")
+        question = Question(passage, text, options, label, its_subtask, source, row, name, kept, reference)
+        if not by_gap:
+            return [question], (passage, text, name, its_subtask, reference, *options)
+        gaps = _each_gap(question, by_gap, fields.get("label"), columns.format.label_format)
+        return gaps, (passage, text, name, its_subtask, *map(str, by_gap))
 
-    return _parse(raw, source, row, build, columns)
+    parsed = _parse(raw, source, row, build, columns)
+    return [parsed] if isinstance(parsed, Rejection) else parsed
 
 
 def parse_passage(raw: RawRow, source: str, row: int, columns: Columns) -> Passage | Rejection:
@@ -83,6 +105,15 @@ def parse_passage(raw: RawRow, source: str, row: int, columns: Columns) -> Passa
         return Passage(text, summary, subtask, source, row, name), (text, summary, subtask, name)
 
     return _parse(raw, source, row, build, columns)
+
+
+def written_label(raw: RawRow, columns: Columns) -> Any:
+    """Return a row's label as it is written, or None if it has none or cannot be read."""
+    fields: Fields = {}
+    if not isinstance(raw, UnparsedRow):
+        with suppress(ValueError, OverflowError):
+            _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, {})
+    return fields.get("label")
 
 
 def json_keys(raw: RawRow) -> list[str]:
@@ -228,18 +259,57 @@ def _subtask(fields: Fields) -> str:
     return subtask_name(_name(fields, "subtask"))
 
 
-def _question(fields: Fields, gap: str) -> str:
+def _question(fields: Fields, gap: str, listed_gaps: int | None = None) -> str:
+    """Return the question with GAP for each gap. It must have one, or as many as the row lists options for."""
+
+    def require_count(mark: str, count: int) -> None:
+        if count == (listed_gaps or 1):
+            return
+        wanted = f"and the row has options for {listed_gaps} gaps" if listed_gaps else "not once"
+        hint = f"; {OTHER_GAP}" if mark == GAP and not count else ""
+        raise BadRow(f"the question holds {mark} {count} times, {wanted}{hint}")
+
     text = _text(fields, "question")
     if gap != GAP:  # a blank is drawn as long as its writer likes
         text, marks = re.subn(re.escape(gap) + "+" * (len(set(gap)) == 1 and not gap.isalnum()), GAP, text)
-        if marks != 1:
-            raise BadRow(f"the question holds {gap} {marks} times, not once")
-    if (gaps := text.count(GAP)) != 1:
-        raise BadRow(f"the question holds {GAP} {gaps} times, not once" + f"; {OTHER_GAP}" * (not gaps))
+        require_count(gap, marks)
+    require_count(GAP, text.count(GAP))
     return text
 
 
-def _options(fields: Fields) -> tuple[tuple[str, ...], list[str]]:
+def _options_by_gap(fields: Fields) -> list[Any]:
+    """Return the options of each gap as they are written, or nothing if the row has one plain list of them."""
+    if "options" not in fields:
+        return []
+    fields["options"] = listed = as_list(fields["options"])
+    if not (listed and isinstance(listed[0], list)):
+        return []
+    if len(listed) > MAX_GAPS:
+        raise BadRow(f"the row has more gaps than the limit of {MAX_GAPS:,}")
+    return listed
+
+
+def _each_gap(whole: Question, by_gap: list[Any], label: Any, form: LabelFormat) -> list[Question | Rejection]:
+    labels = [None] * len(by_gap) if is_no_label(label) else as_labels(label) or [None] * len(by_gap)
+    if len(labels) != len(by_gap):
+        raise BadRow(f"the row has {len(labels)} labels for {len(by_gap)} gaps; give a list with one for each")
+    gaps, reasons = [], {}
+    for number, (written, its_label) in enumerate(zip(by_gap, labels, strict=True)):
+        try:
+            options, plain = _options({"options": written}, "the gap")
+            gaps.append(Gap(options, option_number(its_label, plain, form)))
+        except BadRow as error:
+            gaps.append(Gap((), None))
+            reasons[number] = str(error)
+    whole = replace(whole, gaps=tuple(gaps))
+    questions = (replace(whole, gap_number=number, **gap._asdict()) for number, gap in enumerate(gaps))
+    return [
+        replace(question.rejected(reasons[number]), key=key_of(whole.text, number)) if number in reasons else question
+        for number, question in enumerate(questions)
+    ]
+
+
+def _options(fields: Fields, owner: str = "the row") -> tuple[tuple[str, ...], list[str]]:
     """As they are written, and as plain texts."""
     numbered = sum(name.startswith("option_") for name in fields)
     options = [_text(fields, f"option_{index}") for index in range(numbered)]
@@ -249,7 +319,7 @@ def _options(fields: Fields) -> tuple[tuple[str, ...], list[str]]:
             raise BadRow("'options' and 'option_0', 'option_1', ... differ; keep one form")
         options = listed
     if not 2 <= len(options) <= MAX_OPTIONS:
-        raise BadRow(f"the row has {len(options)} options, not 2 to {MAX_OPTIONS}")
+        raise BadRow(f"{owner} has {len(options)} options, not 2 to {MAX_OPTIONS}")
     if "" in options:
         raise BadRow(f"option {options.index('')} is empty")
     texts = list(map(plain_text, options))

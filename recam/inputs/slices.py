@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from threading import Lock
 
-from recam.core.errors import ShardError
+from recam.core.errors import ShardError, UsageError
 from recam.core.formats import RowFormat
 from recam.core.records import Passage, Question, Rejection, text_size
 from recam.inputs.columns import QUESTIONS, Columns
@@ -81,30 +81,33 @@ class SliceReader:
         """Piece by piece."""
         rest: Slice | None = part
         while rest:
-            rows, rest = self._read(rest, lambda raw, row: parse_passage(raw, part.shard.uri, row, part.reader.columns))
+            rows, rest = self._read(
+                rest, lambda raw, row: [parse_passage(raw, part.shard.uri, row, part.reader.columns)]
+            )
             yield rows
 
-    def _read(self, part: Slice, parse: Callable[[RawRow, int], Record]) -> tuple[list[Record], Slice | None]:
+    def _read(self, part: Slice, parse: Callable[[RawRow, int], list[Record]]) -> tuple[list[Record], Slice | None]:
         with self._lock:
             place, earlier, self._place = (part.reader, part.span), self._place, None
             if place != earlier or self._next_row > part.first_row:
                 self._rows, self._next_row = part.reader.rows(part.span), part.span.first_row
-            skipped, size = part.first_row - self._next_row, 0
+            skipped, size, count = part.first_row - self._next_row, 0, 0
             rows: list[Record] = []
             for row, raw in enumerate(islice(self._rows, skipped, skipped + part.rows), start=part.first_row):
-                rows.append(parse(raw, row))
-                if (size := size + text_size(rows[-1])) >= PIECE_BYTES:
+                rows += (gaps := parse(raw, row))
+                count += 1
+                if (size := size + sum(map(text_size, gaps))) >= PIECE_BYTES:
                     break
-            if len(rows) < part.rows and size < PIECE_BYTES:
+            if count < part.rows and size < PIECE_BYTES:
                 raise ShardError(part.shard.uri, "it holds fewer rows than its index says")
-            self._place, self._next_row = place, part.first_row + len(rows)
-            rest = replace(part, first_row=self._next_row, rows=part.rows - len(rows))
+            self._place, self._next_row = place, part.first_row + count
+            rest = replace(part, first_row=self._next_row, rows=part.rows - count)
             return rows, rest if rest.rows else None
 
 
 def read_shard(shard: File, subtask: str | None, columns: Columns = QUESTIONS) -> Iterator[Question | Rejection]:
     rows = open_checked(shard, columns).rows(Span())
-    return (parse_row(raw, shard.uri, row, subtask, columns) for row, raw in enumerate(rows))
+    return (gap for row, raw in enumerate(rows) for gap in parse_row(raw, shard.uri, row, subtask, columns))
 
 
 def read_passages(shard: File, columns: Columns) -> Iterator[Passage | Rejection]:
@@ -118,4 +121,9 @@ def read_shards(shards: Sequence[File], subtask: str | None, form: RowFormat) ->
 
 
 def usable_rows(shards: Sequence[File], form: RowFormat | None = None) -> Iterator[Question]:
-    return (row for row in read_shards(shards, None, form or RowFormat()) if isinstance(row, Question))
+    """Yield the usable rows for an experiment, which compares systems and peers that take one gap."""
+    for row in read_shards(shards, None, form or RowFormat()):
+        if row.gap_number is not None:
+            raise UsageError(f"Row {row.row} of {row.source} has many gaps. Give rows of one gap to this command.")
+        if isinstance(row, Question):
+            yield row

@@ -1,22 +1,23 @@
 """What is wrong with a whole file, or with the flags, and would else show in every row or in none."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress, islice
-from typing import Literal
+from typing import Any, Literal
 
 from recam.core.errors import ShardError, UsageError
 from recam.core.formats import RowFormat
-from recam.core.records import Question, chunks
-from recam.inputs.choices import FROM_ONE
+from recam.core.records import Question, Rejection, chunks
+from recam.inputs.choices import FROM_ONE, as_labels, is_no_label, whole_number
 from recam.inputs.columns import Columns, listed, path_columns, plain_name
 from recam.inputs.readers import open_reader
-from recam.inputs.readers.base import HEAD_BYTES, ROW_STEP, Reader, Span
-from recam.inputs.rows import parse_row
+from recam.inputs.readers.base import HEAD_BYTES, Reader, Span
+from recam.inputs.rows import RawRow, UnparsedRow, parse_row, written_label
 from recam.storage import files
 from recam.storage.files import File
 
 SURVEYED_ROWS = 1000
+_ROWS_SEARCHED_FOR_LABELS = 65_536
 _MOST_NAMES = 1000
 _ASK_FROM_ONE = "Do they count from 1? Then pass --label-format from-1, and else from-0"
 
@@ -100,13 +101,24 @@ def _require_fields(reader: Reader) -> None:
 
 def _labels_of(reader: Reader) -> Literal["none", "zero", "no zero", "too high"]:
     """Labels from 1 are all valid but the highest, and each names the wrong option."""
-    is_labelled, has_one_too_high = False, False
-    for number, raw in enumerate(islice(reader.rows(Span(), HEAD_BYTES), SURVEYED_ROWS)):
-        row = parse_row(raw, reader.shard.uri, number, None, reader.columns)
-        if isinstance(row, Question) and row.label == 0:
+    has_numbers, has_one_too_high = False, False
+    for raw, label in islice(_labelled_rows(reader), SURVEYED_ROWS):
+        numbers = {whole_number(str(one).strip()) for one in as_labels(label)} - {None}  # a letter tells nothing
+        if 0 in numbers:
             return "zero"
-        has_one_too_high |= not isinstance(row, Question) and row.reason.endswith(FROM_ONE)
-        is_labelled |= has_one_too_high or (isinstance(row, Question) and row.label is not None)
-        if number >= ROW_STEP and not is_labelled:
-            break
-    return "too high" if has_one_too_high else "no zero" if is_labelled else "none"
+        if numbers and not has_one_too_high:
+            rows = parse_row(raw, reader.shard.uri, 0, None, reader.columns)
+            has_one_too_high = any(isinstance(row, Rejection) and row.reason.endswith(FROM_ONE) for row in rows)
+            has_numbers |= has_one_too_high or any(isinstance(row, Question) for row in rows)
+    return "too high" if has_one_too_high else "no zero" if has_numbers else "none"
+
+
+def _labelled_rows(reader: Reader) -> Iterator[tuple[RawRow, Any]]:
+    """Yield the rows that have a label, each with it. A file without that column is not read."""
+    uses = (reader.columns.use(name) for names in islice(reader.names(), _ROWS_SEARCHED_FOR_LABELS) for name in names)
+    if not any(use and "label" in use.fields for use in uses):
+        return
+    for raw in islice(reader.rows(Span(), HEAD_BYTES), _ROWS_SEARCHED_FOR_LABELS):
+        cells = raw if isinstance(raw, bytes | UnparsedRow) else list(raw)  # a table's can be read only once
+        if not is_no_label(label := written_label(cells, reader.columns)):
+            yield cells, label

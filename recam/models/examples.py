@@ -1,8 +1,10 @@
 """What a model is fine-tuned on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recam.models.inputs import Input
+from recam.models.shared_passes import share_passes
 
 
 @dataclass(frozen=True)
@@ -10,7 +12,8 @@ class Example:
     """Its score is the mean of its targets' log-probabilities, and its loss is minus that."""
 
     input: Input
-    targets: tuple[int, ...]  # a class for each wanted position
+    targets: tuple[int, ...]  # a class for each wanted position, from the `first` on
+    first: int = 0
 
     @property
     def options(self) -> tuple["Example", ...]:
@@ -31,3 +34,29 @@ class Choice:
     @property
     def inputs(self) -> list[Input]:
         return list(dict.fromkeys(option.input for option in self.options))
+
+
+@dataclass(frozen=True)
+class Together:
+    """The examples of one row's gaps, which share their passes. Its loss is the mean of theirs."""
+
+    gaps: tuple[Example | Choice, ...]
+
+    @classmethod
+    def of(cls, gaps: Sequence[Example | Choice]) -> "Together":
+        parts = {part.input: part for part in share_passes([gap.inputs for gap in gaps])}
+
+        def shared(example: Example) -> Example:
+            part = parts[example.input]
+            return Example(part.shared, example.targets, part.first_wanted)
+
+        return cls(
+            tuple(
+                Choice(tuple(map(shared, gap.options)), gap.right) if isinstance(gap, Choice) else shared(gap)
+                for gap in gaps
+            )
+        )
+
+    @property
+    def inputs(self) -> list[Input]:
+        return list(dict.fromkeys(one for gap in self.gaps for one in gap.inputs))

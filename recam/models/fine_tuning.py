@@ -17,7 +17,8 @@ from recam.core.formats import Recipe
 from recam.core.records import group_by
 from recam.models.batch import pack
 from recam.models.batching import token_batches
-from recam.models.examples import Choice, Example
+from recam.models.examples import Choice, Example, Together
+from recam.models.inputs import Input
 from recam.models.model import Model
 from recam.models.trainable import TrainableModel
 
@@ -44,7 +45,7 @@ class FineTuning(TrainableModel):
         groups = [{"params": weights, "weight_decay": decay} for decay, weights in by_decay.items()]
         return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
-    def losses(self, examples: Sequence[Example | Choice]) -> Iterator[Tensor]:
+    def losses(self, examples: Sequence[Example | Choice | Together]) -> Iterator[Tensor]:
         lengths = [sum(one.size for one in example.inputs) for example in examples]
         for indices in token_batches(lengths, self.token_budget, self._padded):
             self._last_pass = [lengths[index] for index in indices]
@@ -63,9 +64,16 @@ class FineTuning(TrainableModel):
     def load(self, folder: Path) -> dict[str, Tensor]:
         return self._model.weights_in(folder)
 
-    def _loss(self, examples: Sequence[Example | Choice]) -> Tensor:
-        """The sum over examples of one kind."""
-        inputs = [one for example in examples for one in example.inputs]
+    def _loss(self, rows: Sequence[Example | Choice | Together]) -> Tensor:
+        """Return the sum of the rows' losses."""
+        by_row = [row.gaps if isinstance(row, Together) else (row,) for row in rows]
+        losses_E = self._losses([gap for gaps in by_row for gap in gaps], [one for row in rows for one in row.inputs])
+        if len(losses_E) == len(rows):
+            return losses_E.sum()
+        return losses_E @ self.runtime.send(np.array([1 / len(gaps) for gaps in by_row for _ in gaps], np.float32))
+
+    def _losses(self, examples: Sequence[Example | Choice], inputs: Sequence[Input]) -> Tensor:
+        """Return the loss of each example. They are all of one kind, and `inputs` has all of theirs."""
         log_scores = self._model.log_scores(pack(inputs, self.runtime, _SHAPE_STEP if self._fixed_shapes else None))
         first_rows = dict(zip(inputs, accumulate((len(one.wanted) for one in inputs), initial=0), strict=False))
         options = [example.options for example in examples]
@@ -73,7 +81,7 @@ class FineTuning(TrainableModel):
         places = np.full(shape, -1)
         for number, own in enumerate(options):
             for nth, option in enumerate(own):
-                rows = first_rows[option.input] + np.arange(len(option.targets))
+                rows = first_rows[option.input] + option.first + np.arange(len(option.targets))
                 places[number, nth, : len(rows)] = rows * log_scores.shape[1] + option.targets
 
         places_EOG = self.runtime.send(places)
@@ -81,16 +89,16 @@ class FineTuning(TrainableModel):
         counts_EO = (places_EOG >= 0).sum(-1)
         scores_EO = picked_EOG.masked_fill(places_EOG < 0, 0).sum(-1) / counts_EO.clamp(min=1)
         if not (rights := [example.right for example in examples if isinstance(example, Choice)]):
-            return -scores_EO.sum()
+            return -scores_EO[:, 0]
         absent_EO = counts_EO == 0
         rivals = [scores_EO.masked_fill(absent_EO, -math.inf)]
         if self._recipe.hard_negatives:
             rivals.append(self._hard_negatives(log_scores, places_EOG[..., 0], counts_EO))
         among_rivals_EO = torch.cat(rivals, 1).log_softmax(1)[:, : shape[1]]
-        loss = -among_rivals_EO.gather(1, self.runtime.send(np.array(rights))[:, None]).sum()
+        loss = -among_rivals_EO.gather(1, self.runtime.send(np.array(rights))[:, None])[:, 0]
         if smoothing := self._recipe.label_smoothing:
             # Not cross_entropy's own, which would give the padding and the hard negatives their share.
-            even = -(among_rivals_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1)).sum()
+            even = -(among_rivals_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1))
             return torch.lerp(loss, even, smoothing)
         return loss
 

@@ -18,6 +18,7 @@ class Task(Enum):
     DISCRIMINATOR = auto()  # ELECTRA's one logit, turned round: that the token is the original
     CLASSIFIER = auto()  # two log-probabilities for the whole sequence, whose wanted position is its first
     SEQ2SEQ = auto()  # log-probabilities over the vocabulary, at each token of the continuations
+    CAUSAL_LM = auto()  # the same from a decoder. An encoder-decoder that is loaded for this task does SEQ2SEQ.
 
 
 @dataclass(frozen=True, eq=False, slots=True)  # hashing its tokens would be slow

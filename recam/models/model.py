@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from recam.core.errors import UsageError
 from recam.core.formats import Recipe
 from recam.models import roberta
+from recam.models.architectures import Architecture, architecture_of, require_architecture
 from recam.models.batch import Batch, pack
 from recam.models.batching import on_one_thread
 from recam.models.inputs import Input, Task
@@ -24,6 +25,13 @@ from recam.models.startup_check import check_roberta, checked
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.models.transformers_layers import TransformersLayers
 
+_ARCHITECTURES = {
+    Task.MASKED_LM: Architecture.MASKED_LM,
+    Task.VECTORS: Architecture.MASKED_LM,
+    Task.DISCRIMINATOR: Architecture.ELECTRA,
+    Task.SEQ2SEQ: Architecture.ENCODER_DECODER,
+    Task.CAUSAL_LM: Architecture.DECODER,
+}
 _SAMPLE_LENGTHS = (*[64] * 8, 128, 384)  # of the text that int8's scales are taken from
 
 
@@ -68,6 +76,8 @@ class Model:
 
 def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None = None) -> Model:
     """With a `recipe`, the weights that it trains get gradients."""
+    if task is Task.CAUSAL_LM and architecture_of(folder) is Architecture.ENCODER_DECODER:
+        task = Task.SEQ2SEQ
     model, stored_tokenizer = _open(task, folder, training=recipe is not None)
     tokenizer, limit = PlainTokenizer(stored_tokenizer), position_limit(model, stored_tokenizer)
     identity = _identity(model, runtime) if task is Task.VECTORS else None
@@ -104,19 +114,20 @@ def _in_int8(layers: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int,
 
 def _open(task: Task, folder: Path, training: bool) -> tuple[Any, Any]:
     """Transformers' model in fp32, and its tokenizer."""
+    if task in _ARCHITECTURES:
+        require_architecture(folder, _ARCHITECTURES[task])
+    if task is Task.CAUSAL_LM:
+        return load_pretrained(hf.AutoModelForCausalLM, folder, torch.float32)
     if task is Task.SEQ2SEQ:
         return load_pretrained(hf.AutoModelForSeq2SeqLM, folder, torch.float32)
     if task is Task.CLASSIFIER:
         labels: dict[str, Any] = {"id2label": {0: "wrong", 1: "right"}, "label2id": {"wrong": 0, "right": 1}}
         return load_pretrained(hf.AutoModelForSequenceClassification, folder, torch.float32, training, **labels)
     if task is Task.DISCRIMINATOR:
-        model, tokenizer = load_pretrained(hf.AutoModelForPreTraining, folder, torch.float32)
-        if model.config.model_type != "electra":
-            raise UsageError(f"{folder} is no ELECTRA. Use one such as google/electra-large-discriminator.")
-        return model, tokenizer
+        return load_pretrained(hf.AutoModelForPreTraining, folder, torch.float32)
     model, tokenizer = load_pretrained(hf.AutoModelForMaskedLM, folder, torch.float32)
-    if model.config.is_encoder_decoder or tokenizer.mask_token_id is None:
-        raise UsageError(f"{folder} is no masked language model. Use one such as RoBERTa or BERT.")
+    if tokenizer.mask_token_id not in range(model.get_input_embeddings().num_embeddings):
+        raise UsageError(f"{folder} has no mask token that its model knows. Use a model such as RoBERTa or BERT.")
     return model, tokenizer
 
 

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, logging
+from transformers import AutoConfig, AutoTokenizer, logging
+from transformers.generation.utils import ALL_CACHE_NAMES
 
 from recam.core import heartbeat
 from recam.core.errors import UsageError, first_line
 from recam.core.imports import importing
 
+CACHE_KEYWORD = ALL_CACHE_NAMES[0]  # `past_key_values`, until Transformers renamed it
 _UNSTATED_LIMIT = 512
 _NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
 
@@ -18,6 +20,14 @@ def set_transformers_verbosity(verbose: bool) -> None:
     if not verbose:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
+
+
+@importing()
+def load_config(folder: Path) -> Any:
+    try:
+        return AutoConfig.from_pretrained(folder)
+    except Exception as error:  # a damaged file brings any kind
+        raise UsageError(f"{folder} does not open with AutoConfig: {first_line(error)}.") from error
 
 
 @heartbeat.waiting("a model to load")
@@ -50,6 +60,13 @@ def load_pretrained(
         )
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what Transformers makes up when the files are missing
         raise UsageError(f"{folder} holds no tokenizer. Save the model's tokenizer into it.")
+    # No text gives a special token, and BART-large-CNN has one that its table lacks.
+    needed = 1 + max(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
+    if needed > (rows := len(model.get_input_embeddings().weight)):
+        raise UsageError(
+            f"The tokenizer of {folder} has {needed:,} tokens, and its model knows {rows:,}. "
+            "Save the model's own tokenizer into it, or call resize_token_embeddings and save the model again."
+        )
     for weight in (*model.parameters(), *model.buffers()):  # they are mapped from the file, which may be written over
         weight.data = weight.data.clone()
     for layers in (module for module in model.modules() if isinstance(module, torch.nn.ModuleList)):

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import DynamicCache
 
 from recam.models.batch import Batch, padded
 from recam.models.inputs import Task
+from recam.models.pretrained import CACHE_KEYWORD
 from recam.models.runtime import Runtime
 from recam.models.tokenize.tokens import PlainTokenizer
 
@@ -27,7 +29,7 @@ class TransformersLayers:
 
     def logits(self, batch: Batch) -> Tensor:
         """[wanted positions, classes]"""
-        if self._task is Task.SEQ2SEQ:
+        if self._task in (Task.SEQ2SEQ, Task.CAUSAL_LM):
             return self._continuations(batch)
         if self._task is Task.CLASSIFIER:
             return self._forward(batch, lambda hidden: hidden)
@@ -58,10 +60,12 @@ class TransformersLayers:
             return self._model(**self._padded(batch)).logits
 
     def _continuations(self, batch: Batch) -> Tensor:
-        """An input is encoded once for all of its."""
-        model, runtime, inputs = self._model, self._runtime, self._padded(batch)
+        """Run the model once for each input, and share that among the input's continuations."""
+        model, runtime, is_causal = self._model, self._runtime, self._task is Task.CAUSAL_LM
         start = model.generation_config.decoder_start_token_id
-        shifted = [(start, *tokens[:-1]) for one in batch.inputs for tokens in one.continuations]
+        shifted = [
+            (one.ids[-1] if is_causal else start, *tokens[:-1]) for one in batch.inputs for tokens in one.continuations
+        ]
         written, lengths = padded(shifted, self._tokenizer.pad_id, runtime), np.array(list(map(len, shifted)))
         real = runtime.send(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
         owners = runtime.send(np.array([row for row, one in enumerate(batch.inputs) for _ in one.continuations]))
@@ -71,13 +75,41 @@ class TransformersLayers:
             return arguments[0].flatten(0, 1).index_select(0, real)[None].float()
 
         with self._computing(), model.get_output_embeddings().register_forward_pre_hook(before_head):
-            encoded = model.get_encoder()(**inputs).last_hidden_state
-            return model(
-                encoder_outputs=(encoded[owners],),
-                attention_mask=inputs["attention_mask"][owners],
-                decoder_input_ids=written["input_ids"],
-                use_cache=False,
-            ).logits[0]
+            shared = self._after_prefixes if is_causal else self._after_encoder
+            return model(**shared(batch, written, owners)).logits[0]
+
+    def _after_encoder(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
+        """Encode the inputs, and return the arguments with which the decoder reads `written`."""
+        inputs = self._padded(batch)
+        encoded = self._model.get_encoder()(**inputs).last_hidden_state
+        return {
+            "encoder_outputs": (encoded[owners],),
+            "attention_mask": inputs["attention_mask"][owners],
+            "decoder_input_ids": written["input_ids"],
+            "use_cache": False,
+        }
+
+    def _after_prefixes(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
+        """Read each input up to its last token, and return the arguments with which the model goes on to `written`."""
+        # Padded on the left, so that no padding stands between an input and its continuations.
+        backwards = padded([one.ids[-2::-1] for one in batch.inputs], self._tokenizer.pad_id, self._runtime)
+        ids_BL, mask_BL = backwards["input_ids"].flip(1), backwards["attention_mask"].flip(1)
+        cache = DynamicCache(config=self._model.config)
+        self._model.base_model(
+            input_ids=ids_BL,
+            attention_mask=mask_BL,
+            position_ids=_positions(mask_BL),
+            use_cache=True,
+            **{CACHE_KEYWORD: cache},
+        )
+        cache.reorder_cache(owners)
+        mask = torch.cat([mask_BL[owners], written["attention_mask"]], 1)
+        return {
+            "input_ids": written["input_ids"],
+            "attention_mask": mask,
+            "position_ids": _positions(mask)[:, mask_BL.shape[1] :],
+            CACHE_KEYWORD: cache,
+        }
 
     def _padded(self, batch: Batch) -> dict[str, Tensor]:
         sources_BL, real_BL, _ = batch.padding
@@ -88,6 +120,10 @@ class TransformersLayers:
     def _computing(self) -> Iterator[None]:
         with self._runtime.autocast(), self._runtime.attention_kernels():
             yield
+
+
+def _positions(mask_BL: Tensor) -> Tensor:
+    return (mask_BL.cumsum(1) - 1).clamp(min=0)
 
 
 def _wanted(hidden_BLH: Tensor, batch: Batch) -> Tensor:

@@ -39,7 +39,7 @@ from recam.outputs.row_keys import (
     may_be_mostly_in,
     numbers_in,
 )
-from recam.outputs.slices.columns import SCHEMA, SUMMARY_SCHEMA, kept_schema
+from recam.outputs.slices.columns import SCHEMA, SUMMARY_SCHEMA, kept_schema, own_names
 from recam.outputs.slices.names import SLICES, STEM, SliceName, Slices, by_origin, list_slices
 from recam.outputs.state import (
     Entries,
@@ -371,5 +371,5 @@ def _with_present_columns(table: pa.Table) -> pa.Table:
     )
     ours = ours.set_column(ours.num_columns - 1, "published_by", ours["run"].fill_null(""))
     for place in range(count, table.num_columns):
-        ours = ours.append_column(free_name(table.column_names[place], {"published_by"}), table.column(place))
+        ours = ours.append_column(free_name(table.column_names[place], own_names(ours.schema)), table.column(place))
     return ours

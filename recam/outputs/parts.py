@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from recam.inputs.kept import conformed, is_kept
 from recam.outputs.copies import md5_of
 from recam.outputs.log import new_name
 from recam.outputs.predictions import FACT_COLUMNS, FACTS, Facts, ScoredRows
-from recam.outputs.row_keys import KEY, Keys, are_in, encode_keys, sample_keys
+from recam.outputs.row_keys import KEY, Keys, RowRanges, are_in, encode_keys, sample_keys
 from recam.outputs.slices.columns import encode_schema, kept_schema, own_names, whole_schema
 from recam.outputs.state import Part, Version
 from recam.storage import files
@@ -131,7 +132,10 @@ def join(group: Sequence[ScoredRows], columns: pa.Schema, writer: Writer) -> Sco
         tables = [table.drop_columns("passage_excerpt") for table in tables]
     breakdown = Breakdown.total(footer.breakdown for footer in footers)
     by_column = {name: groups for name, groups in breakdown.by_column.items() if name in columns.names}
-    holds = {hold for footer in footers for hold in footer.held}
+    held: dict[str, RowRanges] = {}
+    for footer, first in zip(footers, accumulate((one.counts.rows for one in footers), initial=0), strict=False):
+        for hold, places in footer.held.items():
+            held.setdefault(hold, []).extend((first + start, first + stop) for start, stop in places)
     footer = replace(
         footers[0],
         counts=Counts.total(footer.counts for footer in footers),
@@ -139,7 +143,7 @@ def join(group: Sequence[ScoredRows], columns: pa.Schema, writer: Writer) -> Sco
         breakdown=replace(breakdown, by_column=by_column),
         keys=encode_keys(np.concatenate([rows.keys for rows in group])),
         seen=[bounds for footer in footers for bounds in footer.seen],
-        held={hold: [bounds for footer in footers for bounds in footer.held.get(hold, [])] for hold in holds},
+        held=held,
     )
     return ScoredRows(pa.concat_tables(conformed(table, schema) for table in tables).combine_chunks(), footer)
 

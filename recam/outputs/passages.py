@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from recam.core.errors import UsageError
 from recam.core.records import Question, group_by
 from recam.inputs.columns import Columns
@@ -38,14 +40,10 @@ def _passages(run: FinishedRun, source: str, rows: Sequence[PredictionRow]) -> d
     columns, wanted = Columns(run.row_format), {row["row"] for row in rows}
     kept = [name for name in run.columns[len(SCHEMA) :] if is_kept(name, columns.names_of("article"))][:1]
     passages: dict[int, str] = {}
-    keys: dict[int, int] = {}
+    keys: set[int] = set()
     for part in (part for part in run.shards[source].parts if part.name in {row["part"] for row in rows}):
         stored = run.read(part, kept)
-        keys |= {
-            number: key
-            for number, key in zip(stored.numbers.tolist(), stored.keys.tolist(), strict=True)
-            if number in wanted
-        }
+        keys.update(stored.keys[np.isin(stored.numbers, list(wanted))].tolist())
         for name in kept:
             texts = zip(stored.table["row"].to_pylist(), stored.texts(name), strict=True)
             passages |= {number: text for number, text in texts if number in wanted and text}
@@ -54,7 +52,8 @@ def _passages(run: FinishedRun, source: str, rows: Sequence[PredictionRow]) -> d
         for piece in cut(shard, columns) if shard else ():
             for number in sorted(wanted - passages.keys()):
                 if piece.first_row <= number < piece.first_row + piece.rows:
-                    [row], _ = reader.read_piece(replace(piece, first_row=number, rows=1), None)
-                    if isinstance(row, Question) and content_key(row) == keys[number]:
-                        passages[number] = row.passage
+                    gaps, _ = reader.read_piece(replace(piece, first_row=number, rows=1), None)
+                    for gap in gaps:
+                        if isinstance(gap, Question) and content_key(gap) in keys:
+                            passages[number] = gap.passage
     return passages

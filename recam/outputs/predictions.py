@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
@@ -17,7 +19,9 @@ from recam.core.digests import key_of
 from recam.core.errors import RecamError
 from recam.core.formats import RESULTS_FORMAT_VERSION
 from recam.core.metrics import Counts
-from recam.core.records import Answer, Question, Rejection
+from recam.core.records import MAX_GAPS, Answer, Question, Rejection
+from recam.core.rouge import ROUGE_TYPES, rouge_of
+from recam.core.text import UNKNOWN_LETTER
 from recam.inputs.kept import Cells, as_json, as_text, free_name, kept_columns
 from recam.inputs.rows import MAX_NAME_LENGTH
 from recam.outputs.row_keys import KEY, Keys, RowRanges, content_key, decode_keys, encode_keys, numbers_in, ranges_of
@@ -30,10 +34,11 @@ HELD_IN, PUBLISHED_BY = "hold:", "run:"
 
 AnyFooter = TypeVar("AnyFooter")
 PredictionRow = dict[str, Any]  # one row of SCHEMA, and `seen`
-Facts = NDArray[np.void]  # one record of FACTS for each input row, scored or rejected, in order
+Facts = NDArray[np.void]  # one record of FACTS for each input row or gap, scored or rejected, in order
 FACTS = np.dtype(
     [
         ("number", np.int64),
+        ("gap_number", np.int16),  # -1 for none
         ("key", KEY),
         ("identity", KEY),  # of its key, label and subtask together
         ("status", object),
@@ -41,10 +46,21 @@ FACTS = np.dtype(
         ("label", np.int8),  # -1 for none, as in the next
         ("prediction", np.int8),
         ("confidence", np.float32),
-        *((name, np.bool_) for name in ("scored", "seen", "truncated", "without_passage")),
+        ("rouge", np.float32, len(ROUGE_TYPES)),
+        *((name, np.bool_) for name in ("scored", "seen", "truncated", "without_passage", "garbled", "has_reference")),
     ]
 )
-FACT_COLUMNS = ("subtask", "label", "prediction", "probabilities", "truncated", "passage_words")
+FACT_COLUMNS = (
+    "subtask",
+    "label",
+    "prediction",
+    "probabilities",
+    "truncated",
+    "passage_words",
+    "summary",
+    "rouge_scores",
+)
+_POSITIONS_PER_ROW = MAX_GAPS + 1
 _FOOTER_KEY = b"recam"
 
 
@@ -63,8 +79,8 @@ class Footer:
     rejections: list[Rejection]
     breakdown: Breakdown
     keys: str = ""  # each row's content key, rejected or not
-    seen: RowRanges = field(default_factory=list)  # in training
-    held: dict[str, RowRanges] = field(default_factory=dict)  # by hold
+    seen: RowRanges = field(default_factory=list)  # in training, by the rows' numbers
+    held: dict[str, RowRanges] = field(default_factory=dict)  # by hold, as places among the keys
 
 
 _FOOTER = TypeAdapter(Footer)
@@ -74,6 +90,7 @@ class ScoredRow(NamedTuple):
     """What is stored of an input row. That is not its passage."""
 
     row: int
+    gap_number: int | None
     key: int
     outcome: PredictionRow | Rejection
     kept: Cells | None
@@ -94,7 +111,11 @@ class ScoredRows:
     @classmethod
     def decode(cls, uri: str, content: bytes, columns: Iterable[str] | None = None) -> "ScoredRows":
         """Decode those of `columns` that the file has, or all."""
-        return cls(*decode_file(uri, content, _FOOTER, None if columns is None else {*columns, "row", "published_by"}))
+        return cls(
+            *decode_file(
+                uri, content, _FOOTER, None if columns is None else {*columns, "row", "gap_number", "published_by"}
+            )
+        )
 
     @classmethod
     def tallied(
@@ -126,14 +147,26 @@ class ScoredRows:
 
     @property
     def numbers(self) -> NDArray[np.int64]:
-        """The numbers of all its rows, in order."""
-        rejected = np.array([rejection.row for rejection in self.footer.rejections], np.int64)
-        return np.union1d(self.table["row"].to_numpy(), rejected)
+        """The numbers of all its rows, in order. A row with many gaps is there once for each."""
+        return np.sort(self._positions) // _POSITIONS_PER_ROW
 
     @property
     def places(self) -> NDArray[np.int64]:
-        """For each row of the table, the place of its input row among `numbers`."""
-        return np.searchsorted(self.numbers, self.table["row"].to_numpy())
+        """For each row of the table, its place among `numbers`."""
+        positions = self._positions
+        return np.searchsorted(np.sort(positions), positions[: len(self.table)])
+
+    @property
+    def _positions(self) -> NDArray[np.int64]:
+        """Numbers that sort by row and then by gap, for the rows of the table and then for the rejected ones."""
+        scored = self.table["row"].to_numpy() * _POSITIONS_PER_ROW
+        if "gap_number" in own_names(self.table.schema):
+            scored = scored + self.table["gap_number"].fill_null(-1).to_numpy() + 1
+        rejected = (
+            one.row * _POSITIONS_PER_ROW + (0 if one.gap_number is None else one.gap_number + 1)
+            for one in self.footer.rejections
+        )
+        return np.concatenate([scored, np.fromiter(rejected, np.int64)])
 
     def predictions(self, by: Sequence[str] = ()) -> list[PredictionRow]:
         """Return recam's own columns. With `by`, a row has those columns' values as texts, under that key."""
@@ -153,6 +186,7 @@ class ScoredRows:
         table, numbers, places = self.table, self.numbers, self.places
         facts = np.zeros(len(numbers), FACTS)
         facts["number"], facts["key"], facts["status"] = numbers, self.keys, PASSED
+        facts["gap_number"] = np.sort(self._positions) % _POSITIONS_PER_ROW - 1
         facts["label"] = facts["prediction"] = -1
         facts["scored"][places] = True
         facts["seen"] = np.isin(numbers, list(numbers_in(self.footer.seen)))
@@ -162,6 +196,11 @@ class ScoredRows:
         )
         facts["truncated"][places] = table["truncated"].fill_null(False).to_numpy()
         facts["without_passage"][places] = table["passage_words"].to_numpy() == 0
+        facts["garbled"][places] = pc.match_substring(table["summary"], UNKNOWN_LETTER).fill_null(False).to_numpy()
+        if "rouge_scores" in own_names(table.schema):
+            judged = places[table["rouge_scores"].is_valid().to_numpy()]
+            facts["has_reference"][judged] = True
+            facts["rouge"][judged] = pc.list_flatten(table["rouge_scores"]).to_numpy().reshape(-1, len(ROUGE_TYPES))
         if "prediction" in own_names(table.schema) and len(table):
             chosen, probabilities = (
                 table["prediction"].fill_null(-1).to_numpy(),
@@ -174,21 +213,22 @@ class ScoredRows:
         label_hashes = map(_label_hash, facts["label"].tolist(), facts["subtask"].tolist())
         facts["identity"] = facts["key"] ^ np.fromiter(label_hashes, KEY, len(facts))
         for hold, ranges in self.footer.held.items():
-            facts["status"][np.isin(numbers, list(numbers_in(ranges)))] = HELD_IN + hold
+            facts["status"][list(numbers_in(ranges))] = HELD_IN + hold
         return facts
 
     def only(self, wanted: NDArray[np.bool_]) -> "ScoredRows":
         """Return the rows for which `wanted` is true. It has a value for each of `numbers`."""
         if wanted.all():
             return self
-        numbers = set(self.numbers[wanted].tolist())
+        numbers, new_places = set(self.numbers[wanted].tolist()), (wanted.cumsum() - 1).tolist()
 
-        def remaining(ranges: RowRanges) -> RowRanges:
-            return ranges_of(number for number in numbers_in(ranges) if number in numbers)
+        def remaining(places: RowRanges) -> RowRanges:
+            return ranges_of(new_places[place] for place in numbers_in(places) if wanted[place])
 
         table = self.table.filter(pa.array(wanted[self.places], pa.bool_()))
-        rejections = [rejection for rejection in self.footer.rejections if rejection.row in numbers]
-        rows = ScoredRows.tallied(table, rejections, self.keys[wanted], remaining(self.footer.seen))
+        rejections = list(compress(self.footer.rejections, np.delete(wanted, self.places)))
+        seen = ranges_of(number for number in numbers_in(self.footer.seen) if number in numbers)
+        rows = ScoredRows.tallied(table, rejections, self.keys[wanted], seen)
         held = {hold: left for hold, ranges in self.footer.held.items() if (left := remaining(ranges))}
         return ScoredRows(table, replace(rows.footer, held=held))
 
@@ -199,7 +239,7 @@ class ScoredRows:
         column = pa.array(list(map(runs.get, statuses[self.places])), pa.string())
         table = self.table.set_column(self.table.column_names.index("published_by"), "published_by", column)
         held = {
-            status.removeprefix(HELD_IN): ranges_of(self.numbers[statuses == status].tolist())
+            status.removeprefix(HELD_IN): ranges_of(np.flatnonzero(statuses == status).tolist())
             for status in distinct
             if status.startswith(HELD_IN)
         }
@@ -226,7 +266,7 @@ def scored(
 ) -> ScoredRow:
     """Return what is stored of a row. `origin` has the columns that come with the answer, such as `run`."""
     if isinstance(outcome, Rejection):
-        return ScoredRow(row.row, content_key(row), outcome, row.kept)
+        return ScoredRow(row.row, row.gap_number, content_key(row), outcome, row.kept)
     assert isinstance(row, Question)
     prediction = {
         "source": row.source,
@@ -234,14 +274,16 @@ def scored(
         "id": row.id,
         "subtask": row.subtask,
         "label": row.label,
-        "question": row.text,
+        "question": row.shown_text,
         "options": row.options,
         "passage_words": len(row.passage.split()),
         "seen": seen,
         **origin,
         **outcome.columns(row),
     }
-    return ScoredRow(row.row, content_key(row), prediction, row.kept)
+    if row.reference:
+        prediction["rouge_scores"] = rouge_of(outcome.summary or "", row.reference)
+    return ScoredRow(row.row, row.gap_number, content_key(row), prediction, row.kept)
 
 
 def write_slice(uri: str, rows: Sequence[ScoredRow], of_summaries: bool = False) -> None:
@@ -257,7 +299,8 @@ def write_slice(uri: str, rows: Sequence[ScoredRow], of_summaries: bool = False)
         for row in rows
         if isinstance(row.outcome, Rejection)
     ]
-    keys, seen = np.array([row.key for row in rows], KEY), ranges_of(row["row"] for row in predictions if row["seen"])
+    keys = np.array([row.key for row in rows], KEY)
+    seen = ranges_of(dict.fromkeys(row["row"] for row in predictions if row["seen"]))
     files.write(uri, ScoredRows.tallied(table, rejections, keys, seen, predictions).encode())
 
 
@@ -273,6 +316,15 @@ def count(facts: Facts) -> Counts:
     columns = (rows[name].tolist() for name in ("subtask", "label", "prediction", "confidence", "seen"))
     for subtask, label, prediction, confidence, seen in zip(*columns, strict=True):
         counts.record(subtask, None if label < 0 else label, None if prediction < 0 else prediction, confidence, seen)
+    counts.garbled, counts.further_gaps = int(rows["garbled"].sum()), int((facts["gap_number"] > 0).sum())
+    if references := int(rows["has_reference"].sum()):
+        counts.references, counts.rouge = (
+            references,
+            dict(zip(ROUGE_TYPES, rows["rouge"].sum(0, float).tolist(), strict=True)),
+        )
+    gaps = rows[(rows["gap_number"] >= 0) & (rows["label"] >= 0) & ~rows["seen"]]
+    for of_row in np.split(gaps, np.flatnonzero(np.diff(gaps["number"])) + 1) if len(gaps) else ():
+        counts.record_gaps(of_row["subtask"][0], len(of_row), int((of_row["label"] == of_row["prediction"]).sum()))
     return counts
 
 

@@ -113,13 +113,13 @@ class ResultsFolder:
         """Return the number of a shard's rows, if it has results for its present version."""
         origin = self.origins[shard]
         entry = self._same_system.get(origin.source)
-        return entry.latest.counts.rows if entry and entry.latest.input_version == origin.version else None
+        return entry.latest.counts.input_rows if entry and entry.latest.input_version == origin.version else None
 
     def answered_rows(self, shard: File) -> int:
         """Return how many rows with answers a shard had when it was last read, under this name or another."""
         origin = self.origins[shard]
         entry = self._same_system.get(origin.source) or self._by_input_version.get(origin.version)
-        return entry.latest.counts.rows if entry else 0
+        return entry.latest.counts.input_rows if entry else 0
 
     def scored_slices(self, shard: File) -> int:
         """Return how many of a shard's slices are scored, and not yet judged."""

@@ -24,10 +24,10 @@ class ReusableShards:
     """Tells from a few keys of each stored shard which files may have the answers to some rows."""
 
     def __init__(self, data: str, entries: Entries) -> None:
-        versions = [(name, one) for name, entry in entries.items() for one in entry.versions if one.reusable]
-        samples = [decode_keys(version.sample) for _, version in versions]
-        self._shard_ids = [name for name, _ in versions]
-        self._files = [files_of(data, version) for _, version in versions]
+        reusable = {name: [one for one in entry.versions if one.reusable] for name, entry in entries.items()}
+        self._shard_ids = [name for name, versions in reusable.items() if versions]
+        samples = [decode_keys(*(version.sample for version in reusable[name])) for name in self._shard_ids]
+        self._files = [[file for one in reusable[name] for file in files_of(data, one)] for name in self._shard_ids]
         # One holder for each key, or a row that recurs each day would have every day's files opened.
         self._keys, first = np.unique(np.concatenate([np.empty(0, KEY), *samples]), return_index=True)
         self._holders = np.repeat(np.arange(len(samples)), list(map(len, samples)))[first]

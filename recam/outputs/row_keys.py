@@ -19,7 +19,11 @@ _ROWS_PER_SAMPLED_KEY = 256
 
 def content_key(row: Question | Rejection) -> int:
     """Return the hash of all that a system reads of a row."""
-    return row.key if isinstance(row, Rejection) else key_of(len(row.passage), row.passage, row.text, *row.options)
+    if isinstance(row, Rejection):
+        return row.key
+    if row.gaps:  # the other gaps' options decide how many masks stand for them
+        return key_of(len(row.passage), row.passage, row.text, row.gap_number, [gap.options for gap in row.gaps])
+    return key_of(len(row.passage), row.passage, row.text, *row.options)
 
 
 def encode_keys(keys: Keys) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nlargest
-from operator import attrgetter
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -121,17 +122,22 @@ class FinishedRun:
     def rejections(self) -> Iterator[Rejection]:
         return (one for part in self.parts_with_rejections() for one in self.read(part, ()).footer.rejections)
 
-    def numbered(self, by: Sequence[str] = ()) -> Iterator[tuple[str, int, PredictionRow | None]]:
-        """Yield each row's subtask, and its number there, through the shards in name order. None is a rejected row."""
+    def numbered(self, by: Sequence[str] = ()) -> Iterator[tuple[str, int, PredictionRow | Rejection]]:
+        """Yield each prediction and rejection with its subtask and its row's number there, by the shards' names."""
         self.require_exact_inputs()
         numbers: Counter[str] = Counter()
         for uri, version in self.shards.items():
             for stored in map(self.read, version.parts):
-                rejected, rows = {one.row for one in stored.footer.rejections}, _as_dicts(stored, by)
-                for number in stored.numbers.tolist():
-                    row = None if number in rejected else next(rows)
-                    subtask = row["subtask"] if row else _only_subtask(uri, version)
-                    yield subtask, numbers[subtask], row
+                rejections, rows, places = (
+                    iter(stored.footer.rejections),
+                    _as_dicts(stored, by),
+                    {*stored.places.tolist()},
+                )
+                for _, of_row in groupby(enumerate(stored.numbers.tolist()), itemgetter(1)):
+                    gaps = [next(rows) if place in places else next(rejections) for place, _ in of_row]
+                    subtask = next((gap["subtask"] for gap in gaps if isinstance(gap, dict)), None)
+                    subtask = subtask or _only_subtask(uri, version)
+                    yield from ((subtask, numbers[subtask], gap) for gap in gaps)
                     numbers[subtask] += 1
 
     def surest_mistakes(

@@ -15,6 +15,7 @@ from recam.core.digests import DIGEST, differences
 from recam.core.errors import UsageError
 from recam.core.formats import (
     FORMAT_VERSION,
+    PROMPTED_SYSTEM_FORMAT_VERSION,
     ModelRef,
     Recipe,
     StageSpec,
@@ -53,7 +54,8 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
         def pinned(stage: StageSpec) -> StageSpec:
             if system.ensemble and stage.model.on_hub:  # an untrained member, which was not copied
                 return stage
-            return stage.model_copy(update={"model": weights.pin_folder(stage_folder(place, chain, stage.name), known)})
+            model = weights.pin_folder(stage_folder(place, chain, stage.name), known)
+            return stage.model_copy(update={"model": model.prompted(stage.model.prompt)})
 
         return chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))})
 
@@ -69,7 +71,7 @@ def system_of(model: ModelRef, name: str) -> SystemSpec | None:
     for chain, place in _chain_folders(folder, SystemDocument(**description).system):
         for stage in chain.stages:
             if stage.name == name and stage_folder(place, chain, name) == model.name:
-                own = stage.model_copy(update={"model": model})
+                own = stage.model_copy(update={"model": model.prompted(stage.model.prompt)})
                 return SystemSpec(name=name, stages=(own,), summarizer=chain.summarizer)
     return None
 
@@ -170,7 +172,9 @@ def publish(
     """Put the models of `draft`, which lies in `folder`, in the place of an earlier system's, and describe them."""
     made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
     digests = {name: files.sha256(file) for name, file in made.items()}
-    description = {"format_version": FORMAT_VERSION, **record, "files": digests}
+    has_prompt = any(model.prompt for model in SystemSpec(**record["system"]).models)
+    version = PROMPTED_SYSTEM_FORMAT_VERSION if has_prompt else FORMAT_VERSION
+    description = {"format_version": version, **record, "files": digests}
     incoming = {name: files.relative(file.uri, folder) for name, file in made.items()}
     documents = {DESCRIPTION: document_bytes(description)}
     if rejections:

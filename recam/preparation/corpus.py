@@ -14,11 +14,11 @@ import pyarrow as pa
 from recam.cluster.job_context import open_job
 from recam.core.errors import ShardError, UsageError
 from recam.core.formats import RowFormat
-from recam.core.records import Question, Rejection, chunks, text_size
+from recam.core.records import Question, Rejection, by_row, chunks, text_size
 from recam.inputs import official
 from recam.inputs.columns import ALL_COLUMNS, Columns
 from recam.inputs.kept import InexactColumn, common_schema, with_text
-from recam.inputs.question_files import GROUP_ROWS, other_columns
+from recam.inputs.question_files import GROUP_ROWS, one_of_each_row, other_columns
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import PIECE_BYTES, read_passages, read_shard, read_shards
 from recam.inputs.survey import require_named_columns
@@ -96,12 +96,11 @@ def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int,
         usable, rejected, bad_rows = 0, 0, Path(scratch, REJECTED_FILE)
         others = pa.schema([])
         with files.explained(scratch), bad_rows.open("wb") as listing:
-            for some in chunks(rows(), GROUP_ROWS, text_size, PIECE_BYTES):
-                good = [row for row in some if isinstance(row, Question)]
-                usable, rejected = usable + len(good), rejected + len(some) - len(good)
-                listing.writelines(
-                    rejection_line(replace(row, kept=None)) for row in some if isinstance(row, Rejection)
-                )
+            for some in chunks(by_row(rows()), GROUP_ROWS, lambda gaps: text_size(gaps[0]), PIECE_BYTES):
+                good = list(one_of_each_row(gap for gaps in some for gap in gaps if isinstance(gap, Question)))
+                bad = [gap for gaps in some for gap in gaps if isinstance(gap, Rejection)]
+                usable, rejected = usable + len(good), rejected + len(bad)
+                listing.writelines(rejection_line(replace(row, kept=None)) for row in bad)
                 others = common_schema([others, other_columns(good).schema])
         if not usable:
             raise UsageError("The input holds no usable row. `recam data check` gives the reasons.")
@@ -109,7 +108,7 @@ def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int,
         sizes = [usable // count + (number < usable % count) for number in range(count)]
         while True:
             try:
-                questions = (row for row in rows() if isinstance(row, Question))
+                questions = one_of_each_row(row for row in rows() if isinstance(row, Question))
                 folder.replace(questions, others, sizes, bad_rows if rejected else None, overwrite)
                 break
             except InexactColumn as column:

@@ -12,7 +12,7 @@ from wordfreq import zipf_frequency
 
 from recam.core.records import GAP, Passage, Question, Rejection
 from recam.models.inputs import Input, Output
-from recam.models.tokenize.cloze import FilledQuestion
+from recam.models.tokenize.filled import FilledQuestion
 from recam.preparation.sentences import (
     inflection,
     is_content_word,

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from recam.report.terminal import interval, new_table, one_line, percent, print_table, printable
+from recam.core.records import row_name
+from recam.report.terminal import interval, new_table, one_line, percent, print_table, printable, with_overall
 
 
 def print_analysis(analysis: dict[str, Any]) -> None:
     table = new_table("Subtask", "Decided by", "Rows", "Accuracy", "95% interval", "Off by", "In the top five")
-    for name, subtask in analysis["subtasks"].items():
+    for name, subtask in with_overall(analysis):
         for branch, rows in {"all": subtask, **subtask["branches"]}.items():
             figures = (
                 f"{rows['rows']:,}",
@@ -27,7 +28,7 @@ def print_analysis(analysis: dict[str, Any]) -> None:
         options, chosen = row["options"], row["prediction"]
         answer = "none" if chosen is None else f"{options[chosen]} ({row['confidence']:.0%}, by {row['decided_by']})"
         preferred = f" The model preferred: {', '.join(row['top_words'])}." * bool(row["top_words"])
-        lines += ["", f"Row {row['row']} of {row['source']}"]
+        lines += ["", f"Row {row_name(row)} of {row['source']}"]
         if row["passage"] is not None:
             lines.append(f"  Passage: {' '.join(row['passage'].split()) or '(none)'}")
         lines += [f"  Question: {row['question']}", f"  Options: {', '.join(options)}."]

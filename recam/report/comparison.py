@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from recam.report.terminal import new_table, one_line, percent, print_table
+from recam.core.records import row_name
+from recam.report.terminal import new_table, one_line, percent, print_table, with_overall
 
 _UNPAIRED = {"only_in_a": "in A alone", "only_in_b": "in B alone", "differing_input": "with other text or labels"}
 
@@ -10,7 +11,7 @@ _UNPAIRED = {"only_in_a": "in A alone", "only_in_b": "in B alone", "differing_in
 def print_comparison(comparison: dict[str, Any]) -> None:
     table = new_table("Subtask", "Rows", "A", "B", "B - A", "95% interval", "p")
     lines = [f"A: {comparison['a']}", f"B: {comparison['b']}"]
-    for name, subtask in comparison["subtasks"].items():
+    for name, subtask in with_overall(comparison):
         test, verdict = ["-"] * 3, "No row has a label."
         if subtask["difference"] is not None:
             test = [
@@ -24,12 +25,13 @@ def print_comparison(comparison: dict[str, Any]) -> None:
         table.add_row(
             one_line(name), f"{subtask['rows']:,}", *(percent(subtask[side]["accuracy"]) for side in "ab"), *test
         )
-        lines.append(f"Subtask {name}: {subtask['changed']:,} answers changed. {verdict}")
+        title = "All subtasks" if subtask is comparison.get("overall") else f"Subtask {name}"
+        lines.append(f"{title}: {subtask['changed']:,} answers changed. {verdict}")
     if unpaired := [f"{count:,} {_UNPAIRED[kind]}" for kind, count in comparison["unpaired"].items() if count]:
         lines.append(f"Rows left out: {', '.join(unpaired)}.")
     for row in comparison["changes"]:
         right = "" if row["label"] is None else f" Right: {row['options'][row['label']]}."
-        lines += ["", f"Row {row['row']} of {row['source']}", f"  {row['question']}"]
+        lines += ["", f"Row {row_name(row)} of {row['source']}", f"  {row['question']}"]
         lines.append(f"  A: {_answer(row['a'])}. B: {_answer(row['b'])}.{right}")
     print_table(table, *map(one_line, lines))
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from recam.core.records import row_name
 from recam.report.terminal import new_table, one_line, print_table, printable
 
 
@@ -18,7 +19,7 @@ def print_check(report: dict[str, Any]) -> None:
         table.add_row(printable(file["source"]), *counts, printable(", ".join(sorted(file["subtasks"]))))
         if file["unreadable"]:
             problems.append("{source} cannot be read: {unreadable}.".format(**file))
-    problems += ["Row {row} of {source}: {reason}.".format(**rejection) for rejection in report["rejections"]]
+    problems += [f"Row {row_name(row)} of {row['source']}: {row['reason']}." for row in report["rejections"]]
     total = "Rows: {read:,} read, {usable:,} usable ({labelled:,} labelled), {rejected:,} rejected."
     print_table(table, *map(printable, problems), total.format(**report["rows"]))
 

@@ -36,7 +36,13 @@ def gather(run: FinishedRun, remembers: bool) -> Memo:
         if sum(map(len, rejections.values())) >= MOST_REJECTIONS:
             break
         rejections[part.name] = known.rejections.get(part.name) or [
-            {"source": one.source, "row": one.row, "reason": one.reason, "excerpt": one.excerpt}
+            {
+                "source": one.source,
+                "row": one.row,
+                "gap_number": one.gap_number,
+                "reason": one.reason,
+                "excerpt": one.excerpt,
+            }
             for one in run.read(part, ()).footer.rejections[:MOST_REJECTIONS]
         ]
     mistakes = run.surest_mistakes(MOST_MISTAKES, known=known.mistakes)

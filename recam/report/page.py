@@ -17,12 +17,14 @@ from recam.core.breakdown import (
 from recam.core.digests import digest
 from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.metrics import CONFIDENCE_BINS, crossing_of
+from recam.core.records import row_name
 from recam.outputs.copies import REPORT
 from recam.outputs.passages import with_passages
 from recam.outputs.runs import FinishedRun
 from recam.report.fast import fast_sentences
 from recam.report.html import render
 from recam.report.memo import MOST_REJECTIONS, Memo, gather
+from recam.report.scores import rouge_sentence
 from recam.report.trend import trend
 from recam.storage import files
 
@@ -30,6 +32,7 @@ MOST_SUBTASKS = 8
 MOST_HOLDS = 20
 MOST_COLUMNS = 8
 MOST_GROUPS = 31
+MOST_SUMMARIES = 20
 
 
 def write_report(run: FinishedRun, uri: str | None = None, passages: bool = False, remembers: bool = False) -> str:
@@ -53,6 +56,10 @@ def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
         "fast": fast_sentences(run.metrics["fast"]) if "fast" in run.metrics else [],
         "seconds": run.metrics.get("seconds", {}),
         "subtasks": [_subtask(run, name) for name in largest],
+        "summaries": list(islice(run.predictions(), MOST_SUMMARIES)) if run.settings.summaries else [],
+        "rouge": rouge_sentence(run.metrics["rouge"]) if "rouge" in run.metrics else None,
+        "overall": run.metrics.get("overall"),
+        "row_name": row_name,
         "hidden_subtasks": len(run.counts.scored) - len(largest) if largest else 0,
         "columns": list(islice(_by_column(run), MOST_COLUMNS)) if largest else [],
         "untallied": [name for name, groups in run.breakdown.by_column.items() if groups is None][:MOST_COLUMNS],
@@ -68,17 +75,20 @@ def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
 def _subtask(run: FinishedRun, name: str) -> dict[str, Any]:
     cells = [(key, tally) for key, tally in run.breakdown.by_confidence if key.subtask == name]
     lengths = {key.bin: tally for key, tally in run.breakdown.by_length if key.subtask == name}
-    system = run.settings.system_for(name)
+    system, effect = run.settings.system_for(name), run.counts.design_effect(name)
     return {
         "name": name,
         "crossing": crossing_of(run.settings, name),
         **run.metrics["subtasks"][name],
         "papers": list(_papers_figures(run, name, system)),
         "branches": {
-            branch: tally.describe() for branch, tally in totals((key.branch, tally) for key, tally in cells).items()
+            branch: tally.describe(effect)
+            for branch, tally in totals((key.branch, tally) for key, tally in cells).items()
         },
-        "lengths": {_length_name(index): tally.describe() for index, tally in lengths.items()},
-        "calibration": [_calibration_bin(index, tally) for index, tally in answered_by_confidence(cells).items()],
+        "lengths": {_length_name(index): tally.describe(effect) for index, tally in lengths.items()},
+        "calibration": [
+            _calibration_bin(index, tally, effect) for index, tally in answered_by_confidence(cells).items()
+        ],
         "calibration_error": calibration_error(cells),
     }
 
@@ -102,7 +112,11 @@ def _by_column(run: FinishedRun) -> Iterator[dict[str, Any]]:
     """Not a column that tells every row apart."""
     for name, groups in run.breakdown.by_column.items():
         if groups and len(groups) < sum(group.rows for group in groups.values()):
-            yield {"name": name, "groups": list(describe_groups(groups).items())[-MOST_GROUPS:], "count": len(groups)}
+            yield {
+                "name": name,
+                "groups": list(describe_groups(groups, run.counts.design_effect()).items())[-MOST_GROUPS:],
+                "count": len(groups),
+            }
 
 
 def _length_name(index: int) -> str:
@@ -110,6 +124,11 @@ def _length_name(index: int) -> str:
     return f"{bounds[index]} to {bounds[index + 1] - 1}" if index < len(LENGTH_BOUNDS) else f"{bounds[index]} or more"
 
 
-def _calibration_bin(index: int, tally: Tally) -> dict[str, Any]:
+def _calibration_bin(index: int, tally: Tally, design_effect: float) -> dict[str, Any]:
     name = f"{100 * index // CONFIDENCE_BINS} to {100 * (index + 1) // CONFIDENCE_BINS}%"
-    return {"name": name, **tally.describe(), "rows": tally.labelled, "confidence": tally.confidence / tally.labelled}
+    return {
+        "name": name,
+        **tally.describe(design_effect),
+        "rows": tally.labelled,
+        "confidence": tally.confidence / tally.labelled,
+    }

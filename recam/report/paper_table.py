@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
-from recam.report.terminal import interval, new_table, one_line, percent, print_table
+from recam.report.terminal import interval, new_table, one_line, percent, print_table, with_overall
 
 TableFormat = Literal["text", "markdown", "csv", "latex"]
 
@@ -25,7 +25,7 @@ def print_systems(table: dict[str, Any], form: TableFormat) -> None:
 def _as_text(table: dict[str, Any]) -> None:
     shown = new_table("System", "Subtask", "Accuracy", "95% interval", "Gain", "p")
     for system in table["systems"]:
-        for subtask, own in system["subtasks"].items():
+        for subtask, own in with_overall(system):
             accuracy = percent(own["accuracy"]) + (
                 "" if own["deviation"] is None else f" ± {100 * own['deviation']:.2f}"
             )
@@ -69,11 +69,13 @@ def _wide(table: dict[str, Any], escaped: Callable[[str], str], plus_minus: str,
         return plus_minus.join(shares) + star * bool(own["significant"])
 
     columns = sorted({subtask for system in table["systems"] for subtask in system["subtasks"]})
-    rows = (
-        [escaped(one_line(_name(system))), *(cell(system["subtasks"].get(column)) for column in columns)]
-        for system in table["systems"]
-    )
-    return [["System", *(escaped(one_line(f"Subtask {column}")) for column in columns)], *rows]
+    lines = [["System", *(escaped(one_line(f"Subtask {column}")) for column in columns)]]
+    for system in table["systems"]:
+        lines.append([escaped(one_line(_name(system))), *(cell(system["subtasks"].get(column)) for column in columns)])
+    if any("overall" in system for system in table["systems"]):
+        overall = ["All", *(cell(system.get("overall")) for system in table["systems"])]
+        return [[*line, last] for line, last in zip(lines, overall, strict=True)]
+    return lines
 
 
 def _name(system: dict[str, Any]) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from recam.core.rouge import ROUGE_TYPES
 from recam.report.fast import fast_sentences
-from recam.report.terminal import duration, interval, new_table, one_line, percent, print_table, printable
+from recam.report.terminal import duration, interval, new_table, one_line, percent, print_table, printable, with_overall
 
 _SHOWN_SHARDS = 20
 _SAMPLE = "This is only a sample, by --limit. No result of a full run was changed."
@@ -11,7 +12,7 @@ _SAMPLE = "This is only a sample, by --limit. No result of a full run was change
 
 def print_metrics(metrics: dict[str, Any]) -> None:
     table = new_table("Subtask", "Scored", "Labelled", "Correct", "Accuracy", "95% interval")
-    for name, subtask in metrics["subtasks"].items():
+    for name, subtask in with_overall(metrics):
         counts = (f"{subtask[column]:,}" for column in ("scored", "labelled", "correct"))
         table.add_row(printable(name), *counts, percent(subtask["accuracy"]), interval(subtask["ci95"]))
     print_table(
@@ -37,11 +38,18 @@ def print_metrics(metrics: dict[str, Any]) -> None:
 def print_summaries(metrics: dict[str, Any], folder: str) -> None:
     counts = "Passages: {read:,} read, {scored:,} summarized ({reused:,} reused), {rejected:,} rejected."
     print(counts.format(**metrics["rows"]))
+    if "rouge" in metrics:
+        print(rouge_sentence(metrics["rouge"]))
     if "sample" in metrics:
         print(_SAMPLE)
     for hold in metrics.get("held", []):
         print(_held_line(hold))
     print(f"Summaries: {printable(folder)}/predictions")
+
+
+def rouge_sentence(rouge: dict[str, Any]) -> str:
+    first, second, longest = (f"{100 * rouge[name]:.2f}" for name in ROUGE_TYPES)
+    return f"Against {rouge['rows']:,} references, ROUGE-1 is {first}, ROUGE-2 {second} and ROUGE-L {longest}."
 
 
 def _print_groups(column: str, groups: dict[str, Any]) -> None:

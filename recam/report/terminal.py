@@ -1,6 +1,7 @@
 """What all printing shares: tables, percentages, and users' text made safe for a terminal."""
 
 from datetime import timedelta
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -15,6 +16,12 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Likewise, where a line break could pass for a line of ours."""
     return printable(text).replace("\n", "\\n")
+
+
+def with_overall(document: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Return a document's figures for each subtask by name, and those over all subtasks last, if it has them."""
+    overall = [("all", document["overall"])] if "overall" in document else []
+    return [*document["subtasks"].items(), *overall]
 
 
 def new_table(first: str, *others: str) -> Table:

@@ -18,7 +18,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import RowFormat, ScoreSettings, Thresholds
 from recam.core.imports import importing
 from recam.core.options import ExecutionOptions
-from recam.core.records import Question, chunks
+from recam.core.records import Question, by_row, chunks
 from recam.inference.fast import thresholds_from, try_all_steps
 from recam.inference.tables import require_free_columns, table_with_answers, usable_questions
 
@@ -93,7 +93,10 @@ def _random_rows(dataset: ray.data.Dataset, config: _Config, agreement: float) -
 
 
 def _trials(config: _Config, questions: Sequence[Question]) -> list[Trial]:
-    groups = [{"pickled": pickle.dumps(group)} for group in chunks(questions, _CPU_ROWS)]
+    groups = [
+        {"pickled": pickle.dumps([gap for gaps in rows for gap in gaps])}
+        for rows in chunks(by_row(questions), _CPU_ROWS)
+    ]
     tried = _on_workers(ray.data.from_items(groups, override_num_blocks=len(groups)), _TryAllSteps, config, 1)
     return [trial for row in tried.take_all() for trial in pickle.loads(row["pickled"])]
 

@@ -50,7 +50,7 @@ def lost_rows(results: ResultsFolder, columns: Columns) -> dict[str, int]:
             results.entries[results.origins[shard].source].latest.input_version != results.origins[shard].version
         )
         rows = _count(shard, columns) if is_changed else 0  # an empty or unreadable shard keeps its results
-        return max(unanswered, counts.rows - rows if rows else 0)
+        return max(unanswered, counts.input_rows - rows if rows else 0)
 
     losses = zip(published, files.in_parallel(lost, published), strict=True)
     return {shard.uri: rows for shard, rows in losses if rows}

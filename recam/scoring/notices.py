@@ -9,6 +9,8 @@ from recam.core.breakdown import grouped
 from recam.core.errors import GateError, NoInput, RecamError, UsageError
 from recam.core.metrics import Counts
 from recam.core.options import ShardJobOptions
+from recam.core.records import row_name
+from recam.core.text import UNKNOWN_LETTER
 from recam.outputs.copies import Copies
 from recam.outputs.publication import Publication
 from recam.outputs.results import ResultsFolder
@@ -45,10 +47,16 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
     rows = run.metrics["rows"]
     if first := next(filter(None, (version.first_rejection for version in run.shards.values())), None):
         listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
-        log.warning("%s. One is row %d of %s: %s.", listed, first.row, first.source, first.reason)
+        log.warning("%s. One is row %s of %s: %s.", listed, row_name(first.describe()), first.source, first.reason)
     # --fast cuts passages on purpose, and says how often that changes an answer.
     if new.truncated > _MANY_TRUNCATED * new.scored.total() and not results.settings.agreement:
         log.warning("%s", _many_truncated(results, new))
+    if new.garbled:
+        log.warning(
+            "%d new summaries have %s in place of letters that the summarizer's vocabulary lacks.",
+            new.garbled,
+            UNKNOWN_LETTER,
+        )
     if seen := new.seen.total():
         log.warning("The system was trained on %d of the new rows. They are left out of accuracy and gates.", seen)
     if options.gates.min_accuracy is not None and new.scored and not new.labelled:

@@ -10,15 +10,14 @@ from recam.core.flags import as_flag
 from recam.core.formats import ANY_SUBTASK, RowFormat, ScoreSettings, SummarySettings, SystemSpec
 from recam.core.options import ScoreOptions, ShardJobOptions
 from recam.core.presets import PRESETS
-from recam.inference.choose import choose_settings, trained_rows_by_subtask, without_vector_digests
-from recam.inputs.columns import Columns
+from recam.inference.choose import choose_settings, choose_summarizer, trained_rows_by_subtask, without_vector_digests
+from recam.inputs.columns import Columns, RowKind
 from recam.inputs.sample import sample_of
 from recam.inputs.shards import Listing, list_inputs
 from recam.inputs.survey import require_named_columns
 from recam.outputs.folder import OWN_FILES
 from recam.outputs.locations import cache_folders, written_folders
 from recam.outputs.state import Overview
-from recam.storage import weights
 from recam.storage.cache_files import Caches
 
 # The keys of what each system was trained on, which only new work needs.
@@ -42,7 +41,8 @@ def find_corpus(options: ShardJobOptions, output: str, stored: Overview) -> Corp
     has_no_answers = stored.metrics and not stored.metrics["rows"]["scored"] and not stored.held
     if form != earlier and not options.limit and stored.has_work and not has_no_answers:
         form = _without_losses(options, earlier, output)
-    columns = Columns(form, "questions" if isinstance(options, ScoreOptions) else "passages")
+    of_passages: RowKind = "passages and summaries" if form.column.get("summary") else "passages"
+    columns = Columns(form, "questions" if isinstance(options, ScoreOptions) else of_passages)
     if form != earlier:
         require_named_columns(listing.shards, columns)
     return Corpus(sample_of(listing, columns, options.limit) if options.limit else listing, columns, caches)
@@ -53,7 +53,7 @@ def choose(options: ShardJobOptions, folder: Overview) -> tuple[ScoreSettings, T
     # A rerun keeps its hub revisions, so that a model's new commit cannot stop a nightly job.
     known = [model for model in stored.models if not (options.overwrite and model.on_hub)] if stored else []
     if not isinstance(options, ScoreOptions):
-        summarizer = weights.pin(options.summarizer or PRESETS[options.preset].summarizer, known)
+        summarizer = choose_summarizer(options.summarizer or PRESETS[options.preset].summarizer, options.prompt, known)
         systems = {ANY_SUBTASK: SystemSpec(name="summarizer", stages=(), summarizer=summarizer)}
         summaries = SummarySettings(min_length=options.min_length, max_length=options.max_length, beams=options.beams)
         return ScoreSettings(

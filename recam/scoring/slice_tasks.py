@@ -93,12 +93,12 @@ class OpenSlice:
             found = list(self.earlier.find(questions, shared.settings, shared.retry_rejected))
             self.settled += [scored(row, row, {}) for row in rows if isinstance(row, Rejection)]
             self.settled += [scored(row, outcome, origin, shared.was_trained_on(row)) for row, outcome, origin in found]
-            known = {row.row for row, _, _ in found}
-            self.questions = [question for question in questions if question.row not in known]
+            known = {(row.row, row.gap_number) for row, _, _ in found}
+            self.questions = [question for question in questions if (question.row, question.gap_number) not in known]
 
     def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
         """`outcomes` are those of its questions."""
-        self.answered += len(outcomes)
+        self.answered += len({question.row for question in self.questions})
         origin = {"run": shared.run_id}
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
         self.settled += [scored(row, outcome, origin, shared.was_trained_on(row)) for row, outcome in pairs]
@@ -108,7 +108,7 @@ class OpenSlice:
         shared.token.confirm()  # the driver may be stalled, and another run publishing
         part = self.task.part
         with isolated(part.shard.uri, f"writing the results of {part}"):
-            rows = sorted(self.settled, key=lambda one: one.row)
+            rows = sorted(self.settled, key=lambda one: (one.row, one.gap_number or 0))
             write_slice(destination or self.task.destination, rows, shared.settings.summaries is not None)
 
 
@@ -126,24 +126,27 @@ def plan_shard(work: ShardWork, context: tuple[ReusableShards, SharedConfig]) ->
         spread = parts[:: (len(parts) - 1) // _PROBED_SLICES + 1]
         probed = _keys_of((replace(part, rows=min(part.rows, _PROBED_ROWS)) for part in spread), reader)
         if reusable.holding(probed, shard_id):
-            keys = probed if len(probed) == sum(part.rows for part in parts) else _keys_of(parts, reader)
+            has_all = len(spread) == len(parts) and parts[0].rows <= _PROBED_ROWS
+            keys = probed if has_all else _keys_of(parts, reader)
             stored += reusable.holding(keys, shard_id)
     if not stored and parts[0].rows:
         return tasks
     earlier, needed = EarlierAnswers(stored, keys), []
     for task in tasks:
-        opened, needs_model = OpenSlice(task, reader, earlier, task.part), False
+        opened, unanswered = OpenSlice(task, reader, earlier, task.part), set[int]()
         while opened.rest:
             opened.read_on(shared)
-            needs_model, opened.questions = needs_model or bool(opened.questions), []
-        if not needs_model:
+            unanswered.update(question.row for question in opened.questions)
+            opened.questions = []
+        if not unanswered:
             opened.commit(shared)
             continue
         if opened.settled:
             opened.commit(shared, task.partial)
         if shared.retry_rejected:
             files.delete(task.destination)  # so that a slice is there only once it is done
-        needed.append(replace(task, reused=sum(1 << one.row - task.part.first_row for one in opened.settled)))
+        reused = {one.row for one in opened.settled} - unanswered
+        needed.append(replace(task, reused=sum(1 << row - task.part.first_row for row in reused)))
     return needed
 
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from recam.core.digests import digest
 from recam.core.errors import ShardError
 from recam.core.formats import FORMAT_VERSION, ModelRef, SummarySettings
 from recam.core.records import Summary
@@ -100,6 +101,8 @@ class SummaryCache(Cache[Summary]):
 
     def __init__(self, cache: str, summarizer: ModelRef, settings: SummarySettings | None = None) -> None:
         own = f"-{settings.fingerprint}" if settings and settings != SummarySettings() else ""
+        if summarizer.prompt:
+            own += f"-{digest(summarizer.prompt)}"
         super().__init__(files.join(cache, f"v{FORMAT_VERSION}", summarizer.revision + own))
 
     def _cells(self, value: Summary) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
     if _HUB_NAME.fullmatch(name) and not Path(name).is_dir():
         for model in known:
             if model.on_hub and model.name == name:
-                return model
+                return model.prompted(None)
         with _hub_errors(name):
             repository, _, revision = name.partition("@")
             config = hub.hf_hub_download(repository, "config.json", revision=revision or None)
@@ -47,6 +47,7 @@ def pin_folder(folder: str, known: Iterable[ModelRef] = ()) -> ModelRef:
     recorded, own = model_digests.recorded(folder), model_files(folder)
     if not files.is_s3(folder):  # in S3 that waits for the download
         model_digests.require_intact(folder, own, recorded, MODEL_FILE)
+    _refuse_adapter(folder, folder)
     if not any(files.basename(file.uri) == "config.json" for file in own):
         raise UsageError(f"{folder} holds no config.json. Give a model's hub name, or its folder or s3:// URI.")
     revision, stored = _revision(own), {model.revision for model in known if not model.on_hub}
@@ -59,7 +60,12 @@ def pin_folder(folder: str, known: Iterable[ModelRef] = ()) -> ModelRef:
 def opened(model: ModelRef) -> Iterator[Path]:
     """A folder on this node that `from_pretrained` opens. What the block reads there is the pinned model."""
     if model.on_hub or files.is_s3(model.name):
-        yield fetch(model)
+        folder = fetch(model)
+        try:
+            yield folder
+        except UsageError as error:  # the user knows the model by its name, and not by its place in a cache
+            error.args = (str(error).replace(str(folder), model.name),)
+            raise
         return
     before = model_files(model.name)
     try:
@@ -111,9 +117,18 @@ def _fetch_from_hub(model: ModelRef) -> Path:
                 allow_patterns=[*_TEXT_FILES, weights],
                 ignore_patterns="*/*",
             )
+        _refuse_adapter(snapshot, model.name)
         if any(Path(snapshot).glob(weights)):
             return Path(snapshot)
     raise UsageError(f"{model.name} has no PyTorch weights on the hub or in its cache. Choose another model.")
+
+
+def _refuse_adapter(folder: str, name: str) -> None:
+    if files.stat(files.join(folder, "adapter_config.json")):
+        raise UsageError(
+            f"{name} holds a LoRA or other PEFT adapter, which recam would not apply. "
+            "Merge it with peft's merge_and_unload(), and save the model and its tokenizer into a new folder."
+        )
 
 
 def _repository(model: ModelRef) -> str:

@@ -34,6 +34,8 @@ class StageKind:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the fields of StageSpec that only it has
     recipe: Mapping[str, Any] = field(default_factory=dict)  # where its training differs from Recipe's defaults
     embeds: bool = False  # it trains on frozen vectors, which are computed beforehand
+    takes_prompt: bool = False
+    takes_many_gaps: bool = False
     takes_likeliest: bool = True  # its answer follows from the options' probabilities, so that those can be pooled
 
     @property
@@ -50,7 +52,7 @@ def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any
     return StageKind(name, path, 32, needs_training=True, model="bert", recipe=recipe, **others)
 
 
-_TOP5 = StageKind("top5", "top5:Top5", 2, "fit", takes_likeliest=False)
+_TOP5 = StageKind("top5", "top5:Top5", 2, "fit", takes_many_gaps=True, takes_likeliest=False)
 _CLASSIFIER = StageKind("classifier", "classifier:Classifier", 8, "summary", 128, needs_training=True)
 
 # Rows that go through a system together on a GPU: enough to fill batches in the passes that only a few of them reach.
@@ -61,7 +63,7 @@ ENSEMBLE = "ensemble"  # of any of the systems below
 SUMMARIZER = "summarizer"  # it trains as a system does, and its folder serves as --summarizer
 
 SYSTEMS: dict[str, tuple[StageKind, ...]] = {
-    "mlm": (StageKind("mlm", "mlm:Mlm", 2),),
+    "mlm": (StageKind("mlm", "mlm:Mlm", 2, takes_many_gaps=True),),
     "electra": (StageKind("electra", "electra:Electra", 4, model="electra"),),
     "top5": (_TOP5,),
     "classifier": (_CLASSIFIER,),
@@ -70,13 +72,14 @@ SYSTEMS: dict[str, tuple[StageKind, ...]] = {
         replace(_TOP5, name="top5-cosine", path="top5_cosine:Top5Cosine", settings={"vectors": "en_core_web_md"}),
     ),
     "t5": (StageKind("t5", "t5:T5", 8, model="t5", recipe={"learning_rate": 1e-4}),),
+    "likelihood": (StageKind("likelihood", "likelihood:Likelihood", 8, model="language_model", takes_prompt=True),),
     "bert-s": (_head("bert-s", "bert_s:BertS", 100, 1e-3, embeds=True, settings={"similarity": "dot"}),),
     "bert-c": (_head("bert-c", "bert_c:BertC", 100, 1e-3, embeds=True),),
     "mlp": (_head("mlp", "mlp:Mlp", 100, 1e-2, embeds=True),),
     "ga-reader": (_head("ga-reader", "ga_reader:GaReader", 5, 1e-3),),
 }
 _SUMMARIZER = StageKind(
-    SUMMARIZER, "summarizer:SummarizerTuning", 8, model="summarizer", recipe={"learning_rate": 1e-4}
+    SUMMARIZER, "summarizer:SummarizerTuning", 8, model="summarizer", recipe={"learning_rate": 1e-4}, takes_prompt=True
 )
 
 TRAINABLE = {**SYSTEMS, SUMMARIZER: (_SUMMARIZER,)}
@@ -89,6 +92,13 @@ def stages_of(system: str) -> tuple[StageKind, ...]:
     if system not in TRAINABLE:
         raise UsageError(f"There is no system called '{system}'. Choose from {', '.join(TRAINABLE)}, {ENSEMBLE}.")
     return TRAINABLE[system]
+
+
+def why_not_many_gaps(system: str) -> str | None:
+    """Return why a system cannot answer a row with many gaps, if it cannot. An ensemble's members are asked alone."""
+    if all(stage.takes_many_gaps for stage in TRAINABLE.get(system, ())):
+        return None
+    return f"{system} takes one gap in a row; mlm, top5 and top5-cosine take many"
 
 
 def is_head(system: str) -> bool:

@@ -14,7 +14,8 @@ from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
 from recam.models.runtime import Runtime
 from recam.models.summarize.summarizer import Summarizer
-from recam.systems import GPU_GROUP_ROWS, STAGES
+from recam.systems import GPU_GROUP_ROWS, STAGES, why_not_many_gaps
+from recam.systems.capitals import among_written, with_small_letters
 from recam.systems.ensemble import answer_together
 from recam.systems.head import HeadProcessor
 from recam.systems.head_pipeline import HeadPipeline, VectorCaches
@@ -92,7 +93,10 @@ class Scorer:
 
     def _through_stages(self, system: SystemSpec, questions: Sequence[Question], int8: bool) -> list[Outcome]:
         outcomes: dict[int, Answer | Rejection] = {}
-        undecided = dict(enumerate(questions))
+        undecided = dict(enumerate(map(with_small_letters, questions)))
+        if reason := why_not_many_gaps(system.name):
+            for index in [index for index, question in undecided.items() if question.gaps]:
+                outcomes[index] = undecided.pop(index).rejected(reason)
         for spec in system.stages:
             if not undecided:
                 break
@@ -106,6 +110,7 @@ class Scorer:
                 if not answer.is_finite:
                     outcomes[index] = undecided.pop(index).rejected(f"the {spec.name} model's scores are not finite")
                     continue
+                answer = among_written(answer, len(questions[index].options), STAGES[spec.name].takes_likeliest)
                 earlier = outcomes.get(index)
                 outcomes[index] = _after(earlier, answer) if isinstance(earlier, Answer) else answer
                 if answer.prediction is not None:
@@ -129,7 +134,7 @@ class Scorer:
     def _summarizer(self, model: ModelRef) -> Summarizer:
         if model not in self._summarizers:
             cache = self._cache(model) if self._cache else None
-            made = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries)
+            made = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries, model.prompt)
             self._summarizers.setdefault(model, made)  # another thread may have been first
         return self._summarizers[model]
 

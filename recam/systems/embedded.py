@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from recam.core.records import Question
 from recam.models.inputs import Input, Task
-from recam.models.tokenize.cloze import FilledQuestion
+from recam.models.tokenize.filled import FilledQuestion
 from recam.systems.head import HeadProcessor, Network, for_each_option
 from recam.systems.processor import EncodedQuestion
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 from recam.core.formats import Blend, Ensemble, SystemSpec
 from recam.core.ladder import Step, climb
 from recam.core.records import Answer, Outcome, Question, Rejection
+from recam.core.text import as_seen
 from recam.systems import ENSEMBLE
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
@@ -136,8 +137,8 @@ def _rarity(option: str) -> float:
     """Minus the logarithm of its frequency in English, up to a constant."""
     from wordfreq import zipf_frequency  # slow to import, and most ensembles do without
 
-    return -math.log(10) * zipf_frequency(option, "en", minimum=_RAREST_ZIPF)
+    return -math.log(10) * zipf_frequency(as_seen(option), "en", minimum=_RAREST_ZIPF)
 
 
 def _words(text: str) -> str:
-    return " ".join(["", *re.findall(r"\w+|\S", text.casefold()), ""])
+    return " ".join(["", *re.findall(r"\w+|\S", as_seen(text).casefold()), ""])

@@ -8,7 +8,7 @@ from random import Random
 from recam.core.records import Answer
 from recam.models.examples import Choice, Example
 from recam.models.inputs import Input, Output, Task
-from recam.models.tokenize.cloze import FilledQuestion
+from recam.models.tokenize.filled import FilledQuestion
 from recam.systems.probabilities import among_options, likeliest
 from recam.systems.processor import EncodedQuestion, Processor
 
@@ -65,10 +65,11 @@ class Mlm(Processor):
         return [Choice(options, encoding.label)]
 
     def _by_input(self, encoding: EncodedQuestion) -> dict[_Masked, list[int]]:
-        """Options with equally many tokens share a masked input. The first has one mask, and gives the top words."""
+        """Options with equally many tokens share a masked input. The first has the fewest, and gives the top words."""
         masked = [(option.before, len(option.gap), option.after) for option in encoding.options]
-        before, _, after = min(masked, key=itemgetter(1))
-        options: dict[_Masked, list[int]] = {(before, 1, after): []}
+        before, fewest, after = min(masked, key=itemgetter(1))
+        masks = fewest if encoding.question.gaps else 1  # a pass for the top words alone would serve no other gap
+        options: dict[_Masked, list[int]] = {(before, masks, after): []}
         for index, own in enumerate(masked):
             options.setdefault(own, []).append(index)
         return options

@@ -1,6 +1,6 @@
 """One stage of a system as passes that go one way: questions are encoded, the model runs, and answers are decoded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -12,13 +12,14 @@ from torch import Tensor
 
 from recam.core.formats import Recipe, StageSpec
 from recam.core.ladder import Step, climb
-from recam.core.records import Answer, Question, Summary
+from recam.core.records import Answer, Question, Summary, by_row
 from recam.core.timings import timed
 from recam.models.fine_tuning import FineTuning
 from recam.models.inputs import Input, Output
 from recam.models.model import Model
 from recam.models.runner import Runner
-from recam.models.tokenize.cloze import FilledQuestion
+from recam.models.shared_passes import share_passes
+from recam.models.tokenize.filled import FilledQuestion
 from recam.models.trainable import TrainableModel
 from recam.systems.processor import EncodedQuestion, Processor, RowMetrics
 
@@ -58,8 +59,10 @@ class Pipeline:
         inputs = _encoded(encodings, self.processor.encode)
         layers = self.model.config.num_hidden_layers
         return [
-            replace(self.processor.decode(encoding, outputs), work=layers * sum(len(one.ids) for one in its_inputs))
-            for encoding, its_inputs, outputs in zip(encodings, inputs, self._run(encodings, inputs), strict=True)
+            replace(self.processor.decode(encoding, outputs), work=layers * tokens)
+            for encoding, outputs, tokens in zip(
+                encodings, self._run(encodings, inputs), _tokens(encodings, inputs), strict=True
+            )
         ]
 
     def decide(self, encodings: Sequence[EncodedQuestion]) -> list[Answer]:
@@ -95,8 +98,24 @@ class Pipeline:
         return next(self.trainable.losses([self.processor.right_example(encoding)]))
 
     def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
-        outputs = iter(self.runner.scores([one for own in inputs for one in own], self.processor.top_classes))
+        parts = [part for row in _inputs_by_row(encodings, inputs) for part in share_passes(row)]
+        passes = list(dict.fromkeys(part.shared for part in parts))
+        by_pass = dict(zip(passes, self.runner.scores(passes, self.processor.top_classes), strict=True))
+        outputs = (part.of(by_pass[part.shared]) for part in parts)
         return [list(islice(outputs, len(own))) for own in inputs]
+
+
+def _inputs_by_row(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> Iterator[list[list[Input]]]:
+    """Yield for each row the inputs of each of its gaps."""
+    rows = by_row(zip(encodings, inputs, strict=True), lambda pair: pair[0].question)
+    return ([its_inputs for _, its_inputs in gaps] for gaps in rows)
+
+
+def _tokens(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> Iterator[int]:
+    """Yield the tokens that the model reads for each question. The gaps of a row have equal shares of its passes."""
+    for gaps in _inputs_by_row(encodings, inputs):
+        passes = {part.shared for part in share_passes(gaps)}
+        yield from [sum(len(one.ids) for one in passes) // len(gaps)] * len(gaps)
 
 
 @timed("tokenizing")

@@ -14,7 +14,8 @@ from recam.core.records import Answer, Question, Summary
 from recam.core.timings import timed
 from recam.models.inputs import Input, Output, Task
 from recam.models.summarize.contexts import reads_passage, texts_to_summarize
-from recam.models.tokenize.cloze import Cloze, FilledQuestion
+from recam.models.tokenize.cloze import Cloze
+from recam.models.tokenize.filled import FilledQuestion
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
@@ -58,6 +59,7 @@ class Processor(ABC):
 
     task: ClassVar[Task]
     question_first: ClassVar[bool] = False
+    reads_continuations: ClassVar[bool] = False  # the question is what the model writes, and not in its input
 
     def __init__(
         self, spec: StageSpec, tokenizer: PlainTokenizer, position_limit: int, config: Any, recipe: Recipe | None

@@ -5,10 +5,10 @@ from statistics import fmean
 
 from recam.core.records import Question
 from recam.models.inputs import Input, Output
-from recam.models.summarize.contexts import task_prefix
-from recam.models.tokenize.cloze import FilledQuestion
+from recam.models.summarize.prompt import Prompt, usual_prompt
+from recam.models.tokenize.filled import FilledQuestion
 from recam.systems.processor import EncodedQuestion, RowMetrics
-from recam.systems.t5 import T5, prompt
+from recam.systems.t5 import T5, with_continuations
 
 _NO_QUESTION = FilledQuestion((), (), ())
 
@@ -23,16 +23,17 @@ class SummarizerTuning(T5):
 
     def read(self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]]) -> list[EncodedQuestion]:
         """The passage as the summarizer will get it later, with no question beside it."""
-        room, prefix = self.cloze.room([_NO_QUESTION]), task_prefix(self.config)
-        passages = self.tokenizer.ids([prefix + question.passage for question in questions], room + 1)
+        template = self.spec.model.prompt or usual_prompt(self.config)
+        prompt = Prompt(template, self.tokenizer, self.cloze.room([_NO_QUESTION]))
+        passages = prompt.encode([question.passage for question in questions])
         return [
-            EncodedQuestion(question, filled, ids[:room], len(ids) > room)
-            for question, filled, ids in zip(questions, options, passages, strict=True)
+            EncodedQuestion(question, filled, ids, is_cut)
+            for question, filled, (ids, is_cut) in zip(questions, options, passages, strict=True)
         ]
 
     def prompt(self, encoding: EncodedQuestion, options: Sequence[FilledQuestion]) -> Input:
         passage = self.cloze.encode(_NO_QUESTION, encoding.context)
-        return prompt(passage.ids, [tuple(self.cloze.encode(option).ids.tolist()) for option in options])
+        return with_continuations(passage.ids, [tuple(self.cloze.encode(option).ids.tolist()) for option in options])
 
     def encode_labelled(self, encoding: EncodedQuestion) -> list[Input]:
         return [self.right_example(encoding).input]

@@ -10,7 +10,7 @@ import numpy as np
 from recam.core.records import Answer, Question
 from recam.models.examples import Example
 from recam.models.inputs import Input, Output, Task
-from recam.models.tokenize.cloze import FilledQuestion
+from recam.models.tokenize.filled import FilledQuestion
 from recam.systems.processor import EncodedQuestion, Processor
 
 
@@ -40,10 +40,10 @@ class T5(Processor):
         # T5 was pretrained to fill a gap that is marked so.
         gap, end = map(self.tokenizer.token_id, ("<extra_id_0>", "<extra_id_1>"))
         ids = self.cloze.encode(encoding.with_gap(gap), encoding.context).ids
-        return prompt(ids, [(gap, *option.gap, end) for option in options])
+        return with_continuations(ids, [(gap, *option.gap, end) for option in options])
 
 
-def prompt(ids: np.ndarray, continuations: Sequence[tuple[int, ...]]) -> Input:
-    """It asks how likely each token of each continuation is."""
+def with_continuations(ids: np.ndarray, continuations: Sequence[tuple[int, ...]]) -> Input:
+    """Return an input that asks how likely each token of each continuation is."""
     tokens = [token for written in continuations for token in written]
     return Input(ids, range(len(tokens)), tuple(enumerate(tokens)), tuple(continuations))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from recam.core.text import as_seen
 from recam.systems.mlm import Mlm
 
 
@@ -11,7 +12,7 @@ class Top5(Mlm):
     def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:
         for word in top_words:
             # An uncased model knows no capitals. Between options that differ only in them, the likelier wins.
-            matches = [index for index, option in enumerate(options) if option.casefold() == word.casefold()]
+            matches = [index for index, option in enumerate(options) if as_seen(option).casefold() == word.casefold()]
             if matches:
                 return max(matches, key=probabilities.__getitem__)
         return None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from recam.core.records import Answer
+from recam.core.text import as_seen
 from recam.models.inputs import Output
 from recam.systems.processor import EncodedQuestion
 from recam.systems.top5 import Top5
@@ -33,7 +34,7 @@ class Top5Cosine(Top5):
         return max(range(len(options)), key=lambda option: (nearness[option], answer.probabilities[option]))
 
     def _unit_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        vectors = np.array([self._spacy.make_doc(text).vector for text in texts], np.float64)
+        vectors = np.array([self._spacy.make_doc(as_seen(text)).vector for text in texts], np.float64)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
 
     @cached_property

@@ -68,7 +68,7 @@ def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
     if options.preset == "best":
         if options.system:
             raise UsageError(f"--preset best chooses its own systems. Leave out '{options.system}'.")
-        unfit = ("member", "similarity", "vectors", "context", "summarizer", "patience")
+        unfit = ("member", "similarity", "vectors", "context", "summarizer", "prompt", "patience")
         _refuse(
             given, [*unfit, *(name for name in given if name.startswith("classifier_"))], "is not for --preset best"
         )

@@ -14,10 +14,10 @@ from recam.core.flags import build
 from recam.core.formats import Ensemble, ModelRef, SystemSpec
 from recam.core.metrics import Calibration, accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
-from recam.core.records import Answer, Outcome, Question, Rejection
+from recam.core.records import Answer, Outcome, Question, Rejection, by_row
 from recam.core.text_keys import keys_of
 from recam.inference.choose import choose_system, for_member
-from recam.inputs.question_files import write_questions
+from recam.inputs.question_files import other_columns, write_questions
 from recam.outputs import trained
 from recam.outputs.predictions import answer_of
 from recam.outputs.runs import FinishedRun
@@ -146,8 +146,10 @@ def _ask_members(
     options: FineTuneOptions, members: Sequence[_Member], rows: list[Question], workspace: str
 ) -> Outcomes:
     shard = files.join(workspace, "rows.parquet")
+    written = list(by_row(rows))
     if not files.stat(shard):  # written again, it would count as changed
-        write_questions(shard, iter(rows), len(rows))
+        firsts = [replace(gaps[0], kept=None) for gaps in written]
+        write_questions(shard, iter(firsts), len(firsts), other_columns(firsts).schema)
     outcomes: Outcomes = {}
     caches = StorageOptions(summary_cache=options.caches.summaries, embedding_cache=options.embedding_cache)
     with connection.connected(options.verbose):
@@ -157,8 +159,15 @@ def _ask_members(
             given = options.execution, caches, member.choices
             score_as_step(build(ScoreOptions, *given, inputs=[shard], output=results, system=[member.argument]))
             scored = FinishedRun.open(results)
-            outcomes[member.system] = {rows[one["row"]]: answer_of(one) for one in scored.predictions()}
-            outcomes[member.system] |= {rows[one.row]: one for one in scored.rejections()}
+            found: dict[tuple[int, int | None], Outcome] = {
+                (one.row, one.gap_number): one for one in scored.rejections()
+            }
+            found |= {(one["row"], one["gap_number"]): answer_of(one) for one in scored.predictions()}
+            outcomes[member.system] = {
+                gap: found.get((row, gap.gap_number)) or found[row, None]
+                for row, gaps in enumerate(written)
+                for gap in gaps
+            }
     return outcomes
 
 

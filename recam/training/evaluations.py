@@ -13,6 +13,7 @@ from recam.core.significance import ALPHA, mcnemar
 
 # By part (held_out or dev) and row: its accuracy, and whether the stage abstained. Plain, since checkpoints hold it.
 RowResults = dict[str, dict[str, tuple[float, bool]]]
+_GAP_KEY = " gap "
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,10 @@ class Evaluations:
         report = {"evaluations": list(map(vars, self.made)), "kept_step": self.best.step, "helped": None}
         if not (after := self.at_best["held_out"]):
             return report
-        changes = [after[row][0] - before for row, (before, _) in self.at_start["held_out"].items()]
-        better, worse = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
+        gains: Counter[str] = Counter()  # by row, so that gaps which share a passage count as one
+        for key, (before, _) in self.at_start["held_out"].items():
+            gains[key.partition(_GAP_KEY)[0]] += (after[key][0] > before) - (after[key][0] < before)
+        better, worse = sum(gain > 0 for gain in gains.values()), sum(gain < 0 for gain in gains.values())
         # One-sided, and corrected for the checkpoints among which these same rows chose.
         p_value = min(1.0, mcnemar(better, worse) / 2 * (len(self.made) - 1)) if better > worse else 1.0
         lowest, _ = wilson_interval(round(sum(right for right, _ in after.values())), len(after))
@@ -71,7 +74,11 @@ def row_keys(rows: Sequence[Question]) -> list[str]:
     """The same in every stage, and wherever the files lie when a run resumes."""
     copies: Counter[str] = Counter()
     keys = []
-    for key in (digest([row.passage, row.text, row.options, row.label]) for row in rows):
+    for row in rows:
+        if row.gaps:
+            key = f"{digest([row.passage, row.text])}{_GAP_KEY}{row.gap_number}"
+        else:
+            key = digest([row.passage, row.text, row.options, row.label])
         copies[key] += 1
         keys.append(f"{key} {copies[key]}")
     return keys

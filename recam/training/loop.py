@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -16,7 +16,8 @@ from torch import Tensor
 from recam.core import heartbeat
 from recam.core.errors import RecamError, UsageError
 from recam.core.formats import Recipe
-from recam.core.records import Question, chunks
+from recam.core.records import Question, by_row, chunks
+from recam.models.examples import Together
 from recam.systems import STAGES
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion
@@ -55,16 +56,16 @@ class StageTraining:
     ) -> None:
         self._stage, self._name, self._dist, self._count = stage, stage.processor.spec.name, dist, count
         self._recipe = recipe = recipe.of_stage(self._name)
-        self._train = SpilledList[EncodedQuestion]()
+        self._train = SpilledList[list[EncodedQuestion]]()  # the gaps of each row
         rows, self._counted = sum(map(len, vars(splits).values())), 0
-        for chunk in in_chunks(splits.train, dist):
-            self._train.extend(dist.gather(self._read_share(chunk, rows)))
+        read = (dist.gather(self._read_share(chunk, rows)) for chunk in in_chunks(splits.train, dist))
+        self._train.extend(by_row(chain.from_iterable(read), lambda encoding: encoding.question))
         parts = {"held_out": splits.held_out, "dev": splits.dev}
         self._keys = {part: row_keys(own) for part, own in parts.items()}
         self._shares = {part: self._read_share(own, rows) for part, own in parts.items()}
         self._batch_size = recipe.batch_size or STAGES[self._name].batch_size
         self._epoch_steps = math.ceil(
-            len(self._train) * len(stage.examples(self._train[0], Random(0))) / self._batch_size
+            len(self._train) * len(stage.examples(self._train[0][0], Random(0))) / self._batch_size
         )
         self._epochs = recipe.pretraining_epochs + recipe.epochs
         self.steps = min(self._epoch_steps * self._epochs, recipe.max_steps or sys.maxsize)
@@ -162,11 +163,16 @@ class StageTraining:
     def _examples(self, epoch: int) -> Iterator[Any]:
         random = Random(f"{self._recipe.seed} {epoch}")
         is_pretraining = epoch < self._recipe.pretraining_epochs
-        examples = self._stage.pretraining_examples if is_pretraining else self._stage.examples
         # A row's examples stay side by side, so that each batch has its classes in even parts.
         for index in random.sample(range(len(self._train)), len(self._train)):
             heartbeat.tick()  # a resumed run passes over many
-            yield from examples(self._train[index], random)
+            gaps = self._train[index]
+            if is_pretraining:
+                yield from self._stage.pretraining_examples(gaps[0], random)
+            elif len(gaps) == 1:
+                yield from self._stage.examples(gaps[0], random)
+            else:
+                yield Together.of([example for gap in gaps for example in self._stage.examples(gap, random)])
 
     def _batches(self, done: int) -> Iterator[list[Any]]:
         first_epoch, skipped = divmod(done, self._epoch_steps)

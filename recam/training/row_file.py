@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from recam.core.records import Question
+from recam.core.records import Gap, Question
 from recam.inputs.readers.base import open_text
 from recam.storage import files
 from recam.storage.files import File
@@ -28,8 +28,9 @@ class RowFile(Collection[Question]):
 
     def __iter__(self) -> Iterator[Question]:
         with open_text(self.file, None) as lines:
-            for passage, text, options, *others in map(json.loads, lines):
-                yield Question(passage, text, tuple(options), *others)
+            for passage, text, options, *others, gaps in map(json.loads, lines):
+                question = Question(passage, text, tuple(options), *others)
+                yield replace(question, gaps=tuple(Gap(tuple(its), label) for its, label in gaps)) if gaps else question
 
     def __contains__(self, row: object) -> bool:
         return any(row == own for own in self)

@@ -14,7 +14,7 @@ from recam.inputs.survey import holds_summaries, require_named_columns
 from recam.outputs import trained
 from recam.outputs.locations import output_folder, written_folders
 from recam.storage.files import File
-from recam.systems import SUMMARIZER
+from recam.systems import SUMMARIZER, why_not_many_gaps
 from recam.training.config import FineTuneOptions
 from recam.training.splits import without_dev_rows
 
@@ -64,6 +64,8 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     dev = read(dev_shards)
     if options.dev and not dev:
         raise UsageError("The dev data has no usable row. Check the files, or leave out --dev.")
+    if any(row.gaps for row in (*labelled, *dev)) and (reason := why_not_many_gaps(options.system)):
+        raise UsageError(f"Some rows have many gaps, and {reason}.")
     kept = without_dev_rows(labelled, dev)
     if not kept:
         raise UsageError("Every training row also occurs in --dev. Give separate data for the two.")

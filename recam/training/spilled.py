@@ -32,13 +32,16 @@ class SpilledList(Generic[Item]):
 
     def extend(self, items: Iterable[Item]) -> None:
         """Each is copied, so that it holds no larger array alive."""
+        for pickled in map(pickle.dumps, items):
+            self._bytes += len(pickled)
+            if self._bytes <= BYTES_IN_MEMORY:
+                self._first.append(pickle.loads(pickled))
+            else:
+                self._spill(pickled)
+
+    def _spill(self, pickled: bytes) -> None:
         try:
-            for pickled in map(pickle.dumps, items):
-                self._bytes += len(pickled)
-                if self._bytes <= BYTES_IN_MEMORY:
-                    self._first.append(pickle.loads(pickled))
-                else:
-                    self._offsets.append(self._offsets[-1] + self._file.write(pickled))
+            self._offsets.append(self._offsets[-1] + self._file.write(pickled))
             self._file.flush()
         except OSError as error:
             raise RecamError(f"{tempfile.gettempdir()}: {error.strerror}. Free some space, or set TMPDIR.") from error

@@ -17,7 +17,8 @@ QUESTION = Question("Rain.", "It is @placeholder.", ("wet", "dry"), 1, "unspecif
 
 
 def parse(row, subtask=None, source="a.jsonl"):
-    return parse_row(row if isinstance(row, bytes) else json.dumps(row).encode(), source, 7, subtask)
+    [parsed] = parse_row(row if isinstance(row, bytes) else json.dumps(row).encode(), source, 7, subtask)
+    return parsed
 
 
 @pytest.mark.parametrize(

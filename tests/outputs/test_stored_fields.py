@@ -6,7 +6,7 @@ import pytest
 
 from recam.core.breakdown import Breakdown, Group, Tally
 from recam.core.formats import Gates
-from recam.core.metrics import Counts
+from recam.core.metrics import Counts, GapPairs
 from recam.core.records import Rejection
 from recam.outputs.predictions import Footer
 from recam.outputs.slices.versions import _Stamp
@@ -15,9 +15,10 @@ from recam.training.evaluations import Evaluation
 
 STORED = {
     Footer: "format_version counts rejections breakdown keys seen held",
-    Counts: "scored labelled correct rejected confidence answered answered_labelled seen truncated without_passage",
+    Counts: "scored labelled correct rejected confidence answered answered_labelled seen truncated without_passage "
+    "garbled further_gaps gap_pairs references rouge",
     Breakdown: "by_confidence by_length surest_mistake by_column",
-    Rejection: "source row reason excerpt kept",
+    Rejection: "source row reason excerpt kept gap_number",
     Part: "name size md5 rejected_md5 surest_mistake",
     Version: "input_version parts content counts breakdown sample columns first_rejection published_by reusable",
     Wait: "since reasons rows lost text_column max_lost undone whatever_changes",
@@ -38,4 +39,5 @@ def test_a_stored_field_keeps_its_name(kind):
 
 def test_a_stored_tuple_keeps_its_order():
     assert Tally._fields[:6] == ("rows", "labelled", "correct", "confidence", "with_top_words", "covered")
+    assert GapPairs._fields == ("pairs", "first_right", "both_right")
     assert Group._fields[:4] == ("rows", "labelled", "correct", "confidence")

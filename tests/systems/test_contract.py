@@ -27,14 +27,14 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", params=VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
-def trained(request, roberta, bert, t5, electra, vectors, tmp_path_factory):
+def trained(request, roberta, bert, t5, gpt2, electra, vectors, tmp_path_factory):
     """The saved system, and its first stage's probabilities before it was saved."""
     name, variant = request.param
     similarity, loss = (variant, "vocabulary") if name != "mlm" else (None, variant or "vocabulary")
     recipe = Recipe(
         epochs=4, learning_rate=3e-3, batch_size=8, dropout=False, holdout=0, evaluations_per_epoch=1, loss=loss
     )
-    starts = {"model": roberta, "bert": bert, "t5": t5, "electra": electra}
+    starts = {"model": roberta, "bert": bert, "t5": t5, "language_model": gpt2, "electra": electra}
     stages, unsaved = [], []
     for kind in SYSTEMS[name]:
         own = (

@@ -13,12 +13,13 @@ import transformers as hf
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from recam.core.flags import PASSAGE
 from recam.core.formats import Precision
 from recam.core.records import GAP, chunks
 from recam.experiments.bench.timing import Rows
 from recam.models.pretrained import position_limit
 from recam.models.runtime import Runtime
-from recam.models.summarize.contexts import task_prefix
+from recam.models.summarize.prompt import usual_prompt
 from recam.models.summarize.summary_model import complete_settings, summary_texts
 
 Ids = list[int]
@@ -174,8 +175,8 @@ class PlainSummarizer(Plain):
         return summary_texts(self.tokenizer, self.search(self.inputs(rows)))
 
     def inputs(self, rows: Rows) -> list[Ids]:
-        prefix = task_prefix(self.outline.config)
-        return self.encode([prefix + row.passage for row in rows])
+        prompt = usual_prompt(self.outline.config)
+        return self.encode([prompt.replace(PASSAGE, row.passage) for row in rows])
 
     @torch.inference_mode()
     def search(self, encoded: Sequence[Ids]) -> list[Ids]:

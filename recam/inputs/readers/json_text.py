@@ -54,7 +54,8 @@ class _Json(TextReader):
         field = b'"(?:%b)"' % "|".join(map(re.escape, names)).encode()
         if not re.search(_NESTED % (field, field), value, re.IGNORECASE):
             return False
-        return isinstance(parse_row(value, "", 0, None, self.columns), Rejection)
+        first, *_ = parse_row(value, "", 0, None, self.columns)
+        return isinstance(first, Rejection) and first.gap_number is None
 
 
 class JsonLines(_Json):

@@ -1,7 +1,6 @@
 """Which text each context policy reads."""
 
 from itertools import pairwise
-from typing import Any
 
 from recam.core.formats import SUMMARIZING, Context
 
@@ -9,11 +8,6 @@ from recam.core.formats import SUMMARIZING, Context
 def reads_passage(policy: Context) -> bool:
     """Whether it may read the passage itself."""
     return policy in ("passage", "windows", "fit")
-
-
-def task_prefix(config: Any) -> str:
-    """T5 must be told what to do."""
-    return (getattr(config, "task_specific_params", None) or {}).get("summarization", {}).get("prefix") or ""
 
 
 def texts_to_summarize(policy: Context, passage: str, fits: bool) -> list[str]:

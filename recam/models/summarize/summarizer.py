@@ -25,8 +25,10 @@ class Summarizer:
         runtime: Runtime,
         cache: CacheBackend[Summary] | None = None,
         settings: SummarySettings | None = None,
+        prompt: str | None = None,
     ) -> None:
         self._opened, self._runtime, self._cache, self._settings = opened, runtime, cache, settings
+        self._prompt = prompt
         self._known: dict[bytes, Summary] = {}
         self._asking = UntimedLock()
 
@@ -63,4 +65,4 @@ class Summarizer:
     @cached_property
     def _generator(self) -> SummaryModel:
         with timed("loading"), self._runtime.model_lock, self._opened() as folder:
-            return SummaryModel(folder, self._runtime, self._settings)
+            return SummaryModel(folder, self._runtime, self._settings, self._prompt)

@@ -9,35 +9,37 @@ import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCache
-from transformers.generation.utils import ALL_CACHE_NAMES
 
 from recam.core.errors import UsageError
 from recam.core.formats import SummarySettings
 from recam.core.records import Summary
+from recam.core.text import UNKNOWN_LETTER
+from recam.models.architectures import Architecture, require_architecture
 from recam.models.batch import padded
 from recam.models.batching import run_batches, token_batches
-from recam.models.pretrained import load_pretrained, position_limit
+from recam.models.pretrained import CACHE_KEYWORD, load_pretrained, position_limit
 from recam.models.runtime import Runtime
 from recam.models.seq2seq.beam_config import BeamConfig
 from recam.models.seq2seq.beam_search import BeamSearch, Passages
 from recam.models.seq2seq.pegasus import Pegasus
 from recam.models.seq2seq.t5 import T5
 from recam.models.startup_check import check_search, checked
-from recam.models.summarize.contexts import task_prefix
+from recam.models.summarize.prompt import Prompt, usual_prompt
 from recam.models.tokenize.tokens import PlainTokenizer
 
-_CACHE_KEYWORD = ALL_CACHE_NAMES[0]  # `past_key_values`, until Transformers renamed it
 _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
 
 class SummaryModel:
-    def __init__(self, folder: Path, runtime: Runtime, chosen: SummarySettings | None = None) -> None:
+    def __init__(
+        self, folder: Path, runtime: Runtime, chosen: SummarySettings | None = None, prompt: str | None = None
+    ) -> None:
+        require_architecture(folder, Architecture.ENCODER_DECODER)
         attention: dict[str, Any] = {} if runtime.fused_attention_pays else {"attn_implementation": "eager"}
         model, self._decoder = load_pretrained(AutoModelForSeq2SeqLM, folder, runtime.dtype, **attention)
         self._tokenizer, self._lock = PlainTokenizer(self._decoder), runtime.model_lock
         limit = position_limit(model, self._decoder)
-        self._room = limit - self._tokenizer.overhead
-        self._prefix = task_prefix(model.config)
+        self._prompt = Prompt(prompt or usual_prompt(model.config), self._tokenizer, limit - self._tokenizer.overhead)
         settings = complete_settings(model.generation_config)
         if chosen and chosen != SummarySettings():
             _apply(chosen, settings, limit)
@@ -56,17 +58,21 @@ class SummaryModel:
         )
 
     def summarize(self, passages: list[str]) -> list[Summary]:
-        tokens = self._tokenizer.ids([self._prefix + passage for passage in passages], self._room + 1)
+        encoded = self._prompt.encode(passages)
         opening, closing = (np.array(ids, np.int32) for ids in (self._tokenizer.opening, self._tokenizer.closing))
-        inputs = [np.concatenate([opening, ids[: self._room], closing]) for ids in tokens]
+        inputs = [np.concatenate([opening, ids, closing]) for ids, _ in encoded]
         with self._lock:
             summaries = self.search(inputs)
         texts = summary_texts(self._decoder, summaries)
-        return [Summary(text, len(ids) > self._room) for text, ids in zip(texts, tokens, strict=True)]
+        return [Summary(text, is_cut) for text, (_, is_cut) in zip(texts, encoded, strict=True)]
 
 
 def summary_texts(tokenizer: Any, summaries: list[list[int]]) -> list[str]:
-    texts = tokenizer.batch_decode(summaries, skip_special_tokens=True)
+    """Return the summaries as texts, with a mark for each token that the vocabulary has no letters for."""
+    dropped = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    texts = tokenizer.batch_decode([[token for token in tokens if token not in dropped] for tokens in summaries])
+    if tokenizer.unk_token:
+        texts = [text.replace(tokenizer.unk_token, UNKNOWN_LETTER) for text in texts]
     return [" ".join(text.replace("<n>", " ").split()) for text in texts]  # <n> is Pegasus's line break
 
 
@@ -97,7 +103,7 @@ def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> li
         arguments = padded([inputs[index] for index in batch], pad_id, runtime)
         with runtime.attention_kernels():
             return model.generate(
-                **arguments, **{_CACHE_KEYWORD: _SharedEncoderCache(DynamicCache(), DynamicCache())}
+                **arguments, **{CACHE_KEYWORD: _SharedEncoderCache(DynamicCache(), DynamicCache())}
             ).tolist()
 
     # Each beam holds its own copy of the passage's keys and values, and a short passage still has a summary's.

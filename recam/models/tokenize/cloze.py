@@ -2,18 +2,19 @@
 
 import math
 import re
-from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
-from operator import itemgetter
+from itertools import compress
 from random import Random
 
 import numpy as np
 
-from recam.core.records import GAP, Question
+from recam.core.records import GAP, Question, by_row
+from recam.core.text import as_seen
 from recam.models.examples import Example
 from recam.models.inputs import Input
-from recam.models.tokenize.tokens import PlainTokenizer, TokenSpans
+from recam.models.tokenize.filled import FilledQuestion, around_gap
+from recam.models.tokenize.many_gaps import fill_gaps
+from recam.models.tokenize.tokens import PlainTokenizer
 
 NO_CONTEXT = np.empty(0, np.int32)
 _SPACES = re.compile(r"\s+")  # a second space before the gap would count as a token of the option
@@ -22,25 +23,10 @@ _MASKED_SHARE = 0.15  # as in BERT's and RoBERTa's own pretraining
 _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
-@dataclass(frozen=True, slots=True)
-class FilledQuestion:
-    """A question's tokens around its gap, and in it."""
-
-    before: tuple[int, ...]
-    gap: tuple[int, ...]
-    after: tuple[int, ...]
-
-    def __len__(self) -> int:
-        return len(self.before) + len(self.gap) + len(self.after)
-
-    def with_gap(self, gap: Sequence[int]) -> "FilledQuestion":
-        return FilledQuestion(self.before, tuple(gap), self.after)
-
-
 class Cloze:
     """The question and the context as one running text, which masked LMs read better than a sentence pair.
 
-    The question is never cut. The context is, to keep within `max_tokens`.
+    The context is cut to keep within `max_tokens`. A question is never cut, but one with many gaps is read in windows.
     """
 
     def __init__(
@@ -49,13 +35,26 @@ class Cloze:
         self._tokenizer, self._position_limit = tokenizer, position_limit
         self._max_tokens = min(max_tokens or position_limit, position_limit)
         self._question_first = question_first
+        self.spaces_context = question_first  # a space stands before the context
         [self._line_break] = tokenizer.ids(["\n"])
 
     def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
         """Each question with each option, or with none if it is far too long for the model."""
-        refused = list(map(self._is_far_too_long, questions))
-        filled = iter(self._fill([one for one, no in zip(questions, refused, strict=True) if not no], with_context))
-        return [[] if no else next(filled) for no in refused]
+        is_plain = [not (question.gaps or self._is_far_too_long(question)) for question in questions]
+        plain = iter(self._fill(list(compress(questions, is_plain)), with_context))
+        filled: list[list[FilledQuestion]] = []
+        for gaps in by_row(questions):
+            if gaps[0].gaps:
+                text, room = self._text(gaps[0], with_context), self._max_tokens - self._tokenizer.overhead
+                by_gap = fill_gaps(self._tokenizer, text, [gap.options for gap in gaps[0].gaps], room)
+                filled += [by_gap[question.gap_number or 0] for question in gaps]
+            else:
+                filled.append(next(plain) if is_plain[len(filled)] else [])
+        return filled
+
+    def _text(self, question: Question, with_context: bool) -> str:
+        follows_context = with_context and question.passage and not self._question_first
+        return _SPACES.sub(" ", (" " if follows_context else "") + as_seen(question.text))
 
     def _is_far_too_long(self, question: Question) -> bool:
         """Found out before it is tokenized once for each option."""
@@ -67,16 +66,15 @@ class Cloze:
 
     def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
         """A word's tokens depend on what precedes it, so an option is tokenized in place."""
-        space = " " if with_context and not self._question_first else ""
-        parts = [self._parts(_SPACES.sub(" ", (space if one.passage else "") + one.text)) for one in questions]
+        parts = [self._parts(self._text(question, with_context)) for question in questions]
         around = iter(self._tokenizer.ids([text for head, _, _, tail in parts for text in (head, tail)]))
         choices = [
-            [(before, option, after) for option in one.options]
+            [(before, as_seen(option).strip(), after) for option in one.options]
             for one, (_, before, after, _) in zip(questions, parts, strict=True)
         ]
         distinct = list(dict.fromkeys(choice for own in choices for choice in own))
         located = self._tokenizer.located(["".join(choice) for choice in distinct])
-        near = {choice: _around_gap(tokens, *choice[:2]) for choice, tokens in zip(distinct, located, strict=True)}
+        near = {choice: around_gap(tokens, *choice[:2]) for choice, tokens in zip(distinct, located, strict=True)}
         filled = []
         for own in choices:
             head, tail = tuple(next(around).tolist()), tuple(next(around).tolist())
@@ -87,12 +85,12 @@ class Cloze:
 
     def context_ids(self, contexts: Sequence[str], windows: int = 1) -> list[np.ndarray]:
         """Of each, as much as decides so many `windows`."""
-        spaced = [f" {text}" if text and self._question_first else text for text in contexts]
+        spaced = [f" {text}" if text and self.spaces_context else text for text in contexts]
         return self._tokenizer.ids(spaced, windows * self._max_tokens + 1)
 
     def length(self, options: Sequence[FilledQuestion]) -> int:
         """The tokens that the question takes, with its longest option and no context."""
-        return max(map(len, options)) + self._tokenizer.overhead
+        return max(options[0].longest_pass, *map(len, options)) + self._tokenizer.overhead
 
     def room(self, options: Sequence[FilledQuestion]) -> int:
         """The tokens left for the context. Every option gets the same, so that their scores compare."""
@@ -126,7 +124,8 @@ class Cloze:
 
     def masked_at_random(self, ids: np.ndarray, random: Random) -> Example:
         """Of what `encode` gave. It never masks the special tokens round the text."""
-        text = range(len(self._tokenizer.opening), len(ids) - len(self._tokenizer.closing))
+        inside = range(len(self._tokenizer.opening), len(ids) - len(self._tokenizer.closing))
+        text = [place for place in inside if ids[place] != self._tokenizer.mask_id]  # other gaps are masked already
         places = sorted(random.sample(text, math.ceil(_MASKED_SHARE * len(text))))
         masked = ids.copy()
         masked[places] = self._tokenizer.mask_id
@@ -151,10 +150,3 @@ class Cloze:
                 if _SENTENCE_END.search(word(ids[stop - 1])) and not word(ids[stop])[:1].isdigit():
                     return stop, True
         return min(len(context), room), False
-
-
-def _around_gap(tokens: TokenSpans, before: str, option: str) -> FilledQuestion:
-    words_end = len(before.rstrip(" "))
-    start = bisect_left(tokens.spans, True, key=lambda span: span[1] > len(before) or span[0] >= words_end)
-    stop = bisect_left(tokens.spans, len(before) + len(option), key=itemgetter(0))
-    return FilledQuestion(tokens.ids[:start], tokens.ids[start:stop], tokens.ids[stop:])

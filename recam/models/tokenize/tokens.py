@@ -1,6 +1,5 @@
 """Turning users' text into tokens, so that no text can pass for a control token."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
@@ -13,10 +12,9 @@ from tokenizers.decoders import DecodeStream
 from recam.core import heartbeat
 from recam.core.errors import UsageError
 from recam.core.records import chunks
+from recam.core.text import as_seen
 from recam.models.tokenize.word_cache import BEFORE_WORD, WordCache, splits_at_spaces
 
-# No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
-_TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
 _CHARACTERS_AT_ONCE = 400_000  # the tokenizer takes some hundred bytes for each
 _CHARACTERS_PER_TOKEN = 5  # English has fewer
 _LONGEST_WORD = 100  # in characters, of those that a text is cut after
@@ -51,6 +49,9 @@ class PlainTokenizer:
         self.overhead = len(self.opening) + len(self.closing)
         self.mask_id: int = tokenizer.mask_token_id
         self.pad_id: int = tokenizer.pad_token_id or 0
+        self.start_id: int = next(
+            filter(self.special_ids.__contains__, [tokenizer.bos_token_id, tokenizer.eos_token_id]), 0
+        )
         self.word = cache(self._word)
         self.splits_at_spaces = splits_at_spaces(self._backend)
         self._tokenize = WordCache(self._whole) if self.splits_at_spaces else self._whole
@@ -73,7 +74,7 @@ class PlainTokenizer:
         return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
 
     def located(self, texts: Sequence[str]) -> list[TokenSpans]:
-        """Like `ids`, with where each token starts and stops in its text."""
+        """Return the tokens of texts that are `as_seen`, with where each starts and stops in its text."""
         located = []
         encode = partial(self._backend.encode_batch, add_special_tokens=False)
         for encoding in chain.from_iterable(map(encode, _batches(texts))):
@@ -125,4 +126,4 @@ class PlainTokenizer:
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
     for batch in chunks(texts, len(texts), len, _CHARACTERS_AT_ONCE):
         heartbeat.tick()
-        yield [text if text.isascii() else _TYPESET_SPACE.sub(" ", text) for text in batch]
+        yield list(map(as_seen, batch))

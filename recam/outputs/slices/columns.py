@@ -29,13 +29,16 @@ SCHEMA = pa.schema(
         "top_words": pa.list_(pa.string()),
         "passage_excerpt": pa.string(),  # only ever copied from stored results
         "run": pa.string(),
+        "gap_number": pa.int32(),
         "published_by": pa.string(),
     }
 )
 SUMMARY_SCHEMA = pa.schema(
-    map(
-        SCHEMA.field, ("source", "row", "id", "subtask", "summary", "truncated", "passage_words", "run", "published_by")
-    )
+    [
+        *map(SCHEMA.field, ("source", "row", "id", "subtask", "summary", "truncated", "passage_words", "run")),
+        ("rouge_scores", pa.list_(pa.float32())),
+        SCHEMA.field("published_by"),
+    ]
 )
 EMPTY_ROW: dict[str, Any] = {own.name: () if pa.types.is_list(own.type) else None for own in SCHEMA}
 

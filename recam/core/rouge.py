@@ -1,0 +1,24 @@
+"""ROUGE (Lin, 2004) of a summary against its reference, as Google's `rouge-score` computes it."""
+
+from functools import cache
+from typing import Any
+
+from recam.core.imports import importing
+
+ROUGE_TYPES = ("rouge1", "rouge2", "rougeL")
+
+
+def rouge_of(summary: str, reference: str) -> list[float]:
+    """Return the F-measure for each of ROUGE_TYPES."""
+    scores = _scorer().score(reference, summary)
+    return [scores[name].fmeasure for name in ROUGE_TYPES]
+
+
+@cache
+def _scorer() -> Any:
+    with importing():  # it takes a second, and most runs have no references
+        from rouge_score.rouge_scorer import RougeScorer
+        from rouge_score.tokenizers import DefaultTokenizer
+
+    # Without a tokenizer it logs a line, and thereby sets up the root logger.
+    return RougeScorer(ROUGE_TYPES, tokenizer=DefaultTokenizer(use_stemmer=True))

@@ -1,0 +1,39 @@
+"""Telling a model's architecture from its config, so that a wrong one is refused with the systems that take it."""
+
+from enum import Enum
+from pathlib import Path
+
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+
+from recam.core.errors import UsageError
+from recam.models.pretrained import load_config
+
+
+class Architecture(Enum):
+    """Each value has its name in a message, and what takes it."""
+
+    MASKED_LM = "masked language model", "--system mlm, top5 and top5-cosine take"
+    ELECTRA = "ELECTRA", "--system electra takes"
+    ENCODER_DECODER = "encoder-decoder", "--system likelihood and --summarizer take"
+    DECODER = "decoder", "--system likelihood takes"
+
+
+def architecture_of(folder: Path) -> Architecture | None:
+    """Return None for a model that is none of them."""
+    config = load_config(folder)
+    if config.is_encoder_decoder:
+        return Architecture.ENCODER_DECODER
+    if config.model_type == "electra" and "ElectraForMaskedLM" not in (config.architectures or ()):
+        return Architecture.ELECTRA
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        return Architecture.MASKED_LM
+    return Architecture.DECODER if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else None
+
+
+def require_architecture(folder: Path, wanted: Architecture) -> None:
+    if (found := architecture_of(folder)) is wanted:
+        return
+    if found is None:
+        raise UsageError(f"{folder} is no {wanted.value[0]}, and no system takes it. Choose another model.")
+    name, takers = found.value
+    raise UsageError(f"{folder} is no {wanted.value[0]}. It is of the kind that {takers}: {name}.")

@@ -1,0 +1,38 @@
+"""What a model is told before and after a passage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recam.core.errors import UsageError
+from recam.core.flags import PASSAGE
+from recam.models.tokenize.tokens import PlainTokenizer
+
+
+def usual_prompt(config: Any) -> str:
+    """Return the prompt that a summarizer's config asks for. T5 must be told what to do."""
+    prefix = (getattr(config, "task_specific_params", None) or {}).get("summarization", {}).get("prefix")
+    return (prefix or "") + PASSAGE
+
+
+class Prompt:
+    def __init__(self, template: str, tokenizer: PlainTokenizer, room: int) -> None:
+        """`room` is the number of tokens that the prompt and a passage may take together."""
+        self._tokenizer, self._room = tokenizer, room
+        self.head, _, self.tail = template.partition(PASSAGE)
+        # A last space belongs to the token that follows it.
+        self.head_ids, self.tail_ids = tokenizer.ids([self.head.rstrip(" "), self.tail.rstrip(" ")])
+        self.length = len(self.head_ids) + len(self.tail_ids)
+        if self.length >= room:
+            raise UsageError(f"The prompt takes {self.length} tokens of {room}, and leaves none for the passage.")
+
+    def encode(self, passages: Sequence[str]) -> list[tuple[np.ndarray, bool]]:
+        """Return the tokens of each filled prompt, and whether its passage was cut so that the prompt's end fits."""
+        encoded = []
+        for ids in self._tokenizer.ids([self.head + passage + self.tail for passage in passages], self._room + 1):
+            if len(ids) <= self._room:
+                encoded.append((ids, False))
+            else:
+                encoded.append((np.concatenate([ids[: self._room - len(self.tail_ids)], self.tail_ids]), True))
+        return encoded

@@ -1,0 +1,42 @@
+"""Options that all begin with a capital in mid-sentence. They may be names, or a list's style, so both are tried."""
+
+import re
+from dataclasses import replace
+
+from recam.core.records import GAP, Answer, Question
+from recam.systems.probabilities import likeliest
+
+_SENTENCE_START = re.compile(r"""(?:^|[.!?\n])[\s"'\u201c\u201d\u2018\u2019(\[-]*$""")
+_LOOKED_BACK = 40  # characters
+
+
+def with_small_letters(question: Question) -> Question:
+    """Return the question with each option a second time without its capital, or as it is if there is no doubt."""
+    if question.gap_number is None:
+        options = _spellings(question.text.partition(GAP)[0], question.options)
+        return question if options is question.options else replace(question, options=options)
+    # All of the row's gaps are spelt alike for each of them, or they would not share their passes.
+    first, *later = question.text.split(GAP)
+    before_gaps = [first, *(GAP + text for text in later)]
+    gaps = [
+        gap._replace(options=_spellings(text, gap.options))
+        for text, gap in zip(before_gaps, question.gaps, strict=False)
+    ]
+    return replace(question, options=gaps[question.gap_number].options, gaps=tuple(gaps))
+
+
+def among_written(answer: Answer, count: int, takes_likeliest: bool) -> Answer:
+    """Return the answer among the `count` options as they were written, each with both spellings' probability."""
+    if len(answer.probabilities) == count:
+        return answer
+    probabilities = tuple(sum(answer.probabilities[index::count]) for index in range(count))
+    prediction = answer.prediction
+    if prediction is not None:
+        prediction = likeliest(probabilities) if takes_likeliest else prediction % count
+    return replace(answer, prediction=prediction, probabilities=probabilities)
+
+
+def _spellings(before_gap: str, options: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(option[:1].isupper() for option in options) or _SENTENCE_START.search(before_gap[-_LOOKED_BACK:]):
+        return options
+    return (*options, *(option.lower() if option.isupper() else option[0].lower() + option[1:] for option in options))
