@@ -33,6 +33,7 @@ _UNQUOTED_LIST = re.compile(r"""\[[^'"\[\]]*+\]""")
 _BARE_COMMA = re.compile(r",\S")
 _NESTED_START = re.compile(r"\[\s*+(?:\[|array\(\[|list\(\[)")
 _INNER_LIST = re.compile(r"\[[^\[\]]*+\]")
+_AROUND_LISTS = re.compile(r"\[(?:[\s,]*+(?:\0|(?:array|list)\(\0(?:,\s*+dtype=\w++)?\)))++\s*+\]")
 _MAX_PRINTED_LIST = 64 << 10
 
 
@@ -87,8 +88,10 @@ def _parsed(text: str) -> Any:
 def _parsed_lists(text: str) -> list[Any] | None:
     """Parse a printed list of lists, or return None if one of them does not parse."""
     masked = _LITERAL.sub(lambda literal: "x" * len(literal[0]), text)  # so that a bracket in an option does not count
+    if not _AROUND_LISTS.fullmatch(_INNER_LIST.sub("\0", masked)):
+        return None
     lists = [_parsed(text[found.start() : found.end()]) for found in _INNER_LIST.finditer(masked)]
-    return lists if lists and text.endswith("]") and None not in lists else None
+    return None if None in lists else lists
 
 
 def _text_of(literal: str) -> str:

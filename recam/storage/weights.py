@@ -117,7 +117,7 @@ def _fetch_from_hub(model: ModelRef) -> Path:
                 allow_patterns=[*_TEXT_FILES, weights],
                 ignore_patterns="*/*",
             )
-        _refuse_adapter(snapshot, model.name)
+        _refuse_adapter(str(snapshot), model.name)
         if any(Path(snapshot).glob(weights)):
             return Path(snapshot)
     raise UsageError(f"{model.name} has no PyTorch weights on the hub or in its cache. Choose another model.")

@@ -35,6 +35,7 @@ def test_an_abstention_is_wrong_and_a_row_without_a_label_is_left_out():
             "1": {"scored": 3, "labelled": 2, "correct": 1, "accuracy": 0.5, "ci95": [0.0945, 0.9055]},
             "2": {"scored": 1, "labelled": 0, "correct": 0, "accuracy": None, "ci95": None},
         },
+        "overall": {"scored": 4, "labelled": 2, "correct": 1, "accuracy": 0.5, "ci95": [0.0945, 0.9055]},
     }
 
 

@@ -89,7 +89,7 @@ def test_systems_that_differ_only_by_their_seeds_luck_are_seldom_called_differen
     def system(count):
         return _Results(np.linspace(0, 1, 800) < random.normal(0.7, 0.04, (count, 1)), True)
 
-    assert np.mean([_figures(*map(system, seeds))["p_value"] < 0.05 for _ in range(200)]) < 0.09
+    assert np.mean([_figures(*map(system, seeds), np.arange(800))["p_value"] < 0.05 for _ in range(200)]) < 0.09
 
 
 def test_groups_are_named_by_what_their_paths_share():

@@ -209,7 +209,8 @@ def test_a_list_in_a_cell(text):
 
 
 @pytest.mark.parametrize(
-    "text", ['["a", "b]', "['a', 'b]", "a, b", "[['a'], ['b']]", "{'a': 1, 'b': 2}", "['a''b', 'c']"]
+    "text",
+    ['["a", "b]', "['a', 'b]", "a, b", "[['a'], ['b']", "[['a'], b, ['c']]", "{'a': 1, 'b': 2}", "['a''b', 'c']"],
 )
 def test_a_damaged_list_is_not_guessed_at(text):
     with pytest.raises(ValueError, match="not a list"):

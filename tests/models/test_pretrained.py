@@ -18,7 +18,7 @@ def test_a_random_head_is_never_used_for_scoring(roberta):
 
 
 def test_a_summarizer_is_no_masked_lm(pegasus):
-    with pytest.raises(UsageError, match="AutoModelForMaskedLM"):
+    with pytest.raises(UsageError, match=r"is no masked language model.*--summarizer"):
         load_stage("mlm", pegasus)
 
 

@@ -96,5 +96,5 @@ def test_sentencepiece_control_tokens_stay_text(request, model):
 
 
 def test_a_model_that_cannot_summarize_is_a_clear_error(roberta):
-    with pytest.raises(UsageError, match="does not open with AutoModelForSeq2SeqLM"):
+    with pytest.raises(UsageError, match=r"is no encoder-decoder.*--system mlm"):
         Summarizer(lambda: nullcontext(roberta), FP32)(["Rain."])

@@ -172,7 +172,7 @@ def test_workers_that_die_as_they_start_get_a_few_tries(train, folder, tmp_path,
 
 def test_a_workers_error_is_one_line(train, pegasus):
     failed = train("failed", "--model", pegasus, "--workers", 1)
-    assert failed.code == 2 and "AutoModelForMaskedLM" in failed.err.splitlines()[-1]
+    assert failed.code == 2 and "is no masked language model" in failed.err.splitlines()[-1]
 
 
 def test_a_killed_and_then_a_hung_worker_are_replaced_and_training_ends_where_it_would_have(
