@@ -21,10 +21,11 @@ class GapPairs(NamedTuple):
     pairs: int = 0
     first_right: float = 0
     both_right: float = 0
+    rows: int = 0  # that have any pair
 
     @classmethod
     def of_row(cls, labelled: int, correct: float) -> "GapPairs":
-        return cls(labelled * (labelled - 1), correct * (labelled - 1), correct * (correct - 1))
+        return cls(labelled * (labelled - 1), correct * (labelled - 1), correct * (correct - 1), int(labelled > 1))
 
     @classmethod
     def total(cls, parts: Iterable["GapPairs"]) -> "GapPairs":
@@ -34,11 +35,16 @@ class GapPairs(NamedTuple):
         """Return how many times an accuracy's variance is that of so many independent rows. It is at least 1."""
         if not self.pairs:
             return 1
-        if correct in (0, labelled):  # nothing shows that the gaps of a row ever differ
-            return 1 + self.pairs / labelled
-        accuracy = correct / labelled
+        accuracy, degrees = correct / labelled, self.rows - 1
+        most = 1 + self.pairs / labelled  # if the gaps of a row never differ
+        if not degrees:
+            return most
         covariance = self.both_right - 2 * accuracy * self.first_right + accuracy**2 * self.pairs
-        return max(1, 1 + covariance / (labelled * accuracy * (1 - accuracy)))
+        variance = labelled * accuracy * (1 - accuracy)
+        measured = 1 + max(0, covariance / variance) if variance else 1
+        # Few rows measure that badly, so Student's t stands in for the normal quantile. This is its series.
+        t_over_z = 1 + (Z95**2 + 1) / (4 * degrees) + (5 * Z95**4 + 16 * Z95**2 + 3) / (96 * degrees**2)
+        return min(most, measured * self.rows / degrees * t_over_z**2)
 
 
 @dataclass

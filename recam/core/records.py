@@ -72,6 +72,7 @@ class Question:
     id: str = ""
     kept: dict[str, Any] | None = field(default=None, compare=False)  # the cells of --keep-columns
     reference: str = field(default="", compare=False)  # the summary that a summarizer's is measured against
+    spellings: int = 1  # how many times `options` lists each option, which it does in turns
     gap_number: int | None = None  # among `gaps`. Without it, `text` holds exactly one gap.
     gaps: tuple[Gap, ...] = ()  # all that `text` holds
 

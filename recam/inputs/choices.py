@@ -30,7 +30,8 @@ _SQL_ITEMS = {
 }
 _BARE_NULL = re.compile(r"[\[{,]\s*+NULL\s*+[,\]}]|\0,\s*+(?:None|nan)\s*+[,\]]|[\[,]\s*+(?:None|nan),\s*+\0")
 _UNQUOTED_LIST = re.compile(r"""\[[^'"\[\]]*+\]""")
-_BARE_COMMA = re.compile(r",\S")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_BRACKETED_WORD = re.compile(r"\[[^\W\d][^,\]]++\]")  # such as the option [sic]
 _NESTED_START = re.compile(r"\[\s*+(?:\[|array\(\[|list\(\[)")
 _INNER_LIST = re.compile(r"\[[^\[\]]*+\]")
 _AROUND_LISTS = re.compile(r"\[(?:[\s,]*+(?:\0|(?:array|list)\(\0(?:,\s*+dtype=\w++)?\)))++\s*+\]")
@@ -53,7 +54,8 @@ def as_list(options: Any) -> list[Any]:
 def as_labels(label: Any) -> list[Any]:
     """Return the labels of a row's gaps, which are in a list or in a cell that prints one, or else its only label."""
     listed = _parsed(label.strip()) if isinstance(label, str) else label
-    return listed if isinstance(listed, list) else [label]
+    is_bracketed_word = isinstance(label, str) and _BRACKETED_WORD.fullmatch(label.strip())
+    return listed if isinstance(listed, list) and not is_bracketed_word else [label]
 
 
 def as_sentences(passage: Any) -> list[Any]:
@@ -65,7 +67,8 @@ def as_sentences(passage: Any) -> list[Any]:
 
 
 def _parsed(text: str) -> Any:
-    if _UNQUOTED_LIST.fullmatch(text) and ", " in text and _BARE_COMMA.search(text):  # Athena quotes not even 1,000
+    has_thousands = _UNQUOTED_LIST.fullmatch(text) and ", " in text and _THOUSANDS.search(text)
+    if has_thousands and not re.search(r",\S", _THOUSANDS.sub("", text)):  # Athena quotes nothing, not even 1,000
         return [None] if _BARE_NULL.search(text) else text[1:-1].split(", ")
     with suppress(ValueError, RecursionError):
         items = json.loads(text, parse_float=str)  # DuckDB writes the text 1.50 without quotes

@@ -19,7 +19,7 @@ class LabelIndex:
         self._database, self.match = database, match
         self._scopes: set[str] = set()
         database.execute(
-            "CREATE TABLE labels (scope, key, gap, option, used, PRIMARY KEY (scope, key, gap)) WITHOUT ROWID"
+            "CREATE TABLE labels (scope, key, gap, option, whole, used, PRIMARY KEY (scope, key, gap)) WITHOUT ROWID"
         )
 
     def add(self, label: Label, scope: str) -> None:
@@ -28,8 +28,8 @@ class LabelIndex:
                 f"{label.where} names a row by {label.match.value}, and the lines before by {self.match.value}."
             )
         [(stored,)] = self._database.execute(
-            "INSERT INTO labels VALUES (?, ?, ?, ?, 0) ON CONFLICT DO UPDATE SET used = 0 RETURNING option",
-            (json.dumps(scope), json.dumps(label.key), json.dumps(label.gap_number), label.option),
+            "INSERT INTO labels VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT DO UPDATE SET used = 0 RETURNING option",
+            (json.dumps(scope), json.dumps(label.key), label.gap_number, label.option, label.is_of_whole_row),
         )
         self._scopes.add(scope)
         if stored != label.option:
@@ -37,18 +37,27 @@ class LabelIndex:
 
     def take(self, scope: str, key: int | str, gap_number: int | None) -> int | str | None:
         query = "UPDATE labels SET used = used + 1 WHERE scope IN (?, ?) AND key = ? AND gap = ? RETURNING option, used"
-        found = self._database.execute(query, list(map(json.dumps, (scope, _ANY, key, gap_number)))).fetchall()
+        row = json.dumps(scope), json.dumps(_ANY), json.dumps(key)
+        found = self._database.execute(query, (*row, gap_number or 0)).fetchall()
         if len(found) > 1 or (found and found[0][1] > 1):
             raise UsageError(
                 f"The id '{key}' is not one row's alone. Give the labels a subtask, or a source and a row."
             )
-        if not found and self.match is Match.LINE and scope in self._scopes:
+        if found:
+            return found[0][0]
+        query = "SELECT whole AND option IS NOT NULL FROM labels WHERE scope IN (?, ?) AND key = ?"
+        others = self._database.execute(query, row).fetchall()
+        if any(is_whole for (is_whole,) in others):
+            raise UsageError(
+                f"Row {key} has more gaps than its {len(others)} labels. Give a list with one for each gap."
+            )
+        if not others and self.match is Match.LINE and scope in self._scopes:
             raise UsageError(f"The labels go by their order, and have no line for row {key}. Give each row one.")
-        return found[0][0] if found else None
+        return None
 
     def pass_over(self, scope: str, key: int, gap_number: int | None) -> None:
         """Use up the label of a rejected gap, or all those of a rejected row."""
-        query = "UPDATE labels SET used = 1 WHERE scope = ? AND key = ? AND gap != 'null'"
+        query = "UPDATE labels SET used = 1 WHERE scope = ? AND key = ?"
         if gap_number is not None or not self._database.execute(query, (json.dumps(scope), json.dumps(key))).rowcount:
             self.take(scope, key, gap_number)
 
@@ -56,8 +65,9 @@ class LabelIndex:
         return bool(self._database.execute("SELECT 1 FROM labels WHERE option IS NOT NULL").fetchone())
 
     def unused(self) -> int:
-        """Return the number of rows that have a label which was never taken."""
-        query = "SELECT count(*) FROM (SELECT DISTINCT scope, key FROM labels WHERE NOT used)"
+        """Return the number of labels that were never taken. Those of a row of which none was taken count as one."""
+        by_row = "SELECT iif(max(used), sum(NOT used), 1) AS spare FROM labels GROUP BY scope, key"
+        query = f"SELECT coalesce(sum(spare), 0) FROM ({by_row})"
         return self._database.execute(query).fetchone()[0]
 
     def first_unused(self) -> str:

@@ -43,7 +43,8 @@ class Label(NamedTuple):
     key: int | str
     option: int | str | None  # a text is read when the row's options are known
     where: str  # for messages
-    gap_number: int | None = None
+    gap_number: int = 0
+    is_of_whole_row: bool = True  # its line has all the labels of its row
 
 
 def each_label(location: str, form: RowFormat) -> Iterator[Label]:
@@ -103,15 +104,14 @@ def _labels(rows: _LabelRows, subtask: str | None, form: RowFormat) -> Iterator[
         else:
             raise UsageError(f"{where} does not say which row it is for. Call that field 'row' or 'id'.")
         cell = next((value for name, value in written.items() if _name(name, form) == "label"), None)
-        if (by_gap := as_labels(cell)) != [cell]:
-            yield from (label._replace(option=_option(one, form), gap_number=nth) for nth, one in enumerate(by_gap))
-        else:
-            gap_number = _number(fields["gap_number"], where) if fields.get("gap_number") else None
-            yield label._replace(option=_option(fields.get("label"), form), gap_number=gap_number)
+        if fields.get("gap_number"):
+            label = label._replace(gap_number=_number(fields["gap_number"], where), is_of_whole_row=False)
+        for number, one in enumerate(as_labels(cell) or [None], label.gap_number):
+            yield label._replace(option=_option(one, form), gap_number=number)
 
 
 def _option(written: Any, form: RowFormat) -> int | str | None:
-    text = "" if written is None else str(written).strip()
+    text = "" if written is None or written != written else str(written).strip()
     number = None if form.label_format == "text" else _from_zero(text)
     return text or None if number is None else number
 

@@ -111,7 +111,8 @@ def check_search(
     """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
     starts, config = (ids[: limit - tokenizer.overhead] for ids in tokenizer.ids(_PASSAGES)), model.config
     passages = [np.array([*tokenizer.opening, *ids, *tokenizer.closing]) for ids in starts]
-    _check_attention(passages, config.d_model, config.num_attention_heads, runtime)
+    heads = config.num_attention_heads
+    _check_attention(passages, heads * getattr(config, "d_kv", config.d_model // heads), heads, runtime)
     for passage, best in zip(passages, ours.hypotheses(passages), strict=True):
         if len(best.tokens) < 2:
             raise Disagreement("gave no summary")

@@ -276,7 +276,7 @@ def scored(
         "label": row.label,
         "question": row.shown_text,
         "options": row.options,
-        "passage_words": len(row.passage.split()),
+        "passage_words": len(row.passage.split()) + (len(row.text.split()) if row.gaps else 0),
         "seen": seen,
         **origin,
         **outcome.columns(row),

@@ -18,11 +18,11 @@ _ROWS_PER_SAMPLED_KEY = 256
 
 
 def content_key(row: Question | Rejection) -> int:
-    """Return the hash of all that a system reads of a row."""
+    """Return the hash of a row's texts. A gap's leaves out the other gaps' options, so that it outlives their edits."""
     if isinstance(row, Rejection):
         return row.key
-    if row.gaps:  # the other gaps' options decide how many masks stand for them
-        return key_of(len(row.passage), row.passage, row.text, row.gap_number, [gap.options for gap in row.gaps])
+    if row.gaps:
+        return key_of(len(row.passage), row.passage, row.text, row.gap_number, row.options)
     return key_of(len(row.passage), row.passage, row.text, *row.options)
 
 

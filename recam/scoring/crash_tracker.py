@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ray
 
 from recam.core.errors import RecamError, first_line
-from recam.core.records import Answer, Outcome, Question
+from recam.core.records import Answer, Outcome, Question, by_row
 
 # One crash proves nothing, since a lost node looks the same. This holds for a slice, and then for a row by itself.
 CRASHES = 2
@@ -36,7 +36,7 @@ class CrashTracker:
     def __init__(self) -> None:
         self._unended: Counter[Attempt] = Counter()
         self._errors: dict[Attempt, str] = {}
-        self._outcomes: defaultdict[Attempt, dict[int, Outcome]] = defaultdict(dict)
+        self._outcomes: defaultdict[Attempt, dict[int, list[Outcome]]] = defaultdict(dict)
         self._rows_tried_alone = self._since_answer = 0
 
     def begin(self, attempts: Sequence[Attempt]) -> tuple[int, str | None]:
@@ -50,17 +50,18 @@ class CrashTracker:
     def fail(self, attempts: Sequence[Attempt], error: str) -> None:
         self._errors.update(dict.fromkeys(attempts, error))
 
-    def end(self, attempts: Sequence[Attempt], outcome: Outcome | None = None) -> None:
+    def end(self, attempts: Sequence[Attempt], outcomes: Sequence[Outcome] = ()) -> None:
+        """Note that the attempts have ended. That of one row has an outcome for each of its gaps."""
         for attempt in attempts:
             del self._unended[attempt]
             if attempt.row is None:
                 self._outcomes.pop(attempt, None)
-            elif outcome:
-                self._outcomes[attempt._replace(row=None)][attempt.row] = outcome
-        if isinstance(outcome, Answer):
+            elif outcomes:
+                self._outcomes[attempt._replace(row=None)][attempt.row] = list(outcomes)
+        if any(isinstance(outcome, Answer) for outcome in outcomes):
             self._since_answer = 0
 
-    def outcomes(self, attempt: Attempt) -> dict[int, Outcome]:
+    def outcomes(self, attempt: Attempt) -> dict[int, list[Outcome]]:
         return self._outcomes[attempt]
 
     def report(self) -> CrashReport:
@@ -95,25 +96,26 @@ def answer_tracked(
         else:
             prove_health()
             known = ray.get(tracker.outcomes.remote(attempts[0]))
-            outcomes = [known.get(one.row) or _answer_alone(tracker, attempts[0], one, answer) for one in questions]
+            outcomes = []
+            for gaps in by_row(questions):
+                outcomes += known.get(gaps[0].row) or _answer_alone(tracker, attempts[0], gaps, answer)
     ray.get(tracker.end.remote(attempts))
     return outcomes
 
 
 def _answer_alone(
-    tracker: Any, of_all: Attempt, question: Question, answer: Callable[[Sequence[Question]], list[Outcome]]
-) -> Outcome:
-    attempts = [of_all._replace(row=question.row)]
+    tracker: Any, of_all: Attempt, gaps: Sequence[Question], answer: Callable[[Sequence[Question]], list[Outcome]]
+) -> list[Outcome]:
+    attempts = [of_all._replace(row=gaps[0].row)]
     with _attempting(tracker, attempts) as (crashes, error):
         if crashes < CRASHES:
-            [outcome] = answer([question])
+            outcomes = answer(gaps)
         else:
             cause = f" ({error})" if error else ""
-            outcome = question.rejected(
-                f"it crashed its worker {crashes} times when scored alone{cause}; --retry-rejected tries it again"
-            )
-    ray.get(tracker.end.remote(attempts, outcome))
-    return outcome
+            reason = f"it crashed its worker {crashes} times when scored alone{cause}; --retry-rejected tries it again"
+            outcomes = [gap.rejected(reason) for gap in gaps]
+    ray.get(tracker.end.remote(attempts, outcomes))
+    return outcomes
 
 
 @contextmanager

@@ -91,10 +91,13 @@ class OpenSlice:
             rows, self.rest = self.reader.read_piece(self.rest, shared.settings.subtask)
             questions = [row for row in rows if isinstance(row, Question)]
             found = list(self.earlier.find(questions, shared.settings, shared.retry_rejected))
+            known = {(row.row, row.gap_number) for row, _, _ in found}
+            # A row's gaps are read together, so a change to one of them may change the answers of all.
+            unknown = {question.row for question in questions if (question.row, question.gap_number) not in known}
+            found = [one for one in found if one[0].row not in unknown]
             self.settled += [scored(row, row, {}) for row in rows if isinstance(row, Rejection)]
             self.settled += [scored(row, outcome, origin, shared.was_trained_on(row)) for row, outcome, origin in found]
-            known = {(row.row, row.gap_number) for row, _, _ in found}
-            self.questions = [question for question in questions if (question.row, question.gap_number) not in known]
+            self.questions = [question for question in questions if question.row in unknown]
 
     def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
         """`outcomes` are those of its questions."""

@@ -14,7 +14,7 @@ def with_small_letters(question: Question) -> Question:
     """Return the question with each option a second time without its capital, or as it is if there is no doubt."""
     if question.gap_number is None:
         options = _spellings(question.text.partition(GAP)[0], question.options)
-        return question if options is question.options else replace(question, options=options)
+        return question if options is question.options else replace(question, options=options, spellings=2)
     # All of the row's gaps are spelt alike for each of them, or they would not share their passes.
     first, *later = question.text.split(GAP)
     before_gaps = [first, *(GAP + text for text in later)]
@@ -22,13 +22,15 @@ def with_small_letters(question: Question) -> Question:
         gap._replace(options=_spellings(text, gap.options))
         for text, gap in zip(before_gaps, question.gaps, strict=False)
     ]
-    return replace(question, options=gaps[question.gap_number].options, gaps=tuple(gaps))
+    options = gaps[question.gap_number].options
+    return replace(question, options=options, spellings=len(options) // len(question.options), gaps=tuple(gaps))
 
 
-def among_written(answer: Answer, count: int, takes_likeliest: bool) -> Answer:
-    """Return the answer among the `count` options as they were written, each with both spellings' probability."""
-    if len(answer.probabilities) == count:
+def among_written(answer: Answer, question: Question, takes_likeliest: bool) -> Answer:
+    """Return the answer among the options as they were written, each with the probability of all its spellings."""
+    if question.spellings == 1:
         return answer
+    count = len(question.options) // question.spellings
     probabilities = tuple(sum(answer.probabilities[index::count]) for index in range(count))
     prediction = answer.prediction
     if prediction is not None:

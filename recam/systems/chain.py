@@ -15,7 +15,7 @@ from recam.models.model import load_model
 from recam.models.runtime import Runtime
 from recam.models.summarize.summarizer import Summarizer
 from recam.systems import GPU_GROUP_ROWS, STAGES, why_not_many_gaps
-from recam.systems.capitals import among_written, with_small_letters
+from recam.systems.capitals import with_small_letters
 from recam.systems.ensemble import answer_together
 from recam.systems.head import HeadProcessor
 from recam.systems.head_pipeline import HeadPipeline, VectorCaches
@@ -110,7 +110,6 @@ class Scorer:
                 if not answer.is_finite:
                     outcomes[index] = undecided.pop(index).rejected(f"the {spec.name} model's scores are not finite")
                     continue
-                answer = among_written(answer, len(questions[index].options), STAGES[spec.name].takes_likeliest)
                 earlier = outcomes.get(index)
                 outcomes[index] = _after(earlier, answer) if isinstance(earlier, Answer) else answer
                 if answer.prediction is not None:

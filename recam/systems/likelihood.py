@@ -30,8 +30,10 @@ class Likelihood(Processor):
         self, spec: StageSpec, tokenizer: PlainTokenizer, position_limit: int, config: Any, recipe: Recipe | None
     ) -> None:
         template = spec.model.prompt or DEFAULT_PROMPT
-        if template.endswith(PASSAGE):
-            template += "\n"  # or the question would read as the rest of the passage's last sentence
+        if template.rstrip(" ").endswith(PASSAGE):
+            template = (
+                template.rstrip(" ") + "\n"
+            )  # or the question would read as the rest of the passage's last sentence
         self._prompt = Prompt(template, tokenizer, position_limit - tokenizer.overhead - 1)
         super().__init__(spec, tokenizer, position_limit - self._prompt.length - 1, config, recipe)
         self.cloze.spaces_context = self._prompt.head.endswith(" ")

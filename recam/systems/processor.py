@@ -17,6 +17,8 @@ from recam.models.summarize.contexts import reads_passage, texts_to_summarize
 from recam.models.tokenize.cloze import Cloze
 from recam.models.tokenize.filled import FilledQuestion
 from recam.models.tokenize.tokens import PlainTokenizer
+from recam.systems import STAGES
+from recam.systems.capitals import among_written
 from recam.systems.probabilities import among_options, floored_log, likeliest
 
 SKIM_TOKENS = 128
@@ -139,6 +141,10 @@ class Processor(ABC):
         return [one for window in encoding.by_window() for one in self.inputs(window)]
 
     def decode(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
+        answer = self._of_all_windows(encoding, outputs)
+        return among_written(answer, encoding.question, STAGES[self.spec.name].takes_likeliest)
+
+    def _of_all_windows(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         """Several windows' probabilities are pooled by their geometric mean."""
         if not encoding.later_windows:
             return self.answer(encoding, outputs)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from recam.cluster import connection
@@ -12,7 +13,7 @@ from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.flags import build
 from recam.core.formats import Ensemble, ModelRef, SystemSpec
-from recam.core.metrics import Calibration, accuracy_of
+from recam.core.metrics import Calibration, GapPairs, accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.records import Answer, Outcome, Question, Rejection, by_row
 from recam.core.text_keys import keys_of
@@ -199,7 +200,14 @@ def _results(ensemble: Ensemble, rows: list[Question], outcomes: Outcomes) -> di
             correct += answer.prediction == row.label
             if answer.prediction is not None:
                 calibration.add(answer.confidence, answer.prediction == row.label)
-        return {**accuracy_of(correct, len(rows)), "calibration_error": calibration.error}
+        by_gap = by_row(zip(rows, answers, strict=True), itemgetter(0))
+        pairs = GapPairs.total(
+            GapPairs.of_row(len(gaps), sum(answer.prediction == gap.label for gap, answer in gaps)) for gaps in by_gap
+        )
+        return {
+            **accuracy_of(correct, len(rows), pairs.design_effect(correct, len(rows))),
+            "calibration_error": calibration.error,
+        }
 
     together: list[Any] = answer_together(ensemble, rows, recall)
     return {

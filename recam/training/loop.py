@@ -19,6 +19,7 @@ from recam.core.formats import Recipe
 from recam.core.records import Question, by_row, chunks
 from recam.models.examples import Together
 from recam.systems import STAGES
+from recam.systems.capitals import with_small_letters
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion
 from recam.training.evaluations import Evaluation, Evaluations, RowResults, row_keys
@@ -62,7 +63,7 @@ class StageTraining:
         self._train.extend(by_row(chain.from_iterable(read), lambda encoding: encoding.question))
         parts = {"held_out": splits.held_out, "dev": splits.dev}
         self._keys = {part: row_keys(own) for part, own in parts.items()}
-        self._shares = {part: self._read_share(own, rows) for part, own in parts.items()}
+        self._shares = {part: self._read_share(list(map(with_small_letters, own)), rows) for part, own in parts.items()}
         self._batch_size = recipe.batch_size or STAGES[self._name].batch_size
         self._epoch_steps = math.ceil(
             len(self._train) * len(stage.examples(self._train[0][0], Random(0))) / self._batch_size

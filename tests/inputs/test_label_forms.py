@@ -41,6 +41,8 @@ def test_labels_from_1_are_doubted_after_any_run_of_rows_without_one(tmp_path, k
     [
         ("[1,000 pounds, little, nothing]", ["1,000 pounds", "little", "nothing"]),
         ("[1,000, 2,000]", ["1,000", "2,000"]),
+        ("[10,20, 30,40]", [10, 20, 30, 40]),
+        ("[a,b, c]", ["a", "b", "c"]),
         ("[few,many]", ["few", "many"]),
         ("['1,000 pounds', little]", ["1,000 pounds", "little"]),
     ],

@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 import torch
+import transformers as hf
 from transformers import AutoModelForMaskedLM
 
 from recam.core.errors import TunedPathError
@@ -23,6 +24,7 @@ from recam.models.seq2seq.beam_cache import BeamCache
 from recam.models.seq2seq.beam_search import BeamSearch
 from recam.models.summarize.summary_model import SummaryModel
 from recam.systems import chain
+from tests import tiny
 from tests.counts import flash_as_documented
 from tests.helpers import BF16, FP32, as_it_is, load_stage, option_scores, questions
 
@@ -71,6 +73,13 @@ def test_rounding_in_bf16_passes_the_check(roberta, pegasus, t5, like_a_gpu):
         assert load_stage(name, roberta, runtime=runtime, recipe=recipe).model.own_layers
     for folder in (pegasus, t5):
         assert isinstance(SummaryModel(folder, runtime).search, BeamSearch)
+
+
+def test_a_t5_whose_heads_do_not_divide_its_width_passes_the_check(like_a_gpu, tmp_path):
+    tokenizer = tiny.sentencepiece_tokenizer()
+    shape = {"d_model": 16, "d_kv": 8, "num_heads": 3, "d_ff": 16, "num_layers": 1, "decoder_start_token_id": 0}
+    tiny.save(hf.T5ForConditionalGeneration, hf.T5Config(vocab_size=len(tokenizer), **shape), tokenizer, tmp_path)
+    assert isinstance(SummaryModel(tmp_path, like_a_gpu()).search, BeamSearch)
 
 
 def across_sequences(query, key, value, bounds, longest, dropout):

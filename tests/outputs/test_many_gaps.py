@@ -127,6 +127,34 @@ def test_one_gap_can_be_held_moved_and_accepted_among_plain_rows(local_corpus):
     assert corpus.metrics()["rows"] == {"read": 80, "scored": 79, "rejected": 1, "reused": 79}
 
 
+def test_mending_one_gap_loses_none_of_the_others_and_answers_them_again(local_corpus):
+    local_corpus.write("a.json", [passage("p", [0, 0, 0], MIXED)])
+    local_corpus.run()
+    local_corpus.write("a.json", [passage("p", [0, 0, 0], [MIXED[0], ["same", "other"], MIXED[2]])])
+    local_corpus.run()
+    assert local_corpus.published() == local_corpus.asked == ["p"] * 3 and not local_corpus.record()["lost"]
+
+
+@pytest.mark.parametrize(
+    ("label", "message"), [([0, 1], "more gaps than its 2"), (0, "more gaps than its 1"), ([0] * 4, "no scored row")]
+)
+def test_a_later_list_must_have_a_label_for_each_gap(local_corpus, tmp_path, label, message):
+    local_corpus.write("a.jsonl", [passage("p", [None] * 3)])
+    local_corpus.run()
+    labels = write_rows(tmp_path / "labels.jsonl", [{"id": "p", "label": label}])
+    finished = recam("evaluate", local_corpus.output, "--labels", labels)
+    assert finished.code == 2 and message in finished.err
+
+
+def test_a_later_label_may_be_a_word_in_brackets_or_stand_alone_for_a_list(local_corpus, tmp_path):
+    plain = rows("r", 1)[0] | {"options": ["[sic]", "b"]}
+    local_corpus.write("a.jsonl", [plain, passage("p", [None]), passage("q", [None] * 2)])
+    local_corpus.run()
+    labels = write_rows(tmp_path / "labels.jsonl", [{"label": label} for label in ("[sic]", 0, None)])
+    [subtask] = recam("evaluate", local_corpus.output, "--labels", labels, "--json").json["subtasks"].values()
+    assert (subtask["labelled"], subtask["correct"]) == (2, 2)
+
+
 LATER = {
     "by id, in lists": [
         {"id": "p", "label": ["A", "A", "B"]},
@@ -184,12 +212,13 @@ def test_gaps_that_are_right_or_wrong_together_count_as_one_row_in_intervals_and
     assert figures(1)[0][0] == accuracy_of(10, 20)["ci95"]
 
 
-def test_intervals_cover_the_true_accuracy_when_passages_differ_in_difficulty():
+@pytest.mark.parametrize("passages", [1, 2, 10, 40])
+def test_intervals_cover_the_true_accuracy_when_passages_differ_in_difficulty(passages):
     random, covered, naive = Random(0), 0, 0
     for _ in range(200):
         counts = Counts()
-        for _ in range(40):
-            ease = random.choice([0.6, 1.0])
+        for _ in range(passages):
+            ease = random.betavariate(3.2, 0.8)
             right = [random.random() < ease for _ in range(random.randint(5, 20))]
             for is_right in right:
                 counts.record("1", 0, 0 if is_right else 1)
@@ -198,7 +227,7 @@ def test_intervals_cover_the_true_accuracy_when_passages_differ_in_difficulty():
         covered += low <= 0.8 <= high
         low, high = accuracy_of(counts.correct["1"], counts.labelled["1"])["ci95"]
         naive += low <= 0.8 <= high
-    assert covered >= 182 and naive <= 160
+    assert covered >= 182 and naive <= 175
 
 
 def test_python_and_the_commands_for_one_question_take_many_gaps(roberta, tmp_path):

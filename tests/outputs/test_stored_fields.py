@@ -39,5 +39,5 @@ def test_a_stored_field_keeps_its_name(kind):
 
 def test_a_stored_tuple_keeps_its_order():
     assert Tally._fields[:6] == ("rows", "labelled", "correct", "confidence", "with_top_words", "covered")
-    assert GapPairs._fields == ("pairs", "first_right", "both_right")
+    assert GapPairs._fields == ("pairs", "first_right", "both_right", "rows")
     assert Group._fields[:4] == ("rows", "labelled", "correct", "confidence")

@@ -69,8 +69,8 @@ def test_it_is_summarized_and_scored_in_one_command_each_and_joins_on_its_id(buc
                 WHERE a.options = c.choices AND a.summary = s.summary AND s.summary <> '' AND a.dt = c.dt"""
     assert database.sql(joined).fetchall() == [(39,)]
     assert table(f"{bucket}/short/predictions").column_names == [
-        *("source", "row", "id", "subtask", "summary", "truncated", "passage_words", "run", "published_by"),
-        *("dt", "doc_id"),
+        *("source", "row", "id", "subtask", "summary", "truncated", "passage_words", "run"),
+        *("rouge_scores", "published_by", "dt", "doc_id"),
     ]
     assert "(39 reused)" in recam(*summarize, "--keep-columns", "url").out
     assert read_json(files.walk(f"{bucket}/short/history")[-1].uri).get("work", {"rows": 0})["rows"] == 0

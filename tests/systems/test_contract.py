@@ -136,6 +136,11 @@ def test_the_order_of_the_options_changes_no_word(system, scorer):
     assert words([replace(row, options=row.options[::-1]) for row in rows]) == words(rows)
 
 
+def test_options_with_capitals_get_one_probability_each(system, scorer):
+    [answer] = scorer.answer(system, [replace(UNSEEN[0], options=("Red", "Green", "Blue"))])
+    assert len(answer.probabilities) == 3 and answer.prediction == 1
+
+
 def test_a_question_that_is_too_long_spares_its_neighbours(system, scorer):
     long = replace(UNSEEN[1], text="ferry " * 300 + GAP)
     outcomes = scorer.answer(system, [UNSEEN[0], long, UNSEEN[2]])

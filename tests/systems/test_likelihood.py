@@ -80,6 +80,8 @@ def test_a_long_passage_is_cut_before_the_prompts_end_and_an_empty_one_is_answer
     long, empty = stage.read([replace(ROWS[0], passage=text) for text in ("rain " * 2000, "")])
     assert "".join(stage.model.tokenizer.pieces(stage.processor.inputs(long)[0].ids.tolist())).endswith(" In short:")
     assert [(one.truncated, one.is_finite) for one in stage.answer([long, empty])] == [(True, True), (False, True)]
+    bare = stage_of(gpt2, "{passage} ")
+    assert bare.answer(bare.read([empty.question]))[0].is_finite
     with pytest.raises(UsageError, match="leaves none for the passage"):
         stage_of(gpt2, "rain " * 2000 + "{passage}")
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from recam.core.agreement import SHORT
 from recam.core.formats import Recipe, ScoreSettings, SystemSpec
 from recam.core.records import GAP, Rejection
+from recam.core.text import as_seen
 from recam.inference.fast import answer_fast, margin, try_all_steps
 from recam.models.examples import Together
 from recam.models.tokenize.many_gaps import fill_gaps
@@ -21,7 +22,7 @@ from recam.training.loop import StageTraining
 from recam.training.optimizer import DistributedContext
 from recam.training.splits import split
 from tests import tiny
-from tests.helpers import COLOURS, FP32, as_it_is, load_stage, option_scores, questions
+from tests.helpers import COLOURS, FP32, as_it_is, downloaded, load_stage, option_scores, questions
 
 TEXT = f"The ferry was {GAP} , and the sea was {GAP}. The {GAP} sky stayed."
 OPTIONS = [["red", "green"], ["blue", "quixotic", "black"], ["white", "red"]]
@@ -83,7 +84,7 @@ def test_each_gap_of_a_long_text_has_its_own_neighbours_and_margins_in_its_windo
     words = [[COLOURS[(gap + nth) % 5] for nth in range(count)] for gap, (count, _) in enumerate(layout)]
     text = "red " + " ".join(word for before in words for word in (*before, GAP))
     options = [["red", " ".join(["blue"] * width)] for _, width in layout]
-    for gap, filled in enumerate(fill_gaps(TOKENIZER, text, options, room)):
+    for gap, filled in enumerate(fill_gaps(TOKENIZER, text.split(GAP), options, room)):
         assert [len(option.gap) for option in filled] == [1, layout[gap][1]]
         for option in filled:
             assert len(option) <= option.longest_pass <= room
@@ -91,6 +92,25 @@ def test_each_gap_of_a_long_text_has_its_own_neighbours_and_margins_in_its_windo
             assert [TOKENIZER.word(token) for token in option.before[::-1][:seen]] == words[gap][::-1][:seen]
             following = words[gap + 1][: room // 4] if gap + 1 < len(words) else []
             assert [TOKENIZER.word(token) for token in option.after[: len(following)]] == following
+
+
+@pytest.mark.parametrize("after", ["50s", "s", "%", "\u0301", " @place\u00adholder"])
+def test_no_text_after_a_gap_is_lost_or_taken_for_a_gap(roberta, after):
+    stage = load_stage("mlm", roberta)
+    row = ROW | {"question": f"In {GAP}{after} we {GAP}", "options": [["red", "green"]] * 2, "label": None}
+    red = stage.read(questions([row]))[0].options[0]
+    assert "".join(stage.model.tokenizer.pieces(red.after)) == f"{as_seen(after)} we<mask>"
+
+
+def test_a_token_that_would_join_a_gap_and_the_digits_after_it_is_not_lost():
+    tokenizer = PlainTokenizer(hf.AutoTokenizer.from_pretrained(downloaded("FacebookAI/roberta-base")))
+    [[first], _] = fill_gaps(tokenizer, ["In the ", "50s we ", ""], [["19"], ["won"]], 100)
+    assert "".join(tokenizer.pieces(first.after)) == "50s we<mask>"
+
+
+def test_the_smallest_token_limit_still_gives_answers(roberta):
+    stage = load_stage("mlm", roberta, max_tokens=1)
+    assert all(answer.is_finite for answer in stage.answer(stage.read(questions([ROW]))))
 
 
 def test_a_gap_that_the_model_cannot_read_is_rejected_alone(bert):

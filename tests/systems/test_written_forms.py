@@ -9,13 +9,16 @@ import transformers as hf
 
 import recam
 from recam.core.errors import UsageError
-from recam.core.formats import SystemSpec
+from recam.core.formats import Recipe, SystemSpec
 from recam.core.records import GAP, Question
 from recam.core.text import UNKNOWN_LETTER, as_seen
 from recam.models.summarize.summarizer import Summarizer
 from recam.storage import weights
 from recam.systems.chain import Scorer
-from tests.helpers import FP32, as_it_is, downloaded, load_stage
+from recam.training.loop import StageTraining
+from recam.training.optimizer import DistributedContext
+from recam.training.splits import split
+from tests.helpers import FP32, as_it_is, colour_rows, downloaded, load_stage, questions
 
 CLEAN = Question("The café by the field has a long delay.", f"A fine {GAP} at the café.", ("café", "delay", "flood"))
 FORMS = {
@@ -65,6 +68,19 @@ def test_capitals_at_a_sentences_start_are_read_as_they_are(roberta):
     answers = zip(Scorer(as_it_is, FP32).answer(system, rows), stage.answer(stage.read(rows)), strict=True)
     same = [one.probabilities == pytest.approx(plain.probabilities, abs=1e-5) for one, plain in answers]
     assert same == [True, True, False]
+
+
+def test_training_reports_the_accuracy_that_scoring_gives_on_options_with_capitals(roberta):
+    written = [row | {"options": [option.title() for option in row["options"]]} for row in colour_rows(30)]
+    rows, recipe = questions(written), Recipe(holdout=0)
+    stage = load_stage("mlm", roberta, recipe=recipe)
+    system = SystemSpec(name="mlm", stages=[stage.processor.spec], summarizer=None)
+    rows = [
+        replace(row, label=one.prediction)
+        for row, one in zip(rows, Scorer(as_it_is, FP32).answer(system, rows), strict=True)
+    ]
+    assert [one.prediction for one in stage.answer(stage.read(rows))] != [row.label for row in rows]
+    assert next(StageTraining(stage, split(rows, rows, recipe), recipe, DistributedContext()).run()).evaluation.dev == 1
 
 
 def test_letters_that_a_summarizer_lacks_are_marked():

@@ -45,16 +45,18 @@ class Cloze:
         filled: list[list[FilledQuestion]] = []
         for gaps in by_row(questions):
             if gaps[0].gaps:
-                text, room = self._text(gaps[0], with_context), self._max_tokens - self._tokenizer.overhead
-                by_gap = fill_gaps(self._tokenizer, text, [gap.options for gap in gaps[0].gaps], room)
+                texts, room = self._texts(gaps[0], with_context), self._max_tokens - self._tokenizer.overhead
+                by_gap = fill_gaps(self._tokenizer, texts, [gap.options for gap in gaps[0].gaps], room)
                 filled += [by_gap[question.gap_number or 0] for question in gaps]
             else:
                 filled.append(next(plain) if is_plain[len(filled)] else [])
         return filled
 
-    def _text(self, question: Question, with_context: bool) -> str:
+    def _texts(self, question: Question, with_context: bool) -> list[str]:
+        """Return the texts before, between and after the gaps. Each is tidied alone, so that no gap comes or goes."""
         follows_context = with_context and question.passage and not self._question_first
-        return _SPACES.sub(" ", (" " if follows_context else "") + as_seen(question.text))
+        text = f" {question.text}" if follows_context else question.text
+        return [_SPACES.sub(" ", as_seen(part)) for part in text.split(GAP, len(question.gaps) or 1)]
 
     def _is_far_too_long(self, question: Question) -> bool:
         """Found out before it is tokenized once for each option."""
@@ -66,7 +68,7 @@ class Cloze:
 
     def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
         """A word's tokens depend on what precedes it, so an option is tokenized in place."""
-        parts = [self._parts(self._text(question, with_context)) for question in questions]
+        parts = [self._parts(*self._texts(question, with_context)) for question in questions]
         around = iter(self._tokenizer.ids([text for head, _, _, tail in parts for text in (head, tail)]))
         choices = [
             [(before, as_seen(option).strip(), after) for option in one.options]
@@ -131,9 +133,8 @@ class Cloze:
         masked[places] = self._tokenizer.mask_id
         return Example(Input(masked, places), tuple(ids[places].tolist()))
 
-    def _parts(self, question: str) -> tuple[str, str, str, str]:
+    def _parts(self, before: str, after: str = "") -> tuple[str, str, str, str]:
         """What no option can change the tokens of, what stands with the gap before and after it, and the rest."""
-        before, _, after = question.partition(GAP)
         if not self._tokenizer.splits_at_spaces:
             return "", before, after, ""
         start, stop = max(before.rfind(" "), 0), (after + " ").find(" ")

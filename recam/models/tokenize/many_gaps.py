@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from recam.core.records import GAP
 from recam.core.text import as_seen
 from recam.models.tokenize.filled import FilledQuestion, around_gap
 from recam.models.tokenize.tokens import PlainTokenizer
@@ -20,6 +19,7 @@ _STAND_IN = "0"  # for a gap, while the text after it is tokenized. A digit join
 _LOOKED_BACK = 30  # the characters before a gap that its options are tokenized with
 # A blank is typed with spaces round it, even before a comma, and a model has seldom seen those.
 _SPACE_BEFORE_PUNCTUATION = re.compile(r"^ (?=[,.;:!?)](?!\w))")
+_SMALLEST_WINDOW = 8  # in tokens
 _MARGIN_SHARE = 4  # a gap keeps this part of a window on each side, unless the text ends there
 
 
@@ -32,10 +32,13 @@ class _Window(NamedTuple):
 
 
 def fill_gaps(
-    tokenizer: PlainTokenizer, text: str, options: Sequence[Sequence[str]], room: int
+    tokenizer: PlainTokenizer, texts: Sequence[str], options: Sequence[Sequence[str]], room: int
 ) -> list[list[FilledQuestion]]:
-    """Return each gap with each of its `options`, in a window of `room` tokens in which the other gaps are masked."""
-    between, by_gap = _tokenized(tokenizer, text, options)
+    """Return each gap with each of its `options`, in a window of `room` tokens in which the other gaps are masked.
+
+    `texts` are those before, between and after the gaps.
+    """
+    between, by_gap = _tokenized(tokenizer, texts, options)
     widths = [sorted({len(option) or 1 for option in of_gap}) or [1] for of_gap in by_gap]
     longest = [its_widths[-1] for its_widths in widths]
     bounds = list(accumulate(size for pair in zip(map(len, between), [*longest, 0], strict=True) for size in pair))
@@ -47,7 +50,7 @@ def fill_gaps(
     ]
 
     filled: list[list[FilledQuestion]] = []
-    for window in _windows(starts, longest, len(tokens), room):
+    for window in _windows(starts, longest, len(tokens), max(room, _SMALLEST_WINDOW)):
         near = [gap for gap, start in enumerate(starts) if window.start < start + longest[gap] and start < window.stop]
         passes = []
         for number in range(max(len(widths[gap]) for gap in window.gaps)):
@@ -72,13 +75,18 @@ def fill_gaps(
 
 
 def _tokenized(
-    tokenizer: PlainTokenizer, text: str, options: Sequence[Sequence[str]]
+    tokenizer: PlainTokenizer, texts: Sequence[str], options: Sequence[Sequence[str]]
 ) -> tuple[list[Tokens], list[list[Tokens]]]:
     """Return the tokens before, between and after the gaps, and those of each gap's options in their place."""
-    first, *later = text.split(GAP)
+    first, *later = texts
     parts = [first, *(_STAND_IN + _SPACE_BEFORE_PUNCTUATION.sub("", part) for part in later)]
     of_first, *of_later = tokenizer.located([part.rstrip(" ") for part in parts])
-    between = [of_first.ids, *(around_gap(tokens, "", _STAND_IN).after for tokens in of_later)]
+    between = [of_first.ids]
+    for part, tokens in zip(parts[1:], of_later, strict=True):
+        if any(start < len(_STAND_IN) < stop for start, stop in tokens.spans[:2]):  # a token has joined the two
+            between.append(tokenizer.located([part.removeprefix(_STAND_IN).rstrip(" ")])[0].ids)
+        else:
+            between.append(around_gap(tokens, "", _STAND_IN).after)
     in_place = [
         [(part[-_LOOKED_BACK:], as_seen(option).strip()) for option in of_gap]
         for part, of_gap in zip(parts, options, strict=False)
