@@ -53,7 +53,7 @@ def shard(
     return corpus.shard(inputs, reading.row_format, output, rows, overwrite)
 
 
-@command(print_generation, resumes=True, omit="context summarizer vectors max_tokens")
+@command(print_generation, resumes=True, omit="context summarizer prompt vectors max_tokens")
 def generate(options: GenerateOptions) -> dict[str, Any]:
     """Make labelled questions from your own passages, with or without summaries.
 

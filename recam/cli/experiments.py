@@ -32,7 +32,7 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
     return reproduce(options)
 
 
-@command(print_bench, omit="context vectors max_tokens")
+@command(print_bench, omit="context prompt vectors max_tokens")
 def bench(options: BenchOptions) -> dict[str, Any]:
     """Time scoring, summaries, the cascade, training and host work against their peers, on this machine.
 

@@ -98,7 +98,7 @@ class ScaleOptions(DeviceOptions, RowOptions, SystemOptions):
     overwrite: Overwrite = False
 
     def __post_init__(self) -> None:
-        of_models = ("train", "system", "model", "context", "summarizer", "max_tokens")
+        of_models = ("train", "system", "model", "context", "summarizer", "prompt", "max_tokens")
         given = [name for name in of_models if getattr(self, name)] + ["no_tuned_gpu"] * (not self.tuned_gpu)
         if self.simulate and given:
             raise UsageError(f"--simulate runs no model. Leave out {as_flag(given[0])}.")

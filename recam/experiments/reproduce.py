@@ -42,7 +42,17 @@ from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.job import train
 
 # The flags that depart from the preset.
-_DEPARTURES = ("model", "t5_model", "bert_model", "summarizer", "max_tokens", "top_layers", "epochs", "holdout")
+_DEPARTURES = (
+    "model",
+    "t5_model",
+    "bert_model",
+    "summarizer",
+    "prompt",
+    "max_tokens",
+    "top_layers",
+    "epochs",
+    "holdout",
+)
 _TABLES = (*TABLES, OWN_TABLE)
 _BOTH = "both"  # in place of the subtask that a system is trained on
 
