@@ -66,7 +66,8 @@ class Copies:
         if not self.damaged:
             self._write(_STAMP, self._stamp(stored))
         deleted = self._log.delete_dead_files(self._present.values())
-        if has_changed or deleted:
+        has_drafts = any(re.fullmatch(files.DRAFT, files.basename(name)) for name in self._present)
+        if has_changed or deleted or has_drafts:
             for place in (DATA, PREDICTIONS, REJECTED):
                 files.tidy(self._uri(place))
         return deleted

@@ -112,6 +112,17 @@ def test_a_shard_of_many_slices_is_one_file_and_a_large_one_a_few(local_corpus, 
     assert [row["row"] for row in local_corpus.predictions()] == [*range(512), *range(1103)]
 
 
+@pytest.mark.parametrize("command", ["run", "vacuum"])
+def test_what_a_killed_writer_left_of_a_file_is_deleted_though_nothing_else_changes(local_corpus, command):
+    local_corpus.write("a.jsonl", [{}, *B])
+    local_corpus.run()
+    drafts = [f"{local_corpus.output}/{place}/.{'0' * 32}.draft" for place in ("data", "predictions", "rejected")]
+    for draft in drafts:
+        files.write(draft, b"some rows")
+    finished = local_corpus.run() if command == "run" else recam("vacuum", local_corpus.output)
+    assert finished.code == 0 and not any(map(files.stat, drafts))
+
+
 @pytest.mark.slow
 def test_a_night_opens_as_many_files_after_many_nights_whose_inputs_have_expired(local_corpus):
     corpus, opened = local_corpus, {}
