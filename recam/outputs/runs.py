@@ -25,7 +25,7 @@ from recam.outputs.state import Part, Version
 from recam.storage import files
 
 MOST_GROUPS = 10_000  # the values of one column that rows are counted by
-_BYTES_AT_ONCE = 32 << 20
+_BYTES_AT_ONCE = 1 << 20  # compressed; as rows they take some thirty times as much
 _ROWS_AT_ONCE = 4096  # as Python's objects, which take far more memory than Arrow's
 
 
