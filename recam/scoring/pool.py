@@ -36,6 +36,7 @@ from recam.storage import files
 from recam.storage.cache_files import Caches
 from recam.systems import GPU_GROUP_ROWS
 
+_CPU_GROUP_ROWS = 16
 _GROUPS_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
 _FRUITLESS_ROUNDS = 4
 _LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn
@@ -105,12 +106,12 @@ def _of_one_shard(error: RecamError, shards: Collection[str]) -> ShardError:
 
 
 def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collection[str]) -> list[list[SliceTask]]:
-    """What a worker scores together. A GPU needs more rows than a small slice has, and every worker needs some.
+    """Return the slices that a worker scores together: many for a GPU, and for a CPU enough to keep its threads busy.
 
     A slice that was in a crash goes alone, so that the next crash shows whether it was the cause.
     """
     share = sum(task.part.rows for task in tasks) // (_GROUPS_AT_ONCE * placement.all_processes) + 1
-    enough = share if placement.use_gpu else 0
+    enough = share if placement.use_gpu else min(share, _CPU_GROUP_ROWS)  # every worker needs some
     groups: list[list[SliceTask]] = []
     rows, size, is_open = 0, 0, False
     for task in tasks:

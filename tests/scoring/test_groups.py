@@ -29,10 +29,11 @@ def rows(groups):
     return [sum(task.part.rows for task in group) for group in groups]
 
 
-def test_a_gpu_gets_many_small_slices_at_once_and_a_cpu_one():
+def test_a_gpu_gets_many_small_slices_at_once_and_a_cpu_only_tiny_ones():
     many = tasks([32] * 640)
     assert rows(grouped(many, Placement(2, 8, True), ())) == [2048] * 10
     assert rows(grouped(many, Placement(2, 8, False), ())) == [32] * 640
+    assert rows(grouped(tasks([1] * 640), Placement(2, 8, False), ())) == [16] * 40
     assert rows(grouped(tasks([32] * 640, row_bytes=1 << 18), Placement(2, 8, True), ())) == [64] * 320
     assert len(grouped(many[:64], Placement(8, 8, True), ())) >= 8
 
