@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from typing import Any
 
@@ -98,11 +98,20 @@ class Pipeline:
         return next(self.trainable.losses([self.processor.right_example(encoding)]))
 
     def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
-        parts = [part for row in _inputs_by_row(encodings, inputs) for part in share_passes(row)]
-        passes = list(dict.fromkeys(part.shared for part in parts))
-        by_pass = dict(zip(passes, self.runner.scores(passes, self.processor.top_classes), strict=True))
-        outputs = (part.of(by_pass[part.shared]) for part in parts)
+        top = self.processor.top_classes
+        if _has_many_gaps(encodings):
+            parts = [part for row in _inputs_by_row(encodings, inputs) for part in share_passes(row)]
+            passes = list(dict.fromkeys(part.shared for part in parts))
+            by_pass = dict(zip(passes, self.runner.scores(passes, top), strict=True))
+            outputs = iter([part.of(by_pass[part.shared]) for part in parts])
+        else:
+            outputs = iter(self.runner.scores(list(chain.from_iterable(inputs)), top))
         return [list(islice(outputs, len(own))) for own in inputs]
+
+
+def _has_many_gaps(encodings: Sequence[EncodedQuestion]) -> bool:
+    """True if any passes could be shared. Looking for those would slow the host's work on other rows."""
+    return any(encoding.question.gaps for encoding in encodings)
 
 
 def _inputs_by_row(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> Iterator[list[list[Input]]]:
@@ -113,6 +122,9 @@ def _inputs_by_row(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[I
 
 def _tokens(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> Iterator[int]:
     """Yield the tokens that the model reads for each question. The gaps of a row have equal shares of its passes."""
+    if not _has_many_gaps(encodings):
+        yield from (sum(len(one.ids) for one in its_inputs) for its_inputs in inputs)
+        return
     for gaps in _inputs_by_row(encodings, inputs):
         passes = {part.shared for part in share_passes(gaps)}
         yield from [sum(len(one.ids) for one in passes) // len(gaps)] * len(gaps)
