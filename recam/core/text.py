@@ -16,7 +16,8 @@ _TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 def as_seen(text: str) -> str:
     """Return the text with composed accents and plain spaces, and without ligatures or invisible characters."""
-    if text.isascii():
+    # Nearly all text is plain already, and these checks are far quicker than the searches below.
+    if text.isascii() or (text.isprintable() and unicodedata.is_normalized("NFKC", text)):
         return text
     visible = _IDLE_JOINERS.sub("", _INVISIBLE.sub("", text))
     return unicodedata.normalize("NFC", _TYPESET_SPACE.sub(" ", visible).translate(_LIGATURES))
