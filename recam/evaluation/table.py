@@ -167,7 +167,7 @@ def _shared_start(names: list[str]) -> str:
 
 
 def _figures(own: _Results, baseline: _Results | None, input_rows: np.ndarray) -> dict[str, Any]:
-    """Return the accuracy with the rows' interval and the seeds' deviation. Gaps with one of `input_rows` share it."""
+    """Return a system's accuracy, and its test against any baseline. `input_rows` has each prediction's input row."""
     right = own.right
     seeds, rows = right.shape
     gaps, correct = np.bincount(input_rows), np.bincount(input_rows, right.mean(0))

@@ -10,7 +10,7 @@ from recam.models.pretrained import load_config
 
 
 class Architecture(Enum):
-    """Each value has its name in a message, and what takes it."""
+    """A kind of model. Its value has the name that messages give it, and the flags that take it."""
 
     MASKED_LM = "masked language model", "--system mlm, top5 and top5-cosine take"
     ELECTRA = "ELECTRA", "--system electra takes"
@@ -19,7 +19,7 @@ class Architecture(Enum):
 
 
 def architecture_of(folder: Path) -> Architecture | None:
-    """Return None for a model that is none of them."""
+    """Return the architecture of the model in a folder, or None if no system takes it."""
     config = load_config(folder)
     if config.is_encoder_decoder:
         return Architecture.ENCODER_DECODER

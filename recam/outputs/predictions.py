@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
@@ -156,7 +156,7 @@ class ScoredRows:
         positions = self._positions
         return np.searchsorted(np.sort(positions), positions[: len(self.table)])
 
-    @property
+    @cached_property
     def _positions(self) -> NDArray[np.int64]:
         """Numbers that sort by row and then by gap, for the rows of the table and then for the rejected ones."""
         scored = self.table["row"].to_numpy() * _POSITIONS_PER_ROW

@@ -31,9 +31,8 @@ class Likelihood(Processor):
     ) -> None:
         template = spec.model.prompt or DEFAULT_PROMPT
         if template.rstrip(" ").endswith(PASSAGE):
-            template = (
-                template.rstrip(" ") + "\n"
-            )  # or the question would read as the rest of the passage's last sentence
+            # Without a break, the question would read as the rest of the passage's last sentence.
+            template = template.rstrip(" ") + "\n"
         self._prompt = Prompt(template, tokenizer, position_limit - tokenizer.overhead - 1)
         super().__init__(spec, tokenizer, position_limit - self._prompt.length - 1, config, recipe)
         self.cloze.spaces_context = self._prompt.head.endswith(" ")
@@ -45,6 +44,7 @@ class Likelihood(Processor):
 
     def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
         follows_text = not self.config.is_encoder_decoder and not self._prompt.tail.endswith("\n")
+        # The prompt stands before a question even if its passage is empty, so each is filled as if it had one.
         return self.cloze.fill([replace(question, passage=PASSAGE) for question in questions], follows_text)
 
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:

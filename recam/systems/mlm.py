@@ -65,7 +65,7 @@ class Mlm(Processor):
         return [Choice(options, encoding.label)]
 
     def _by_input(self, encoding: EncodedQuestion) -> dict[_Masked, list[int]]:
-        """Options with equally many tokens share a masked input. The first has the fewest, and gives the top words."""
+        """Group the options by the masked input that they share. The first input gives the top words."""
         masked = [(option.before, len(option.gap), option.after) for option in encoding.options]
         before, fewest, after = min(masked, key=itemgetter(1))
         masks = fewest if encoding.question.gaps else 1  # a pass for the top words alone would serve no other gap

@@ -21,7 +21,7 @@ Attend = Callable[[int, Tensor], Tensor]
 
 
 class EncoderDecoder(ABC):
-    """It takes the weights of a Transformers model, which stays as it is and can be dropped afterwards."""
+    """A summarizer's layers, built from the weights of a Transformers model that can be dropped afterwards."""
 
     layers: int  # of the decoder, like the next two
     heads: int

@@ -91,9 +91,8 @@ class _Stack:
         """Return the norm, and the products before and after the attention."""
         is_cross = hasattr(layer, "EncDecAttention")
         weights = layer.EncDecAttention if is_cross else layer.SelfAttention
-        query = (
-            weights.q.weight.float() * self._config.d_kv**0.5
-        )  # T5 does not scale its scores, and our attention does
+        # T5 does not scale its scores, and our attention does.
+        query = weights.q.weight.float() * self._config.d_kv**0.5
         projections = [query] if is_cross else [query, weights.k.weight, weights.v.weight]
         runtime = self._runtime
         return self._norm(layer.layer_norm), _product(runtime, *projections), _product(runtime, weights.o.weight)
