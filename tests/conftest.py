@@ -48,6 +48,10 @@ os.environ.update(
 import boto3  # noqa: E402
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
+import torch  # noqa: E402
+
+if not torch.cuda.is_available():  # before Triton is imported: its kernels then run in NumPy
+    os.environ["TRITON_INTERPRET"] = "1"
 
 from tests import tiny  # noqa: E402
 

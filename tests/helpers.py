@@ -17,13 +17,14 @@ from pyarrow import fs
 
 from recam.cli import main
 from recam.core.formats import ModelRef, StageSpec
-from recam.core.records import Summary
+from recam.core.records import Summary, chunks
 from recam.inputs.rows import parse_row
 from recam.inputs.slices import SliceReader
 from recam.models.runtime import Runtime
 from recam.storage import files, weights
 from recam.systems import STAGES
 from recam.systems.chain import load_pipeline
+from recam.training.optimizer import DistributedContext, SharedOptimizer
 from tests.tiny import SAMPLE
 
 ROOT = Path(__file__).parent.parent
@@ -117,6 +118,19 @@ def option_scores(stage, encodings):
     """A masked LM's log-probabilities, before they are compared."""
     outputs = stage._run(encodings, list(map(stage.processor.encode, encodings)))
     return list(map(stage.processor.option_scores, encodings, outputs))
+
+
+def training_steps(stage, rows, batch_size=3):
+    """The loss and the gradient of each step of two epochs. The recipe's rate should be 0."""
+    optimizer = SharedOptimizer(stage.trainable, stage.processor.recipe, DistributedContext())
+    examples = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(rows)]
+    steps = []
+    for number, batch in enumerate(2 * list(chunks(examples, batch_size))):
+        torch.manual_seed(number)
+        loss = optimizer.step(batch)
+        gradient = torch.cat([weight.grad.flatten().cpu() for weight in stage.trainable.trained_weights().values()])
+        steps.append((loss, gradient))
+    return steps
 
 
 @dataclass

@@ -159,8 +159,6 @@ def _compare(
             del theirs
         release_memory()
         runtime = space.runtime(precision)
-        # Only the precision that a job would choose is worth the time of a compilation.
-        runtime = replace(runtime, compile_at_once=runtime.dtype is space.runtime().dtype)
         output = tuned(runtime)
         if reason := runtime.describe().get("fallback"):
             name = f"{next(iter(measures))} in {precision}"

@@ -16,7 +16,6 @@ from recam.core.records import Question
 from recam.experiments.bench import random_models
 from recam.experiments.bench.timing import BenchRows
 from recam.experiments.bench.workload import made_up_rows, samples
-from recam.experiments.bench.works import timing_runtime
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 
@@ -79,7 +78,7 @@ class Workspace:
 
     def runtime(self, precision: Precision = "auto") -> Runtime:
         """The tuned path's. Each is new, so that a fallback is blamed on the right model."""
-        return timing_runtime(self.use_gpu, precision, tuned_gpu=True)
+        return Runtime.choose(self.use_gpu, precision)
 
     def data(self, use: str) -> BenchRows:
         """One round, since a GPU's speed does not drift."""

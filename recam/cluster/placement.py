@@ -35,7 +35,6 @@ class Placement:
     threads: int  # for each worker, and the CPUs that it reserves; none for a simulated one
     use_gpu: bool
     fallback: str | None = None  # why the job has given up the tuned path
-    compile_at_once: bool = False  # so that a warm-up pays for it
     processes: int = 1  # of each worker, which share its GPU and its threads
 
     @property

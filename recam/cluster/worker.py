@@ -13,6 +13,7 @@ from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
 from recam.core.formats import SummarySettings
 from recam.core.options import ExecutionOptions
+from recam.inference.overlap import GPU_SWITCH_INTERVAL
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 from recam.storage import weights
@@ -34,14 +35,13 @@ def start_worker(
     os.environ["RAYON_NUM_THREADS"] = str(placement.process_threads)  # the tokenizers'
     set_transformers_verbosity(execution.verbose)
     runtime = Runtime.choose(placement.use_gpu, execution.precision, execution.tuned_gpu and not placement.fallback)
-    runtime = replace(runtime, compile_at_once=placement.compile_at_once, processes=placement.processes)
+    runtime = replace(runtime, processes=placement.processes)
     if fast:
         runtime = runtime.for_fast()
     if placement.fallback:
         runtime.fallbacks.append(placement.fallback)
     if placement.use_gpu:
-        # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
-        sys.setswitchinterval(1e-4)
+        sys.setswitchinterval(GPU_SWITCH_INTERVAL)
         gc.freeze()  # or each full collection would stop every thread to walk all that torch and Transformers hold
     if not caches:
         return Scorer(weights.opened, runtime)

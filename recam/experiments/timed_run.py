@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 
@@ -52,7 +52,7 @@ class TimedRun:
 def timed_run(placement: Placement) -> Iterator[TimedRun]:
     """Afterwards it holds the seconds until all workers were ready, and those from then to the end."""
     actor = ray.remote(_Barrier).options(**connection.on_driver_node())  # so it shares our clock
-    timed, started = TimedRun(placement, actor.remote(placement.workers)), time.time()
+    timed, started = TimedRun(placement, actor.remote(placement.all_processes)), time.time()
     yield timed
     ended, opened = time.time(), ray.get(timed.barrier.opened_at.remote())
     timed.startup_seconds, timed.seconds = opened - started, ended - opened
@@ -77,7 +77,7 @@ def timed_scoring(
                         self._scorer.warm_up(system)
                 timed.wait_for_all()
 
-        score_as_step(options, Overrides(settings, replace(placement, compile_at_once=True), TimedWorker))
+        score_as_step(options, Overrides(settings, placement, TimedWorker))
     return timed, FinishedRun.open(options.output)
 
 

@@ -1,6 +1,5 @@
 """Answering rows that are in memory. Ray is not imported."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,21 +9,26 @@ from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question, Rejection
 from recam.inference.choose import choose_settings
 from recam.inference.fast import answer_fast, thresholds_from, try_all_steps
+from recam.inference.overlap import overlapped
 from recam.inputs.columns import Columns
 from recam.inputs.questions import all_usable, from_dicts
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime, wants_gpu
 from recam.storage import weights
-from recam.systems import GPU_GROUP_ROWS
-from recam.systems.chain import Scorer, overlapped
-
-_GPU_GROUPS, _FEWEST_GPU_ROWS = 4, 256
+from recam.systems.chain import Scorer
 
 
 class RowPredictor:
     def __init__(
-        self, settings: ScoreSettings, scorer: Scorer, form: RowFormat, thresholds: Thresholds | None = None
+        self,
+        settings: ScoreSettings,
+        scorer: Scorer,
+        form: RowFormat,
+        thresholds: Thresholds | None = None,
+        overlap: bool = True,
     ) -> None:
+        """Pass `overlap=False` if several threads call it, since those keep a GPU busy already."""
+        self._overlap = overlap
         self._settings, self._scorer, self.columns = settings, scorer, Columns(form)
         self.thresholds = thresholds or {}
 
@@ -35,11 +39,7 @@ class RowPredictor:
         """One outcome for each row, in order."""
         questions = [row for row in rows if isinstance(row, Question)]
         answer = partial(answer_fast, self._settings, scorer=self._scorer, thresholds=self.thresholds)
-        if self._scorer.runtime.on_cpu:
-            outcomes = iter(answer(questions))
-        else:
-            group_rows = min(max(math.ceil(len(questions) / _GPU_GROUPS), _FEWEST_GPU_ROWS), GPU_GROUP_ROWS)
-            outcomes = iter(overlapped(answer, questions, group_rows))
+        outcomes = iter(overlapped(answer, questions, self._scorer.runtime) if self._overlap else answer(questions))
         return [row if isinstance(row, Rejection) else next(outcomes) for row in rows]
 
     def answer_all(self, rows: Sequence[Question | Rejection]) -> list[tuple[Question, Answer]]:

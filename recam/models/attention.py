@@ -16,6 +16,8 @@ from recam.models.runtime import Runtime
 def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
     """From the queries, keys and values side by side, to [T, H]."""
     query, key, value = projected_T3H.unflatten(1, (3, heads, -1)).unbind(1)
+    if runtime.triton:
+        return runtime.kernels.attend_packed(query, key, value, batch.bounds, batch.longest).flatten(1)
     if runtime.has_flash_attention:
         return _flash(query, key, value, batch.bounds, batch.longest, dropout).flatten(1)
     if runtime.tuned_gpu:
@@ -28,8 +30,10 @@ def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dr
 def attend_with_bias(projected_T3H: Tensor, bias_NLL: Tensor, batch: Batch, runtime: Runtime) -> Tensor:
     """Attend within the sequences of a batch of an exact shape, with a bias on the scores that they all share."""
     projected_T3ND = projected_T3H.unflatten(1, (3, len(bias_NLL), -1))
+    query, key, value = projected_T3ND.unbind(1)
+    if runtime.triton:
+        return runtime.kernels.attend_packed(query, key, value, batch.bounds, batch.longest, bias_NLL).flatten(1)
     if runtime.tuned_gpu:
-        query, key, value = projected_T3ND.unbind(1)
         return _padded(query, key, value, batch, runtime, 0, bias_NLL).flatten(1)
     attended = []
     for length, sequence_L3ND in zip(batch.lengths, projected_T3ND.split(batch.lengths), strict=True):

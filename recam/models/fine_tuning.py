@@ -4,9 +4,8 @@ Shapes: E examples, O options of one, G tokens of an option's gap, V classes.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,15 @@ from torch import Tensor, nn
 
 from recam.core.formats import Recipe
 from recam.core.records import group_by
-from recam.models.batch import pack
 from recam.models.batching import token_batches
-from recam.models.examples import Choice, Example, Together
-from recam.models.inputs import Input
+from recam.models.cuda_graphs import CudaGraphRunner
 from recam.models.model import Model
 from recam.models.trainable import TrainableModel
+from recam.models.training_pass import Row, TrainingPass
 
 _SHAPE_STEP = 1024  # in tokens: fine enough that under a twentieth of 32 rows' pass is filler, on average
+# Of the token budget. A graph keeps its memory beside other passes', and a larger pass keeps the GPU busy without one.
+_GRAPHED_SHARE = 1 / 4
 _CPU_BYTES = 2 << 30  # Linux would kill the worker, and give it no chance to halve its pass
 _USABLE = 0.85  # of a GPU's memory; the rest is CUDA's own, and lost between tensors
 _BYTES_PER_WEIGHT = 18  # itself, its gradient and Adam's two moments in fp32, and its rounded copy
@@ -36,6 +36,9 @@ class FineTuning(TrainableModel):
         self._padded = not model.own_layers or (model.runtime.tuned_gpu and not self._fixed_shapes)
         self.token_budget = self._fitting_tokens()
         self._last_pass: list[int] = []  # its examples' lengths
+        self._last_loss, self._dropout = torch.zeros((), device=self.runtime.device), False
+        self._graphs: CudaGraphRunner[Hashable] = CudaGraphRunner(self.runtime)
+        self._recorded: dict[Hashable, TrainingPass] = {}  # the graphs' inputs
 
     def trained_weights(self) -> dict[str, nn.Parameter]:
         return self._model.trained_weights
@@ -45,17 +48,24 @@ class FineTuning(TrainableModel):
         groups = [{"params": weights, "weight_decay": decay} for decay, weights in by_decay.items()]
         return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
-    def losses(self, examples: Sequence[Example | Choice | Together]) -> Iterator[Tensor]:
-        lengths = [sum(one.size for one in example.inputs) for example in examples]
-        for indices in token_batches(lengths, self.token_budget, self._padded):
-            self._last_pass = [lengths[index] for index in indices]
-            yield self._loss([examples[index] for index in indices])
+    def losses(self, examples: Sequence[Row]) -> Iterator[Tensor]:
+        return map(self._loss, self._passes(examples))
+
+    def add_gradients(self, examples: Sequence[Row], scale: float) -> Iterator[Tensor]:
+        for training_pass in self._passes(examples, scale):
+            if self._fixed_shapes and len(training_pass.batch.ids_T) <= _GRAPHED_SHARE * self.token_budget:
+                self._replay(training_pass)
+            else:
+                self._backward(training_pass)
+            yield self._last_loss
 
     def use_less_memory(self) -> bool:
         self.token_budget = sum(self._last_pass) * 2 // 3
+        self._graphs = CudaGraphRunner(self.runtime)  # which frees the old graphs' memory
         return len(self._last_pass) > 1
 
     def set_dropout(self, on: bool) -> None:
+        self._dropout = on
         self._model.layers.set_dropout(on)
 
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
@@ -64,38 +74,46 @@ class FineTuning(TrainableModel):
     def load(self, folder: Path) -> dict[str, Tensor]:
         return self._model.weights_in(folder)
 
-    def _loss(self, rows: Sequence[Example | Choice | Together]) -> Tensor:
-        """Return the sum of the rows' losses."""
-        by_row = [row.gaps if isinstance(row, Together) else (row,) for row in rows]
-        losses_E = self._losses([gap for gaps in by_row for gap in gaps], [one for row in rows for one in row.inputs])
-        if len(losses_E) == len(rows):
-            return losses_E.sum()
-        return losses_E @ self.runtime.send(np.array([1 / len(gaps) for gaps in by_row for _ in gaps], np.float32))
+    def _passes(self, examples: Sequence[Row], scale: float = 1) -> Iterator[TrainingPass]:
+        lengths = [sum(one.size for one in example.inputs) for example in examples]
+        step = _SHAPE_STEP if self._fixed_shapes else None
+        for indices in token_batches(lengths, self.token_budget, self._padded):
+            self._last_pass = [lengths[index] for index in indices]
+            yield TrainingPass.of([examples[index] for index in indices], scale, self.runtime, step)
 
-    def _losses(self, examples: Sequence[Example | Choice], inputs: Sequence[Input]) -> Tensor:
-        """Return the loss of each example. They are all of one kind, and `inputs` has all of theirs."""
-        log_scores = self._model.log_scores(pack(inputs, self.runtime, _SHAPE_STEP if self._fixed_shapes else None))
-        first_rows = dict(zip(inputs, accumulate((len(one.wanted) for one in inputs), initial=0), strict=False))
-        options = [example.options for example in examples]
-        shape = len(examples), max(map(len, options)), max(len(one.targets) for own in options for one in own)
-        places = np.full(shape, -1)
-        for number, own in enumerate(options):
-            for nth, option in enumerate(own):
-                rows = first_rows[option.input] + option.first + np.arange(len(option.targets))
-                places[number, nth, : len(rows)] = rows * log_scores.shape[1] + option.targets
+    def _backward(self, training_pass: TrainingPass) -> None:
+        loss = self._loss(training_pass)
+        loss.backward()
+        self._last_loss.copy_(loss.detach())
 
-        places_EOG = self.runtime.send(places)
+    def _replay(self, training_pass: TrainingPass) -> None:
+        """Run the pass as a CUDA graph, which reads the tensors of the first pass of its shape."""
+        shape = self._dropout, training_pass.shape
+        recorded = self._recorded.setdefault(shape, training_pass)
+        for target, source in zip(recorded.tensors, training_pass.tensors, strict=True):
+            target.copy_(source)
+        self._graphs(lambda _: self._backward(recorded), shape, size=len(recorded.batch.ids_T))
+
+    def _loss(self, training_pass: TrainingPass) -> Tensor:
+        log_scores = self._model.log_scores(training_pass.batch)
+        rows_EOG, classes_EOG = training_pass.targets_2EOG
+        places_EOG = torch.where(rows_EOG < 0, -1, rows_EOG * log_scores.shape[1] + classes_EOG)
+        return (self._losses(log_scores, places_EOG, training_pass.rights_E) * training_pass.weights_E).sum()
+
+    def _losses(self, log_scores: Tensor, places_EOG: Tensor, rights_E: Tensor | None) -> Tensor:
+        """Return each example's loss. `places_EOG` index the flattened scores, and are -1 where there is no target."""
+        shape = places_EOG.shape
         picked_EOG = log_scores.flatten().gather(0, places_EOG.clamp(min=0).flatten()).view(shape)
         counts_EO = (places_EOG >= 0).sum(-1)
         scores_EO = picked_EOG.masked_fill(places_EOG < 0, 0).sum(-1) / counts_EO.clamp(min=1)
-        if not (rights := [example.right for example in examples if isinstance(example, Choice)]):
+        if rights_E is None:
             return -scores_EO[:, 0]
         absent_EO = counts_EO == 0
         rivals = [scores_EO.masked_fill(absent_EO, -math.inf)]
         if self._recipe.hard_negatives:
             rivals.append(self._hard_negatives(log_scores, places_EOG[..., 0], counts_EO))
         among_rivals_EO = torch.cat(rivals, 1).log_softmax(1)[:, : shape[1]]
-        loss = -among_rivals_EO.gather(1, self.runtime.send(np.array(rights))[:, None])[:, 0]
+        loss = -among_rivals_EO.gather(1, rights_E[:, None])[:, 0]
         if smoothing := self._recipe.label_smoothing:
             # Not cross_entropy's own, which would give the padding and the hard negatives their share.
             even = -(among_rivals_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1))

@@ -1,8 +1,8 @@
 """RoBERTa over sequences laid end to end, for scoring and for training.
 
 It computes with the parameters of a Transformers model, which keep their names, and runs none of its code.
-Products are in the runtime's precision. Embeddings, the sums between layers and the head are in fp32: in bf16, logits
-near 30 are 0.125 apart, and options would tie.
+Products are in the runtime's precision. Embeddings, the sums between layers and the head are computed in fp32: in bf16,
+logits near 30 are 0.125 apart, and options would tie.
 Shapes: T tokens of all sequences, W wanted positions, H width.
 """
 
@@ -18,9 +18,9 @@ from torch.nn import functional
 from recam.core import heartbeat
 from recam.models.attention import attend, attend_equal_lengths
 from recam.models.batch import Batch
-from recam.models.compiled import LazyCompile
 from recam.models.int8 import Int8Linear
 from recam.models.linear import ACTIVATIONS, TrainedLinear, linear
+from recam.models.norm import add_norm
 from recam.models.runtime import Runtime
 
 Function = Callable[[Tensor], Tensor]
@@ -60,7 +60,7 @@ class _Layer:
 class Roberta:
     def __init__(self, model: Any, runtime: Runtime) -> None:
         """`model` is on the device. Its frozen layers are copied, so it can be dropped afterwards."""
-        self._runtime, self._config, self._dropout = runtime, model.config, False
+        self.runtime, self._config, self._dropout = runtime, model.config, False
         self._embeddings = model.base_model.embeddings
         self._attend = attend
 
@@ -70,8 +70,6 @@ class Roberta:
         layers = model.base_model.encoder.layer
         self._layers = [_Layer.of(layer, model.config.hidden_act, make_linear) for layer in layers]
         is_trained = self._layers[-1].is_trained
-        # Not in training, where a resumed run must round as an unbroken one does.
-        self._add_norm = _add_norm if is_trained else LazyCompile(_add_norm, runtime)
         exact, of_head = replace(runtime, dtype=torch.float32), TrainedLinear if is_trained else linear
         if head := getattr(model, "lm_head", None):
             self._head = [of_head(exact, head.dense, activation="gelu"), head.layer_norm, of_head(exact, head.decoder)]
@@ -85,17 +83,13 @@ class Roberta:
         """Return a copy with int8 products, scaled for inputs like `sample`. It shares the embeddings and the head."""
 
         def make_linear(name: str, *linears: nn.Linear, activation: str | None = None) -> Function:
-            return Int8Linear(self._runtime.dtype, *linears, activation=activation, sparse_inputs=name == "mlp_out")
+            return Int8Linear(self.runtime.dtype, *linears, activation=activation, sparse_inputs=name == "mlp_out")
 
         quantized, layers = copy(self), model.base_model.encoder.layer
         quantized._layers = [_Layer.of(layer, self._config.hidden_act, make_linear) for layer in layers]
         quantized._attend = attend_equal_lengths
         quantized.hidden_states(sample)
         return quantized
-
-    def allow_compilation(self) -> None:
-        if isinstance(self._add_norm, LazyCompile):
-            self._add_norm.allow()
 
     def set_dropout(self, on: bool) -> None:
         self._dropout = on
@@ -113,26 +107,23 @@ class Roberta:
         hidden = tables.word_embeddings(batch.ids_T) + tables.token_type_embeddings.weight[0]
         hidden = tables.LayerNorm(hidden + tables.position_embeddings(batch.positions_T + tables.padding_idx + 1))
         hidden = rounded = _dropped(hidden, config.hidden_dropout_prob * self._dropout)
+        if self.runtime.triton:
+            # Moving the stream is all that its kernel costs. fp16 holds a norm's output eight times as finely as bf16.
+            hidden = hidden.half()
         for layer in self._layers:
             heartbeat.tick()
             # Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU.
             drops = self._dropout and layer.is_trained
             of_weights, of_states = config.attention_probs_dropout_prob * drops, config.hidden_dropout_prob * drops
-            attended = self._attend(layer.qkv(rounded), config.num_attention_heads, batch, self._runtime, of_weights)
+            attended = self._attend(layer.qkv(rounded), config.num_attention_heads, batch, self.runtime, of_weights)
             if layer is self._layers[-1]:  # nothing reads its other positions
                 attended, hidden = (one.index_select(0, batch.wanted_W) for one in (attended, hidden))
             hidden, rounded = self._joined(hidden, layer.attention_out(attended), of_states, layer.attention_norm)
             hidden, rounded = self._joined(hidden, layer.mlp_out(layer.mlp_in(rounded)), of_states, layer.output_norm)
-        return hidden
+        return hidden.float()
 
     def _joined(self, hidden: Tensor, branch: Tensor, dropout: float, norm: nn.LayerNorm) -> tuple[Tensor, ...]:
-        return self._add_norm(hidden, _dropped(branch, dropout), norm.weight, norm.bias, norm.eps)
-
-
-def _add_norm(hidden: Tensor, branch: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, ...]:
-    """In fp32, and rounded for the next product. Compiled, it is one kernel that moves half the bytes."""
-    hidden = functional.layer_norm(hidden + branch, weight.shape, weight, bias, eps)
-    return hidden, hidden.to(branch.dtype)
+        return add_norm(hidden, _dropped(branch, dropout), norm, self.runtime)
 
 
 def _dropped(values: Tensor, share: float) -> Tensor:

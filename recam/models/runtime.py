@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -25,13 +27,13 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype  # never float16: Pegasus overflows in it
     tuned_gpu: bool = False
-    compile_at_once: bool = False
+    triton: bool = False  # our own kernels replace some of torch's; a model gets them once they pass its check
     differentiable: bool = False  # through frozen layers too
     int8: bool = False  # models also get layers with int8 products, for the early steps of --fast
     processes: int = 1  # that share the GPU's memory
     # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
     model_lock: UntimedLock = field(default_factory=UntimedLock, compare=False, repr=False)
-    # Why a part of the tuned path is given up: our layers for a model, or their compilation.
+    # Why a part of the tuned path is given up: our layers for a model, or our kernels in them.
     fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @classmethod
@@ -61,6 +63,16 @@ class Runtime:
     @cached_property
     def has_flash_attention(self) -> bool:
         return self.tuned_gpu and self.dtype is torch.bfloat16 and _has_native_bf16(use_gpu=True)
+
+    @cached_property
+    def has_triton(self) -> bool:
+        """True if our kernels are worth a try. They need a GPU that FlashAttention runs on."""
+        return self.has_flash_attention and find_spec("triton") is not None
+
+    @property
+    def kernels(self) -> Any:
+        """The module of our Triton kernels. It is imported late, since only torch's CUDA builds come with Triton."""
+        return import_module("recam.models.triton_kernels")
 
     @property
     def fused_attention_pays(self) -> bool:

@@ -44,30 +44,48 @@ class Disagreement(Exception):
     pass
 
 
-def checked(build: Callable[[], Built], check: Callable[[Built], None], name: str, runtime: Runtime) -> Built | None:
-    """On a GPU, None if `build` or `check` fails. The runtime then holds the reason."""
+def checked(
+    build: Callable[[Runtime], Built],
+    check: Callable[[Built], None],
+    name: str,
+    runtime: Runtime,
+    for_training: bool = False,
+) -> Built | None:
+    """Return the fastest build that passes `check`: with Triton's kernels, with torch's, or None if both fail.
+
+    Only a GPU is checked. `runtime.fallbacks` gets the reason for each failure.
+    """
     if not runtime.tuned_gpu:
-        return build()
-    try:
-        check(built := build())
-        return built
-    except Exception as error:  # whatever a new GPU, driver or torch may raise
-        log.debug("", exc_info=True)
-        cause = str(error) if isinstance(error, Disagreement) else f"failed: {first_line(error)}"
-        reason = f"the tuned path for {name} {cause}"
-    try:
-        torch.rand(1, device=runtime.device).item()
-    except RuntimeError:  # after a fault in a kernel or in a capture, CUDA refuses this process
-        raise TunedPathError(reason) from None
-    log.warning("Using Transformers' layers, since %s.", reason)
-    runtime.fallbacks.append(reason)
+        return build(runtime)
+    attempts = [(runtime, f"the tuned path for {name}", "Transformers' layers")]
+    if runtime.has_triton and not for_training:
+        attempts.insert(0, (replace(runtime, triton=True), f"Triton's kernels for {name}", "torch's kernels"))
+    for attempt, what, substitute in attempts:
+        try:
+            return _build_and_check(build, check, attempt)
+        except Exception as error:  # whatever a new GPU, driver or torch may raise, or Triton without a C compiler
+            log.debug("", exc_info=True)
+            reason = f"{what} {error}" if isinstance(error, Disagreement) else f"{what} failed: {first_line(error)}"
+        try:
+            torch.rand(1, device=runtime.device).item()
+        except RuntimeError:  # after a fault in a kernel or in a capture, CUDA refuses this process
+            raise TunedPathError(reason) from None
+        log.warning("Using %s, since %s.", substitute, reason)
+        runtime.fallbacks.append(reason)
     return None
+
+
+def _build_and_check(build: Callable[[Runtime], Built], check: Callable[[Built], None], runtime: Runtime) -> Built:
+    """Keep a failed build in a frame of its own, so that its memory is free for the next."""
+    built = build(runtime)
+    check(built)
+    return built
 
 
 def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> None:
     """Ours may be three times as far from Transformers' fp32 result as Transformers is in the same precision."""
     rows = _rows(tokenizer, limit)
-    _check_attention(rows, model.config.hidden_size, model.config.num_attention_heads, runtime)
+    _check_attention(rows, model.config.hidden_size, model.config.num_attention_heads, ours.runtime)
     inputs = [Input(ids, range(min(len(ids), _WANTED))) for ids in rows]
     wanted = sum(len(one.wanted) for one in inputs)
     # The lowest layer's gradients have passed back through all the others.
@@ -112,7 +130,7 @@ def check_search(
     starts, config = (ids[: limit - tokenizer.overhead] for ids in tokenizer.ids(_PASSAGES)), model.config
     passages = [np.array([*tokenizer.opening, *ids, *tokenizer.closing]) for ids in starts]
     heads = config.num_attention_heads
-    _check_attention(passages, heads * getattr(config, "d_kv", config.d_model // heads), heads, runtime)
+    _check_attention(passages, heads * getattr(config, "d_kv", config.d_model // heads), heads, ours.runtime)
     for passage, best in zip(passages, ours.hypotheses(passages), strict=True):
         if len(best.tokens) < 2:
             raise Disagreement("gave no summary")

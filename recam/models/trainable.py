@@ -27,6 +27,16 @@ class TrainableModel(ABC):
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
         """Parts that add up to the sum of the examples' losses. Each is small enough for the memory."""
 
+    def add_gradients(self, examples: Sequence[Any], scale: float) -> Iterator[Tensor]:
+        """Add the gradients of `scale` times the examples' losses to the weights' `grad`, and yield the loss's parts.
+
+        A part holds its value only until the next is asked for. Each `grad` must stay the same tensor between calls.
+        """
+        for summed in self.losses(examples):
+            loss = summed * scale
+            loss.backward()
+            yield loss.detach()
+
     def use_less_memory(self) -> bool:
         """Make smaller parts from now on than the one that ran out of memory. False if it cannot."""
         return False

@@ -1,20 +1,19 @@
 """Running a system: each stage loads, summarizes and scores only for the rows that reach it."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from recam.core.formats import ModelRef, Recipe, StageSpec, SummarySettings, SystemSpec
-from recam.core.records import GAP, Answer, Outcome, Question, Rejection, Summary, chunks
+from recam.core.records import GAP, Answer, Outcome, Question, Rejection, Summary
 from recam.core.timings import timed
 from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
 from recam.models.runtime import Runtime
 from recam.models.summarize.summarizer import Summarizer
-from recam.systems import GPU_GROUP_ROWS, STAGES, why_not_many_gaps
+from recam.systems import STAGES, why_not_many_gaps
 from recam.systems.capitals import with_small_letters
 from recam.systems.ensemble import answer_together
 from recam.systems.head import HeadProcessor
@@ -79,8 +78,6 @@ class Scorer:
         if not system.stages and system.summarizer:
             summaries = self._summarizer(system.summarizer)([question.passage for question in questions])
             return [Answer(None, (), None, summary.truncated, summary.text) for summary in summaries]
-        if not self.runtime.on_cpu and len(questions) > GPU_GROUP_ROWS:
-            return overlapped(partial(self.answer, system, int8=int8), questions, GPU_GROUP_ROWS)
         with timed("scoring"):
             if system.ensemble:
                 return answer_together(system.ensemble, questions, partial(self.answer, int8=int8))
@@ -136,14 +133,6 @@ class Scorer:
             made = Summarizer(partial(self._opened, model), self.runtime, cache, self._summaries, model.prompt)
             self._summarizers.setdefault(model, made)  # another thread may have been first
         return self._summarizers[model]
-
-
-def overlapped(
-    answer: Callable[[list[Question]], list[Outcome]], questions: Sequence[Question], group_rows: int
-) -> list[Outcome]:
-    """Answer two groups at a time, so that one is tokenized while the other has the GPU."""
-    with ThreadPoolExecutor(2) as pool:
-        return [outcome for outcomes in pool.map(answer, chunks(questions, group_rows)) for outcome in outcomes]
 
 
 def load_pipeline(

@@ -83,10 +83,8 @@ class SharedOptimizer:
         """False if the memory ran out, and it is worth starting again."""
         self._sums.zero_()
         try:
-            for summed in self._trainable.losses(self._dist.share(batch)):
-                loss = summed / len(batch)
-                loss.backward()
-                self._loss += loss.detach()
+            for loss in self._trainable.add_gradients(self._dist.share(batch), 1 / len(batch)):
+                self._loss += loss
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error) and self._trainable.use_less_memory():
                 return False

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from recam.models.compiled import CudaGraphRunner
+from recam.models.cuda_graphs import CudaGraphRunner
 from recam.models.runtime import Runtime
 from recam.models.seq2seq import beam_search
 from recam.models.seq2seq.beam_config import BeamConfig

@@ -16,7 +16,7 @@ from recam.experiments.bench.workload import made_up_rows
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.models import model
-from recam.models.compiled import CudaGraphRunner
+from recam.models.cuda_graphs import CudaGraphRunner
 from recam.models.inputs import Input
 from recam.models.seq2seq.beam_cache import BeamCache
 from recam.models.seq2seq.beam_config import BeamConfig
@@ -43,7 +43,7 @@ def load():
             opened = kind(config).eval(), tokenizer
         with (
             mock.patch.object(model, "_open", return_value=opened),
-            mock.patch.object(model, "checked", lambda build, *_: build()),
+            mock.patch.object(model, "checked", lambda build, *_, **__: build(runtime)),
         ):
             return load_stage(name, "", runtime=runtime, recipe=recipe)
 
@@ -119,25 +119,6 @@ def test_a_batch_of_short_rows_has_a_bounded_number_of_them(load):
     with Counts() as counts:
         stage.runner.scores([Input(np.array([0, 5, 2]), range(1, 2))] * 30_000)
     assert max(sequences for _, sequences, *_ in counts.attention) <= 8193
-
-
-@pytest.mark.slow
-def test_all_shapes_share_one_compiled_graph(load, monkeypatch):
-    graphs, compile = [], torch.compile
-
-    def note(graph, _):
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.setattr(torch, "compile", lambda function, **named: compile(function, backend=note, **named))
-    monkeypatch.setattr(torch.testing, "assert_close", lambda *_, **__: None)
-    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.zeros(tensor.shape))  # Dynamo runs under no counter
-    stage = load("mlm", MetaGpu.of())
-    stage.answer(stage.read(ROWS[:100]))
-    stage.model.layers._add_norm.compiler.join()
-    for rows in (2, 851, 300, 32, 1):
-        stage.answer(stage.read(ROWS[:rows]))
-    assert len(graphs) == 1
 
 
 @pytest.mark.slow

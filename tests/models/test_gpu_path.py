@@ -1,9 +1,8 @@
-"""The tuned path's logic with real numbers on the CPU, and the whole of it where there is a GPU."""
+"""The tuned path's logic with real numbers on the CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from threading import Barrier, Event
 from unittest import mock
 
 import pytest
@@ -12,25 +11,19 @@ import transformers as hf
 from transformers import AutoModelForMaskedLM
 
 from recam.core.errors import TunedPathError
-from recam.core.formats import Recipe, RowFormat, SystemSpec
-from recam.core.options import LoadOptions
-from recam.core.records import Answer
-from recam.inference.choose import choose_settings
-from recam.inference.predict import RowPredictor
-from recam.models import attention, compiled, startup_check
+from recam.core.formats import Recipe
+from recam.models import attention, cuda_graphs, fine_tuning, startup_check
 from recam.models.linear import FrozenLinear
 from recam.models.runtime import Runtime
 from recam.models.seq2seq.beam_cache import BeamCache
 from recam.models.seq2seq.beam_search import BeamSearch
 from recam.models.summarize.summary_model import SummaryModel
-from recam.systems import chain
 from tests import tiny
 from tests.counts import flash_as_documented
-from tests.helpers import BF16, FP32, as_it_is, load_stage, option_scores, questions
+from tests.helpers import BF16, FP32, load_stage, option_scores, questions, training_steps
 
 ROWS = questions()[:12]
 PASSAGES = [row.passage for row in ROWS]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def scores(stage):
@@ -45,12 +38,12 @@ def gradient(stage):
 @pytest.fixture
 def like_a_gpu(monkeypatch):
     """Makes runtimes that take a GPU's branches. A CUDA graph is played by running its step again."""
-    monkeypatch.setattr(compiled.CudaGraphRunner, "_record", lambda _, step: step)
+    monkeypatch.setattr(cuda_graphs.CudaGraphRunner, "_record", lambda _, step: step)
     monkeypatch.setattr(attention, "_flash", flash_as_documented)
 
-    def make(base=FP32, flash=True):
+    def make(base=FP32, flash=True, triton=False):
         runtime = replace(base, tuned_gpu=True)
-        vars(runtime)["has_flash_attention"] = flash
+        vars(runtime).update(has_flash_attention=flash, has_triton=triton)
         return runtime
 
     return make
@@ -122,8 +115,8 @@ def test_layers_that_fail_or_disagree_give_way_to_transformers(roberta, like_a_g
 @pytest.mark.parametrize(
     "fault",
     [
-        mock.patch.object(compiled.CudaGraphRunner, "_record", side_effect=RuntimeError("capture failed")),
-        mock.patch.object(compiled.CudaGraphRunner, "_record", return_value=lambda: None),
+        mock.patch.object(cuda_graphs.CudaGraphRunner, "_record", side_effect=RuntimeError("capture failed")),
+        mock.patch.object(cuda_graphs.CudaGraphRunner, "_record", return_value=lambda: None),
         mock.patch.object(BeamCache, "keep_sources", return_value=None),
     ],
     ids=["no graph", "a graph that does nothing", "no passage"],
@@ -134,6 +127,37 @@ def test_a_search_that_fails_or_disagrees_gives_way_to_generate(pegasus, like_a_
         summaries = SummaryModel(pegasus, runtime).summarize(PASSAGES[:2])
     assert summaries == SummaryModel(pegasus, replace(base, differentiable=True)).summarize(PASSAGES[:2])
     assert runtime.describe()["fallback"].startswith("the tuned path for summaries")
+
+
+def test_without_a_c_compiler_for_triton_our_layers_run_on_torchs_kernels(roberta, pegasus, like_a_gpu, monkeypatch):
+    runtime = like_a_gpu(triton=True)
+    monkeypatch.setattr(Runtime, "kernels", mock.PropertyMock(side_effect=RuntimeError("Failed to find C compiler")))
+    stage, summarizer = load_stage("mlm", roberta, runtime=runtime), SummaryModel(pegasus, runtime)
+    assert stage.model.own_layers and isinstance(summarizer.search, BeamSearch)
+    torch.testing.assert_close(scores(stage), scores(load_stage("mlm", roberta)), atol=1e-4, rtol=0)
+    assert runtime.fallbacks == [
+        f"Triton's kernels for {name} failed: Failed to find C compiler" for name in ("RoBERTa", "summaries")
+    ]
+
+
+@pytest.mark.parametrize("settings", [{}, {"loss": "options", "hard_negatives": 1, "label_smoothing": 0.1}], ids=str)
+def test_replayed_training_steps_read_their_own_rows(roberta, like_a_gpu, monkeypatch, settings):
+    recorded, recipe = [], Recipe(learning_rate=0, **settings)
+    monkeypatch.setattr(cuda_graphs.CudaGraphRunner, "_record", lambda _, step: recorded.append(step) or step)
+    monkeypatch.setattr(fine_tuning, "_GRAPHED_SHARE", 1)
+    tuned, plain = (
+        training_steps(load_stage("mlm", roberta, runtime=one, recipe=recipe), ROWS) for one in (like_a_gpu(), FP32)
+    )
+    torch.testing.assert_close(tuned, plain, atol=1e-4, rtol=1e-3)
+    assert 0 < len(recorded) < 4
+
+
+def test_graphs_start_again_in_new_memory_when_a_larger_step_is_recorded(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock(graph_pool_handle=iter("abc").__next__))
+    runner = cuda_graphs.CudaGraphRunner(replace(FP32, tuned_gpu=True))
+    for size in (2, 2, 1, 1, 2, 3, 3, 2, 3, 2):
+        runner(lambda _: None, size, size)
+    assert [call.args[1] for call in cuda.graph.call_args_list] == ["a", "a", "b", "b"]
 
 
 def test_a_fault_that_spoils_the_device_is_passed_up_to_the_job(roberta, like_a_gpu, monkeypatch):
@@ -152,22 +176,10 @@ def test_no_kernel_comes_from_the_hub(bert):
     assert load.call_args.kwargs["use_kernels"] is False
 
 
-def test_many_rows_go_in_groups_and_come_back_in_order(roberta, monkeypatch):
-    system = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).processor.spec], summarizer=None)
-    scorer = chain.Scorer(as_it_is, FP32)
-    expected, [pipeline] = scorer.answer(system, ROWS), scorer._stages.values()
-    monkeypatch.setattr(chain, "GPU_GROUP_ROWS", 5)
-    monkeypatch.setattr(scorer, "runtime", mock.Mock(on_cpu=False))
-    with mock.patch.object(pipeline, "read", wraps=pipeline.read) as read:
-        answers = scorer.answer(system, ROWS)
-    assert sorted(len(call.args[0]) for call in read.call_args_list) == [2, 5, 5]
-    torch.testing.assert_close(*([one.probabilities for one in own] for own in (answers, expected)), atol=1e-5, rtol=0)
-
-
 def test_a_step_is_recorded_only_on_a_thread_that_has_run_it(monkeypatch):
     calls = []
-    monkeypatch.setattr(compiled.CudaGraphRunner, "_record", lambda self, step: partial(calls.append, "replayed"))
-    replayed = partial(compiled.CudaGraphRunner(replace(FP32, tuned_gpu=True)), calls.append, "run")
+    monkeypatch.setattr(cuda_graphs.CudaGraphRunner, "_record", lambda self, step: partial(calls.append, "replayed"))
+    replayed = partial(cuda_graphs.CudaGraphRunner(replace(FP32, tuned_gpu=True)), calls.append, "run")
     with ThreadPoolExecutor(1) as other:
         replayed()
         other.submit(replayed).result()
@@ -176,37 +188,9 @@ def test_a_step_is_recorded_only_on_a_thread_that_has_run_it(monkeypatch):
     assert calls == ["run", "run", "replayed", "replayed"]
 
 
-@pytest.mark.parametrize(
-    ("results", "calls"),
-    [([2] * 4, 4), ([OSError("no compiler")], 1), ([0], 1), ([2, 2, RuntimeError("another shape")], 3)],
-    ids=["right", "failing", "wrong", "failing later"],
-)
-def test_compiled_code_is_kept_only_while_it_works_and_a_failure_is_recorded(monkeypatch, results, calls):
-    ones, runtime = torch.ones(2, 3), replace(FP32, tuned_gpu=True, compile_at_once=True)
-    fast = mock.Mock(side_effect=[one if isinstance(one, Exception) else one * ones for one in results])
-    monkeypatch.setattr(torch, "compile", lambda function, dynamic: fast)
-    double = compiled.LazyCompile(lambda rows: 2 * rows, runtime)
-    assert ([double(ones).mean() for _ in range(3)], fast.call_count) == ([2] * 3, calls)
-    assert runtime.describe().get("fallback", "").startswith("compilation failed") == (calls < 4)
-
-
-def test_the_first_large_batch_starts_a_compilation_and_work_goes_on_beside_it(monkeypatch):
-    may_finish, fast = Event(), mock.Mock(side_effect=lambda rows: 2 * rows)
-    monkeypatch.setattr(torch, "compile", lambda function, dynamic: may_finish.wait(60) and fast)
-    double, large = compiled.LazyCompile(lambda rows: 2 * rows, replace(FP32, tuned_gpu=True)), torch.ones(5000, 3)
-    double(large)  # as in the check at loading
-    double.allow()
-    double(torch.ones(2, 3))
-    assert double.compiler is None
-    assert [double(large).mean() for _ in range(2)] == [2, 2] and double.compiler.is_alive() and not fast.called
-    may_finish.set()
-    double.compiler.join()
-    assert (double(large).mean(), fast.call_count) == (2, 2)
-
-
 def test_each_runner_captures_its_graphs_on_a_stream_of_its_own(monkeypatch):
     monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock(Stream=object))
-    for runner in [compiled.CudaGraphRunner(replace(FP32, tuned_gpu=True)) for _ in range(2)]:
+    for runner in [cuda_graphs.CudaGraphRunner(replace(FP32, tuned_gpu=True)) for _ in range(2)]:
         for shape in (1, 1, 2, 2):
             runner(lambda _: None, shape)
     first, second, third, fourth = (call.args[2] for call in cuda.graph.call_args_list)
@@ -242,40 +226,8 @@ def test_the_text_of_the_check_does_not_repeat(roberta):
     assert len(longest) == 512 and len(set(runs)) == len(runs)
 
 
-def test_a_predictor_on_a_gpu_has_two_groups_at_work(roberta):
-    both = Barrier(2, timeout=60)
-
-    def answer(system, rows):
-        both.wait()
-        return [Answer(0, (1.0,), str(row.row), False) for row in rows]
-
-    scorer = mock.Mock(answer=answer, runtime=mock.Mock(on_cpu=False))
-    predictor = RowPredictor(choose_settings(LoadOptions(model=str(roberta))), scorer, RowFormat())
-    rows = [replace(ROWS[0], row=number) for number in range(512)]
-    assert [int(answer.decided_by) for answer in predictor.answer(rows)] == list(range(512))
-
-
 def test_only_the_picked_scores_outlive_a_batch(t5):
     stage = load_stage("t5", t5)
     with mock.patch.object(torch, "cat", wraps=torch.cat) as cat:
         stage.answer(stage.read(ROWS))
     assert all(one.untyped_storage().nbytes() == one.nbytes for one in cat.call_args.args[0])
-
-
-@needs_gpu
-@pytest.mark.parametrize("compile_at_once", [False, True])
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.15)])
-def test_scores_on_a_gpu_equal_the_cpus(roberta, precision, tolerance, compile_at_once):
-    tuned = load_stage(
-        "mlm", roberta, runtime=replace(Runtime.choose(True, precision), compile_at_once=compile_at_once)
-    )
-    assert tuned.model.own_layers
-    torch.testing.assert_close(scores(tuned), scores(load_stage("mlm", roberta)), atol=tolerance, rtol=0)
-
-
-@needs_gpu
-def test_gradients_on_a_gpu_point_the_way_of_the_cpus(roberta):
-    tuned, plain = (
-        load_stage("mlm", roberta, runtime=one, recipe=Recipe()) for one in (Runtime.choose(True, "bf16"), FP32)
-    )
-    assert tuned.model.own_layers and torch.cosine_similarity(gradient(tuned), gradient(plain), 0) > 0.99

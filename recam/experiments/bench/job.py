@@ -23,13 +23,13 @@ from recam.core.records import Question
 from recam.experiments.bench import random_models
 from recam.experiments.bench.timing import BenchRows, release_memory
 from recam.experiments.bench.workload import made_up_rows, samples
-from recam.experiments.bench.works import Benchmarks, timing_runtime
+from recam.experiments.bench.works import Benchmarks
 from recam.experiments.options import BenchOptions
 from recam.inference.choose import choose_system
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import usable_rows
 from recam.models.pretrained import set_transformers_verbosity
-from recam.models.runtime import wants_gpu
+from recam.models.runtime import Runtime, wants_gpu
 from recam.storage import weights
 
 # Rows in a round, on a CPU and on a GPU.
@@ -53,7 +53,7 @@ def bench(options: BenchOptions) -> dict[str, Any]:
     set_transformers_verbosity(options.verbose)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
     use_gpu = wants_gpu(options.device)
-    runtime = timing_runtime(use_gpu, options.precision, options.tuned_gpu)
+    runtime = Runtime.choose(use_gpu, options.precision, options.tuned_gpu)
     rows_by_work = _rows_by_work(options, use_gpu)
     others = {f"recam --system {name}": choose_system(name, ModelChoices(), ()) for name in options.system}
     results: dict[str, Any] = {}

@@ -45,11 +45,6 @@ if TYPE_CHECKING:
 _PAPERS_ROWS, _FP32_SUMMARIES, _PLAIN_SUMMARIES = 256, 32, 256
 
 
-def timing_runtime(use_gpu: bool, precision: Precision, tuned_gpu: bool) -> Runtime:
-    """Its warm-up pays for compilation."""
-    return replace(Runtime.choose(use_gpu, precision, tuned_gpu), compile_at_once=True)
-
-
 class Benchmarks:
     def __init__(
         self,
@@ -193,7 +188,7 @@ class Benchmarks:
         def load() -> LoadedContender:
             # A runtime of its own, so that a fallback is blamed on it alone.
             chosen = precision or precision_name(self._runtime.dtype)
-            runtime = timing_runtime(not self._runtime.on_cpu, chosen, tuned_gpu and self._runtime.tuned_gpu)
+            runtime = Runtime.choose(not self._runtime.on_cpu, chosen, tuned_gpu and self._runtime.tuned_gpu)
             return LoadedContender(chosen + settings, with_clock(start(runtime), runtime), warm_up)
 
         return Contender(name, load)

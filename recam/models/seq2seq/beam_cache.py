@@ -27,6 +27,7 @@ class BeamCache:
         self._own_L2BNMD = torch.empty(model.layers, 2, passages, model.heads, slots, head_width, **like)
         self._source = torch.empty(model.layers, 2, passages * source_length * model.width, **like)
         self._padding = torch.empty(passages * source_length, **like)
+        self._lengths_B = torch.empty(passages, dtype=torch.long, device=model.runtime.device)
         self._each_beam = torch.arange(config.beams, device=model.runtime.device)
 
     def start(self, lengths: Sequence[int], padded_length: int) -> None:
@@ -34,9 +35,10 @@ class BeamCache:
         shape = (len(lengths), self._model.heads, padded_length, self._own_L2BNMD.shape[-1])
         self._source_L2BNSD = self._source[..., : math.prod(shape)].unflatten(2, shape).zero_()
         self._own_L2BNMD[:, :, : len(lengths)].zero_()  # a masked NaN would still spread
-        beyond = np.arange(padded_length) >= np.array(lengths)[:, None]
-        self._padding_BS = self._padding[: beyond.size].view(beyond.shape)
-        self._padding_BS.zero_().masked_fill_(self._model.runtime.send(beyond), -math.inf)
+        lengths_B = self._lengths_B[: len(lengths)].copy_(self._model.runtime.send(np.array(lengths)))
+        beyond_BS = torch.arange(padded_length, device=lengths_B.device) >= lengths_B[:, None]
+        self._padding_BS = self._padding[: beyond_BS.numel()].view(beyond_BS.shape)
+        self._padding_BS.zero_().masked_fill_(beyond_BS, -math.inf)
 
     def keep_sources(self, batch: Batch, passages: Sequence[int]) -> None:
         """Encode some of the passages."""
@@ -47,7 +49,7 @@ class BeamCache:
 
     def by_passage(self, steps: int) -> list[Tensor]:
         own = self._own_L2BNMD[..., : steps * self._beams, :]
-        return [own.movedim(2, 0), self._source_L2BNSD.movedim(2, 0), self._padding_BS]
+        return [own.movedim(2, 0), self._source_L2BNSD.movedim(2, 0), self._padding_BS, self._lengths_B]
 
     def attention(self, ancestors_BKM: Tensor, position: Tensor) -> tuple[Attend, Attend]:
         """To the beams' own earlier tokens, and to their passages. A passage's beams are the queries of one product."""
@@ -57,18 +59,23 @@ class BeamCache:
         unrelated = torch.full_like(visible, -math.inf, dtype=self._source.dtype).masked_fill_(visible, 0)
         if (bias_NM := self._model.decoder_bias(position, steps)) is not None:
             unrelated = unrelated + bias_NM[:, None, :, None].expand(-1, -1, -1, self._beams).flatten(2)
-        padding = self._padding_BS[:passages, None, None]
+        padding, runtime = self._padding_BS[:passages, None, None], self._model.runtime
+        filled_slots_B = ((position + 1) * self._beams).repeat(passages)
 
         def attend_own(layer: int, projected: Tensor) -> Tensor:
             new_3BNKD = projected.unflatten(2, (3, self._model.heads, -1)).permute(2, 0, 3, 1, 4)
             kept = self._own_L2BNMD[layer, :, :passages].index_copy_(3, slots, new_3BNKD[1:])
             key, value = kept[..., : steps * self._beams, :]
+            if runtime.triton:
+                return _joined(runtime.kernels.attend_cached(new_3BNKD[0], key, value, unrelated, filled_slots_B))
             return _joined(functional.scaled_dot_product_attention(new_3BNKD[0], key, value, unrelated))
 
         def attend_source(layer: int, projected: Tensor) -> Tensor:
             query = projected.unflatten(2, (self._model.heads, -1)).transpose(1, 2)
             key, value = self._source_L2BNSD[layer, :, :passages]
-            if self._model.runtime.fused_attention_pays:
+            if runtime.triton:
+                return _joined(runtime.kernels.attend_cached(query, key, value, padding, self._lengths_B))
+            if runtime.fused_attention_pays:
                 return _joined(functional.scaled_dot_product_attention(query, key, value, padding))
             return _joined(((query * query.shape[-1] ** -0.5) @ key.mT).add_(padding).softmax(-1) @ value)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from recam.core import heartbeat
 from recam.models.batcher import Batcher
 from recam.models.batching import is_out_of_memory
-from recam.models.compiled import CudaGraphRunner
+from recam.models.cuda_graphs import CudaGraphRunner
 from recam.models.inputs import Input
 from recam.models.seq2seq.beam_cache import BeamCache
 from recam.models.seq2seq.beam_config import BeamConfig
@@ -39,6 +39,7 @@ class _Shape:
 class BeamSearch:
     def __init__(self, model: EncoderDecoder, config: BeamConfig, longest_passage: int) -> None:
         self._model, self._config, self._longest = model, config, longest_passage
+        self.runtime = model.runtime
         self._workspace: _Workspace | None = None
         self._batch_size = max(1, self._fitting_passages())
 

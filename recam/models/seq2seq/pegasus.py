@@ -6,15 +6,17 @@ The products run in the runtime's precision, and the sums between them in fp32.
 
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recam.core import heartbeat
 from recam.models import attention
 from recam.models.batch import Batch
 from recam.models.linear import ACTIVATIONS, FrozenLinear
+from recam.models.norm import add_norm
 from recam.models.runtime import Runtime
 from recam.models.seq2seq.encoder_decoder import Attend, EncoderDecoder
 
@@ -40,7 +42,7 @@ class Pegasus(EncoderDecoder):
         def attend(_: int, projected: Tensor) -> Tensor:
             return attention.attend(projected, self._config.encoder_attention_heads, batch, self.runtime)
 
-        hidden_TH = self._encoder.run(batch.ids_T, batch.positions_T, attend).to(self.runtime.dtype)
+        hidden_TH = self._encoder.run(batch.ids_T, batch.positions_T, attend)
         return (project(hidden_TH) for project in self._source_projections)
 
     def _decoder_states(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
@@ -51,39 +53,37 @@ class _Stack:
     """Pegasus normalizes before each branch and after the stack; BART before the stack and after each branch."""
 
     def __init__(self, stack: Any, config: Any, runtime: Runtime) -> None:
-        self._norm_first = config.model_type == "pegasus"
+        self._runtime, self._norm_first = runtime, config.model_type == "pegasus"
         self._scale = config.d_model**0.5 if config.scale_embedding else 1.0
         self._words = stack.embed_tokens.weight.detach().to(runtime.device)
         positions = stack.embed_positions
         self._positions = positions.weight.detach()[getattr(positions, "offset", 0) :].to(runtime.device)
-        self._norm = _norm(stack.layer_norm if self._norm_first else stack.layernorm_embedding, runtime)
         self._layers = [self._branches(layer, config.activation_function, runtime) for layer in stack.layers]
+        # Either way, one norm follows the embeddings and one follows each branch.
+        names = ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm")
+        norms = [getattr(layer, name) for layer in stack.layers for name in names if hasattr(layer, name)]
+        norms = [*norms, stack.layer_norm] if self._norm_first else [stack.layernorm_embedding, *norms]
+        self._norms = [deepcopy(norm).to(runtime.device, torch.float32).requires_grad_(False) for norm in norms]
 
     def run(self, ids: Tensor, positions: Tensor, *attends: Attend) -> Tensor:
         hidden = self._words[ids].float() * self._scale + self._positions[positions]
-        hidden = hidden if self._norm_first else self._norm(hidden)
+        norms = iter(self._norms)
+        normed = next(norms)(hidden)
+        if not self._norm_first:
+            hidden = normed
         for number, branches in enumerate(self._layers):
             heartbeat.tick()
-            for (norm, first, second), attend in zip(branches, (*attends, None), strict=True):
-                inner = first(norm(hidden) if self._norm_first else hidden)
-                hidden += second(attend(number, inner) if attend else inner)
-                hidden = hidden if self._norm_first else norm(hidden)
-        return self._norm(hidden) if self._norm_first else hidden
+            for (first, second), attend in zip(branches, (*attends, None), strict=True):
+                branch = second(attend(number, first(normed)) if attend else first(normed))
+                hidden, normed = add_norm(hidden, branch, next(norms), self._runtime, keeps_sum=self._norm_first)
+        return normed
 
     @staticmethod
-    def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[nn.Module, FrozenLinear, FrozenLinear]]:
-        own = layer.self_attn
-        branches = [(layer.self_attn_layer_norm, [own.q_proj, own.k_proj, own.v_proj], None, own.out_proj)]
-        if source := getattr(layer, "encoder_attn", None):
-            branches.append((layer.encoder_attn_layer_norm, [source.q_proj], None, source.out_proj))
-        return [
-            (_norm(norm, runtime), FrozenLinear(runtime, *first, activation=between), FrozenLinear(runtime, second))
-            for norm, first, between, second in (
-                *branches,
-                (layer.final_layer_norm, [layer.fc1], activation, layer.fc2),
-            )
-        ]
-
-
-def _norm(norm: nn.Module, runtime: Runtime) -> nn.Module:
-    return deepcopy(norm).to(runtime.device, torch.float32).requires_grad_(False)
+    def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[FrozenLinear, FrozenLinear]]:
+        """Return the first and the second product of each attention, and then of the feed-forward network."""
+        product, self_attention = partial(FrozenLinear, runtime), layer.self_attn
+        qkv = product(self_attention.q_proj, self_attention.k_proj, self_attention.v_proj)
+        branches = [(qkv, product(self_attention.out_proj))]
+        if cross_attention := getattr(layer, "encoder_attn", None):
+            branches.append((product(cross_attention.q_proj), product(cross_attention.out_proj)))
+        return [*branches, (product(layer.fc1, activation=activation), product(layer.fc2))]

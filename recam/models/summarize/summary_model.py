@@ -48,7 +48,7 @@ class SummaryModel:
         layers = next((kind for kind in (Pegasus, T5) if kind.supports(model.config)), None)
         if runtime.tuned and layers and (beam_config := BeamConfig.of(settings)):
             ours = checked(
-                lambda: BeamSearch(layers(model, runtime), beam_config, limit),
+                lambda attempt: BeamSearch(layers(model, attempt), beam_config, limit),
                 lambda search: check_search(search, model, beam_config, self._tokenizer, limit, runtime),
                 "summaries",
                 runtime,

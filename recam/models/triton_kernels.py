@@ -1,0 +1,159 @@
+"""Triton kernels for inference on a GPU. They have no gradients, and importing this module imports Triton.
+
+Shapes: T tokens of all sequences, B sequences, Q queries and S keys of one, H width, N heads, D = H / N.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor, nn
+
+_LOG2_E = tl.constexpr(math.log2(math.e))
+_FEWEST_ROWS, _QUERY_BLOCK, _KEY_BLOCK = 16, 64, 64  # Triton's products take at least 16 rows and columns
+_WARPS, _STAGES = 4, 3
+
+
+def add_norm(hidden: Tensor, branch: Tensor, norm: nn.LayerNorm, keeps_sum: bool) -> Tensor:
+    """Return `norm(hidden + branch)` in the branch's precision, and overwrite `hidden` with that or with the sum."""
+    width, branch = hidden.shape[-1], branch.contiguous()
+    rounded = torch.empty_like(branch)
+    _add_norm[(hidden.numel() // width,)](
+        hidden.view(-1), branch, rounded, norm.weight, norm.bias, norm.eps, width, _block(width), keeps_sum
+    )
+    return rounded
+
+
+def attend_packed(
+    query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor, longest: int, bias_NQS: Tensor | None = None
+) -> Tensor:
+    """Attend within each of the sequences that `bounds` divides the tokens into, and return [T, N, D]."""
+    sequences, result_TND = len(bounds) - 1, query_TND.new_empty(query_TND.shape)
+    views = [one.transpose(0, 1).expand(sequences, -1, -1, -1) for one in (query_TND, key_TND, value_TND, result_TND)]
+    bias_BNQS = None if bias_NQS is None else bias_NQS.expand(sequences, -1, -1, -1)
+    _launch_attention(views, bias_BNQS, bounds, None, longest)
+    return result_TND
+
+
+def attend_cached(query_BNQD: Tensor, key_BNSD: Tensor, value_BNSD: Tensor, bias: Tensor, used_B: Tensor) -> Tensor:
+    """Attend to the first `used_B` keys of a cache, and return [B, N, Q, D]. The rest of the cache is not read."""
+    sequences, heads, queries, head_width = query_BNQD.shape
+    result_BNQD = query_BNQD.new_empty(sequences, queries, heads, head_width).transpose(1, 2)
+    bias_BNQS = bias.expand(sequences, heads, queries, -1)
+    _launch_attention([query_BNQD, key_BNSD, value_BNSD, result_BNQD], bias_BNQS, None, used_B, queries)
+    return result_BNQD
+
+
+def _launch_attention(
+    tensors: list[Tensor], bias: Tensor | None, bounds: Tensor | None, used: Tensor | None, queries: int
+) -> None:
+    """Run the kernel on the queries, keys, values and result. The last axis of each, and of `bias`, is contiguous."""
+    sequences, heads, _, head_width = tensors[0].shape
+    query_block = min(_QUERY_BLOCK, _block(queries))
+    _attention[(math.ceil(queries / query_block), heads, sequences)](
+        *(argument for one in tensors for argument in (one, one.stride()[:3])),
+        bias,
+        None if bias is None else bias.stride()[:3],
+        bounds,
+        used,
+        queries,
+        head_width**-0.5,
+        head_width,
+        _block(head_width),
+        query_block,
+        _KEY_BLOCK,
+        num_warps=_WARPS,
+        num_stages=_STAGES,
+    )
+
+
+def _block(size: int) -> int:
+    return max(_FEWEST_ROWS, triton.next_power_of_2(size))
+
+
+@triton.jit
+def _add_norm(
+    hidden: tl.tensor,
+    branch: tl.tensor,
+    rounded: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    eps: tl.constexpr,
+    width: tl.constexpr,
+    block: tl.constexpr,
+    keeps_sum: tl.constexpr,
+) -> None:
+    """Normalize one token's sum, in fp32."""
+    columns = tl.arange(0, block)
+    inside, places = columns < width, tl.program_id(0).to(tl.int64) * width + columns
+    total = tl.load(hidden + places, inside, 0).to(tl.float32) + tl.load(branch + places, inside, 0).to(tl.float32)
+    centred = tl.where(inside, total - tl.sum(total) / width, 0)
+    scaled = centred * tl.rsqrt(tl.sum(centred * centred) / width + eps)
+    normed = scaled * tl.load(weight + columns, inside) + tl.load(bias + columns, inside)
+    tl.store(hidden + places, total if keeps_sum else normed, inside)
+    tl.store(rounded + places, normed, inside)
+
+
+@triton.jit
+def _head_start(tensor: tl.tensor, strides: tl.tuple, first_token: tl.tensor) -> tl.tensor:
+    """Return the address of this program's head and sequence."""
+    return (
+        tensor + tl.program_id(2).to(tl.int64) * strides[0] + tl.program_id(1) * strides[1] + first_token * strides[2]
+    )
+
+
+@triton.jit(do_not_specialize=["queries"])
+def _attention(
+    query: tl.tensor,
+    query_strides: tl.tuple,
+    key: tl.tensor,
+    key_strides: tl.tuple,
+    value: tl.tensor,
+    value_strides: tl.tuple,
+    result: tl.tensor,
+    result_strides: tl.tuple,
+    bias: tl.tensor,
+    bias_strides: tl.tuple,
+    bounds: tl.tensor,
+    used: tl.tensor,
+    queries: tl.tensor,
+    scale: tl.constexpr,
+    head_width: tl.constexpr,
+    width_block: tl.constexpr,
+    query_block: tl.constexpr,
+    key_block: tl.constexpr,
+) -> None:
+    """Attend from one block of one head's queries, with the running softmax of FlashAttention (Dao et al., 2022)."""
+    if bounds is None:
+        first_token, keys = 0, tl.load(used + tl.program_id(2)).to(tl.int32)
+    else:
+        bound = tl.load(bounds + tl.program_id(2))
+        first_token, keys = bound.to(tl.int64), tl.load(bounds + tl.program_id(2) + 1) - bound
+        queries = keys
+    if tl.program_id(0) * query_block >= queries:
+        return
+    rows = tl.program_id(0) * query_block + tl.arange(0, query_block)[:, None]
+    columns = tl.arange(0, width_block)[None, :]
+    is_query = (rows < queries) & (columns < head_width)
+    query_QD = tl.load(_head_start(query, query_strides, first_token) + rows * query_strides[2] + columns, is_query, 0)
+    key, value = _head_start(key, key_strides, first_token), _head_start(value, value_strides, first_token)
+
+    highest_Q = tl.full([query_block], -1e30, tl.float32)  # finite, in case the bias hides all of a block's keys
+    total_Q = tl.zeros([query_block], tl.float32)
+    attended_QD = tl.zeros([query_block, width_block], tl.float32)
+    for start in range(0, keys, key_block):
+        places = start + tl.arange(0, key_block)
+        is_key = (places[:, None] < keys) & (columns < head_width)
+        key_SD = tl.load(key + places[:, None] * key_strides[2] + columns, is_key, 0)
+        scores_QS = tl.dot(query_QD, tl.trans(key_SD)) * (scale * _LOG2_E) + tl.where(places < keys, 0, -float("inf"))
+        if bias is not None:
+            of_scores = _head_start(bias, bias_strides, 0) + rows * bias_strides[2] + places[None, :]
+            scores_QS += tl.load(of_scores, (rows < queries) & (places[None, :] < keys), 0).to(tl.float32) * _LOG2_E
+        new_highest_Q = tl.maximum(highest_Q, tl.max(scores_QS, 1))
+        weights_QS, decay_Q = tl.exp2(scores_QS - new_highest_Q[:, None]), tl.exp2(highest_Q - new_highest_Q)
+        value_SD = tl.load(value + places[:, None] * value_strides[2] + columns, is_key, 0)
+        attended_QD = tl.dot(weights_QS.to(value_SD.dtype), value_SD, attended_QD * decay_Q[:, None])
+        highest_Q, total_Q = new_highest_Q, total_Q * decay_Q + tl.sum(weights_QS, 1)
+    places_QD = _head_start(result, result_strides, first_token) + rows * result_strides[2] + columns
+    tl.store(places_QD, attended_QD / total_Q[:, None], is_query)
