@@ -13,7 +13,6 @@ from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
 from recam.core.formats import SummarySettings
 from recam.core.options import ExecutionOptions
-from recam.inference.overlap import GPU_SWITCH_INTERVAL
 from recam.models.pretrained import set_transformers_verbosity
 from recam.models.runtime import Runtime
 from recam.storage import weights
@@ -41,7 +40,8 @@ def start_worker(
     if placement.fallback:
         runtime.fallbacks.append(placement.fallback)
     if placement.use_gpu:
-        sys.setswitchinterval(GPU_SWITCH_INTERVAL)
+        # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
+        sys.setswitchinterval(1e-4)
         gc.freeze()  # or each full collection would stop every thread to walk all that torch and Transformers hold
     if not caches:
         return Scorer(weights.opened, runtime)

@@ -9,7 +9,6 @@ from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question, Rejection
 from recam.inference.choose import choose_settings
 from recam.inference.fast import answer_fast, thresholds_from, try_all_steps
-from recam.inference.overlap import overlapped
 from recam.inputs.columns import Columns
 from recam.inputs.questions import all_usable, from_dicts
 from recam.models.pretrained import set_transformers_verbosity
@@ -20,15 +19,8 @@ from recam.systems.chain import Scorer
 
 class RowPredictor:
     def __init__(
-        self,
-        settings: ScoreSettings,
-        scorer: Scorer,
-        form: RowFormat,
-        thresholds: Thresholds | None = None,
-        overlap: bool = True,
+        self, settings: ScoreSettings, scorer: Scorer, form: RowFormat, thresholds: Thresholds | None = None
     ) -> None:
-        """Pass `overlap=False` if several threads call it, since those keep a GPU busy already."""
-        self._overlap = overlap
         self._settings, self._scorer, self.columns = settings, scorer, Columns(form)
         self.thresholds = thresholds or {}
 
@@ -38,8 +30,7 @@ class RowPredictor:
     def answer(self, rows: Sequence[Question | Rejection]) -> list[Answer | Rejection]:
         """One outcome for each row, in order."""
         questions = [row for row in rows if isinstance(row, Question)]
-        answer = partial(answer_fast, self._settings, scorer=self._scorer, thresholds=self.thresholds)
-        outcomes = iter(overlapped(answer, questions, self._scorer.runtime) if self._overlap else answer(questions))
+        outcomes = iter(answer_fast(self._settings, questions, self._scorer, self.thresholds))
         return [row if isinstance(row, Rejection) else next(outcomes) for row in rows]
 
     def answer_all(self, rows: Sequence[Question | Rejection]) -> list[tuple[Question, Answer]]:

@@ -38,7 +38,7 @@ class FrozenLinear:
     """It has no gradient.
 
     On most CPUs the weights are put in oneDNN's layout once, not at every call, and the activation is applied while the
-    product is still in the cache. On a GPU, the product's kernel applies a GELU.
+    product is still in the cache. On a GPU, the product's kernel applies a GELU or ReLU.
     """
 
     def __init__(self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> None:
@@ -47,7 +47,9 @@ class FrozenLinear:
         self._bias = _joined([one.bias.detach() for one in linears], runtime.dtype).to(runtime.device)
         self._prepacked = runtime.on_cpu and _onednn_pays(runtime.dtype)
         # cuBLAS has only the tanh form of GELU, whose error is below bf16's rounding.
-        self._fuses_gelu = activation == "gelu" and runtime.tuned_gpu and runtime.dtype is torch.bfloat16
+        self._fuses_activation = (
+            activation in ("gelu", "relu") and runtime.tuned_gpu and runtime.dtype is torch.bfloat16
+        )
         if self._prepacked:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
 
@@ -58,8 +60,9 @@ class FrozenLinear:
             return torch.ops.mkldnn._linear_pointwise(
                 inputs, self._weight, self._bias, self._activation or "none", [], approximation
             )
-        if self._fuses_gelu:
-            product = torch._addmm_activation(self._bias, inputs.flatten(0, -2), self._weight.T, use_gelu=True)
+        if self._fuses_activation:
+            use_gelu = self._activation == "gelu"
+            product = torch._addmm_activation(self._bias, inputs.flatten(0, -2), self._weight.T, use_gelu=use_gelu)
             return product.unflatten(0, inputs.shape[:-1])
         product = functional.linear(inputs, self._weight, self._bias)
         return ACTIVATIONS[self._activation](product) if self._activation else product

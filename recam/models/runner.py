@@ -51,6 +51,6 @@ class Runner:
         with self._model.runtime.model_lock:
             results = self.batcher.run(inputs, compute)
             tensors = [tensor for _, own in results for tensor in own]
-            flat = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
+            flat = self._model.runtime.receive(torch.cat([tensor.flatten() for tensor in tensors]))
         parts = iter(flat.split([tensor.numel() for tensor in tensors]))
         return [(indices, [next(parts).view(tensor.shape).numpy() for tensor in own]) for indices, own in results]

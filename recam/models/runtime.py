@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from recam.core.errors import UsageError
 from recam.core.formats import Precision
 from recam.core.options import Device
-from recam.core.timings import UntimedLock
+from recam.models.device_lock import DeviceLock
 from recam.models.int8 import has_fast_int8
 
 _NATIVE_BF16_CPU = ("avx512_bf16", "amx_bf16", "bf16")  # x86, then Arm
@@ -31,8 +31,8 @@ class Runtime:
     differentiable: bool = False  # through frozen layers too
     int8: bool = False  # models also get layers with int8 products, for the early steps of --fast
     processes: int = 1  # that share the GPU's memory
-    # Held while a model loads or runs. Other threads tokenize, read and write meanwhile.
-    model_lock: UntimedLock = field(default_factory=UntimedLock, compare=False, repr=False)
+    # Held while a model loads or runs.
+    model_lock: DeviceLock = field(default_factory=DeviceLock, compare=False, repr=False)
     # Why a part of the tuned path is given up: our layers for a model, or our kernels in them.
     fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 
@@ -99,6 +99,15 @@ class Runtime:
         """To the device. From pinned memory the copy queues behind the last batch, and the host goes on."""
         tensor = torch.from_numpy(array)
         return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
+
+    def receive(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Copy a result to the host. The caller holds `model_lock`, which other threads may take while it waits."""
+        if self.device.type != "cuda":
+            return tensor.cpu()
+        # A plain copy would also wait for what those threads queue meanwhile.
+        copy = tensor.to("cpu", non_blocking=True)
+        self.model_lock.wait_for(torch.cuda.current_stream().record_event())
+        return copy.clone()  # out of pinned memory, which is scarce
 
     def attention_kernels(self) -> AbstractContextManager[object]:
         """All but cuDNN's, which torch prefers on an H100, and which plans anew for each shape."""

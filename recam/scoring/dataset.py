@@ -124,7 +124,7 @@ class _AddAnswers(_Worker):
 
         config = self._config
         scorer = self._scorer(fast=bool(config.thresholds))
-        predictor = RowPredictor(config.settings, scorer, config.form, config.thresholds, overlap=False)
+        predictor = RowPredictor(config.settings, scorer, config.form, config.thresholds)
         return table_with_answers(predictor, _as_table(block), config.prefix)
 
 

@@ -1,7 +1,7 @@
 """Running a system: each stage loads, summarizes and scores only for the rows that reach it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,12 @@ from recam.models.cache_backend import CacheBackend
 from recam.models.model import load_model
 from recam.models.runtime import Runtime
 from recam.models.summarize.summarizer import Summarizer
-from recam.systems import STAGES, why_not_many_gaps
+from recam.systems import GPU_GROUP_ROWS, STAGES, why_not_many_gaps
 from recam.systems.capitals import with_small_letters
 from recam.systems.ensemble import answer_together
 from recam.systems.head import HeadProcessor
 from recam.systems.head_pipeline import HeadPipeline, VectorCaches
+from recam.systems.overlap import QUEUED_ROWS, overlapped
 from recam.systems.pipeline import Pipeline, Summarize
 
 _LONG_PASSAGE = "Rain fell all day. " * 2000
@@ -26,7 +27,7 @@ _LONG_PASSAGE = "Rain fell all day. " * 2000
 class Scorer:
     """One worker's models. Each is loaded when first needed, and shared between the systems that use it.
 
-    Several threads may ask at once. They take turns with the models, and tokenize and write while they wait.
+    Several threads may ask at once. They take turns with the models.
     """
 
     def __init__(
@@ -78,16 +79,23 @@ class Scorer:
         if not system.stages and system.summarizer:
             summaries = self._summarizer(system.summarizer)([question.passage for question in questions])
             return [Answer(None, (), None, summary.truncated, summary.text) for summary in summaries]
-        with timed("scoring"):
-            if system.ensemble:
+        if system.ensemble:
+            with timed("scoring"):
                 return answer_together(system.ensemble, questions, partial(self.answer, int8=int8))
-            return self._through_stages(system, questions, int8)
+        answer = partial(self._through_stages, system, int8=int8)
+        if self.runtime.on_cpu:
+            return answer(questions)
+        with timed(None):  # the groups' threads count their own time
+            if system.summarizer:  # its search wants many passages at once, and keeps the lock until it ends
+                return overlapped(answer, questions, GPU_GROUP_ROWS, nullcontext())
+            return overlapped(answer, questions, QUEUED_ROWS, self.runtime.model_lock)
 
     def has_int8(self, system: SystemSpec) -> bool:
         """True if the system's first model, which this loads, can compute in int8."""
         first = system.chains[0]
         return self.stage(first.stages[0], first.summarizer).model.int8_layers is not None
 
+    @timed("scoring")
     def _through_stages(self, system: SystemSpec, questions: Sequence[Question], int8: bool) -> list[Outcome]:
         outcomes: dict[int, Answer | Rejection] = {}
         undecided = dict(enumerate(map(with_small_letters, questions)))

@@ -13,7 +13,7 @@ from transformers import AutoModelForMaskedLM
 from recam.core.errors import TunedPathError
 from recam.core.formats import Recipe
 from recam.models import attention, cuda_graphs, fine_tuning, startup_check
-from recam.models.linear import FrozenLinear
+from recam.models.linear import ACTIVATIONS, FrozenLinear
 from recam.models.runtime import Runtime
 from recam.models.seq2seq.beam_cache import BeamCache
 from recam.models.seq2seq.beam_search import BeamSearch
@@ -197,12 +197,13 @@ def test_each_runner_captures_its_graphs_on_a_stream_of_its_own(monkeypatch):
     assert first is second and third is fourth and first is not third
 
 
-def test_in_bf16_the_products_kernel_applies_the_gelu():
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_in_bf16_the_products_kernel_applies_the_activation(activation):
     layer, inputs = torch.nn.Linear(8, 16).requires_grad_(False), torch.randn(2, 3, 8)
-    fused = FrozenLinear(replace(BF16, device=torch.device("meta"), tuned_gpu=True), layer, activation="gelu")
+    fused = FrozenLinear(replace(BF16, device=torch.device("meta"), tuned_gpu=True), layer, activation=activation)
     fused._weight, fused._bias = layer.weight.bfloat16(), layer.bias.bfloat16()
     with mock.patch.object(torch, "_addmm_activation", wraps=torch._addmm_activation) as kernel:
-        torch.testing.assert_close(fused(inputs).float(), torch.nn.functional.gelu(layer(inputs)), atol=0.03, rtol=0)
+        torch.testing.assert_close(fused(inputs).float(), ACTIVATIONS[activation](layer(inputs)), atol=0.03, rtol=0)
     assert kernel.call_count == 1
 
 

@@ -27,7 +27,6 @@ from recam.experiments.bench.timing import (
     with_clock,
 )
 from recam.inference.fast import answer_fast, try_all_steps
-from recam.inference.overlap import overlapped
 from recam.models.runtime import Runtime
 from recam.systems.chain import Scorer
 
@@ -70,8 +69,7 @@ class FastBenchmark:
         self._notes |= {fast_name: fast, name: exact}
 
         def answer(notes: _Notes, thresholds: Thresholds, rows: Rows) -> list[int | None]:
-            answer_group = partial(answer_fast, settings, scorer=self._scorer, thresholds=thresholds)
-            for row, outcome in zip(rows, overlapped(answer_group, rows, runtime), strict=True):
+            for row, outcome in zip(rows, answer_fast(settings, rows, self._scorer, thresholds), strict=True):
                 notes.answers[row] = outcome.prediction if isinstance(outcome, Answer) else None
                 notes.work[row] = outcome.work if isinstance(outcome, Answer) else 0
             return [notes.answers[row] for row in rows]

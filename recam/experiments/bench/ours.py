@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 from recam.core.formats import SUMMARIZING, ModelRef, Recipe, SystemSpec
 from recam.core.records import Answer, chunks
 from recam.experiments.bench.timing import RowFunction, Rows
-from recam.inference.overlap import overlapped
 from recam.models.runtime import Runtime
 from recam.models.summarize.summary_model import SummaryModel
 from recam.storage import weights
@@ -47,12 +45,7 @@ def local_scorer(runtime: Runtime) -> Scorer:
 def scoring(spec: SystemSpec, runtime: Runtime) -> RowFunction:
     scorer = local_scorer(runtime)
     scorer.warm_up(spec)
-
-    def predictions(rows: Rows) -> list[int | None]:
-        outcomes = overlapped(partial(scorer.answer, spec), rows, runtime)
-        return [one.prediction if isinstance(one, Answer) else None for one in outcomes]
-
-    return predictions
+    return lambda rows: [one.prediction if isinstance(one, Answer) else None for one in scorer.answer(spec, rows)]
 
 
 def summaries(folder: Path, runtime: Runtime) -> RowFunction:
