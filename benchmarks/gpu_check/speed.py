@@ -8,6 +8,7 @@ from benchmarks.gpu_check.workspace import Workspace
 from recam.core.presets import AGREEMENT
 from recam.experiments.bench.works import Benchmarks
 from recam.report.speed import print_work
+from recam.systems import STAGES
 
 
 def scoring(job: Job) -> Iterator[Finding]:
@@ -31,7 +32,11 @@ def summaries(job: Job) -> Iterator[Finding]:
 
 
 def training(job: Job) -> Iterator[Finding]:
+    """Time steps that fill a GPU, and those of the default recipe, where launching the kernels takes longest."""
     yield _time(job, "training")
+    space, batch_size = Workspace(job), STAGES["mlm"].batch_size
+    work = f"training in batches of {batch_size}"
+    yield finding(work, Benchmarks(space.runtime(), space.folder).training(space.data("small steps"), batch_size))
 
 
 def finding(work: str, result: dict[str, Any]) -> Finding:

@@ -40,7 +40,7 @@ SIZES = {
         {
             **{"same scores": 64, "same summaries": 16, "same gradients": 8},
             **{"ray-train": 160, "ray-data": 4096, "scoring": 4096, "summaries": 256, "training": 256},
-            **{"fast": 4096, "ray-fast": 16384, "tokens of a product": 1 << 16},
+            **{"small steps": 64, "fast": 4096, "ray-fast": 16384, "tokens of a product": 1 << 16},
             **{"profile of scoring": 1024, "profile of summaries": 64, "profile of training": 64},
         },
     ),
@@ -58,7 +58,7 @@ SIZES = {
         {
             **{"same scores": 8, "same summaries": 4, "same gradients": 4},
             **{"ray-train": 10, "ray-data": 12, "scoring": 4, "summaries": 4, "training": 4},
-            **{"fast": 128, "ray-fast": 270, "tokens of a product": 32},
+            **{"small steps": 4, "fast": 128, "ray-fast": 270, "tokens of a product": 32},
             **{"profile of scoring": 4, "profile of summaries": 1, "profile of training": 2},
         },
     ),

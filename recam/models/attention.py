@@ -16,7 +16,7 @@ from recam.models.runtime import Runtime
 def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
     """From the queries, keys and values side by side, to [T, H]."""
     query, key, value = projected_T3H.unflatten(1, (3, heads, -1)).unbind(1)
-    if runtime.triton:
+    if runtime.triton and not (dropout or query.requires_grad):
         return runtime.kernels.attend_packed(query, key, value, batch.bounds, batch.longest).flatten(1)
     if runtime.has_flash_attention:
         return _flash(query, key, value, batch.bounds, batch.longest, dropout).flatten(1)

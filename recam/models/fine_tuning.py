@@ -21,8 +21,8 @@ from recam.models.trainable import TrainableModel
 from recam.models.training_pass import Row, TrainingPass
 
 _SHAPE_STEP = 1024  # in tokens: fine enough that under a twentieth of 32 rows' pass is filler, on average
-# Of the token budget. A graph keeps its memory beside other passes', and a larger pass keeps the GPU busy without one.
-_GRAPHED_SHARE = 1 / 4
+_MOST_GRAPHED_TOKENS = 8192  # a larger pass computes for as long as its kernels take to launch
+_GRAPHED_SHARE = 1 / 4  # of the token budget, since the graphs keep their memory beside that of other passes
 _CPU_BYTES = 2 << 30  # Linux would kill the worker, and give it no chance to halve its pass
 _USABLE = 0.85  # of a GPU's memory; the rest is CUDA's own, and lost between tensors
 _BYTES_PER_WEIGHT = 18  # itself, its gradient and Adam's two moments in fp32, and its rounded copy
@@ -52,8 +52,9 @@ class FineTuning(TrainableModel):
         return map(self._loss, self._passes(examples))
 
     def add_gradients(self, examples: Sequence[Row], scale: float) -> Iterator[Tensor]:
+        most_graphed = min(_MOST_GRAPHED_TOKENS, _GRAPHED_SHARE * self.token_budget)
         for training_pass in self._passes(examples, scale):
-            if self._fixed_shapes and len(training_pass.batch.ids_T) <= _GRAPHED_SHARE * self.token_budget:
+            if self._fixed_shapes and len(training_pass.batch.ids_T) <= most_graphed:
                 self._replay(training_pass)
             else:
                 self._backward(training_pass)

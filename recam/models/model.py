@@ -88,7 +88,7 @@ def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None
     layers: Roberta | TransformersLayers | None = None
     if runtime.tuned and roberta.is_supported(model.config):
         check = partial(check_roberta, model=model, tokenizer=tokenizer, limit=limit, runtime=runtime)
-        layers = checked(partial(Roberta, model), check, "RoBERTa", runtime, for_training=recipe is not None)
+        layers = checked(partial(Roberta, model), check, "RoBERTa", runtime)
     if layers is None:
         for module in frozen.modules():
             if isinstance(module, nn.Linear):

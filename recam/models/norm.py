@@ -12,8 +12,10 @@ def add_norm(
 
     The stream goes on as the sum if `keeps_sum`, and else as the normalized sum. `hidden` may be overwritten.
     """
-    if runtime.triton:
+    if runtime.triton and not branch.requires_grad:
         return hidden, runtime.kernels.add_norm(hidden, branch, norm, keeps_sum)
+    if runtime.triton and not keeps_sum:
+        return runtime.kernels.add_norm_with_gradients(hidden, branch, norm)
     total = hidden + branch
     normed = norm(total)
     return total if keeps_sum else normed, normed.to(branch.dtype)

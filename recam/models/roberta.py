@@ -107,7 +107,7 @@ class Roberta:
         hidden = tables.word_embeddings(batch.ids_T) + tables.token_type_embeddings.weight[0]
         hidden = tables.LayerNorm(hidden + tables.position_embeddings(batch.positions_T + tables.padding_idx + 1))
         hidden = rounded = _dropped(hidden, config.hidden_dropout_prob * self._dropout)
-        if self.runtime.triton:
+        if self.runtime.triton and not self._layers[-1].is_trained:
             # Moving the stream is all that its kernel costs. fp16 holds a norm's output eight times as finely as bf16.
             hidden = hidden.half()
         for layer in self._layers:

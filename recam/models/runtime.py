@@ -72,7 +72,7 @@ class Runtime:
     @property
     def kernels(self) -> Any:
         """The module of our Triton kernels. It is imported late, since only torch's CUDA builds come with Triton."""
-        return import_module("recam.models.triton_kernels")
+        return import_module("recam.models.kernels")
 
     @property
     def fused_attention_pays(self) -> bool:

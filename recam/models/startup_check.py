@@ -45,11 +45,7 @@ class Disagreement(Exception):
 
 
 def checked(
-    build: Callable[[Runtime], Built],
-    check: Callable[[Built], None],
-    name: str,
-    runtime: Runtime,
-    for_training: bool = False,
+    build: Callable[[Runtime], Built], check: Callable[[Built], None], name: str, runtime: Runtime
 ) -> Built | None:
     """Return the fastest build that passes `check`: with Triton's kernels, with torch's, or None if both fail.
 
@@ -58,7 +54,7 @@ def checked(
     if not runtime.tuned_gpu:
         return build(runtime)
     attempts = [(runtime, f"the tuned path for {name}", "Transformers' layers")]
-    if runtime.has_triton and not for_training:
+    if runtime.has_triton:
         attempts.insert(0, (replace(runtime, triton=True), f"Triton's kernels for {name}", "torch's kernels"))
     for attempt, what, substitute in attempts:
         try:

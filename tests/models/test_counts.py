@@ -43,7 +43,7 @@ def load():
             opened = kind(config).eval(), tokenizer
         with (
             mock.patch.object(model, "_open", return_value=opened),
-            mock.patch.object(model, "checked", lambda build, *_, **__: build(runtime)),
+            mock.patch.object(model, "checked", lambda build, *_: build(runtime)),
         ):
             return load_stage(name, "", runtime=runtime, recipe=recipe)
 

@@ -7,11 +7,12 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from recam.core.formats import Recipe
 from recam.models.batching import on_one_thread
-from tests.helpers import FP32, colour_rows, load_stage, option_scores, questions
+from tests.helpers import FP32, colour_rows, load_stage, option_scores, questions, training_steps
 from tests.models.test_beam_search import generated, ours, passages, random_model
 
-kernels = pytest.importorskip("recam.models.triton_kernels")
+kernels = pytest.importorskip("recam.models.kernels")
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE, TOLERANCE = ("cuda", torch.bfloat16, 3e-2) if ON_GPU else ("cpu", torch.float32, 1e-5)
 
@@ -43,6 +44,20 @@ def test_the_sum_is_normalized_and_the_stream_goes_on(width, keeps_sum):
     torch.testing.assert_close(hidden, total if keeps_sum else expected.float(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("tokens", "width"), [(19, 1024), (1, 24)])
+def test_the_sums_gradients_are_torchs(tokens, width):
+    norm, hidden, branch = torch.nn.LayerNorm(width, device=DEVICE), noise(tokens, width).float(), noise(tokens, width)
+    norm.weight.data, norm.bias.data = noise(2, width).float()
+    inputs, upstream = [hidden.requires_grad_(), branch.requires_grad_(), *norm.parameters()], noise(2, tokens, width)
+    normed = norm(hidden + branch)
+    expected, actual = (
+        [*results, *torch.autograd.grad(results, inputs, (upstream[0].float(), upstream[1]))]
+        for results in ((normed, normed.to(DTYPE, copy=True)), kernels.add_norm_with_gradients(hidden, branch, norm))
+    )
+    torch.testing.assert_close(actual, expected, atol=TOLERANCE, rtol=TOLERANCE)
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
 @pytest.mark.parametrize(("head_width", "has_bias"), [(64, False), (12, True), (128, True)])
 def test_packed_sequences_attend_within_themselves(head_width, has_bias):
     bounds = list(accumulate([130, 1, 0, 64, 5], initial=0))
@@ -83,6 +98,15 @@ def test_roberta_gives_the_scores_that_torchs_kernels_give(roberta, with_kernels
     actual, expected = (option_scores(stage, stage.read(questions(colour_rows(1)))) for stage in stages)
     assert actual != expected
     torch.testing.assert_close(actual, expected, atol=0.02, rtol=0)  # the residual stream is in fp16
+
+
+@pytest.mark.parametrize("top_layers", [None, 1])
+def test_roberta_has_the_gradients_that_torchs_kernels_give(roberta, with_kernels, top_layers):
+    recipe = Recipe(learning_rate=0, top_layers=top_layers)
+    stages = [load_stage("mlm", roberta, max_tokens=24, runtime=one, recipe=recipe) for one in (with_kernels, FP32)]
+    torch.testing.assert_close(
+        *(training_steps(one, questions(colour_rows(1))) for one in stages), atol=1e-4, rtol=1e-3
+    )
 
 
 @pytest.mark.slow

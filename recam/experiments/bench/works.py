@@ -133,9 +133,9 @@ class Benchmarks:
         theirs = Contender("Transformers through Ray", load_peer, most_rows)
         return benchmark([first, *alone, theirs], data.rounds, self._runtime, alone[-1])
 
-    def training(self, data: BenchRows) -> dict[str, Any]:
+    def training(self, data: BenchRows, batch_size: int | None = None) -> dict[str, Any]:
         runtime, system = self._runtime, ours.system("mlm", self._folder_of)
-        size = ours.training_batch(runtime)
+        size = batch_size or ours.training_batch(runtime)
         warm_up = data.practice[:size] if runtime.on_cpu else data.practice
         settings = f", batches of {size}, all layers"
 

@@ -1,28 +1,17 @@
-"""Triton kernels for inference on a GPU. They have no gradients, and importing this module imports Triton.
+"""Attention for inference, as one Triton kernel. It has no dropout and no gradient.
 
-Shapes: T tokens of all sequences, B sequences, Q queries and S keys of one, H width, N heads, D = H / N.
+Shapes: T tokens of all sequences, B sequences, Q queries and S keys of one, N heads, D a head's width.
 """
 
 import math
 
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor, nn
+from torch import Tensor
 
 _LOG2_E = tl.constexpr(math.log2(math.e))
-_FEWEST_ROWS, _QUERY_BLOCK, _KEY_BLOCK = 16, 64, 64  # Triton's products take at least 16 rows and columns
-_WARPS, _STAGES = 4, 3
-
-
-def add_norm(hidden: Tensor, branch: Tensor, norm: nn.LayerNorm, keeps_sum: bool) -> Tensor:
-    """Return `norm(hidden + branch)` in the branch's precision, and overwrite `hidden` with that or with the sum."""
-    width, branch = hidden.shape[-1], branch.contiguous()
-    rounded = torch.empty_like(branch)
-    _add_norm[(hidden.numel() // width,)](
-        hidden.view(-1), branch, rounded, norm.weight, norm.bias, norm.eps, width, _block(width), keeps_sum
-    )
-    return rounded
+_FEWEST_ROWS = 16  # and columns, that Triton's products take
+_QUERY_BLOCK, _KEY_BLOCK, _WARPS, _STAGES = 64, 64, 4, 3  # the fastest on an H100
 
 
 def attend_packed(
@@ -70,29 +59,6 @@ def _launch_attention(
 
 def _block(size: int) -> int:
     return max(_FEWEST_ROWS, triton.next_power_of_2(size))
-
-
-@triton.jit
-def _add_norm(
-    hidden: tl.tensor,
-    branch: tl.tensor,
-    rounded: tl.tensor,
-    weight: tl.tensor,
-    bias: tl.tensor,
-    eps: tl.constexpr,
-    width: tl.constexpr,
-    block: tl.constexpr,
-    keeps_sum: tl.constexpr,
-) -> None:
-    """Normalize one token's sum, in fp32."""
-    columns = tl.arange(0, block)
-    inside, places = columns < width, tl.program_id(0).to(tl.int64) * width + columns
-    total = tl.load(hidden + places, inside, 0).to(tl.float32) + tl.load(branch + places, inside, 0).to(tl.float32)
-    centred = tl.where(inside, total - tl.sum(total) / width, 0)
-    scaled = centred * tl.rsqrt(tl.sum(centred * centred) / width + eps)
-    normed = scaled * tl.load(weight + columns, inside) + tl.load(bias + columns, inside)
-    tl.store(hidden + places, total if keeps_sum else normed, inside)
-    tl.store(rounded + places, normed, inside)
 
 
 @triton.jit

@@ -1,0 +1,6 @@
+"""Our Triton kernels. Only torch's CUDA builds come with Triton, so reach them through `Runtime.kernels`."""
+
+from recam.models.kernels.attention import attend_cached, attend_packed
+from recam.models.kernels.norm import add_norm, add_norm_with_gradients
+
+__all__ = ["add_norm", "add_norm_with_gradients", "attend_cached", "attend_packed"]
