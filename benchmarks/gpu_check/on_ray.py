@@ -74,7 +74,7 @@ def score(job: Job) -> Iterator[Finding]:
 
 
 def score_fast(job: Job) -> Iterator[Finding]:
-    """Run the job as users do: several processes share the GPU, and each compiles beside its work."""
+    """Run the job as users do: several processes share the GPU."""
     space = Workspace(job)
     rows, corpus = space.data("ray-fast").rows, str(space.folder("fast.parquet"))
     write_questions(corpus, iter(rows), len(rows))
