@@ -17,11 +17,12 @@ from recam.report.status import print_status
 if TYPE_CHECKING:
     from recam.outputs.runs import FinishedRun
 
+_NOT_OF_LABELS = "gap csv_escape csv_null file_type"
 ResultsDir = Annotated[Location, Flag("The output of `recam score`.", "DIR", is_argument=True)]
 Passages = Annotated[bool, Flag("Show each mistake's passage, from a kept column or the input.")]
 
 
-@command(print_metrics, omit="gap csv_escape csv_null")
+@command(print_metrics, omit=_NOT_OF_LABELS)
 def evaluate(
     results: ResultsDir,
     reading: RowOptions,
@@ -47,7 +48,7 @@ def _show_comparison(form: TableFormat = "text", **_: object) -> Show:
     return lambda result: print_systems(result, form) if "systems" in result else print_comparison(result)
 
 
-@command(show_for=_show_comparison, omit="gap csv_escape csv_null")
+@command(show_for=_show_comparison, omit=_NOT_OF_LABELS)
 def compare(
     results: Annotated[
         Locations,

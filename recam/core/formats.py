@@ -25,6 +25,7 @@ Loss = Literal["vocabulary", "options"]  # what the right word competes with whi
 Schedule = Literal["constant", "linear"]  # of the learning rate, after its warm-up
 LabelFormat = Literal["auto", "from-0", "from-1", "letter", "text"]
 CsvEscape = Literal["auto", "quote", "backslash"]
+FileType = Literal["parquet", "jsonl", "csv", "arrow"]
 FastStatus = Literal["learnt", "kept", "too_few_rows", "no_saving", "sample_lost"]  # only the first two use thresholds
 Thresholds = dict[str, float]  # for each step of --fast that is used, the margin from which a row stops there
 SUMMARIZING = ("summary", "summary3", "fit")
@@ -70,6 +71,7 @@ class RowFormat(Stored):
     csv_escape: CsvEscape = "auto"
     csv_null: str | None = None
     keep_columns: tuple[str, ...] = ()
+    file_type: FileType | None = _optional(None)  # of the files that have no extension
 
 
 class Recipe(Stored):

@@ -27,7 +27,18 @@ from recam.core.flags import (
     Share,
     build,
 )
-from recam.core.formats import Context, CsvEscape, Gates, LabelFormat, Loss, Precision, RowFormat, Schedule, Similarity
+from recam.core.formats import (
+    Context,
+    CsvEscape,
+    FileType,
+    Gates,
+    LabelFormat,
+    Loss,
+    Precision,
+    RowFormat,
+    Schedule,
+    Similarity,
+)
 from recam.core.presets import AGREEMENT, ASK_BELOW, Preset
 
 Device = Literal["auto", "cpu", "gpu"]
@@ -83,6 +94,7 @@ class PassageOptions:
         CsvEscape | None, Flag("What stands before a quote inside a quoted cell. By default, whichever fits.")
     ] = None
     csv_null: Annotated[str | None, Flag("A cell that is just this is empty, as NA from R.", "TEXT")] = None
+    file_type: Annotated[FileType | None, Flag("The type of the files that have no extension.")] = None
 
     @property
     def row_format(self) -> RowFormat:

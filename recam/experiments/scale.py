@@ -91,7 +91,9 @@ def _runner(options: ScaleOptions, scratch: str) -> Any:
 
 def _corpus(options: ScaleOptions, output: str, scratch: str, made_up: int) -> list[str]:
     """The inputs as they are, or else one shard for each worker at the highest count."""
-    shards = list_shards(options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*"))
+    shards = list_shards(
+        options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*"), form=options.row_format
+    )
     most = max(options.counts)
     if shards and not options.rows and not options.grow and options.row_format == RowFormat():
         return [shard.uri for shard in shards]

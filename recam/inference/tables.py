@@ -26,7 +26,7 @@ def require_free_columns(columns: Sequence[Any], prefix: str) -> None:
 
 def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) -> pa.Table:
     used = _used(predictor, table.column_names, prefix)
-    added, rows = _answers(predictor, table.select(used).to_pylist())
+    added, rows = _answers(predictor, table.select(used).to_pylist(maps_as_pydicts="lossy"))
     if len(rows) > len(table):
         table = table.take(rows)
     for name, column in zip(_ADDED.names, added.columns, strict=True):
@@ -62,7 +62,7 @@ def usable_questions(rows: Any, subtask: str | None, form: RowFormat) -> list[Qu
 def _used(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:
     require_free_columns(names, prefix)
     require_fields(list(map(str, names)), predictor.columns)
-    return [place for place, name in enumerate(names) if predictor.columns.use(str(name))]
+    return [place for place, name in enumerate(names) if predictor.columns.reads(str(name))]
 
 
 def _answers(predictor: "RowPredictor", records: Iterable[dict[str, Any]]) -> tuple[pa.Table, list[int]]:

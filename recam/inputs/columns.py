@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -50,6 +51,22 @@ class Columns:
             self._uses[name] = use
         return use
 
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        """The plain names of all that the flags reach into: `a` and `a.b`, for the column `a.b.c`."""
+        return frozenset(name[:place] for name in self._in_flags for place, sign in enumerate(name) if sign == ".")
+
+    def is_parent(self, name: str) -> bool:
+        return plain_name(name) in self.parents
+
+    def is_named(self, name: str) -> bool:
+        """True if a flag names this column, or one that is nested in it."""
+        return plain_name(name) in self._in_flags or self.is_parent(name)
+
+    def reads(self, name: str) -> bool:
+        """True if the column that a file calls `name` is needed, or anything nested in it."""
+        return bool(self.use(name)) or self.is_parent(name)
+
     def missing(self, names: Iterable[str]) -> list[str]:
         """The required fields for which `names` have no column."""
         found = {own for name in names if (use := self.use(name)) for own in use.fields}
@@ -80,6 +97,10 @@ class Columns:
         optional = [own for own in _FIELDS[self.kind] if own not in _REQUIRED]
         mapped = [name for own in optional for name in self.format.column.get(own, ())]
         return [name for name in dict.fromkeys([*mapped, *self.format.keep_columns]) if name != ALL_COLUMNS]
+
+    @cached_property
+    def _in_flags(self) -> frozenset[str]:
+        return frozenset(map(plain_name, chain(*self.format.column.values(), self.format.keep_columns)))
 
     def _fields(self, name: str) -> tuple[str, ...]:
         """A column that --column names stands only for that, and that field has no other column."""

@@ -8,7 +8,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import RowFormat
 from recam.core.records import Question, Rejection, by_row, row_name
 from recam.inputs.columns import Columns
-from recam.inputs.rows import UnparsedRow, parse_row
+from recam.inputs.rows import UnparsedRow, field_names, parse_row
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shards
 
@@ -27,7 +27,7 @@ def typed_question(passage: str, question: str, options: list[str], subtask: str
 
 
 def stored_question(location: str, row: int, gap_number: int | None, subtask: str | None, form: RowFormat) -> Question:
-    shard, *others = list_shards([location])
+    shard, *others = list_shards([location], form=form)
     if others:
         raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
     gaps = next(islice(by_row(read_shards([shard], subtask, form)), row, None), None)
@@ -41,8 +41,8 @@ def stored_question(location: str, row: int, gap_number: int | None, subtask: st
 
 
 def require_fields(names: Sequence[str], columns: Columns) -> None:
-    """Of a table in memory."""
-    if columns.missing(names):
+    """Refuse a table in memory that lacks a required column. Its rows show whether they have the nested ones."""
+    if columns.missing(names) and not any(map(columns.is_parent, names)):
         reason = columns.why_missing(names).partition(". Pass")[0]
         raise UsageError(f"The table cannot be read: {reason}. Name them, as in column={{'article': 'body'}}.")
 
@@ -58,9 +58,10 @@ def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
 def _fields(row: Any, columns: Columns) -> list[tuple[str, Any]] | UnparsedRow:
     if not isinstance(row, Mapping):
         return UnparsedRow(f"it is a {type(row).__name__}, and no dict", b"")
-    if missing := columns.missing(map(str, row)):
+    pairs = [(str(name), _plain(value)) for name, value in row.items()]
+    if missing := columns.missing(field_names(pairs, columns)):
         return UnparsedRow(f"'{columns.names_of(missing[0])[0]}' is missing", b"")
-    return [(str(name), _plain(value)) for name, value in row.items()]
+    return pairs
 
 
 def _plain(value: Any) -> Any:
@@ -69,4 +70,6 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
+    if isinstance(value, Mapping):
+        return {key: _plain(member) for key, member in value.items()}
     return None if type(value).__name__ == "NAType" else value

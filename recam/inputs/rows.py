@@ -27,6 +27,7 @@ from recam.inputs.choices import (
 )
 from recam.inputs.columns import QUESTIONS, Columns, path_columns
 from recam.inputs.kept import kept_value
+from recam.inputs.nested import with_nested
 
 MAX_ROW_BYTES = 1 << 20
 TOO_LONG = "the row is longer than the limit of 1 MiB"
@@ -116,10 +117,11 @@ def written_label(raw: RawRow, columns: Columns) -> Any:
     return fields.get("label")
 
 
-def json_keys(raw: RawRow) -> list[str]:
-    """Empty for a row that is no JSON object."""
-    with suppress(ValueError):
-        return [name for name, _ in _json_pairs(raw)] if isinstance(raw, bytes) else []
+def field_names(raw: RawRow, columns: Columns) -> list[str]:
+    """Return the names of a row's fields, with the nested ones that the flags name, or none if it cannot be read."""
+    if not isinstance(raw, UnparsedRow):
+        with suppress(ValueError, OverflowError):
+            return [name for name, _ in with_nested(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns)]
     return []
 
 
@@ -185,7 +187,7 @@ def _is_too_deep(text: str) -> bool:
 def _collect(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields, kept: Fields) -> None:
     """A bad cell is raised only at the end, so that the rejected row has its kept columns."""
     first_error, exact = None, set()
-    for key, cell in pairs:
+    for key, cell in with_nested(pairs, columns):
         if not (use := columns.use(key)):
             continue
         try:

@@ -14,6 +14,8 @@ _SHARDS = 16  # more only if those have too few rows
 
 def sample_of(listing: Listing, columns: Columns, rows: int) -> Listing:
     shards, count = listing.shards, min(len(listing.shards), _SHARDS, rows)
+    if not shards:
+        return listing
     spread = [shards[len(shards) * place // count] for place in range(count)]
     sizes: dict[File, int] = {}
     for some in chunks(dict.fromkeys([*spread, *shards]), count):

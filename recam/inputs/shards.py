@@ -8,13 +8,17 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from recam.core.errors import ForeignFolder, NoInput, UsageError
+from recam.core.formats import RowFormat
 from recam.core.records import group_by
-from recam.inputs.readers import KNOWN_TYPES, is_readable
-from recam.inputs.table_formats import refuse_tables
+from recam.inputs.readers import KNOWN_TYPES, is_readable, type_and_codec
+from recam.inputs.tables import snapshots_of
+from recam.inputs.tables.iceberg import METADATA, is_iceberg_name, read_iceberg
+from recam.inputs.tables.snapshot import Snapshot, TableInput
 from recam.storage import files, swap
 from recam.storage.files import File
 
 _WILDCARD = re.compile(r"[*?\[]")
+_NAMED_FILES = 5
 _WORK_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata", "_change_data"}  # of Spark
 
 log = logging.getLogger(__name__)
@@ -33,42 +37,67 @@ class Listing:
     shards: list[File]  # by name
     broken_links: list[str]  # behind which there may be more
     most_rows: dict[str, int] = field(default_factory=dict)  # of each shard of a sample, by its URI
+    tables: Sequence[TableInput] = ()
+
+    def is_removed(self, uri: str) -> bool:
+        """True if `uri` is within the inputs, and is a file that its table no longer has."""
+        return any(table.covers(uri) and uri not in table.snapshot.live for table in self.tables)
 
 
-def list_shards(inputs: Iterable[str], *outputs: OutputFolder) -> list[File]:
-    return list_inputs(inputs, *outputs).shards
+def list_shards(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat | None = None) -> list[File]:
+    """Return the shards for a command that needs some."""
+    listing = list_inputs(inputs, *outputs, form=form)
+    if listing.tables and not listing.shards:
+        raise NoInput(f"There is no input in the table {listing.tables[0].snapshot.folder}: it has no rows there.")
+    return listing.shards
 
 
-def list_inputs(inputs: Iterable[str], *outputs: OutputFolder) -> Listing:
-    """Every shard once, by however many paths it is reached. An input without a shard is an error."""
+def list_inputs(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat | None = None) -> Listing:
+    """List every shard once, by however many paths it is reached. Only a table may be without any."""
+    form = form or RowFormat()
     shards: dict[str, File] = {}
     broken_links: list[str] = []
+    tables: list[TableInput] = []
+    snapshots: dict[str, Snapshot] = {}  # so that several inputs read a table at one snapshot
     for location in inputs:
-        expanded, broken = _expand(files.normalize(location))
-        found = [file for file in expanded if not _is_output(file.uri, outputs)]
-        if expanded and not found:
+        expanded = _expand(normalize_input(location), form, snapshots)
+        found = [file for file in expanded.shards if not _is_output(file.uri, outputs, form)]
+        if expanded.shards and not found:
             raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
-        readable = {file.uri: file for file in found if is_readable(file.uri)}
+        readable = {file.uri: file for file in found if is_readable(file.uri, form)}
         unread = [file.uri for file in found if file.uri not in readable]
-        if not found and not broken and _awaits_input(files.normalize(location)):
-            raise NoInput(f"There is no input at {location}: the place is right, but it holds no file yet.")
-        if not readable:
-            cause = f"{unread[0]} is of another type" if unread else "check the path"
+        if not (readable or expanded.tables):
+            if not (found or expanded.broken_links) and _awaits_input(files.normalize(location)):
+                raise NoInput(f"There is no input at {location}: the place is right, but it holds no file yet.")
+            cause = f"{unread[0]} {_why_unread(unread[0])}" if unread else "check the path"
             raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
-        for name in unread:
-            log.warning("Not read, since its type is not known: %s", name)
-        for link in broken:
+        for reason, names in group_by(unread, _why_unread).items():
+            more = f" and {len(names) - _NAMED_FILES:,} more" if len(names) > _NAMED_FILES else ""
+            log.warning("Not read, since it %s: %s%s", reason, ", ".join(names[:_NAMED_FILES]), more)
+        for link in expanded.broken_links:
             log.warning("Not read, since it is a link to nothing: %s", link)
         shards |= readable
-        broken_links += broken
-    return Listing([shards[uri] for uri in _one_path_each(sorted(shards))], broken_links)
+        broken_links += expanded.broken_links
+        tables += expanded.tables
+    return Listing([shards[uri] for uri in _one_path_each(sorted(shards))], broken_links, tables=tables)
 
 
-def _is_output(uri: str, outputs: Sequence[OutputFolder]) -> bool:
+def normalize_input(location: str) -> str:
+    """Return the one spelling of an INPUT, which may also be a table's name in a catalog."""
+    return location if is_iceberg_name(location) else files.normalize(location)
+
+
+def _why_unread(uri: str) -> str:
+    return (
+        "is of another type" if type_and_codec(uri, RowFormat())[0] else "has no extension (--file-type names its type)"
+    )
+
+
+def _is_output(uri: str, outputs: Sequence[OutputFolder], form: RowFormat) -> bool:
     uri = files.normalize(uri) if outputs and not files.is_s3(uri) else uri  # a link may lead there
     around = [output for output in outputs if uri.startswith(f"{output.folder}/")]
     is_own = any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around)
-    if around and is_readable(uri) and not is_own:
+    if around and is_readable(uri, form) and not is_own:
         raise ForeignFolder(f"{around[0].folder} holds an input, {uri}. Move that away, or choose another output.")
     return bool(around)
 
@@ -79,13 +108,17 @@ def _one_path_each(uris: list[str]) -> list[str]:
     return sorted(min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths)
 
 
-def _expand(location: str) -> tuple[list[File], list[str]]:
-    """The files, and the links to nothing."""
+def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
+    """Return all the files that one input stands for, of whatever type. `snapshots` gets those of its tables."""
+    if is_iceberg_name(location) or (location.endswith(METADATA) and "/metadata/" in location and files.stat(location)):
+        snapshot = read_iceberg(location, form)
+        table = TableInput(snapshots.setdefault(snapshot.folder, snapshot), lambda _: True)
+        return Listing(table.live_files(files.walk(snapshot.folder)), [], tables=[table])
     if file := files.stat(location):
         # A shell has expanded a glob over shards that were half replaced.
         if not files.is_s3(location) and swap.settle(folder := location.rpartition("/")[0] or ".", swap.SUCCESS):
             raise UsageError(f"The files in {folder} were half replaced, and now are whole. Run the command again.")
-        return [file], []
+        return Listing([file], [])
     # A folder may really be called "run[1]", so the literal name goes first.
     root, pattern = location, ["**"]
     found = files.walk(root)
@@ -98,6 +131,8 @@ def _expand(location: str) -> tuple[list[File], list[str]]:
         return PurePosixPath(uri).relative_to(root).parts
 
     def is_meant(uri: str) -> bool:
+        if not PurePosixPath(uri).is_relative_to(root):  # another partition of a table
+            return False
         return not _hidden(names := names_of(uri)) and _matches(names, pattern)
 
     def may_lead_to_input(uri: str) -> bool:
@@ -107,15 +142,26 @@ def _expand(location: str) -> tuple[list[File], list[str]]:
     # Shards or questions whose publication died are neither the old nor the new, until it is finished.
     unfinished = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
     if [folder for folder in unfinished if swap.settle(folder, swap.SUCCESS)]:
-        return _expand(location)
-    meant = [file for file in found if is_meant(file.uri)]
-    refuse_tables(root, [file.uri for file in found], [file.uri for file in meant])
+        return _expand(location, form, snapshots)
+    tables = [
+        TableInput(snapshots.setdefault(snapshot.folder, snapshot), is_meant)
+        for snapshot in snapshots_of(root, (file.uri for file in found), is_meant, form)
+    ]
+    live = [file for table in tables for file in table.live_files(found)]
+    # `save_to_disk` writes this beside the folders of a dataset's splits.
+    beside_tables = {files.join(table.snapshot.folder.rpartition("/")[0], "dataset_dict.json") for table in tables}
+    found = [
+        file
+        for file in found
+        if file.uri not in beside_tables and not any(table.snapshot.holds(file.uri) for table in tables)
+    ]
     for file in found:
         plain = tuple(name.lstrip("_") or name for name in names_of(file.uri)) if "/_" in f"/{file.uri}" else ()
-        is_wanted = plain and is_readable(file.uri) and not _hidden(plain) and _matches(plain, pattern)
+        is_wanted = plain and is_readable(file.uri, form) and not _hidden(plain) and _matches(plain, pattern)
         if is_wanted and _hidden(names := names_of(file.uri)) and _WORK_FOLDERS.isdisjoint(names):
             log.warning("Not read, since a name in its path begins with an underscore: %s", file.uri)
-    return meant, list(filter(may_lead_to_input, files.broken_links(root)))
+    meant = [*live, *(file for file in found if is_meant(file.uri))]
+    return Listing(meant, list(filter(may_lead_to_input, files.broken_links(root))), tables=tables)
 
 
 def _awaits_input(location: str) -> bool:

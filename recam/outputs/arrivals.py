@@ -29,7 +29,7 @@ def match_arrivals(
     samples = np.unique(decode_keys(*(version.sample for entry in entries.values() for version in entry.versions)))
     withdrawn = {hold.undone_run: name for name, hold in results.log.state.holds.items() if hold.undone_run}
     damaged = frozenset(entries[shard_id].uri for shard_id in results.damaged)
-    matcher = Matcher(results.log.data, samples, withdrawn, damaged, results.overwrites)
+    matcher = Matcher(results.log.data, samples, withdrawn, damaged, results.overwrites, results.removed)
     while True:
         arrivals = results.arrivals(unreadable, with_waiting)
         found = _match(arrivals, entries, matcher, run_tasks)
@@ -41,7 +41,7 @@ def match_arrivals(
                 if isinstance(matched, DamagedFile) and matched.uri.startswith(results.slice_folder):
                     files.delete(matched.uri)  # so that the next run scores it again
                 raise matched
-            elif not arrival.has_waited and (reason := _accident(arrival, matched, results.shards[arrival.shard_id])):
+            elif not arrival.has_waited and (reason := _accident(arrival, matched, results)):
                 errors[arrival.shard_id] = ShardError(arrival.uri, reason)
         if not errors:
             return arrivals, found
@@ -60,7 +60,7 @@ def _match(arrivals: Sequence[Arrival], entries: Entries, matcher: Matcher, run_
     alone = run([MatchTask((arrival,)) for arrival in arrivals])
     found = {one.shard_id: out[0] if isinstance(out, list) else out for one, out in zip(arrivals, alone, strict=True)}
     if all(isinstance(matched, Matched) for matched in found.values()) and (
-        task := _joint_task(arrivals, found, entries)
+        task := _joint_task(arrivals, found, entries, matcher)
     ):
         [together] = run([task])
         if isinstance(together, RecamError):
@@ -69,33 +69,37 @@ def _match(arrivals: Sequence[Arrival], entries: Entries, matcher: Matcher, run_
     return list(found.values())
 
 
-def _joint_task(arrivals: Sequence[Arrival], found: Mapping[str, Matched], entries: Entries) -> MatchTask | None:
+def _joint_task(
+    arrivals: Sequence[Arrival], found: Mapping[str, Matched], entries: Entries, matcher: Matcher
+) -> MatchTask | None:
     hits = np.unique(np.concatenate([np.empty(0, KEY), *(matched.found for matched in found.values())]))
     shrunk = {shard_id for shard_id, matched in found.items() if matched.missing}
     copied = [entries[shard_id] for shard_id in shrunk if entries[shard_id].copied_since is not None]
     related = shrunk | {
         shard_id
         for shard_id, entry in entries.items()
-        if (len(hits) and any(may_be_mostly_in(version.sample, hits) for version in entry.versions))
+        if entry.uri in matcher.removed
+        or (len(hits) and any(may_be_mostly_in(version.sample, hits) for version in entry.versions))
         or (not entry.gone and any(may_have_copies_in(original, entry) for original in copied))
     }
     joint = tuple(one for one in arrivals if one.shard_id in related or NEW in found[one.shard_id].counts)
     others = tuple(entries[shard_id] for shard_id in sorted(related - found.keys()))
-    return MatchTask(joint, others) if related and len(joint) + len(others) > 1 else None
+    return MatchTask(joint, others) if related and joint and len(joint) + len(others) > 1 else None
 
 
-def _accident(arrival: Arrival, matched: Matched, shard: File) -> str | None:
+def _accident(arrival: Arrival, matched: Matched, results: ResultsFolder) -> str | None:
     """Return why a changed or moved shard looks damaged and not edited, if it does."""
+    shard, form = results.shards[arrival.shard_id], results.row_format
     if arrival.earlier and arrival.input_version == arrival.earlier.latest.input_version:
         return None
     rows_before = arrival.earlier.latest.counts.rows if arrival.earlier else 0
     if matched.missing and not matched.total.rows:
         return f"it is empty, and had {rows_before:,} rows"
     # A table that is cut in its last cell still parses.
-    has_cut_cell = is_delimited(shard.uri) and matched.last_alone_is_new and matched.total.rows <= rows_before
+    has_cut_cell = is_delimited(shard.uri, form) and matched.last_alone_is_new and matched.total.rows <= rows_before
     is_cut_copy = not arrival.earlier and matched.last_alone_is_new and matched.total.scored
     is_cut = ((matched.missing or is_cut_copy) and matched.last_is_rejected) or has_cut_cell
-    if is_cut and not arrival.is_reread and _lacks_line_break(shard):
+    if is_cut and not arrival.is_reread and is_plain_text(shard.uri, form) and _lacks_line_break(shard):
         return "it ends in the middle of a row; if it is whole, mend its last row and end it with a line break"
     if matched.missing and not matched.total.scored and (first := matched.first_rejection):
         return f"none of its rows can be scored any more; in row {first.row}, {first.reason}"
@@ -103,4 +107,4 @@ def _accident(arrival: Arrival, matched: Matched, shard: File) -> str | None:
 
 
 def _lacks_line_break(shard: File) -> bool:
-    return is_plain_text(shard.uri) and RangeReader(shard, shard.size - 1).read() not in (b"\n", b"\r")
+    return RangeReader(shard, shard.size - 1).read() not in (b"\n", b"\r")

@@ -16,6 +16,7 @@ from recam.outputs.state import PUBLISHED, WAITING, Entries, Entry, Hold, Versio
 class DepartureTask:
     originals: Entries  # each is gone, or has a version that waits
     copies: tuple[Entry, ...]
+    removed: Collection[str]  # the URIs of files that their tables have dropped
 
     @property
     def uri(self) -> str:
@@ -35,7 +36,9 @@ class Remainder:
         return {name: rows for name, rows in counts.items() if rows}
 
 
-def departure_task(entries: Entries, copied: Collection[str], gone: Collection[str]) -> DepartureTask | None:
+def departure_task(
+    entries: Entries, copied: Collection[str], gone: Collection[str], removed: Collection[str]
+) -> DepartureTask | None:
     """Return the search for the rows of the shards `copied`, among the shards that have arrived since."""
 
     def is_outdated(entry: Entry) -> bool:
@@ -46,13 +49,13 @@ def departure_task(entries: Entries, copied: Collection[str], gone: Collection[s
         return None
     since = min(entry.copied_since or 0 for entry in originals.values())
     copies = tuple(entry for name, entry in entries.items() if name not in gone and entry.arrived >= since)
-    return DepartureTask(originals, copies) if copies else None
+    return DepartureTask(originals, copies, removed) if copies else None
 
 
 def find_remainders(task: DepartureTask, data: str) -> tuple[dict[VersionId, Remainder], set[str]]:
     """Return the versions that rows leave, and the shards with published rows whose copies are not published yet.
 
-    A published row leaves only for a published copy. A shard that is gone gives rows up by the rule of half.
+    A published row leaves only for a published copy. A gone shard outside a table needs the rule of half.
     """
     rows = {
         (name, role): read_facts(files_of(data, version))
@@ -79,10 +82,10 @@ def find_remainders(task: DepartureTask, data: str) -> tuple[dict[VersionId, Rem
         leaves = are_in(keys, pools[role])
         if (are_in(keys, pools[WAITING]) & ~leaves).any():
             awaiting.add(name)
-        if task.originals[name].gone:
-            leaves &= any(is_mostly_in(rows[name, one]["key"], pools[WAITING]) for one in task.originals[name].by_role)
-        else:
+        if not task.originals[name].gone:
             leaves &= ~are_in(keys, np.sort(rows[name, WAITING]["key"]))
+        elif task.originals[name].uri not in task.removed:
+            leaves &= any(is_mostly_in(rows[name, one]["key"], pools[WAITING]) for one in task.originals[name].by_role)
         if leaves.any():
             facts["status"][leaves] = LEFT_OUT
             remainders[name, role] = _remainder(facts)

@@ -57,6 +57,7 @@ class Matcher:
     withdrawn: Mapping[str, str]  # the hold of the rows that each undone run had published
     damaged: frozenset[str] = frozenset()  # the URIs of shards whose stored rows cannot be read
     compares: bool = False  # two systems
+    removed: frozenset[str] = frozenset()  # the URIs of files that their tables have dropped
 
 
 @dataclass
@@ -122,7 +123,7 @@ def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
     elsewhere = np.empty(0, FACTS)
     if len(shards) > 1 or task.others:
         others = [_read_stored(entry, matcher) for entry in task.others]
-        _match_across(shards, others)
+        _match_across(shards, others, [entry.uri in matcher.removed for entry in task.others])
         present = [one.rows for one, entry in zip(others, task.others, strict=True) if _is_copy(entry, task.arrivals)]
         elsewhere = np.concatenate([*(shard.rows for shard in shards), *present])
         elsewhere = elsewhere[elsewhere["scored"]]
@@ -183,7 +184,7 @@ def _take_statuses(rows: Facts, pool: Facts, relabelled: Counter[str]) -> NDArra
     return places
 
 
-def _match_across(shards: Sequence[_Shard], others: Sequence[_Stored]) -> None:
+def _match_across(shards: Sequence[_Shard], others: Sequence[_Stored], are_removed: Sequence[bool]) -> None:
     are_new = [shard.rows["status"] == NEW for shard in shards]
     new = np.concatenate([shard.rows[is_new] for shard, is_new in zip(shards, are_new, strict=True)])
     new_keys = np.sort(new["key"])
@@ -193,7 +194,13 @@ def _match_across(shards: Sequence[_Shard], others: Sequence[_Stored]) -> None:
         own_new = np.sort(shard.rows["key"][shard.rows["status"] == NEW])
         if shard.stored.is_mostly_in(new_keys) and not shard.stored.is_mostly_in(own_new):
             pools.append(shard.earlier[shard.is_taken])
-    pool = np.concatenate([*pools, *(one.rows for one in others if one.is_mostly_in(new_keys))])
+    # A table rewrites a file to delete rows from it, however few are left.
+    pools += [
+        one.rows
+        for one, is_removed in zip(others, are_removed, strict=True)
+        if is_removed or one.is_mostly_in(new_keys)
+    ]
+    pool = np.concatenate(pools)
     _take_statuses(new, pool[np.argsort(~_is_held(pool), kind="stable")], shards[0].relabelled)
     ends = np.cumsum([is_new.sum() for is_new in are_new])
     for shard, is_new, statuses in zip(shards, are_new, np.split(new["status"], ends[:-1]), strict=True):

@@ -85,8 +85,8 @@ class Publication:
                 if column.args[0] in self._types.inexact:
                     raise
                 self._types.inexact.add(column.args[0])
-        awaiting = self._depart(set(self.entries) if self._may_prune else copied | newly_gone)
-        self._prune(spared=awaiting)
+        prunable = self._prunable()
+        self._prune(prunable - self._depart(prunable | copied | newly_gone))
 
     def commit(self, hardware: list[dict[str, Any]], seconds: dict[str, float]) -> None:
         log, results, state = self._log, self._results, self._log.state
@@ -167,6 +167,7 @@ class Publication:
                 copied.add(name)
             elif entries[name].copied_since is not None and are_in(decode_keys(*group), in_others).any():
                 copied.add(name)  # more of it may have come
+        copied |= {name for name, entry in entries.items() if entry.uri in results.removed}
         for name in (name for name in copied if entries[name].copied_since is None):
             entries[name] = replace(entries[name], copied_since=number)
         return copied
@@ -243,7 +244,7 @@ class Publication:
         gone = self._results.gone_among(copied)
         for name in gone:
             usable[name] = entries[name] = replace(entries[name], gone=True)
-        if not (task := departure_task(usable, copied, gone)):
+        if not (task := departure_task(usable, copied, gone, self._results.removed)):
             return set()
         stored = [file for entry in (*task.originals.values(), *task.copies) for file in files_of(data, entry.latest)]
         [(remainders, awaiting)] = _raising(self._run_tasks(find_remainders, [task], data, stored))
@@ -271,12 +272,23 @@ class Publication:
         """A shard that is unreadable may be a vanished one under its new name."""
         return self._rules.prune and not self.unreadable
 
-    def _prune(self, spared: set[str]) -> None:
+    def _prunable(self) -> set[str]:
+        """Return the shards whose results go if they are gone: all with --prune, and else those that tables dropped."""
+        if self._may_prune:
+            return set(self.entries)
+        return {
+            name for name, entry in self.entries.items() if entry.uri in self._results.removed and not self.unreadable
+        }
+
+    def _prune(self, prunable: set[str]) -> None:
         if self._results.overwrites:
             dropped = {name: entry for name, entry in self._results.entries.items() if name not in self.entries}
             self.removed = [entry.uri for entry in dropped.values() if entry.published]
-        for name in self._results.gone_among(self.entries) - spared if self._may_prune else ():
-            if (entry := self.entries.pop(name)).published:
+        for name in self._results.gone_among(prunable & self.entries.keys()):
+            entry = self.entries.pop(name)
+            if entry.published and entry.uri in self._results.removed:
+                self.lost[entry.uri] = entry.published.counts.scored.total()
+            elif entry.published:
                 self.removed.append(entry.uri)
 
 

@@ -83,6 +83,10 @@ class ResultsFolder:
             for shard_id, shard in self.shards.items()
         }
         self.outdated = {shard: origin for shard, origin in self.origins.items() if self._is_outdated(origin)}
+        # The URIs of files with results that their tables have dropped. They count as gone, and need no --prune.
+        self.removed = frozenset(
+            filter(listing.is_removed, (one.uri for one in (self._same_system | self.entries).values()))
+        )
         self._is_there: dict[str, bool] = {}  # by URI, for shards that are not listed
 
     def begin(self) -> None:
@@ -192,7 +196,9 @@ class ResultsFolder:
                 f"{flag} is refused, since {left_out[0]} is still there but is not among the inputs. "
                 "Give all the inputs, or move that file away."
             )
-        dropped = sorted(known[name].uri for name in gone - self.carried_over().keys() if known[name].published)
+        dropped = sorted(
+            {known[name].uri for name in gone - self.carried_over().keys() if known[name].published} - self.removed
+        )
         if dropped and not prune:
             raise UsageError(
                 f"--overwrite would drop the results of shards that are gone, such as {dropped[0]} ({len(dropped):,} "
@@ -216,6 +222,8 @@ class ResultsFolder:
         files.tidy(self.slice_folder)
 
     def _exists_unlisted(self, uri: str) -> bool:
+        if uri in self.removed:
+            return False
         if f"{uri}/".startswith(tuple(f"{link}/" for link in self.listing.broken_links)):
             return True
         return bool(files.stat(uri) and files.identity(uri) not in self._listed_files)

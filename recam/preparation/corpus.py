@@ -19,7 +19,7 @@ from recam.inputs import official
 from recam.inputs.columns import ALL_COLUMNS, Columns
 from recam.inputs.kept import InexactColumn, common_schema, with_text
 from recam.inputs.question_files import GROUP_ROWS, one_of_each_row, other_columns
-from recam.inputs.shards import list_shards
+from recam.inputs.shards import list_shards, normalize_input
 from recam.inputs.slices import PIECE_BYTES, read_passages, read_shard, read_shards
 from recam.inputs.survey import require_named_columns
 from recam.outputs.shard_folder import REJECTED_FILE, ShardFolder
@@ -44,7 +44,7 @@ def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
 def check(inputs: Sequence[str], form: RowFormat, shown: int, passages: bool) -> dict[str, Any]:
     """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
     with s3.short_retries():
-        shards = list_shards(inputs)
+        shards = list_shards(inputs, form=form)
     require_named_columns(shards, columns := Columns(form, "passages and summaries" if passages else "questions"))
     rejections: list[Rejection] = []
     reports = [_check_shard(shard, columns, rejections, shown) for shard in shards]
@@ -79,11 +79,11 @@ def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], sho
 def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
     """The input is read twice: to count it, type its columns and find any unreadable file, and then to write."""
     with open_job(location) as context:
-        output, shards = context.output, list_shards(inputs)
+        output, shards = context.output, list_shards(inputs, form=form)
     for file in shards:
         if files.normalize(file.uri).startswith(f"{output}/"):
             raise UsageError(f"{location} holds an input, {file.uri}. Choose an --output outside the inputs.")
-    for source in map(files.normalize, inputs):
+    for source in map(normalize_input, inputs):
         if output.startswith(f"{source}/"):  # whoever reads the input next would get every row twice
             raise UsageError(f"{location} lies in the input {source}. Choose an --output outside the inputs.")
     folder = ShardFolder(output)

@@ -46,7 +46,10 @@ class _GenerateConfig:
 def generate(options: GenerateOptions) -> dict[str, Any]:
     with open_job(options.output, options) as context:
         output = context.output
-        known, shards = stored_models(output), list_shards(options.inputs, OutputFolder(output, OWN_FILES))
+        known, shards = (
+            stored_models(output),
+            list_shards(options.inputs, OutputFolder(output, OWN_FILES), form=options.row_format),
+        )
         choices = replace(options.choices, context="none")
         [stage] = named_system("mlm", choices, [] if options.overwrite else known).stages
         excluded = _dev_keys(options, output)
@@ -105,7 +108,7 @@ def _examples(output: str) -> list[dict[str, Any]]:
 
 
 def _dev_keys(options: GenerateOptions, output: str) -> set[str]:
-    shards = list_shards(options.dev, OutputFolder(output, OWN_FILES))
+    shards = list_shards(options.dev, OutputFolder(output, OWN_FILES), form=options.row_format)
     rows = [row for shard in shards for row in read_shard(shard, None, Columns(options.row_format))]
     for bad in (row for row in rows if isinstance(row, Rejection)):
         raise UsageError(

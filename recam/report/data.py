@@ -1,8 +1,9 @@
 """What the `recam data` commands did, on stdout."""
 
+from operator import itemgetter
 from typing import Any
 
-from recam.core.records import row_name
+from recam.core.records import group_by, row_name
 from recam.report.terminal import new_table, one_line, print_table, printable
 
 
@@ -13,12 +14,14 @@ def print_fetch(result: dict[str, Any]) -> None:
 
 def print_check(report: dict[str, Any]) -> None:
     table = new_table("File", "Usable", "Labelled", "Rejected", "Subtasks")
-    problems = []
-    for file in report["files"]:
+    for file in (file for file in report["files"] if not file["unreadable"]):
         counts = (f"{file[column]:,}" for column in ("usable", "labelled", "rejected"))
         table.add_row(printable(file["source"]), *counts, printable(", ".join(sorted(file["subtasks"]))))
-        if file["unreadable"]:
-            problems.append("{source} cannot be read: {unreadable}.".format(**file))
+    problems = []
+    unreadable = (file for file in report["files"] if file["unreadable"])
+    for reason, (first, *others) in group_by(unreadable, itemgetter("unreadable")).items():
+        more = f" So it is for {len(others):,} more, which --json lists." if others else ""
+        problems.append(f"{first['source']} cannot be read: {reason}.{more}")
     problems += [f"Row {row_name(row)} of {row['source']}: {row['reason']}." for row in report["rejections"]]
     total = "Rows: {read:,} read, {usable:,} usable ({labelled:,} labelled), {rejected:,} rejected."
     print_table(table, *map(printable, problems), total.format(**report["rows"]))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recam.core.errors import ShardError
+from recam.core.formats import RowFormat
 from recam.inputs.columns import Columns
 from recam.inputs.readers import type_and_codec
 from recam.inputs.slices import slice_rows
@@ -60,15 +61,15 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     """A few shards are counted. Any other has as many rows in a byte as the known ones of its type."""
     shards = [work.shard for work in results.work()]
     known = {shard: n for shard in results.origins if (n := results.rows_of_same_file(shard)) is not None}
-    counted = _worth_counting([shard for shard in shards if shard not in known])
+    counted = _worth_counting([shard for shard in shards if shard not in known], columns.format)
     known.update(zip(counted, files.in_parallel(lambda shard: _count(shard, columns), counted), strict=True))
     rows, sizes = Counter[object](), Counter[object]()
     for shard, own in known.items():
-        rows[type_and_codec(shard.uri)] += own
-        sizes[type_and_codec(shard.uri)] += shard.size + 1
+        rows[type_and_codec(shard.uri, columns.format)] += own
+        sizes[type_and_codec(shard.uri, columns.format)] += shard.size + 1
     total = 0.0
     for shard in shards:
-        if not sizes[kind := type_and_codec(shard.uri)]:
+        if not sizes[kind := type_and_codec(shard.uri, columns.format)]:
             return None
         count = known.get(shard, shard.size * rows[kind] / sizes[kind])
         scored = min(count, results.scored_slices(shard) * slice_rows(round(count)))
@@ -76,12 +77,14 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     return round(total)
 
 
-def _worth_counting(shards: Sequence[File]) -> list[File]:
+def _worth_counting(shards: Sequence[File], form: RowFormat) -> list[File]:
     """One of each type first. Parquet has its count in the footer."""
-    firsts = {type_and_codec(shard.uri): shard for shard in sorted(shards, key=lambda shard: -shard.size) if shard.size}
+    firsts = {
+        type_and_codec(shard.uri, form): shard for shard in sorted(shards, key=lambda shard: -shard.size) if shard.size
+    }
     chosen, size = [], 0
     for shard in dict.fromkeys([*firsts.values(), *shards[:: len(shards) // _COUNTED_SHARDS + 1]]):
-        own = shard.size * (type_and_codec(shard.uri)[0] != "parquet")
+        own = shard.size * (type_and_codec(shard.uri, form)[0] != "parquet")
         if size + own <= _COUNTED_BYTES:
             chosen.append(shard)
             size += own

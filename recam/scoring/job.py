@@ -13,6 +13,7 @@ from recam.core.errors import DeadlineError, ForeignFolder, NoInput, RecamError,
 from recam.core.formats import RESULTS_FORMAT_VERSION, ScoreSettings
 from recam.core.imports import importing
 from recam.core.options import ScoreOptions, ShardJobOptions
+from recam.inputs.shards import normalize_input
 from recam.inputs.survey import with_doubted_siblings
 from recam.outputs.copies import Copies
 from recam.outputs.fast_plan import FAST_PLANS, describe_plan
@@ -48,7 +49,7 @@ def score(options: ShardJobOptions, overrides: Overrides | None = None) -> dict[
     try:
         with open_job(files.join(options.output, SAMPLE) if options.limit else options.output, options) as context:
             stored = _checked_overview(context.output)
-            record = RunRecord(context.output, inputs=list(map(files.normalize, options.inputs)))
+            record = RunRecord(context.output, inputs=list(map(normalize_input, options.inputs)))
             return _score(options, context, stored, record, overrides)
     except BaseException as error:
         _mark_night_without_input(options, error)
@@ -83,13 +84,14 @@ def plan(options: ShardJobOptions) -> dict[str, Any]:
         lost = lost_rows(results, corpus.columns)
     to_read, moved = [work.shard for work in results.work()], results.moved()
     vanished = [uri for uri in results.vanished() if uri not in moved]
+    removed = [uri for uri in vanished if options.prune or corpus.listing.is_removed(uri)]
     return {
         "format_version": RESULTS_FORMAT_VERSION,
         "shards": {state: [shard.uri for shard in found] for state, found in results.shards_by_state().items()},
         "to_read": {"shards": len(to_read), "bytes": sum(shard.size for shard in to_read)},
         "estimate": expected,
         "overwrites": results.overwrites,
-        "vanished": {"kept": [] if options.prune else vanished, "removed": vanished if options.prune else []},
+        "vanished": {"kept": sorted(set(vanished).difference(removed)), "removed": removed},
         "moved": moved,
         "lost": lost,
         "held": stored.held,
@@ -103,6 +105,8 @@ def _score(
     output, of_full_run = context.output, output_folder(options.output)
     stored = overview(of_full_run) if options.limit else stored
     corpus = find_corpus(options, of_full_run, stored)
+    if tables := {table.snapshot.folder: table.snapshot.describe() for table in corpus.listing.tables}:
+        record.content["tables"] = list(tables.values())
     if options.nightly:
         record.write("unfinished")  # which is all that a killed run can leave
     settings, trained_rows = (overrides.settings, dict) if overrides else choose(options, stored)

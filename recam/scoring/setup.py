@@ -35,12 +35,12 @@ def find_corpus(options: ShardJobOptions, output: str, stored: Overview) -> Corp
     """`output` is that of a full run, even for a sample, so that the two share their summaries."""
     embedding_cache = options.embedding_cache if isinstance(options, ScoreOptions) else None
     caches = cache_folders(output, options.summary_cache, embedding_cache)
-    listing = list_inputs(options.inputs, *written_folders(output, OWN_FILES, caches))
     earlier = stored.run.row_format if stored.run else RowFormat()
     form = options.row_format
     has_no_answers = stored.metrics and not stored.metrics["rows"]["scored"] and not stored.held
     if form != earlier and not options.limit and stored.has_work and not has_no_answers:
         form = _without_losses(options, earlier, output)
+    listing = list_inputs(options.inputs, *written_folders(output, OWN_FILES, caches), form=form)
     of_passages: RowKind = "passages and summaries" if form.column.get("summary") else "passages"
     columns = Columns(form, "questions" if isinstance(options, ScoreOptions) else of_passages)
     if form != earlier:

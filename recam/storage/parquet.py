@@ -15,6 +15,10 @@ def damage_explained(shard: File, kind: str) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        if "Frame requires too much memory" in str(error):  # zstd's own words, for which Arrow has no type
+            raise ShardError(
+                shard.uri, "zstd --long gave it a window over 128 MiB; compress it without that"
+            ) from error
         raise ShardError(shard.uri, f"it is damaged, or is no {kind} file ({first_line(error)})") from error
 
 

@@ -105,8 +105,30 @@ def conditional(send: Callable[[], Result]) -> Result | None:
         raise
 
 
+class Access(NamedTuple):
+    """How recam reaches S3, for a library that has a client of its own."""
+
+    endpoint: str | None  # None for Amazon's
+    region: str
+    key_id: str
+    secret: str
+    token: str | None
+
+
+def access(uri: str) -> Access:
+    """Return the present keys, and the region of the bucket of `uri`. So no library looks for them elsewhere."""
+    bucket, key = split(uri)
+    listing = request(uri, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=f"{key}/", MaxKeys=1))
+    connection = _connection()
+    settings, keys = connection.client.meta, connection.credentials.get_frozen_credentials()
+    region = listing["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", settings.region_name)
+    endpoint = None if settings.endpoint_url.endswith(".amazonaws.com") else settings.endpoint_url
+    return Access(endpoint, region, keys.access_key, keys.secret_key, keys.token)
+
+
 class _Connection(NamedTuple):
     client: Any
+    credentials: Any
     asks_instance: bool  # for credentials; that service may miss an answer
 
 
@@ -116,7 +138,9 @@ def _connection() -> _Connection:
     if is_ours := is_local() and NO_METADATA not in os.environ:
         os.environ[NO_METADATA] = "true"  # only while our client is made, since the program may have others
     try:
-        return _Connection(boto3.Session().client("s3", config=config), os.getenv(NO_METADATA, "").lower() != "true")
+        session = boto3.Session()
+        client = session.client("s3", config=config)
+        return _Connection(client, session.get_credentials(), os.getenv(NO_METADATA, "").lower() != "true")
     except ValueError:  # its message would repeat the address, with any password in it
         raise UsageError("AWS_ENDPOINT_URL is not a valid address. Write it as https://HOST:PORT.") from None
     finally:

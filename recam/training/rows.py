@@ -33,8 +33,9 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     outputs = written_folders(output_folder(options.output), trained.OWN_FILES, options.caches)
     rejections: list[Rejection] = []
 
-    train_shards, dev_shards = list_shards(options.train, *outputs), list_shards(options.dev, *outputs)
-    shards, form = [*dev_shards, *train_shards], options.row_format
+    form = options.row_format
+    train_shards, dev_shards = (list_shards(inputs, *outputs, form=form) for inputs in (options.train, options.dev))
+    shards = [*dev_shards, *train_shards]
     of_pairs = {shard for shard in shards if options.system == SUMMARIZER and holds_summaries(shard, form)}
     questions, pairs = Columns(form), Columns(form, "passages and summaries")
     require_named_columns([shard for shard in shards if shard not in of_pairs], questions)

@@ -278,8 +278,7 @@ def test_what_spark_passes_over_is_passed_over(folder, caplog):
 @pytest.mark.parametrize(
     ("log", "kind"),
     [
-        ("_delta_log/00000000000000000000.json", "Delta"),
-        ("metadata/00001-ab.metadata.json", "Iceberg"),
+        ("snapshot/snapshot-1", "Paimon"),
         (".hoodie/hoodie.properties", "Hudi"),
         ("_spark_metadata/0", "Spark stream"),
     ],

@@ -119,7 +119,7 @@ def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[str, BenchRows]:
 
 
 def _read(inputs: Sequence[str], options: BenchOptions) -> list[Question]:
-    rows = usable_rows(list_shards(inputs), options.row_format)
+    rows = usable_rows(list_shards(inputs, form=options.row_format), options.row_format)
     return list(islice((row for row in rows if row.passage), _MOST_ROWS_READ))
 
 

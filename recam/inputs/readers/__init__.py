@@ -1,16 +1,18 @@
-"""One reader for each kind of input file. A file's name decides its kind."""
+"""One reader for each kind of input file. A file's name decides its kind, or else --file-type."""
 
 import re
 
+from recam.core.formats import RowFormat
 from recam.inputs.columns import Columns
+from recam.inputs.readers.arrow import open_arrow
 from recam.inputs.readers.base import Reader
 from recam.inputs.readers.delimited import open_delimited
 from recam.inputs.readers.json_text import open_json
-from recam.inputs.readers.parquet import open_table
+from recam.inputs.readers.parquet import open_parquet_reader
 from recam.storage import files
 from recam.storage.files import File
 
-KNOWN_TYPES = ".jsonl, .ndjson, .json, .csv or .tsv, also with .gz or .zst, and .parquet"
+KNOWN_TYPES = ".jsonl, .ndjson, .json, .csv or .tsv, also with .gz or .zst, .parquet, .arrow and .feather"
 _CODECS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
 # Unless told otherwise, Firehose gives no extension: STREAM-VERSION-TIME-UUID.
 _FIREHOSE = re.compile(r"-\d{4}(-\d\d){5}-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.gz)?$")
@@ -20,29 +22,35 @@ _OPENERS = {
     "json": open_json,
     "csv": open_delimited,
     "tsv": open_delimited,
-    "parquet": open_table,
+    "parquet": open_parquet_reader,
+    "arrow": open_arrow,
+    "arrows": open_arrow,
+    "feather": open_arrow,
 }
 
 
-def is_readable(uri: str) -> bool:
-    return type_and_codec(uri)[0] in _OPENERS
+def is_readable(uri: str, form: RowFormat) -> bool:
+    return type_and_codec(uri, form)[0] in _OPENERS
 
 
-def is_delimited(uri: str) -> bool:
-    return _OPENERS[type_and_codec(uri)[0]] is open_delimited
+def is_delimited(uri: str, form: RowFormat) -> bool:
+    return _OPENERS[type_and_codec(uri, form)[0]] is open_delimited
 
 
-def is_plain_text(uri: str) -> bool:
-    kind, codec = type_and_codec(uri)
-    return not codec and _OPENERS[kind] is not open_table
+def is_plain_text(uri: str, form: RowFormat) -> bool:
+    kind, codec = type_and_codec(uri, form)
+    return not codec and _OPENERS[kind] in (open_json, open_delimited)
 
 
 def open_reader(shard: File, columns: Columns) -> Reader:
-    kind, codec = type_and_codec(shard.uri)
+    kind, codec = type_and_codec(shard.uri, columns.format)
     return _OPENERS[kind](shard, columns, codec)
 
 
-def type_and_codec(uri: str) -> tuple[str, str | None]:
+def type_and_codec(uri: str, form: RowFormat) -> tuple[str, str | None]:
+    """Return a file's type, which is empty if nothing says it, and its compression."""
     *_, before, last = ["", "", *(part.strip() for part in files.basename(uri).lower().split(".")[1:])]
     kind, codec = (before, _CODECS[last]) if last in _CODECS else (last, None)
+    if form.file_type and not kind:
+        return form.file_type, codec
     return "json" if kind not in _OPENERS and _FIREHOSE.search(uri) else kind, codec

@@ -12,7 +12,7 @@ from recam.core.errors import ShardError
 from recam.core.records import Rejection
 from recam.inputs.columns import Columns
 from recam.inputs.readers.base import HEAD_BYTES, Reader, Span, TextReader, lines, open_text
-from recam.inputs.rows import MAX_ROW_BYTES, RawRow, json_keys, parse_row
+from recam.inputs.rows import MAX_ROW_BYTES, RawRow, field_names, parse_row
 from recam.storage.files import File
 
 _NOT_LINES = re.compile(rb'\s*+(\[\s*+(\{|\]\s*+$)|\{[^\S\n]*+\n\s*+"|\{[^\n]*\}\r++\{)')
@@ -40,7 +40,7 @@ class _Json(TextReader):
     def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]: ...
 
     def names(self) -> Iterator[Sequence[str]]:
-        return map(json_keys, self.rows(Span(), HEAD_BYTES))
+        return (field_names(row, self.columns) for row in self.rows(Span(), HEAD_BYTES))
 
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
         values = (found for found in self.values(stream, at_start) if _is_row(found[1]))

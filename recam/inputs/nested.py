@@ -1,0 +1,42 @@
+"""Reaching into nested fields, by names such as `data.article` and `choices.0.text`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from recam.inputs.columns import Columns
+
+Pairs = Iterable[tuple[str, Any]]
+
+
+def with_nested(pairs: Pairs, columns: Columns) -> Pairs:
+    """Return a row's names and cells, with the nested ones that the flags name."""
+    return _flattened(pairs, columns) if columns.parents else pairs
+
+
+def _flattened(pairs: Pairs, columns: Columns) -> Iterator[tuple[str, Any]]:
+    for name, cell in pairs:
+        yield name, cell
+        if columns.is_parent(name):
+            members = ((f"{name}.{key}", member) for key, member in _members(cell))
+            yield from _flattened((pair for pair in members if columns.is_named(pair[0])), columns)
+
+
+def _members(cell: Any) -> Pairs:
+    """A list's members are its items by their numbers, and for each field that its objects have, the list of those."""
+    if isinstance(cell, pa.Array):
+        cell = cell.to_pylist(maps_as_pydicts="lossy")[0]
+    if not isinstance(cell, list):
+        return _fields(cell)
+    objects = [dict(_fields(item)) for item in cell]
+    keys = dict.fromkeys(key for fields in objects for key in fields)
+    by_number = [(str(number), item) for number, item in enumerate(cell)]
+    return [*((key, [fields.get(key) for fields in objects]) for key in keys), *by_number]
+
+
+def _fields(value: Any) -> Pairs:
+    """The JSON decoder gives an object as a tuple of pairs, and Arrow as a dict."""
+    if isinstance(value, dict):
+        return value.items()
+    return value if isinstance(value, tuple) else ()
