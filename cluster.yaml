@@ -1,6 +1,6 @@
 # A GPU cluster on AWS: `ray up cluster.yaml`. docs/clusters.md says how to create the two roles first.
 cluster_name: recam
-max_workers: 8
+max_workers: 5
 upscaling_speed: 8 # a job asks for all its GPUs at once
 idle_timeout_minutes: 5
 auth_mode: token
@@ -33,10 +33,21 @@ available_node_types:
         - { DeviceName: /dev/sda1, Ebs: { VolumeSize: 200, VolumeType: gp3 } }
   gpu:
     min_workers: 0
-    max_workers: 8
+    max_workers: 4
     resources: { CPU: 8, GPU: 1 }
     node_config:
       InstanceType: g5.2xlarge # an A10G: 24 GB, and native bf16
+      ImageId: *image
+      IamInstanceProfile: { Name: recam-worker }
+      MetadataOptions: { HttpTokens: required, HttpPutResponseHopLimit: 2 }
+      BlockDeviceMappings:
+        - { DeviceName: /dev/sda1, Ebs: { VolumeSize: 200, VolumeType: gp3 } }
+  four-gpus: # for training, whose GPUs should share a node
+    min_workers: 0
+    max_workers: 1
+    resources: { CPU: 48, GPU: 4 }
+    node_config:
+      InstanceType: g5.12xlarge
       ImageId: *image
       IamInstanceProfile: { Name: recam-worker }
       MetadataOptions: { HttpTokens: required, HttpPutResponseHopLimit: 2 }

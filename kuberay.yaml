@@ -1,4 +1,4 @@
-# One scoring run on Kubernetes, with KubeRay 1.5.1 or later. docs/clusters.md says how to build the image first.
+# One scoring run on Kubernetes, with KubeRay 1.5.1 or later. Build the image from the Dockerfile first.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -6,6 +6,8 @@ metadata:
 spec:
   entrypoint: python -m recam nightly s3://bucket/shards --system s3://bucket/cascade --output s3://bucket/results --max-drop 0.05 --deadline 20h
   shutdownAfterJobFinishes: true
+  # KubeRay submits the job only when all pods run, and --deadline counts from then. So a night without GPUs ends here.
+  activeDeadlineSeconds: 79200
   backoffLimit: 1 # a second try goes on from the first, and a failed gate fails it too
   rayClusterSpec:
     rayVersion: 2.61.0

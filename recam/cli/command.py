@@ -33,9 +33,13 @@ def command(
         each = (inspect.signature(one.annotation).parameters.values() if one.name in groups else [one] for one in own)
         declared = {one.name: one for some in (*each, [_JSON]) for one in some if one.name not in omit.split()}
 
-        def run(config: object = None, **given: Any) -> None:
+        def run(config: Any = None, **given: Any) -> None:
             try:
                 values = checked(declared, given, lambda name: _flag(declared[name]).name or as_flag(name))
+                if config and "column" in config:  # a flag overrules the file for its own field alone
+                    values["column"] = (
+                        checked(declared, {"column": config["column"]}, as_flag)["column"] | values["column"]
+                    )
                 arguments = {one.name: values[one.name] for one in own if one.name in values}
                 arguments |= {name: build(kind, SimpleNamespace(**values)) for name, kind in groups.items()}
                 printer = console.print_json if values.get("json") else show_for(**arguments) if show_for else show

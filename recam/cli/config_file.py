@@ -10,6 +10,7 @@ import typer
 from recam.core.errors import RecamError, UsageError, first_line
 
 _MOST_BYTES = 1 << 20
+_UNSET = ("", "~", "null")  # YAML would also take NULL for none, which is how many a CSV writes its nulls
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -17,9 +18,10 @@ class ConfigError(UsageError):
     pass
 
 
-def _load(context: typer.Context, location: str | None) -> None:
+def _load(context: typer.Context, location: str | None) -> dict[str, Any]:
+    """Make the file's flags the command's defaults, and return them."""
     if location is None:
-        return
+        return {}
     flags = {_plain(name): flag for flag in context.command.params for name in (*flag.opts, *flag.secondary_opts)}
     del flags["config"]
     context.default_map = defaults = {}
@@ -42,6 +44,7 @@ def _load(context: typer.Context, location: str | None) -> None:
                 raise ConfigError(f"In {location}, '{key}' is '{value}'. Write true or false.")
             value = _SWITCH[value.lower()] != (name in map(_plain, flag.secondary_opts))
         defaults[flag.name] = value
+    return defaults
 
 
 def _plain(name: str) -> str:
@@ -56,7 +59,7 @@ def _entries(location: str) -> list[tuple[str, Any]]:
 
     def value(node: Any, depth: int = 0) -> Any:
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") and not depth else node.value
+            return None if node.tag.endswith(":null") and not depth and node.value in _UNSET else node.value
         if depth > isinstance(node, yaml.SequenceNode):
             raise ConfigError(f"In {location}, line {node.start_mark.line + 1} is nested deeper than any flag is.")
         if isinstance(node, yaml.SequenceNode):

@@ -1,6 +1,7 @@
 """The commands that train and score."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from recam.cli.command import Show, command
@@ -10,7 +11,7 @@ from recam.report.scores import print_metrics, print_plan, print_report, print_r
 from recam.report.training import print_system
 
 ChangedDir = Annotated[
-    Location, Flag("The output of score, summarize, data shard, data generate or scale.", "DIR", True)
+    Location, Flag("The output of score, summarize, train, data shard, data generate or scale.", "DIR", True)
 ]
 
 
@@ -44,7 +45,9 @@ def _show_scores(options: ShardJobOptions) -> Show:
             print_metrics(metrics)
         print_report({"report": f"{folder}/report.html"})
 
-    return print_plan if options.dry_run else show
+    if options.dry_run:
+        return partial(print_plan, command="summarize" if isinstance(options, SummarizeOptions) else "score")
+    return show
 
 
 @command(show_for=_show_scores, resumes=True, omit="nightly")

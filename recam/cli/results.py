@@ -56,6 +56,7 @@ def compare(
     ],
     reading: RowOptions,
     form: Annotated[TableFormat | None, Flag("Give a table of the systems, in this form.", name="--format")] = None,
+    names: Annotated[Names, Flag("What that table calls the systems, in place of their folders.", "NAME,...")] = (),
     show: Annotated[Count, Flag("Of two runs: how many changed rows to list.", "N")] = 5,
     changes: Annotated[str | None, ending_in(".jsonl"), Flag("Of two: write every changed row here.", "FILE")] = None,
     fail_if_worse: Annotated[bool, Flag("Of two: exit with 3 if B is significantly worse on any subtask.")] = False,
@@ -74,11 +75,11 @@ def compare(
         raise UsageError("Give two runs or more, or --format for the table of one.")
     if not any(is_file) and reading != RowOptions():
         raise UsageError("--column and --label-format say how to read a file of predictions. Give one too.")
-    if form or len(results) > 2 or any(is_file):
+    if form or names or len(results) > 2 or any(is_file):
         if changes or fail_if_worse:
             raise UsageError("--changes and --fail-if-worse are for two outputs of `recam score`, without --format.")
         opened = (one if own else _open(one).require_answers() for one, own in zip(results, is_file, strict=True))
-        return table(list(opened), reading.row_format)
+        return table(list(opened), reading.row_format, names)
     first, second = results
     runs = _open(first).require_answers(), _open(second).require_answers()
     if not changes:

@@ -1,12 +1,15 @@
 """Bringing errors from workers back to the user as they were raised."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ray.exceptions import RayError
 
 from recam.core.errors import RecamError
+
+_RAISED = re.compile(r"[\w.]*(Error|Exception): \S")
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +39,9 @@ def keep_failing(cause: str) -> RecamError:
 
 
 def last_line(error: Exception) -> str:
-    """Ray puts the worker's traceback in its message, and the cause is at the end."""
-    return (str(error).strip() or type(error).__name__).splitlines()[-1]
+    """Return the cause from the worker's traceback in Ray's message. torch adds lines of advice after a CUDA error."""
+    lines = (str(error).strip() or type(error).__name__).splitlines()
+    return next(filter(_RAISED.match, reversed(lines)), lines[-1])
 
 
 def find_own(error: object) -> RecamError | None:

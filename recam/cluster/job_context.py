@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from recam.cluster.supervision import Supervisor, supervised
@@ -9,6 +10,9 @@ from recam.core.options import ExecutionOptions
 from recam.outputs.locations import output_folder
 from recam.storage import files, s3, swap
 from recam.storage.lease import Lease, leased
+
+# By folder. A job that is a step of another writes under that one's lease.
+_held_leases: ContextVar[dict[str, Lease]] = ContextVar("held_leases")
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,11 @@ class JobContext:
     def lock(self, subfolder: str = "") -> Lease:
         """Hold the output until the job ends, and finish any publication that died there."""
         self.end_checks()
-        lease = self._held.enter_context(leased(files.join(self.output, subfolder), self.supervisor.stop))
+        folder, outer_leases = files.join(self.output, subfolder), _held_leases.get({})
+        if folder in outer_leases:
+            return outer_leases[folder]
+        lease = self._held.enter_context(leased(folder, self.supervisor.stop))
+        self._held.callback(_held_leases.reset, _held_leases.set(outer_leases | {folder: lease}))
         swap.finish(self.output, lease.require)
         return lease
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class Placement:
     use_gpu: bool
     fallback: str | None = None  # why the job has given up the tuned path
     processes: int = 1  # of each worker, which share its GPU and its threads
+    on_one_node: bool = field(default=False, compare=False)  # some node has room for all the workers
 
     @property
     def process_threads(self) -> int:
@@ -90,7 +91,7 @@ def room_now(placement: Placement) -> int:
 def plan(
     execution: ExecutionOptions, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None
 ) -> Placement:
-    """By default one worker for each GPU, or else for each node. The CPUs are divided among them."""
+    """By default one worker for each GPU, or else for each node. Training keeps to the GPUs of one node."""
     nodes = max(largest, live, key=lambda nodes: (_room(nodes, 1, True), _room(nodes, 1, False)))
     use_gpu = execution.device == "gpu" or (execution.device == "auto" and _room(nodes, 1, True) > 0)
     most = _room(nodes, 1, use_gpu)
@@ -101,6 +102,8 @@ def plan(
     default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
     if batch_size:
         default = min(default, max(1, batch_size // (_EXAMPLES_PER_GPU if use_gpu else _EXAMPLES_PER_NODE)))
+    if batch_size and use_gpu:  # between nodes, exchanging the gradients takes longer than a GPU's step
+        default = min(default, max(_room([node], 1, use_gpu) for node in nodes))
     workers = execution.workers or default
     if workers > most:
         raise UsageError(
@@ -111,7 +114,8 @@ def plan(
     shares = [max(1, node.cpus // node.gpus) for node in nodes if node.cpus and node.gpus]
     widest = min(shares) if use_gpu else max(node.cpus for node in nodes)
     threads = next(threads for threads in range(widest, 0, -1) if _room(nodes, threads, use_gpu) >= workers)
-    return Placement(workers, threads, use_gpu)
+    fits_one_node = any(_room([node], threads, use_gpu) >= workers for node in nodes)
+    return Placement(workers, threads, use_gpu, on_one_node=fits_one_node)
 
 
 def nodes_in_config(config: dict[str, Any]) -> list[Node]:

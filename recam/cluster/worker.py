@@ -43,8 +43,9 @@ def start_worker(
         # Each kernel's launch gives up the interpreter, and would wait 5 ms for a thread that is parsing rows.
         sys.setswitchinterval(1e-4)
         gc.freeze()  # or each full collection would stop every thread to walk all that torch and Transformers hold
+    opened = partial(weights.opened, patience=execution.max_wait)
     if not caches:
-        return Scorer(weights.opened, runtime)
+        return Scorer(opened, runtime)
     embeddings = partial(EmbeddingCache, caches.embeddings) if caches.embeddings else None
     summary_cache = partial(SummaryCache, caches.summaries, settings=summaries)
-    return Scorer(weights.opened, runtime, summary_cache, embeddings, summaries)
+    return Scorer(opened, runtime, summary_cache, embeddings, summaries)

@@ -71,8 +71,8 @@ TopLayers = Annotated[
     Layers | None, Flag("Train only the top N layers and the head. By default as the preset says.", "N|all")
 ]
 Holdout = Annotated[
-    Annotated[float, Field(ge=0, lt=1)] | None,
-    Flag("The share of training rows that is held out, at most 1,000. By default 0.1; best: 0.15.", "X"),
+    Annotated[Share, Field(lt=1)] | None,
+    Flag("The share of training rows that is held out, at most 1,000. By default 0.1; best: 0.15.", "SHARE"),
 ]
 Seed = Annotated[Count, Field(lt=2**32), Flag("Fixes every random choice.", "N")]
 Seeds = Annotated[SeedList, Flag("Fixes every random choice (0). With several, each is trained.", "N,...")]

@@ -11,6 +11,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import RowFormat
 from recam.core.metrics import Counts, summarize_counts
 from recam.core.records import Rejection, row_name
+from recam.core.wording import counted
 from recam.inputs.choices import BadRow, option_number, plain_text
 from recam.inputs.columns import plain_name
 from recam.inputs.label_index import LabelIndex, indexed_labels
@@ -73,7 +74,7 @@ def relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[st
         spare, allowed = index.unused(), 0 if index.match in _COUNTED else run.counts.rejected
         if spare > allowed:
             raise UsageError(
-                f"{spare:,} labels in {location} belong to no scored row, such as that of {index.first_unused()}. "
+                f"No scored row fits {counted(spare, 'label')} in {location}, such as that of {index.first_unused()}. "
                 "Check that they are for this run's input, and that rows count from 0."
             )
 

@@ -7,6 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION
 from recam.core.records import UNSPECIFIED
+from recam.core.wording import counted
 from recam.outputs.runs import FinishedRun
 from recam.storage import files
 
@@ -17,7 +18,7 @@ def write_submission(run: FinishedRun, location: str, subtask: str | None) -> di
     run.require_exact_inputs()
     for rejection in run.rejections():
         raise UsageError(
-            f"{run.counts.rejected:,} rows were rejected, and so have no answer. "
+            f"{counted(run.counts.rejected, 'row was', 'rows were')} rejected, and so without an answer. "
             f"One is row {rejection.row} of {rejection.source}: {rejection.reason}.\nMend them, and score again."
         )
     names = _file_names(run, subtask)
@@ -51,7 +52,8 @@ def _write(run: FinishedRun, names: dict[str, str], path: Path) -> None:
                     if row["prediction"] is None:
                         abstained = run.counts.scored.total() - run.counts.answered.total()
                         raise UsageError(
-                            f"The system abstained on {abstained:,} rows, such as row {row['row']} of {row['source']}. "
+                            f"The system abstained on {counted(abstained, 'row')}, "
+                            f"such as row {row['row']} of {row['source']}. "
                             "Score with one that always answers, and without --min-confidence."
                         )
                     lines.write(b"%d,%d\n" % (number, row["prediction"]))

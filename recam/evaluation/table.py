@@ -17,6 +17,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import FORMAT_VERSION, RowFormat, SystemSpec
 from recam.core.metrics import GapPairs, accuracy_of, crossing_of
 from recam.core.significance import ALPHA, holm, mcnemar, paired_design_effect, welch
+from recam.core.wording import counted
 from recam.evaluation.compare import is_same_row, side_by_side
 from recam.evaluation.evaluate import relabelled
 from recam.outputs.runs import FinishedRun
@@ -56,8 +57,11 @@ class _Results:
         return cls(np.array([entry.answers[rows] == labels[rows] for entry in group]), has_seed)
 
 
-def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
-    """On the labelled rows that all runs have, and none was trained on. A row takes a byte for each run."""
+def table(sources: Sequence[Predictions], form: RowFormat, titles: Sequence[str] = ()) -> dict[str, Any]:
+    """On the labelled rows that all runs have, and none was trained on. A row takes a byte for each run.
+
+    `titles`, if given, name the systems.
+    """
     reference = next((source for source in sources if isinstance(source, FinishedRun)), None)
     if not reference:
         raise UsageError("Give at least one output of `recam score`, which has the rows and their labels.")
@@ -75,8 +79,14 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
         raise UsageError("The runs have no labelled row in common that none of them was trained on.")
 
     groups, cells = _by_family(entries), []
+    if titles and len(titles) != len(groups):
+        raise UsageError(f"The table has {counted(len(groups), 'system')}. Give that many --names.")
     for place, subtask in enumerate(names):
-        if (rows := usable & (places == place)).any():
+        if not (rows := usable & (places == place)).any():
+            log.warning(
+                "Subtask %s is left out, since the runs have no labelled and unseen row of it in common.", subtask
+            )
+        else:
             baseline = _Results.of(groups[0], rows, labels)
             for number, group in enumerate(groups):
                 source = group[0].source
@@ -102,7 +112,7 @@ def table(sources: Sequence[Predictions], form: RowFormat) -> dict[str, Any]:
                 else {}
             ),
         }
-        for number, (name, group) in enumerate(zip(_names(groups), groups, strict=True))
+        for number, (name, group) in enumerate(zip(titles or _names(groups), groups, strict=True))
     ]
     left_out = int((~usable).sum())
     return {"format_version": FORMAT_VERSION, "systems": systems, "tests": len(tested), "left_out": left_out}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recam.core.errors import RecamError, ShardError
+from recam.core.wording import counted
 from recam.inputs.readers import is_delimited, is_plain_text
 from recam.outputs.matching import Arrival, Matched, Matcher, MatchTask, match, may_have_copies_in
 from recam.outputs.parts import files_of
@@ -94,7 +95,7 @@ def _accident(arrival: Arrival, matched: Matched, results: ResultsFolder) -> str
         return None
     rows_before = arrival.earlier.latest.counts.rows if arrival.earlier else 0
     if matched.missing and not matched.total.rows:
-        return f"it is empty, and had {rows_before:,} rows"
+        return f"it is empty, and had {counted(rows_before, 'row')}"
     # A table that is cut in its last cell still parses.
     has_cut_cell = is_delimited(shard.uri, form) and matched.last_alone_is_new and matched.total.rows <= rows_before
     is_cut_copy = not arrival.earlier and matched.last_alone_is_new and matched.total.scored

@@ -9,6 +9,7 @@ import numpy as np
 
 from recam.core.errors import UsageError
 from recam.core.records import Question, group_by
+from recam.core.wording import counted
 from recam.inputs.columns import Columns
 from recam.inputs.kept import is_kept
 from recam.inputs.slices import SliceReader, cut
@@ -29,8 +30,8 @@ def with_passages(run: FinishedRun, mistakes: Sequence[PredictionRow], looks_up:
     rows = [row | {"passage": found.get((row["source"], row["row"]), row["passage_excerpt"])} for row in mistakes]
     if looks_up and (lacking := [row for row in rows if row["passage"] is None]):
         log.warning(
-            "%d passages are not shown, since their input has changed or is gone: %s",
-            len(lacking),
+            "%s not shown, since the input has changed or is gone: %s",
+            counted(len(lacking), "passage is", "passages are"),
             lacking[0]["source"],
         )
     return rows

@@ -1,4 +1,4 @@
-"""Restoring or deleting what the last command replaced in a folder of shards, questions or figures."""
+"""Restoring or deleting what the last command replaced in a folder of shards, questions, figures or weights."""
 
 from typing import Any
 
@@ -43,8 +43,6 @@ def delete(folder: str) -> list[files.File]:
 def _kept(folder: str) -> PreviousDocument:
     if kept := swap.read_previous(folder):
         return kept
-    if files.stat(files.join(folder, "system.json")):
-        raise UsageError(f"{folder} holds a trained system, which keeps nothing of the one that it replaced.")
     raise UsageError(f"{folder} has nothing to roll back: no run has replaced anything there since the last rollback.")
 
 

@@ -17,6 +17,7 @@ from recam.core.errors import UsageError
 from recam.core.formats import RowFormat, ScoreSettings
 from recam.core.metrics import Counts
 from recam.core.records import Rejection, chunks
+from recam.core.wording import counted
 from recam.outputs.folder import read_log
 from recam.outputs.log import Log
 from recam.outputs.predictions import PredictionRow, ScoredRows
@@ -90,13 +91,16 @@ class FinishedRun:
             raise UsageError(f"{self.folder} holds only a sample. Score without --limit.")
         if vanished := self.metrics.get("vanished"):
             raise UsageError(
-                f"{self.folder} also holds the rows of {vanished:,} shards that were not among its last run's inputs. "
+                f"{self.folder} also holds the rows of {counted(vanished, 'shard that was', 'shards that were')} "
+                "not among its last run's inputs. "
                 "Score again with all the inputs, or with --prune."
             )
         for file in self.metrics.get("unreadable", []):
             raise UsageError("{source} could not be read: {reason}. Mend it, and score again.".format(**file))
         for hold in self.metrics.get("held", []):
-            raise UsageError(f"A gate holds {hold['rows']:,} rows of {self.folder} back. Mend them, or pass --accept.")
+            raise UsageError(
+                f"A gate holds {counted(hold['rows'], 'row')} of {self.folder} back. Mend them, or pass --accept."
+            )
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         parts = [part for version in self.shards.values() for part in version.parts]

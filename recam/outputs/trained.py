@@ -24,6 +24,7 @@ from recam.core.formats import (
     TrainingDocument,
 )
 from recam.core.records import Rejection
+from recam.core.wording import counted
 from recam.storage import files, model_digests, swap, weights
 from recam.storage.documents import document_bytes, read_document, rejection_line
 from recam.storage.model_digests import DESCRIPTION, PLACE, ROW_KEYS
@@ -169,7 +170,7 @@ def checkpoints(folder: str) -> str:
 def publish(
     draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.LeaseCheck
 ) -> dict[str, Any]:
-    """Put the models of `draft`, which lies in `folder`, in the place of an earlier system's, and describe them."""
+    """Put the models of `draft`, which lies in `folder`, in an earlier system's place. A rollback undoes that."""
     made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
     digests = {name: files.sha256(file) for name, file in made.items()}
     has_prompt = any(model.prompt for model in SystemSpec(**record["system"]).models)
@@ -181,10 +182,15 @@ def publish(
         documents[_REJECTED] = b"".join(map(rejection_line, rejections))
     earlier, conflicts = _survey(folder)
     leftovers = {files.relative(file.uri, folder) for file in files.matching(checkpoints(folder), _RUN_FILE)}
-    discarded = sorted({*earlier, *leftovers} - {*incoming.values()})
-    swap.publish(folder, swap.Change(DESCRIPTION, "", incoming, documents, discarded=discarded), conflicts, True, guard)
+    replaced = earlier if DESCRIPTION in earlier else []  # files without it are no system to go back to
+    discarded = sorted({*earlier, *leftovers} - {*incoming.values(), *replaced})
+    swap.publish(folder, swap.Change(DESCRIPTION, "", incoming, documents, replaced, discarded), conflicts, True, guard)
     if rejections:
-        log.warning("%d rows were not used. %s gives the reasons.", len(rejections), files.join(folder, "rejected"))
+        log.warning(
+            "%s not used. %s gives the reasons.",
+            counted(len(rejections), "row was", "rows were"),
+            files.join(folder, "rejected"),
+        )
     return description
 
 

@@ -15,6 +15,7 @@ from recam.cluster.job_context import open_job
 from recam.core.errors import ShardError, UsageError
 from recam.core.formats import RowFormat
 from recam.core.records import Question, Rejection, by_row, chunks, text_size
+from recam.core.wording import counted
 from recam.inputs import official
 from recam.inputs.columns import ALL_COLUMNS, Columns
 from recam.inputs.kept import InexactColumn, common_schema, with_text
@@ -52,7 +53,9 @@ def check(inputs: Sequence[str], form: RowFormat, shown: int, passages: bool) ->
     result = {"rows": rows, "files": reports, "rejections": [rejection.describe() for rejection in rejections]}
     unreadable = sum(report["unreadable"] is not None for report in reports)
     if unreadable or rows["rejected"] or not rows["read"]:
-        problem = f"{rows['rejected']} rows would be rejected, and {unreadable} files cannot be read."
+        problem = (
+            f"{counted(rows['rejected'], 'row')} would be rejected, and {counted(unreadable, 'file')} cannot be read."
+        )
         error = UsageError(problem if unreadable or rows["read"] else "The input holds no rows.")
         raise error.with_result(result)
     return result
@@ -114,7 +117,11 @@ def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int,
             except InexactColumn as column:
                 others = with_text(others, column.args[0])
     if rejected:
-        log.warning("%d rows were left out. %s gives the reasons.", rejected, files.join(output, REJECTED_FILE))
+        log.warning(
+            "%s left out. %s gives the reasons.",
+            counted(rejected, "row was", "rows were"),
+            files.join(output, REJECTED_FILE),
+        )
     return {
         "output": output,
         "shards": count,

@@ -17,6 +17,7 @@ from recam.core.imports import importing
 from recam.core.options import GenerateOptions
 from recam.core.records import Passage, Question, Rejection
 from recam.core.text_keys import keys_of, text_key
+from recam.core.wording import counted
 from recam.inference.choose import named_system
 from recam.inputs.columns import Columns
 from recam.inputs.shards import OutputFolder, list_shards
@@ -71,7 +72,9 @@ def generate(options: GenerateOptions) -> dict[str, Any]:
             repeats = _repeats(sorted(parts, key=lambda part: (part.shard, part.index) in places))  # finished first
             with context.connected(), shared_paths([output], [stage.model], [shard.uri for shard in shards]) as paths:
                 placement = place(options.execution)
-                log.info("Making questions from %d passages on %s.", sum(part.rows for part in missing), placement)
+                log.info(
+                    "Making questions from %s on %s.", counted(sum(part.rows for part in missing), "passage"), placement
+                )
                 config = _GenerateConfig(options, stage, excluded, repeats, folder, paths, placement)
                 run_tasks(
                     [(part, part.rows) for part in missing], partial(_Generator, config), placement, options.execution
@@ -84,7 +87,7 @@ def generate(options: GenerateOptions) -> dict[str, Any]:
         folder.publish(parts, {"model": stage.model.model_dump(), **settings}, options.overwrite, lease.require)
         examples = _examples(output)
     if first:
-        log.warning("%d passages gave no question, and are listed in %s. %s", unused, folder.rejected, cause)
+        log.warning("%s gave no question, as %s lists. %s", counted(unused, "passage"), folder.rejected, cause)
     read = sum(part.rows for part in parts)
     passages = {"read": read, "used": read - unused, "unused": unused}
     return {"output": output, "questions": questions, "passages": passages, "examples": examples}

@@ -4,6 +4,7 @@ from operator import itemgetter
 from typing import Any
 
 from recam.core.records import group_by, row_name
+from recam.core.wording import counted
 from recam.report.terminal import new_table, one_line, print_table, printable
 
 
@@ -29,12 +30,12 @@ def print_check(report: dict[str, Any]) -> None:
 
 def print_sharding(result: dict[str, Any]) -> None:
     rows = "Rows: {read:,} read, {written:,} written, {rejected:,} rejected.".format(**result["rows"])
-    print(f"{result['shards']:,} shards in {printable(result['output'])}. {rows}")
+    print(f"{counted(result['shards'], 'shard')} in {printable(result['output'])}. {rows}")
 
 
 def print_generation(result: dict[str, Any]) -> None:
     passages = "Passages: {read:,} read, {used:,} used, {unused:,} not.".format(**result["passages"])
-    print(f"{result['questions']:,} generated questions in {printable(result['output'])}. {passages}")
+    print(f"{counted(result['questions'], 'generated question')} in {printable(result['output'])}. {passages}")
     for row in result["examples"]:
         options = (f"[{option}]" if nth == row["label"] else option for nth, option in enumerate(row["options"]))
         print(f"\n{one_line(row['question'])}\n  {one_line(', '.join(options))}")

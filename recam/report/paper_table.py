@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
+from recam.core.wording import counted
 from recam.report.terminal import interval, new_table, one_line, percent, print_table, with_overall
 
 TableFormat = Literal["text", "markdown", "csv", "latex"]
@@ -31,22 +32,24 @@ def _as_text(table: dict[str, Any]) -> None:
             )
             test = ("", "") if own["p_value"] is None else (f"{100 * own['difference']:+.2f}", f"{own['p_value']:.2g}")
             shown.add_row(one_line(_name(system)), one_line(subtask), accuracy, interval(own["ci95"]), *test)
-    lines = [f"Gain and p are against the first system, with Holm's correction for {table['tests']} tests."]
-    if left_out := table["left_out"]:
-        lines.append(f"{left_out:,} rows are left out: they have no label, or a run lacks them or was trained on them.")
-    print_table(shown, *lines)
+    print_table(shown, f"Gain and p are against the first system{_correction(table)}.", _rows(table))
 
 
 def _as_markdown(table: dict[str, Any]) -> None:
-    head, *rows = _wide(table, lambda text: re.sub(r"([\\`*_\[\]<>|&$~!@:#])", r"\\\1", text), " ± ", r"\*")
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&$~!@:#])", r"\\\1", text)
+
+    head, *rows = _wide(table, escaped, " ± ", r"\*")
     print(*(f"| {' | '.join(cells)} |" for cells in (head, ["---", *["---:"] * len(head[1:])], *rows)), sep="\n")
     print(f"\nAccuracy in percent, ± the standard deviation over seeds. \\* {_meaning_of_star(table)}")
+    print(escaped(_rows(table)))
 
 
 def _as_latex(table: dict[str, Any]) -> None:
     head, *rows = _wide(table, lambda text: text.translate(str.maketrans(_LATEX)), r" $\pm$ ", "$^{*}$")
     lines = [" & ".join(cells) + r" \\" for cells in (head, *rows)]
     print(f"% Accuracy in percent, and the standard deviation over seeds. * {_meaning_of_star(table)}")
+    print(f"% {_rows(table)}")
     opening = rf"\begin{{tabular}}{{l{'r' * len(head[1:])}}}"
     print(opening, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", sep="\n")
 
@@ -83,6 +86,18 @@ def _name(system: dict[str, Any]) -> str:
 
 
 def _meaning_of_star(table: dict[str, Any]) -> str:
-    return (
-        f"differs from the first system on the same rows (p < 0.05, with Holm's correction for {table['tests']} tests)."
-    )
+    return f"differs from the first system on the same rows (p < 0.05{_correction(table)})."
+
+
+def _correction(table: dict[str, Any]) -> str:
+    return f", with Holm's correction for {table['tests']} tests" if table["tests"] > 1 else ""
+
+
+def _rows(table: dict[str, Any]) -> str:
+    """Return the sentences that say which rows the table is of."""
+    counts = {name: figures["rows"] for system in table["systems"] for name, figures in system["subtasks"].items()}
+    used = ", ".join(f"{rows:,} of subtask {one_line(name)}" for name, rows in sorted(counts.items()))
+    if not table["left_out"]:
+        return f"Rows: {used}."
+    left_out = counted(table["left_out"], "row is", "rows are")
+    return f"Rows: {used}. {left_out} left out, for lack of a label, or since a run lacks or was trained on the row."

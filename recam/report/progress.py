@@ -42,9 +42,10 @@ class ProgressMeter:
     def is_bar(self) -> bool:
         return not self._bar.disable
 
-    def restart(self, done: int = 0) -> None:
-        """The rate is that from now on."""
-        self._started = self._logged = time.monotonic()
+    def restart(self, done: int = 0, seconds_ago: float = 0) -> None:
+        """The rate is that from now on, or from `seconds_ago`."""
+        self._logged = time.monotonic()
+        self._started = self._logged - seconds_ago
         self._before = done
 
     def show(self, done: int, total: int) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from recam.core.rouge import ROUGE_TYPES
+from recam.core.wording import counted
 from recam.report.fast import fast_sentences
 from recam.report.terminal import duration, interval, new_table, one_line, percent, print_table, printable, with_overall
 
@@ -62,8 +63,9 @@ def _print_groups(column: str, groups: dict[str, Any]) -> None:
 
 
 def _held_line(hold: dict[str, Any]) -> str:
-    lost = f", and the loss of {hold['lost']:,} published rows" if hold.get("lost") else ""
-    return f"Held back since {hold['since']}: {hold['rows']:,} rows of {len(hold['shards']):,} shards{lost}."
+    lost = f", and the loss of {counted(hold['lost'], 'published row')}" if hold.get("lost") else ""
+    rows = counted(hold["rows"], "row")
+    return f"Held back since {hold['since']}: {rows} of {counted(len(hold['shards']), 'shard')}{lost}."
 
 
 def print_rollback(result: dict[str, Any]) -> None:
@@ -82,7 +84,8 @@ def print_rollback(result: dict[str, Any]) -> None:
 
 
 def print_vacuum(result: dict[str, Any]) -> None:
-    print(f"Deleted from {printable(result['output'])}: {result['files']:,} files, with {result['bytes']:,} bytes.")
+    deleted = f"{counted(result['files'], 'file')}, with {result['bytes']:,} bytes"
+    print(f"Deleted from {printable(result['output'])}: {deleted}.")
 
 
 def _print_answered(subtasks: dict[str, Any]) -> None:
@@ -104,31 +107,38 @@ def _print_night(record: dict[str, Any]) -> None:
     print_table(table, "New rows: {scored:,} scored, {rejected:,} rejected.".format(**record["new"]))
 
 
-def print_plan(plan: dict[str, Any]) -> None:
+def print_plan(plan: dict[str, Any], command: str) -> None:
+    """`command` is the one that takes --limit for such a job."""
     shards, vanished = plan["shards"], plan["vanished"]
     named = {state: shards[state] for state in ("new", "changed", "unfinished")}
     named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}
     lines = [f"{state}: {printable(source)}" for state, sources in named.items() for source in sources]
     lines += [f"moved: {printable(old)} to {printable(new)}" for old, new in plan["moved"].items()]
-    lines += [f"would lose at least {rows:,} rows: {printable(source)}" for source, rows in plan["lost"].items()]
+    lines += [
+        f"would lose at least {counted(rows, 'row')}: {printable(source)}" for source, rows in plan["lost"].items()
+    ]
     lines += map(_held_line, plan["held"])
     lines.append("Shards: " + ", ".join(f"{len(sources):,} {state}" for state, sources in shards.items()) + ".")
     if plan["overwrites"]:
         lines.append("The earlier results have other settings, and would all be replaced.")
     lines.append(
-        "A run would read {shards:,} shards of {bytes:,} bytes. Nothing was changed.".format(**plan["to_read"])
+        f"A run would read {counted(plan['to_read']['shards'], 'shard')} of {plan['to_read']['bytes']:,} bytes. "
+        "Nothing was changed."
     )
-    print(*lines, _estimate_line(**plan["estimate"]), sep="\n")
+    print(*lines, _estimate_line(command, **plan["estimate"]), sep="\n")
 
 
-def _estimate_line(rows: int | None, seconds: float | None, workers: int | None, cost: float | None) -> str:
+def _estimate_line(
+    command: str, rows: int | None, seconds: float | None, workers: int | None, cost: float | None
+) -> str:
     if rows is None:
         return "The shards are too large to count their rows now."
+    new = f"About {counted(rows, 'row is', 'rows are')} new."
     if seconds is None:
-        return f"About {rows:,} rows are new." + " For the time, try --limit 500 first." * bool(rows)
+        return f"{new} For the time, try `recam {command}` with --limit 500 first." if rows else new
     price = "" if cost is None else f", and cost {cost:,.{2 if cost >= 0.1 else 4}f}"
-    time = f"{duration(seconds)} on {workers:,} worker{'s' * (workers != 1)}"
-    return f"About {rows:,} rows are new. At the earlier runs' pace they would take {time}{price}."
+    time = f"{duration(seconds)} on {counted(workers or 0, 'worker')}"
+    return f"{new} At the earlier runs' pace they would take {time}{price}."
 
 
 def print_report(result: dict[str, Any]) -> None:
@@ -136,5 +146,5 @@ def print_report(result: dict[str, Any]) -> None:
 
 
 def print_submission(result: dict[str, Any]) -> None:
-    contents = ", ".join(f"{name} with {rows:,} rows" for name, rows in result["files"].items())
+    contents = ", ".join(f"{name} with {counted(rows, 'row')}" for name, rows in result["files"].items())
     print(f"{printable(result['output'])} holds {contents}.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from recam.core.formats import ANY_SUBTASK
+from recam.core.wording import counted
 from recam.report.terminal import duration, new_table, one_line, percent, print_table
 
 
@@ -28,16 +29,16 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"System{f' for subtask {subtask}' * (subtask != ANY_SUBTASK)}: {system}"
     if metrics := status["metrics"]:
         kind = "A sample" if "sample" in metrics else "Published"
-        yield "{}: {scored:,} rows, and {rejected:,} rejected.".format(kind, **metrics["rows"])
+        yield f"{kind}: {counted(metrics['rows']['scored'], 'row')}, and {metrics['rows']['rejected']:,} rejected."
         for name, subtask in metrics["subtasks"].items():
             if subtask["labelled"]:
                 yield f"Accuracy on subtask {name}: {percent(subtask['accuracy'])}"
         yield from ("{source} cannot be read: {reason}.".format(**file) for file in metrics.get("unreadable", [])[:5])
     for hold in status["held"]:
         failures, shards = "; ".join(hold["failed_gates"]), list(hold["shards"])
-        named = ", ".join(shards[:3]) + f" and {len(shards) - 3:,} more shards" * (len(shards) > 3)
-        lost = f" Publishing that would take {hold['lost']:,} rows away." if hold["lost"] else ""
-        yield f"Held since {hold['since']}: {hold['rows']:,} rows of {named}: {failures}.{lost}"
+        named = ", ".join(shards[:3]) + (f" and {counted(len(shards) - 3, 'more shard')}" if shards[3:] else "")
+        lost = f" Publishing that would take {counted(hold['lost'], 'row')} away." if hold["lost"] else ""
+        yield f"Held since {hold['since']}: {counted(hold['rows'], 'row')} of {named}: {failures}.{lost}"
     if runs := [publication["run"] for publication in status["publications"] if publication["run"]]:
         yield f"Published by the run {runs[0]}."
         yield from (f"`recam rollback --to` can go back to {run}." for run in runs[1:])

@@ -7,6 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+_UNLIMITED_WIDTH = 100_000
+
 
 def printable(text: str) -> str:
     """Users' text with its control characters spelt out, so that it cannot steer the terminal."""
@@ -31,6 +33,8 @@ def new_table(first: str, *others: str) -> Table:
 
 def print_table(table: Table, *lines: str) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:  # a program or a log gets whole paths
+        console.width = _UNLIMITED_WIDTH
     console.print(table)
     console.print("", *lines, sep="\n", soft_wrap=True)
 

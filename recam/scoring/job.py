@@ -43,14 +43,14 @@ def run(options: ShardJobOptions) -> dict[str, Any]:
     return plan(options) if options.dry_run else score(options)
 
 
-def score(options: ShardJobOptions, overrides: Overrides | None = None) -> dict[str, Any]:
+def score(options: ShardJobOptions, overrides: Overrides | None = None, is_step: bool = False) -> dict[str, Any]:
     """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
     record = None
     try:
         with open_job(files.join(options.output, SAMPLE) if options.limit else options.output, options) as context:
             stored = _checked_overview(context.output)
             record = RunRecord(context.output, inputs=list(map(normalize_input, options.inputs)))
-            return _score(options, context, stored, record, overrides)
+            return _score(options, context, stored, record, overrides, is_step)
     except BaseException as error:
         _mark_night_without_input(options, error)
         is_recorded = isinstance(error, DeadlineError) or (options.nightly and not isinstance(error, ForeignFolder))
@@ -63,7 +63,7 @@ def score(options: ShardJobOptions, overrides: Overrides | None = None) -> dict[
 def score_as_step(options: ScoreOptions, overrides: Overrides | None = None) -> dict[str, Any]:
     """For another job, whose command could not show a failed run's metrics as its own result."""
     try:
-        return score(options, overrides)
+        return score(options, overrides, is_step=True)
     except RecamError as error:
         error.result = None
         raise
@@ -99,7 +99,12 @@ def plan(options: ShardJobOptions) -> dict[str, Any]:
 
 
 def _score(
-    options: ShardJobOptions, context: JobContext, stored: Overview, record: RunRecord, overrides: Overrides | None
+    options: ShardJobOptions,
+    context: JobContext,
+    stored: Overview,
+    record: RunRecord,
+    overrides: Overrides | None,
+    is_step: bool,
 ) -> dict[str, Any]:
     # Find the inputs and the system. A sample reads with the flags and revisions of the full run.
     output, of_full_run = context.output, output_folder(options.output)
@@ -155,7 +160,8 @@ def _score(
         refusal = log.state.refusals[results.fingerprint]
         metrics = metrics | {"held": [describe_hold(refusal.hold, refusal.rows)]}
     finished = FinishedRun(output, log, metrics)
-    warn(options, results, publication, finished)
+    if not is_step:  # its notices would name flags and folders that are not the user's
+        warn(options, results, publication, finished)
     error = conclude(publication, copies, output, metrics)
     _mark_night_without_input(options, error)
     work: dict[str, Any] = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}

@@ -11,6 +11,7 @@ from recam.core.metrics import Counts
 from recam.core.options import ShardJobOptions
 from recam.core.records import row_name
 from recam.core.text import UNKNOWN_LETTER
+from recam.core.wording import counted
 from recam.outputs.copies import Copies
 from recam.outputs.publication import Publication
 from recam.outputs.results import ResultsFolder
@@ -30,10 +31,13 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
     new, kept = publication.verdict.new, [uri for uri in results.vanished() if uri in run.shards]
     _warn_of_each("Not among the inputs; its earlier results are removed: %s", sorted(publication.removed))
     _warn_of_each("Not among the inputs; its earlier results stay and count until --prune: %s", kept)
-    moves = [f"{rows:,} rows of {uri}" for uri, rows in sorted(publication.moved.items())]
-    _warn_of_each("%s now count only in the shards that they were copied to.", moves)
-    losses = [f"{uri} has lost {rows:,} rows" for uri, rows in publication.lost.items()]
-    _warn_of_each("%s, and their results are removed. `recam rollback` undoes that.", losses)
+    moves = [
+        f"{counted(rows, 'row')} of {uri} now {'counts' if rows == 1 else 'count'}"
+        for uri, rows in sorted(publication.moved.items())
+    ]
+    _warn_of_each("%s only as a copy in other shards.", moves)
+    losses = [f"{uri} has lost {counted(rows, 'row')}" for uri, rows in publication.lost.items()]
+    _warn_of_each("%s, whose results are removed. `recam rollback` undoes that.", losses)
     if results.row_format.column.get("article") != ():
         _warn_of_each("No row has a passage, so each question was read alone: %s", publication.without_passages)
     for name in publication.mixed_columns:
@@ -53,8 +57,8 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
         log.warning("%s", _many_truncated(results, new))
     if new.garbled:
         log.warning(
-            "%d new summaries have %s in place of letters that the summarizer's vocabulary lacks.",
-            new.garbled,
+            "%s %s in place of letters that the summarizer's vocabulary lacks.",
+            counted(new.garbled, "new summary has", "new summaries have"),
             UNKNOWN_LETTER,
         )
     if seen := new.seen.total():
@@ -104,7 +108,7 @@ def _warn_of_each(message: str, subjects: Sequence[str]) -> None:
     for subject in subjects[:_NAMED_SHARDS]:
         log.warning(message, subject)
     if len(subjects) > _NAMED_SHARDS:
-        log.warning("So it is for %d more shards.", len(subjects) - _NAMED_SHARDS)
+        log.warning("So it is for %s.", counted(len(subjects) - _NAMED_SHARDS, "more shard"))
 
 
 def _many_truncated(results: ResultsFolder, new: Counts) -> str:
@@ -133,11 +137,14 @@ def _problems(publication: Publication, copies: Copies) -> list[str]:
 
 def _why_held(held: Sequence[Mapping[str, Any]]) -> list[str]:
     newest, (first, *others) = held[-1], held[-1]["shards"]
-    shards = f"{first} and {len(others):,} more shards" if others else first
-    what = f"{newest['rows']:,} rows of {shards} are" if newest["rows"] else f"A change to {shards} is"
-    lost = f" It would take {newest['lost']:,} published rows away." if newest["lost"] else ""
+    shards = f"{first} and {counted(len(others), 'more shard')}" if others else first
+    rows = f"{counted(newest['rows'], 'row')} of {shards} {'is' if newest['rows'] == 1 else 'are'}"
+    what = rows if newest["rows"] else f"A change to {shards} is"
+    lost = f" It would take {counted(newest['lost'], 'published row')} away." if newest["lost"] else ""
     earlier = sum(hold["rows"] for hold in held[:-1])
-    also = f" So are {earlier:,} other rows; `recam status` says why." if earlier else ""
+    also = (
+        f" {counted(earlier, 'other row is', 'other rows are')} held too; `recam status` says why." if earlier else ""
+    )
     remedy = "Restore or remove" if WITHDRAWN in newest["failed_gates"] else "Mend or remove"
     return [
         f"{what} held back: {'; '.join(newest['failed_gates'])}.{lost}{also}",

@@ -22,6 +22,7 @@ from recam.cluster.paths import require_visible, shared_paths
 from recam.cluster.placement import Placement, place, room_now
 from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
 from recam.core.options import ExecutionOptions, ShardJobOptions
+from recam.core.wording import counted
 from recam.inputs.slices import PIECE_BYTES
 from recam.outputs.results import ResultsFolder, ShardWork
 from recam.report.progress import ProgressMeter
@@ -82,7 +83,8 @@ def score_shards(
             config = replace(config, thresholds=thresholds)
         rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
         if tasks:
-            rounds.run(placement.for_fast(results.settings, len(tasks)) if config.thresholds else placement)
+            doing = "Summarizing" if results.settings.summaries else "Scoring"
+            rounds.run(placement.for_fast(results.settings, len(tasks)) if config.thresholds else placement, doing)
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
 
 
@@ -143,10 +145,10 @@ class _Rounds:
         self.hardware: list[dict[str, Any]] = []
         self.unreadable: dict[str, ShardError] = {}
 
-    def run(self, placement: Placement) -> None:
+    def run(self, placement: Placement, doing: str) -> None:
         tracker: Any = ray.remote(CrashTracker).options(**connection.on_driver_node()).remote()
         fruitless, progress = 0, (len(self._open), 0)
-        log.info("Scoring %d rows on %s.", self._total, placement)
+        log.info("%s %s on %s.", doing, counted(self._total, "row"), placement)
         self._meter.restart()
         self._meter.show(0, self._total)
         self._progress.show("scoring", 0, self._total)
@@ -167,7 +169,7 @@ class _Rounds:
                 self._fallback, fruitless = f"workers on the tuned path kept failing: {cause}", 0
             if fruitless == _FRUITLESS_ROUNDS:
                 raise keep_failing(cause)
-            log.warning("Workers failed, and left %d slices unfinished. Trying those again.", len(self._open))
+            log.warning("Workers failed, and left %s unfinished. Trying again.", counted(len(self._open), "slice"))
             # The pool may have lost a node, and then works with the actors that it can start.
             placement = replace(placement.at_most(len(self._open)), fallback=self._fallback)
 
@@ -191,6 +193,10 @@ class _Rounds:
         return None
 
     def _note(self, result: SliceResult, placement: Placement) -> None:
+        if not self.hardware:  # the workers' start says nothing of the time that is left
+            working = sum(seconds for step, seconds in result.seconds.items() if step != "loading")
+            self._meter.restart(seconds_ago=working)
+            self._progress.count_from(working)
         self._done += self._open.pop(result.destination).part.rows
         if not any(kind == result.hardware | {"workers": kind["workers"]} for kind in self.hardware):
             self.hardware.append({**result.hardware, "workers": placement.workers})

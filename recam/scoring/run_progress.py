@@ -20,6 +20,10 @@ class RunProgress:
         rows = {"done": done, "total": total, "seconds_left": left} if total else {}
         self._lease.progress = {"run": self._run_id, "phase": phase, **rows}
 
+    def count_from(self, seconds_ago: float) -> None:
+        """Take the pace of this phase from so long ago, when its first worker had started."""
+        self._since = time.monotonic() - seconds_ago
+
     def require_lease(self) -> None:
         self._lease.require()
 

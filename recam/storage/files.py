@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
@@ -47,9 +48,10 @@ class File(NamedTuple):
 
 
 def in_parallel(request: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
-    """`map`, with many requests going at once."""
+    """`map`, with many requests going at once. Each is retried as one of the caller's own would be."""
+    context = copy_context()
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        return list(pool.map(request, *arguments))
+        return list(pool.map(lambda *given: context.copy().run(request, *given), *arguments))
 
 
 def is_s3(uri: str) -> bool:
@@ -267,15 +269,15 @@ def copy(source: str, target: str) -> None:
     if not is_s3(target):
         with explained(f"{source} -> {target}"), _replacing(Path(target)) as draft:
             if is_s3(source):
-                s3.request(source, lambda client: client.download_file(*s3.split(source), str(draft)))
+                s3.request(source, lambda client: client.download_file(*s3.split(source), str(draft)), in_parts=True)
             else:
                 shutil.copyfile(source, draft)
     elif is_s3(source):
         bucket, key = s3.split(source)
-        s3.request(target, lambda client: client.copy({"Bucket": bucket, "Key": key}, *s3.split(target)))
+        s3.request(target, lambda client: client.copy({"Bucket": bucket, "Key": key}, *s3.split(target)), in_parts=True)
     else:
         with explained(source):
-            s3.request(target, lambda client: client.upload_file(source, *s3.split(target)))
+            s3.request(target, lambda client: client.upload_file(source, *s3.split(target)), in_parts=True)
 
 
 def duplicate(source: str, target: str) -> None:

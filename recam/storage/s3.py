@@ -6,9 +6,10 @@ import random
 import re
 import ssl
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
 from functools import cache
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
@@ -39,32 +40,32 @@ _BROKEN_LINK = (
 )
 _LONGEST_PAUSE = 5.0
 _CREDENTIALS_SECONDS = 60
+_TRIES_OF_A_PART = 4
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _RetryLimits:
+class _RetryLimits(NamedTuple):
     """Seconds for which a request is repeated."""
 
     away: float = 900
     denied: float = 30  # S3 under load denies in passing
 
 
-_retry_limits = _RetryLimits()
+_retry_limits = ContextVar("retry_limits", default=_RetryLimits())  # noqa: B039
+_lasting_denials: deque[float] = deque(maxlen=1)  # when the last one was given up on
 _connecting = Lock()  # or each of a new process's threads would build a client, which takes time and memory
 
 
 @contextmanager
 def short_retries() -> Iterator[None]:
-    """For a job's first requests, where a failure is more likely a mistake than an outage."""
-    global _retry_limits
-    usual, _retry_limits = _retry_limits, _RetryLimits(away=15, denied=0)
+    """For a job's first requests, where a failure is more likely a mistake than an outage. It holds in one thread."""
+    usual = _retry_limits.set(_RetryLimits(away=15, denied=0))
     try:
         yield
     finally:
-        _retry_limits = usual
+        _retry_limits.reset(usual)
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -72,25 +73,28 @@ def split(uri: str) -> tuple[str, str]:
     return bucket, key
 
 
-def request(uri: str, send: Callable[[Any], Result]) -> Result:
-    """`send` gets the client, and may be called many times. botocore's own retries do not cover a response's body."""
-    started, pause = time.monotonic(), 0.1
+def request(uri: str, send: Callable[[Any], Result], in_parts: bool = False) -> Result:
+    """`send` gets the client, and may be called many times. botocore's own retries do not cover a response's body.
+
+    The client for a transfer `in_parts` first repeats a failed part alone.
+    """
+    started, pause, limits = time.monotonic(), 0.1, _retry_limits.get()
     while True:
         heartbeat.tick()
         try:
             with _connecting:
-                client = _connection().client
+                client = _connection(_TRIES_OF_A_PART if in_parts else 1).client
             return send(client)
         except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
             error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
-            if time.monotonic() - started >= _seconds_to_retry(error):
-                if _code(error) in _DENIED:  # or each of many forbidden files would take as long
-                    _retry_limits.denied = min(_retry_limits.denied, 1)
+            if time.monotonic() - started >= _seconds_to_retry(error, limits):
+                if _code(error) in _DENIED and limits.denied:
+                    _lasting_denials.append(time.monotonic())
                 raise _explained(uri, error) from None
             if isinstance(error, failures.NoCredentialsError):
                 _connection.cache_clear()  # a client never looks for them again
         if pause < _LONGEST_PAUSE <= 2 * pause:
-            log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, _retry_limits.away)
+            log.warning("S3 does not answer for %s. Trying for up to %.0f seconds.", uri, limits.away)
         time.sleep(random.uniform(pause / 2, pause))
         pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -119,7 +123,7 @@ def access(uri: str) -> Access:
     """Return the present keys, and the region of the bucket of `uri`. So no library looks for them elsewhere."""
     bucket, key = split(uri)
     listing = request(uri, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=f"{key}/", MaxKeys=1))
-    connection = _connection()
+    connection = _connection(1)
     settings, keys = connection.client.meta, connection.credentials.get_frozen_credentials()
     region = listing["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", settings.region_name)
     endpoint = None if settings.endpoint_url.endswith(".amazonaws.com") else settings.endpoint_url
@@ -133,8 +137,8 @@ class _Connection(NamedTuple):
 
 
 @cache
-def _connection() -> _Connection:
-    config = Config(retries={"total_max_attempts": 1}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
+def _connection(tries: int) -> _Connection:
+    config = Config(retries={"total_max_attempts": tries}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
     if is_ours := is_local() and NO_METADATA not in os.environ:
         os.environ[NO_METADATA] = "true"  # only while our client is made, since the program may have others
     try:
@@ -156,15 +160,19 @@ def _is_malformed_key(error: BaseException) -> bool:
     return isinstance(error, failures.HTTPClientError) and isinstance(error.kwargs.get("error"), ValueError)
 
 
-def _seconds_to_retry(error: BaseException) -> float:
+def _seconds_to_retry(error: BaseException, limits: _RetryLimits) -> float:
     status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
     if _is_malformed_key(error):
         return 0
     if isinstance(error, failures.NoCredentialsError):
-        return min(_retry_limits.away, _CREDENTIALS_SECONDS) * _connection().asks_instance
+        return min(limits.away, _CREDENTIALS_SECONDS) if _connection(1).asks_instance else 0
     if isinstance(error, _BROKEN_LINK) or status in (429, 500, 502, 503, 504) or _code(error) in _BUSY:
-        return _retry_limits.away
-    return _retry_limits.denied if _code(error) in _DENIED else 0
+        return limits.away
+    if _code(error) not in _DENIED:
+        return 0
+    # Or each of many forbidden files would take as long.
+    follows_another = any(time.monotonic() - then < limits.denied for then in _lasting_denials.copy())
+    return min(limits.denied, 1) if follows_another else limits.denied
 
 
 def _explained(uri: str, error: BaseException) -> RecamError:

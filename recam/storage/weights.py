@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from filelock import FileLock
 
 from recam.core import heartbeat
 from recam.core.digests import digest
-from recam.core.errors import RecamError, UsageError, first_line
+from recam.core.errors import RecamError, UsageError
 from recam.core.formats import ModelRef
 from recam.storage import files, model_digests
 from recam.storage.files import File
+from recam.storage.hub_requests import ask_hub
 
 MODEL_FILE = (
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|(\w+_)?vocab)\.json"
@@ -36,9 +38,8 @@ def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
         for model in known:
             if model.on_hub and model.name == name:
                 return model.prompted(None)
-        with _hub_errors(name):
-            repository, _, revision = name.partition("@")
-            config = hub.hf_hub_download(repository, "config.json", revision=revision or None)
+        repository, _, revision = name.partition("@")
+        config = ask_hub(name, partial(hub.hf_hub_download, repository, "config.json", revision=revision or None))
         return ModelRef(name=name, revision=Path(config).parent.name, on_hub=True)
     return pin_folder(files.normalize(name), known)
 
@@ -57,10 +58,13 @@ def pin_folder(folder: str, known: Iterable[ModelRef] = ()) -> ModelRef:
 
 
 @contextmanager
-def opened(model: ModelRef) -> Iterator[Path]:
-    """A folder on this node that `from_pretrained` opens. What the block reads there is the pinned model."""
+def opened(model: ModelRef, patience: float = 0) -> Iterator[Path]:
+    """A folder on this node that `from_pretrained` opens. What the block reads there is the pinned model.
+
+    `patience` is the number of seconds to wait for a hub that is busy or away.
+    """
     if model.on_hub or files.is_s3(model.name):
-        folder = fetch(model)
+        folder = fetch(model, patience)
         try:
             yield folder
         except UsageError as error:  # the user knows the model by its name, and not by its place in a cache
@@ -75,9 +79,9 @@ def opened(model: ModelRef) -> Iterator[Path]:
             raise _changed(model)
 
 
-def fetch(model: ModelRef) -> Path:
+def fetch(model: ModelRef, patience: float = 0) -> Path:
     with heartbeat.waiting(f"the weights of {model.name}"):
-        return _fetch_from_hub(model) if model.on_hub else _fetch_folder(model)
+        return _fetch_from_hub(model, patience) if model.on_hub else _fetch_folder(model)
 
 
 def _fetch_folder(model: ModelRef) -> Path:
@@ -103,20 +107,14 @@ def fetch_config(model: ModelRef) -> dict[str, Any]:
     """Without the weights."""
     if not model.on_hub:
         return json.loads(files.read(files.join(model.name, "config.json")))
-    with _hub_errors(model.name):
-        config = hub.hf_hub_download(_repository(model), "config.json", revision=model.revision)
-        return json.loads(Path(config).read_bytes())
+    download = partial(hub.hf_hub_download, _repository(model), "config.json", revision=model.revision)
+    return ask_hub(model.name, lambda: json.loads(Path(download()).read_bytes()))
 
 
-def _fetch_from_hub(model: ModelRef) -> Path:
+def _fetch_from_hub(model: ModelRef, patience: float) -> Path:
+    download = partial(hub.snapshot_download, _repository(model), revision=model.revision, ignore_patterns="*/*")
     for weights in _WEIGHT_FILES:
-        with _hub_errors(model.name):
-            snapshot = hub.snapshot_download(
-                _repository(model),
-                revision=model.revision,
-                allow_patterns=[*_TEXT_FILES, weights],
-                ignore_patterns="*/*",
-            )
+        snapshot = ask_hub(model.name, partial(download, allow_patterns=[*_TEXT_FILES, weights]), patience)
         _refuse_adapter(str(snapshot), model.name)
         if any(Path(snapshot).glob(weights)):
             return Path(snapshot)
@@ -152,15 +150,3 @@ def _require_unchanged(model: ModelRef) -> None:
 
 def _changed(model: ModelRef) -> RecamError:
     return RecamError(f"{model.name} changed while the job ran. Put the model back, or run again with the new one.")
-
-
-@contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub's client and its transports share no base class
-        raise UsageError(
-            f"{name} is no folder, and the model hub did not give it: {first_line(error.__cause__ or error)}.\n"
-            "Check the name and HF_TOKEN, or choose another hub name, folder or s3:// URI "
-            "with --model or --summarizer."
-        ) from error

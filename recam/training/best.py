@@ -53,6 +53,7 @@ def train_best(options: EnsembleConfig, shared: str | None = None) -> dict[str, 
             "all_data": content_digest(read.labelled, read.dev),
         }
         settings = {"preset": "best", **shaping_the_weights, **options.settings}
+        context.lock()
         if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
             return judged(finished, whole.min_accuracy, output)
         # Among the checkpoints, an interrupted run finds it and publishing clears it away.

@@ -17,6 +17,7 @@ from recam.core.metrics import Calibration, GapPairs, accuracy_of
 from recam.core.options import ModelChoices, ScoreOptions, StorageOptions
 from recam.core.records import Answer, Outcome, Question, Rejection, by_row
 from recam.core.text_keys import keys_of
+from recam.core.wording import counted
 from recam.inference.choose import choose_system, for_member
 from recam.inputs.question_files import other_columns, write_questions
 from recam.outputs import trained
@@ -138,9 +139,11 @@ def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
             "Give other rows, or train the members with a --holdout."
         )
     if len(rows) < _FEW_ROWS:
-        log.warning("Only %d rows are new to every member, so the weights will be rough.", len(rows))
+        log.warning(
+            "Only %s new to every member, so the weights will be rough.", counted(len(rows), "row is", "rows are")
+        )
     if seen_dev_rows:
-        log.warning("%d rows of --dev are not reported on, since a member was trained on them.", seen_dev_rows)
+        log.warning("A member was trained on %s of --dev, which the figures leave out.", counted(seen_dev_rows, "row"))
 
 
 def _ask_members(

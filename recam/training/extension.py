@@ -19,9 +19,12 @@ def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, 
         raise UsageError(f"--extend cannot go on from {folder}: {obstacle}. Only its length may grow.")
     system = trained.open_system(folder)
     assert system
-    last_steps = [stage["evaluations"][-1]["step"] for stage in stored["stages"]]
-    record: dict[str, Any] = {"after": [*stored.get("extended", {}).get("after", ()), last_steps]}
+    record: dict[str, Any] = {"after": [*stored.get("extended", {}).get("after", ()), last_steps(stored["stages"])]}
     return FinishedTraining(folder, system, stored["stages"], stored.get("seconds", 0), record)
+
+
+def last_steps(stages: list[dict[str, Any]]) -> list[int]:
+    return [stage["evaluations"][-1]["step"] for stage in stages]
 
 
 def obstacle_to_extending(stored: dict[str, Any], settings: dict[str, Any]) -> str:

@@ -17,6 +17,7 @@ from recam.core.digests import digest
 from recam.core.errors import RecamError, TunedPathError, UsageError
 from recam.core.formats import SystemSpec
 from recam.core.text_keys import keys_of
+from recam.core.wording import counted
 from recam.inference.choose import named_system
 from recam.outputs import trained
 from recam.outputs.locations import output_folder
@@ -27,7 +28,7 @@ from recam.systems import STAGES
 from recam.training import checkpoints
 from recam.training.config import FineTuneOptions, FinishedTraining, TrainingConfig, TrainingResult
 from recam.training.embed import embed
-from recam.training.extension import obstacle_to_extending, training_to_extend
+from recam.training.extension import last_steps, obstacle_to_extending, training_to_extend
 from recam.training.progress import logged_progress
 from recam.training.publish import judged, provenance, publish
 from recam.training.ray_train import Result, run_on_workers, train_system
@@ -61,7 +62,9 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
         seen_before = trained.rows_seen(system.models)
         reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
         if seen := reported - len(splits.dev):
-            log.warning("%d rows of --dev are not reported on, since the starting model was trained on them.", seen)
+            log.warning(
+                "The starting model was trained on %s of --dev, which the figures leave out.", counted(seen, "row")
+            )
         _require_rows_to_judge(options, splits)
         lease = context.lock()
         stored = None if options.overwrite else trained.read_training(output)
@@ -76,6 +79,9 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
         with context.connected():
             attempt = partial(fit, train_system, options, system, splits, workspace, lease.token, earlier=earlier)
             outcome = _with_restarts(attempt, options, lease, workspace)
+        if earlier and last_steps(outcome.stages) == last_steps(earlier.stages):
+            files.delete_matching(workspace, ".*")
+            raise UsageError(f"--extend leaves {output} no step to take. Raise both --epochs and --max-steps.")
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training left the tuned path, since %s.", reason)
         rejections = read.rejections + outcome.rejections

@@ -89,6 +89,10 @@ class StageTraining:
         """The last that was taken."""
         return self.evaluations.made[-1].step + len(self._losses)
 
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.steps or self._is_out_of_patience()
+
     def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[Step]:
         """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed."""
         first, span = self._first_step, self.steps - self._first_step

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from recam.core.digests import digest
 from recam.core.errors import UsageError
 from recam.core.records import GAP, Passage, Question, Rejection
+from recam.core.wording import counted
 from recam.inputs.columns import Columns
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_passages, read_shard
@@ -71,7 +72,7 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     if not kept:
         raise UsageError("Every training row also occurs in --dev. Give separate data for the two.")
     if dropped := len(labelled) - len(kept):
-        log.info("Dropped %d training rows whose question or passage also occurs in --dev.", dropped)
+        log.info("Dropped %s whose question or passage also occurs in --dev.", counted(dropped, "training row"))
     return TrainingRows(kept, dev, rejections, dropped)
 
 

@@ -12,15 +12,16 @@ import ray
 import torch
 
 from recam.cluster.worker import start_worker
-from recam.core import heartbeat
 from recam.core.formats import StageSpec
 from recam.core.records import Rejection
+from recam.core.wording import counted
 from recam.outputs import trained
 from recam.storage import files, weights
 from recam.systems.pipeline import Pipeline
 from recam.training import checkpoints
 from recam.training.config import TrainingConfig, TrainingResult
 from recam.training.evaluations import system_accuracy
+from recam.training.export import export, is_whole
 from recam.training.loop import StageTraining, Step
 from recam.training.optimizer import DistributedContext
 from recam.training.progress import WorkerProgress
@@ -52,11 +53,12 @@ def train_stages(config: TrainingConfig) -> TrainingResult:
     saved = _resume(config, dist, progress)
     started -= saved.get("seconds", 0)
     reports, answered = saved.get("reports", []), saved.get("answered", [])
+    digests = saved.get("digests", {})  # of the finished stages, by name
     for position, spec in enumerate(config.system.stages):
         stage, splits = worker.load_stage(spec), worker.splits
         if position < len(reports):
             continue
-        progress.say(f"{spec.name}: reading {len(splits.train)} training rows with context {spec.context}")
+        progress.say(f"{spec.name}: reading {counted(len(splits.train), 'training row')} with context {spec.context}")
         training = StageTraining(stage, splits, config.recipe, dist, progress.count)
         scorer.save_summaries()
         scorer.unload_summarizers()
@@ -69,8 +71,16 @@ def train_stages(config: TrainingConfig) -> TrainingResult:
             progress.say(f"{spec.name}: going on after step {training.step}, from the weights that were kept")
         del state
         if dist.rank == 0:
-            _lead(config, position, training, progress, {"reports": reports, "answered": answered}, started)
-            _export(stage, training, trained.stage_folder(config.draft, config.system, spec.name))
+            _lead(
+                config,
+                position,
+                training,
+                progress,
+                {"reports": reports, "answered": answered, "digests": digests},
+                started,
+            )
+            target = trained.stage_folder(config.draft, config.system, spec.name)
+            digests[spec.name] = export(stage, training, next(iter(splits.train)), target)
         else:
             for _ in training.run():
                 pass
@@ -92,10 +102,10 @@ def _lead(
     """All workers hold the same state, so the first logs and saves it."""
 
     def save(state: dict[str, Any]) -> None:
-        config.token.confirm()
-        log.flush()
-        content = {**done, "training": state, "seconds": time.monotonic() - started}
-        checkpoints.save(config.workspace, partial(torch.save, content))
+        if writer.is_ready or training.is_finished:
+            config.token.confirm()
+            log.flush()
+            writer.save(partial(torch.save, {**done, "training": state, "seconds": time.monotonic() - started}))
 
     # The lines that still hold: those of the finished stages, and this one's as far as it has come.
     names = [spec.name for spec in config.system.stages]
@@ -106,7 +116,11 @@ def _lead(
     lines = trained.logged_steps(config.draft) or (trained.logged_steps(earlier.folder) if earlier else [])
     kept = [line for line in lines if line["step"] <= last.get(line["stage"], -1)]
     folder = files.join(config.draft, trained.LOGS)
-    with tempfile.TemporaryDirectory() as scratch, closing(StepLog(folder, Path(scratch), kept)) as log:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(StepLog(folder, Path(scratch), kept)) as log,
+        closing(checkpoints.Writer(config.workspace)) as writer,
+    ):
         for step in progress.follow(training.run(save), training.steps):
             log.add(_line(step))
         log.flush()
@@ -126,12 +140,17 @@ def _resume(config: TrainingConfig, dist: DistributedContext, progress: WorkerPr
     for uri, damage in damaged.items() if dist.rank == 0 else ():
         progress.say(f"{uri} is damaged ({damage}), so training goes on from before it.")
         files.delete(uri)  # or it would count among the two that are kept
-    return saved or {}
+    return _without_damaged_stages(saved or {}, config, dist, progress)
 
 
-def _export(stage: Pipeline, training: StageTraining, target: str) -> None:
-    with heartbeat.waiting("the trained weights to be written"), tempfile.TemporaryDirectory() as folder:
-        with weights.opened(stage.processor.spec.model):  # the frozen weights are read again
-            stage.trainable.save(training.best_weights, Path(folder))
-        for path in Path(folder).iterdir():
-            files.copy(str(path), files.join(target, path.name))
+def _without_damaged_stages(
+    saved: dict[str, Any], config: TrainingConfig, dist: DistributedContext, progress: WorkerProgress
+) -> dict[str, Any]:
+    """Return the checkpoint's content up to the first finished stage whose files are no longer as they were written."""
+    for position, (name, digests) in enumerate(saved.get("digests", {}).items()):
+        folder = trained.stage_folder(config.draft, config.system, name)
+        if not all(dist.gather([dist.rank > 0 or is_whole(folder, digests)])):
+            progress.say(f"{name}: its trained files in {folder} are damaged, so it is trained again.")
+            earlier = {key: saved[key][:position] for key in ("reports", "answered")}
+            return earlier | {"digests": dict(list(saved["digests"].items())[:position])}
+    return saved

@@ -49,6 +49,12 @@ def test_a_flag_overrules_it(options):
     assert "overwrite=False" in options(YAML + "overwrite: true", "--no-overwrite").json["options"]
 
 
+def test_a_null_mark_a_percentage_and_one_more_column_are_taken_as_meant(options):
+    given = options(YAML + "csv-null: NULL\nholdout: 10%", "--column", "label=gold", "--column", "options=c").json
+    columns = "column={'article': ('body',), 'options': ('c',), 'label': ('gold',)}"
+    assert all(part in given["options"] for part in ("csv_null='NULL'", "holdout=0.1", columns))
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -34,7 +34,9 @@ def test_the_head_does_no_work_and_gpu_workers_scale_from_zero():
     head, *workers = nodes_in_config(CONFIG)
     placement = plan(ExecutionOptions(), [head], [head, *workers], None)
     assert (head.cpus, head.gpus) == (0, 0)
-    assert (placement.use_gpu, placement.workers) == (True, CONFIG["max_workers"])
+    assert (placement.use_gpu, placement.workers) == (True, 8)
+    training = plan(ExecutionOptions(), [head], [head, *workers], 128)
+    assert (training.workers, training.on_one_node) == (4, True)
 
 
 def test_the_dashboard_is_on_loopback():

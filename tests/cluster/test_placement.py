@@ -17,6 +17,8 @@ LAPTOP, HEAD, GPU_NODE = Node(2, 0), Node(0, 0), Node(16, 4)
         (ExecutionOptions(), [LAPTOP, GPU_NODE], [], None, Placement(4, 4, True)),
         (ExecutionOptions(), [GPU_NODE], [], 2, Placement(1, 4, True)),
         (ExecutionOptions(), [GPU_NODE], [], 40, Placement(2, 4, True)),
+        (ExecutionOptions(), [Node(8, 1)] * 8, [], 128, Placement(1, 8, True)),
+        (ExecutionOptions(), [HEAD], [HEAD, GPU_NODE, GPU_NODE], 128, Placement(4, 4, True)),
         (ExecutionOptions(workers=4), [GPU_NODE], [], 4, Placement(4, 4, True)),
         (ExecutionOptions(), [LAPTOP] * 4, [], 5, Placement(2, 2, False)),
         (ExecutionOptions(), [Node(16, 1)], [], None, Placement(1, 16, True)),

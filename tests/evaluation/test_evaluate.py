@@ -75,7 +75,7 @@ def test_separate_labels_replace_the_rows_own_however_they_name_the_rows(tmp_pat
         ("gold.csv", ",label\n1,0\n0,0\n", "Call that field 'row' or 'id'"),
         ("gold.csv", "label\n0\n\n0\n1\n1\n", "no line for row 4"),
         ("gold.jsonl", '{"id": "y", "gold": 0}', "has no label"),
-        ("gold.jsonl", '{"id": "\\ud83d", "label": 0}\n{"id": "q", "label": 0}', "belong to no scored row"),
+        ("gold.jsonl", '{"id": "\\ud83d", "label": 0}\n{"id": "q", "label": 0}', "No scored row fits"),
         ("gold.jsonl", '{"row": 0, "label": 1, "option": 0}', "a field twice"),
         ("gold.xlsx", "0,0", "Give a .csv"),
     ],

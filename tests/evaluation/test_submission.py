@@ -34,8 +34,8 @@ def test_rows_without_a_subtask_are_given_one(tmp_path, scored):
 @pytest.mark.parametrize(
     ("shards", "code", "message"),
     [
-        ({"Task_1.jsonl": [told(), told(None)]}, 0, "abstained on 1 rows, such as row 1"),
-        ({"Task_1.jsonl": [told(), {}]}, 0, "1 rows were rejected"),
+        ({"Task_1.jsonl": [told(), told(None)]}, 0, "abstained on 1 row, such as row 1"),
+        ({"Task_1.jsonl": [told(), {}]}, 0, "1 row was rejected"),
         ({"Task_1.jsonl": [told()], "Task_1.parquet": [told()]}, 2, "Task_1.parquet could not be read"),
         ({"rows.jsonl": [told()]}, 0, "--subtask 1"),
         ({"rows.jsonl": [told(subtask="../x")]}, 0, "number their subtasks"),

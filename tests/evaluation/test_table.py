@@ -95,3 +95,13 @@ def test_systems_that_differ_only_by_their_seeds_luck_are_seldom_called_differen
 def test_groups_are_named_by_what_their_paths_share():
     groups = [[_Entry(f"runs/seed-{seed}/{name}", None) for seed in (1, 12)] for name in ("mlm", "cascade")]
     assert _names(groups) == ["mlm", "cascade"]
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "latex"])
+def test_a_table_says_which_rows_it_is_of_and_takes_names(tmp_path, scored, form):
+    shared = {"Task_1.jsonl": [told(0)] * 3}
+    runs = scored(tmp_path / "a", shared | {"Task_2.jsonl": [told(0)]}), scored(tmp_path / "b", shared)
+    shown = recam("compare", *runs, "--format", form, "--names", "Plain,Tuned")
+    assert "3 of subtask 1. 1 row is left out" in shown.out and "Subtask 2 is left out" in shown.err
+    assert "Tuned" in shown.out and runs[1] not in shown.out
+    assert "Give that many --names" in recam("compare", *runs, "--names", "Plain").err

@@ -35,6 +35,14 @@ def test_without_a_terminal_it_is_a_short_line_now_and_then(run, capsys):
     assert capsys.readouterr() == ("", "")
 
 
+def test_the_rate_may_leave_out_the_start(monkeypatch):
+    monkeypatch.setattr(progress.time, "monotonic", lambda: 100)
+    meter = progress.ProgressMeter("rows")
+    meter.restart(seconds_ago=2)
+    meter.show(20, 200)
+    assert meter._bar.tasks[0].description == "20 of 200 rows, 10.0 a second, 0:00:18 left"
+
+
 def test_on_a_terminal_it_is_one_bar(run, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())

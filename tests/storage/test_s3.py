@@ -3,6 +3,8 @@ import json
 import os
 import ssl
 import threading
+from collections import Counter, deque
+from contextvars import ContextVar
 
 import pytest
 import urllib3
@@ -96,14 +98,14 @@ def test_a_credentials_service_that_misses_an_answer_is_asked_again(moto, bucket
 
 def test_off_a_cluster_our_client_asks_no_instance_and_the_programs_own_still_may(fresh_client, monkeypatch):
     monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
-    assert not s3._connection().asks_instance and "AWS_EC2_METADATA_DISABLED" not in os.environ
+    assert not s3._connection(1).asks_instance and "AWS_EC2_METADATA_DISABLED" not in os.environ
 
 
 def test_a_server_that_is_away_is_waited_for_but_not_for_ever(moto, bucket, monkeypatch):
     moto.stop()
     try:
         with monkeypatch.context() as patch, pytest.raises(RecamError, match=r"Could not connect.*AWS_ENDPOINT_URL"):
-            patch.setattr(s3._retry_limits, "away", 0.2)
+            patch.setattr(s3, "_retry_limits", ContextVar("brief", default=s3._RetryLimits(away=0.2)))  # noqa: B039
             files.write(f"{bucket}/a", b"")
     finally:
         threading.Timer(0.5, moto.start).start()
@@ -142,3 +144,41 @@ def test_an_archived_or_forbidden_object_is_that_shards_fault_alone(moto, bucket
     file = files.stat(f"{bucket}/a")
     with s3.short_retries(), moto.intercepting(lambda *_: error(403, code)), pytest.raises(ShardError):
         files.RangeReader(file).read()
+
+
+def test_short_retries_hold_in_their_own_thread_and_its_parallel_requests():
+    inside, may_leave, usual = threading.Event(), threading.Event(), s3._retry_limits.get()
+
+    def other_thread():
+        with s3.short_retries():
+            inside.set()
+            may_leave.wait(60)
+
+    (other := threading.Thread(target=other_thread)).start()
+    assert inside.wait(60) and s3._retry_limits.get() == usual
+    with s3.short_retries():
+        may_leave.set()
+        other.join()
+        assert files.in_parallel(lambda _: s3._retry_limits.get().away, range(3)) == [15] * 3
+    assert s3._retry_limits.get() == usual
+
+
+def test_only_the_failed_part_of_an_upload_is_sent_again(moto, bucket, tmp_path):
+    (tmp_path / "large").write_bytes(content := os.urandom(17 << 20))
+    sent = Counter()
+
+    def fail_the_second_part_once(request, answer):
+        sent[part := request.args.get("partNumber")] += 1
+        response = answer()
+        return error(500, "InternalError") if part == "2" and sent[part] == 1 else response
+
+    with moto.intercepting(fail_the_second_part_once):
+        files.copy(str(tmp_path / "large"), f"{bucket}/large")
+    assert [sent[part] for part in "123"] == [1, 2, 1] and files.read(f"{bucket}/large") == content
+
+
+@pytest.mark.parametrize(("seconds_ago", "retried"), [(5, 1), (31, 30)])
+def test_a_denial_is_retried_briefly_only_just_after_a_lasting_one(monkeypatch, seconds_ago, retried):
+    denial = s3.failures.ClientError({"Error": {"Code": "AccessDenied"}, "ResponseMetadata": {}}, "GetObject")
+    monkeypatch.setattr(s3, "_lasting_denials", deque([s3.time.monotonic() - seconds_ago]))
+    assert s3._seconds_to_retry(denial, s3._RetryLimits()) == retried

@@ -1,6 +1,8 @@
 import errno
 import io
+from contextlib import closing
 from functools import partial
+from threading import Event
 from unittest import mock
 
 import pytest
@@ -17,10 +19,40 @@ DAMAGES = {
 }
 
 
+def save(workspace, write):
+    with closing(checkpoints.Writer(workspace)) as writer:
+        writer.save(write)
+
+
+def test_training_goes_on_while_a_checkpoint_is_stored_and_hears_of_a_failure(tmp_path, monkeypatch):
+    def slow_copy(*_):
+        assert may_end.wait(60)
+        raise RecamError("The disk is full.")
+
+    may_end, writer = Event(), checkpoints.Writer(str(tmp_path))
+    monkeypatch.setattr(files, "copy", slow_copy)
+    monkeypatch.setattr(checkpoints, "_BRIEF_SECONDS", 0)
+    writer.save(partial(torch.save, torch.zeros(9)))
+    monkeypatch.setattr(writer, "_next_time", 0)
+    assert not writer.is_ready
+    may_end.set()
+    with pytest.raises(RecamError, match="disk is full"):
+        writer.close()
+
+
+def test_checkpoints_take_at_most_a_twentieth_of_the_time(tmp_path, monkeypatch):
+    clock = mock.Mock(return_value=0)
+    monkeypatch.setattr(checkpoints, "time", mock.Mock(monotonic=clock))
+    with closing(checkpoints.Writer(str(tmp_path))) as writer:
+        writer.save(lambda _: clock.configure_mock(return_value=6))
+    readiness = [clock.configure_mock(return_value=now) or writer.is_ready for now in (7, 119, 121)]
+    assert readiness == [False, False, True]
+
+
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_then_to_a_fresh_start(folder, damage):
     for step in (1, 2, 3):
-        checkpoints.save(folder, partial(torch.save, torch.full([1000], step)))
+        save(folder, partial(torch.save, torch.full([1000], step)))
     damaged, (earlier, last) = {}, files.walk(folder)
     assert checkpoints.load(folder, torch.load, damaged)[0] == 3 and not damaged
     files.write(last.uri, damage(files.read(last.uri)))
@@ -30,7 +62,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_then_to_a_fresh_st
 
 
 def test_a_failing_disk_is_no_damage(tmp_path):
-    checkpoints.save(str(tmp_path), partial(torch.save, torch.zeros(9)))
+    save(str(tmp_path), partial(torch.save, torch.zeros(9)))
     damaged, failure, real = {}, OSError(errno.EIO, "Input/output error"), io.open
 
     def failing(path, *arguments, **keywords):

@@ -1,0 +1,46 @@
+"""Writing a trained stage into the draft of its system, and telling later whether it is still whole there."""
+
+import math
+import tempfile
+from pathlib import Path
+
+from recam.core import heartbeat
+from recam.core.errors import RecamError
+from recam.core.records import Question
+from recam.storage import files, weights
+from recam.systems.capitals import with_small_letters
+from recam.systems.chain import load_pipeline
+from recam.systems.pipeline import Pipeline
+from recam.training.loop import StageTraining
+
+Digests = dict[str, str]  # the SHA-256 of each file, by its name
+
+
+def export(stage: Pipeline, training: StageTraining, row: Question, target: str) -> Digests:
+    """Write the kept weights to `target`, once they have been loaded from their files and have answered `row`."""
+    with heartbeat.waiting("the trained weights to be written"), tempfile.TemporaryDirectory() as folder:
+        with weights.opened(stage.processor.spec.model):  # the frozen weights are read again
+            stage.trainable.save(training.best_weights, Path(folder))
+        _require_answer(stage, Path(folder), row)
+        written = files.walk(folder)
+        for file in written:
+            files.copy(file.uri, files.join(target, files.basename(file.uri)))
+        return {files.basename(file.uri): files.sha256(file) for file in written}
+
+
+def is_whole(target: str, digests: Digests) -> bool:
+    with heartbeat.waiting("the trained weights to be checked"):
+        stored = {name: files.stat(files.join(target, name)) for name in digests}
+        return all(file and files.sha256(file) == digests[name] for name, file in stored.items())
+
+
+def _require_answer(stage: Pipeline, folder: Path, row: Question) -> None:
+    spec = stage.processor.spec
+    spec = spec.model_copy(update={"context": "none" if spec.context == "none" else "passage"})  # with no summarizer
+    loaded = load_pipeline(spec, folder, stage.model.runtime, lambda _: [])
+    [metrics] = loaded.metrics(loaded.read([with_small_letters(row)]))
+    if not math.isfinite(metrics.loss):
+        raise RecamError(
+            f"The trained {spec.name} model gives scores that are not finite, so it replaces nothing. "
+            "Lower --learning-rate."
+        )
