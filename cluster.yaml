@@ -1,4 +1,4 @@
-# A GPU cluster on AWS: `ray up cluster.yaml`. docs/clusters.md says how to create the two roles first.
+# A GPU cluster on AWS: `ray up cluster.yaml`. docs/clusters.md says how to build the image and create the roles.
 cluster_name: recam
 max_workers: 5
 upscaling_speed: 8 # a job asks for all its GPUs at once
@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-gpu
+  image: my-registry/recam:latest # from the Dockerfile
   container_name: recam
   run_options: ["--ulimit nofile=65536:65536"]
 
@@ -54,14 +54,7 @@ available_node_types:
       BlockDeviceMappings:
         - { DeviceName: /dev/sda1, Ebs: { VolumeSize: 200, VolumeType: gp3 } }
 
-file_mounts:
-  ~/constraints.txt: ./constraints.txt
-
-# Only the libraries: recam itself comes with each job. Torch is too large to install per job.
-setup_commands:
-  - pip install --constraint ~/constraints.txt 'ray[data,train,default]' boto3 filelock huggingface_hub jinja2
-    matplotlib numpy pyarrow pydantic pyyaml rich safetensors sentencepiece tensorboardX tokenizers torch transformers typer
-    rouge-score typing-extensions urllib3 wordfreq
+setup_commands: [] # the image has all that is needed
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import sys
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -153,6 +154,11 @@ def recam(*arguments):
             main()
         except SystemExit as end:
             return Finished(end.code or 0, out.getvalue(), err.getvalue())
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def upload(folder, uri):

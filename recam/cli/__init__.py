@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from recam.cli.cluster import cluster
 from recam.cli.config_file import ConfigError
 from recam.cli.console import print_failure
 from recam.cli.data import check, fetch, generate, shard
@@ -46,7 +47,7 @@ def commands() -> Any:
     app = _group(
         "Pick the missing abstract word in a passage's summary (SemEval-2021 Task 4), on Ray.\n\nExample: recam demo",
         *(demo, train, score, summarize, nightly, status, rollback, vacuum, predict, explain),
-        *(evaluate, compare, analyze, report, submission, reproduce, bench, scale),
+        *(evaluate, compare, analyze, report, submission, reproduce, bench, scale, cluster),
     )
     app.callback()(_options)
     data = "Fetch the official files, check input files, turn them into even shards, or make questions."

@@ -46,7 +46,7 @@ def command(
                 assert printer
                 console.run(lambda: function(**arguments), printer, values.get("verbose", False), resumes)
             except (Exception, KeyboardInterrupt) as error:
-                if given["json"] and not isinstance(error, BrokenPipeError):
+                if given.get("json") and not isinstance(error, BrokenPipeError):
                     console.print_failure(error)
                 raise
 

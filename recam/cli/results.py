@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from recam.cli.command import Show, command
 from recam.core.errors import UsageError
-from recam.core.flags import Count, Flag, Location, Locations, Name, Names, Positive, ending_in
+from recam.core.flags import AtLeastZero, Count, Flag, Location, Locations, Name, Names, Positive, Seconds, ending_in
 from recam.core.formats import FORMAT_VERSION
 from recam.core.options import RowOptions
 from recam.report.analysis import print_analysis
@@ -17,6 +17,7 @@ from recam.report.status import print_status
 if TYPE_CHECKING:
     from recam.outputs.runs import FinishedRun
 
+_USUAL_MAX_AGE = 26 * 3600
 _NOT_OF_LABELS = "gap csv_escape csv_null file_type"
 ResultsDir = Annotated[Location, Flag("The output of `recam score`.", "DIR", is_argument=True)]
 Passages = Annotated[bool, Flag("Show each mistake's passage, from a kept column or the input.")]
@@ -94,18 +95,40 @@ def compare(
     return comparison
 
 
-@command(print_status)
+def _show_status(prometheus: bool = False, **_: object) -> Show:
+    return (lambda status: print(status["prometheus"], end="")) if prometheus else print_status
+
+
+@command(show_for=_show_status)
 def status(
     folder: Annotated[Location, Flag("The output of score, summarize or train.", "DIR", is_argument=True)],
     show: Annotated[Positive, Flag("How many runs to list.", "N")] = 5,
+    check: Annotated[bool, Flag("Exit with the last run's own code, or with 1 if none has ended lately.")] = False,
+    max_age: Annotated[Seconds | None, Flag("What --check takes for lately. By default 26h.", "TIME")] = None,
+    prometheus: Annotated[bool, Flag("Print gauges in Prometheus's text format.")] = False,
+    hourly_price: Annotated[AtLeastZero | None, Flag("Of one worker, for the gauge of cost.", "X")] = None,
 ) -> dict[str, Any]:
     """Say whether a run is going and how far it is, how the last ones ended, and what is held.
 
     Example: recam status s3://corpus/results
     """
+    from recam.evaluation.last_night import ended_runs, failure_of
     from recam.evaluation.status import status
 
-    return status(folder, show)
+    if (max_age and not check) or (hourly_price is not None and not prometheus):
+        raise UsageError("--max-age is for --check, and --hourly-price for --prometheus. Give that too.")
+    runs = ended_runs(folder) if check or prometheus else []
+    failure = failure_of(runs, max_age or _USUAL_MAX_AGE, folder) if check else None
+    if failure and not runs:  # the folder may hold nothing to show
+        raise failure
+    result = status(folder, show)
+    if prometheus:
+        from recam.report.prometheus import as_prometheus
+
+        result["prometheus"] = as_prometheus(result, runs, hourly_price)
+    if failure:
+        raise failure.with_result(result)
+    return result
 
 
 @command(print_report)

@@ -2,10 +2,7 @@
 
 import logging
 import os
-import secrets
 import signal
-import site
-import socket
 import sys
 import tempfile
 import threading
@@ -19,11 +16,11 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recam.cluster.failures import worker_errors
+from recam.cluster.offline import WORKER_ENVIRONMENT, offline_variables
 from recam.cluster.ray_internals import starting_locally
-from recam.core.environment import NO_METADATA, is_local
+from recam.core.environment import is_local
 from recam.core.errors import UsageError, first_line
 
-_WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
 
 
@@ -100,7 +97,7 @@ def _core_silenced() -> Iterator[None]:
 def _join(options: dict) -> None:
     # A submitted job brings its own code and variables, and Ray refuses a second set that overlaps them.
     submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    runtime_env = None if submitted else {"py_modules": [sys.modules["recam"]], "env_vars": _WORKER_ENVIRONMENT}
+    runtime_env = None if submitted else {"py_modules": [sys.modules["recam"]], "env_vars": WORKER_ENVIRONMENT}
     try:
         ray.init(runtime_env=runtime_env, **options)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -111,20 +108,7 @@ def _join(options: dict) -> None:
 
 
 def _start(home: Path, options: dict) -> None:
-    # Without this file in its home, Ray asks the cloud providers' metadata addresses where it is running.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    os.environ.update(
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_USAGE_STATS_REPORT_URL="disabled",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on every system: listen on loopback, and ask no DNS server
-        GLOO_SOCKET_IFNAME=loopback,
-        NCCL_SOCKET_IFNAME=loopback,
-        PYTHONUSERBASE=site.getuserbase(),
-        **_WORKER_ENVIRONMENT,
-    )
-    os.environ.setdefault(NO_METADATA, "true")
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.update(offline_variables(home))
     real_home = str(Path.home())
     os.environ["HOME"] = str(home)
     try:

@@ -17,6 +17,7 @@ from ray.exceptions import RayError
 from recam.cluster import connection
 from recam.cluster.actors import on_actors
 from recam.cluster.failures import keep_failing, last_line
+from recam.cluster.gauges import ProgressGauges
 from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import require_visible, shared_paths
 from recam.cluster.placement import Placement, place, room_now
@@ -59,6 +60,7 @@ def score_shards(
     # The largest shards first, so that no worker ends the job alone on a long slice.
     work = sorted(results.work(), key=lambda one: -one.shard.size)
     workers.connect()
+    progress.on_show = ProgressGauges(results.folder).show
     slices = options.execution.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
     workers.placement = placement = overrides.placement if overrides else _place(options.execution, slices)
     with (

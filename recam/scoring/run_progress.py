@@ -1,7 +1,7 @@
 """How far a run is, for `recam status`, and where its workers' time went."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from recam.core.timings import STEPS, Step
@@ -12,6 +12,7 @@ class RunProgress:
     def __init__(self, lease: Lease, run_id: str) -> None:
         self._lease, self._run_id, self._since = lease, run_id, time.monotonic()
         self._rows, self._seconds = 0, dict.fromkeys(STEPS, 0.0)
+        self.on_show: Callable[[str, int, int], None] = lambda phase, done, total: None
         self.show("planning")
 
     def show(self, phase: str, done: int = 0, total: int = 0) -> None:
@@ -19,6 +20,8 @@ class RunProgress:
         left = round((time.monotonic() - self._since) * (total - done) / done) if done else None
         rows = {"done": done, "total": total, "seconds_left": left} if total else {}
         self._lease.progress = {"run": self._run_id, "phase": phase, **rows}
+        if total:
+            self.on_show(phase, done, total)
 
     def count_from(self, seconds_ago: float) -> None:
         """Take the pace of this phase from so long ago, when its first worker had started."""

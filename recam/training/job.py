@@ -165,7 +165,7 @@ def fit(
 ) -> Result:
     """One try of `loop` on the workers. `workspace` is the folder for its checkpoints."""
     caches, output = options.caches, output_folder(options.output)
-    with shared_paths([output, *caches.folders], system.models) as paths, logged_progress() as progress:
+    with shared_paths([output, *caches.folders], system.models) as paths, logged_progress(output) as progress:
         rows = ray.put(replace(splits, train=RowFile.write(files.join(workspace, "train.rows"), splits.train)))
         config = TrainingConfig(
             system,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ray.util.queue import Queue
 
 from recam.cluster import connection
+from recam.cluster.gauges import ProgressGauges
 from recam.report.progress import ProgressMeter
 
 if TYPE_CHECKING:
@@ -66,8 +67,8 @@ class WorkerProgress:
 
 
 @contextmanager
-def logged_progress() -> Iterator[Queue]:
-    queue = Queue(actor_options=connection.on_driver_node())
+def logged_progress(output: str) -> Iterator[Queue]:
+    queue, gauges = Queue(actor_options=connection.on_driver_node()), ProgressGauges(output)
 
     def relay() -> None:
         with ProgressMeter("") as meter:
@@ -77,6 +78,7 @@ def logged_progress() -> Iterator[Queue]:
                         meter.unit = message.unit
                         meter.restart(message.done)
                     meter.show(message.done, message.total)
+                    gauges.show(message.unit, message.done, message.total)
                 elif not (message.is_routine and meter.is_bar):
                     log.info("%s", message.text)
 

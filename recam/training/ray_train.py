@@ -58,7 +58,8 @@ def run_on_workers(loop: Callable[[TrainingConfig], Result], config: TrainingCon
         patch.dict(os.environ, environment),
         monitored(execution, placement) as monitor,
     ):
-        kind = partial(_FileRendezvous, path=f"{scratch}/workers") if started_here() else TorchConfig
+        is_one_machine = started_here() or ray.util.get_node_ip_address() == "127.0.0.1"
+        kind = partial(_FileRendezvous, path=f"{scratch}/workers") if is_one_machine else TorchConfig
         trainer = TorchTrainer(
             _watched,
             train_loop_config={"loop": loop, "config": config, "watch": monitor.watch},

@@ -1,6 +1,5 @@
 import json
 import re
-import tomllib
 from importlib.resources import files
 
 import jsonschema
@@ -43,18 +42,17 @@ def test_the_dashboard_is_on_loopback():
     assert re.findall(r"--dashboard-host=(\S+)", " ".join(CONFIG["head_start_ray_commands"])) == ["127.0.0.1"]
 
 
-def test_nodes_install_the_pinned_versions():
+def test_both_clusters_name_the_image_that_has_the_pinned_ray():
     constraints = (ROOT / "constraints.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in constraints if not line.startswith("#"))
     assert pins["torch"] == "2.13.0"
-    assert CONFIG["docker"]["image"].startswith(f"rayproject/ray:{pins['ray']}-")
-    assert f"FROM {CONFIG['docker']['image']}" in (ROOT / "docs/clusters.md").read_text()
-    assert yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]["rayClusterSpec"]["rayVersion"] == pins["ray"]
-    assert "./constraints.txt" in CONFIG["file_mounts"].values()
-    assert all("constraints.txt" in command for command in CONFIG["setup_commands"] if "pip install" in command)
+    assert f"FROM rayproject/ray:{pins['ray']}-" in (ROOT / "Dockerfile").read_text()
+    job = yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]
+    [head] = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"]
+    assert (job["rayClusterSpec"]["rayVersion"], head["image"]) == (pins["ray"], CONFIG["docker"]["image"])
 
 
-def test_nodes_install_every_dependency():
-    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    installed = " ".join(CONFIG["setup_commands"]).replace("'", "").split()
-    assert {dependency.partition(">")[0] for dependency in dependencies} <= set(installed)
+def test_a_ray_job_ends_after_its_own_deadline_and_before_the_next_night():
+    job = yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]
+    [hours] = re.findall(r"--deadline (\d+)h", job["entrypoint"])
+    assert int(hours) < job["activeDeadlineSeconds"] / 3600 < 24

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -18,13 +17,7 @@ from recam.cluster.failures import worker_errors
 from recam.cluster.paths import shared_paths
 from recam.core.errors import UsageError
 from recam.storage import files
-from tests.helpers import ROOT, colour_rows, copy_checkout, read_json, read_predictions, upload, write_rows
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from tests.helpers import ROOT, colour_rows, copy_checkout, free_port, read_json, read_predictions, upload, write_rows
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +41,7 @@ def documented_commands():
     blocks = re.findall(r"```(?:sh|crontab)\n(.*?)```", manual, re.DOTALL)
     lines = [line.removeprefix("0 2 * * * ") for line in "".join(blocks).replace("\\\n", "").splitlines()]
     entrypoint = yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]["entrypoint"]
-    elsewhere = r"ray (up|dashboard|down)|docker|kubectl|(export )?[A-Z_]+=|\. \.venv"
+    elsewhere = r"ray (up|dashboard|down)|docker|kubectl|(export )?[A-Z_]+=|\. \.|recam cluster"
     local = [line for line in lines if not re.match(elsewhere, line)]
     return [*local, f"ray job submit --working-dir ~/recam-job -- {entrypoint}"]
 
