@@ -4,6 +4,7 @@ Airflow's workers need the commands `ray` and `recam` on their PATH, the cluster
 RAY_AUTH_TOKEN, and the right to read OUTPUT.
 """
 
+import json
 import subprocess
 import time
 from datetime import UTC, datetime, timedelta
@@ -19,6 +20,11 @@ _WRONG_INPUT, _FAILED_GATE, _NO_INPUT = 2, 3, 4
 _CLOCK_SKEW = 5  # in seconds, between Airflow's worker and the cluster's head
 
 
+def _is_running() -> bool:
+    status = subprocess.run(["recam", "status", OUTPUT, "--json"], stdout=subprocess.PIPE)
+    return bool(json.loads(status.stdout).get("running"))
+
+
 @task(retries=3, retry_delay=timedelta(minutes=5))
 def score() -> None:
     """Run the job, and end as its record says. A second try goes on from the first one's work."""
@@ -26,6 +32,8 @@ def score() -> None:
     subprocess.run(
         ["ray", "job", "submit", "--", "python", "-m", "recam", "nightly", INPUT, "--output", OUTPUT, *FLAGS]
     )
+    while _is_running():  # as after a lost connection
+        time.sleep(60)
     # `ray job submit` hides the job's exit code. With this age, an earlier night's record does not count.
     age = f"{time.monotonic() - started + _CLOCK_SKEW:.0f}s"
     check = subprocess.run(["recam", "status", OUTPUT, "--check", "--max-age", age], stderr=subprocess.PIPE, text=True)

@@ -1,6 +1,7 @@
 """The command that starts a cluster on this machine."""
 
 import shlex
+import signal
 import sys
 from contextlib import suppress
 from typing import Annotated, Any
@@ -23,6 +24,7 @@ def cluster(
     from recam.cluster.laptop import laptop_cluster
     from recam.storage.local_s3 import BUCKET
 
+    signal.signal(signal.SIGHUP, signal.default_int_handler)  # a closed terminal ends Ray too
     with suppress(KeyboardInterrupt), laptop_cluster(port, s3_port, verbose) as (variables, head):
         exports = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
         print(*exports, sep="\n", file=sys.__stdout__, flush=True)  # `sys.stdout` is stderr while a command runs

@@ -36,7 +36,7 @@ class Placement:
     use_gpu: bool
     fallback: str | None = None  # why the job has given up the tuned path
     processes: int = 1  # of each worker, which share its GPU and its threads
-    on_one_node: bool = field(default=False, compare=False)  # some node has room for all the workers
+    on_one_node: bool = field(default=False, compare=False)  # all the workers must share a node
 
     @property
     def process_threads(self) -> int:
@@ -102,7 +102,8 @@ def plan(
     default = most if use_gpu else sum(node.cpus > 0 for node in nodes)
     if batch_size:
         default = min(default, max(1, batch_size // (_EXAMPLES_PER_GPU if use_gpu else _EXAMPLES_PER_NODE)))
-    if batch_size and use_gpu:  # between nodes, exchanging the gradients takes longer than a GPU's step
+    # Between nodes, exchanging the gradients takes longer than a GPU's step.
+    if on_one_node := bool(batch_size and use_gpu and not execution.workers):
         default = min(default, max(_room([node], 1, use_gpu) for node in nodes))
     workers = execution.workers or default
     if workers > most:
@@ -114,8 +115,7 @@ def plan(
     shares = [max(1, node.cpus // node.gpus) for node in nodes if node.cpus and node.gpus]
     widest = min(shares) if use_gpu else max(node.cpus for node in nodes)
     threads = next(threads for threads in range(widest, 0, -1) if _room(nodes, threads, use_gpu) >= workers)
-    fits_one_node = any(_room([node], threads, use_gpu) >= workers for node in nodes)
-    return Placement(workers, threads, use_gpu, on_one_node=fits_one_node)
+    return Placement(workers, threads, use_gpu, on_one_node=on_one_node)
 
 
 def nodes_in_config(config: dict[str, Any]) -> list[Node]:

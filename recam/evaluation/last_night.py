@@ -13,6 +13,7 @@ from recam.storage.lease import living_holder
 Record = dict[str, Any]
 
 _SEARCHED_RECORDS = 100
+_CLOCK_SKEW = 3600  # a record from further ahead must not hide the later runs
 _EXIT_CODES = {"done": 0, "gate_failed": 3, "no_input": 4}  # of the records that have none; any other status has 1
 
 
@@ -30,12 +31,18 @@ def ended_runs(location: str) -> list[Record]:
         is_going = going and record["status"] == "unfinished" and record.get("run") == going
         return not is_going and record["status"] != "rolled_back"
 
-    return [
-        {"exit_code": _EXIT_CODES.get(record["status"], 1)}
-        | record
-        | {"ended": datetime.fromisoformat(record["started"]).timestamp() + record["seconds"]}
+    runs = [
+        {"exit_code": _EXIT_CODES.get(record["status"], 1)} | record | {"ended": _started(record) + record["seconds"]}
         for record in filter(has_ended, reversed(records.values()))
     ]
+    # A run that was refused since another had the folder began after that one, and ended before it.
+    past = time.time() + _CLOCK_SKEW
+    return sorted(runs, key=lambda run: run["ended"] if run["ended"] <= past else 0, reverse=True)
+
+
+def _started(record: Record) -> float:
+    """Return the time from the run's name, which is finer than `started`, if the record has one."""
+    return datetime.fromisoformat(record.get("run", "").partition("-")[0] or record["started"]).timestamp()
 
 
 def failure_of(runs: Sequence[Record], max_age: float, location: str) -> RecamError | None:

@@ -89,8 +89,21 @@ def _column(cells: list[Any]) -> pa.Array:
         return pa.array(map(as_text, cells), pa.string())
 
 
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """Return the type with plain texts and bytes. Some writers switch to views at will, and few kernels take those."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(without_views(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        keys, items = (field.with_type(without_views(field.type)) for field in (kind.key_field, kind.item_field))
+        return pa.map_(keys, items, kind.keys_sorted)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        items = kind.value_field.with_type(without_views(kind.value_type))
+        return pa.list_(items) if pa.types.is_list(kind) else pa.large_list(items)
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+
+
 def common_type(types: Iterable[pa.DataType]) -> pa.DataType:
-    kinds = set(types) - {pa.null()}
+    kinds = set(map(without_views, types)) - {pa.null()}
     try:
         schemas = [pa.schema({"": kind}) for kind in kinds or [pa.null()]]
         return pa.unify_schemas(schemas, promote_options="permissive")[0].type

@@ -11,7 +11,7 @@ from recam.core.errors import ForeignFolder, NoInput, UsageError
 from recam.core.formats import RowFormat
 from recam.core.records import group_by
 from recam.inputs.readers import KNOWN_TYPES, is_readable, type_and_codec
-from recam.inputs.tables import snapshots_of
+from recam.inputs.tables import delta_table_around, snapshots_of
 from recam.inputs.tables.iceberg import METADATA, is_iceberg_name, read_iceberg
 from recam.inputs.tables.snapshot import Snapshot, TableInput
 from recam.storage import files, swap
@@ -118,7 +118,7 @@ def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> L
         # A shell has expanded a glob over shards that were half replaced.
         if not files.is_s3(location) and swap.settle(folder := location.rpartition("/")[0] or ".", swap.SUCCESS):
             raise UsageError(f"The files in {folder} were half replaced, and now are whole. Run the command again.")
-        return Listing([file], [])
+        return _named_file(file, form, snapshots)
     # A folder may really be called "run[1]", so the literal name goes first.
     root, pattern = location, ["**"]
     found = files.walk(root)
@@ -139,13 +139,18 @@ def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> L
         names = names_of(uri)
         return not _hidden(names) and ("**" in pattern[: len(names)] or _matches(names, pattern[: len(names)]))
 
+    def reaches(folder: str) -> bool:
+        if type_and_codec(pattern[-1], RowFormat())[0] not in ("", "*", "parquet"):
+            return False
+        return folder == root or not PurePosixPath(folder).is_relative_to(root) or may_lead_to_input(folder)
+
     # Shards or questions whose publication died are neither the old nor the new, until it is finished.
     unfinished = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
     if [folder for folder in unfinished if swap.settle(folder, swap.SUCCESS)]:
         return _expand(location, form, snapshots)
     tables = [
         TableInput(snapshots.setdefault(snapshot.folder, snapshot), is_meant)
-        for snapshot in snapshots_of(root, (file.uri for file in found), is_meant, form)
+        for snapshot in snapshots_of(root, [file.uri for file in found], is_meant, reaches, form)
     ]
     live = [file for table in tables for file in table.live_files(found)]
     # `save_to_disk` writes this beside the folders of a dataset's splits.
@@ -162,6 +167,17 @@ def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> L
             log.warning("Not read, since a name in its path begins with an underscore: %s", file.uri)
     meant = [*live, *(file for file in found if is_meant(file.uri))]
     return Listing(meant, list(filter(may_lead_to_input, files.broken_links(root))), tables=tables)
+
+
+def _named_file(file: File, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
+    """A shell expands table/*.parquet to the files that a Delta table has removed too, and those are left out."""
+    if files.is_s3(file.uri) or not file.uri.endswith(".parquet"):
+        return Listing([file], [])
+    known = next((snapshot for snapshot in snapshots.values() if snapshot.holds(file.uri)), None)
+    if not (snapshot := known or delta_table_around(file.uri.rpartition("/")[0] or ".", form)):
+        return Listing([file], [])
+    table = TableInput(snapshots.setdefault(snapshot.folder, snapshot), file.uri.__eq__)
+    return Listing([file] if file.uri in snapshot.live else [], [], tables=[table])
 
 
 def _awaits_input(location: str) -> bool:

@@ -49,14 +49,18 @@ class FineTuning(TrainableModel):
         return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
     def losses(self, examples: Sequence[Row]) -> Iterator[Tensor]:
-        return map(self._loss, self._passes(examples))
+        return (self._loss(self._pass(rows)) for rows in self._divided(examples))
 
-    def add_gradients(self, examples: Sequence[Row], scale: float) -> Iterator[Tensor]:
+    def add_gradients(self, examples: Sequence[Row], scale: float, before_last: Callable[[], None]) -> Iterator[Tensor]:
         most_graphed = min(_MOST_GRAPHED_TOKENS, _GRAPHED_SHARE * self.token_budget)
-        for training_pass in self._passes(examples, scale):
+        groups = self._divided(examples)
+        for rows in groups:
+            training_pass = self._pass(rows, scale)
             if self._fixed_shapes and len(training_pass.batch.ids_T) <= most_graphed:
                 self._replay(training_pass)
             else:
+                if rows is groups[-1]:
+                    before_last()
                 self._backward(training_pass)
             yield self._last_loss
 
@@ -75,12 +79,13 @@ class FineTuning(TrainableModel):
     def load(self, folder: Path) -> dict[str, Tensor]:
         return self._model.weights_in(folder)
 
-    def _passes(self, examples: Sequence[Row], scale: float = 1) -> Iterator[TrainingPass]:
-        lengths = [sum(one.size for one in example.inputs) for example in examples]
-        step = _SHAPE_STEP if self._fixed_shapes else None
-        for indices in token_batches(lengths, self.token_budget, self._padded):
-            self._last_pass = [lengths[index] for index in indices]
-            yield TrainingPass.of([examples[index] for index in indices], scale, self.runtime, step)
+    def _divided(self, examples: Sequence[Row]) -> list[list[Row]]:
+        batches = token_batches(list(map(_size, examples)), self.token_budget, self._padded)
+        return [[examples[index] for index in indices] for indices in batches]
+
+    def _pass(self, rows: Sequence[Row], scale: float = 1) -> TrainingPass:
+        self._last_pass = list(map(_size, rows))
+        return TrainingPass.of(rows, scale, self.runtime, _SHAPE_STEP if self._fixed_shapes else None)
 
     def _backward(self, training_pass: TrainingPass) -> None:
         loss = self._loss(training_pass)
@@ -149,3 +154,7 @@ class FineTuning(TrainableModel):
             return int(np.clip(_CPU_BYTES / token_bytes, 1024, 4096))
         room = _USABLE * runtime.total_bytes() - _BYTES_PER_WEIGHT * trained - _FROZEN_BYTES
         return int(np.clip(room / token_bytes // _SHAPE_STEP, 1, 128)) * _SHAPE_STEP
+
+
+def _size(row: Row) -> int:
+    return sum(one.size for one in row.inputs)

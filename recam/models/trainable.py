@@ -1,7 +1,7 @@
 """What the training loop needs of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,11 @@ class TrainableModel(ABC):
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
         """Parts that add up to the sum of the examples' losses. Each is small enough for the memory."""
 
-    def add_gradients(self, examples: Sequence[Any], scale: float) -> Iterator[Tensor]:
+    def add_gradients(self, examples: Sequence[Any], scale: float, before_last: Callable[[], None]) -> Iterator[Tensor]:
         """Add the gradients of `scale` times the examples' losses to the weights' `grad`, and yield the loss's parts.
 
         A part holds its value only until the next is asked for. Each `grad` must stay the same tensor between calls.
+        A large model calls `before_last` before its last backward pass, if that runs the weights' hooks.
         """
         for summed in self.losses(examples):
             loss = summed * scale

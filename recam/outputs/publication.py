@@ -85,8 +85,8 @@ class Publication:
                 if column.args[0] in self._types.inexact:
                     raise
                 self._types.inexact.add(column.args[0])
-        prunable = self._prunable()
-        self._prune(prunable - self._depart(prunable | copied | newly_gone))
+        awaiting = self._depart(set(self.entries) if self._may_prune else copied | newly_gone)
+        self._prune(self._prunable() - awaiting)
 
     def commit(self, hardware: list[dict[str, Any]], seconds: dict[str, float]) -> None:
         log, results, state = self._log, self._results, self._log.state
@@ -276,9 +276,10 @@ class Publication:
         """Return the shards whose results go if they are gone: all with --prune, and else those that tables dropped."""
         if self._may_prune:
             return set(self.entries)
-        return {
-            name for name, entry in self.entries.items() if entry.uri in self._results.removed and not self.unreadable
-        }
+        removed = {name for name, entry in self.entries.items() if entry.uri in self._results.removed}
+        # What is held or unreadable may be meant to take the place of their rows.
+        waits = any(entry.waiting and not entry.gone for name, entry in self.entries.items() if name not in removed)
+        return set() if waits or self.unreadable else removed
 
     def _prune(self, prunable: set[str]) -> None:
         if self._results.overwrites:

@@ -47,14 +47,14 @@ def _of_last_run(run: dict[str, Any], hourly_price: float | None) -> Iterator[_F
     pace = work["rows"] / seconds if work and seconds else None
     cost = None if hourly_price is None else hourly_price * worker_seconds / 3600
     yield _Figure("last_run_timestamp_seconds", "When the last run ended.", run["ended"])
-    yield _Figure("last_run_exit_code", "Its exit code, which is 1 if it was killed.", run["exit_code"])
-    yield _Figure("last_run_duration_seconds", "How long it took.", seconds)
-    yield _Figure("last_run_new_rows", "Its new predictions, published or held.", new.get("scored", 0))
-    yield _Figure("last_run_rejected_rows", "Its new rejections.", new.get("rejected", 0))
-    yield _Figure("last_run_accuracy_ratio", "The accuracy of its new rows.", _accuracies(new))
-    yield _Figure("last_run_rows_per_second", "The rows that it gave to a model, over its duration.", pace)
-    yield _Figure("last_run_worker_seconds", "Its duration times its workers.", worker_seconds)
-    yield _Figure("last_run_cost", "That at --hourly-price.", cost)
+    yield _Figure("last_run_exit_code", "The last run's exit code, or 1 if it was killed.", run["exit_code"])
+    yield _Figure("last_run_duration_seconds", "How long the last run took.", seconds)
+    yield _Figure("last_run_new_rows", "The last run's new predictions, published or held.", new.get("scored", 0))
+    yield _Figure("last_run_rejected_rows", "The last run's new rejections.", new.get("rejected", 0))
+    yield _Figure("last_run_accuracy_ratio", "The accuracy of the last run's new rows.", _accuracies(new))
+    yield _Figure("last_run_rows_per_second", "The last run's rows for a model, over its duration.", pace)
+    yield _Figure("last_run_worker_seconds", "The last run's duration times its workers.", worker_seconds)
+    yield _Figure("last_run_cost", "The last run's worker hours times --hourly-price.", cost)
 
 
 def _accuracies(counts: dict[str, Any]) -> dict[str, float | None]:

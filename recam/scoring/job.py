@@ -126,6 +126,8 @@ def _score(
     if options.limit:
         _forget_sample(log, copies, description)
     results = ResultsFolder(output, log, description, corpus.listing, options.retry_rejected, copies.damaged)
+    if not (results.shards or results.removed):
+        raise NoInput(f"There is no input at {options.inputs[0]}: the table has no rows there.")
     results.require_complete_listing(options.prune)
     results.versions.save()
 

@@ -30,7 +30,12 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
         return
     new, kept = publication.verdict.new, [uri for uri in results.vanished() if uri in run.shards]
     _warn_of_each("Not among the inputs; its earlier results are removed: %s", sorted(publication.removed))
-    _warn_of_each("Not among the inputs; its earlier results stay and count until --prune: %s", kept)
+    _warn_of_each(
+        "Not among the inputs; its earlier results stay and count until --prune: %s",
+        [uri for uri in kept if uri not in results.removed],
+    )
+    if not results.removed.isdisjoint(kept):
+        log.warning("Rows that a table has dropped stay published while others are held or unreadable.")
     moves = [
         f"{counted(rows, 'row')} of {uri} now {'counts' if rows == 1 else 'count'}"
         for uri, rows in sorted(publication.moved.items())

@@ -89,19 +89,20 @@ class StageTraining:
         """The last that was taken."""
         return self.evaluations.made[-1].step + len(self._losses)
 
-    @property
-    def is_finished(self) -> bool:
-        return self.step >= self.steps or self._is_out_of_patience()
+    def run(
+        self, save: Callable[[dict[str, Any]], None] | None = None, may_save: Callable[[], bool] = lambda: True
+    ) -> Iterator[Step]:
+        """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed.
 
-    def run(self, save: Callable[[dict[str, Any]], None] | None = None) -> Iterator[Step]:
-        """Train to the end. `save` gets the state after each evaluation, and when CHECKPOINT_SECONDS have passed."""
+        Except at the end, that waits until `may_save` says so.
+        """
         first, span = self._first_step, self.steps - self._first_step
         epochs = min(self._epochs, max(1, span / self._epoch_steps))
         parts = min(span, max(1, round(epochs * self._recipe.evaluations_per_epoch)))
         evaluate_after = {first + math.ceil(span * part / parts) for part in range(1, parts + 1)}
         if not self.evaluations.made:
             yield Step(self._name, 0, evaluation=self._evaluate(0, None))
-        saved = time.monotonic()
+        due = time.monotonic() + CHECKPOINT_SECONDS
         for step, batch in zip(range(self.step + 1, self.steps + 1), self._batches(self.step), strict=False):
             if self._is_out_of_patience():
                 return
@@ -112,9 +113,12 @@ class StageTraining:
             self._count("steps", step, self.steps)
             evaluation = self._evaluate(step, fmean(self._losses)) if step in evaluate_after else None
             yield Step(self._name, step, loss, rate, pace, evaluation)
-            if save and (evaluation or time.monotonic() - saved >= CHECKPOINT_SECONDS):
+            if evaluation:
+                due = time.monotonic()
+            is_last = step == self.steps or self._is_out_of_patience()
+            if save and time.monotonic() >= due and (is_last or may_save()):
                 save(self.state())
-                saved = time.monotonic()
+                due = time.monotonic() + CHECKPOINT_SECONDS
 
     def report(self) -> dict[str, Any]:
         rare = {"stopped_early": self.step < self.steps, "pretraining_steps": self._pretraining_steps}

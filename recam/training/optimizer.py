@@ -10,6 +10,7 @@ from recam.core import heartbeat
 from recam.core.formats import Recipe
 from recam.models.batching import is_out_of_memory
 from recam.models.trainable import TrainableModel
+from recam.training.gradients import SharedGradients
 
 Item = TypeVar("Item")
 
@@ -41,9 +42,9 @@ class DistributedContext:
             distributed.all_gather_object(shares, results)
         return [shares[index % self.size][index // self.size] for index in range(sum(map(len, shares)))]
 
-    def add_up(self, tensor: Tensor) -> None:
-        if self.size > 1:
-            distributed.all_reduce(tensor)
+    def start_sum(self, tensor: Tensor) -> Any:
+        """Begin to add the tensor up over the workers, in place, and return what to `wait` on."""
+        return distributed.all_reduce(tensor, async_op=True)
 
 
 class SharedOptimizer:
@@ -55,25 +56,19 @@ class SharedOptimizer:
         self._clip_norm = recipe.clip_norm
         self._weights = weights = list(trainable.trained_weights().values())
         self.optimizer = trainable.optimizer(recipe)
-        # The gradients and the loss are views of one buffer. So a step is exactly one collective call on
-        # every worker, even on one whose share is empty, and no worker can be left waiting.
-        sizes = [weight.numel() for weight in weights]
-        self._sums = torch.zeros(sum(sizes) + 1, device=trainable.runtime.device)
-        *gradients, self._loss = self._sums.split([*sizes, 1])
-        for weight, gradient in zip(weights, gradients, strict=True):
-            weight.grad = gradient.view_as(weight)
-            if trainable.runtime.on_cpu:  # where one backward pass may take minutes
-                weight.register_post_accumulate_grad_hook(heartbeat.tick)
+        self._gradients = SharedGradients(weights, dist.start_sum if dist.size > 1 else None)
+        for weight in weights if trainable.runtime.on_cpu else ():  # where one backward pass may take minutes
+            weight.register_post_accumulate_grad_hook(heartbeat.tick)
 
     def step(self, batch: Sequence[Any]) -> float:
         """Every worker passes the same batch, and gets its mean loss."""
         while not self._add_up_share(batch):
             pass
-        self._dist.add_up(self._sums)
+        self._gradients.finish()
         if self._clip_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, self._clip_norm)
         self.optimizer.step()
-        return self._loss.item()
+        return self._gradients.loss.item()
 
     def set_rate(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
@@ -81,12 +76,15 @@ class SharedOptimizer:
 
     def _add_up_share(self, batch: Sequence[Any]) -> bool:
         """False if the memory ran out, and it is worth starting again."""
-        self._sums.zero_()
+        gradients = self._gradients
+        gradients.zero()
         try:
-            for loss in self._trainable.add_gradients(self._dist.share(batch), 1 / len(batch)):
-                self._loss += loss
+            for loss in self._trainable.add_gradients(
+                self._dist.share(batch), 1 / len(batch), gradients.expect_last_pass
+            ):
+                gradients.loss += loss
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error) and self._trainable.use_less_memory():
+            if is_out_of_memory(error) and not gradients.has_sent and self._trainable.use_less_memory():
                 return False
             raise
         return True

@@ -68,7 +68,7 @@ def run_on_workers(loop: Callable[[TrainingConfig], Result], config: TrainingCon
                 num_workers=placement.workers,
                 use_gpu=placement.use_gpu,
                 resources_per_worker={"CPU": placement.threads, "GPU": int(placement.use_gpu)},
-                placement_strategy="STRICT_PACK" if placement.use_gpu and placement.on_one_node else "PACK",
+                placement_strategy="STRICT_PACK" if placement.on_one_node else "PACK",
             ),
             # Checkpoints go through our own storage, since Ray's needs rights to the whole bucket.
             run_config=ray.train.RunConfig(

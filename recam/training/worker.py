@@ -102,10 +102,9 @@ def _lead(
     """All workers hold the same state, so the first logs and saves it."""
 
     def save(state: dict[str, Any]) -> None:
-        if writer.is_ready or training.is_finished:
-            config.token.confirm()
-            log.flush()
-            writer.save(partial(torch.save, {**done, "training": state, "seconds": time.monotonic() - started}))
+        config.token.confirm()
+        log.flush()
+        writer.save(partial(torch.save, {**done, "training": state, "seconds": time.monotonic() - started}))
 
     # The lines that still hold: those of the finished stages, and this one's as far as it has come.
     names = [spec.name for spec in config.system.stages]
@@ -121,7 +120,7 @@ def _lead(
         closing(StepLog(folder, Path(scratch), kept)) as log,
         closing(checkpoints.Writer(config.workspace)) as writer,
     ):
-        for step in progress.follow(training.run(save), training.steps):
+        for step in progress.follow(training.run(save, lambda: writer.is_ready), training.steps):
             log.add(_line(step))
         log.flush()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from recam.core.errors import UsageError
 from recam.outputs.history import RunRecord
 from recam.storage import files, lease
 from tests.helpers import ROOT, recam
@@ -55,6 +56,14 @@ def test_a_killed_run_fails_the_check_and_one_that_is_going_does_not(local_corpu
         assert check(corpus) == 0 and gauges(corpus)["running", None] == 1
     killed = recam("status", corpus.output, "--check")
     assert killed.code == 1 and "it was killed" in killed.err
+
+
+def test_a_run_that_was_refused_meanwhile_does_not_hide_the_one_that_had_the_folder(local_corpus):
+    first, refused = RunRecord(local_corpus.output), RunRecord(local_corpus.output)
+    first.write("unfinished")
+    refused.end(UsageError("It is in use."))
+    first.write("done", exit_code=0, error=None, seconds=5)
+    assert check(local_corpus) == 0
 
 
 def test_a_run_that_is_too_old_fails_the_check(local_corpus, monkeypatch):

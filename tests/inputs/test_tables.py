@@ -15,7 +15,7 @@ from recam.core.errors import NoInput, RecamError, UsageError
 from recam.core.formats import RowFormat
 from recam.inputs.shards import list_shards
 from recam.storage import files
-from tests.helpers import recam
+from tests.helpers import recam, write_rows
 from tests.stand_in import ids, rows
 
 A, B, C = rows("a", 40), rows("b", 40), rows("c", 10)
@@ -126,10 +126,60 @@ def test_held_rows_stay_held_through_a_rewrite_and_their_deletion_ends_the_hold(
     assert (corpus.published(), corpus.held()) == (ids(A), 10)
     table.delete("id != 'bad1' AND id != 'a1'")
     corpus.run(code=3)
-    assert (corpus.published(), corpus.held()) == (["a1"], 1)
+    assert (corpus.published(), corpus.held()) == (ids(A), 1)
     table.delete("id = 'bad1'")
     corpus.run()
     assert (corpus.published(), corpus.held()) == (["a1"], 0)
+
+
+def test_an_update_that_fails_a_gate_leaves_the_earlier_rows(local_corpus):
+    corpus, table = local_corpus, Delta(local_corpus.input)
+    table.append(A)
+    corpus.run()
+    table.table.update({"question": "question || ' Now.'", "label": "1"})
+    corpus.run("--min-accuracy", "90%", code=3)
+    assert (corpus.published(), corpus.held(), corpus.metrics()["subtasks"]["unspecified"]["correct"]) == (
+        ids(A),
+        40,
+        40,
+    )
+    corpus.run("--accept")
+    assert (corpus.published(), corpus.metrics()["subtasks"]["unspecified"]["correct"]) == (ids(A), 0)
+
+
+def test_a_kept_column_keeps_its_type_when_the_library_rewrites_it_as_a_view(local_corpus):
+    corpus, table = local_corpus, Delta(local_corpus.input)
+    more = {"site": "x", "meta": {"tags": ["y"]}}
+    table.append([row | more for row in A])
+    table.delete("id = 'a0'")
+    corpus.run("--keep-columns", "site,meta")
+    table.append([row | more for row in B])
+    assert "several types" not in corpus.run().err
+    assert [{name: row[name] for name in more} for row in corpus.predictions()] == [more] * 79
+
+
+@pytest.mark.parametrize(("whole", "code"), [(False, 4), (True, 0)])
+def test_a_table_without_a_file_left_drops_its_results(local_corpus, whole, code):
+    corpus, table = local_corpus, Delta(f"{local_corpus.input}/table")
+    table.append(BY_DAY, partition_by=["dt"])
+    corpus.write("other.jsonl", C)
+    inputs = [corpus.input if whole else f"{table.input}/dt=2"]
+    corpus.run(inputs=inputs)
+    table.delete("id >= 'a'")
+    table.table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    corpus.run(inputs=inputs, code=code)
+    assert corpus.published() == (ids(C) if whole else [])
+    corpus.run(inputs=[f"{table.input}/dt=3"], code=4)
+
+
+def test_removed_files_are_left_out_however_they_are_reached_and_other_files_are_read(tmp_path):
+    (table := Delta(str(tmp_path))).append(A)
+    table.delete("id = 'a0'")
+    others = [write_rows(tmp_path / name, C) for name in ("more.jsonl", "state.json")]
+    write_rows(tmp_path / "metadata/v1.metadata.json", [{}])
+    [live], as_a_shell_would = table.table.file_uris(), list(map(str, tmp_path.glob("*.parquet")))
+    assert [shard.uri for shard in list_shards([table.input])] == sorted([live, *others])
+    assert len(as_a_shell_would) == 2 and [shard.uri for shard in list_shards(as_a_shell_would)] == [live]
 
 
 def test_after_a_rollback_the_rewritten_rows_stay_and_the_withdrawn_ones_wait(local_corpus):

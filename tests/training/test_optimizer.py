@@ -1,4 +1,5 @@
 from random import Random
+from unittest import mock
 
 import pytest
 import torch
@@ -80,3 +81,29 @@ def test_a_gradient_is_clipped_and_only_matrices_decay(roberta):
     assert length(plain) > 0.1 and length(step(clip_norm=0.01)) == pytest.approx(0.01, rel=1e-3)
     for before, after, decayed in zip(start, plain, step(weight_decay=0.5), strict=True):
         torch.testing.assert_close(after - decayed, 0.05 * before * (before.ndim > 1), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("rows", "budget"), [(4, 10_000), (4, 1), (0, 10_000)], ids=["one pass", "many", "no share"])
+def test_each_gradient_is_sent_once_when_it_is_complete_and_most_before_the_pass_ends(
+    roberta, monkeypatch, rows, budget
+):
+    def gradients(dist):
+        stage = load_stage("mlm", roberta, recipe=Recipe())
+        stage.trainable.token_budget = budget
+        examples = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:4])]
+        monkeypatch.setattr(dist, "share", lambda batch: batch[:rows])
+        weights = list(stage.trainable.trained_weights().values())
+        weights[0].register_post_accumulate_grad_hook(lambda _: events.append("embeddings"))
+        loss = SharedOptimizer(stage.trainable, Recipe(learning_rate=0), dist).step(examples)
+        return torch.cat([torch.tensor([loss]), *(weight.grad.flatten() for weight in weights)])
+
+    def as_if_the_other_worker_had_the_same(tensor):
+        events.append("sent")
+        sent = tensor.clone()
+        return mock.Mock(wait=lambda: tensor.copy_(2 * sent))
+
+    events, (alone, shared) = [], (DistributedContext(), DistributedContext())
+    monkeypatch.setattr("recam.training.gradients.BUCKET_NUMBERS", 2000)
+    shared.size, shared.start_sum = 2, as_if_the_other_worker_had_the_same
+    torch.testing.assert_close(2 * gradients(alone), gradients(shared))
+    assert events.count("sent") == 16 and (not rows or events[-4:] == ["sent", "embeddings", "sent", "sent"])

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from recam.inputs.columns import Columns
+from recam.inputs.kept import without_views
 from recam.inputs.readers.base import Reader, Span
 from recam.inputs.rows import RawRow, field_names
 
@@ -43,4 +44,5 @@ def _cells(column: pa.Array, name: str, columns: Columns) -> list[Any]:
         with suppress(ValueError, OverflowError):
             return column.to_pylist(maps_as_pydicts="lossy")
     column = column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
+    column = column.cast(without_views(column.type))
     return [column.slice(row, 1) for row in range(len(column))]

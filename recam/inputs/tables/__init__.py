@@ -1,7 +1,7 @@
 """Folders whose own files say which data files count. They also hold removed rows, so a listing would misread them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ class _Format(NamedTuple):
     read: Callable[[str, RowFormat], Snapshot | None] | None = None
 
 
+# Of a folder with several logs, the first counts.
 _FORMATS = (
     _Format("a Delta table", r"_delta_log/[^/]+", read_delta),
     _Format("an Iceberg table", r"metadata/[^/]+\.metadata\.json(?:\.gz)?", read_iceberg),
@@ -32,21 +33,21 @@ _ANY_LOG = re.compile("/(?:" + "|".join(f"({kind.log})" for kind in _FORMATS) + 
 _INSIDE_A_TABLE = re.compile(r"[^=]+=.*|data|bucket-\d+")
 
 
-def snapshots_of(root: str, found: Iterable[str], is_wanted: Callable[[str], bool], form: RowFormat) -> list[Snapshot]:
-    """Return the present snapshot of each table that has a wanted file, or that `root` lies in.
+def snapshots_of(
+    root: str, found: Sequence[str], is_wanted: Callable[[str], bool], reaches: Callable[[str], bool], form: RowFormat
+) -> list[Snapshot]:
+    """Return the present snapshot of each table that an input asks for.
 
-    `found` is all that lies below `root`, which may be a table's partition.
+    `found` is all that lies below `root`, which may be a table's partition. `reaches` tells of a folder whether the
+    input would have its Parquet files, since a table that has none left must still drop its results.
     """
-    found = list(found)
-    tables = {
-        f"/{uri}"[: match.start()][1:] or ".": _FORMATS[(match.lastindex or 1) - 1]
-        for uri in (*found, *_logs_above(root))
-        if (match := _ANY_LOG.search(f"/{uri}"))
-    }
+    logs = [(uri, match) for uri in (*found, *_logs_above(root)) if (match := _ANY_LOG.search(f"/{uri}"))]
+    tables = sorted({((match.lastindex or 1) - 1, f"/{uri}"[: match.start()][1:] or ".") for uri, match in logs})
     wanted = list(filter(is_wanted, found)) if tables else []
-    snapshots = []
-    for folder, kind in tables.items():
-        if folder not in (root, ".") and not any(uri.startswith(f"{folder}/") for uri in wanted):
+    snapshots: dict[str, Snapshot] = {}
+    for number, folder in tables:
+        kind, has_input = _FORMATS[number], any(folder == "." or uri.startswith(f"{folder}/") for uri in wanted)
+        if folder in snapshots or not (has_input or (kind.read and reaches(folder))):
             continue
         if not kind.read:
             raise UsageError(
@@ -54,8 +55,18 @@ def snapshots_of(root: str, found: Iterable[str], is_wanted: Callable[[str], boo
                 "Export its rows to Parquet, or give each of its live files by name."
             )
         if snapshot := kind.read(folder, form):
-            snapshots.append(snapshot)
-    return snapshots
+            snapshots[folder] = snapshot
+    return list(snapshots.values())
+
+
+def delta_table_around(folder: str, form: RowFormat) -> Snapshot | None:
+    """Return the snapshot of the Delta table that a folder is, or is a partition of, if recam can read that."""
+    while "=" in files.basename(folder):
+        folder = folder.rpartition("/")[0]
+    with suppress(UsageError):  # to name its live files is the way round a refusal
+        if files.completion(files.join(folder, "_delta_log") + "/") is not None:
+            return read_delta(folder, form)
+    return None
 
 
 def _logs_above(folder: str) -> list[str]:

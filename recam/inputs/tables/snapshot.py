@@ -11,6 +11,13 @@ from recam.core.errors import RecamError, UsageError, first_line
 from recam.storage import files
 from recam.storage.files import File
 
+_OF_A_TABLE = re.compile(r".*\.parquet|metadata/.*|(.*/)?deletion_vector_[^/]*")
+_OWN_FILES = {
+    "delta": _OF_A_TABLE,
+    "iceberg": _OF_A_TABLE,
+    "datasets": re.compile(r"[^/]*\.arrow|(state|dataset_info)\.json"),
+}
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -30,8 +37,9 @@ class Snapshot:
         return cls(folder, format, None if version is None else str(version), live)
 
     def holds(self, uri: str) -> bool:
-        """True if `uri` lies in the table's folder, whether it is live or not."""
-        return self.folder == "." or uri.startswith(f"{self.folder}/")
+        """True if `uri` is one of the table's own files, live or not, and no other file that lies in its folder."""
+        is_inside = self.folder == "." or uri.startswith(f"{self.folder}/")
+        return is_inside and bool(_OWN_FILES[self.format].fullmatch(files.relative(uri, self.folder)))
 
     def describe(self) -> dict[str, Any]:
         return {"table": self.folder, "format": self.format, "snapshot": self.version}
