@@ -3,7 +3,7 @@ BIN := .venv/bin
 OUT ?= runs/gpu-check
 SIZE := real
 
-.PHONY: demo quick test lint docs gpu-check
+.PHONY: demo quick test lint docs gpu-check hosts-test
 
 demo: .venv/installed
 	$(BIN)/recam demo
@@ -22,6 +22,11 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It makes network namespaces, and so needs root.
+hosts-test: .venv/installed
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs
+	RECAM_WEED=$(CURDIR)/.venv/seaweedfs/bin/weed $(BIN)/pytest tests/end_to_end/test_hosts.py --durations 0
 
 # It builds no environment, since a GPU machine has a PyTorch of its own.
 gpu-check:

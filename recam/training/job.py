@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -107,11 +108,13 @@ def _with_restarts(
     attempt: Callable[[Placement], TrainingResult], options: FineTuneOptions, lease: Lease, workspace: str
 ) -> TrainingResult:
     """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
-    restarts, fallback = 0, None
+    restarts, fallback, placement = 0, None, place(options, options.smallest_batch)
     while True:
         lease.require()
         checkpoint = checkpoints.latest(workspace)
-        placement = replace(place(options, options.smallest_batch), fallback=fallback)
+        with suppress(UsageError):  # a cluster that had room may get its lost node back, within --max-wait
+            placement = place(options, options.smallest_batch)
+        placement = replace(placement, fallback=fallback)
         is_tuned = options.tuned_gpu and not fallback
         log.info("Training %s on %s.", options.system, placement)
         try:
