@@ -34,7 +34,9 @@ def test_files_folders_and_globs(corpus, inputs, expected):
 
 def test_a_file_that_is_not_read_is_named(corpus, caplog):
     list_shards([corpus], OutputFolder(f"{corpus}/out", ".*"))
-    assert [record.args for record in caplog.records if record.name.startswith("recam")] == [(f"{corpus}/notes.txt",)]
+    assert [record.getMessage() for record in caplog.records if record.name.startswith("recam")] == [
+        f"Not read, since it is of another type: {corpus}/notes.txt"
+    ]
 
 
 @pytest.mark.parametrize(
