@@ -1,6 +1,7 @@
 import math
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -44,6 +45,8 @@ os.environ.update(
     HF_HUB_DISABLE_PROGRESS_BARS="1",
     OMP_WAIT_POLICY="PASSIVE",  # test processes share the cores
 )
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import boto3  # noqa: E402
 import hypothesis  # noqa: E402

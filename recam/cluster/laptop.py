@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from huggingface_hub.constants import HF_HOME
 
 from recam.cluster.offline import offline_variables
@@ -61,14 +62,26 @@ def _head(port: int, environment: dict[str, str], folder: str, verbose: bool) ->
     command += [f"--node-ip-address={_LOOPBACK}", f"--dashboard-host={_LOOPBACK}", "--min-worker-port=0"]
     command += ["--max-worker-port=0", *(f"{flag}={number}" for flag, number in ports.items())]
     output = sys.__stderr__ if verbose else subprocess.DEVNULL
-    # In a session of its own, Ctrl-C reaches it only from here. With --block, it ends its own processes and no others.
+    # In a session of its own, Ctrl-C reaches it only from here.
     with subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True) as head:
         try:
             for number in (port, ports["--dashboard-agent-listen-port"]):
                 _await_port(number, head)
             yield head
         finally:
-            head.terminate()
+            _end_with_descendants(head)
+
+
+def _end_with_descendants(head: subprocess.Popen) -> None:
+    """End the head and all that it started, since Ray alone can leave its servers running."""
+    if head.poll() is not None:
+        return
+    descendants = psutil.Process(head.pid).children(recursive=True)
+    head.terminate()
+    head.wait()
+    for process in descendants:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _await_port(port: int, head: subprocess.Popen) -> None:

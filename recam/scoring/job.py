@@ -164,7 +164,7 @@ def _score(
     finished = FinishedRun(output, log, metrics)
     if not is_step:  # its notices would name flags and folders that are not the user's
         warn(options, results, publication, finished)
-    error = conclude(publication, copies, output, metrics)
+    error = conclude(publication, copies, finished)
     _mark_night_without_input(options, error)
     work: dict[str, Any] = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}
     if hardware and settings.agreement:

@@ -9,7 +9,7 @@ from recam.core.breakdown import grouped
 from recam.core.errors import GateError, NoInput, RecamError, UsageError
 from recam.core.metrics import Counts
 from recam.core.options import ShardJobOptions
-from recam.core.records import row_name
+from recam.core.records import Rejection, row_name
 from recam.core.text import UNKNOWN_LETTER
 from recam.core.wording import counted
 from recam.outputs.copies import Copies
@@ -54,7 +54,7 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
     if options.prune and kept:
         log.warning("Not all was pruned, since a shard could not be read, or a copy of these rows is held.")
     rows = run.metrics["rows"]
-    if first := next(filter(None, (version.first_rejection for version in run.shards.values())), None):
+    if first := _first_rejection(run):
         listed = f"{rows['rejected']} of {rows['read']} rows were rejected, and are listed in {run.folder}/rejected"
         log.warning("%s. One is row %s of %s: %s.", listed, row_name(first.describe()), first.source, first.reason)
     # --fast cuts passages on purpose, and says how often that changes an answer.
@@ -73,8 +73,9 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
         log.warning("--min-accuracy has nothing to judge, since no %s has a label.", row)
 
 
-def conclude(publication: Publication, copies: Copies, folder: str, metrics: Mapping[str, Any]) -> RecamError | None:
+def conclude(publication: Publication, copies: Copies, run: FinishedRun) -> RecamError | None:
     """Return the error that the run should end with, if any."""
+    folder, metrics = run.folder, run.metrics
     problems, new, rows = _problems(publication, copies), publication.verdict.new, metrics["rows"]
     for problem in problems[1:]:
         log.warning("%s", problem)
@@ -89,8 +90,12 @@ def conclude(publication: Publication, copies: Copies, folder: str, metrics: Map
     if not rows["read"]:
         return NoInput("The input holds no rows.")
     if not rows["scored"]:
-        return UsageError("No row could be scored.")
+        return UsageError(f"No row could be scored: {first.reason if (first := _first_rejection(run)) else 'none'}.")
     return UsageError("No new row could be scored.") if new.rejected and not new.scored else None
+
+
+def _first_rejection(run: FinishedRun) -> Rejection | None:
+    return next(filter(None, (version.first_rejection for version in run.shards.values())), None)
 
 
 def facts_of_run(results: ResultsFolder, publication: Publication, metrics: Mapping[str, Any]) -> dict[str, Any]:

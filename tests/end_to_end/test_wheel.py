@@ -33,20 +33,12 @@ def installed(tmp_path_factory):
     return environment / "bin"
 
 
-@pytest.fixture
-def foreground():
-    """A shell starts a background job with Ctrl-C ignored, and what the job starts would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def group_of(process):
     with suppress(ProcessLookupError):
         return os.getpgid(process.pid)
 
 
-@pytest.mark.usefixtures("worker_in_process", "foreground")
+@pytest.mark.usefixtures("worker_in_process")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_a_signal_on_a_terminal_stops_cleanly_and_the_same_command_goes_on(installed, roberta, tmp_path, stop):
     for number in range(4):

@@ -136,7 +136,8 @@ def test_mending_one_gap_loses_none_of_the_others_and_answers_them_again(local_c
 
 
 @pytest.mark.parametrize(
-    ("label", "message"), [([0, 1], "more gaps than its 2"), (0, "more gaps than its 1"), ([0] * 4, "no scored row")]
+    ("label", "message"),
+    [([0, 1], "more gaps than its 2"), (0, "more gaps than its 1"), ([0] * 4, "No scored row fits")],
 )
 def test_a_later_list_must_have_a_label_for_each_gap(local_corpus, tmp_path, label, message):
     local_corpus.write("a.jsonl", [passage("p", [None] * 3)])

@@ -570,6 +570,6 @@ def test_a_node_is_removed_and_never_comes_back(nodes, workers, unbroken, robert
     workers.inject(before_scoring=before_scoring)
     finished = recam(*command(tmp_path, roberta), "--workers", 2)
     remover.join()
-    assert finished.code == 0 and "Trying those again" in finished.err
+    assert finished.code == 0 and "unfinished. Trying again" in finished.err
     assert_unbroken(tmp_path, unbroken)
     assert workers.rows_scored() == 180

@@ -58,7 +58,7 @@ def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_t
         ScoringConfig(None, ExecutionOptions(), [], None, None), tasks([32]), *[mock.Mock()] * 3, None
     )
     with pytest.raises(RecamError, match="Workers keep failing"):
-        rounds.run(Placement(1, 8, True))
+        rounds.run(Placement(1, 8, True), "Scoring")
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
 
 

@@ -87,7 +87,7 @@ def test_the_report_shows_summaries_and_their_rouge_and_lost_letters_are_counted
     monkeypatch.setattr(SummaryModel, "summarize", lambda _, texts: [Summary(made[text], False) for text in texts])
     rows = write_rows(tmp_path / "rows.jsonl", [{"article": text, "gold": references[text]} for text in made])
     command = ("summarize", rows, "--summarizer", pegasus, "--output", tmp_path / "out")
-    assert f"1 new summaries have {UNKNOWN_LETTER} in place of letters" in recam(*command).err
+    assert f"1 new summary has {UNKNOWN_LETTER} in place of letters" in recam(*command).err
     assert "ROUGE" not in files.read(f"{tmp_path}/out/report.html").decode()
 
     finished, scorer = recam(*command, "--column", "summary=gold"), RougeScorer(["rouge1", "rougeL"], use_stemmer=True)

@@ -149,7 +149,7 @@ def test_a_run_on_one_worker_is_resumed_on_two_and_ends_alike(runs, train, folde
 
 
 def test_ray_train_leaves_ctrl_c_alone(runs):
-    assert signal.getsignal(signal.SIGINT) in (signal.default_int_handler, signal.SIG_IGN)  # Ray's exits with 0
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler  # Ray's exits with 0
 
 
 def test_workers_that_die_as_they_start_get_a_few_tries(train, folder, tmp_path, monkeypatch):
