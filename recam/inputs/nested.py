@@ -36,7 +36,7 @@ def _members(cell: Any) -> Pairs:
 
 
 def _fields(value: Any) -> Pairs:
-    """The JSON decoder gives an object as a tuple of pairs, and Arrow as a dict."""
+    """Return an object's names and values. The JSON decoder gives one as a tuple of pairs, and Arrow as a dict."""
     if isinstance(value, dict):
         return value.items()
     return value if isinstance(value, tuple) else ()

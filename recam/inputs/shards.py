@@ -60,14 +60,15 @@ def list_inputs(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat |
     tables: list[TableInput] = []
     snapshots: dict[str, Snapshot] = {}  # so that several inputs read a table at one snapshot
     for location in inputs:
-        expanded = _expand(normalize_input(location), form, snapshots)
+        normalized = normalize_input(location)
+        expanded = _expand(normalized, form, snapshots)
         found = [file for file in expanded.shards if not _is_output(file.uri, outputs, form)]
         if expanded.shards and not found:
             raise UsageError(f"{location} lies in the output folder, which is not read. Choose another --output.")
         readable = {file.uri: file for file in found if is_readable(file.uri, form)}
         unread = [file.uri for file in found if file.uri not in readable]
         if not (readable or expanded.tables):
-            if not (found or expanded.broken_links) and _awaits_input(files.normalize(location)):
+            if not (found or expanded.broken_links) and _awaits_input(normalized):
                 raise NoInput(f"There is no input at {location}: the place is right, but it holds no file yet.")
             cause = f"{unread[0]} {_why_unread(unread[0])}" if unread else "check the path"
             raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
@@ -170,7 +171,7 @@ def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> L
 
 
 def _named_file(file: File, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
-    """A shell expands table/*.parquet to the files that a Delta table has removed too, and those are left out."""
+    """List a file, unless its Delta table has removed it. A shell expands table/*.parquet to such files too."""
     if files.is_s3(file.uri) or not file.uri.endswith(".parquet"):
         return Listing([file], [])
     known = next((snapshot for snapshot in snapshots.values() if snapshot.holds(file.uri)), None)

@@ -64,5 +64,5 @@ class TrainingPass:
 
     @property
     def shape(self) -> Hashable:
-        """It is equal for passes that launch the same kernels."""
+        """A key that is equal for passes that launch the same kernels."""
         return self.batch.longest, *(one.shape for one in self.tensors)

@@ -108,7 +108,7 @@ def _print_night(record: dict[str, Any]) -> None:
 
 
 def print_plan(plan: dict[str, Any], command: str) -> None:
-    """`command` is the one that takes --limit for such a job."""
+    """Print what a dry run found. `command` names the recam command that can try such a job with --limit."""
     shards, vanished = plan["shards"], plan["vanished"]
     named = {state: shards[state] for state in ("new", "changed", "unfinished")}
     named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}

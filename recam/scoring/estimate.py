@@ -65,8 +65,9 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
     known.update(zip(counted, files.in_parallel(lambda shard: _count(shard, columns), counted), strict=True))
     rows, sizes = Counter[object](), Counter[object]()
     for shard, own in known.items():
-        rows[type_and_codec(shard.uri, columns.format)] += own
-        sizes[type_and_codec(shard.uri, columns.format)] += shard.size + 1
+        kind = type_and_codec(shard.uri, columns.format)
+        rows[kind] += own
+        sizes[kind] += shard.size + 1
     total = 0.0
     for shard in shards:
         if not sizes[kind := type_and_codec(shard.uri, columns.format)]:

@@ -26,7 +26,7 @@ class ColumnarReader(Reader):
 
 
 def table_rows(batch: pa.RecordBatch, columns: Columns) -> Iterator[RawRow]:
-    """Lazily, so that a row that is passed over costs next to nothing."""
+    """Return a batch's rows. They are converted lazily, so that one that is passed over costs next to nothing."""
     cells: list[list[Any]] = []
 
     def row(number: int) -> Iterator[tuple[str, Any]]:

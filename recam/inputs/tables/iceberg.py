@@ -18,7 +18,7 @@ def is_iceberg_name(location: str) -> bool:
 
 
 def read_iceberg(location: str, form: RowFormat) -> Snapshot:
-    """`location` is the table's name in a catalog, one of its metadata files, or a folder with a version hint."""
+    """Return a table's snapshot, from its name in a catalog, a metadata file, or a folder with a version hint."""
     with reading_log(location, "iceberg"):
         table = _load(location)
         folder, tasks = as_uri(table.location()), list(table.scan().plan_files())

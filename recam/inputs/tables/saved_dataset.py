@@ -9,7 +9,7 @@ from recam.storage import files
 
 
 def read_saved_dataset(folder: str, _form: RowFormat) -> Snapshot | None:
-    """Return None if its state.json is another program's. Its caches of mapped rows are not among the live files."""
+    """Return the files that a dataset's state.json lists, or None if that file is another program's."""
     if not files.stat(files.join(folder, "dataset_info.json")):
         return None
     state_file = files.join(folder, "state.json")

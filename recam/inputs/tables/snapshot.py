@@ -28,7 +28,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, folder: str, format: str, version: object, paths: Iterable[str]) -> "Snapshot":
-        """Make one from the paths in a table's log, which must lie in its folder."""
+        """Make a snapshot from the paths in a table's log, which must lie in its folder."""
         uris, home = frozenset(map(as_uri, paths)), as_uri(folder)
         # Nothing would tell that the table has removed such a file, so its results would stay for ever.
         if outside := min((uri for uri in uris if not uri.startswith(f"{home}/")), default=None):
