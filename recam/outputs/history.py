@@ -1,5 +1,6 @@
 """history/: one small record for each run."""
 
+import math
 import time
 import uuid
 from collections.abc import Mapping
@@ -40,7 +41,9 @@ class RunRecord:
         self.write(**(describe_failure(error) if error else {"status": "done", "error": None, "exit_code": 0}), **facts)
 
     def write(self, status: str, **facts: Any) -> None:
-        self.content |= {"status": status, "seconds": round(time.monotonic() - self._started, 1), **facts}
+        # Rounded down, so that a run never seems to end after one that followed it.
+        seconds = math.floor((time.monotonic() - self._started) * 1000) / 1000
+        self.content |= {"status": status, "seconds": seconds, **facts}
         write_document(self._uri, self.content)
 
     @cached_property

@@ -66,6 +66,14 @@ def test_a_run_that_was_refused_meanwhile_does_not_hide_the_one_that_had_the_fol
     assert check(local_corpus) == 0
 
 
+def test_a_run_does_not_seem_to_end_later_than_it_did(local_corpus, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    record = RunRecord(local_corpus.output)
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0999)
+    record.end(None)
+    assert record.content["seconds"] == 0.099
+
+
 def test_a_run_that_is_too_old_fails_the_check(local_corpus, monkeypatch):
     local_corpus.write("a.jsonl", rows("a", 3))
     local_corpus.run()
