@@ -40,10 +40,17 @@ def failed_by_overwrite(gates: Gates, new: Counts, same_rows: tuple[Counts, Coun
 
 def too_many_lost(gates: Gates, lost: int, published: int) -> list[str]:
     """Return the failure of a shard that would lose `lost` of its `published` rows, if that is too many."""
+    return _above_max_lost(gates, lost, published, "a shard would lose more of its published rows")
+
+
+def too_many_spoiled(gates: Gates, spoiled: int, rows: int) -> list[str]:
+    """Return the failure of a file that may replace one that a table has dropped, if too many rows are now rejected."""
+    return _above_max_lost(gates, spoiled, rows, "a table has dropped a file, and a new one has more rejected rows")
+
+
+def _above_max_lost(gates: Gates, some: int, rows: int, what: str) -> list[str]:
     limit = DEFAULT_MAX_LOST if gates.max_lost is None else gates.max_lost
-    if lost > round(limit * published, 9):
-        return [f"a shard would lose more of its published rows than --max-lost {limit:.2%}"]
-    return []
+    return [f"{what} than --max-lost {limit:.2%}"] if some > round(limit * rows, 9) else []
 
 
 def _too_inaccurate(gates: Gates, new: Counts) -> Iterator[str]:

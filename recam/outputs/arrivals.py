@@ -83,7 +83,8 @@ def _joint_task(
         or (len(hits) and any(may_be_mostly_in(version.sample, hits) for version in entry.versions))
         or (not entry.gone and any(may_have_copies_in(original, entry) for original in copied))
     }
-    joint = tuple(one for one in arrivals if one.shard_id in related or NEW in found[one.shard_id].counts)
+    searching = {shard_id for shard_id, matched in found.items() if NEW in matched.counts or matched.spoiled}
+    joint = tuple(arrival for arrival in arrivals if arrival.shard_id in related or arrival.shard_id in searching)
     others = tuple(entries[shard_id] for shard_id in sorted(related - found.keys()))
     return MatchTask(joint, others) if related and joint and len(joint) + len(others) > 1 else None
 

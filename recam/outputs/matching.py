@@ -70,6 +70,7 @@ class Matched:
     fates: Counter[str]  # its published rows by the group of the row that now has their text, or LOST
     moved_out: int  # its earlier rows that only other shards have now
     missing: int  # its earlier rows that no shard has now
+    spoiled: int  # if a table has dropped files: its rejected rows that no other shard has published
     relabelled: Counter[str]  # the groups with rows that have another label or subtask, and how many have none now
     schemas: list[pa.Schema]  # of its files' kept columns
     sample: str
@@ -120,16 +121,16 @@ class _Shard:
 
 def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
     shards = [_Shard(arrival, matcher) for arrival in task.arrivals]
-    elsewhere = np.empty(0, FACTS)
+    elsewhere, others = np.empty(0, FACTS), [_read_stored(entry, matcher) for entry in task.others]
     if len(shards) > 1 or task.others:
-        others = [_read_stored(entry, matcher) for entry in task.others]
         _match_across(shards, others, [entry.uri in matcher.removed for entry in task.others])
         present = [one.rows for one, entry in zip(others, task.others, strict=True) if _is_copy(entry, task.arrivals)]
         elsewhere = np.concatenate([*(shard.rows for shard in shards), *present])
         elsewhere = elsewhere[elsewhere["scored"]]
         elsewhere = elsewhere[np.argsort(elsewhere["key"])]
     keys = np.ascontiguousarray(elsewhere["key"])
-    return [_summarize(shard, keys, elsewhere["status"], matcher) for shard in shards]
+    published = np.sort(np.concatenate([keys[:0], *(other.rows["key"][: other.published] for other in others)]))
+    return [_summarize(shard, keys, elsewhere["status"], published, matcher) for shard in shards]
 
 
 def group_of(status: str) -> str:
@@ -207,7 +208,9 @@ def _match_across(shards: Sequence[_Shard], others: Sequence[_Stored], are_remov
         shard.rows["status"][is_new] = statuses
 
 
-def _summarize(shard: _Shard, keys_elsewhere: Keys, statuses_elsewhere: NDArray, matcher: Matcher) -> Matched:
+def _summarize(
+    shard: _Shard, keys_elsewhere: Keys, statuses_elsewhere: NDArray, published_keys: Keys, matcher: Matcher
+) -> Matched:
     rows, entry = shard.rows, shard.arrival.earlier
     statuses = Statuses.pack(rows["status"].tolist())
     groups = statuses._replace(names=tuple(map(group_of, statuses.names))).unpack()
@@ -236,6 +239,7 @@ def _summarize(shard: _Shard, keys_elsewhere: Keys, statuses_elsewhere: NDArray,
         fates=published_fates,
         moved_out=int(has_moved.sum()),
         missing=int((fates == LOST).sum()),
+        spoiled=int((~rows["scored"] & ~are_in(rows["key"], published_keys)).sum()) if matcher.removed else 0,
         relabelled=shard.relabelled,
         schemas=list(shard.schemas),
         sample=sample_keys(rows["key"]),

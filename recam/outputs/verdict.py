@@ -82,6 +82,9 @@ def place(arrival: Arrival, matched: Matched, verdict: Verdict, rules: Rules, te
         reasons.append(WITHDRAWN)
     elif entry and entry.published:
         reasons += gates.too_many_lost(limits, displaced, entry.published.counts.scored.total())
+    else:
+        displaced = matched.spoiled
+        reasons += gates.too_many_spoiled(limits, displaced, matched.total.rows)
     if text_column:
         reasons.append(f"a shard would turn the kept column {text_column!r} into text")
     is_no_worse = earlier and displaced <= earlier.lost and text_column in (None, earlier.text_column)
@@ -138,6 +141,8 @@ def _failures_as_on_any_night(
             failures += gates.too_many_lost(
                 limits, matched.fates[LOST], arrival.earlier.published.counts.scored.total()
             )
+        else:
+            failures += gates.too_many_spoiled(limits, matched.spoiled, matched.total.rows)
     return list(dict.fromkeys(failures))
 
 

@@ -147,6 +147,33 @@ def test_an_update_that_fails_a_gate_leaves_the_earlier_rows(local_corpus):
     assert (corpus.published(), corpus.metrics()["subtasks"]["unspecified"]["correct"]) == (ids(A), 0)
 
 
+@pytest.mark.parametrize("spoiled", [30, 40])
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_an_update_that_makes_most_rows_unusable_waits(local_corpus, spoiled, is_mended):
+    corpus, table = local_corpus, Delta(local_corpus.input)
+    table.append(A)
+    corpus.run()
+    those = f"id IN {tuple(row['id'] for row in A[:spoiled])}"
+    table.table.update({"question": "replace(question, '@placeholder', 'GAP')"}, predicate=those)
+    assert "a table has dropped a file" in corpus.run(code=3).err and corpus.published() == ids(A)
+    table.append(C)
+    corpus.run(code=3)
+    table.optimize()
+    corpus.run(code=3)
+    assert corpus.published() == ids(A, C)
+    if is_mended:
+        table.table.update({"question": "replace(question, 'GAP', '@placeholder')"}, predicate=those)
+        corpus.run()
+        assert (corpus.published(), corpus.asked) == (ids(A, C), [])
+    else:
+        corpus.run("--accept")
+        assert corpus.published() == ids(A[spoiled:], C)
+        table.append(B[:1])
+        table.optimize()
+        corpus.run()
+        assert corpus.published() == ids(A[spoiled:], B[:1], C)
+
+
 def test_a_kept_column_keeps_its_type_when_the_library_rewrites_it_as_a_view(local_corpus):
     corpus, table = local_corpus, Delta(local_corpus.input)
     more = {"site": "x", "meta": {"tags": ["y"]}}
