@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 
-VERSION = "0.2.0.dev0"
+VERSION = "0.3.0"
 NO_METADATA = "AWS_EC2_METADATA_DISABLED"  # off a cluster, the AWS clients must not probe EC2's metadata address
 
 
