@@ -1,1 +1,1 @@
-"""What Python programs and the commands call. Ray and torch are imported only when a function runs."""
+"""This package holds the functions that Python programs call. Ray and torch are imported only when one runs."""

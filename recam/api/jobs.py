@@ -1,4 +1,4 @@
-"""The jobs, and what can be done with the folders that they write."""
+"""Run the jobs from Python, and read or maintain the folders that they write."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 @takes(ScoreOptions)
 def score(options: ScoreOptions) -> dict[str, Any]:
-    """Run `recam score`, and return what it prints with --json.
+    """Answer every question in the inputs as `recam score` does, and return what that prints with --json.
 
-    While a gate holds rows back it raises GateError, whose `result` holds the same.
+    While a gate holds rows back it raises GateError, whose `result` holds the same figures.
     """
     from recam.scoring import job
 
@@ -24,7 +24,7 @@ def score(options: ScoreOptions) -> dict[str, Any]:
 
 @takes(SummarizeOptions)
 def summarize(options: SummarizeOptions) -> dict[str, Any]:
-    """Run `recam summarize`, and return what it prints with --json."""
+    """Summarize every passage in the inputs as `recam summarize` does, and return what that prints with --json."""
     from recam.scoring import job
 
     return job.run(options)
@@ -32,7 +32,10 @@ def summarize(options: SummarizeOptions) -> dict[str, Any]:
 
 @takes(TrainOptions)
 def train(options: TrainOptions) -> dict[str, Any]:
-    """Run `recam train`, and return the content of system.json. With `preset="best"` there is no `system`."""
+    """Fine-tune a system as `recam train` does, and return the content of its system.json.
+
+    With `preset="best"`, give no `system`.
+    """
     from recam.training import dispatch
 
     return dispatch.train(options)
@@ -62,7 +65,7 @@ class _ReadOptions(_OutputOption):
 
 @takes(_RollbackOptions)
 def rollback(options: _RollbackOptions) -> dict[str, Any]:
-    """Run `recam rollback`, and return what it prints with --json."""
+    """Undo an output's last publication as `recam rollback` does, and return what that prints with --json."""
     from recam.scoring import maintenance
 
     return maintenance.rollback(options.output, options.to, options.dry_run)
@@ -70,7 +73,7 @@ def rollback(options: _RollbackOptions) -> dict[str, Any]:
 
 @takes(_VacuumOptions)
 def vacuum(options: _VacuumOptions) -> dict[str, Any]:
-    """Run `recam vacuum`, and return what it prints with --json."""
+    """Delete what an output keeps for rollbacks as `recam vacuum` does, and return what that prints with --json."""
     from recam.scoring import maintenance
 
     return maintenance.vacuum(options.output, options.drop_excerpts, options.drop_caches)
@@ -86,7 +89,7 @@ def read_predictions(options: _ReadOptions) -> "pa.Table":
 
 @takes(_OutputOption)
 def status(options: _OutputOption) -> dict[str, Any]:
-    """Run `recam status`, and return what it prints with --json."""
+    """Return the progress, recent runs and held rows of an output, as `recam status --json` prints them."""
     from recam.evaluation.status import status
 
     return status(options.output)

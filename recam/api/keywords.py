@@ -1,4 +1,4 @@
-"""A function's keywords, from the declaration of its options."""
+"""Make a function's keyword arguments from the declaration of its options."""
 
 import inspect
 from collections.abc import Callable
@@ -13,19 +13,24 @@ Result = TypeVar("Result")
 
 
 def takes(kind: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Result]], Callable[Keywords, Result]]:
-    """Callers give what the dataclass `kind` takes, and the function gets one, checked."""
+    """Decorate a function of the dataclass `kind`, so that callers pass that dataclass's fields as arguments.
+
+    The arguments are validated, and the function gets them as one instance of `kind`.
+    """
     signature = inspect.signature(kind)
     declared = signature.parameters
 
     def decorate(function: Callable[[Options], Result]) -> Callable[Keywords, Result]:
         @wraps(function)
         def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
-            for name in keywords.keys() - declared.keys():
-                raise UsageError(f"There is no option called '{name}'. Choose from {', '.join(sorted(declared))}.")
+            if unknown := [name for name in keywords if name not in declared]:
+                choices = ", ".join(sorted(declared))
+                raise UsageError(f"There is no option called '{unknown[0]}'. Choose from {choices}.")
             values = checked(declared, signature.bind(*arguments, **keywords).arguments, str)
             return function(kind(**values))  # type: ignore[call-arg]
 
-        bare = [one.replace(annotation=one.empty) for one in declared.values()]  # the types would drown the names
+        # The annotations are dropped, since in help() they would drown the names.
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in declared.values()]
         call.__signature__ = inspect.Signature(bare)  # type: ignore[attr-defined]
         return call
 

@@ -1,4 +1,4 @@
-"""Answers without an output folder: for a list in this process, or for a Ray Dataset."""
+"""Answer questions without an output folder: a list in this process, or a Ray Dataset."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -21,7 +21,7 @@ Rows = TypeVar("Rows")
 
 @dataclass(frozen=True)
 class Prediction:
-    """Each field is the column of the same name in a scoring run's predictions."""
+    """A `Prediction` is the answer to one question. Its fields match the columns of a scoring run's predictions."""
 
     prediction: int | None
     answer: str | None
@@ -34,7 +34,7 @@ class Prediction:
 
 
 class Predictor:
-    """A system that is loaded in this process. `recam.load` makes one."""
+    """A `Predictor` answers questions with a system that is loaded in this process. `recam.load` makes one."""
 
     def __init__(self, predictor: "RowPredictor") -> None:
         self._predictor = predictor
@@ -48,7 +48,7 @@ class Predictor:
     def predict(self, questions: Any, prefix: str = "") -> Any:
         """Return one prediction for each gap of each question, in order. A question is a dict like an input row.
 
-        One that cannot be used raises UsageError, with its place in the list and the reason.
+        A question that cannot be used raises UsageError, with its place in the list and the reason.
 
         A pandas DataFrame or an Arrow table comes back with the columns that `score_dataset` adds.
         """
@@ -73,7 +73,7 @@ class _LoadOptions(SampleOptions, LoadOptions):
 
 @takes(_LoadOptions)
 def load(options: _LoadOptions) -> Predictor:
-    """A system's name, or a folder from `recam train`, ready to answer. No Ray is started.
+    """Load a system by its name or from a folder of `recam train`, and return a Predictor. It starts no Ray.
 
     With `fast=True`, `sample` gives rows like those to come, from which it learns when a short pass is enough.
     """
@@ -96,8 +96,9 @@ class _DatasetOptions(SampleOptions, WorkerOptions, AnswerOptions):
 
 @takes(_DatasetOptions)
 def score_dataset(options: _DatasetOptions) -> "Dataset":
-    """The dataset with a column for each field of Prediction, and `rejected`, each named with `prefix` in front.
+    """Answer the questions in a Ray Dataset, and return the dataset with columns for the answers.
 
+    It gains a column for each field of Prediction, and `rejected`, each named with `prefix` in front.
     Every row and column stays, and a row with many gaps comes once for each.
     `rejected` is null, or else the reason why the row has no answer.
 
@@ -112,6 +113,7 @@ def score_dataset(options: _DatasetOptions) -> "Dataset":
 
 
 def _sample_of(options: _LoadOptions) -> list[Question] | None:
+    """Return the usable questions of the sample that fast=True learns from, or None if no sample is given."""
     if options.sample is None:
         return None
     if not options.fast:

@@ -1,4 +1,4 @@
-"""The `recam` command. Each command imports Ray and torch only when it runs, so that --help is instant."""
+"""Define the `recam` command. Each subcommand imports Ray and torch only when it runs, so that --help is instant."""
 
 import atexit
 import gc
@@ -44,6 +44,7 @@ def _options(
 
 @cache
 def commands() -> Any:
+    """Build the tree of all recam's commands."""
     app = _group(
         "Pick the missing abstract word in a passage's summary (SemEval-2021 Task 4), on Ray.\n\nExample: recam demo",
         *(demo, train, score, summarize, nightly, status, rollback, vacuum, predict, explain),
@@ -56,7 +57,7 @@ def commands() -> Any:
 
 
 def main(*command: str) -> None:
-    """Run `command` with this process's arguments, and exit."""
+    """Run the command line, with the words of `command` before this process's arguments, and exit."""
     atexit.register(gc.freeze)  # or Python would spend a second on collecting what the system takes back anyway
     try:
         commands()([*command, *sys.argv[1:]], prog_name="recam")
@@ -66,6 +67,8 @@ def main(*command: str) -> None:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except SystemExit as end:
-        if "--json" in sys.argv and (refusal := getattr(end.__context__, "format_message", None)):  # Typer's own
-            print_failure(UsageError(refusal()))
+        # Typer exits by itself when it refuses the arguments, and its error is then the exit's context.
+        format_refusal = getattr(end.__context__, "format_message", None)
+        if "--json" in sys.argv and format_refusal:
+            print_failure(UsageError(format_refusal()))
         raise

@@ -1,4 +1,4 @@
-"""The command that starts a cluster on this machine."""
+"""Define the command that starts a cluster on this machine."""
 
 import shlex
 import signal
@@ -13,8 +13,8 @@ from recam.core.flags import Flag, Positive
 
 @command(lambda _: None, omit="json")
 def cluster(
-    port: Annotated[Positive, Flag("Of Ray's dashboard and jobs API.", "N")] = 8265,
-    s3_port: Annotated[Positive, Flag("Of the S3 server.", "N")] = 8333,
+    port: Annotated[Positive, Flag("The port of Ray's dashboard and jobs API.", "N")] = 8265,
+    s3_port: Annotated[Positive, Flag("The S3 server's port.", "N")] = 8333,
     verbose: Annotated[bool, Flag("Show what Ray prints.")] = False,
 ) -> dict[str, Any]:
     """Run a Ray head and an S3 server on loopback until Ctrl-C, and print what to export for them.

@@ -1,4 +1,4 @@
-"""A command's flags, from the declaration of its options."""
+"""Make a command's flags from the declaration of its options."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -22,27 +22,38 @@ _JSON = Parameter("json", Parameter.KEYWORD_ONLY, default=False, annotation=Anno
 def command(
     show: Show | None = None, show_for: Callable[..., Show] | None = None, resumes: bool = False, omit: str = ""
 ) -> Callable[[Command], Command]:
-    """The function takes dataclasses of options, or single ones, and returns what `show` or --json prints.
+    """Turn a function into a Typer command, with a flag for each of its options, and print what it returns.
 
-    `show_for` gets the function's arguments, and gives `show`. `omit` names the fields that are no flags here.
+    A parameter of the function is one option, or a dataclass of options. `omit` names the fields that get no flag.
+    Without --json, `show` prints the result, or else the printer that `show_for` makes from the function's arguments.
     """
 
     def decorate(function: Command) -> Command:
-        own = inspect.signature(function).parameters.values()
-        groups: dict[str, Any] = {one.name: one.annotation for one in own if is_dataclass(one.annotation)}
-        each = (inspect.signature(one.annotation).parameters.values() if one.name in groups else [one] for one in own)
-        declared = {one.name: one for some in (*each, [_JSON]) for one in some if one.name not in omit.split()}
+        parameters = inspect.signature(function).parameters
+        groups: dict[str, Any] = {}
+        declared: dict[str, Parameter] = {}
+        for name, parameter in parameters.items():
+            if is_dataclass(parameter.annotation):
+                groups[name] = parameter.annotation
+                declared |= inspect.signature(groups[name]).parameters
+            else:
+                declared[name] = parameter
+        declared["json"] = _JSON
+        declared = {name: parameter for name, parameter in declared.items() if name not in omit.split()}
 
         def run(config: Any = None, **given: Any) -> None:
             try:
                 values = checked(declared, given, lambda name: _flag(declared[name]).name or as_flag(name))
                 if config and "column" in config:  # a flag overrules the file for its own field alone
-                    values["column"] = (
-                        checked(declared, {"column": config["column"]}, as_flag)["column"] | values["column"]
-                    )
-                arguments = {one.name: values[one.name] for one in own if one.name in values}
+                    from_file = checked(declared, {"column": config["column"]}, as_flag)["column"]
+                    values["column"] = from_file | values["column"]
+                arguments = {name: values[name] for name in parameters if name in values}
                 arguments |= {name: build(kind, SimpleNamespace(**values)) for name, kind in groups.items()}
-                printer = console.print_json if values.get("json") else show_for(**arguments) if show_for else show
+                printer = show
+                if values.get("json"):
+                    printer = console.print_json
+                elif show_for:
+                    printer = show_for(**arguments)
                 assert printer
                 console.run(lambda: function(**arguments), printer, values.get("verbose", False), resumes)
             except (Exception, KeyboardInterrupt) as error:
@@ -51,7 +62,10 @@ def command(
                 raise
 
         run.__name__, run.__doc__ = function.__name__, function.__doc__
-        flags = [*(_for_typer(one, bool(groups)) for one in declared.values()), *[CONFIG] * bool(groups)]
+        has_config = bool(groups)
+        flags = [_for_typer(parameter, has_config) for parameter in declared.values()]
+        if has_config:
+            flags.append(CONFIG)
         run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
         return run
 
@@ -59,24 +73,39 @@ def command(
 
 
 def _flag(parameter: Parameter) -> Flag:
-    return next(one for one in get_args(parameter.annotation) if isinstance(one, Flag))
+    return next(metadata for metadata in get_args(parameter.annotation) if isinstance(metadata, Flag))
 
 
 def _for_typer(parameter: Parameter, has_config: bool) -> Parameter:
-    """Typer passes text on as it is, and None for a flag that is not given."""
-    flag, default, kind = _flag(parameter), parameter.default, parameter.annotation
-    while get_origin(kind) in (Annotated, Union, UnionType):
-        kind = get_args(kind)[0]
-    if kind is not bool and get_origin(kind) is not Literal:
-        kind = list[str] if get_origin(kind) is Sequence else str
-    is_told = default and default is not Parameter.empty and "By default" not in flag.help
-    told = f" By default {'on' if default is True else default}." * bool(is_told)
-    shown: dict[str, Any] = {"help": flag.help + told, "metavar": flag.metavar}
-    absent, name = ... if default is Parameter.empty else None, flag.name or as_flag(parameter.name)
+    """Convert an option's declaration to the parameter that Typer makes its flag from.
+
+    Typer then passes text on unconverted, and None for a flag that is not given.
+    """
+    flag, default, kind = _flag(parameter), parameter.default, _typer_type(parameter.annotation)
+    absent = ... if default is Parameter.empty else None  # to Typer, ... means required
+    shown: dict[str, Any] = {"help": _help_with_default(flag, default), "metavar": flag.metavar, "show_default": False}
     if flag.is_argument:
-        described = typer.Argument(absent, show_default=False, **shown)
+        described = typer.Argument(absent, **shown)
     else:
+        name = flag.name or as_flag(parameter.name)
+        # A switch needs a --no- form only if its default or a config file can turn it on.
         may_be_on = default is not False or (has_config and parameter is not _JSON)
         names = f"{name}/--no-{name[2:]}" if kind is bool and may_be_on else name
-        described = typer.Option(absent, names, show_default=False, **shown)
+        described = typer.Option(absent, names, **shown)
     return Parameter(parameter.name, Parameter.KEYWORD_ONLY, default=described, annotation=kind)
+
+
+def _typer_type(annotation: Any) -> Any:
+    """Return the type that Typer is to parse for an option: a switch, a choice, a list of texts or one text."""
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = get_args(annotation)[0]
+    if annotation is bool or get_origin(annotation) is Literal:
+        return annotation
+    return list[str] if get_origin(annotation) is Sequence else str
+
+
+def _help_with_default(flag: Flag, default: Any) -> str:
+    """Return a flag's help, followed by its default unless that is empty or the help gives it already."""
+    if not default or default is Parameter.empty or "By default" in flag.help:
+        return flag.help
+    return f"{flag.help} By default {'on' if default is True else default}."

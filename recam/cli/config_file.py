@@ -1,4 +1,4 @@
-"""`--config FILE`: a command's flags in YAML or JSON. They become its defaults, so a flag overrules them."""
+"""Read a command's flags from the YAML or JSON file of `--config`. They become defaults, so a flag overrules them."""
 
 import json
 from difflib import get_close_matches
@@ -15,20 +15,23 @@ _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 
 class ConfigError(UsageError):
-    pass
+    """A `ConfigError` says that the file of --config is unreadable or wrong."""
 
 
 def _load(context: typer.Context, location: str | None) -> dict[str, Any]:
-    """Make the file's flags the command's defaults, and return them."""
+    """Make the flags in the config file the command's defaults, and return them."""
     if location is None:
         return {}
     flags = {_plain(name): flag for flag in context.command.params for name in (*flag.opts, *flag.secondary_opts)}
     del flags["config"]
     context.default_map = defaults = {}
     for key, value in _entries(location):
-        if not (flag := flags.get(name := _plain(key))):
-            near = "".join(f" Is it {one}?" for one in get_close_matches(name, flags, 1))
-            raise ConfigError(f"{location} has '{key}', which is no flag of this command.{near}")
+        name = _plain(key)
+        if name not in flags:
+            similar = get_close_matches(name, flags, 1)
+            hint = f" Is it {similar[0]}?" if similar else ""
+            raise ConfigError(f"{location} has '{key}', which is no flag of this command.{hint}")
+        flag = flags[name]
         if flag.name in defaults:
             raise ConfigError(f"{location} gives '{key}' twice. Keep one.")
         if value is None:
@@ -42,7 +45,9 @@ def _load(context: typer.Context, location: str | None) -> dict[str, Any]:
         if getattr(flag, "is_flag", False):
             if value.lower() not in _SWITCH:
                 raise ConfigError(f"In {location}, '{key}' is '{value}'. Write true or false.")
-            value = _SWITCH[value.lower()] != (name in map(_plain, flag.secondary_opts))
+            value = _SWITCH[value.lower()]
+            if name in map(_plain, flag.secondary_opts):  # the key is the --no- form
+                value = not value
         defaults[flag.name] = value
     return defaults
 
@@ -52,25 +57,36 @@ def _plain(name: str) -> str:
 
 
 def _entries(location: str) -> list[tuple[str, Any]]:
-    """Values stay the text that was written, as on the command line: YAML would read 1:30 as 90, and `no` as false."""
+    """Read a config file, and return its keys and values in order.
+
+    Values stay the text that was written, as on the command line: YAML would read 1:30 as 90, and `no` as false.
+    """
     import yaml
 
     from recam.storage import files, s3
 
-    def value(node: Any, depth: int = 0) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") and not depth and node.value in _UNSET else node.value
-        if depth > isinstance(node, yaml.SequenceNode):
+    def text(node: Any) -> str:
+        if not isinstance(node, yaml.ScalarNode):
             raise ConfigError(f"In {location}, line {node.start_mark.line + 1} is nested deeper than any flag is.")
+        return node.value
+
+    def joined_text(node: Any) -> str:
+        return ",".join(map(text, node.value)) if isinstance(node, yaml.SequenceNode) else text(node)
+
+    def flag_value(node: Any) -> str | list[str] | None:
         if isinstance(node, yaml.SequenceNode):
-            return [value(one, 2) for one in node.value] if not depth else ",".join(value(one, 2) for one in node.value)
-        return [f"{value(key, 2)}={value(own, 1)}" for key, own in node.value]
+            return [text(item) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return [f"{text(key)}={joined_text(value)}" for key, value in node.value]
+        return None if node.tag.endswith(":null") and node.value in _UNSET else node.value
 
     try:
         with s3.short_retries():
             file = files.stat(files.normalize(location))
-            if not file or file.size > _MOST_BYTES:
-                raise UsageError("it is over the limit of 1 MiB" if file else "there is no such file")
+            if not file:
+                raise UsageError("there is no such file")
+            if file.size > _MOST_BYTES:
+                raise UsageError("it is over the limit of 1 MiB")
             content = files.read(file.uri)
         if location.lower().endswith(".json"):  # YAML takes neither its tabs nor its surrogate pairs
             content = json.dumps(json.loads(content), ensure_ascii=False).encode()
@@ -78,11 +94,13 @@ def _entries(location: str) -> list[tuple[str, Any]]:
     except (yaml.YAMLError, ValueError, RecursionError, RecamError) as error:
         reason = " ".join(str(error).split()) if isinstance(error, yaml.YAMLError) else first_line(error)
         raise ConfigError(f"The config {location} cannot be read: {reason:.300}.") from None
-    if root and not isinstance(root, yaml.MappingNode):
+    if root is None:
+        return []
+    if not isinstance(root, yaml.MappingNode):
         raise ConfigError(f"{location} holds no flags. Write one on each line, such as `learning-rate: 3e-5`.")
-    return [(value(key, 2), value(own)) for key, own in (root.value if root else ())]
+    return [(text(key), flag_value(value)) for key, value in root.value]
 
 
-_HELP = "Take flags from this YAML or JSON file. One on the command line overrules it."
+_HELP = "Read flags from this YAML or JSON file. The command line overrules it."
 _OPTION = typer.Option(None, "--config", help=_HELP, metavar="FILE", callback=_load, is_eager=True, show_default=False)
 CONFIG = Parameter("config", Parameter.KEYWORD_ONLY, default=_OPTION, annotation=str)

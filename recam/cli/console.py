@@ -1,4 +1,4 @@
-"""Progress to stderr, results to stdout."""
+"""Run a command's job with its progress on stderr and its result on stdout."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ from recam.report.terminal import printable
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since the progress bar swaps it for one that prints above the bar.
+        # sys.stderr is looked up each time, since the progress bar swaps it for one that prints above the bar.
         with suppress(OSError):  # a closed pipe must not end the job
             print(printable(self.format(record)), file=sys.stderr, flush=True)
 
@@ -27,14 +27,17 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_failure(error: BaseException) -> None:
-    """For --json, with the result of a job that got far enough to have one."""
+    """Print a failure as JSON, together with the job's result if it got far enough to have one."""
     print_json({"format_version": FORMAT_VERSION, **(getattr(error, "result", None) or {}), **describe_failure(error)})
 
 
 def run(
     job: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], verbose: bool, resumes: bool
 ) -> None:
-    """A job that `resumes` keeps its finished work when it is stopped."""
+    """Run `job` with its log on stderr, and print its result with `show`.
+
+    `resumes` says that the job keeps its finished work when it is stopped, which the user is then told.
+    """
     log = logging.getLogger("recam")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
@@ -53,7 +56,7 @@ def run(
             show(error.result)
         raise
     except KeyboardInterrupt:
-        log.warning("Stopped.%s", " Finished work is kept: run the same command to go on." * resumes)
+        log.warning("Stopped. Finished work is kept: run the same command to go on." if resumes else "Stopped.")
         raise
     finally:
         signal.signal(signal.SIGTERM, on_sigterm)

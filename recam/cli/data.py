@@ -1,4 +1,4 @@
-"""`recam data`."""
+"""Define the subcommands of `recam data`."""
 
 from typing import Annotated, Any
 

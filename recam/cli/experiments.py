@@ -1,4 +1,4 @@
-"""The commands that show or measure the jobs."""
+"""Define the commands that demonstrate or measure the jobs."""
 
 from typing import Any
 

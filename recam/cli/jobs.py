@@ -1,4 +1,4 @@
-"""The commands that train and score."""
+"""Define the commands that train, score, and maintain an output folder."""
 
 from dataclasses import replace
 from functools import partial
@@ -36,7 +36,9 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
 
 def _show_scores(options: ShardJobOptions) -> Show:
-    folder = options.output.rstrip("/") + "/sample" * bool(options.limit)
+    folder = options.output.rstrip("/")
+    if options.limit:
+        folder += "/sample"
 
     def show(metrics: dict[str, Any]) -> None:
         if isinstance(options, SummarizeOptions):
@@ -74,7 +76,7 @@ def summarize(options: SummarizeOptions) -> dict[str, Any]:
 
 @command(show_for=_show_scores, resumes=True, omit="nightly limit")
 def nightly(options: ScoreOptions) -> dict[str, Any]:
-    """Score what is new, compare it with the earlier results, and keep a record even of a run that fails.
+    """Score new rows, compare them with earlier results, and record the run even if it fails.
 
     Example: recam nightly s3://corpus/shards --output s3://corpus/results --max-drop 5% --max-rejected 1%
     """
@@ -86,10 +88,10 @@ def nightly(options: ScoreOptions) -> dict[str, Any]:
 @command(print_rollback)
 def rollback(
     folder: ChangedDir,
-    to: Annotated[Name | None, Flag("Go back to what this run published. Its name's start is enough.", "RUN")] = None,
-    dry_run: Annotated[bool, Flag("Say what would go and come back, and stop.")] = False,
+    to: Annotated[Name | None, Flag("Restore what this run published. A prefix of its name will do.", "RUN")] = None,
+    dry_run: Annotated[bool, Flag("Say what would be removed and restored, and stop.")] = False,
 ) -> dict[str, Any]:
-    """Undo the last publication, whatever it did. Results keep seven, and other folders one.
+    """Undo the last publication. Results can go back seven times, and other folders once.
 
     Example: recam rollback s3://corpus/results --dry-run
     """
@@ -101,10 +103,10 @@ def rollback(
 @command(print_vacuum)
 def vacuum(
     folder: ChangedDir,
-    drop_caches: Annotated[bool, Flag("Also delete its cached summaries, its sample and unfinished work.")] = False,
+    drop_caches: Annotated[bool, Flag("Also delete cached summaries, the sample and unfinished work.")] = False,
     drop_excerpts: Annotated[bool, Flag("Also drop the excerpts of rows that earlier releases stored.")] = False,
 ) -> dict[str, Any]:
-    """Delete all that only a rollback could want.
+    """Delete the files that only a rollback needs.
 
     Example: recam vacuum s3://corpus/results
     """

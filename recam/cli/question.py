@@ -1,4 +1,4 @@
-"""`recam predict` and `recam explain`, which answer one question without Ray."""
+"""Define `recam predict` and `recam explain`, which answer one question without Ray."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,15 +17,19 @@ from recam.report.explanation import explanation_page, print_explanation, print_
 @dataclass(frozen=True)
 class QuestionOptions:
     file: Annotated[Location | None, Flag("Take the question from this file.", "[FILE]", is_argument=True)] = None
-    row: Annotated[Count | None, Flag("Its row there, from 0.", "N")] = None
+    row: Annotated[Count | None, Flag("The row in FILE, from 0.", "N")] = None
     gap_number: Annotated[Count | None, Flag("For a row with many gaps: which one, from 0.", "N")] = None
     passage: Annotated[str, Flag("Without a file: the passage.", "TEXT")] = ""
     question: Annotated[str, Flag("Without a file: the question, with one @placeholder.", "TEXT")] = ""
-    option: Annotated[Sequence[str], Flag("Without a file: repeat it for each option.", "WORD")] = ()
+    option: Annotated[Sequence[str], Flag("Without a file: an option. Repeat it for each.", "WORD")] = ()
 
     def read(self, options: LoadOptions) -> Question:
-        is_typed, is_chosen = self.passage or self.question or self.option, (self.row, self.gap_number) != (None, None)
-        if is_typed if self.file else (is_chosen or not self.question):
+        """Return the question that the flags give, either as a row of a file or typed out."""
+        if self.file:
+            is_valid = not (self.passage or self.question or self.option)
+        else:
+            is_valid = bool(self.question) and self.row is None and self.gap_number is None
+        if not is_valid:
             raise UsageError("Give either FILE and --row, or --passage, --question and an --option for each option.")
         from recam.inputs.questions import stored_question, typed_question
 
@@ -54,7 +58,9 @@ def predict(asked: QuestionOptions, options: LoadOptions) -> dict[str, Any]:
 def explain(
     asked: QuestionOptions,
     options: LoadOptions,
-    html: Annotated[str | None, ending_in(".html", ".htm"), Flag("Also write it as a page.", "FILE")] = None,
+    html: Annotated[
+        str | None, ending_in(".html", ".htm"), Flag("Also write the explanation as a web page.", "FILE")
+    ] = None,
 ) -> dict[str, Any]:
     """Answer one question without Ray, and show how much each word mattered.
 

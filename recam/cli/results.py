@@ -1,4 +1,4 @@
-"""The commands that read a finished run. None needs Ray or a model."""
+"""Define the commands that read a finished run. None needs Ray or a model."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,11 +30,9 @@ def evaluate(
     labels: Annotated[
         Location | None, Flag("Labels in place of the rows' own: CSV, JSON Lines, or the organisers' zip.", "FILE|DIR")
     ] = None,
-    by: Annotated[
-        Names, Flag("Also give the figures for each value of these columns of the results.", "NAME,...")
-    ] = (),
+    by: Annotated[Names, Flag("Also break the figures down by these result columns.", "NAME,...")] = (),
 ) -> dict[str, Any]:
-    """Count a run's metrics again from its rows, and change nothing.
+    """Recompute a run's metrics from its rows, and change nothing.
 
     Example: recam evaluate runs/test --labels labels.csv
     """
@@ -56,13 +54,17 @@ def compare(
         Flag("Outputs of `recam score`, or CSV files of predictions.", "A B...", is_argument=True),
     ],
     reading: RowOptions,
-    form: Annotated[TableFormat | None, Flag("Give a table of the systems, in this form.", name="--format")] = None,
-    names: Annotated[Names, Flag("What that table calls the systems, in place of their folders.", "NAME,...")] = (),
-    show: Annotated[Count, Flag("Of two runs: how many changed rows to list.", "N")] = 5,
-    changes: Annotated[str | None, ending_in(".jsonl"), Flag("Of two: write every changed row here.", "FILE")] = None,
-    fail_if_worse: Annotated[bool, Flag("Of two: exit with 3 if B is significantly worse on any subtask.")] = False,
+    form: Annotated[TableFormat | None, Flag("Print a table of the systems in this format.", name="--format")] = None,
+    names: Annotated[Names, Flag("The systems' names in that table, in place of their folders.", "NAME,...")] = (),
+    show: Annotated[Count, Flag("For two runs: how many changed rows to list.", "N")] = 5,
+    changes: Annotated[
+        str | None, ending_in(".jsonl"), Flag("For two runs: write every changed row here.", "FILE")
+    ] = None,
+    fail_if_worse: Annotated[
+        bool, Flag("For two runs: exit with 3 if B is significantly worse on any subtask.")
+    ] = False,
 ) -> dict[str, Any]:
-    """Test runs against the first on the same rows. Two give the rows that changed, and more give a table.
+    """Compare runs with the first, on the same rows. Two give the changed rows, and more a table.
 
     Example: recam compare runs/mlm runs/best-dev --changes changed.jsonl
     """
@@ -79,8 +81,11 @@ def compare(
     if form or names or len(results) > 2 or any(is_file):
         if changes or fail_if_worse:
             raise UsageError("--changes and --fail-if-worse are for two outputs of `recam score`, without --format.")
-        opened = (one if own else _open(one).require_answers() for one, own in zip(results, is_file, strict=True))
-        return table(list(opened), reading.row_format, names)
+        systems = [
+            location if is_csv else _open(location).require_answers()
+            for location, is_csv in zip(results, is_file, strict=True)
+        ]
+        return table(systems, reading.row_format, names)
     first, second = results
     runs = _open(first).require_answers(), _open(second).require_answers()
     if not changes:
@@ -103,12 +108,12 @@ def _show_status(prometheus: bool = False, **_: object) -> Show:
 def status(
     folder: Annotated[Location, Flag("The output of score, summarize or train.", "DIR", is_argument=True)],
     show: Annotated[Positive, Flag("How many runs to list.", "N")] = 5,
-    check: Annotated[bool, Flag("Exit with the last run's own code, or with 1 if none has ended lately.")] = False,
-    max_age: Annotated[Seconds | None, Flag("What --check takes for lately. By default 26h.", "TIME")] = None,
+    check: Annotated[bool, Flag("Exit with the last run's code, or with 1 if none ended within --max-age.")] = False,
+    max_age: Annotated[Seconds | None, Flag("The age limit of --check. By default 26h.", "TIME")] = None,
     prometheus: Annotated[bool, Flag("Print gauges in Prometheus's text format.")] = False,
-    hourly_price: Annotated[AtLeastZero | None, Flag("Of one worker, for the gauge of cost.", "X")] = None,
+    hourly_price: Annotated[AtLeastZero | None, Flag("One worker's price, for the cost gauge.", "X")] = None,
 ) -> dict[str, Any]:
-    """Say whether a run is going and how far it is, how the last ones ended, and what is held.
+    """Show a running job's progress, how the last runs ended, and what is held.
 
     Example: recam status s3://corpus/results
     """
@@ -134,20 +139,20 @@ def status(
 @command(print_report)
 def report(
     results: ResultsDir,
-    output: Annotated[str | None, ending_in(".html", ".htm"), Flag("In place of DIR/report.html.", "FILE")] = None,
+    output: Annotated[
+        str | None, ending_in(".html", ".htm"), Flag("Write here, in place of DIR/report.html.", "FILE")
+    ] = None,
     passages: Passages = False,
 ) -> dict[str, Any]:
-    """Build a run's report.html again from its stored results.
+    """Rebuild a run's report.html from its stored results.
 
     Example: recam report s3://corpus/results --output tonight.html
     """
     from recam.report.page import write_report
     from recam.storage import files
 
-    return {
-        "format_version": FORMAT_VERSION,
-        "report": write_report(_open(results), output and files.normalize(output), passages),
-    }
+    page = write_report(_open(results), files.normalize(output) if output else None, passages)
+    return {"format_version": FORMAT_VERSION, "report": page}
 
 
 @command(print_submission)
@@ -156,7 +161,7 @@ def submission(
     output: Annotated[str, ending_in(".zip"), Flag("The zip to write.", "FILE")] = "answers.zip",
     subtask: Annotated[Positive | None, Flag("The subtask of rows that have none.", "N")] = None,
 ) -> dict[str, Any]:
-    """Write a run's answers in the organisers' format, unless a row has none.
+    """Write a run's answers in the organisers' format. Every row needs an answer.
 
     Example: recam submission runs/test --output answers.zip
     """
@@ -172,7 +177,7 @@ def analyze(
     subtask: Annotated[Name | None, Flag("Only the rows of this subtask.", "NAME")] = None,
     passages: Passages = False,
 ) -> dict[str, Any]:
-    """Give the top five's coverage, the accuracy of each branch, and the wrong rows with the words preferred.
+    """Show how often the top five words hold an option, each branch's accuracy, and the mistakes' top words.
 
     Example: recam analyze runs/cascade --show 20
     """

@@ -1,1 +1,1 @@
-"""Plain values, and arithmetic on them. Nothing here does I/O."""
+"""This package holds plain values, and the arithmetic on them. Nothing here does I/O."""

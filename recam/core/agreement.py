@@ -1,7 +1,7 @@
-"""The promise of --fast: which thresholds keep it, and whether a sample shows it to fail.
+"""Learn the thresholds that keep the agreement which --fast promises, and audit them on a sample.
 
 A row stops at the first step whose margin reaches that step's threshold. A margin is the chosen option's
-log-probability less that of the likeliest other option.
+log-probability minus that of the likeliest other option.
 """
 
 import math
@@ -27,7 +27,7 @@ _LEARNING_SHARE, AUDIT_SHARE = 0.1, 0.01
 
 
 class Reading(NamedTuple):
-    """What one step made of a row."""
+    """A `Reading` is the result of one step of --fast on one row."""
 
     margin: float
     agrees: bool  # with the exact pass
@@ -35,21 +35,26 @@ class Reading(NamedTuple):
 
 
 class Climb(NamedTuple):
-    """The result of one row's way up the steps, under some thresholds."""
+    """A `Climb` is the result of taking one row through the steps of --fast, under given thresholds."""
 
     agrees: bool
     work: int  # in tokens times layers
-    cost: float  # the same, where those in int8 count less
+    cost: float  # the work, with a discount for what ran in int8
 
 
 class Trial(NamedTuple):
-    """A row that every step and the exact pass have read. If it has the int8 step, its short step was in int8 too."""
+    """A `Trial` holds the results of every step of --fast, and of the exact pass, on one sampled row.
+
+    If it has the int8 step, its short step ran in int8 too.
+    """
 
     readings: Mapping[str, Reading]  # by step, in the order of climbing
     exact_work: int
 
     def climbed(self, thresholds: Thresholds) -> Climb:
-        work, price = 0, _INT8_COST if INT8 in self.readings else 1
+        """Replay the row's steps under `thresholds`, and return whether its answer agrees and what it costs."""
+        work = 0
+        price = _INT8_COST if INT8 in self.readings else 1
         for step, reading in self.readings.items():
             if step in thresholds:
                 work += reading.work
@@ -62,12 +67,12 @@ class Trial(NamedTuple):
         return self.exact_work + sum(reading.work for reading in self.readings.values())
 
 
-# Takes sizes of samples, and returns for each the trials of so many random rows that no earlier sample had.
+# A sampler takes sample sizes. For each it returns the trials of that many random rows, which no earlier sample had.
 Sampler = Callable[[Sequence[int]], Sequence[Sequence[Trial]]]
 
 
 def fewest_rows(agreement: float) -> int:
-    """Return the size of the smallest sample that shows `agreement`, if all of its rows agree."""
+    """Return the size of the smallest sample that can prove `agreement`, which it does if all its rows agree."""
     return math.ceil(math.log(ALPHA) / math.log(agreement))
 
 
@@ -95,7 +100,8 @@ def learn_thresholds(trials: Sequence[Trial], agreement: float) -> Thresholds:
     least_cost: float = sum(trial.exact_work for trial in trials)
     for thresholds in _candidates(with_int8=any(INT8 in trial.readings for trial in trials)):
         climbs = [trial.climbed(thresholds) for trial in trials]
-        if binomial_at_most(sum(not climb.agrees for climb in climbs), len(trials), 1 - agreement) > ALPHA:
+        disagreements = sum(not climb.agrees for climb in climbs)
+        if binomial_at_most(disagreements, len(trials), 1 - agreement) > ALPHA:
             break
         if (cost := sum(climb.cost for climb in climbs)) < least_cost:
             best, least_cost = thresholds, cost
@@ -103,9 +109,10 @@ def learn_thresholds(trials: Sequence[Trial], agreement: float) -> Thresholds:
 
 
 def audit(trials: Sequence[Trial], thresholds: Thresholds) -> Audit:
-    """Measure `thresholds` on at least one row that they were not learnt from."""
+    """Measure the agreement and the cost of `thresholds`, on one or more trials that they were not learnt from."""
     climbs = [trial.climbed(thresholds) for trial in trials]
-    agreed, exact_work = sum(climb.agrees for climb in climbs), max(1, sum(trial.exact_work for trial in trials))
+    agreed = sum(climb.agrees for climb in climbs)
+    exact_work = max(1, sum(trial.exact_work for trial in trials))
     share = accuracy_of(agreed, len(trials))
     return Audit(
         rows=len(trials),
@@ -118,7 +125,7 @@ def audit(trials: Sequence[Trial], thresholds: Thresholds) -> Audit:
 
 
 def is_refuted(found: Audit, agreement: float) -> bool:
-    """True if so few rows agree that, at 95% confidence, the corpus's agreement is below the promise."""
+    """Return whether the audit shows, at 95% confidence, that the corpus's agreement is below the promise."""
     return binomial_at_most(found.agreed, found.rows, agreement) <= ALPHA
 
 
@@ -127,11 +134,13 @@ def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: 
 
     Thresholds are used only after an audit on these rows, so a row is never scored under a promise that is refuted.
     """
-    to_learn, to_audit = learning_rows(rows, agreement), _sample_size(rows, AUDIT_SHARE, _AUDIT_MULTIPLES, agreement)
+    to_learn = learning_rows(rows, agreement)
+    to_audit = _sample_size(rows, AUDIT_SHARE, _AUDIT_MULTIPLES, agreement)
     sampled: list[Trial] = []
     refuted: Audit | None = None
 
     def plan(status: FastStatus, thresholds: Thresholds, learnt_on: int, found: Audit | None = None) -> FastDocument:
+        """Build the run's plan, whose work includes that of the rows sampled so far."""
         exact_work = rows * sum(trial.exact_work for trial in sampled) / max(1, len(sampled))
         sampling = sum(trial.work for trial in sampled) / max(1, exact_work)
         return FastDocument(
@@ -146,7 +155,7 @@ def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: 
             work=round((found.work if found else 1) + sampling, 4),
         )
 
-    def exactly(status: FastStatus) -> FastDocument:
+    def plan_exact_run(status: FastStatus) -> FastDocument:
         # The earlier thresholds stay for the next run to audit, since this run's rows may be an exception.
         return plan(status, earlier.thresholds, earlier.learnt_on) if earlier else plan(status, {}, 0)
 
@@ -155,33 +164,39 @@ def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: 
         [trials] = sample([to_audit])
         sampled += trials
         if len(trials) < _USABLE_SHARE * to_audit:
-            return exactly("too_few_rows")
+            return plan_exact_run("too_few_rows")
         if not is_refuted(found := audit(trials, earlier.thresholds), agreement):
             return plan("kept", earlier.thresholds, earlier.learnt_on, found)
         refuted = found
     if not to_learn:
-        return exactly("too_few_rows")
+        return plan_exact_run("too_few_rows")
 
     learning, trials = sample([to_learn, to_audit])
     sampled += [*learning, *trials]
     if len(learning) < _USABLE_SHARE * to_learn or len(trials) < _USABLE_SHARE * to_audit:
-        return exactly("too_few_rows")
+        return plan_exact_run("too_few_rows")
     if not (thresholds := learn_thresholds(learning, agreement)):
-        return exactly("no_saving")
+        return plan_exact_run("no_saving")
     if is_refuted(found := audit(trials, thresholds), agreement):
         refuted = found
-        return exactly("no_saving")
+        return plan_exact_run("no_saving")
     return plan("learnt", thresholds, len(learning), found)
 
 
 def _sample_size(rows: int, share: float, multiples: tuple[int, int], agreement: float) -> int:
-    """Return `share` of the rows within the bounds, or 0 if even the least would cost more than it can save."""
+    """Return the size of a sample: `share` of the rows, but between two multiples of `fewest_rows`.
+
+    Return 0 if even the smallest sample would cost more than it can save.
+    """
     least, most = (multiple * fewest_rows(agreement) for multiple in multiples)
     return min(max(round(share * rows), least), most) if rows >= _ROWS_PER_SAMPLE_ROW * least else 0
 
 
 def _candidates(with_int8: bool) -> Iterator[Thresholds]:
-    """Yield thresholds from strict to loose. The int8 step comes first, since it serves where the short one cannot."""
+    """Yield the candidate thresholds, from strict to loose.
+
+    The int8 step comes first, since it saves work even where the short step cannot.
+    """
     int8: Thresholds = {}
     if with_int8:
         yield from ({INT8: margin} for margin in _MARGINS if margin > _LEAST_INT8_MARGIN)

@@ -1,4 +1,4 @@
-"""Where a run's answers are right and wrong, as tallies that add up across slices. So no report reads every row."""
+"""Tally where a run's answers are right and wrong. The tallies add up across slices, so no report reads every row."""
 
 import re
 from bisect import bisect_right
@@ -18,6 +18,8 @@ Key = TypeVar("Key")
 
 
 class Tally(NamedTuple):
+    """A `Tally` counts the predictions in one bin of confidence or of passage length."""
+
     rows: int = 0
     labelled: int = 0
     correct: int = 0
@@ -34,17 +36,19 @@ class Tally(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The rows that have one value in a column."""
+    """A `Group` counts the predictions that share one value of a column."""
 
     rows: int = 0
     labelled: int = 0
     correct: int = 0
-    confidence: float = 0  # summed over all of them
+    confidence: float = 0  # summed over all rows
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Group":
-        labelled = row["label"] is not None and not row["seen"]
-        return cls(1, int(labelled), int(labelled and not is_mistake(row)), confidence_of(row))
+        """Return the counts of a single prediction."""
+        if not _counts_for_accuracy(row):
+            return cls(rows=1, confidence=confidence_of(row))
+        return cls(rows=1, labelled=1, correct=int(not is_mistake(row)), confidence=confidence_of(row))
 
     def plus(self, other: "Group") -> "Group":
         return Group(*map(sum, zip(self, other, strict=True)))  # type: ignore[arg-type]
@@ -58,7 +62,7 @@ Groups = dict[str, Group]  # by the value as text, which is empty for a null
 
 
 def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | None:
-    """None if there are more than `most` values, or one is too long to be a group's name."""
+    """Sum the groups by value. Return None if there are over `most` values, or a value is too long for a name."""
     sums: Groups = {}
     for value, group in groups:
         sums[value] = sums.get(value, Group()).plus(group)
@@ -68,7 +72,7 @@ def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | Non
 
 
 def describe_groups(groups: Groups, design_effect: float) -> dict[str, dict[str, Any]]:
-    """In the order of the values, where 9 comes before 10."""
+    """Return each group's rows, accuracy and confidence, sorted by value so that 9 comes before 10."""
     order = sorted(groups, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(20), value))
     return {value: groups[value].describe(design_effect) for value in order}
 
@@ -86,6 +90,8 @@ class ByLength(NamedTuple):
 
 @dataclass(frozen=True)
 class Breakdown:
+    """A `Breakdown` holds the tallies of some predictions by confidence, by passage length and by kept column."""
+
     by_confidence: list[tuple[ByConfidence, Tally]] = field(default_factory=list)
     by_length: list[tuple[ByLength, Tally]] = field(default_factory=list)
     surest_mistake: float | None = None  # its confidence, which tells whether a slice is worth opening
@@ -93,16 +99,17 @@ class Breakdown:
 
     @classmethod
     def of(cls, predictions: Sequence[Mapping[str, Any]], kept: Mapping[str, Iterable[str]]) -> "Breakdown":
-        """`kept` has each kept column's values."""
+        """Tally the predictions. `kept` maps each kept column to its values, in the order of the predictions."""
         groups = list(map(Group.of, predictions)) if kept else []
-        by_column = {name: add_groups(zip(own, groups, strict=True), MOST_VALUES) for name, own in kept.items()}
+        by_column = {name: add_groups(zip(values, groups, strict=True), MOST_VALUES) for name, values in kept.items()}
         by_confidence, by_length, mistakes = [], [], []
         for row in predictions:
-            tally, sureness = _tally(row), confidence_of(row)
+            tally, confidence = _tally(row), confidence_of(row)
             branch = row["decided_by"] or ABSTAINED
-            by_confidence.append((ByConfidence(row["subtask"], branch, confidence_bin(sureness)), tally))
+            by_confidence.append((ByConfidence(row["subtask"], branch, confidence_bin(confidence)), tally))
             by_length.append((ByLength(row["subtask"], bisect_right(LENGTH_BOUNDS, row["passage_words"])), tally))
-            mistakes += [sureness] * is_mistake(row)
+            if is_mistake(row):
+                mistakes.append(confidence)
         return cls(
             [*totals(by_confidence).items()], [*totals(by_length).items()], max(mistakes, default=None), by_column
         )
@@ -110,10 +117,12 @@ class Breakdown:
     @classmethod
     def total(cls, parts: Iterable["Breakdown"], most_values: int = MOST_VALUES) -> "Breakdown":
         parts = list(parts)
-        by_column = {
-            name: None if None in own else add_groups((one for groups in own for one in groups.items()), most_values)
-            for name, own in grouped(column for part in parts for column in part.by_column.items()).items()
-        }
+        by_column: dict[str, Groups | None] = {}
+        for name, of_parts in grouped(column for part in parts for column in part.by_column.items()).items():
+            if None in of_parts:  # a part could not tally this column, so the sum would be wrong
+                by_column[name] = None
+            else:
+                by_column[name] = add_groups((item for groups in of_parts for item in groups.items()), most_values)
         return cls(
             [*totals(cell for part in parts for cell in part.by_confidence).items()],
             [*totals(cell for part in parts for cell in part.by_length).items()],
@@ -123,19 +132,22 @@ class Breakdown:
 
 
 def grouped(cells: Iterable[tuple[Key, Any]]) -> dict[Key, list[Any]]:
-    """In the keys' order."""
-    return {key: [value for _, value in own] for key, own in sorted(group_by(cells, lambda cell: cell[0]).items())}
+    """Collect the values of (key, value) pairs into a list for each key, sorted by key."""
+    return {key: [value for _, value in pairs] for key, pairs in sorted(group_by(cells, lambda cell: cell[0]).items())}
 
 
 def totals(cells: Iterable[tuple[Key, Tally]]) -> dict[Key, Tally]:
+    """Sum the tallies that share a key."""
     return {key: Tally.total(tallies) for key, tallies in grouped(cells).items()}
 
 
 def answered_by_confidence(cells: Iterable[tuple[ByConfidence, Tally]]) -> dict[int, Tally]:
+    """Sum the tallies for each bin of confidence, leaving out abstentions and tallies with no labels."""
     return totals((key.bin, tally) for key, tally in cells if key.branch != ABSTAINED and tally.labelled)
 
 
 def calibration_error(cells: Iterable[tuple[ByConfidence, Tally]]) -> float | None:
+    """Return the expected calibration error of the answered, labelled rows, or None if there are none."""
     calibration = Calibration()
     for tally in answered_by_confidence(cells).values():
         calibration.add(tally.confidence / tally.labelled, tally.correct / tally.labelled, tally.labelled)
@@ -147,12 +159,17 @@ def confidence_of(row: Mapping[str, Any]) -> float:
 
 
 def is_mistake(row: Mapping[str, Any]) -> bool:
+    """Return whether a labelled row, which was not seen in training, got a wrong answer or none."""
     return row["label"] not in (None, row["prediction"]) and not row["seen"]
 
 
+def _counts_for_accuracy(row: Mapping[str, Any]) -> bool:
+    return row["label"] is not None and not row["seen"]
+
+
 def _tally(row: Mapping[str, Any]) -> Tally:
-    labelled = row["label"] is not None and not row["seen"]
+    labelled = _counts_for_accuracy(row)
+    correct = labelled and not is_mistake(row)
+    confidence = confidence_of(row) if labelled else 0.0
     covered = not set(map(str.casefold, row["top_words"])).isdisjoint(map(str.casefold, row["options"]))
-    return Tally(
-        1, labelled, labelled and not is_mistake(row), confidence_of(row) * labelled, bool(row["top_words"]), covered
-    )
+    return Tally(1, labelled, correct, confidence, bool(row["top_words"]), covered)

@@ -1,4 +1,4 @@
-"""What this process runs with."""
+"""Tell which versions this process runs with, and whether it runs on a Ray cluster."""
 
 import json
 import os
@@ -19,11 +19,14 @@ def library_versions() -> dict[str, str]:
 
 
 def submission_id() -> str | None:
-    """Of the Ray job that this process is the entrypoint of."""
+    """Return the submission id of the Ray job whose entrypoint this process is, or None if it is no such job."""
     return json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("metadata", {}).get("job_submission_id")
 
 
 def is_local() -> bool:
-    """Whether the job starts its own Ray. `ray job submit` sets RAY_ADDRESS."""
+    """Return whether the job must start its own Ray, having neither a connection nor a cluster's address.
+
+    `ray job submit` sets RAY_ADDRESS.
+    """
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return not connected and os.environ.get("RAY_ADDRESS", "") in ("", "local")

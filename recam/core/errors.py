@@ -1,11 +1,11 @@
-"""Errors that we expect. Each message gives the cause and the remedy, and is shown without a traceback."""
+"""These are the errors that recam expects. Each gives its cause and remedy, and is shown without a traceback."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 
 class RecamError(Exception):
-    """The job failed."""
+    """A `RecamError` says that the job failed. It is the base of all errors that recam expects."""
 
     exit_code = 1
     result: dict | None = None  # of a job that got far enough to have one to show
@@ -16,22 +16,22 @@ class RecamError(Exception):
 
 
 class UsageError(RecamError):
-    """The command or its input is wrong."""
+    """A `UsageError` says that the command or its input is wrong."""
 
     exit_code = 2
 
 
 class NoInput(UsageError):
-    """The input's place is right, and nothing has arrived there."""
+    """`NoInput` says that the input's location is right, but no file has arrived there."""
 
 
 class ForeignFolder(UsageError):
-    """The output holds files of the user's, so nothing may be written there, not even a record of this."""
+    """`ForeignFolder` says that the output holds a user's files, so not even the failure may be recorded there."""
 
 
 @dataclass(eq=False)
 class ShardError(UsageError):
-    """One whole file cannot be read. A scoring run goes on with the others."""
+    """A `ShardError` says that one whole file cannot be read. A scoring run goes on with the other files."""
 
     source: str
     reason: str
@@ -41,7 +41,10 @@ class ShardError(UsageError):
 
 
 class TunedPathError(RecamError):
-    """The tuned path spoilt the GPU for this process as it was checked. New workers must go on without it."""
+    """A `TunedPathError` says that checking the tuned GPU path left this process unable to use the GPU.
+
+    New workers must go on without that path.
+    """
 
     @property
     def reason(self) -> str:
@@ -53,7 +56,7 @@ class TunedPathError(RecamError):
 
 @dataclass(eq=False)
 class NotVisible(UsageError):
-    """A worker's node lacks a local path."""
+    """`NotVisible` says that a local path does not exist on a worker's node."""
 
     node: str
     path: str
@@ -63,27 +66,32 @@ class NotVisible(UsageError):
 
 
 class DeadlineError(RecamError):
-    """The run, or one of its waits, has taken all the time that it was given."""
+    """A `DeadlineError` says that the run, or one of its waits, has used up the time that it was given."""
 
     def __str__(self) -> str:
         return f"{self.args[0]}\nFinished work is kept: run the same command to go on."
 
 
 class GateError(RecamError):
-    """The job finished, but a quality gate has failed."""
+    """A `GateError` says that the job finished, but failed a quality gate."""
 
     exit_code = 3
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:
-    """As a run's record has it, and --json."""
+    """Return the status, message and exit code of a failed run, for its record and for --json."""
     if not isinstance(error, Exception):
         return {"status": "failed", "error": "interrupted", "exit_code": 130}
-    status = "gate_failed" if isinstance(error, GateError) else "no_input" if isinstance(error, NoInput) else "failed"
+    if isinstance(error, GateError):
+        status = "gate_failed"
+    elif isinstance(error, NoInput):
+        status = "no_input"
+    else:
+        status = "failed"
     exit_code = error.exit_code if isinstance(error, RecamError) else 1
     return {"status": status, "error": first_line(error), "exit_code": exit_code}
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message, short enough to quote inside one of ours."""
+    """Return the first line of an error's message without its full stop, to quote in another message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

@@ -1,7 +1,9 @@
-"""What an option is declared with: its help, and the kinds of value that it takes.
+"""Define the parts that options are declared with: a flag's help, and the types that check its value.
 
 A value is checked and converted once, as it comes in. So a check takes text from the command line too, and a type such
-as `str | Any` says that users may give more than the `str` that our code gets.
+as `str
+
+Any` says that users may give more than the `str` that our code gets.
 """
 
 import math
@@ -22,11 +24,13 @@ Options = TypeVar("Options")
 
 FIELDS = ("article", "question", "options", "label", "id", "subtask", "summary")
 PASSAGE = "{passage}"  # in a prompt
-_LONGEST = timedelta(days=365)
+_LONGEST_DURATION = timedelta(days=365)
 
 
 @dataclass(frozen=True)
 class Flag:
+    """A `Flag` says how an option appears on the command line and in --help."""
+
     help: str
     metavar: str | None = None
     is_argument: bool = False  # on the command line it has no name
@@ -40,41 +44,50 @@ def _location(location: object) -> str:
 
 
 def _locations(locations: object) -> list[str]:
-    """One may stand for a list of one."""
+    """Convert one path or URI, or an iterable of them, to a list of strings."""
     if isinstance(locations, str | Mapping) or hasattr(locations, "columns") or not isinstance(locations, Iterable):
         return [_location(locations)]
     return list(map(_location, locations))
 
 
 def _share(value: object) -> float:
+    """Parse a share from 0 to 1, given as a number or as a percentage such as "5%"."""
     text = str(value).strip()
+    whole = 100 if text.endswith("%") else 1
     with suppress(ValueError):
-        if 0 <= (share := round(float(text.removesuffix("%")) / (100 if text.endswith("%") else 1), 12)) <= 1:
+        share = round(float(text.removesuffix("%")) / whole, 12)
+        if 0 <= share <= 1:
             return share
     raise ValueError("Give a share from 0 to 1, or a percentage such as 5%")
 
 
 def _seconds(duration: object) -> float:
-    text = "".join(str(duration.total_seconds() if isinstance(duration, timedelta) else duration).lower().split())
+    """Convert a timedelta, a number or a text such as "1h30m" to seconds."""
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    text = "".join(str(duration).lower().split())
     if parts := re.fullmatch(r"(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?", text):
         seconds = sum(float(part) * unit for part, unit in zip(parts.groups("0"), (3600, 60, 1), strict=True))
-        if 0 < seconds <= _LONGEST.total_seconds():
+        if 0 < seconds <= _LONGEST_DURATION.total_seconds():
             return seconds
     raise ValueError("Give a time of up to a year, such as 90s, 30m or 1h30m")
 
 
 def _layers(value: object) -> int | str:
-    if value != "all" and not (str(value).isdecimal() and int(str(value))):
+    if value == "all":
+        return "all"
+    if not str(value).isdecimal() or int(str(value)) == 0:
         raise ValueError("Give a number from 1, or 'all'")
-    return "all" if value == "all" else int(str(value))
+    return int(str(value))
 
 
 def _rows_or_share(value: object) -> float:
+    """Parse a whole number as a count of rows, and anything else as a share."""
     return int(str(value)) if str(value).strip().isdecimal() else _share(value)
 
 
 def _names(names: object) -> tuple[str, ...]:
-    """One text may list several, with commas between."""
+    """Return the distinct names in a text or a list of texts, each of which may separate several by commas."""
     listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     return tuple(dict.fromkeys(filter(None, (name.strip() for text in listed for name in str(text).split(",")))))
 
@@ -87,26 +100,38 @@ def _seeds(given: object) -> tuple[int, ...]:
 
 
 def _columns(given: object) -> dict[str, tuple[str, ...]]:
-    if isinstance(given, Mapping):
-        pairs = [
-            (field, name)
-            for field, own in given.items()
-            for name in (own if isinstance(own, list | tuple) else [own or ""])
-        ]
-    else:
-        pairs = [text.split("=", 1) for text in _locations(given)]  # type: ignore[misc]
+    """Parse the value of --column into the names of the input's columns for each field."""
     columns: dict[str, tuple[str, ...]] = {}
-    for written, *name in pairs:
-        field = "article" if (field := str(written).strip().lower()) == "passage" else field
+    for written, *name in _column_pairs(given):
+        field = str(written).strip().lower()
+        if field == "passage":
+            field = "article"
         if field not in FIELDS or not name:
             raise ValueError(f"Give FIELD=NAME, where FIELD is one of {', '.join(FIELDS)}")
-        names = _names(name) if field == "options" else tuple(filter(None, [str(name[0]).strip()]))
-        if field in columns and field != "options":
+        if field == "options":
+            names = _names(name)
+        elif field in columns:
             raise ValueError(f"Give one column for {field}")
+        else:
+            column = str(name[0]).strip()
+            names = (column,) if column else ()
         if not names and field in ("question", "options"):
             raise ValueError(f"Give a column for {field}")
         columns[field] = (*columns.get(field, ()), *names)
     return columns
+
+
+def _column_pairs(given: object) -> list[list[Any]]:
+    """Return [field, column] pairs from a mapping or from FIELD=NAME texts. A text without "=" gives only [field]."""
+    if not isinstance(given, Mapping):
+        return [text.split("=", 1) for text in _locations(given)]
+    pairs = []
+    for field, names in given.items():
+        if isinstance(names, list | tuple):
+            pairs += [[field, name] for name in names]
+        else:
+            pairs.append([field, names or ""])
+    return pairs
 
 
 def _gap(mark: object) -> str:
@@ -122,7 +147,10 @@ def _prompt(written: object) -> str:
 
 
 def ending_in(*suffixes: str) -> AfterValidator:
-    """So that a slip cannot write over a file of another kind."""
+    """Return a validator that requires a file name to end in one of `suffixes`.
+
+    It keeps a slip from overwriting a file of another kind.
+    """
 
     def check(name: str) -> str:
         if not name.lower().endswith(suffixes):
@@ -150,8 +178,14 @@ AtLeastZero = Annotated[float, Field(ge=0, lt=math.inf)]
 AboveZero = Annotated[float, Field(gt=0, lt=math.inf)]
 
 
-def checked(declared: Mapping[str, Parameter], given: Mapping[str, Any], spelt: Callable[[str], str]) -> dict[str, Any]:
-    """The values that are given, as our code takes them. None is not given. `spelt` names an option for the user."""
+def checked(
+    declared: Mapping[str, Parameter], given: Mapping[str, Any], display_name: Callable[[str], str]
+) -> dict[str, Any]:
+    """Validate and convert the `given` options against their declarations, or raise a UsageError.
+
+    An optional value of None counts as not given, and is left out. `display_name` gives an option's name for the
+    message.
+    """
     values = {}
     for name, value in given.items():
         try:
@@ -160,14 +194,15 @@ def checked(declared: Mapping[str, Parameter], given: Mapping[str, Any], spelt: 
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
             shown = f"a {type(value).__name__}" if hasattr(value, "columns") else f"{value!r:.60}"
-            raise UsageError(f"{spelt(name)} cannot be {shown}. {reason}.") from None
+            raise UsageError(f"{display_name(name)} cannot be {shown}. {reason}.") from None
     return values
 
 
-def build(kind: type[Options], *sources: object, **others: Any) -> Options:
-    """A dataclass, from those attributes of `sources` that are its fields, and from `others`."""
+def build(kind: type[Options], *sources: object, **overrides: Any) -> Options:
+    """Build the dataclass `kind` from the attributes of `sources` that match its fields, and from `overrides`."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: getattr(one, name) for one in sources for name in names if name in vars(one)} | others)
+    values = {name: getattr(source, name) for source in sources for name in names if name in vars(source)}
+    return kind(**values | overrides)
 
 
 def as_flag(name: str) -> str:

@@ -1,4 +1,4 @@
-"""What recam stores, by field: the settings that a fingerprint is made of, and the documents as far as they are read.
+"""Declare the fields that recam stores: the settings behind a fingerprint, and the parts of documents that it reads.
 
 A change here changes a format. Options are declared apart, so that a flag can be renamed and stored work stays valid.
 """
@@ -33,7 +33,10 @@ SUMMARIZING = ("summary", "summary3", "fit")
 
 @dataclass(frozen=True)
 class Gates:
-    """Limits on a run's new rows, as shares. An int for `max_rejected` is a number of rows."""
+    """`Gates` holds the limits that a run's new rows must meet.
+
+    All are shares, but an int `max_rejected` counts rows.
+    """
 
     min_accuracy: float | None = None
     max_drop: float | None = None
@@ -41,29 +44,39 @@ class Gates:
     max_lost: float | None = None  # of one shard's published rows
 
     def over(self, earlier: "Gates") -> "Gates":
-        """A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed."""
+        """Return these limits, with any that is not set taken from `earlier`.
+
+        A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed.
+        """
         return replace(earlier, **{name: limit for name, limit in vars(self).items() if limit is not None})
 
 
 class Stored(BaseModel):
-    """A value that is written to an output folder. A document that lacks one of its fields is damaged."""
+    """A `Stored` value is one that is written to an output folder.
+
+    A document that lacks a required field is damaged.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)  # built at first use, which --help never is
     newest_format: ClassVar[int] = FORMAT_VERSION  # that this release reads
 
     @property
     def fingerprint(self) -> str:
-        # Without defaults, so that a setting added later leaves earlier results valid.
+        """Return a digest of the fields, which ignores where the models are stored."""
+        # Defaults are left out, so that a setting added later leaves earlier results valid.
         return digest(_without_places(self.model_dump(mode="json", exclude_defaults=True)))
 
 
 def _optional(default: Any) -> Any:
-    """A field that is written only where it is set, so that the digests of documents without it stay as they are."""
+    """Declare a field that is written only if it differs from `default`, so that older digests stay the same."""
     return Field(default, exclude_if=lambda value: value == default)
 
 
 class RowFormat(Stored):
-    """How a corpus writes its rows. It is part of a shard's version, so that a change costs no answer."""
+    """A `RowFormat` says how a corpus writes its rows.
+
+    It is part of a shard's version and not of the fingerprint, so a change to it keeps the stored answers.
+    """
 
     column: dict[str, tuple[str, ...]] = {}  # by field. An article without a column is empty.
     gap: str = GAP
@@ -75,7 +88,10 @@ class RowFormat(Stored):
 
 
 class Recipe(Stored):
-    """How to train. The defaults are those of Shukla et al., where they give one."""
+    """A `Recipe` holds the hyperparameters of training.
+
+    The defaults are those of Shukla et al., where they give one.
+    """
 
     epochs: int = 1
     learning_rate: float = 1e-5
@@ -99,11 +115,15 @@ class Recipe(Stored):
     by_stage: dict[str, dict[str, Any]] = _optional({})  # where a stage's values of the fields above differ
 
     def of_stage(self, name: str) -> "Recipe":
+        """Return the recipe with the overrides of the stage `name` applied."""
         return Recipe(**{**dict(self), **self.by_stage.get(name, {}), "by_stage": {}})
 
 
 class ModelRef(Stored):
-    """Exact weights, as a hub name with its commit or a folder with a digest of its files, and what they are told."""
+    """A `ModelRef` identifies exact weights, and the prompt that the model is given.
+
+    It holds a hub name with its commit, or a folder with a digest of its files.
+    """
 
     name: str
     revision: str
@@ -115,7 +135,7 @@ class ModelRef(Stored):
 
 
 class StageSpec(Stored):
-    """One model of a system, and what it reads. `max_tokens` None means all that the model can take."""
+    """A `StageSpec` names one model of a system and what it reads. `max_tokens` None means all that the model takes."""
 
     name: str
     model: ModelRef
@@ -128,7 +148,7 @@ class StageSpec(Stored):
 
 
 class Blend(Stored):
-    """The weights of an option's log-probabilities, of its being in the passage, and of its rarity."""
+    """A `Blend` holds an ensemble's weights for an option's log-probabilities, presence in the passage, and rarity."""
 
     weights: tuple[float, ...]  # one for each member
     in_passage: float
@@ -136,6 +156,8 @@ class Blend(Stored):
 
 
 class Ensemble(Stored):
+    """An `Ensemble` holds its member systems, a blend for the first member alone, and a blend for all of them."""
+
     members: tuple["SystemSpec", ...]
     first_alone: Blend
     together: Blend
@@ -143,14 +165,14 @@ class Ensemble(Stored):
 
 
 class Replicate(Stored):
-    """Systems of one family were trained alike but for their seeds."""
+    """A `Replicate` identifies one system in a family that was trained alike, except for the seed."""
 
     family: str
     seed: int
 
 
 class SystemSpec(Stored):
-    """Everything that decides a system's answers. It has either stages or an ensemble."""
+    """A `SystemSpec` holds everything that decides a system's answers. It has either stages or an ensemble."""
 
     name: str
     stages: tuple[StageSpec, ...]
@@ -161,7 +183,7 @@ class SystemSpec(Stored):
 
     @property
     def chains(self) -> tuple["SystemSpec", ...]:
-        """The systems with stages that it is made of."""
+        """Return the members of an ensemble, or else just this system."""
         return self.ensemble.members if self.ensemble else (self,)
 
     def describe(self) -> str:
@@ -171,10 +193,13 @@ class SystemSpec(Stored):
             for stage in chain.stages
         ]
         if not stages:
-            return self.name + (f" ({self.summarizer.name})" if self.summarizer else "")
-        return f"{self.name} of " * (self.ensemble is not None or len(stages) > 1) + " and ".join(stages)
+            return f"{self.name} ({self.summarizer.name})" if self.summarizer else self.name
+        if self.ensemble is None and len(stages) == 1:
+            return stages[0]
+        return f"{self.name} of {' and '.join(stages)}"
 
     def with_chains(self, chains: Sequence["SystemSpec"]) -> "SystemSpec":
+        """Return the system with `chains` as its ensemble's members, or the only chain if it is no ensemble."""
         if not self.ensemble:
             return chains[0]
         return self.model_copy(update={"ensemble": self.ensemble.model_copy(update={"members": tuple(chains)})})
@@ -182,14 +207,14 @@ class SystemSpec(Stored):
     @property
     def models(self) -> list[ModelRef]:
         by_chain = ([*(stage.model for stage in chain.stages), chain.summarizer] for chain in self.chains)
-        return [model for own in by_chain for model in own if model]
+        return [model for models in by_chain for model in models if model]
 
 
 ANY_SUBTASK = "*"
 
 
 class SummarySettings(Stored):
-    """None leaves the choice to the summarizer's own generation config."""
+    """`SummarySettings` holds the lengths and beams of a summary. None keeps the summarizer's own setting."""
 
     min_length: int | None = None
     max_length: int | None = None
@@ -197,7 +222,7 @@ class SummarySettings(Stored):
 
 
 class ScoreSettings(Stored):
-    """Everything that decides a scoring run's rows. Its digest is the run's fingerprint."""
+    """`ScoreSettings` holds everything that decides a scoring run's results. Its digest is the run's fingerprint."""
 
     systems: dict[str, SystemSpec]  # by subtask, or ANY_SUBTASK
     subtask: str | None
@@ -216,7 +241,10 @@ class ScoreSettings(Stored):
 
 
 def _without_places(value: Any) -> Any:
-    """Weights are the same weights in any folder."""
+    """Replace each model reference in a JSON value by its revision and prompt, dropping its name or path.
+
+    The same weights then have the same fingerprint in any folder.
+    """
     if isinstance(value, dict) and "on_hub" in value:
         return [value["revision"], value["prompt"]] if "prompt" in value else value["revision"]
     if isinstance(value, dict):
@@ -232,7 +260,7 @@ class HardwareRecord(Stored):
 
 
 class RunDocument(Stored):
-    """run.json"""
+    """A `RunDocument` is the content of run.json: the settings, hardware and versions that made the results."""
 
     newest_format = RESULTS_FORMAT_VERSION
     settings: ScoreSettings
@@ -279,18 +307,21 @@ class Held(Stored):
 
 
 class Audit(Stored):
-    """How thresholds fared on random rows that they were not learnt from."""
+    """An `Audit` records how the thresholds of --fast fared on random rows that they were not learnt from."""
 
     rows: int
     agreed: int
     agreement: float
     ci95: tuple[float, float]
     work: float  # as a share of the exact pass's tokens times layers
-    cost: float  # the same, where those in int8 count half
+    cost: float  # the work, where what ran in int8 counts half
 
 
 class FastDocument(Stored):
-    """fast/FINGERPRINT.json: the thresholds of --fast, and how the last run that had work read its rows."""
+    """A `FastDocument` holds the thresholds of --fast, and how the last run that had work read its rows.
+
+    It is stored as fast/FINGERPRINT.json.
+    """
 
     newest_format = RESULTS_FORMAT_VERSION
     promised: float
@@ -306,7 +337,7 @@ class FastDocument(Stored):
 
 
 class MetricsDocument(Stored):
-    """metrics.json"""
+    """A `MetricsDocument` is the content of metrics.json: the counts and accuracies of the published rows."""
 
     newest_format = RESULTS_FORMAT_VERSION
     rows: RowCounts
@@ -334,7 +365,7 @@ class WorkDone(Stored):
 
 
 class HistoryDocument(Stored):
-    """One run in history/."""
+    """A `HistoryDocument` is the record of one run in history/."""
 
     newest_format = RESULTS_FORMAT_VERSION
     started: str
@@ -375,7 +406,7 @@ class EnsembleResults(Stored):
 
 
 class SystemDocument(Stored):
-    """system.json, as far as using the system needs it."""
+    """A `SystemDocument` is the part of system.json that is needed to use a trained system."""
 
     newest_format = PROMPTED_SYSTEM_FORMAT_VERSION
     system: SystemSpec
@@ -385,7 +416,7 @@ class SystemDocument(Stored):
 
 
 class TrainingDocument(SystemDocument):
-    """system.json, with the account of training that a rerun prints."""
+    """A `TrainingDocument` is system.json including the account of training, which a rerun prints."""
 
     recipe: Recipe | None = None
     rows: dict[str, int]
@@ -395,26 +426,30 @@ class TrainingDocument(SystemDocument):
 
     @model_validator(mode="after")
     def _has_the_account_of_its_kind(self) -> Self:
-        rows = {"train", "dev", "also_in_dev", "rejected", "seen_by_members" if self.system.ensemble else "held_out"}
-        if not (rows <= self.rows.keys() and (self.stages or self.results.keys() == {"train", "dev"})):
+        counts = {"train", "dev", "also_in_dev", "rejected", "seen_by_members" if self.system.ensemble else "held_out"}
+        has_results = self.stages or self.results.keys() == {"train", "dev"}
+        if not (counts <= self.rows.keys() and has_results):
             raise ValueError("the account of training is incomplete")
         return self
 
 
 class GeneratedDocument(Stored):
-    """.generated.json"""
+    """A `GeneratedDocument` is the content of .generated.json, which names the model that generated questions."""
 
     model: ModelRef
 
 
 class ReproductionDocument(Stored):
-    """reproduce.json"""
+    """A `ReproductionDocument` stands for reproduce.json, of which only the format's version is checked."""
 
     newest_format = REPRODUCTION_FORMAT_VERSION
 
 
 class PreviousDocument(Stored):
-    """.previous/publication.json: what the last publication that replaced anything has replaced."""
+    """A `PreviousDocument` lists the files that a folder's last replacement removed and added, for a rollback.
+
+    It is stored as .previous/publication.json.
+    """
 
     id: str
     published: str
@@ -425,11 +460,15 @@ class PreviousDocument(Stored):
     note: dict[str, Any] = {}
 
     def place(self, name: str) -> str:
+        """Return where the replaced file `name` is kept, relative to the folder."""
         return f".previous/{self.id}/{name}"
 
 
 class PlanDocument(Stored):
-    """.publishing/plan.json. A folder of results has one of its own format for good, which moves nothing."""
+    """A `PlanDocument` lists the moves that publish a folder's new files. It is stored as .publishing/plan.json.
+
+    A folder of results permanently holds an empty plan in a newer format, which keeps the swap out of it.
+    """
 
     newest_format = RESULTS_FORMAT_VERSION
     format_version: int = FORMAT_VERSION

@@ -1,4 +1,4 @@
-"""Judging a run's new rows alone, so that millions of old ones cannot hide a bad night."""
+"""Check a run's new rows against the quality gates. They are judged alone, so old rows cannot hide a bad night."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,7 @@ DEFAULT_MAX_LOST = 0.5
 
 
 def describe(counts: Counts) -> dict[str, Any]:
+    """Return the figures that the gates judge, as plain values for a run's record."""
     subtasks = {
         name: {
             "scored": scored,
@@ -29,28 +30,34 @@ def describe(counts: Counts) -> dict[str, Any]:
 
 
 def failed_gates(gates: Gates, new: Counts, before: Counts) -> list[str]:
-    """One sentence for each failure. Each subtask is judged by itself."""
+    """Return a message for each gate that the new rows fail. Each subtask is judged by itself."""
     return [*_too_inaccurate(gates, new), *_drops(gates, new, before), *_too_many_rejected(gates, new)]
 
 
 def failed_by_overwrite(gates: Gates, new: Counts, same_rows: tuple[Counts, Counts]) -> list[str]:
-    """`same_rows` are the new system's counts and the old one's, on the rows that both have scored."""
+    """Return a message for each gate that the results of an overwrite fail.
+
+    `same_rows` holds the new system's counts and the old system's, on the rows that both have scored.
+    """
     return [*_too_inaccurate(gates, new), *_drops(gates, *same_rows), *_too_many_rejected(gates, new)]
 
 
 def too_many_lost(gates: Gates, lost: int, published: int) -> list[str]:
-    """Return the failure of a shard that would lose `lost` of its `published` rows, if that is too many."""
+    """Return a failure message if a shard would lose more of its `published` rows than --max-lost allows."""
     return _above_max_lost(gates, lost, published, "a shard would lose more of its published rows")
 
 
 def too_many_spoiled(gates: Gates, spoiled: int, rows: int) -> list[str]:
-    """Return the failure of a file that may replace one that a table has dropped, if too many rows are now rejected."""
+    """Return a failure message if a table's new file has more newly rejected rows than --max-lost allows.
+
+    The check is for a file that may replace one that the table has dropped.
+    """
     return _above_max_lost(gates, spoiled, rows, "a table has dropped a file, and a new one has more rejected rows")
 
 
-def _above_max_lost(gates: Gates, some: int, rows: int, what: str) -> list[str]:
+def _above_max_lost(gates: Gates, affected: int, rows: int, message: str) -> list[str]:
     limit = DEFAULT_MAX_LOST if gates.max_lost is None else gates.max_lost
-    return [f"{what} than --max-lost {limit:.2%}"] if some > round(limit * rows, 9) else []
+    return [f"{message} than --max-lost {limit:.2%}"] if affected > round(limit * rows, 9) else []
 
 
 def _too_inaccurate(gates: Gates, new: Counts) -> Iterator[str]:
@@ -61,10 +68,11 @@ def _too_inaccurate(gates: Gates, new: Counts) -> Iterator[str]:
 
 
 def _drops(gates: Gates, new: Counts, before: Counts) -> Iterator[str]:
+    """Yield a message for each subtask whose accuracy, or else mean confidence, fell by more than --max-drop."""
     if gates.max_drop is None:
         return
     for name in sorted(new.scored):
-        # A subtask that nobody has met may be an export that has lost its field.
+        # A new subtask is compared with all earlier rows, since it may be an export that has lost its field.
         earlier = before if before.mean_confidence(name) is not None else before.pooled(name)
         measure, now, then = "accuracy", new.accuracy(name), earlier.accuracy(name)
         if now is None or then is None:
@@ -76,6 +84,11 @@ def _drops(gates: Gates, new: Counts, before: Counts) -> Iterator[str]:
 
 def _too_many_rejected(gates: Gates, new: Counts) -> Iterator[str]:
     limit = gates.max_rejected
-    if limit is not None and new.rows and (new.rejected if isinstance(limit, int) else new.rejected / new.rows) > limit:
-        shown = limit if isinstance(limit, int) else f"{limit:.2%}"
+    if limit is None or not new.rows:
+        return
+    if isinstance(limit, int):
+        exceeded, shown = new.rejected > limit, str(limit)
+    else:
+        exceeded, shown = new.rejected / new.rows > limit, f"{limit:.2%}"
+    if exceeded:
         yield f"{new.rejected} of {new.rows} rows were rejected, past --max-rejected {shown}"

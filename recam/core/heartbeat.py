@@ -1,4 +1,4 @@
-"""How work tells its process's watchdog that it is slow, and not hung.
+"""Let work tell its process's watchdog that it is slow, and not hung.
 
 CPU time would not do, since a thread that waits for a hung GPU spins.
 """
@@ -12,7 +12,11 @@ _waits: dict[object, tuple[str, float]] = {}
 
 
 def tick(*_: object) -> None:
-    """Call at least every few seconds of work: for each layer of a pass, say. It also serves as a hook."""
+    """Record that this process is making progress.
+
+    Call it at least every few seconds of work, such as for each layer of a pass. It ignores its arguments, so that it
+    can serve as a hook.
+    """
     global _last_tick
     _last_tick = time.monotonic()
 
@@ -23,8 +27,9 @@ def seconds_since_tick() -> float:
 
 @contextmanager
 def waiting(what: str) -> Iterator[None]:
-    """For one call that may rightly take long, such as a download. It gets --max-wait."""
-    _waits[key := object()] = what, time.monotonic()
+    """Tell the watchdog that the block may rightly take long, as a download does, so that it gets --max-wait."""
+    key = object()
+    _waits[key] = what, time.monotonic()
     try:
         yield
     finally:
@@ -33,5 +38,9 @@ def waiting(what: str) -> Iterator[None]:
 
 
 def longest_wait() -> tuple[str, float] | None:
-    """What is awaited, and for how many seconds it has been."""
-    return next(((what, time.monotonic() - since) for what, since in list(_waits.values())), None)
+    """Return what the oldest open `waiting` block waits for and its seconds so far, or None if none is open."""
+    waits = list(_waits.values())  # a copy, since other threads add to it
+    if not waits:
+        return None
+    what, since = waits[0]
+    return what, time.monotonic() - since

@@ -1,4 +1,4 @@
-"""Importing large libraries sooner."""
+"""Speed up the import of large libraries."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Pause the cycle collector, which would walk again and again through objects that all stay alive."""
+    """Pause the garbage collector while the block imports large libraries.
+
+    It would walk again and again through objects that all stay alive.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Answering rows by ever costlier steps, as --fast, --reread-below and an ensemble's --ask-below all do."""
+"""Answer rows by ever costlier steps, as --fast, --reread-below and an ensemble's --ask-below all do."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ Result = TypeVar("Result", bound=Outcome)
 
 @dataclass(frozen=True)
 class Step(Generic[Row, Result]):
-    """One way to answer rows, and the test of whether an outcome is good enough to stop at."""
+    """A `Step` is one way to answer rows, with the test of whether an outcome is good enough to stop at."""
 
     answer: Callable[[list[Row]], Sequence[Result]]
     is_sure: Callable[[Row, Result], bool] = lambda row, outcome: True

@@ -1,4 +1,4 @@
-"""Counts that add up across slices, and the accuracies derived from them."""
+"""Keep counts that add up across slices, and derive accuracies from them."""
 
 import math
 from collections import Counter
@@ -16,7 +16,10 @@ Z95 = NormalDist().inv_cdf(0.975)
 
 
 class GapPairs(NamedTuple):
-    """The ordered pairs of labelled gaps that share a row. They tell how far such gaps are right or wrong together."""
+    """`GapPairs` counts the ordered pairs of labelled gaps that share a row.
+
+    The counts tell how often such gaps are right or wrong together.
+    """
 
     pairs: int = 0
     first_right: float = 0
@@ -25,6 +28,7 @@ class GapPairs(NamedTuple):
 
     @classmethod
     def of_row(cls, labelled: int, correct: float) -> "GapPairs":
+        """Count the pairs in one row that has `labelled` gaps, of which `correct` are right."""
         return cls(labelled * (labelled - 1), correct * (labelled - 1), correct * (correct - 1), int(labelled > 1))
 
     @classmethod
@@ -32,7 +36,7 @@ class GapPairs(NamedTuple):
         return cls(*map(sum, zip(*parts, strict=True)))
 
     def design_effect(self, correct: float, labelled: int) -> float:
-        """Return how many times an accuracy's variance is that of so many independent rows. It is at least 1."""
+        """Return the ratio of the accuracy's variance to that of as many independent rows. It is at least 1."""
         if not self.pairs:
             return 1
         accuracy, degrees = correct / labelled, self.rows - 1
@@ -49,7 +53,7 @@ class GapPairs(NamedTuple):
 
 @dataclass
 class Counts:
-    """Rows per subtask, and the rejected ones, which may have no subtask. Each gap of a row counts as a row."""
+    """`Counts` holds the numbers of scored, correct and rejected rows, mostly by subtask. Each gap counts as a row."""
 
     scored: Counter[str] = field(default_factory=Counter)
     labelled: Counter[str] = field(default_factory=Counter)
@@ -73,10 +77,14 @@ class Counts:
 
     @property
     def input_rows(self) -> int:
+        """Return the number of rows in the input, where a row with many gaps counts once."""
         return self.rows - self.further_gaps
 
     def design_effect(self, subtask: str | None = None) -> float:
-        """Return how much sharing rows widens the variance of a subtask's accuracy, or of that over all subtasks."""
+        """Return the factor by which gaps that share rows widen the variance of a subtask's accuracy.
+
+        Without a subtask, it is the factor for the overall accuracy.
+        """
         if subtask is None:
             return GapPairs.total(self.gap_pairs.values()).design_effect(self.correct.total(), self.labelled.total())
         return self.gap_pairs.get(subtask, GapPairs()).design_effect(self.correct[subtask], self.labelled[subtask])
@@ -92,25 +100,26 @@ class Counts:
         self, subtask: str, label: int | None, prediction: int | None, confidence: float = 0, seen: bool = False
     ) -> None:
         self.scored[subtask] += 1
-        self.answered[subtask] += prediction is not None
+        answered = int(prediction is not None)  # adding 0 still makes the subtask's entry, which is stored
+        self.answered[subtask] += answered
         if seen:
             self.seen[subtask] += 1
             return
         self.confidence[subtask] = self.confidence.get(subtask, 0) + confidence
         if label is not None:
-            self.answered_labelled[subtask] += prediction is not None
+            self.answered_labelled[subtask] += answered
             self.labelled[subtask] += 1
-            self.correct[subtask] += prediction == label
+            self.correct[subtask] += int(prediction == label)
 
     def record_gaps(self, subtask: str, labelled: int, correct: int) -> None:
-        """Note that so many recorded gaps share one row."""
+        """Record that `labelled` gaps, of which `correct` are right, belong to the same row."""
         self._add_pairs(subtask, GapPairs.of_row(labelled, correct))
 
     def _add_pairs(self, subtask: str, pairs: GapPairs) -> None:
         self.gap_pairs[subtask] = GapPairs.total([self.gap_pairs.get(subtask, GapPairs()), pairs])
 
     def pooled(self, subtask: str) -> "Counts":
-        """As if all rows were of `subtask`."""
+        """Return counts in which the rows of all subtasks are added up under the name `subtask`."""
         totals: dict[str, Any] = {name: Counter({subtask: getattr(self, name).total()}) for name in _COUNTERS}
         return Counts(rejected=self.rejected, confidence={subtask: sum(self.confidence.values())}, **totals)
 
@@ -119,7 +128,7 @@ class Counts:
         total = cls()
         for part in parts:
             for name in _COUNTERS:
-                getattr(total, name).update(getattr(part, name))  # which adds
+                getattr(total, name).update(getattr(part, name))  # Counter.update adds
             total.rejected += part.rejected
             total.truncated += part.truncated
             total.without_passage += part.without_passage
@@ -136,19 +145,19 @@ class Counts:
 
 
 class Calibration:
-    """How far confidence is from accuracy, among answers of like confidence."""
+    """A `Calibration` measures how far confidence is from accuracy, within bins of confidence."""
 
     def __init__(self) -> None:
         self._answers, self._excess = 0, [0.0] * CONFIDENCE_BINS
 
     def add(self, confidence: float, accuracy: float, answers: int = 1) -> None:
-        """One answer, or the means of several from one bin."""
+        """Add one answer to its bin of confidence, or the mean confidence and accuracy of several from one bin."""
         self._answers += answers
         self._excess[confidence_bin(confidence)] += (confidence - accuracy) * answers
 
     @property
     def error(self) -> float | None:
-        """The expected calibration error, over bins of equal width."""
+        """Return the expected calibration error over bins of equal width, or None if there are no answers."""
         return round(sum(map(abs, self._excess)) / self._answers, 4) if self._answers else None
 
 
@@ -157,7 +166,7 @@ def confidence_bin(confidence: float) -> int:
 
 
 def wilson_interval(correct: float, total: float) -> tuple[float, float]:
-    """The 95% Wilson score interval, which stays honest for few rows and near 0 or 1."""
+    """Return the 95% Wilson score interval of an accuracy, which stays valid for few rows and near 0 or 1."""
     z = Z95
     centre = (correct + z * z / 2) / (total + z * z)
     margin = z * math.sqrt(correct * (total - correct) / total + z * z / 4) / (total + z * z)
@@ -165,6 +174,7 @@ def wilson_interval(correct: float, total: float) -> tuple[float, float]:
 
 
 def accuracy_of(correct: int, labelled: int, design_effect: float = 1) -> dict[str, Any]:
+    """Return the counts with their accuracy and its 95% interval, as the JSON documents give them."""
     bounds = wilson_interval(correct / design_effect, labelled / design_effect) if labelled else ()
     return {
         "labelled": labelled,
@@ -175,22 +185,26 @@ def accuracy_of(correct: int, labelled: int, design_effect: float = 1) -> dict[s
 
 
 def crossing_of(settings: ScoreSettings, subtask: str) -> str | None:
-    """3-1 or 3-2, if the subtask's system was trained on the other one alone."""
+    """Return "3-1" or "3-2" if the system that scores `subtask` was trained only on the other subtask, or else None."""
     system = settings.system_for(subtask)
     return CROSSINGS.get((system.trained_on[0], subtask)) if system and len(system.trained_on) == 1 else None
 
 
 def with_crossings(subtasks: dict[str, Any], *settings: ScoreSettings) -> dict[str, Any]:
-    """Sorted, and with a subtask's figures also under the name of the crossing that it is for all of `settings`."""
-    names = {name: {crossing_of(own, name) for own in settings} for name in subtasks}
-    crossings = {
-        crossing: subtasks[name] for name, own in names.items() for crossing in own if crossing and len(own) == 1
-    }
+    """Return the figures by subtask, sorted, with a copy under "3-1" or "3-2" where they are a cross-subtask test.
+
+    A subtask is copied only if it is the same crossing under all of `settings`.
+    """
+    crossings = {}
+    for name, figures in subtasks.items():
+        candidates = {crossing_of(run_settings, name) for run_settings in settings}
+        if len(candidates) == 1 and (crossing := candidates.pop()):
+            crossings[crossing] = figures
     return dict(sorted((crossings | subtasks).items()))
 
 
 def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> dict[str, Any]:
-    """The content of metrics.json."""
+    """Build the content of metrics.json from a run's counts."""
     subtasks = {
         subtask: {
             "scored": scored,
@@ -208,18 +222,17 @@ def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> di
     subtasks = with_crossings(subtasks, settings)
     scored = counts.scored.total()
     rouge = {name: round(score / counts.references, 4) for name, score in counts.rouge.items()}
-    overall = {"scored": scored, **accuracy_of(counts.correct.total(), counts.labelled.total(), counts.design_effect())}
-    return {
-        "format_version": RESULTS_FORMAT_VERSION,
-        **({"sample": settings.limit} if settings.limit else {}),
-        "rows": {
-            "read": scored + counts.rejected,
-            "scored": scored,
-            "rejected": counts.rejected,
-            "reused": reused,
-            **({"seen": counts.seen.total()} if counts.seen else {}),
-        },
-        "subtasks": subtasks,
-        **({"overall": overall} if len(counts.scored) > 1 else {}),
-        **({"rouge": {"rows": counts.references, **rouge}} if rouge else {}),
-    }
+
+    metrics: dict[str, Any] = {"format_version": RESULTS_FORMAT_VERSION}
+    if settings.limit:
+        metrics["sample"] = settings.limit
+    metrics["rows"] = {"read": counts.rows, "scored": scored, "rejected": counts.rejected, "reused": reused}
+    if counts.seen:
+        metrics["rows"]["seen"] = counts.seen.total()
+    metrics["subtasks"] = subtasks
+    if len(counts.scored) > 1:
+        overall = accuracy_of(counts.correct.total(), counts.labelled.total(), counts.design_effect())
+        metrics["overall"] = {"scored": scored, **overall}
+    if rouge:
+        metrics["rouge"] = {"rows": counts.references, **rouge}
+    return metrics

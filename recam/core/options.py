@@ -1,4 +1,4 @@
-"""Every option of scoring and training, declared once. Its flag, Python keyword and help all come from here."""
+"""Declare every option of scoring and training once. Its flag, Python keyword and help all come from here."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -49,33 +49,33 @@ Systems = Annotated[
     Locations,
     Flag(
         "mlm (the default), electra, top5, top5-cosine, t5, likelihood, or a folder from `recam train`. "
-        "Repeat it as 1=DIR and 2=DIR for one system for each subtask.",
+        "Repeat it as 1=DIR and 2=DIR for a system per subtask.",
         "NAME|DIR",
     ),
 ]
-Subtask = Annotated[Name | None, Flag("The subtask of all rows, whatever their field or path says.", "NAME")]
-Overwrite = Annotated[bool, Flag("Replace what recam has made in the output with other settings.")]
+Subtask = Annotated[Name | None, Flag("Put all rows in this subtask, whatever their field or path says.", "NAME")]
+Overwrite = Annotated[bool, Flag("Replace output that recam made with other settings.")]
 SummarizerName = Annotated[Location | None, Flag("A seq2seq model in place of the preset's.", "M")]
 Prompt = Annotated[
     PromptText | None,
-    Flag("What a summarizer or likelihood reads, with {passage} in it and \\n for a line break.", "TEXT"),
+    Flag("The prompt for a summarizer or likelihood. It holds {passage}; \\n breaks a line.", "TEXT"),
 ]
-SummaryCache = Annotated[
-    Location | None, Flag("Keep summaries here, to share them. By default they are kept in the output.", "DIR")
-]
+SummaryCache = Annotated[Location | None, Flag("Cache summaries here to share them. By default in the output.", "DIR")]
 KeepColumns = Annotated[
-    Names | None, Flag("Carry these columns into the results and the rejected rows; '*' is all.", "NAME,...")
+    Names | None, Flag("Copy these columns into the results and rejected rows; '*' means all.", "NAME,...")
 ]
-Epochs = Annotated[Positive | None, Flag("Passes over the training rows. Each system has its own default.", "N")]
+Epochs = Annotated[Positive | None, Flag("Passes over the training rows. By default the system's.", "N")]
 TopLayers = Annotated[
-    Layers | None, Flag("Train only the top N layers and the head. By default as the preset says.", "N|all")
+    Layers | None, Flag("Train only the top N layers and the head. By default the preset decides.", "N|all")
 ]
 Holdout = Annotated[
     Annotated[Share, Field(lt=1)] | None,
-    Flag("The share of training rows that is held out, at most 1,000. By default 0.1; best: 0.15.", "SHARE"),
+    Flag("The share of training rows to hold out, up to 1,000 rows. By default 0.1; best: 0.15.", "SHARE"),
 ]
 Seed = Annotated[Count, Field(lt=2**32), Flag("Fixes every random choice.", "N")]
-Seeds = Annotated[SeedList, Flag("Fixes every random choice (0). With several, each is trained.", "N,...")]
+Seeds = Annotated[
+    SeedList, Flag("Fixes every random choice. Several seeds train a system each. By default 0.", "N,...")
+]
 _PRESETS = (
     "paper: the papers' models, such as RoBERTa-large and Pegasus-XSum, and their recipe. "
     "large: those models, with recam's recipe. small: RoBERTa-base and T5-small."
@@ -84,17 +84,17 @@ _PRESETS = (
 
 @dataclass(frozen=True, kw_only=True)
 class PassageOptions:
-    """How the input writes its rows. None is not given."""
+    """`PassageOptions` says how to read the input's files and columns. None means that a flag is not given."""
 
     column: Annotated[
         ColumnsByField | None,
         Flag("Read a field from this column: article=body, options=a,b,c. May be repeated.", "FIELD=NAME"),
     ] = None
-    csv_escape: Annotated[
-        CsvEscape | None, Flag("What stands before a quote inside a quoted cell. By default, whichever fits.")
-    ] = None
-    csv_null: Annotated[str | None, Flag("A cell that is just this is empty, as NA from R.", "TEXT")] = None
-    file_type: Annotated[FileType | None, Flag("The type of the files that have no extension.")] = None
+    csv_escape: Annotated[CsvEscape | None, Flag("How a quoted cell escapes a quote. By default whichever fits.")] = (
+        None
+    )
+    csv_null: Annotated[str | None, Flag("Read this cell value as empty, such as R's NA.", "TEXT")] = None
+    file_type: Annotated[FileType | None, Flag("The type of files without an extension.")] = None
 
     @property
     def row_format(self) -> RowFormat:
@@ -112,7 +112,7 @@ class RowOptions(PassageOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(RowOptions):
-    passages: Annotated[bool, Flag("The rows are passages, and no questions. One with a summary is labelled.")] = False
+    passages: Annotated[bool, Flag("Check rows as passages, not questions. A summary counts as a label.")] = False
     keep_columns: KeepColumns = None
 
     def __post_init__(self) -> None:
@@ -122,7 +122,7 @@ class CheckOptions(RowOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SystemOptions:
-    """None leaves the choice to the preset, the system or its folder."""
+    """`SystemOptions` chooses the models and what they read. None leaves that to the preset, system or folder."""
 
     preset: Annotated[Preset, Flag(_PRESETS)] = "paper"
     model: Annotated[
@@ -135,7 +135,7 @@ class SystemOptions:
         Location | None, Flag("The spaCy pipeline of top5-cosine. By default en_core_web_md.", "NAME|DIR")
     ] = None
     max_tokens: Annotated[
-        Positive | None, Flag("Cut the context so that it and the question take N tokens. The question is kept.", "N")
+        Positive | None, Flag("Cut the context, never the question, until both fit in N tokens.", "N")
     ] = None
 
     @property
@@ -147,22 +147,23 @@ class SystemOptions:
 class RereadOption:
     reread_below: Annotated[
         Share | None,
-        Flag("Read 128 tokens first, and the rest only if less sure than this. It changes a few answers.", "SHARE"),
+        Flag("Read 128 tokens first, and the rest only below this confidence. A few answers change.", "SHARE"),
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class FastOptions:
     fast: Annotated[
-        bool, Flag("Stop at a short pass where that is sure enough, as learnt and audited on a sample of the rows.")
+        bool, Flag("Answer from a cheap pass where it is sure enough, as learnt and audited on sampled rows.")
     ] = False
     agreement: Annotated[
-        Share | None, Flag("For --fast: the share of answers that equal the exact pass's. By default 97%.", "SHARE")
+        Share | None,
+        Flag("For --fast: the share of answers that must equal the exact pass's. By default 97%.", "SHARE"),
     ] = None
 
     @property
     def promised_agreement(self) -> float | None:
-        """The agreement that --fast is to keep, or None without --fast."""
+        """Return the agreement that --fast is to keep, or None without --fast. Raise if the flags conflict."""
         if self.agreement is None:
             return AGREEMENT if self.fast else None
         if not self.fast:
@@ -174,34 +175,32 @@ class FastOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SampleOptions(FastOptions):
-    """The options of --fast where Python code gives the rows to learn from."""
+    """`SampleOptions` holds the options of --fast, with the rows that Python code gives it to learn from."""
 
     sample: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class _SimilarityOption:
-    similarity: Annotated[Similarity | None, Flag("For bert-s. By default dot.")] = None
+    similarity: Annotated[Similarity | None, Flag("How bert-s compares vectors. By default dot.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelChoices(_SimilarityOption, RereadOption, SystemOptions):
-    """All that shapes a system."""
+    """`ModelChoices` holds all the options that shape a system."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerOptions(RowOptions, RereadOption, SystemOptions):
-    min_confidence: Annotated[
-        Share | None, Flag("Abstain where the answer's probability is lower: 0.95 or 95%.", "SHARE")
-    ] = None
+    min_confidence: Annotated[Share | None, Flag("Abstain if the answer's probability is below this.", "SHARE")] = None
     subtask: Subtask = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceOptions:
-    device: Annotated[Device, Flag("auto uses GPUs if the cluster has any, or can grow to.")] = "auto"
+    device: Annotated[Device, Flag("auto uses GPUs if the cluster has or can add any.")] = "auto"
     precision: Annotated[Precision, Flag("auto is bf16 where the hardware has it, else fp32.")] = "auto"
-    tuned_gpu: Annotated[bool, Flag("On a GPU, use recam's own layers and beam search, or else Transformers'.")] = True
+    tuned_gpu: Annotated[bool, Flag("On a GPU, use recam's own layers and beam search, not Transformers'.")] = True
     verbose: Annotated[bool, Flag("Show what Ray and Transformers print.")] = False
 
     @property
@@ -212,35 +211,35 @@ class DeviceOptions:
 @dataclass(frozen=True, kw_only=True)
 class WorkerOptions(DeviceOptions):
     workers: Annotated[
-        Positive | None, Flag("By default one for each GPU, or else each node; fewer for a small training batch.", "N")
+        Positive | None, Flag("By default one per GPU, or else per node; fewer for a small training batch.", "N")
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutionOptions(WorkerOptions):
-    """Where a job runs, and for how long."""
+    """`ExecutionOptions` says where a job runs, and for how long."""
 
     max_wait: Annotated[
         Seconds,
-        Flag("Give up if for so long no worker can work, for lack of nodes or weights. By default 30m.", "TIME"),
+        Flag("Give up if all workers lack nodes or weights for this long. By default 30m.", "TIME"),
     ] = 1800
-    deadline: Annotated[
-        Seconds | None, Flag("Stop after so long, such as 90m or 6h. The same command then goes on.", "TIME")
-    ] = None
+    deadline: Annotated[Seconds | None, Flag("Stop after this long, such as 6h. The same command resumes.", "TIME")] = (
+        None
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class StorageOptions:
     summary_cache: SummaryCache = None
     embedding_cache: Annotated[
-        Location | None, Flag("Keep the frozen vectors of bert-s, bert-c and mlp here, to share them.", "DIR")
+        Location | None, Flag("Cache the frozen vectors of bert-s, bert-c and mlp here to share them.", "DIR")
     ] = None
     overwrite: Overwrite = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(ExecutionOptions):
-    """Of a run over shards, whatever it makes of each row."""
+    """`RunOptions` holds the options that scoring and summarizing share, as runs over shards."""
 
     keep_columns: KeepColumns = None
     prune: Annotated[bool, Flag("Remove the results of shards that are gone.")] = False
@@ -248,7 +247,7 @@ class RunOptions(ExecutionOptions):
     accept: Annotated[bool, Flag("Publish what a gate or a rollback has held back.")] = False
     limit: Annotated[Positive | None, Flag("Try N rows, and write them to sample/ in the output.", "N")] = None
     dry_run: Annotated[bool, Flag("Say what the run would do and how long it would take, and stop.")] = False
-    hourly_price: Annotated[AboveZero | None, Flag("Of one worker, for the cost in --dry-run.", "X")] = None
+    hourly_price: Annotated[AboveZero | None, Flag("One worker's price, for the cost in --dry-run.", "X")] = None
     max_rejected: Annotated[
         RowsOrShare | None, Flag("Hold the new rows, and exit with 3, if more are rejected: 1% or 100.", "SHARE|N")
     ] = None
@@ -262,8 +261,8 @@ class RunOptions(ExecutionOptions):
         return build(Gates, self)
 
     def __post_init__(self) -> None:
-        for name in ("prune", "accept", "retry_rejected", "dry_run", "nightly") if self.limit else ():
-            if getattr(self, name):
+        for name in ("prune", "accept", "retry_rejected", "dry_run", "nightly"):
+            if self.limit and getattr(self, name):
                 raise UsageError(f"--limit tries a sample afresh, and does not go with {name.replace('_', '-')}.")
         if self.hourly_price and not self.dry_run:
             raise UsageError("--hourly-price is for an estimate. Add --dry-run.")
@@ -275,11 +274,9 @@ class ScoreOptions(RunOptions, StorageOptions, FastOptions, AnswerOptions):
     output: OutputDir
     system: Systems = ()
     _: KW_ONLY
-    min_accuracy: Annotated[
-        Share | None, Flag("Hold the new rows if their accuracy is lower: 0.8 or 80%.", "SHARE")
-    ] = None
+    min_accuracy: Annotated[Share | None, Flag("Hold the new rows if their accuracy is below this.", "SHARE")] = None
     max_drop: Annotated[
-        Share | None, Flag("Hold them if their accuracy, or else confidence, is this far below the earlier.", "SHARE")
+        Share | None, Flag("Hold the new rows if accuracy, or else confidence, drops by more than this.", "SHARE")
     ] = None
 
 
@@ -294,7 +291,7 @@ class SummarizeOptions(RunOptions, PassageOptions):
     min_length: Annotated[Count | None, Flag("The fewest tokens in a summary. By default the model's.", "N")] = None
     max_length: Annotated[Positive | None, Flag("The most tokens in a summary. By default the model's.", "N")] = None
     beams: Annotated[
-        Annotated[int, Field(ge=1, le=32)] | None, Flag("The width of the search, to 32. By default the model's.", "N")
+        Annotated[int, Field(ge=1, le=32)] | None, Flag("The beam width, up to 32. By default the model's.", "N")
     ] = None
     summary_cache: SummaryCache = None
     overwrite: Overwrite = False
@@ -310,40 +307,48 @@ ShardJobOptions = ScoreOptions | SummarizeOptions
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeOptions:
-    """None leaves the choice to the system."""
+    """`RecipeOptions` holds the hyperparameters of training that the user gave. None leaves one to the system."""
 
     loss: Annotated[Loss | None, Flag("For mlm: what the right word competes with. By default the vocabulary.")] = None
     label_smoothing: Annotated[
-        Share | None, Flag("For --loss options: the share of the target that is spread over all options.", "SHARE")
+        Share | None, Flag("For --loss options: the share of the target to spread over all options.", "SHARE")
     ] = None
     hard_negatives: Annotated[
         Annotated[int, Field(ge=0, le=100)] | None,
-        Flag("For --loss options: the model's N likeliest other words count as wrong options too.", "N"),
+        Flag("For --loss options: add the model's N likeliest other words as wrong options.", "N"),
     ] = None
     pretraining_epochs: Annotated[
-        Count | None, Flag("For mlm: first learn to restore random tokens of the rows' text, for N more epochs.", "N")
+        Count | None, Flag("For mlm: first spend N extra epochs restoring random tokens of the rows' text.", "N")
     ] = None
     epochs: Epochs = None
-    learning_rate: Annotated[AboveZero | None, Flag("At its peak. Each system has its own default.", "X")] = None
-    warmup: Annotated[Share | None, Flag("The share of the steps over which the rate rises from 0.", "SHARE")] = None
+    learning_rate: Annotated[AboveZero | None, Flag("The peak learning rate. By default the system's.", "X")] = None
+    warmup: Annotated[Share | None, Flag("The share of steps over which the learning rate rises from 0.", "SHARE")] = (
+        None
+    )
     schedule: Annotated[Schedule | None, Flag("After the warm-up the rate stays, or falls to 0.")] = None
-    weight_decay: Annotated[AtLeastZero | None, Flag("AdamW's, on matrices alone.", "X")] = None
-    clip_norm: Annotated[AtLeastZero | None, Flag("Scale a longer gradient down to X. 0 is never.", "X")] = None
-    max_steps: Annotated[Positive | None, Flag("End a stage after N steps, if its epochs take more.", "N")] = None
+    weight_decay: Annotated[AtLeastZero | None, Flag("AdamW's weight decay, on matrices only.", "X")] = None
+    clip_norm: Annotated[AtLeastZero | None, Flag("Clip the gradient's norm to X. 0 disables clipping.", "X")] = None
+    max_steps: Annotated[Positive | None, Flag("End a stage after at most N steps.", "N")] = None
     patience: Annotated[
-        Positive | None, Flag("End a stage after N evaluations in a row without a better checkpoint.", "N")
+        Positive | None, Flag("End a stage after N consecutive evaluations without a better checkpoint.", "N")
     ] = None
     batch_size: Annotated[
-        Positive | None, Flag("Examples in a step, for all workers together. Each system has its own default.", "N")
+        Positive | None, Flag("Examples per step, over all workers. By default the system's.", "N")
     ] = None
     top_layers: TopLayers = None
-    dropout: Annotated[bool | None, Flag("Without it, any number of workers reach the same weights in fp32.")] = None
+    dropout: Annotated[
+        bool | None, Flag("With --no-dropout in fp32, any number of workers reach the same weights.")
+    ] = None
     holdout: Holdout = None
-    evaluations_per_epoch: Annotated[Positive | None, Flag("By default 2. Each also writes a checkpoint.", "N")] = None
-    dev_rows: Annotated[Count | None, Flag("Report on a sample of --dev. By default all; best: none.", "N")] = None
-    classifier_epochs: Annotated[Positive | None, Flag("For the cascade's second stage alone.", "N")] = None
-    classifier_learning_rate: Annotated[AboveZero | None, Flag("For the cascade's second stage alone.", "X")] = None
-    classifier_batch_size: Annotated[Positive | None, Flag("For the cascade's second stage alone.", "N")] = None
+    evaluations_per_epoch: Annotated[
+        Positive | None, Flag("Each evaluation also writes a checkpoint. By default 2.", "N")
+    ] = None
+    dev_rows: Annotated[Count | None, Flag("Report on N sampled rows of --dev. By default all; best: none.", "N")] = (
+        None
+    )
+    classifier_epochs: Annotated[Positive | None, Flag("For the cascade's second stage only.", "N")] = None
+    classifier_learning_rate: Annotated[AboveZero | None, Flag("For the cascade's second stage only.", "X")] = None
+    classifier_batch_size: Annotated[Positive | None, Flag("For the cascade's second stage only.", "N")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -352,7 +357,8 @@ class EnsembleOptions:
         Locations, Flag("For ensemble: a system to combine, the cheapest first. May be repeated.", "NAME[=M]|DIR")
     ] = ()
     ask_below: Annotated[
-        Share | None, Flag(f"For ensemble: run the later members only below this confidence ({ASK_BELOW}).", "SHARE")
+        Share | None,
+        Flag(f"For ensemble: run later members only below this confidence. By default {ASK_BELOW}.", "SHARE"),
     ] = None
     in_passage: Annotated[bool | None, Flag("For ensemble: also learn from whether the passage holds an option.")] = (
         None
@@ -360,7 +366,7 @@ class EnsembleOptions:
     rarity: Annotated[bool | None, Flag("For ensemble: also learn from how rare an option is in English.")] = None
     temperature: Annotated[
         Annotated[float, Field(ge=0.1, le=10)] | None,
-        Flag("For ensemble: divide the learnt weights by X (1). Above 1 it is less sure.", "X"),
+        Flag("For ensemble: divide the learnt weights by X. Higher is less sure. By default 1.", "X"),
     ] = None
 
 
@@ -370,16 +376,19 @@ class TrainingInputs(ExecutionOptions, StorageOptions, RowOptions, _SimilarityOp
     dev: Annotated[Locations, Flag("Rows to report on, and to keep out of training. May be repeated.", "INPUT")] = ()
     output: OutputDir
     subtask: Subtask = None
-    extend: Annotated[bool, Flag("Go on from the output's finished system, to higher --epochs or --max-steps.")] = False
+    extend: Annotated[
+        bool, Flag("Continue training the output's finished system, to higher --epochs or --max-steps.")
+    ] = False
     min_accuracy: Annotated[
-        Share | None, Flag("Replace nothing, and exit with 3, if it is lower on --dev, or else held out.", "SHARE")
+        Share | None,
+        Flag("Replace nothing, and exit with 3, if accuracy on --dev, or else held-out rows, is lower.", "SHARE"),
     ] = None
 
 
 @dataclass(frozen=True)
 class TrainOptions(EnsembleOptions, RecipeOptions, TrainingInputs):
     system: Annotated[
-        str | None, Flag("A system's name, summarizer or ensemble. None with --preset best.", "[SYSTEM]", True)
+        str | None, Flag("A system's name, summarizer or ensemble. Omit it with --preset best.", "[SYSTEM]", True)
     ] = None
     _: KW_ONLY
     seed: Seeds = ()

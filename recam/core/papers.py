@@ -1,4 +1,4 @@
-"""The rows of the two papers' tables, and the system that gives each."""
+"""List the rows of the two papers' tables, and the system that reproduces each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import get_args
 
 from recam.core.formats import Context, Similarity
 
-# A column's subtask to train on, and to score on.
+# Each column of a table has a subtask to train on, and a subtask to score on.
 COLUMNS = {"1": ("1", "1"), "2": ("2", "2"), "3-1": ("1", "2"), "3-2": ("2", "1")}
 
 
@@ -20,6 +20,8 @@ class Split(StrEnum):
 
 @dataclass(frozen=True)
 class PaperTraining:
+    """A `PaperTraining` names one training run, which several rows of the tables may share."""
+
     system: str
     similarity: Similarity | None = None
 
@@ -29,7 +31,10 @@ class PaperTraining:
 
 @dataclass(frozen=True)
 class Setup:
-    """What is scored. If `system` is not the one that was trained, it takes the model in `subfolder` of that one."""
+    """A `Setup` names the system that is scored for a table's row, and the training that it needs.
+
+    If `system` is not the one that was trained, it takes the model in `subfolder` of the trained system.
+    """
 
     system: str
     training: PaperTraining | None = None
@@ -44,15 +49,17 @@ class Setup:
 
 @dataclass(frozen=True)
 class Row:
+    """A `Row` is one line of a paper's table: its published accuracies, and the setup that reproduces them."""
+
     name: str
     setup: Setup
     figures: tuple[float | None, ...]  # the paper's, in percent, for the first of COLUMNS
     branch: str | None = None  # the answers of other stages count as abstentions, which saves a run without them
 
     def published(self, column: str) -> float | None:
-        """As a share."""
+        """Return the paper's accuracy in `column` as a share from 0 to 1, or None if it gives none."""
         percent = self.figures[list(COLUMNS).index(column)]
-        return percent and round(percent / 100, 4)
+        return None if percent is None else round(percent / 100, 4)
 
 
 @dataclass(frozen=True)
@@ -134,7 +141,7 @@ TABLES = (
         ),
     ),
 )
-# Each lacks one more part than the last, and is trained on both subtasks at once.
+# Each variant lacks one more part than the last, and is trained on both subtasks at once.
 # They take hours, so they run only when they are asked for.
 BEST_VARIANTS: dict[str, dict[str, float]] = {
     "best": {},
@@ -149,6 +156,8 @@ ROW_NAMES = (*PAPER_ROWS, *BEST_VARIANTS)
 
 @dataclass(frozen=True)
 class LabelledFile:
+    """A `LabelledFile` identifies one official file with labels, so that a run on it can be set beside the papers."""
+
     split: Split
     subtask: str
     rows: int
@@ -164,9 +173,14 @@ LABELLED_FILES = (
 
 
 def figures_on(file: LabelledFile, row_name: str | None) -> Iterator[tuple[str, str, float]]:
-    """Each paper's authors, with its best row there and the one that is called `row_name`."""
+    """Yield (authors, row name, accuracy in percent) for the published results on `file`.
+
+    Each table gives its best row, and the row called `row_name` if it has one.
+    """
     column = list(COLUMNS).index(file.subtask)
-    for table in (table for table in TABLES if table.split is file.split):
+    for table in TABLES:
+        if table.split is not file.split:
+            continue
         figures = {row.name: figure for row in table.rows if (figure := row.figures[column])}
         for name, figure in figures.items():
             if name == row_name or figure == max(figures.values()):

@@ -1,4 +1,4 @@
-"""The models and settings that --preset stands for."""
+"""Define the models and settings that each --preset stands for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ Preset = Literal["paper", "large", "small"]
 
 @dataclass(frozen=True)
 class PresetValues:
+    """`PresetValues` holds the models that one preset names, and how it trains each stage."""
+
     model: str
     summarizer: str
     top_layers: int | None
@@ -19,7 +21,7 @@ class PresetValues:
     language_model: str = "google/flan-t5-large"
     bert: str = "google-bert/bert-base-uncased"
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by stage, where it is not the paper's
-    # What a stage is trained to read, likewise. The trained folder keeps it.
+    # What each stage is trained to read, where that is not the paper's choice. The trained folder keeps it.
     reading: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 

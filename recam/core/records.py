@@ -1,4 +1,4 @@
-"""What passes between the readers, the systems and the writers."""
+"""Define the records that pass between the readers, the systems and the writers."""
 
 import math
 import re
@@ -30,7 +30,7 @@ _TO_SENTENCE_END = re.compile(r""".*?[.!?]["')]*(?=\s)""", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """A row that could not be used. It holds none of the row's text, except in the columns that are to be kept."""
+    """A `Rejection` says which row could not be used, and why. It holds none of the row's text except kept columns."""
 
     source: str
     row: int
@@ -41,18 +41,14 @@ class Rejection:
     gap_number: int | None = None  # if only this gap of the row is rejected
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "source": self.source,
-            "row": self.row,
-            **({} if self.gap_number is None else {"gap_number": self.gap_number}),
-            "reason": self.reason,
-            "excerpt": self.excerpt,
-            **(self.kept or {}),
-        }
+        place: dict[str, Any] = {"source": self.source, "row": self.row}
+        if self.gap_number is not None:
+            place["gap_number"] = self.gap_number
+        return {**place, "reason": self.reason, "excerpt": self.excerpt, **(self.kept or {})}
 
 
 class Gap(NamedTuple):
-    """One gap of a row that lists options for each of its gaps. A rejected gap has none."""
+    """A `Gap` holds the options and the label of one gap, in a row that has many. A rejected gap has no options."""
 
     options: tuple[str, ...]
     label: int | None
@@ -60,7 +56,10 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A checked row, or one gap of it. `label` indexes `options`. A row to summarize has no text and no options."""
+    """A `Question` is a validated input row, or one gap of it.
+
+    `label` indexes `options`. A row to summarize has no text and no options.
+    """
 
     passage: str
     text: str
@@ -81,11 +80,15 @@ class Question:
 
     @property
     def shown_text(self) -> str:
-        """The text with only this gap. Of a text with many, that is the gap's sentence, with blanks for the others."""
+        """Return the question's text for display. Of a text with many gaps, return only this gap's sentence.
+
+        The other gaps in that sentence are shown as blanks.
+        """
         if self.gap_number is None:
             return self.text
         parts, split = self.text.split(GAP), self.gap_number + 1
-        before, after = "___".join(parts[:split])[-_SHOWN_CHARACTERS:], "___".join(parts[split:])[:_SHOWN_CHARACTERS]
+        before = "___".join(parts[:split])[-_SHOWN_CHARACTERS:]
+        after = "___".join(parts[split:])[:_SHOWN_CHARACTERS]
         if earlier := _BEFORE_SENTENCE.match(before):
             before = before[earlier.end() :]
         if rest := _TO_SENTENCE_END.match(after):
@@ -95,7 +98,7 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """A checked row that questions are made from."""
+    """A `Passage` is a validated input row that questions are generated from."""
 
     text: str
     summary: str = ""
@@ -116,7 +119,7 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A system's answer to one question. `prediction` and `decided_by` are None where it abstains."""
+    """An `Answer` is a system's result for one question. `prediction` and `decided_by` are None where it abstains."""
 
     prediction: int | None
     probabilities: tuple[float, ...]
@@ -131,12 +134,13 @@ class Answer:
         return 0 if self.prediction is None else self.probabilities[self.prediction]
 
     def columns(self, question: Question) -> dict[str, Any]:
-        """ANSWER_COLUMNS, as users see them."""
+        """Return the values of the output columns (ANSWER_COLUMNS) for this answer to `question`."""
         chosen = None if self.prediction is None else question.options[self.prediction]
         of_question = {"answer": chosen, "gap_number": question.gap_number}
         return {name: of_question[name] if name in of_question else getattr(self, name) for name in ANSWER_COLUMNS}
 
     def if_as_sure_as(self, confidence: float) -> "Answer":
+        """Return this answer if it reaches `confidence`, or else a copy that abstains."""
         return self if self.confidence >= confidence else replace(self, prediction=None, decided_by=None)
 
     @property
@@ -148,14 +152,14 @@ Outcome = Answer | Rejection
 
 
 def text_size(row: object) -> int:
-    """The characters that it holds, for bounds on memory."""
+    """Return the number of characters in a question or a passage, to bound memory. Anything else counts 0."""
     if isinstance(row, Question):
         return len(row.passage) + len(row.text) + len(row.reference) + sum(map(len, row.options))
     return len(row.text) + len(row.summary) if isinstance(row, Passage) else 0
 
 
 def by_row(items: Iterable[Item], question_of: Callable[[Item], Any] = lambda item: item) -> Iterator[list[Item]]:
-    """Yield the neighbouring gaps of one row together, and every other item alone."""
+    """Group consecutive items that are gaps of the same row. Every other item is a group of its own."""
 
     def key(item: Item) -> object:
         question = question_of(item)
@@ -179,12 +183,13 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, lis
 def chunks(
     items: Iterable[Item], most: int, size: Callable[[Item], int] = bool, most_size: float = math.inf
 ) -> Iterator[list[Item]]:
-    """Each ends with the item that brings it to `most` items, or to `most_size`."""
+    """Split `items` into lists, each of which ends once it has `most` items or their sizes add up to `most_size`."""
     chunk: list[Item] = []
     total = 0
     for item in items:
         chunk.append(item)
-        if (total := total + size(item)) >= most_size or len(chunk) == most:
+        total += size(item)
+        if total >= most_size or len(chunk) == most:
             yield chunk
             chunk, total = [], 0
     if chunk:

@@ -1,4 +1,4 @@
-"""ROUGE (Lin, 2004) of a summary against its reference, as Google's `rouge-score` computes it."""
+"""Score a summary against its reference by ROUGE (Lin, 2004), with Google's `rouge-score`."""
 
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ ROUGE_TYPES = ("rouge1", "rouge2", "rougeL")
 
 
 def rouge_of(summary: str, reference: str) -> list[float]:
-    """Return the F-measure for each of ROUGE_TYPES."""
+    """Return the summary's ROUGE-1, ROUGE-2 and ROUGE-L F-measures against the reference."""
     scores = _scorer().score(reference, summary)
     return [scores[name].fmeasure for name in ROUGE_TYPES]
 

@@ -1,4 +1,4 @@
-"""Tests of whether a count, or a difference between two systems on the same rows, may be chance."""
+"""Test whether a count, or a difference between two systems on the same rows, may be chance."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from recam.core.metrics import Z95
 
 ALPHA = 0.05
-_MOST_DEGREES, _STEPS = 1000, 4000
+_MOST_DEGREES, _INTEGRATION_STEPS = 1000, 4000
 
 
 def binomial_at_most(count: int, trials: int, chance: float) -> float:
-    """Return the probability of at most `count` events in so many trials. `chance` is above 0 and below 1."""
+    """Return the binomial probability of at most `count` events in `trials`. `chance` is above 0 and below 1."""
     tail = 0.0
     for events in range(count, -1, -1):
         ways = math.lgamma(trials + 1) - math.lgamma(events + 1) - math.lgamma(trials - events + 1)
@@ -22,7 +22,7 @@ def binomial_at_most(count: int, trials: int, chance: float) -> float:
 
 
 def paired_design_effect(squared_gains: float, differing: float) -> float:
-    """Return how many times a difference's variance is that of independent rows, where gaps share rows.
+    """Return the factor by which gaps that share rows widen the variance of a difference between two systems.
 
     `squared_gains` sums the square of each row's net gain, and `differing` counts the gaps that are fixed or broken.
     """
@@ -30,34 +30,43 @@ def paired_design_effect(squared_gains: float, differing: float) -> float:
 
 
 def mcnemar(fixed: int, broken: int, design_effect: float = 1) -> float:
-    """The exact two-sided p-value: how often a coin would divide the rows that differ at least as unevenly."""
+    """Return the exact two-sided p-value of McNemar's test, from the rows that a second system fixed and broke."""
     fixed, broken = round(fixed / design_effect), round(broken / design_effect)
     return min(1.0, 2 * binomial_at_most(min(fixed, broken), fixed + broken, 0.5))
 
 
 def paired_interval(fixed: float, broken: float, rows: float) -> tuple[float, float]:
-    """Agresti and Min's 95% interval, whose half a row more in each cell keeps it honest for few rows."""
+    """Return the 95% interval of the difference in accuracy between two systems on the same rows.
+
+    This is Agresti and Min's interval, which adds half a row to each cell to stay valid for few rows.
+    """
     gain, rows = fixed - broken, rows + 2
     margin = Z95 * math.sqrt(fixed + broken + 1 - gain**2 / rows)
     return max(-1.0, (gain - margin) / rows), min(1.0, (gain + margin) / rows)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected for their number, so that ALPHA bounds the chance of even one false finding."""
+    """Return the p-values with Holm's correction, so that ALPHA bounds the chance of even one false finding."""
     corrected, highest = list(p_values), 0.0
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        corrected[place] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[place]))
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[place]))
+        corrected[place] = highest
     return corrected
 
 
 def welch(difference: float, variances: Sequence[tuple[float, float]]) -> float:
-    """The two-sided p-value of Student's t, from the parts of the variance and their degrees of freedom."""
+    """Return the two-sided p-value of Welch's t-test for `difference`.
+
+    `variances` lists the parts of the difference's variance, each with its degrees of freedom.
+    """
     if not (total := sum(variance for variance, _ in variances)):
-        return float(not difference)
-    degrees = min(total**2 / sum(variance**2 / own for variance, own in variances), _MOST_DEGREES)
+        return 0.0 if difference else 1.0
+    degrees = min(total**2 / sum(variance**2 / freedom for variance, freedom in variances), _MOST_DEGREES)
 
     def area(start: float) -> float:  # with t = sqrt(degrees) * tan(angle), the density is a power of the cosine
-        step = (math.pi / 2 - start) / _STEPS
-        return step * math.fsum(math.cos(start + (nth + 0.5) * step) ** (degrees - 1) for nth in range(_STEPS))
+        step = (math.pi / 2 - start) / _INTEGRATION_STEPS
+        return step * math.fsum(
+            math.cos(start + (nth + 0.5) * step) ** (degrees - 1) for nth in range(_INTEGRATION_STEPS)
+        )
 
     return area(math.atan(abs(difference) / math.sqrt(total * degrees))) / area(0)

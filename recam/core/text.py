@@ -1,4 +1,4 @@
-"""Users' text as a reader sees it, whichever way a program has encoded it."""
+"""Normalize users' text to what a reader sees, whichever way a program has encoded it."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u20
 # After Latin text a joiner only shapes ligatures. In Persian, Hindi or an emoji it is part of the spelling.
 _IDLE_JOINERS = re.compile("(?<![^\x00-\u024f])[\u200c\u200d]+")
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
-# No-break, thin and wide ones. A model would read their bytes, and the next word as if no space came before it.
+# No-break, thin and wide spaces. A model would read their bytes, and the next word as if no space came before it.
 _TYPESET_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 

@@ -1,4 +1,4 @@
-"""Digests by which the text of a row is known again, so that rows that were trained on are kept out of accuracy."""
+"""Hash the text of rows, so that rows that were trained on can be recognized and kept out of accuracy."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from recam.core.records import GAP, Question
 
 
 def keys_of(rows: Iterable[Question]) -> set[str]:
-    """What tells the rows' questions and passages again, without holding their text."""
+    """Return hashes of the rows' questions and passages, by which they can be recognized without storing their text."""
     return {text_key(text) for row in rows for text in _texts(row) if text}
 
 
@@ -16,7 +16,10 @@ def text_key(text: str) -> str:
 
 
 def _texts(row: Question) -> list[str]:
-    """With the sentence and the whole article that it was cut from, which another row may have cut elsewhere."""
+    """Return the texts that identify a row: its question, its passage, its filled-in sentence and its whole article.
+
+    Another row may have been cut from the same sentence or article at a different word.
+    """
     if row.gaps:
         return [row.text, row.passage]
     answers = row.options if row.label is None else [row.options[row.label]]

@@ -1,4 +1,4 @@
-"""Where a worker's time goes. A block within another counts for the inner one alone."""
+"""Measure where a worker's time goes. Time in nested blocks counts only for the innermost."""
 
 import threading
 import time
@@ -16,25 +16,30 @@ _adding, _thread = threading.Lock(), threading.local()
 
 @contextmanager
 def timed(step: Step | None) -> Iterator[None]:
-    """None is a wait for another thread, whose work counts already."""
-    outer, _thread.inner, started = getattr(_thread, "inner", 0.0), 0.0, time.perf_counter()
+    """Add the block's time to `step`, except for time in nested blocks.
+
+    Pass None for a wait on another thread, whose work is counted already.
+    """
+    earlier_nested = getattr(_thread, "nested_seconds", 0.0)
+    _thread.nested_seconds = 0.0
+    started = time.perf_counter()
     try:
         yield
     finally:
         elapsed = time.perf_counter() - started
         with _adding:
-            _seconds[step] += elapsed - _thread.inner
-        _thread.inner = outer + elapsed
+            _seconds[step] += elapsed - _thread.nested_seconds
+        _thread.nested_seconds = earlier_nested + elapsed
 
 
 def take_seconds() -> dict[Step, float]:
-    """Those since the last call."""
+    """Return the seconds spent in each step since the last call, and reset them."""
     with _adding:
         return {step: _seconds.pop(step, 0.0) for step in STEPS}
 
 
 class UntimedLock:
-    """A reentrant lock, the wait for which counts for no step."""
+    """An `UntimedLock` is a reentrant lock whose waiting time counts for no step."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

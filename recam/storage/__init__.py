@@ -1,1 +1,1 @@
-"""Files on a disk or in S3: the only code that knows the difference."""
+"""This package reads and writes files on a disk or in S3. It is the only code that knows the difference."""

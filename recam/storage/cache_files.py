@@ -1,6 +1,7 @@
-"""A cache's Parquet files. The first column is the key, and the footer lists the start of every key.
+"""Write, index and merge a cache's Parquet files.
 
-So a worker learns what a file holds from its footer alone, and then fetches only the row groups that it needs.
+The first column is the key, and the footer lists the first 8 bytes of every key. So a worker learns what a file holds
+from its footer alone, and then fetches only the row groups that it needs.
 """
 
 import base64
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Caches:
+    """`Caches` holds the folders in which a run caches summaries and embeddings."""
+
     summaries: str
     embeddings: str | None = None
 
@@ -52,14 +55,17 @@ class RowGroup:
 
 
 def prefixes_of(keys: Iterable[bytes]) -> np.ndarray:
+    """Return the first 8 bytes of each key, as an array of integers."""
     return np.frombuffer(b"".join(key[:8] for key in keys), np.uint64)
 
 
 def write(folder: str, tables: Iterable[pa.Table]) -> None:
+    """Write the tables as one new cache file in `folder`, with the prefixes of their keys in its footer."""
     content, prefixes, writer = pa.BufferOutputStream(), [], None
-    for some in chunks(tables, _GROUP_ROWS, len, _GROUP_ROWS):
-        table = pa.concat_tables(some).replace_schema_metadata()
-        writer = writer or pq.ParquetWriter(content, table.schema, compression="zstd", write_statistics=False)
+    for batch in chunks(tables, _GROUP_ROWS, len, _GROUP_ROWS):
+        table = pa.concat_tables(batch).replace_schema_metadata()
+        if writer is None:
+            writer = pq.ParquetWriter(content, table.schema, compression="zstd", write_statistics=False)
         writer.write_table(table, 2 * _GROUP_ROWS)
         prefixes.append(prefixes_of(table[0].to_pylist()))
     if writer:
@@ -69,7 +75,7 @@ def write(folder: str, tables: Iterable[pa.Table]) -> None:
 
 
 def row_groups(file: File) -> list[tuple[RowGroup, np.ndarray]]:
-    """Each with its keys' prefixes."""
+    """Return each row group of a cache file, with the prefixes of the keys that it holds."""
     with open_parquet(file) as table:
         metadata = table.metadata
         if listed := (metadata.metadata or {}).get(_PREFIXES):
@@ -77,37 +83,49 @@ def row_groups(file: File) -> list[tuple[RowGroup, np.ndarray]]:
         else:  # 0.1.0 listed none
             prefixes = prefixes_of(table.read(table.schema_arrow.names[:1], use_threads=False)[0].to_pylist())
     ends = np.cumsum([metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)])
-    return [(RowGroup(file, metadata, number), own) for number, own in enumerate(np.split(prefixes, ends)[:-1])]
+    return [(RowGroup(file, metadata, number), part) for number, part in enumerate(np.split(prefixes, ends)[:-1])]
 
 
 def merge_small_files(caches: Caches) -> None:
-    """For the end of a run. A file goes only after its rows are in another, so other runs may be using the cache."""
+    """Merge the caches' small files into larger ones, at the end of a run. A failure is only logged.
+
+    A file is deleted only after its rows are in another, so other runs may use the cache meanwhile.
+    """
     try:
         for cache in caches.folders:
-            own = (file for file in files.walk(files.join(cache, "v1")) if re.fullmatch(NAME, files.basename(file.uri)))
-            not_full = (file for file in own if file.size < _FULL_BYTES)
+            not_full = (
+                file
+                for file in files.walk(files.join(cache, "v1"))
+                if re.fullmatch(NAME, files.basename(file.uri)) and file.size < _FULL_BYTES
+            )
             for folder, small in group_by(not_full, lambda file: file.uri.rpartition("/")[0]).items():
-                for some in chunks(_worth_merging(small), len(small), lambda file: file.size, 2 * _FULL_BYTES):
-                    _merge(folder, some)
+                for sources in chunks(_worth_merging(small), len(small), lambda file: file.size, 2 * _FULL_BYTES):
+                    _merge(folder, sources)
     except RecamError as error:
         log.warning("The cache's small files were not merged: %s.", first_line(error))
 
 
 def _worth_merging(small: Sequence[File]) -> list[File]:
-    """Not a file that outweighs all smaller ones together, so that a row is written again only a few times."""
+    """Choose which of a folder's small files to merge, which is none while they are few.
+
+    A file that outweighs all smaller ones together is left alone, so that a row is rewritten only a few times.
+    """
     if len(small) <= _SMALL_FILES:
         return []
-    by_size, rest = sorted(small, key=lambda file: -file.size), sum(file.size for file in small)
+    by_size, smaller_bytes = sorted(small, key=lambda file: -file.size), sum(file.size for file in small)
     for place, file in enumerate(by_size):
-        if file.size <= (rest := rest - file.size) or place == math.ceil(_SMALL_FILES / 2):
+        smaller_bytes -= file.size
+        if file.size <= smaller_bytes or place == math.ceil(_SMALL_FILES / 2):
             break
     return by_size[place:]
 
 
-def _merge(folder: str, some: Sequence[File]) -> None:
+def _merge(folder: str, sources: Sequence[File]) -> None:
+    """Write the distinct rows of the `sources` into one new cache file, and delete the files that were merged."""
     merged: list[str] = []
     seen: set[bytes] = set()
-    files.delete(files.join(folder, ".absent"))  # without that right, every run would add one more copy
+    # This fails without the right to delete, where every run would otherwise add one more copy of the rows.
+    files.delete(files.join(folder, ".absent"))
 
     def read(file: File) -> pa.Table | None:
         try:
@@ -118,9 +136,12 @@ def _merge(folder: str, some: Sequence[File]) -> None:
 
     def tables() -> Iterator[pa.Table]:
         schema = None
-        for batch in chunks(some, files.PARALLEL_REQUESTS):
+        for batch in chunks(sources, files.PARALLEL_REQUESTS):
             for file, table in zip(batch, files.in_parallel(read, batch), strict=True):
-                if table is not None and table.schema.equals(schema := schema or table.schema):
+                if table is None:
+                    continue
+                schema = schema or table.schema
+                if table.schema.equals(schema):
                     merged.append(file.uri)
                     keys = table[0].to_pylist()
                     yield table.filter(pa.array([key not in seen for key in keys], pa.bool_()))

@@ -1,4 +1,4 @@
-"""Summaries and embeddings kept between runs: Parquet files in a folder for each model."""
+"""Cache summaries and embeddings between runs, as Parquet files in a folder for each model."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ from recam.storage import cache_files, files
 from recam.storage.cache_files import RowGroup, prefixes_of
 from recam.storage.files import File
 
-_WORTH_A_FILE = 256
+_WORTH_A_FILE = 256  # unsaved values
 
 Value = TypeVar("Value")
 
@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class Cache(ABC, Generic[Value]):
-    """It finds what was there at its first look. Any number of workers and runs may share the folder."""
+    """A `Cache` stores values by key in a folder, which any number of workers and runs may share.
+
+    It lists the folder at its first lookup, so it may miss values that are added later.
+    """
 
     schema: pa.Schema  # the key comes first
 
@@ -43,6 +46,7 @@ class Cache(ABC, Generic[Value]):
     def _value(self, cells: Sequence[Any]) -> Value: ...
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, Value]:
+        """Return the stored values of those `keys` that the cache holds."""
         try:
             return self._find(keys)
         except ShardError:  # another run may have merged that file into a new one
@@ -50,6 +54,7 @@ class Cache(ABC, Generic[Value]):
             return self._find(keys, forgiving=True)
 
     def add(self, values: Mapping[bytes, Value]) -> None:
+        """Add values to the cache. They are written once there are enough for a file, or by `save`."""
         with self._changing:
             self._unsaved.update(values)
             if len(self._unsaved) >= _WORTH_A_FILE:
@@ -63,12 +68,13 @@ class Cache(ABC, Generic[Value]):
                 self._unsaved = {}
 
     def _find(self, keys: Sequence[bytes], forgiving: bool = False) -> dict[bytes, Value]:
-        groups, prefixes, owners = self._index
+        groups, prefixes, group_numbers = self._index
         if not len(prefixes):
             return {}
         asked = prefixes_of(keys)
         places = np.searchsorted(prefixes, asked).clip(max=len(prefixes) - 1)
-        holders = [groups[owner] for owner in np.unique(owners[places[prefixes[places] == asked]])]
+        hits = places[prefixes[places] == asked]
+        holders = [groups[number] for number in np.unique(group_numbers[hits])]
         wanted = set(keys)
 
         def values_in(group: RowGroup) -> dict[bytes, Value]:
@@ -81,7 +87,7 @@ class Cache(ABC, Generic[Value]):
 
     @cached_property
     def _index(self) -> tuple[list[RowGroup], np.ndarray, np.ndarray]:
-        """The row groups, the sorted starts of all keys, and the group that holds each."""
+        """Index the cache's files: return their row groups, all key prefixes sorted, and each prefix's group number."""
 
         def groups_of(file: File) -> list[tuple[RowGroup, np.ndarray]]:
             with _damage_forgiven():
@@ -89,21 +95,26 @@ class Cache(ABC, Generic[Value]):
             return []
 
         stored = files.matching(self._folder, cache_files.NAME)
-        each = [one for own in files.in_parallel(groups_of, stored) for one in own]
-        prefixes = np.concatenate([prefixes_of([]), *(own for _, own in each)])
-        owners = np.repeat(np.arange(len(each), dtype=np.uint32), np.array([len(own) for _, own in each], int))
+        listed = [entry for of_file in files.in_parallel(groups_of, stored) for entry in of_file]
+        groups = [group for group, _ in listed]
+        prefixes_by_group = [prefixes for _, prefixes in listed]
+        prefixes = np.concatenate([prefixes_of([]), *prefixes_by_group])
+        sizes = np.array(list(map(len, prefixes_by_group)), int)
+        group_numbers = np.repeat(np.arange(len(groups), dtype=np.uint32), sizes)
         order = prefixes.argsort()
-        return [group for group, _ in each], prefixes[order], owners[order]
+        return groups, prefixes[order], group_numbers[order]
 
 
 class SummaryCache(Cache[Summary]):
     schema = pa.schema({"passage_sha256": pa.binary(32), "summary": pa.string(), "truncated": pa.bool_()})
 
     def __init__(self, cache: str, summarizer: ModelRef, settings: SummarySettings | None = None) -> None:
-        own = f"-{settings.fingerprint}" if settings and settings != SummarySettings() else ""
+        name = summarizer.revision
+        if settings and settings != SummarySettings():
+            name += f"-{settings.fingerprint}"
         if summarizer.prompt:
-            own += f"-{digest(summarizer.prompt)}"
-        super().__init__(files.join(cache, f"v{FORMAT_VERSION}", summarizer.revision + own))
+            name += f"-{digest(summarizer.prompt)}"
+        super().__init__(files.join(cache, f"v{FORMAT_VERSION}", name))
 
     def _cells(self, value: Summary) -> tuple[Any, ...]:
         return value.text, value.truncated
@@ -127,6 +138,7 @@ class EmbeddingCache(Cache[np.ndarray]):
 
 @contextmanager
 def _damage_forgiven() -> Iterator[None]:
+    """Log a warning in place of raising, if the block cannot read a cache file."""
     try:
         yield
     except ShardError as error:

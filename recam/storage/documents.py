@@ -1,4 +1,4 @@
-"""The small JSON files of an output folder."""
+"""Read and write the small JSON files of an output folder."""
 
 import json
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ Document = TypeVar("Document", bound=Stored)
 
 
 class DamagedDocument(UsageError):
-    pass
+    """`DamagedDocument` says that a stored file is not valid JSON, or lacks the fields of its kind."""
 
 
 def write_document(uri: str, document: dict[str, Any]) -> None:
@@ -26,23 +26,24 @@ def document_bytes(document: dict[str, Any]) -> bytes:
 
 
 def read_document(uri: str, kind: type[Stored] = Stored) -> dict[str, Any] | None:
-    """None if there is no such file."""
+    """Read a JSON document and validate it as a `kind`. Return its plain values, or None if there is no such file."""
     found = files.read_versioned(uri)
     return parse_document(uri, found[0], kind)[0] if found else None
 
 
 def parse_document(uri: str, content: bytes, kind: type[Document]) -> tuple[dict[str, Any], Document]:
-    """Return the content of the file `uri` both as plain values and as a `kind`."""
+    """Parse the `content` of the JSON file `uri`, and return it both as plain values and validated as a `kind`."""
     try:
         document = json.loads(content)
-        if (version := int(document["format_version"])) > (newest := kind.newest_format):
+        version, newest = int(document["format_version"]), kind.newest_format
+        if version > newest:
             raise UsageError(f"{uri} has format {version}, and this recam reads up to {newest}. Upgrade recam.")
         return document, kind.model_validate(document)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         place = ".".join(map(str, error.errors()[0]["loc"])) if isinstance(error, ValidationError) else ""
+        where = f" at {place}" if place else ""
         raise DamagedDocument(
-            f"{uri} is damaged{f' at {place}' * bool(place)}, or was not written by recam. "
-            "Restore it, or use another folder."
+            f"{uri} is damaged{where}, or was not written by recam. Restore it, or use another folder."
         ) from error
 
 

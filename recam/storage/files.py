@@ -1,4 +1,4 @@
-"""One set of file operations for local paths and s3:// URIs."""
+"""Provide one set of file operations for local paths and s3:// URIs."""
 
 import errno
 import glob
@@ -37,10 +37,12 @@ Result = TypeVar("Result")
 
 
 class File(NamedTuple):
+    """A `File` identifies one version of a file, as it was listed."""
+
     uri: str
     size: int
     version: str  # the ETag, or size and time
-    changed: int = 0  # when a local file's inode last did, which no program can set back
+    changed: int = 0  # a local file's ctime, which no program can set back
 
     @property
     def stamp(self) -> str:
@@ -48,7 +50,10 @@ class File(NamedTuple):
 
 
 def in_parallel(request: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
-    """`map`, with many requests going at once. Each is retried as one of the caller's own would be."""
+    """Map `request` over the arguments in a pool of threads, and return the results in order.
+
+    Each call runs in a copy of the caller's context, so it has the caller's limits on retries.
+    """
     context = copy_context()
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         return list(pool.map(lambda *given: context.copy().run(request, *given), *arguments))
@@ -59,12 +64,12 @@ def is_s3(uri: str) -> bool:
 
 
 def in_job_folder(uri: str) -> bool:
-    """Whether `uri` lies in the temporary copy of `--working-dir` that Ray makes on each node."""
+    """Return whether `uri` lies in the temporary copy of `--working-dir` that Ray makes on each node."""
     return not is_s3(uri) and _JOB_FOLDER in f"{os.path.realpath(uri)}/"
 
 
 def normalize(location: str) -> str:
-    """The one spelling of a location that means the same to every worker and in every run."""
+    """Return the canonical form of a path or s3:// URI, which means the same to every worker and in every run."""
     # Neither message repeats the location, which may hold a key.
     if location.lower().startswith(S3):
         if re.search("[:@]", s3.split(location[len(S3) :])[0]):
@@ -90,7 +95,7 @@ def relative(uri: str, folder: str) -> str:
 
 
 def identity(uri: str) -> object:
-    """The same for every path that leads to one file."""
+    """Return a value that is equal for all paths to one file: its device and inode, or else the URI itself."""
     with suppress(OSError):
         if not is_s3(uri) and (status := Path(uri).stat()).st_ino:
             return status.st_dev, status.st_ino
@@ -98,7 +103,7 @@ def identity(uri: str) -> object:
 
 
 def stat(uri: str) -> File | None:
-    """The file at `uri`, or None if there is a folder or nothing."""
+    """Return the size and version of the file at `uri`, or None if there is a folder or nothing."""
     if not is_s3(uri):
         with explained(uri):
             return _local_file(Path(uri)) if Path(uri).is_file() else None
@@ -109,25 +114,33 @@ def stat(uri: str) -> File | None:
 
 
 def completion(start: str) -> str | None:
-    """The rest of some file's or folder's name that begins so. With a slash at its end, an empty folder gives ""."""
+    """Return the rest of the name of the first file or folder whose path begins with `start`, or None if none does.
+
+    If `start` ends in a slash, any result but None says that the folder exists. An empty folder or bucket gives "".
+    """
     if is_s3(start):
         bucket, key = s3.split(start)
         prefix = start.removeprefix(f"{S3}{bucket}/")
-        found = s3.request(start, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1))
-        return next((one["Key"][len(prefix) :].split("/")[0] for one in found.get("Contents", ())), None if key else "")
-    folder, slash, name = start.rpartition("/")
+        listing = s3.request(start, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1))
+        if entries := listing.get("Contents"):
+            return entries[0]["Key"][len(prefix) :].split("/")[0]
+        return None if key else ""
+    parent, slash, name = start.rpartition("/")
+    folder = Path(parent or slash or ".")
     with explained(start):
-        if not (place := Path(folder or slash or ".")).is_dir():
+        if not folder.is_dir():
             return None
-        return min((one.name[len(name) :] for one in place.glob(f"{glob.escape(name)}*")), default=None) if name else ""
+        if not name:
+            return ""
+        return min((path.name[len(name) :] for path in folder.glob(f"{glob.escape(name)}*")), default=None)
 
 
 def walk(folder: str, recursive: bool = True) -> list[File]:
-    """The files in `folder` by name; none if it does not exist."""
+    """List the files in `folder`, sorted by URI. A folder that does not exist has none."""
     found = []
     if is_s3(folder):
         bucket, key = s3.split(folder)
-        query = {"Bucket": bucket, "Prefix": key and f"{key}/", "Delimiter": "" if recursive else "/"}
+        query = {"Bucket": bucket, "Prefix": f"{key}/" if key else "", "Delimiter": "" if recursive else "/"}
         while True:
             page = s3.request(folder, lambda client: client.list_objects_v2(**query))
             found += [_s3_file(bucket, entry) for entry in page.get("Contents", []) if not entry["Key"].endswith("/")]
@@ -142,17 +155,23 @@ def walk(folder: str, recursive: bool = True) -> list[File]:
 
 
 def broken_links(folder: str) -> list[str]:
-    """Those below `folder`, which `walk` cannot list: to a disk that is not mounted, say."""
+    """List the symbolic links below `folder` that lead nowhere, such as to a disk that is not mounted."""
     with explained(folder):
-        entries = _local_entries(str(Path(folder)), True) if not is_s3(folder) and Path(folder).is_dir() else ()
+        if is_s3(folder) or not Path(folder).is_dir():
+            return []
+        entries = _local_entries(str(Path(folder)), recursive=True)
         return sorted(path for path, status in entries if not status and Path(path).is_symlink())
 
 
 def _local_entries(
-    folder: str, recursive: bool, above: frozenset[object] = frozenset()
+    folder: str, recursive: bool, ancestors: frozenset[object] = frozenset()
 ) -> Iterator[tuple[str, os.stat_result | None]]:
-    """All but folders, through links, and with None for what is not there. A link back up is not followed."""
-    if (own := identity(folder)) in above:
+    """Yield the path and status of everything in a local folder except subfolders, following links.
+
+    The status is None for a broken link or a file that has vanished. A link to an ancestor is not followed.
+    """
+    folder_id = identity(folder)
+    if folder_id in ancestors:
         return
     with suppress(FileNotFoundError), os.scandir(folder) as entries:  # another process may be tidying up
         for entry in entries:
@@ -165,13 +184,14 @@ def _local_entries(
             if not (status and S_ISDIR(status.st_mode)):
                 yield path, status
             elif recursive:
-                yield from _local_entries(path, True, above | {own})
+                yield from _local_entries(path, True, ancestors | {folder_id})
 
 
 class RangeReader(io.RawIOBase):
-    """Bytes `start` to `stop` of one version of a file. It fetches only what is asked of it, and holds nothing open.
+    """A `RangeReader` reads bytes `start` to `stop` of one version of a file, fetching only what is asked for.
 
-    It raises only recam's own errors, so an OSError from a parser on top of it means that the content is damaged.
+    It holds nothing open. It raises only recam's own errors, so an OSError from a parser on top of it means that the
+    content is damaged.
     """
 
     def __init__(self, file: File, start: int = 0, stop: int | None = None) -> None:
@@ -184,7 +204,8 @@ class RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._stop)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._stop}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
@@ -204,7 +225,7 @@ class RangeReader(io.RawIOBase):
 
 
 def stream(file: File, start: int = 0, stop: int | None = None, buffer_bytes: int = _BUFFER_BYTES) -> io.BufferedReader:
-    """A RangeReader for many small reads, each of which would else be a request."""
+    """Open a buffered reader on a file or a range of it, so that small reads do not each make a request."""
     return io.BufferedReader(RangeReader(file, start, stop), min(buffer_bytes, file.size + 1))
 
 
@@ -222,7 +243,7 @@ def sha256(file: File) -> str:
 
 
 def read_versioned(uri: str) -> tuple[bytes, str] | None:
-    """The content, and what `write_if` takes for it. None if there is no such file."""
+    """Return a file's content and the version that `write_if` takes, or None if there is no such file."""
     if is_s3(uri):
         return _get(uri)
     with explained(uri), suppress(FileNotFoundError):
@@ -232,7 +253,7 @@ def read_versioned(uri: str) -> tuple[bytes, str] | None:
 
 
 def write(uri: str, content: bytes) -> None:
-    """Readers see the old file or the whole new one, never a part."""
+    """Write a file atomically, so that readers see the old content or all of the new."""
     if is_s3(uri):
         bucket, key = s3.split(uri)
         s3.request(uri, lambda client: client.put_object(Bucket=bucket, Key=key, Body=content))
@@ -242,22 +263,27 @@ def write(uri: str, content: bytes) -> None:
 
 
 def write_if(uri: str, content: bytes, version: str | None) -> bool:
-    """Write only if the file still has that version, or with None, only if there is none. Says whether it wrote."""
+    """Write a file only if it still has `version`, and return whether it was written.
+
+    A `version` of None requires that the file does not exist.
+    """
     if is_s3(uri):
         bucket, key = s3.split(uri)
         put = {"Bucket": bucket, "Key": key, "Body": content, **({"IfMatch": version} if version else _IF_ABSENT)}
         return s3.request(uri, lambda client: s3.conditional(lambda: client.put_object(**put))) is not None
     with explained(uri), FileLock(Path(uri).with_name(f".{basename(uri)}.lock"), timeout=10):
         found = read_versioned(uri)
-        if unchanged := (found and found[1]) == version:
-            write(uri, content)
-        return unchanged
+        present_version = found[1] if found else None
+        if present_version != version:
+            return False
+        write(uri, content)
+        return True
 
 
 def replace_if(uri: str, content: bytes, version: str | None) -> str | None:
-    """Write as `write_if` does, and return the new version. Return None if another writer has got in between.
+    """Write a file only if it still has `version`, and return its new version, or None if another writer came between.
 
-    `content` must be unlike any other writer's, since it is how a write whose answer was lost is known again.
+    `content` must differ from any other writer's, since it is how a write whose response was lost is recognized.
     """
     write_if(uri, content, version)
     found = read_versioned(uri)
@@ -265,7 +291,7 @@ def replace_if(uri: str, content: bytes, version: str | None) -> str | None:
 
 
 def copy(source: str, target: str) -> None:
-    """Copy one file of any size, atomically like `write`."""
+    """Copy a file of any size atomically, between any two places on a disk or in S3."""
     if not is_s3(target):
         with explained(f"{source} -> {target}"), _replacing(Path(target)) as draft:
             if is_s3(source):
@@ -290,23 +316,24 @@ def duplicate(source: str, target: str) -> None:
 
 
 def downloaded(file: File, folder: Path) -> File:
-    """A local file is itself, and one in S3 is copied into `folder`."""
+    """Download a file in S3 into `folder`, and return the local copy. A local file is returned as it is."""
     if not is_s3(file.uri):
         return file
-    copy(file.uri, str(path := folder / basename(file.uri)))
+    path = folder / basename(file.uri)
+    copy(file.uri, str(path))
     return _local_file(path)
 
 
 @contextmanager
 def drafted(uri: str) -> Iterator[Path]:
-    """A local path for a file of any size. It becomes `uri` if the block ends without an error."""
+    """Yield a temporary local path to write, and copy that file to `uri` if the block ends without an error."""
     with explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
         yield Path(draft.name)
         copy(draft.name, uri)
 
 
 def move(source: str, target: str) -> None:
-    """Within one disk or bucket. If it is interrupted, both may exist."""
+    """Move a file within one disk or bucket. If that is interrupted, both names may exist."""
     if is_s3(source):
         copy(source, target)
         delete(source)
@@ -317,7 +344,7 @@ def move(source: str, target: str) -> None:
 
 
 def delete(uri: str) -> None:
-    """A file that is already gone is no error."""
+    """Delete a file, if it exists."""
     if is_s3(uri):
         bucket, key = s3.split(uri)
         s3.request(uri, lambda client: client.delete_object(Bucket=bucket, Key=key))
@@ -333,7 +360,7 @@ def delete_all(uris: Sequence[str]) -> None:
         bucket, keys = s3.split(batch[0])[0], {s3.split(uri)[1]: uri for uri in batch}
         objects = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
         answer = s3.request(batch[0], lambda client: client.delete_objects(Bucket=bucket, Delete=objects))
-        for failure in answer.get("Errors", []):  # alone, it is retried or its refusal is explained
+        for failure in answer.get("Errors", []):  # a single delete is retried, and explains a refusal
             delete(keys[failure["Key"]])
 
     if uris and is_s3(uris[0]):
@@ -344,15 +371,20 @@ def delete_all(uris: Sequence[str]) -> None:
 
 
 def matching(folder: str, pattern: str) -> list[File]:
-    """The files whose path below `folder` matches the regular expression."""
+    """List the files whose path relative to `folder` matches the regular expression `pattern`."""
     return [file for file in walk(folder) if re.fullmatch(pattern, relative(file.uri, folder))]
 
 
 def delete_matching(folder: str, pattern: str) -> None:
-    """By pattern, since a user's own files may be in a folder of the same name. Emptied folders go too."""
+    """Delete the files whose path relative to `folder` matches `pattern`, and then any empty folders.
+
+    The pattern spares a user's own files in a folder of the same name.
+    """
     for file in matching(folder, pattern):
         delete(file.uri)
-    for emptied, _, _ in [] if is_s3(folder) else os.walk(folder, topdown=False):
+    if is_s3(folder):
+        return
+    for emptied, _, _ in os.walk(folder, topdown=False):
         with suppress(OSError):  # it is not empty
             Path(emptied).rmdir()
 
@@ -376,17 +408,18 @@ def _file_of(path: str, status: os.stat_result) -> File:
 
 
 def _get(uri: str, **conditions: str) -> tuple[bytes, str] | None:
+    """Fetch an S3 object's content and ETag. Return None if it is missing, or fails one of the `conditions`."""
     bucket, key = s3.split(uri)
 
     def send(client: Any) -> tuple[bytes, str] | None:
         response = s3.conditional(lambda: client.get_object(Bucket=bucket, Key=key, **conditions))
-        return response and (response["Body"].read(), response["ETag"])
+        return (response["Body"].read(), response["ETag"]) if response else None
 
     return s3.request(uri, send)
 
 
 def _read_range(file: File, start: int, size: int) -> bytes | None:
-    """None if the file is no longer that version."""
+    """Read `size` bytes of a file from `start`. Return None if the file has changed or gone since it was listed."""
     if is_s3(file.uri):
         found = _get(file.uri, Range=f"bytes={start}-{start + size - 1}", IfMatch=f'"{file.version}"')
         return found[0] if found else None
@@ -400,6 +433,7 @@ def _read_range(file: File, start: int, size: int) -> bytes | None:
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[Path]:
+    """Yield the path of a hidden draft, which atomically replaces `target` if the block ends without an error."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")  # Parquet readers pass over hidden files
     try:
@@ -413,7 +447,7 @@ def _replacing(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def explained(path: str) -> Iterator[None]:
-    """Turn a local disk's errors into ours."""
+    """Turn the block's errors of the local disk into recam's errors, which name `path` and a remedy."""
     try:
         yield
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""Requests to the model hub, repeated while it is busy, and its refusals in words."""
+"""Send requests to the model hub, retry them while it is busy, and explain its refusals."""
 
 import logging
 import time
@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 
 
 def ask_hub(name: str, request: Callable[[], Result], patience: float = 0) -> Result:
-    """Return what `request` gives for the model `name`. It is repeated for `patience` seconds while the hub is away.
+    """Call `request` for the model `name`, and retry for `patience` seconds while the hub is busy or unreachable.
 
-    Without patience, a hub that cannot be reached at all counts as a mistake, such as a folder's misspelt name.
+    Without patience, an unreachable hub counts as the user's mistake, such as a folder's misspelt name.
     """
     deadline = time.monotonic() + patience
     while True:
@@ -28,7 +28,7 @@ def ask_hub(name: str, request: Callable[[], Result], patience: float = 0) -> Re
         except Exception as error:  # the hub's client and its transports share no base class
             cause, status = first_line(error.__cause__ or error), _status(error)
             is_busy = status is not None and (status == 429 or status >= 500)
-            is_away = status is None and patience and not constants.HF_HUB_OFFLINE
+            is_away = status is None and patience > 0 and not constants.HF_HUB_OFFLINE
             if not (is_busy or is_away):
                 raise UsageError(
                     f"{name} is no folder, and the model hub did not give it: {cause}.\n"

@@ -1,4 +1,4 @@
-"""A stored dictionary that is changed by adding a file, so that what a run writes grows with what it has changed.
+"""Store a dictionary as a series of files of changes, so that a run writes only about as much as it has changed.
 
 A later file overrules the earlier ones, and null removes a key. Now and then the latest files are merged.
 """
@@ -18,7 +18,10 @@ FILE = r"\d{8}\.json"
 
 
 class Journal(Generic[Value]):
-    """It holds only what can be worked out again. If one of its files is damaged, so is all that came before."""
+    """A `Journal` is a dictionary that is read from a folder of files of changes.
+
+    It must hold only what can be worked out again, since a damaged file discards all files before it too.
+    """
 
     def __init__(self, folder: str, kind: type[Value]) -> None:
         self._adapter: TypeAdapter[dict[str, Value | None]] = TypeAdapter(dict[str, kind | None])  # type: ignore[valid-type]
@@ -36,15 +39,19 @@ class Journal(Generic[Value]):
             self._stored |= {key for key, value in changes.items() if value is not None}
             merged = self.values | changes
             self.values = {key: value for key, value in merged.items() if value is not None}
-        self.next_name = f"{int(files.basename(stored[-1].uri)[:8]) + 1 if stored else 1:08}.json"
+        last_number = int(files.basename(stored[-1].uri)[:8]) if stored else 0
+        self.next_name = f"{last_number + 1:08}.json"
 
     def update(self, values: Mapping[str, Value]) -> tuple[bytes | None, list[str]]:
-        """What makes it hold `values`: the content of the file `next_name`, and the files to delete after that."""
+        """Plan the change that makes the journal hold `values`, without writing anything.
+
+        Return the content for the file `next_name`, or None if nothing has changed, and the files to delete after that.
+        """
         keys = {key for key, value in values.items() if value is not (old := self.values.get(key)) and value != old}
         keys |= self.values.keys() - values.keys()
         if not keys:
             return None, []
-        # As in counting in binary, so there are few files, and a value is written again only a few times.
+        # Files merge like carries in binary counting, so there are few, and a value is rewritten only a few times.
         earlier, merged = list(self._keys), []
         while earlier and len(self._keys[earlier[-1]]) <= len(keys):
             merged.append(earlier.pop())
@@ -53,7 +60,8 @@ class Journal(Generic[Value]):
         return self._adapter.dump_json(changes, exclude_defaults=True), self._unusable + merged
 
     def _read(self, file: files.File) -> dict[str, Value | None] | None:
-        # Not pydantic's own parser, whose memory Python could not use again.
+        """Return the changes in one of the journal's files, or None if it is damaged or gone."""
+        # `json` parses it, since Python could not reuse the memory that pydantic's own parser takes.
         with suppress(ValueError, RecursionError):
             found = files.read_versioned(file.uri)
             return self._adapter.validate_python(json.loads(found[0])) if found else None

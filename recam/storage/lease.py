@@ -1,4 +1,7 @@
-"""One run at a time on an output folder, by conditional writes. Who holds it never depends on a clock's time."""
+"""Let one run at a time write an output folder, by conditional writes to a lease file.
+
+Who holds the lease never depends on the time of day on any clock.
+"""
 
 import json
 import logging
@@ -24,18 +27,18 @@ log = logging.getLogger(__name__)
 
 
 class LeaseLost(RecamError):
-    pass
+    """`LeaseLost` says that another run has taken over the output folder."""
 
 
 @dataclass(frozen=True)
 class LeaseToken:
-    """What a worker needs to ask whether its run still has the folder."""
+    """A `LeaseToken` lets a worker check that its run still holds the lease on the output folder."""
 
     uri: str
     run_id: str
 
     def confirm(self) -> str:
-        """Returns the lease's version."""
+        """Return the lease file's version if this run still holds the lease, or else raise LeaseLost."""
         found = files.read_versioned(self.uri)
         if not found or _holder(found[0]).get("run") != self.run_id:
             raise LeaseLost(f"Another run has taken over {self.uri.rpartition('/')[0]}, so this one has stopped.")
@@ -43,6 +46,8 @@ class LeaseToken:
 
 
 class Lease:
+    """A `Lease` is one run's exclusive right to write a folder. It expires unless it is renewed."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self.token = LeaseToken(files.join(folder, NAME), uuid.uuid4().hex)
@@ -52,23 +57,25 @@ class Lease:
         self._lock = threading.RLock()
 
     def acquire(self) -> None:
+        """Take the lease, waiting out one that is no longer renewed. Raise UsageError if a living run holds it."""
         watched, since = None, 0.0
         while True:
             found = files.read_versioned(self.token.uri)
             holder = _holder(found[0]) if found else {}
             if found and _is_foreign(found[0]):
                 raise ForeignFolder(f"{self.token.uri} was not written by recam. Move it, or choose another --output.")
-            ours = holder.get("run") == self.token.run_id  # a write whose answer was lost
-            if found and not ours and watched is None:
+            # The lease may be this run's already, if the response to a write was lost.
+            held_by_other = found is not None and holder.get("run") != self.token.run_id
+            if held_by_other and watched is None:
                 log.info("Another run has %s. Waiting to see whether it is alive.", self._folder)
                 watched, since = found, time.monotonic()
-            elif found and not ours and found != watched:
+            elif held_by_other and found != watched:
                 raise UsageError(
                     f"{self._folder} is in use by process {holder.get('process')} on {holder.get('host')}. "
                     "Wait for it to end, or choose another --output."
                 )
             else:
-                free = not found or ours or time.monotonic() - since >= EXPIRY_SECONDS
+                free = not held_by_other or time.monotonic() - since >= EXPIRY_SECONDS
                 if free and self._write(found[1] if found else None):
                     return
             time.sleep(RENEW_SECONDS / 4)
@@ -79,7 +86,10 @@ class Lease:
                 time.sleep(RENEW_SECONDS / 4)
 
     def require(self) -> None:
-        """Call before each change to the folder. After it, no other run can take over for half the expiry time."""
+        """Make sure that the lease is still held, renewing it if needed, or raise LeaseLost.
+
+        Call it before each change to the folder. No other run can then take over for half the expiry time.
+        """
         if time.monotonic() >= self._safe_until:
             self.renew()
 
@@ -90,6 +100,7 @@ class Lease:
             files.delete(self.token.uri)
 
     def _write(self, version: str | None) -> bool:
+        """Write the lease file if it still has `version`, and return whether it was written."""
         self._renewals += 1
         holder = {"run": self.token.run_id, "host": socket.gethostname(), "process": os.getpid()}
         holder |= {"renewed": time.time(), "progress": dict(self.progress)}
@@ -102,7 +113,10 @@ class Lease:
 
 @contextmanager
 def leased(folder: str, on_loss: Callable[[LeaseLost], None] = lambda _: None) -> Iterator[Lease]:
-    """Hold `folder`. `on_loss` is called from another thread, since the block may be waiting for a long slice."""
+    """Hold the lease on `folder` while the block runs, and renew it from a background thread.
+
+    That thread calls `on_loss` if another run takes over, since the block may be waiting for a long slice.
+    """
     lease, done = Lease(folder), threading.Event()
     with s3.short_retries():
         lease.acquire()
@@ -128,11 +142,17 @@ def leased(folder: str, on_loss: Callable[[LeaseLost], None] = lambda _: None) -
 
 
 def living_holder(folder: str) -> dict[str, Any] | None:
-    """The lease's content, if it is being renewed. For showing only, since it trusts this machine's clock first."""
+    """Return the content of the folder's lease file if a run is still renewing it, or else None.
+
+    Use it only for display, since it trusts this machine's clock first.
+    """
     uri, deadline = files.join(folder, NAME), time.monotonic() + 2 * RENEW_SECONDS
-    if not (first := files.read_versioned(uri)) or "run" not in (holder := _holder(first[0])):
+    first = files.read_versioned(uri)
+    holder = _holder(first[0]) if first else {}
+    if "run" not in holder:
         return None
-    if isinstance(renewed := holder.get("renewed"), float) and abs(time.time() - renewed) < 2 * RENEW_SECONDS:
+    renewed = holder.get("renewed")
+    if isinstance(renewed, float) and abs(time.time() - renewed) < 2 * RENEW_SECONDS:
         return holder
     while time.monotonic() < deadline:
         time.sleep(RENEW_SECONDS / 8)
@@ -142,8 +162,9 @@ def living_holder(folder: str) -> dict[str, Any] | None:
 
 
 def foreign_lease(folder: str) -> list[str]:
-    """The file that has the lease's name and is none, if there is one."""
-    found = files.read_versioned(uri := files.join(folder, NAME))
+    """Return the URI of the folder's lease.json in a list if recam did not write that file, or else an empty list."""
+    uri = files.join(folder, NAME)
+    found = files.read_versioned(uri)
     return [uri] if found and _is_foreign(found[0]) else []
 
 
@@ -152,6 +173,7 @@ def _is_foreign(content: bytes) -> bool:
 
 
 def _holder(content: bytes) -> dict[str, Any]:
+    """Parse the content of a lease file. Return an empty dict if it is damaged."""
     with suppress(ValueError, TypeError):
         return dict(json.loads(content))
     return {}

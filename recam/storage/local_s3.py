@@ -1,4 +1,4 @@
-"""An S3 server on loopback, for trying recam without a cloud. It is moto's, and keeps its objects in memory."""
+"""Run an S3 server on loopback, for trying recam without a cloud. It is moto's, and keeps its objects in memory."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ _REGION, _KEY = "us-east-1", "local"  # the server takes any key
 
 @contextmanager
 def local_s3(port: int) -> Iterator[dict[str, str]]:
-    """Serve an empty BUCKET while the block runs, and yield the variables by which AWS clients reach it."""
+    """Run a local S3 server with one empty bucket during the block, and yield the AWS variables that reach it."""
     try:
         from moto.server import create_backend_app
         from werkzeug.serving import make_server

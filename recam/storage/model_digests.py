@@ -1,4 +1,4 @@
-"""The digests that system.json records of a trained system's files."""
+"""Check a trained system's files against the digests that its system.json records."""
 
 import re
 from collections.abc import Iterable
@@ -16,8 +16,12 @@ PLACE = r"(members/\d+/)?(classifier/)?"  # of a model, in a system's folder
 
 
 def owner(folder: str) -> tuple[str, dict[str, Any]] | None:
-    """The folder of the trained system in which a model's `folder` lies, and the content of its system.json."""
-    for system in dict.fromkeys([folder, folder.removesuffix("/classifier"), re.sub(f"/{PLACE}$", "", f"{folder}/")]):
+    """Find the trained system that contains the model in `folder`, and return its folder and its system.json.
+
+    Return None if the model is part of no trained system.
+    """
+    candidates = [folder, folder.removesuffix("/classifier"), re.sub(f"/{PLACE}$", "", f"{folder}/")]
+    for system in dict.fromkeys(candidates):
         swap.settle(system, DESCRIPTION)
         try:
             description = read_document(files.join(system, DESCRIPTION), SystemDocument)
@@ -31,22 +35,27 @@ def owner(folder: str) -> tuple[str, dict[str, Any]] | None:
 
 
 def recorded(folder: str) -> dict[str, str]:
-    """By name, for the files of a model that recam has trained. Empty for any other, and for one of 0.1.0."""
+    """Return the SHA-256 that training recorded for each file of the model in `folder`, by file name.
+
+    The result is empty for a model that recam did not train, or that 0.1.0 trained.
+    """
     system, description = owner(folder) or (folder, {})
     paths = {files.join(system, path): sha256 for path, sha256 in description.get("files", {}).items()}
     return {files.basename(uri): sha256 for uri, sha256 in paths.items() if uri.rpartition("/")[0] == folder}
 
 
 def require_intact(folder: str, present: Iterable[File], digests: dict[str, str], names: str) -> None:
-    """Of the files whose names match `names`. Those `present` may be copies of the ones in `folder`."""
+    """Raise UsageError if a model's file is missing, changed or new, compared with the `digests` from training.
+
+    Only names that match the pattern `names` are checked. The `present` files may be copies of those in `folder`.
+    """
     if not digests:
         return
     found = {files.basename(file.uri): files.sha256(file) for file in present}
     for name in sorted(found.keys() | digests.keys()):
-        if re.fullmatch(names, name) and found.get(name) != digests.get(name):
-            if name not in digests:
-                raise UsageError(f"{files.join(folder, name)} was not written by training. Move it away.")
-            state = "is missing" if name not in found else "is not what training wrote"
-            raise UsageError(
-                f"{files.join(folder, name)} {state}. Restore the folder, or train again with --overwrite."
-            )
+        if not re.fullmatch(names, name) or found.get(name) == digests.get(name):
+            continue
+        if name not in digests:
+            raise UsageError(f"{files.join(folder, name)} was not written by training. Move it away.")
+        state = "is missing" if name not in found else "is not what training wrote"
+        raise UsageError(f"{files.join(folder, name)} {state}. Restore the folder, or train again with --overwrite.")

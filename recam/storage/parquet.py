@@ -1,4 +1,4 @@
-"""Opening a Parquet file on a disk or in S3."""
+"""Open Parquet files on a disk or in S3."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from recam.storage.files import File, RangeReader
 
 @contextmanager
 def damage_explained(shard: File, kind: str) -> Iterator[None]:
+    """Turn Arrow's errors in the block into a ShardError, which says that the file is damaged or no `kind` file."""
     try:
         yield
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -24,6 +25,6 @@ def damage_explained(shard: File, kind: str) -> Iterator[None]:
 
 @contextmanager
 def open_parquet(file: File, metadata: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
-    """Reads page by page, since one row group may be larger than the memory."""
+    """Open a Parquet file to be read page by page, since one row group may be larger than the memory."""
     with damage_explained(file, "Parquet"):
         yield pq.ParquetFile(RangeReader(file), metadata=metadata, buffer_size=1 << 20, pre_buffer=False)

@@ -1,4 +1,4 @@
-"""Requests to S3, repeated while the server is away, and its refusals in words."""
+"""Send requests to S3, retry them while the server is away, and explain its refusals."""
 
 import logging
 import os
@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 class _RetryLimits(NamedTuple):
-    """Seconds for which a request is repeated."""
+    """`_RetryLimits` holds the seconds for which a request is retried, if S3 is away and if it denies access."""
 
     away: float = 900
     denied: float = 30  # S3 under load denies in passing
@@ -60,7 +60,10 @@ _connecting = Lock()  # or each of a new process's threads would build a client,
 
 @contextmanager
 def short_retries() -> Iterator[None]:
-    """For a job's first requests, where a failure is more likely a mistake than an outage. It holds in one thread."""
+    """Make S3 requests in the block give up quickly, in this thread only.
+
+    It is for a job's first requests, where a failure is more likely a mistake than an outage.
+    """
     usual = _retry_limits.set(_RetryLimits(away=15, denied=0))
     try:
         yield
@@ -74,9 +77,10 @@ def split(uri: str) -> tuple[str, str]:
 
 
 def request(uri: str, send: Callable[[Any], Result], in_parts: bool = False) -> Result:
-    """`send` gets the client, and may be called many times. botocore's own retries do not cover a response's body.
+    """Call `send` with the S3 client and return its result, retrying with backoff while the failure may pass.
 
-    The client for a transfer `in_parts` first repeats a failed part alone.
+    botocore's own retries do not cover a response's body. For a transfer `in_parts`, the client first retries a failed
+    part alone.
     """
     started, pause, limits = time.monotonic(), 0.1, _retry_limits.get()
     while True:
@@ -86,7 +90,9 @@ def request(uri: str, send: Callable[[Any], Result], in_parts: bool = False) -> 
                 client = _connection(_TRIES_OF_A_PART if in_parts else 1).client
             return send(client)
         except (failures.BotoCoreError, failures.ClientError, Boto3Error, *_BROKEN_BODY) as wrapped:
-            error = wrapped.__context__ or wrapped if isinstance(wrapped, S3UploadFailedError) else wrapped
+            error: BaseException = wrapped
+            if isinstance(wrapped, S3UploadFailedError) and wrapped.__context__:
+                error = wrapped.__context__
             if time.monotonic() - started >= _seconds_to_retry(error, limits):
                 if _code(error) in _DENIED and limits.denied:
                     _lasting_denials.append(time.monotonic())
@@ -100,7 +106,7 @@ def request(uri: str, send: Callable[[Any], Result], in_parts: bool = False) -> 
 
 
 def conditional(send: Callable[[], Result]) -> Result | None:
-    """None if the object is not there, or is not the version that `send` names."""
+    """Return the result of an S3 call, or None if the object is missing or is not the version that the call names."""
     try:
         return send()
     except failures.ClientError as error:
@@ -110,7 +116,7 @@ def conditional(send: Callable[[], Result]) -> Result | None:
 
 
 class Access(NamedTuple):
-    """How recam reaches S3, for a library that has a client of its own."""
+    """An `Access` holds the endpoint, region and keys that recam uses, for a library with an S3 client of its own."""
 
     endpoint: str | None  # None for Amazon's
     region: str
@@ -120,7 +126,7 @@ class Access(NamedTuple):
 
 
 def access(uri: str) -> Access:
-    """Return the present keys, and the region of the bucket of `uri`. So no library looks for them elsewhere."""
+    """Return the endpoint, region and current keys for the bucket of `uri`, so that no library looks them up itself."""
     bucket, key = split(uri)
     listing = request(uri, lambda client: client.list_objects_v2(Bucket=bucket, Prefix=f"{key}/", MaxKeys=1))
     connection = _connection(1)
@@ -139,7 +145,8 @@ class _Connection(NamedTuple):
 @cache
 def _connection(tries: int) -> _Connection:
     config = Config(retries={"total_max_attempts": tries}, max_pool_connections=32, connect_timeout=5, read_timeout=30)
-    if is_ours := is_local() and NO_METADATA not in os.environ:
+    disables_metadata = is_local() and NO_METADATA not in os.environ
+    if disables_metadata:
         os.environ[NO_METADATA] = "true"  # only while our client is made, since the program may have others
     try:
         session = boto3.Session()
@@ -148,7 +155,7 @@ def _connection(tries: int) -> _Connection:
     except ValueError:  # its message would repeat the address, with any password in it
         raise UsageError("AWS_ENDPOINT_URL is not a valid address. Write it as https://HOST:PORT.") from None
     finally:
-        if is_ours:
+        if disables_metadata:
             os.environ.pop(NO_METADATA, None)
 
 
@@ -161,6 +168,7 @@ def _is_malformed_key(error: BaseException) -> bool:
 
 
 def _seconds_to_retry(error: BaseException, limits: _RetryLimits) -> float:
+    """Return for how many seconds a request that failed with `error` is worth retrying."""
     status = error.response["ResponseMetadata"].get("HTTPStatusCode") if isinstance(error, failures.ClientError) else 0
     if _is_malformed_key(error):
         return 0
@@ -170,12 +178,13 @@ def _seconds_to_retry(error: BaseException, limits: _RetryLimits) -> float:
         return limits.away
     if _code(error) not in _DENIED:
         return 0
-    # Or each of many forbidden files would take as long.
+    # Just after a lasting denial the next is given up on quickly, or each of many forbidden files would take as long.
     follows_another = any(time.monotonic() - then < limits.denied for then in _lasting_denials.copy())
     return min(limits.denied, 1) if follows_another else limits.denied
 
 
 def _explained(uri: str, error: BaseException) -> RecamError:
+    """Turn an S3 client's error into one of recam's, which gives a remedy and quotes no key."""
     if isinstance(error, failures.NoCredentialsError | failures.PartialCredentialsError | failures.ProfileNotFound):
         return UsageError(
             f"No AWS credentials for {uri}. Set AWS_PROFILE or the AWS key variables; "

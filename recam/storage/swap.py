@@ -1,10 +1,10 @@
-"""Replacing the files of a folder of shards, questions, figures or weights in one step.
+"""Replace the files of a folder of shards, questions, figures or weights in one step.
 
 New files are built aside. A plan of moves is then written, and that write is the commit: before it the folder holds the
 old, and after it whoever opens the folder first finishes the moves. A plan only ever replaces its writer's own empty
 one. Whoever takes the lease removes that, so the late write of a driver that has lost the lease is refused.
 
-Results do not use this, but a log of their own.
+A folder of results does not use the swap. It has a log of its own.
 """
 
 import uuid
@@ -24,14 +24,14 @@ PLAN = f"{SCRATCH}/plan.json"
 SUCCESS = "_SUCCESS"  # the marker of a folder of shards
 HIDDEN_STAGING = ".staging"  # in such a folder, which is read as a whole
 PREVIOUS = ".previous"
-_KEPT = f"{PREVIOUS}/publication.json"
+_PREVIOUS_RECORD = f"{PREVIOUS}/publication.json"
 
 LeaseCheck = Callable[[], None]  # raises if the run no longer has the folder
 
 
 @dataclass(frozen=True)
 class Conflicts:
-    """What stands in the way of a command that writes a folder."""
+    """`Conflicts` lists what stands in the way of a command that writes a folder."""
 
     foreign: Sequence[str] = ()  # files that recam did not write, where it would
     conflict: str | None = None  # work of recam's that was made otherwise, such as "results with other settings"
@@ -39,20 +39,25 @@ class Conflicts:
 
 @dataclass
 class Change:
-    """Names are relative to the folder."""
+    """A `Change` lists the files that one publication adds to a folder and removes from it, by relative name."""
 
     marker: str  # the document that says the folder is complete: it goes first, and comes last
     lease: str = ""  # the subfolder whose lease the writer holds
-    incoming: dict[str, str] = field(default_factory=dict)  # each with the name that it has now
+    incoming: dict[str, str] = field(default_factory=dict)  # from each file's final name to its present one
     documents: dict[str, bytes] = field(default_factory=dict)
     replaced: list[str] = field(default_factory=list)  # kept for a rollback, in place of what was kept before
     discarded: list[str] = field(default_factory=list)
 
 
 def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> None:
-    """Decides whether a command may write `folder`. Jobs also ask before they start, so as not to work in vain."""
-    for uri in conflicts.foreign:
-        raise ForeignFolder(f"{uri} was not written by recam, and is in its way. Move it, or choose another --output.")
+    """Raise an error if writing `folder` would replace a user's file, or recam's other work without `overwrite`.
+
+    Jobs also call this before they start, so as not to work in vain.
+    """
+    if conflicts.foreign:
+        raise ForeignFolder(
+            f"{conflicts.foreign[0]} was not written by recam, and is in its way. Move it, or choose another --output."
+        )
     if conflicts.conflict and not overwrite:
         raise UsageError(
             f"{folder} holds {conflicts.conflict}.\nChoose another --output, or pass --overwrite to replace that."
@@ -60,10 +65,11 @@ def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> N
 
 
 def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, guard: LeaseCheck) -> None:
+    """Apply `change` to the folder in one step, and keep the replaced files for a rollback."""
     require_replaceable(folder, conflicts, overwrite)
     documents = dict(change.documents)
     if not (change.incoming or change.replaced or change.discarded):
-        for name in sorted(documents, key=change.marker.__eq__):
+        for name in sorted(documents, key=lambda name: name == change.marker):  # the marker comes last
             guard()
             files.write(files.join(folder, name), documents[name])
         return
@@ -72,25 +78,31 @@ def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, 
     if change.replaced:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         added = sorted([*change.incoming, *documents])
-        kept = PreviousDocument(id=uuid.uuid4().hex, published=now, added=added, **vars(change))
-        outgoing |= dict.fromkeys(previous_files(folder)) | {name: kept.place(name) for name in change.replaced}
-        documents[_KEPT] = document_bytes(dict(kept))
-    _each(lambda name: files.write(files.join(folder, SCRATCH, "new", name), documents[name]), documents, guard)
+        previous = PreviousDocument(id=uuid.uuid4().hex, published=now, added=added, **vars(change))
+        outgoing |= dict.fromkeys(previous_files(folder)) | {name: previous.place(name) for name in change.replaced}
+        documents[_PREVIOUS_RECORD] = document_bytes(dict(previous))
+    _apply_guarded(
+        lambda name: files.write(files.join(folder, SCRATCH, "new", name), documents[name]), documents, guard
+    )
     incoming = change.incoming | {name: f"{SCRATCH}/new/{name}" for name in documents}
     plan = PlanDocument(
         marker=change.marker, lease=change.lease, outgoing={change.marker: None} | outgoing, incoming=incoming
     )
-    _carry_out(folder, plan, _write_plan(folder, plan, fence, guard), guard, resuming=False)
+    version = _write_plan(folder, plan, fence, guard)  # this is the commit
+    _carry_out(folder, plan, version, guard, resuming=False)
 
 
 def finish(folder: str, guard: LeaseCheck) -> None:
-    """Finish a publication that died. For the run that has just taken the lease."""
+    """Carry out the rest of an interrupted publication, if there is one. The caller must hold the lease."""
     if found := _read_plan(folder):
         _carry_out(folder, *found, guard, resuming=True)
 
 
 def settle(folder: str, marker: str | None = None) -> bool:
-    """The same for a command that has no lease, if the folder is of that kind. Says whether it finished anything."""
+    """Take the folder's lease and finish an interrupted publication, if there is one. Return whether there was.
+
+    With `marker`, only a publication that has this marker is finished.
+    """
     plan = pending_plan(folder)
     if not plan or marker not in (None, plan.marker):
         return False
@@ -106,16 +118,22 @@ def pending_plan(folder: str) -> PlanDocument | None:
 
 
 def read_previous(folder: str) -> PreviousDocument | None:
-    record = read_document(files.join(folder, _KEPT), PreviousDocument)
+    record = read_document(files.join(folder, _PREVIOUS_RECORD), PreviousDocument)
     return PreviousDocument(**record) if record else None
 
 
 def previous_files(folder: str) -> list[str]:
+    """List the files that the folder keeps for a rollback, relative to the folder."""
     kept = files.matching(files.join(folder, PREVIOUS), r"publication\.json|[0-9a-f]{32}/.*")
     return [files.relative(file.uri, folder) for file in kept]
 
 
 def _carry_out(folder: str, plan: PlanDocument, version: str, guard: LeaseCheck, resuming: bool) -> None:
+    """Make the moves of a committed plan, and then delete the plan and the scratch files.
+
+    The marker leaves first and arrives last, so the folder never looks complete halfway.
+    """
+
     def move(source: str, target: str | None) -> None:
         if target is None:
             files.delete(files.join(folder, source))
@@ -123,14 +141,15 @@ def _carry_out(folder: str, plan: PlanDocument, version: str, guard: LeaseCheck,
             files.move(files.join(folder, source), files.join(folder, target))
 
     def marker_apart(moves: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-        return [plan.marker] * (plan.marker in moves), [name for name in moves if name != plan.marker]
+        marker = [plan.marker] if plan.marker in moves else []
+        return marker, [name for name in moves if name != plan.marker]
 
     for names in marker_apart(plan.outgoing):
-        _each(lambda name: move(name, plan.outgoing[name]), names, guard)
+        _apply_guarded(lambda name: move(name, plan.outgoing[name]), names, guard)
     if plan.outgoing:  # or a second try would take a new file for the old one of that name
         _write_plan(folder, plan.model_copy(update={"outgoing": {}}), version, guard)
     for names in reversed(marker_apart(plan.incoming)):
-        _each(lambda name: move(plan.incoming[name], name), names, guard)
+        _apply_guarded(lambda name: move(plan.incoming[name], name), names, guard)
     guard()
     files.delete(files.join(folder, PLAN))
     files.delete_matching(files.join(folder, SCRATCH), ".*")
@@ -140,7 +159,8 @@ def _carry_out(folder: str, plan: PlanDocument, version: str, guard: LeaseCheck,
 
 def _write_fence(folder: str, change: Change, guard: LeaseCheck) -> str:
     """Write an empty plan for the real one to replace, and return its version."""
-    found = files.read_versioned(uri := files.join(folder, PLAN))
+    uri = files.join(folder, PLAN)
+    found = files.read_versioned(uri)
     if found and parse_document(uri, found[0], PlanDocument)[1].format_version > FORMAT_VERSION:
         raise UsageError(f"{folder} holds the results of a scoring run. Choose another --output.")
     finish(folder, guard)
@@ -149,17 +169,19 @@ def _write_fence(folder: str, change: Change, guard: LeaseCheck) -> str:
     )
 
 
-def _write_plan(folder: str, plan: PlanDocument, replaced: str | None, guard: LeaseCheck) -> str:
+def _write_plan(folder: str, plan: PlanDocument, expected_version: str | None, guard: LeaseCheck) -> str:
+    """Write the plan in place of `expected_version`, and return its new version, or raise LeaseLost."""
     guard()
     content = document_bytes({**dict(plan), "write": uuid.uuid4().hex})
-    if not (version := files.replace_if(files.join(folder, PLAN), content, replaced)):
+    if not (version := files.replace_if(files.join(folder, PLAN), content, expected_version)):
         raise LeaseLost(f"Another run has taken over {folder}, so this one has stopped.")
     return version
 
 
 def _read_plan(folder: str) -> tuple[PlanDocument, str] | None:
-    """Return the plan and its version."""
-    if not (found := files.read_versioned(uri := files.join(folder, PLAN))):
+    """Return the folder's plan of moves and that file's version, or None if it has none or is a folder of results."""
+    uri = files.join(folder, PLAN)
+    if not (found := files.read_versioned(uri)):
         return None
     plan = parse_document(uri, found[0], PlanDocument)[1]
     if plan.format_version > FORMAT_VERSION:
@@ -167,11 +189,13 @@ def _read_plan(folder: str) -> tuple[PlanDocument, str] | None:
     # Commands that only read finish a plan too, and the folder may have come from anywhere.
     names = (plan.lease, *plan.outgoing, *plan.outgoing.values(), *plan.incoming, *plan.incoming.values())
     if any(".." in name.split("/") for name in names if name):
-        raise UsageError(f"{files.join(folder, PLAN)} is damaged or was not written by recam. Use another folder.")
+        raise UsageError(f"{uri} is damaged or was not written by recam. Use another folder.")
     return plan, found[1]
 
 
-def _each(change: Callable[[str], None], names: Iterable[str], guard: LeaseCheck) -> None:
+def _apply_guarded(change: Callable[[str], None], names: Iterable[str], guard: LeaseCheck) -> None:
+    """Call `change` on each name in parallel, checking the lease before each call."""
+
     def guarded(name: str) -> None:
         guard()
         change(name)

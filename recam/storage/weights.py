@@ -1,4 +1,4 @@
-"""Model weights: pinned once by the driver, then fetched once per node."""
+"""Pin a model's weights to a revision on the driver, and fetch them once on each node."""
 
 import json
 import os
@@ -33,7 +33,10 @@ _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # by preference; P
 
 
 def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
-    """Identify the weights that `name` stands for now. A hub model among `known` keeps its revision."""
+    """Resolve a hub name, folder or URI to the exact weights that it stands for now.
+
+    A hub model among `known` keeps its revision.
+    """
     if _HUB_NAME.fullmatch(name) and not Path(name).is_dir():
         for model in known:
             if model.on_hub and model.name == name:
@@ -45,21 +48,25 @@ def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
 
 
 def pin_folder(folder: str, known: Iterable[ModelRef] = ()) -> ModelRef:
-    recorded, own = model_digests.recorded(folder), model_files(folder)
-    if not files.is_s3(folder):  # in S3 that waits for the download
-        model_digests.require_intact(folder, own, recorded, MODEL_FILE)
+    """Check the model in a local or S3 folder, and return a reference whose revision is a digest of its files."""
+    recorded, present = model_digests.recorded(folder), model_files(folder)
+    if not files.is_s3(folder):  # a model in S3 is checked when it is downloaded
+        model_digests.require_intact(folder, present, recorded, MODEL_FILE)
     _refuse_adapter(folder, folder)
-    if not any(files.basename(file.uri) == "config.json" for file in own):
+    if not any(files.basename(file.uri) == "config.json" for file in present):
         raise UsageError(f"{folder} holds no config.json. Give a model's hub name, or its folder or s3:// URI.")
-    revision, stored = _revision(own), {model.revision for model in known if not model.on_hub}
-    if stored and revision not in stored and (wide := _revision(model_files(folder, _COUNTED_IN_FORMAT_1))) in stored:
-        revision = wide
+    revision = _revision(present)
+    stored = {model.revision for model in known if not model.on_hub}
+    if stored and revision not in stored:
+        legacy_revision = _revision(model_files(folder, _COUNTED_IN_FORMAT_1))
+        if legacy_revision in stored:
+            revision = legacy_revision
     return ModelRef(name=folder, revision=revision, on_hub=False)
 
 
 @contextmanager
 def opened(model: ModelRef, patience: float = 0) -> Iterator[Path]:
-    """A folder on this node that `from_pretrained` opens. What the block reads there is the pinned model.
+    """Yield a local folder with the pinned model for `from_pretrained`, and raise if it changes during the block.
 
     `patience` is the number of seconds to wait for a hub that is busy or away.
     """
@@ -80,6 +87,7 @@ def opened(model: ModelRef, patience: float = 0) -> Iterator[Path]:
 
 
 def fetch(model: ModelRef, patience: float = 0) -> Path:
+    """Return a local folder that holds the model, downloading it from the hub or S3 if this node lacks it."""
     with heartbeat.waiting(f"the weights of {model.name}"):
         return _fetch_from_hub(model, patience) if model.on_hub else _fetch_folder(model)
 
@@ -104,7 +112,7 @@ def _fetch_folder(model: ModelRef) -> Path:
 
 
 def fetch_config(model: ModelRef) -> dict[str, Any]:
-    """Without the weights."""
+    """Return the content of a model's config.json, without downloading its weights."""
     if not model.on_hub:
         return json.loads(files.read(files.join(model.name, "config.json")))
     download = partial(hub.hf_hub_download, _repository(model), "config.json", revision=model.revision)
@@ -137,9 +145,12 @@ def model_files(folder: str, names: str = MODEL_FILE) -> list[File]:
     return [file for file in files.walk(folder, recursive=False) if re.fullmatch(names, files.basename(file.uri))]
 
 
-def _revision(own: Iterable[File]) -> str:
-    # Not by the time: a folder that is copied, or shipped with each job, holds the same weights.
-    return digest({files.basename(one.uri): one.version if files.is_s3(one.uri) else files.sha256(one) for one in own})
+def _revision(model: Iterable[File]) -> str:
+    """Return a digest of the names and content of a model's files."""
+    # Modification times are left out: a folder that is copied, or shipped with each job, holds the same weights.
+    return digest(
+        {files.basename(file.uri): file.version if files.is_s3(file.uri) else files.sha256(file) for file in model}
+    )
 
 
 def _require_unchanged(model: ModelRef) -> None:

@@ -44,19 +44,22 @@ def test_rows_may_come_from_pandas_or_hold_tuples(predictor, tmp_path):
 
 
 def test_a_frame_or_a_table_comes_back_with_its_columns_and_the_answers(predictor, roberta):
-    own = [
+    rows = [
         {"body": row["article"], "cloze": row["question"].replace("@placeholder", "___"), "answer": row["options"]}
         for row in [*ROWS, {**ROWS[0], "question": "No gap."}]
     ]
     named = {"article": "body", "question": "cloze", "options": "answer"}
     mapped = recam.load(model=roberta, precision="fp32", column=named, gap="___")
-    frame = pd.DataFrame(own, index=[9, 9, 7, 6, 5, 4, 3]).assign(mine=[object()] * 7)
+    frame = pd.DataFrame(rows, index=[9, 9, 7, 6, 5, 4, 3]).assign(mine=[object()] * 7)
     answered, expected = mapped.predict(frame, prefix="r_"), predictor.predict(ROWS)
     pd.testing.assert_frame_equal(answered[frame.columns], frame)
-    assert answered.r_prediction.tolist() == [*(one.prediction for one in expected), pd.NA]
+    assert answered.r_prediction.tolist() == [*(prediction.prediction for prediction in expected), pd.NA]
     assert answered.r_rejected.notna().tolist() == [False] * 6 + [True]
-    table = mapped.predict(pa.Table.from_pylist(own), prefix="r_")
-    assert table["r_answer"].to_pylist() == [*(one.answer for one in expected), None] and "body" in table.column_names
+    table = mapped.predict(pa.Table.from_pylist(rows), prefix="r_")
+    assert (
+        table["r_answer"].to_pylist() == [*(prediction.answer for prediction in expected), None]
+        and "body" in table.column_names
+    )
     assert len(mapped.predict(frame[:0], prefix="r_")) == 0
     with pytest.raises(recam.UsageError, match="already has a column 'answer'"):
         mapped.predict(frame)
@@ -109,7 +112,9 @@ def test_a_functions_signature_has_every_flag_of_its_command(name, first):
     assert {flag.name for flag in commands().commands[name].params} - {"json", "config"} == keywords.keys() - {
         "nightly"
     }
-    assert [one.name for one in keywords.values() if one.kind is one.POSITIONAL_OR_KEYWORD] == first
+    assert [
+        parameter.name for parameter in keywords.values() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+    ] == first
 
 
 @pytest.mark.slow

@@ -29,7 +29,10 @@ def test_a_job_script_is_the_command_of_its_name(name, monkeypatch, capsys):
 
 def commands(group, *path):
     for name, command in group.commands.items():
-        yield from commands(command, *path, name) if hasattr(command, "commands") else [(*path, name)]
+        if hasattr(command, "commands"):
+            yield from commands(command, *path, name)
+        else:
+            yield (*path, name)
 
 
 @pytest.mark.parametrize("command", list(commands(cli.commands())), ids=" ".join)

@@ -46,6 +46,7 @@ def test_a_file_gives_what_its_flags_would(options, content):
 def test_a_flag_overrules_it(options):
     given = options(YAML, "t5", "--dropout", "--train", "c", "--learning-rate", 1).json["options"]
     assert all(part in given for part in ("system='t5'", "dropout=True", "train=['c']", "learning_rate=1.0", "=(1, 2)"))
+    assert "overwrite=True" in options(YAML + "overwrite: true").json["options"]
     assert "overwrite=False" in options(YAML + "overwrite: true", "--no-overwrite").json["options"]
 
 

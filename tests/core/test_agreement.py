@@ -1,4 +1,4 @@
-"""The promise of --fast, on made-up margins whose true agreement is known."""
+"""Test the promise of --fast, on made-up margins whose true agreement is known."""
 
 import math
 from random import Random
@@ -21,7 +21,7 @@ from recam.core.significance import binomial_at_most
 
 
 def corpus(noise, seed=0, with_int8=True):
-    """Gives trials whose steps see the exact pass's margin through noise."""
+    """Return a sampler of trials whose steps see the exact pass's margin through noise."""
     random = Random(seed)
 
     def trial():
@@ -55,8 +55,8 @@ def test_the_promise_is_broken_in_at_most_one_of_twenty_samples(with_int8):
     learnt = [learn_thresholds(corpus(NEWS, seed, with_int8)([297])[0], 0.97) for seed in range(60)]
     audits = {key: audit(population, dict(key)) for key in {tuple(thresholds.items()) for thresholds in learnt}}
     found = [audits[tuple(thresholds.items())] for thresholds in learnt]
-    assert sum(one.agreement < 0.97 for one in found) <= 3
-    assert max(one.cost for one in found) < 0.7
+    assert sum(result.agreement < 0.97 for result in found) <= 3
+    assert max(result.cost for result in found) < 0.7
 
 
 def test_where_the_short_step_is_a_guess_it_is_left_out():
@@ -100,5 +100,9 @@ def test_a_row_stops_at_the_first_sure_step_and_bears_the_work_below_it():
         )
 
     answers = climb([1, 3, 2], step("a", 3), step("b", 2), step("c", 9))
-    assert [(one.prediction, one.decided_by, one.work) for one in answers] == [(1, "c", 3), (3, "a", 1), (2, "b", 2)]
+    assert [(answer.prediction, answer.decided_by, answer.work) for answer in answers] == [
+        (1, "c", 3),
+        (3, "a", 1),
+        (2, "b", 2),
+    ]
     assert len(climb([3], step("a", 3), Step(None))) == 1

@@ -8,7 +8,7 @@ from recam.storage.hub_requests import ask_hub
 
 
 def answered(status):
-    """An error as the hub's client raises it, with the answer in its cause."""
+    """Return an error as the hub's client raises it, with the HTTP response in its cause."""
     error, cause = OSError("not in the cache"), OSError(f"HTTP {status}")
     cause.response, error.__cause__ = mock.Mock(status_code=status), cause
     return error

@@ -29,7 +29,10 @@ def test_every_operation_outlasts_passing_errors(moto, bucket, tmp_path, monkeyp
 
     def refuse_each_request_once(request, answer):
         key = (request.method, request.full_path)
-        return answer() if key in seen else seen.add(key) or error(*refusal)
+        if key in seen:
+            return answer()
+        seen.add(key)
+        return error(*refusal)
 
     with moto.intercepting(refuse_each_request_once):
         files.write(f"{bucket}/a", b"content")

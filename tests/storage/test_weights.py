@@ -36,7 +36,7 @@ def test_a_revision_that_the_first_release_stored_with_other_files_in_it_still_h
 
 
 def write_over(folder):
-    """In place, as `cp` does."""
+    """Overwrite half of the model's weights in place, as `cp` would."""
     with (folder / "model.safetensors").open("r+b") as weights:
         weights.seek(-(size := weights.seek(0, 2) // 2), 2)
         weights.write(bytes(size))
