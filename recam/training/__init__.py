@@ -1,1 +1,1 @@
-"""The Ray Train job, its loop, and the fitting of ensembles."""
+"""This package trains systems: it holds the Ray Train job, its loop, and the fitting of ensembles."""

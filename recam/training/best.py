@@ -1,4 +1,4 @@
-"""`--preset best`: tune a masked LM on most of the rows, and learn on the rest how to weigh its two readings."""
+"""`--preset best` tunes a masked LM on most of the rows, and fits an ensemble of its two readings on the rest."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,47 +20,52 @@ from recam.training.publish import judged
 from recam.training.rows import TrainingRows, content_digest, read_training_rows
 from recam.training.splits import split
 
-_OF_TUNING = ("rows", "stages", "hardware", "seconds")
+_TUNING_FIELDS = ("rows", "stages", "hardware", "seconds")  # of the tuned model's system.json, kept in the ensemble's
 
 
 def best_recipe(chosen: Mapping[str, Any]) -> Recipe:
-    if not (recipe := recipe_with(BEST_RECIPE, chosen)).holdout:
+    """Return the recipe of `--preset best` with the `chosen` settings applied. It must hold out some rows."""
+    recipe = recipe_with(BEST_RECIPE, chosen)
+    if not recipe.holdout:
         raise UsageError("best learns its ensemble on held-out rows. Give a --holdout above 0.")
     return recipe
 
 
 def train_best(options: EnsembleConfig, shared: str | None = None) -> dict[str, Any]:
-    """Returns the content of system.json. Jobs with one `shared` folder tune and ask their members only once."""
-    whole = options.training
+    """Fine-tune a masked LM, fit an ensemble of its two readings on the held-out rows, and return its system.json.
+
+    Jobs that are given the same `shared` folder tune the model and score its readings only once.
+    """
+    training = options.training
     # The last step is kept, since held-out rows that picked one would flatter it.
-    recipe = whole.recipe.model_copy(update={"holdout": 0})
+    recipe = training.recipe.model_copy(update={"holdout": 0})
     tuning = replace(
-        whole, max_tokens=whole.max_tokens or BEST_FIRST_TOKENS, recipe=recipe, overwrite=False, min_accuracy=None
+        training, max_tokens=training.max_tokens or BEST_FIRST_TOKENS, recipe=recipe, overwrite=False, min_accuracy=None
     )
-    joining = replace(whole, model=None, max_tokens=None, context=BEST_SECOND_CONTEXT)
+    blending = replace(training, model=None, max_tokens=None, context=BEST_SECOND_CONTEXT)
     check_workers(tuning)
-    with open_job(whole.output, whole) as context:
+    with open_job(training.output, training) as context:
         output = context.output
-        known = trained.starting_models(output, whole.overwrite)
-        [start] = named_system(tuning.system, tuning.choices, known).stages
-        trained.require_free(output, [start.model])
-        read = read_training_rows(whole)
-        splits = split(read.labelled, read.dev, whole.recipe)
-        shaping_the_weights = {
-            "start": start.model_dump(mode="json"),
-            "recipe": whole.recipe.model_dump(mode="json"),
-            "precision": whole.precision,
-            "all_data": content_digest(read.labelled, read.dev),
+        known_models = trained.starting_models(output, training.overwrite)
+        [first_stage] = named_system(tuning.system, tuning.choices, known_models).stages
+        trained.require_free(output, [first_stage.model])
+        rows = read_training_rows(training)
+        splits = split(rows.labelled, rows.dev, training.recipe)
+        tuning_settings = {
+            "start": first_stage.model_dump(mode="json"),
+            "recipe": training.recipe.model_dump(mode="json"),
+            "precision": training.precision,
+            "all_data": content_digest(rows.labelled, rows.dev),
         }
-        settings = {"preset": "best", **shaping_the_weights, **options.settings}
+        settings = {"preset": "best", **tuning_settings, **options.settings}
         context.lock()
-        if not whole.overwrite and (finished := trained.if_trained_so(output, settings)):
-            return judged(finished, whole.min_accuracy, output)
-        # Among the checkpoints, an interrupted run finds it and publishing clears it away.
-        work = files.join(shared or trained.checkpoints(output), digest(shaping_the_weights))
-        tuned = files.join(work, "tuned")
+        if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
+            return judged(finished, training.min_accuracy, output)
+        # The workspace lies among the checkpoints, so an interrupted run finds it and publishing clears it away.
+        workspace = files.join(shared or trained.checkpoints(output), digest(tuning_settings))
+        tuned = files.join(workspace, "tuned")
         with context.connected():
             description = train(replace(tuning, output=tuned), TrainingRows(list(splits.train), [], [], 0))
-            record = {**settings, "tuning": {name: description[name] for name in _OF_TUNING if name in description}}
-            ensemble = replace(options, training=joining, member=[tuned, f"{whole.system}={tuned}"])
-            return train_ensemble(ensemble, read, TunedMember(tuned, record, files.join(work, "answers")))
+            record = {**settings, "tuning": {name: description[name] for name in _TUNING_FIELDS if name in description}}
+            ensemble = replace(options, training=blending, member=[tuned, f"{training.system}={tuned}"])
+            return train_ensemble(ensemble, rows, TunedMember(tuned, record, files.join(workspace, "answers")))

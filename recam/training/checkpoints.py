@@ -1,4 +1,4 @@
-"""The checkpoints of an unfinished training run. The last two are kept, in case one is damaged."""
+"""Write and read the checkpoints of an unfinished training run. The last two are kept, in case one is damaged."""
 
 import math
 import re
@@ -20,16 +20,20 @@ from recam.storage.files import File
 State = TypeVar("State")
 
 _NAME = r"state-\d{6}\.pt|checkpoint_[^/]+/state\.pt"  # 0.1.0 wrote the second, which sorts first
-_BRIEF_SECONDS = 2
-_MOST_TIME_SHARE = 1 / 20
+_BRIEF_SECONDS = 2  # a pause this short does not put off the next checkpoint
+_MAX_TIME_SHARE = 1 / 20  # of the training's time, for longer pauses
 
 
 def latest(workspace: str) -> File | None:
+    """Return the newest checkpoint file in the workspace, or None if there is none."""
     return next(reversed(files.matching(workspace, _NAME)), None)
 
 
 class Writer:
-    """Training stops only while a checkpoint goes to a temporary file. Another thread takes that to the storage."""
+    """A `Writer` saves checkpoints in the background.
+
+    Training stops only while a checkpoint goes to a temporary file. Another thread copies that file to the storage.
+    """
 
     def __init__(self, workspace: str) -> None:
         self._workspace, self._thread = workspace, ThreadPoolExecutor(1)
@@ -38,12 +42,17 @@ class Writer:
 
     @property
     def is_ready(self) -> bool:
-        """False while the last checkpoint is on its way, or another would take too much of the training's time."""
+        """Return whether a checkpoint may be saved now.
+
+        It may not while the last one is still being stored, or if saving so soon would take too much of the training's
+        time.
+        """
         return time.monotonic() >= self._next_time and (not self._storing or self._storing.done())
 
     def save(self, write: Callable[[IO[bytes]], None]) -> None:
+        """Let `write` fill a temporary file, and start to store that file as the next checkpoint."""
         with heartbeat.waiting("a checkpoint to be written"), ExitStack() as cleanup:
-            self._finish()
+            self._wait_until_stored()
             started = time.monotonic()
             with files.explained(tempfile.gettempdir()):
                 draft = cleanup.enter_context(tempfile.NamedTemporaryFile())
@@ -52,39 +61,49 @@ class Writer:
             self._storing = self._thread.submit(self._store, draft.name, cleanup.pop_all())
             wait([self._storing], _BRIEF_SECONDS)  # so that a small one is safe at once
         if (seconds := time.monotonic() - started) > _BRIEF_SECONDS:
-            self._next_time = started + seconds / _MOST_TIME_SHARE
+            self._next_time = started + seconds / _MAX_TIME_SHARE
 
     def close(self) -> None:
-        """Wait for the last checkpoint, and raise any error that it met."""
+        """Wait until the last checkpoint is stored, and raise any error from storing it."""
         with heartbeat.waiting("a checkpoint to be written"), self._thread:
-            self._finish()
+            self._wait_until_stored()
 
-    def _finish(self) -> None:
+    def _wait_until_stored(self) -> None:
         if self._storing:
             self._storing.result()
 
     def _store(self, draft: str, cleanup: ExitStack) -> None:
+        """Copy the temporary file to the next checkpoint's name, and delete all but the last two checkpoints."""
         with cleanup:
             earlier = files.matching(self._workspace, _NAME)
             last = re.search(r"-(\d{6})\.pt$", earlier[-1].uri) if earlier else None
-            files.copy(draft, files.join(self._workspace, f"state-{int(last[1]) + 1 if last else 1:06}.pt"))
+            number = int(last[1]) + 1 if last else 1
+            files.copy(draft, files.join(self._workspace, f"state-{number:06}.pt"))
             files.delete_all([old.uri for old in earlier[:-1]])
 
 
 def load(workspace: str, read: Callable[[Path], State], damaged: dict[str, str]) -> State | None:
-    """From the newest that is whole. `damaged` gets the later ones, each with what is wrong."""
+    """Return what `read` makes of the newest undamaged checkpoint, or None if there is none.
+
+    Each newer checkpoint is added to `damaged`, with what is wrong with it.
+    """
     for file in reversed(files.matching(workspace, _NAME)):
         with heartbeat.waiting("a checkpoint to be read"), tempfile.TemporaryDirectory() as scratch:
             local = files.downloaded(file, Path(scratch))
-            if not (damage := _damage(local)):
+            damage = _damage(local)
+            if not damage:
                 return read(Path(local.uri))
         damaged[file.uri] = damage
     return None
 
 
 def _damage(file: File) -> str | None:
-    """It is a ZIP file, whose checksums torch writes but does not check."""
-    try:  # this stream tells a failing disk from damage, for which the file is deleted
+    """Return what is wrong with a checkpoint file, or None if it is whole.
+
+    A checkpoint is a ZIP file, whose checksums torch writes but does not check.
+    """
+    # `files.stream` raises an error of its own for a failing disk, so a sound file is never deleted as damaged.
+    try:
         with zipfile.ZipFile(files.stream(file)) as archive:
             return "a checksum is wrong" if archive.testzip() else None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError) as error:

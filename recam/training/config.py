@@ -1,4 +1,7 @@
-"""What a training job is to do, and what passes between it and its workers. It needs no Transformers."""
+"""These records say what a training job is to do, and pass between its driver and workers.
+
+The driver imports this module, so it must not import Transformers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,11 +23,14 @@ from recam.systems import stages_of
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuneOptions(TrainingInputs):
+    """`FineTuneOptions` say which system to train, on which rows, and by which recipe."""
+
     system: str
     recipe: Recipe
 
     @property
     def smallest_batch(self) -> int:
+        """Return the smallest batch size among the system's stages, which bounds the number of workers."""
         return min(self.recipe.of_stage(stage.name).batch_size or stage.batch_size for stage in stages_of(self.system))
 
     @property
@@ -35,6 +41,8 @@ class FineTuneOptions(TrainingInputs):
 
 @dataclass(frozen=True)
 class EnsembleConfig:
+    """An `EnsembleConfig` says which systems an ensemble joins, and how it blends their answers."""
+
     training: FineTuneOptions
     member: Sequence[str] = ()  # each NAME, NAME=MODEL or DIR
     ask_below: float = ASK_BELOW
@@ -44,14 +52,21 @@ class EnsembleConfig:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """As system.json has them, where null stands for a default that it may lack."""
-        unusual = {"rarity": self.rarity or None, "temperature": None if self.temperature == 1 else self.temperature}
-        return {"ask_below": self.ask_below, "in_passage": self.in_passage, **unusual}
+        """Return the blend's settings as system.json stores them.
+
+        `rarity` and `temperature` are None at their defaults, so that they match a file that lacks them.
+        """
+        return {
+            "ask_below": self.ask_below,
+            "in_passage": self.in_passage,
+            "rarity": self.rarity or None,
+            "temperature": None if self.temperature == 1 else self.temperature,
+        }
 
 
 @dataclass(frozen=True)
 class FinishedTraining:
-    """What --extend goes on from."""
+    """A `FinishedTraining` is a published system and its training's record, from which `--extend` goes on."""
 
     folder: str
     system: SystemSpec  # with the trained weights
@@ -62,6 +77,8 @@ class FinishedTraining:
 
 @dataclass(frozen=True)
 class TrainingConfig:
+    """A `TrainingConfig` holds all that the driver hands to each training worker."""
+
     system: SystemSpec
     recipe: Recipe
     execution: ExecutionOptions
@@ -76,15 +93,17 @@ class TrainingConfig:
 
     @property
     def draft(self) -> str:
-        """Where finished stages wait for the others."""
+        """Return the folder where finished stages wait until the whole system is published."""
         return f"{self.workspace}/draft"
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """A `TrainingResult` is what the workers report to the driver once every stage is trained."""
+
     stages: list[dict[str, Any]]
     accuracy: dict[str, float | None]  # of the whole system, on held_out and dev
     rows: dict[str, int]
     rejections: list[Rejection]
     hardware: dict[str, Any]
-    seconds: float  # with those of the earlier tries, up to their checkpoints
+    seconds: float  # includes the time of earlier tries, up to their checkpoints

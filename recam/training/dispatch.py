@@ -1,4 +1,4 @@
-"""From the options of `recam train` to the kind of training that they ask for."""
+"""Check the options of `recam train`, and start the kind of training that they ask for."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -19,76 +19,102 @@ from recam.training.config import EnsembleConfig, FineTuneOptions
 from recam.training.ensemble import train_ensemble
 from recam.training.job import train as fine_tune
 
-_OF_ENSEMBLES = [field.name for field in fields(EnsembleOptions)]
-_OF_RECIPES = [field.name for field in fields(RecipeOptions)]
+_ENSEMBLE_OPTIONS = [field.name for field in fields(EnsembleOptions)]
+_RECIPE_OPTIONS = [field.name for field in fields(RecipeOptions)]
 
 log = logging.getLogger(__name__)
 
 
 def train(options: TrainOptions) -> dict[str, Any]:
-    """Returns the content of system.json. For several seeds, `seeds` has that of each."""
+    """Train the system that the options ask for, and return the content of its system.json.
+
+    With several seeds, one system is trained for each, and the result has their contents under `seeds`.
+    """
     if options.extend and options.overwrite:
         raise UsageError("--extend goes on from the output's system, and --overwrite starts anew. Give one of them.")
-    if len(options.seed) < 2:
-        return _train(options, options.seed[0] if options.seed else 0)
+    if len(options.seed) > 1:
+        return _train_each_seed(options)
+    return _train_with_seed(options, options.seed[0] if options.seed else 0)
+
+
+def _train_each_seed(options: TrainOptions) -> dict[str, Any]:
+    """Train one system for each seed, each in a subfolder of the output. A failed gate is raised after the last."""
     if options.system == ENSEMBLE:
         raise UsageError("No seed changes an ensemble's weights. Give several when you train its members.")
     with open_job(options.output, options) as context:
         if trained.read_description(context.output):
             raise UsageError(f"{context.output} holds a system, and several seeds need a folder of their own.")
-        # Outside each seed's folder, so that the seeds share them.
+        # The caches lie outside each seed's folder, so that the seeds share them.
         caches: dict[str, Any] = {
             "summary_cache": options.summary_cache or files.join(context.output, "summaries"),
             "embedding_cache": options.embedding_cache or files.join(context.output, "embeddings"),
         }
         context.end_checks()
-        systems, failed = {}, list[str]()
+        systems: dict[str, dict[str, Any]] = {}
+        failures: list[str] = []
         for seed in options.seed:
             log.info("Seed %d", seed)
             try:
-                own = replace(options, output=files.join(context.output, f"seed-{seed}"), **caches)
-                systems[str(seed)] = _train(own, seed)
+                seed_options = replace(options, output=files.join(context.output, f"seed-{seed}"), **caches)
+                systems[str(seed)] = _train_with_seed(seed_options, seed)
             except GateError as error:  # the other seeds are judged on their own
-                systems[str(seed)], failed = error.result or {}, [*failed, f"Seed {seed}: {error}"]
+                systems[str(seed)] = error.result or {}
+                failures.append(f"Seed {seed}: {error}")
     result = {"format_version": FORMAT_VERSION, "seeds": systems}
-    if failed:
-        raise GateError("\n".join(failed)).with_result(result)
+    if failures:
+        raise GateError("\n".join(failures)).with_result(result)
     return result
 
 
-def _train(options: TrainOptions, seed: int) -> dict[str, Any]:
+def _train_with_seed(options: TrainOptions, seed: int) -> dict[str, Any]:
+    """Train `--preset best`, an ensemble or a single system, after refusing the options that do not apply to it."""
     given = {name: value for name, value in vars(options).items() if value not in (None, (), [])}
-    chosen: dict[str, Any] = {name: given[name] for name in _OF_RECIPES if name in given} | {"seed": seed}
+    recipe_settings: dict[str, Any] = {name: given[name] for name in _RECIPE_OPTIONS if name in given} | {"seed": seed}
+    blend_settings = {name: given[name] for name in _ENSEMBLE_OPTIONS if name in given}
     if options.extend and (options.preset == "best" or options.system == ENSEMBLE):
         raise UsageError("An ensemble cannot be trained on, since its weights suit its members as they are.")
-    blending = {name: given[name] for name in _OF_ENSEMBLES if name in given}
     dev_rows = given.get("dev_rows", BEST_RECIPE.dev_rows if options.preset == "best" else None)
     if options.min_accuracy is not None and options.dev and dev_rows == 0:
         raise UsageError("--min-accuracy judges by --dev, of which no row would be reported on. Pass --dev-rows N.")
+
     if options.preset == "best":
-        if options.system:
-            raise UsageError(f"--preset best chooses its own systems. Leave out '{options.system}'.")
-        unfit = ("member", "similarity", "vectors", "context", "summarizer", "prompt", "patience")
-        _refuse(
-            given, [*unfit, *(name for name in given if name.startswith("classifier_"))], "is not for --preset best"
-        )
-        training = build(FineTuneOptions, options, system=DEFAULT_SYSTEM, preset="paper", recipe=best_recipe(chosen))
-        return train_best(EnsembleConfig(training, **BEST_BLENDING | blending))
+        _check_best(options, given)
+        recipe = best_recipe(recipe_settings)
+        training = build(FineTuneOptions, options, system=DEFAULT_SYSTEM, preset="paper", recipe=recipe)
+        return train_best(EnsembleConfig(training, **BEST_BLENDING | blend_settings))
     if options.system in (None, "best"):
         raise UsageError(f"Give --preset best and no SYSTEM, or one of {', '.join(TRAINABLE)}, {ENSEMBLE}.")
     if options.system == ENSEMBLE:
-        usual = {name: getattr(Recipe(), name) for name in ("dropout", "holdout")}
-        changed = {name: value for name, value in given.items() if name not in usual or value != usual[name]}
-        of_members = [name for name in _OF_RECIPES if name != "dev_rows"] + ["model", "similarity"]
-        _refuse(changed, of_members, "is for training a member, not the ensemble")
-        if not options.member:
-            raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
-        return train_ensemble(EnsembleConfig(build(FineTuneOptions, options, recipe=Recipe(**chosen)), **blending))
-    recipe = recipe_for(str(options.system), options.choices.preset, **chosen)
-    _refuse(given, _OF_ENSEMBLES, f"is for an ensemble, not for {options.system}")
+        _check_ensemble(options, given)
+        training = build(FineTuneOptions, options, recipe=Recipe(**recipe_settings))
+        return train_ensemble(EnsembleConfig(training, **blend_settings))
+    recipe = recipe_for(str(options.system), options.choices.preset, **recipe_settings)
+    _refuse(given, _ENSEMBLE_OPTIONS, f"is for an ensemble, not for {options.system}")
     return fine_tune(build(FineTuneOptions, options, recipe=recipe))
 
 
+def _check_best(options: TrainOptions, given: Mapping[str, Any]) -> None:
+    """Raise a `UsageError` if `--preset best` comes with a system, or with an option that the preset decides."""
+    if options.system:
+        raise UsageError(f"--preset best chooses its own systems. Leave out '{options.system}'.")
+    decided = ["member", "similarity", "vectors", "context", "summarizer", "prompt", "patience"]
+    decided += [name for name in given if name.startswith("classifier_")]
+    _refuse(given, decided, "is not for --preset best")
+
+
+def _check_ensemble(options: TrainOptions, given: Mapping[str, Any]) -> None:
+    """Raise a `UsageError` if an ensemble has no member, or comes with an option that only a member can use."""
+    defaults = {name: getattr(Recipe(), name) for name in ("dropout", "holdout")}
+    changed = {name: value for name, value in given.items() if name not in defaults or value != defaults[name]}
+    member_options = [name for name in _RECIPE_OPTIONS if name != "dev_rows"] + ["model", "similarity"]
+    _refuse(changed, member_options, "is for training a member, not the ensemble")
+    if not options.member:
+        raise UsageError("An ensemble needs its systems, such as --member mlm --member runs/classifier.")
+
+
 def _refuse(given: Mapping[str, Any], names: Iterable[str], why: str) -> None:
-    for name in filter(given.__contains__, names):
-        raise UsageError(f"{as_flag('no_' * (given[name] is False) + name)} {why}. Leave it out.")
+    """Raise a `UsageError` that names the flag and `why`, if any of the options in `names` was given."""
+    for name in names:
+        if name in given:
+            flag = as_flag(f"no_{name}" if given[name] is False else name)
+            raise UsageError(f"{flag} {why}. Leave it out.")

@@ -1,4 +1,4 @@
-"""Computing a frozen encoder's vectors with Ray Data, so that training finds them all in the cache."""
+"""Compute a frozen encoder's vectors on Ray actors, so that training finds them all in the cache."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,6 +13,7 @@ _ROWS_AT_ONCE = 256
 
 
 def embed(config: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> None:
+    """Fill the embedding cache for the rows, with blocks of passages of similar length spread over the workers."""
     blocks = chunks(sorted(rows, key=lambda row: len(row.passage)), _ROWS_AT_ONCE)
     run_tasks(
         [(block, len(block)) for block in blocks], partial(_Embedder, config, spec), config.placement, config.execution
@@ -20,6 +21,8 @@ def embed(config: TrainingConfig, spec: StageSpec, rows: Sequence[Question]) -> 
 
 
 class _Embedder:
+    """An `_Embedder` is an actor that loads one stage, and caches the vectors of the rows that it is called with."""
+
     def __init__(self, config: TrainingConfig, spec: StageSpec) -> None:
         with importing():
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no Transformers

@@ -1,4 +1,4 @@
-"""Training an ensemble: each member answers the rows in an ordinary scoring job, and the weights follow from that."""
+"""Train an ensemble: each member answers the rows in an ordinary scoring job, and the driver fits the weights."""
 
 import logging
 import time
@@ -34,11 +34,15 @@ from recam.training.splits import reported_rows, without
 
 _FEW_ROWS = 100
 
+Outcomes = dict[SystemSpec, dict[Question, Outcome]]  # each member's answer to each row, or its rejection
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _Member:
+    """A `_Member` is one system of an ensemble, with the arguments that a scoring job needs to run it."""
+
     argument: str  # as `recam score --system` takes it
     choices: ModelChoices
     system: SystemSpec
@@ -46,7 +50,7 @@ class _Member:
 
 @dataclass(frozen=True)
 class TunedMember:
-    """One that an earlier step of the same job has trained."""
+    """A `TunedMember` is a member of an ensemble that an earlier step of the same job has trained."""
 
     folder: str
     record: dict[str, Any]  # that step's part of system.json
@@ -56,12 +60,15 @@ class TunedMember:
 def train_ensemble(
     options: EnsembleConfig, read: TrainingRows | None = None, tuned: TunedMember | None = None
 ) -> dict[str, Any]:
-    """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
+    """Fit an ensemble's weights on rows that no member was trained on, publish it, and return its system.json.
+
+    A caller that has read the training rows already passes them as `read`.
+    """
     training, started = options.training, time.monotonic()
     with open_job(training.output, training) as context:
         output = context.output
-        known = trained.starting_models(output, training.overwrite)
-        members = [_member(argument, training.choices, known) for argument in options.member]
+        known_models = trained.starting_models(output, training.overwrite)
+        members = [_member(argument, training.choices, known_models) for argument in options.member]
         models = [model for member in members for model in member.system.models]
         trained.require_free(output, models)
         read = read or read_training_rows(training)
@@ -82,24 +89,21 @@ def train_ensemble(
         workspace = files.join(trained.checkpoints(output), digest(settings))
         outcomes = _ask_members(training, members, rows + dev, tuned.answers if tuned else workspace)
         rejections = read.rejections + _first_rejections(rows + dev, outcomes)
-        learnt, reported = (
-            [row for row in part if all(isinstance(own[row], Answer) for own in outcomes.values())]
-            for part in (rows, dev)
-        )
+        learnt, reported = _answered_by_all(rows, outcomes), _answered_by_all(dev, outcomes)
         ensemble = _learn(options, [member.system for member in members], learnt, outcomes)
         subtasks = {row.subtask for row in learnt}.union(*(member.system.trained_on for member in members))
         system = SystemSpec(
             name=ENSEMBLE, stages=(), summarizer=None, trained_on=tuple(sorted(subtasks)), ensemble=ensemble
         )
-        earlier = tuned.record if tuned else {}
-        seconds = time.monotonic() - started + earlier.get("tuning", {}).get("seconds", 0)
+        tuned_record = tuned.record if tuned else {}
+        seconds = time.monotonic() - started + tuned_record.get("tuning", {}).get("seconds", 0)
         # The weights that `best` has tuned follow from its other settings.
-        shaping = earlier or settings
+        shaping_settings = tuned_record or settings
         record = {
             "system": system.model_dump(mode="json"),
-            **earlier,
+            **tuned_record,
             **settings,
-            **provenance(training, read, shaping, seconds),
+            **provenance(training, read, shaping_settings, seconds),
             "rows": {
                 "train": len(learnt),
                 "seen_by_members": len(read.labelled) - len(rows),
@@ -112,16 +116,15 @@ def train_ensemble(
         draft = files.join(workspace, "draft")
         trained.copy_members(system, draft)
         trained.write_row_keys(draft, keys_of(learnt))
-        for file in files.walk(files.join(tuned.folder, trained.LOGS)) if tuned else ():
-            files.copy(file.uri, files.join(draft, trained.LOGS, files.basename(file.uri)))
+        if tuned:
+            for file in files.walk(files.join(tuned.folder, trained.LOGS)):
+                files.copy(file.uri, files.join(draft, trained.LOGS, files.basename(file.uri)))
         context.supervisor.let_finish()
         return publish(training, draft, output, record, rejections, lease.require)
 
 
-Outcomes = dict[SystemSpec, dict[Question, Outcome]]
-
-
 def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> _Member:
+    """Resolve one `--member` argument, which is NAME, NAME=MODEL or a trained folder."""
     name, _, model = argument.partition("=")
     if name in SYSTEMS:
         choices = replace(for_member(name, choices), model=model or None)
@@ -133,6 +136,7 @@ def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> 
 
 
 def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
+    """Raise an error if no training row is new to the members, and warn if few are or if dev rows were left out."""
     if not rows:
         raise UsageError(
             "The members were trained on every row of --train, so those cannot tell how far to trust them. "
@@ -149,39 +153,60 @@ def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
 def _ask_members(
     options: FineTuneOptions, members: Sequence[_Member], rows: list[Question], workspace: str
 ) -> Outcomes:
+    """Score the rows with each member in turn, and return every member's outcome for every row."""
     shard = files.join(workspace, "rows.parquet")
-    written = list(by_row(rows))
+    gaps_by_row = list(by_row(rows))
     if not files.stat(shard):  # written again, it would count as changed
-        firsts = [replace(gaps[0], kept=None) for gaps in written]
-        write_questions(shard, iter(firsts), len(firsts), other_columns(firsts).schema)
+        first_gaps = [replace(gaps[0], kept=None) for gaps in gaps_by_row]
+        write_questions(shard, iter(first_gaps), len(first_gaps), other_columns(first_gaps).schema)
     outcomes: Outcomes = {}
     caches = StorageOptions(summary_cache=options.caches.summaries, embedding_cache=options.embedding_cache)
     with connection.connected(options.verbose):
         for number, member in enumerate(members, start=1):
             log.info("Member %d of %d: %s", number, len(members), member.argument)
             results = files.join(workspace, f"member-{number}")
-            given = options.execution, caches, member.choices
-            score_as_step(build(ScoreOptions, *given, inputs=[shard], output=results, system=[member.argument]))
-            scored = FinishedRun.open(results)
-            found: dict[tuple[int, int | None], Outcome] = {
-                (one.row, one.gap_number): one for one in scored.rejections()
-            }
-            found |= {(one["row"], one["gap_number"]): answer_of(one) for one in scored.predictions()}
-            outcomes[member.system] = {
-                gap: found.get((row, gap.gap_number)) or found[row, None]
-                for row, gaps in enumerate(written)
-                for gap in gaps
-            }
+            shared_options = options.execution, caches, member.choices
+            score_as_step(
+                build(ScoreOptions, *shared_options, inputs=[shard], output=results, system=[member.argument])
+            )
+            outcomes[member.system] = _stored_outcomes(FinishedRun.open(results), gaps_by_row)
     return outcomes
 
 
+def _stored_outcomes(run: FinishedRun, gaps_by_row: Sequence[Sequence[Question]]) -> dict[Question, Outcome]:
+    """Return the answer or rejection that a scoring run stored for each gap of the rows that it was given."""
+    stored: dict[tuple[int, int | None], Outcome] = {}
+    for rejection in run.rejections():
+        stored[rejection.row, rejection.gap_number] = rejection
+    for prediction in run.predictions():
+        stored[prediction["row"], prediction["gap_number"]] = answer_of(prediction)
+    # The rejection of a whole row has no gap number, and stands for each of the row's gaps.
+    return {
+        gap: stored.get((row, gap.gap_number)) or stored[row, None]
+        for row, gaps in enumerate(gaps_by_row)
+        for gap in gaps
+    }
+
+
+def _answered_by_all(rows: Sequence[Question], outcomes: Outcomes) -> list[Question]:
+    """Return the rows that no member rejected."""
+    return [row for row in rows if all(isinstance(by_question[row], Answer) for by_question in outcomes.values())]
+
+
 def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Rejection]:
-    by_row = ([own[row] for own in outcomes.values()] for row in rows)
-    reasons = ([outcome.reason for outcome in own if isinstance(outcome, Rejection)] for own in by_row)
-    return [row.rejected(own[0]) for row, own in zip(rows, reasons, strict=True) if own]
+    """Return one rejection for each row that any member rejected, with the first such member's reason."""
+    rejections = []
+    for row in rows:
+        for by_question in outcomes.values():
+            outcome = by_question[row]
+            if isinstance(outcome, Rejection):
+                rejections.append(row.rejected(outcome.reason))
+                break
+    return rejections
 
 
 def _learn(options: EnsembleConfig, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
+    """Fit an ensemble's two blends to the members' answers: one for the first member alone, and one for all."""
     if not rows:
         raise UsageError("No training row can be read by every member. Check the rows with `recam score`.")
     answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]
@@ -194,27 +219,32 @@ def _learn(options: EnsembleConfig, members: list[SystemSpec], rows: list[Questi
 
 
 def _results(ensemble: Ensemble, rows: list[Question], outcomes: Outcomes) -> dict[str, Any]:
-    def recall(member: SystemSpec, questions: Sequence[Question]) -> list[Outcome]:
+    """Return the accuracy and calibration of each member and of the ensemble, and how many rows needed all members."""
+
+    def stored_answers(member: SystemSpec, questions: Sequence[Question]) -> list[Outcome]:
         return [outcomes[member][question] for question in questions]
 
     def measure(answers: Sequence[Any]) -> dict[str, Any]:
         calibration, correct = Calibration(), 0
         for row, answer in zip(rows, answers, strict=True):
-            correct += answer.prediction == row.label
+            is_correct = answer.prediction == row.label
+            if is_correct:
+                correct += 1
             if answer.prediction is not None:
-                calibration.add(answer.confidence, answer.prediction == row.label)
-        by_gap = by_row(zip(rows, answers, strict=True), itemgetter(0))
+                calibration.add(answer.confidence, is_correct)
+        gaps_by_row = by_row(zip(rows, answers, strict=True), itemgetter(0))
         pairs = GapPairs.total(
-            GapPairs.of_row(len(gaps), sum(answer.prediction == gap.label for gap, answer in gaps)) for gaps in by_gap
+            GapPairs.of_row(len(gaps), sum(answer.prediction == gap.label for gap, answer in gaps))
+            for gaps in gaps_by_row
         )
         return {
             **accuracy_of(correct, len(rows), pairs.design_effect(correct, len(rows))),
             "calibration_error": calibration.error,
         }
 
-    together: list[Any] = answer_together(ensemble, rows, recall)
+    together: list[Any] = answer_together(ensemble, rows, stored_answers)
     return {
-        "members": [measure(recall(member, rows)) for member in ensemble.members],
+        "members": [measure(stored_answers(member, rows)) for member in ensemble.members],
         "ensemble": measure(together),
         "all_asked": sum(answer.decided_by == ENSEMBLE for answer in together),
     }

@@ -1,4 +1,4 @@
-"""Writing a trained stage into the draft of its system, and telling later whether it is still whole there."""
+"""Write a trained stage into the draft of its system, and check later that its files there are undamaged."""
 
 import math
 import tempfile
@@ -17,7 +17,10 @@ Digests = dict[str, str]  # the SHA-256 of each file, by its name
 
 
 def export(stage: Pipeline, training: StageTraining, row: Question, target: str) -> Digests:
-    """Write the kept weights to `target`, once they have been loaded from their files and have answered `row`."""
+    """Write a stage's best weights to `target`, and return the digests of the files.
+
+    The weights are first loaded back from their files, and must give finite scores for `row`.
+    """
     with heartbeat.waiting("the trained weights to be written"), tempfile.TemporaryDirectory() as folder:
         with weights.opened(stage.processor.spec.model):  # the frozen weights are read again
             stage.trainable.save(training.best_weights, Path(folder))
@@ -29,14 +32,17 @@ def export(stage: Pipeline, training: StageTraining, row: Question, target: str)
 
 
 def is_whole(target: str, digests: Digests) -> bool:
+    """Return whether every file in `digests` exists in `target` and still has its digest."""
     with heartbeat.waiting("the trained weights to be checked"):
         stored = {name: files.stat(files.join(target, name)) for name in digests}
         return all(file and files.sha256(file) == digests[name] for name, file in stored.items())
 
 
 def _require_answer(stage: Pipeline, folder: Path, row: Question) -> None:
+    """Load the saved stage from `folder`, and raise an error unless its scores for `row` are finite."""
     spec = stage.processor.spec
-    spec = spec.model_copy(update={"context": "none" if spec.context == "none" else "passage"})  # with no summarizer
+    if spec.context != "none":
+        spec = spec.model_copy(update={"context": "passage"})  # so that no summarizer is needed
     loaded = load_pipeline(spec, folder, stage.model.runtime, lambda _: [])
     [metrics] = loaded.metrics(loaded.read([with_small_letters(row)]))
     if not math.isfinite(metrics.loss):

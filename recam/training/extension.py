@@ -1,4 +1,4 @@
-"""`--extend`: whether a finished system can be trained on to the settings that are asked for."""
+"""Decide whether `--extend` can train a finished system further, under the settings that are asked for."""
 
 import math
 from typing import Any
@@ -8,11 +8,14 @@ from recam.core.formats import Recipe, SystemSpec
 from recam.outputs import trained
 from recam.training.config import FinishedTraining
 
-_OF_LENGTH = {"epochs", "max_steps", "patience", "evaluations_per_epoch"}
+_LENGTH_SETTINGS = {"epochs", "max_steps", "patience", "evaluations_per_epoch"}  # all that --extend may change
 
 
 def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, Any]) -> FinishedTraining | None:
-    """None if the `stored` system is this very one, so that the command can be run again."""
+    """Return the finished training in `folder` to go on from, or raise an error if it cannot be extended.
+
+    Return None if it has these `settings` already, so that the same command can be run again.
+    """
     if not trained.changed_settings(stored, settings):
         return None
     if obstacle := obstacle_to_extending(stored, settings):
@@ -24,15 +27,18 @@ def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, 
 
 
 def last_steps(stages: list[dict[str, Any]]) -> list[int]:
+    """Return the last step that each stage took, according to the stages' reports."""
     return [stage["evaluations"][-1]["step"] for stage in stages]
 
 
 def obstacle_to_extending(stored: dict[str, Any], settings: dict[str, Any]) -> str:
+    """Describe a changed setting that rules out `--extend`, or return "" if only the run's length has grown."""
     for stage in SystemSpec(**settings["system"]).stages:
-        before, now = (Recipe(**own.get("recipe", {})).of_stage(stage.name) for own in (stored, settings))
-        for name, value in now:
-            old = getattr(before, name)
-            is_shorter = name in ("epochs", "max_steps") and (value or math.inf) < (old or math.inf)
-            if is_shorter or (value != old and name not in _OF_LENGTH):
-                return f"{name} was {old}, is {value}"
+        old_recipe = Recipe(**stored.get("recipe", {})).of_stage(stage.name)
+        new_recipe = Recipe(**settings.get("recipe", {})).of_stage(stage.name)
+        for name, new in new_recipe:
+            old = getattr(old_recipe, name)
+            is_shorter = name in ("epochs", "max_steps") and (new or math.inf) < (old or math.inf)
+            if is_shorter or (new != old and name not in _LENGTH_SETTINGS):
+                return f"{name} was {old}, is {new}"
     return trained.changed_settings(stored, {name: value for name, value in settings.items() if name != "recipe"})

@@ -1,4 +1,4 @@
-"""Adding up the workers' gradients, of which the first are sent while the backward pass computes the rest."""
+"""Sum the gradients over the workers, sending the first ones while the backward pass computes the rest."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,26 +14,31 @@ BUCKET_NUMBERS = 8 << 20
 
 
 class SharedGradients:
-    """The gradients and the loss as views of one buffer, which is sent in buckets from its end to its start.
+    """`SharedGradients` keeps the loss and all gradients in one buffer, and all-reduces it in buckets, last to first.
 
     Every worker sends every bucket once in a step, in the same order. So none can be left waiting, even for one whose
     share of the batch is empty, which DistributedDataParallel does not allow.
     """
 
     def __init__(self, weights: Sequence[nn.Parameter], start_sum: Callable[[Tensor], Any] | None) -> None:
-        """`start_sum` begins to add a tensor up over the workers, and returns what to `wait` on. Alone it is None."""
+        """Make each weight's `grad` a view of the buffer, and divide the buffer into buckets.
+
+        `start_sum` begins to sum a tensor over the workers, and returns what to `wait` on. A lone worker passes None.
+        """
         starts = list(accumulate((weight.numel() for weight in weights), initial=1))
         self._buffer, self._start_sum = torch.zeros(starts[-1], device=weights[0].device), start_sum
         self.loss = self._buffer[:1]
         for weight, start in zip(weights, starts, strict=False):
             weight.grad = self._buffer[start : start + weight.numel()].view_as(weight)
-        last_first = reversed(range(len(weights))) if start_sum else ()
-        groups = list(chunks(last_first, len(weights), lambda place: weights[place].numel(), BUCKET_NUMBERS))
-        self._buckets = [self._buffer[starts[places[-1]] : starts[places[0] + 1]] for places in groups]
-        self._weights_in = list(map(len, groups))
-        for bucket, places in enumerate(groups):
-            for place in places:
-                weights[place].register_post_accumulate_grad_hook(partial(self._note_gradient, bucket))
+        groups: list[list[int]] = []  # the indices of each bucket's weights, from the last weight to the first
+        if start_sum:
+            last_first = reversed(range(len(weights)))
+            groups = list(chunks(last_first, len(weights), lambda index: weights[index].numel(), BUCKET_NUMBERS))
+        self._buckets = [self._buffer[starts[indices[-1]] : starts[indices[0] + 1]] for indices in groups]
+        self._weights_per_bucket = list(map(len, groups))
+        for bucket, indices in enumerate(groups):
+            for index in indices:
+                weights[index].register_post_accumulate_grad_hook(partial(self._note_gradient, bucket))
         self._awaited: list[int] = []  # in the last backward pass, the gradients that each bucket still lacks
         self._sent: list[Any] = []
 
@@ -46,11 +51,11 @@ class SharedGradients:
         self._awaited, self._sent = [], []
 
     def expect_last_pass(self) -> None:
-        """Call before a step's last backward pass. Each bucket then leaves as soon as it is complete."""
-        self._awaited = list(self._weights_in)
+        """Announce that the next backward pass is the step's last, so that each bucket is sent once it is complete."""
+        self._awaited = list(self._weights_per_bucket)
 
     def finish(self) -> None:
-        """Send what is left, and wait until the buffer holds the sums."""
+        """Send the remaining buckets and the loss, and wait until the buffer holds their sums over the workers."""
         if not self._start_sum:
             return
         self._sent += map(self._start_sum, [*self._buckets[len(self._sent) :], self.loss])
@@ -59,6 +64,7 @@ class SharedGradients:
         self._awaited = []
 
     def _note_gradient(self, bucket: int, _weight: Tensor) -> None:
+        """Count one more finished gradient of a bucket, and send the complete buckets that are next in order."""
         if not (self._awaited and self._start_sum):
             return
         self._awaited[bucket] -= 1

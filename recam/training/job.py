@@ -1,4 +1,4 @@
-"""The training job: read and split the rows, fine-tune on Ray Train, and publish a folder that describes itself."""
+"""The training job reads and splits the rows, fine-tunes on Ray Train, and publishes a self-describing folder."""
 
 import logging
 from collections.abc import Callable
@@ -43,11 +43,15 @@ log = logging.getLogger(__name__)
 
 
 def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[str, Any]:
-    """Returns the content of system.json. A job that this is a step of has `read` the rows already."""
+    """Fine-tune one system, publish it to the output folder, and return the content of its system.json.
+
+    An unfinished run resumes, and a finished one is not repeated. A caller that has read the training rows already
+    passes them as `read`.
+    """
     with open_job(options.output, options) as context:
         output = context.output
-        known = trained.starting_models(output, options.overwrite)
-        system = named_system(options.system, options.choices, known, preset_reading=True)
+        known_models = trained.starting_models(output, options.overwrite)
+        system = named_system(options.system, options.choices, known_models, preset_reading=True)
         check_workers(options)
         trained.require_free(output, system.models)
         read = read or read_training_rows(options)
@@ -60,19 +64,15 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
             "precision": options.precision,
             "data": content_digest(*vars(splits).values()),
         }
-        seen_before = trained.rows_seen(system.models)
-        reported, splits = len(splits.dev), without_seen_rows(splits, seen_before)
-        if seen := reported - len(splits.dev):
-            log.warning(
-                "The starting model was trained on %s of --dev, which the figures leave out.", counted(seen, "row")
-            )
+        seen_keys = trained.rows_seen(system.models)
+        splits, seen_dev_rows = _leave_out_seen_rows(splits, seen_keys)
         _require_rows_to_judge(options, splits)
         lease = context.lock()
         stored = None if options.overwrite else trained.read_training(output)
         earlier = training_to_extend(output, stored, settings) if stored and options.extend else None
         if stored and not earlier:
             hint = "" if obstacle_to_extending(stored, settings) else " (--extend trains it on)"
-            trained.if_trained_so(output, settings, hint)
+            trained.if_trained_so(output, settings, hint)  # raises if the settings differ
             return judged(stored, options.min_accuracy, output)
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
         name = digest([settings, earlier.system.fingerprint] if earlier else settings)
@@ -86,28 +86,50 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
         if reason := outcome.hardware.get("fallback"):
             log.warning("Training left the tuned path, since %s.", reason)
         rejections = read.rejections + outcome.rejections
-        settings |= {"extended": earlier.record} if earlier else {}
+        seconds = outcome.seconds
+        if earlier:
+            settings["extended"] = earlier.record
+            seconds += earlier.seconds
         record = {
             **settings,
-            **provenance(options, read, settings, outcome.seconds + (earlier.seconds if earlier else 0)),
+            **provenance(options, read, settings, seconds),
             "accuracy": outcome.accuracy,
-            "rows": {**outcome.rows, "also_in_dev": read.also_in_dev, "seen": seen, "rejected": len(rejections)},
+            "rows": {
+                **outcome.rows,
+                "also_in_dev": read.also_in_dev,
+                "seen": seen_dev_rows,
+                "rejected": len(rejections),
+            },
             "stages": outcome.stages,
             "hardware": outcome.hardware,
         }
-        draft, keys = files.join(workspace, "draft"), keys_of(splits.train) | seen_before
+        draft = files.join(workspace, "draft")
+        trained_keys = keys_of(splits.train) | seen_keys
         for stage in system.stages:
-            trained.write_row_keys(trained.stage_folder(draft, system, stage.name), keys)
+            trained.write_row_keys(trained.stage_folder(draft, system, stage.name), trained_keys)
         context.supervisor.let_finish()
         description = publish(options, draft, output, record, rejections, lease.require)
     merge_small_files(options.caches)
     return description
 
 
+def _leave_out_seen_rows(splits: Splits, seen_keys: set[str]) -> tuple[Splits, int]:
+    """Return splits that evaluate on no row that the starting model was trained on, and the number of dev rows lost."""
+    unseen = without_seen_rows(splits, seen_keys)
+    lost = len(splits.dev) - len(unseen.dev)
+    if lost:
+        log.warning("The starting model was trained on %s of --dev, which the figures leave out.", counted(lost, "row"))
+    return unseen, lost
+
+
 def _with_restarts(
     attempt: Callable[[Placement], TrainingResult], options: FineTuneOptions, lease: Lease, workspace: str
 ) -> TrainingResult:
-    """Not Ray's `max_failures`, which would repeat a mistake of the user's too, and end a long run on spot nodes."""
+    """Run `attempt`, and restart it when a worker fails, until a few tries in a row have saved no checkpoint.
+
+    A failure of the tuned GPU path restarts it on the plain path. Ray's `max_failures` would not do: it would repeat a
+    mistake of the user's too, and end a long run on spot nodes.
+    """
     restarts, fallback, placement = 0, None, place(options, options.smallest_batch)
     while True:
         lease.require()
@@ -120,11 +142,11 @@ def _with_restarts(
         try:
             return attempt(placement)
         except Exception as error:
-            own = find_own(error)
-            if isinstance(own, TunedPathError) and is_tuned:
-                fallback = own.reason
+            recam_error = find_own(error)
+            if isinstance(recam_error, TunedPathError) and is_tuned:
+                fallback = recam_error.reason
                 continue
-            if own or not isinstance(error, ray.train.TrainingFailedError):
+            if recam_error or not isinstance(error, ray.train.TrainingFailedError):
                 raise
             log.debug("%s", error)
             if checkpoints.latest(workspace) != checkpoint:
@@ -148,6 +170,7 @@ def _require_rows_to_judge(options: FineTuneOptions, splits: Splits) -> None:
 
 
 def check_workers(options: FineTuneOptions) -> None:
+    """Raise a `UsageError` if `--workers` exceeds the batch size, which would leave a worker without examples."""
     workers, batch = options.workers, options.smallest_batch
     if workers and workers > batch:
         raise UsageError(
@@ -166,7 +189,10 @@ def fit(
     placement: Placement,
     earlier: FinishedTraining | None = None,
 ) -> Result:
-    """One try of `loop` on the workers. `workspace` is the folder for its checkpoints."""
+    """Hand the rows to Ray Train's workers, run `loop` on them once, and return its result.
+
+    Stages on frozen vectors get those computed first. `workspace` is the folder for the checkpoints.
+    """
     caches, output = options.caches, output_folder(options.output)
     with shared_paths([output, *caches.folders], system.models) as paths, logged_progress(output) as progress:
         rows = ray.put(replace(splits, train=RowFile.write(files.join(workspace, "train.rows"), splits.train)))
@@ -187,6 +213,7 @@ def fit(
             if STAGES[spec.name].embeds:
                 questions = [row for part in vars(splits).values() for row in part]
                 log.info("%s: embedding %d rows, unless they are in the cache", spec.name, len(questions))
-                unlimited = replace(place(options), fallback=placement.fallback)  # by the batch
-                embed(replace(config, placement=unlimited), spec, questions)
+                # The batch size does not limit how many workers can embed.
+                all_workers = replace(place(options), fallback=placement.fallback)
+                embed(replace(config, placement=all_workers), spec, questions)
         return run_on_workers(loop, config)

@@ -1,4 +1,4 @@
-"""One optimizer step over a batch that any number of workers share."""
+"""Take one optimizer step over a batch that any number of workers share."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -16,15 +16,23 @@ Item = TypeVar("Item")
 
 
 def rate_at(recipe: Recipe, step: int, steps: int) -> float:
-    """Steps count from 1, and none has a rate of 0."""
-    rising = round(recipe.warmup * steps)
-    if step <= rising:
-        return recipe.learning_rate * step / rising
-    return recipe.learning_rate * ((steps + 1 - step) / (steps - rising) if recipe.schedule == "linear" else 1)
+    """Return the learning rate of a step: it rises through the warm-up, and then stays or falls linearly.
+
+    Steps count from 1, and none has a rate of 0.
+    """
+    warmup_steps = round(recipe.warmup * steps)
+    if step <= warmup_steps:
+        return recipe.learning_rate * step / warmup_steps
+    if recipe.schedule == "linear":
+        return recipe.learning_rate * ((steps + 1 - step) / (steps - warmup_steps))
+    return recipe.learning_rate
 
 
 class DistributedContext:
-    """This worker's place among the training workers. Without a process group it works alone."""
+    """A `DistributedContext` knows this worker's rank, and divides and gathers work among the training workers.
+
+    Without a process group, the worker works alone.
+    """
 
     def __init__(self) -> None:
         joined = distributed.is_initialized()
@@ -32,11 +40,11 @@ class DistributedContext:
         self.size = distributed.get_world_size() if joined else 1
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
-        """Each item goes to exactly one worker. A share may be empty."""
+        """Return this worker's share of the items, which is every Nth and may be empty."""
         return items[self.rank :: self.size]
 
     def gather(self, results: Sequence[Item]) -> list[Item]:
-        """The results for every worker's share, in the order of the items that were shared."""
+        """Exchange the results for each worker's share, and return them all in the order of the shared items."""
         shares: list[Any] = [results] * self.size
         if self.size > 1:
             distributed.all_gather_object(shares, results)
@@ -48,7 +56,7 @@ class DistributedContext:
 
 
 class SharedOptimizer:
-    """Steps on the mean loss of a whole batch, however the batch is divided."""
+    """A `SharedOptimizer` steps on the mean loss of a whole batch, however the workers divide that batch."""
 
     def __init__(self, trainable: TrainableModel, recipe: Recipe, dist: DistributedContext) -> None:
         self._trainable = trainable
@@ -57,13 +65,14 @@ class SharedOptimizer:
         self._weights = weights = list(trainable.trained_weights().values())
         self.optimizer = trainable.optimizer(recipe)
         self._gradients = SharedGradients(weights, dist.start_sum if dist.size > 1 else None)
-        for weight in weights if trainable.runtime.on_cpu else ():  # where one backward pass may take minutes
-            weight.register_post_accumulate_grad_hook(heartbeat.tick)
+        if trainable.runtime.on_cpu:  # where one backward pass may take minutes
+            for weight in weights:
+                weight.register_post_accumulate_grad_hook(heartbeat.tick)
 
     def step(self, batch: Sequence[Any]) -> float:
-        """Every worker passes the same batch, and gets its mean loss."""
+        """Take one optimizer step, and return the batch's mean loss. Every worker must pass the same batch."""
         while not self._add_up_share(batch):
-            pass
+            pass  # the next try takes smaller passes
         self._gradients.finish()
         if self._clip_norm:
             torch.nn.utils.clip_grad_norm_(self._weights, self._clip_norm)
@@ -75,7 +84,10 @@ class SharedOptimizer:
             group["lr"] = rate
 
     def _add_up_share(self, batch: Sequence[Any]) -> bool:
-        """False if the memory ran out, and it is worth starting again."""
+        """Compute the gradients and the loss of this worker's share of the batch.
+
+        Return False if the memory ran out and a try with smaller passes may succeed.
+        """
         gradients = self._gradients
         gradients.zero()
         try:

@@ -1,4 +1,4 @@
-"""Progress from the first worker to the driver. Workers' own output stays in Ray's logs, so it takes a queue."""
+"""Carry progress from the first worker to the driver through a queue, since workers' output stays in Ray's logs."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class _Message(NamedTuple):
-    """A line, or a count."""
+    """A `_Message` is either a line of text for the log or, if it has a `unit`, a count for the progress bar."""
 
     text: str
     is_routine: bool  # a progress bar says as much
@@ -36,38 +36,52 @@ class _Message(NamedTuple):
 
 
 class WorkerProgress:
-    """It sends a _Message's fields, since a class of ours would make the queue import its module, while we wait."""
+    """A `WorkerProgress` sends the first worker's progress to the driver. On the other workers it sends nothing.
+
+    It sends a `_Message`'s fields as a plain tuple. A class of ours would make the queue's actor import its module,
+    while training waits.
+    """
 
     def __init__(self, queue: Queue, rank: int) -> None:
         self._put = queue.put if rank == 0 else lambda _: None
-        self._unit, self._counted = "", 0.0
+        self._unit, self._last_sent = "", 0.0
 
     def say(self, text: str, is_routine: bool = False) -> None:
+        """Send a line for the driver's log. A routine line is dropped where a progress bar is shown."""
         self._put((text, is_routine))
 
     def count(self, unit: str, done: int, total: int) -> None:
-        if unit != self._unit or time.monotonic() - self._counted >= _COUNT_SECONDS:
+        """Send a count for the progress bar, at most once a second unless the unit has changed."""
+        if unit != self._unit or time.monotonic() - self._last_sent >= _COUNT_SECONDS:
             self._put(("", False, unit, done, total))
-            self._unit, self._counted = unit, time.monotonic()
+            self._unit, self._last_sent = unit, time.monotonic()
 
     def follow(self, steps: Iterator["Step"], total: int) -> Iterator["Step"]:
+        """Pass the training steps through, and send a line at each evaluation and each twentieth of the run."""
         losses = []
         for step in steps:
-            losses += [] if step.loss is None else [step.loss]
+            if step.loss is not None:
+                losses.append(step.loss)
             if step.evaluation or step.step % math.ceil(total / _PROGRESS_LINES) == 0:
-                parts = [
-                    f"{step.stage}: step {step.step} of {total}",
-                    *([f"loss {fmean(losses):.3f}"] if losses else ()),
-                ]
-                shares = {"held-out": step.evaluation.held_out, "dev": step.evaluation.dev} if step.evaluation else {}
-                parts += [f"{rows} accuracy {share:.1%}" for rows, share in shares.items() if share is not None]
-                self.say(", ".join(parts), not step.evaluation)
+                self.say(_progress_line(step, total, losses), is_routine=not step.evaluation)
                 losses = []
             yield step
 
 
+def _progress_line(step: "Step", total: int, losses: list[float]) -> str:
+    """Describe a step in one line, with the mean of `losses` and the accuracies of any evaluation."""
+    parts = [f"{step.stage}: step {step.step} of {total}"]
+    if losses:
+        parts.append(f"loss {fmean(losses):.3f}")
+    if step.evaluation:
+        accuracies = {"held-out": step.evaluation.held_out, "dev": step.evaluation.dev}
+        parts += [f"{rows} accuracy {accuracy:.1%}" for rows, accuracy in accuracies.items() if accuracy is not None]
+    return ", ".join(parts)
+
+
 @contextmanager
 def logged_progress(output: str) -> Iterator[Queue]:
+    """Yield a queue for the workers' progress, and show what arrives in the driver's log, progress bar and gauges."""
     queue, gauges = Queue(actor_options=connection.on_driver_node()), ProgressGauges(output)
 
     def relay() -> None:

@@ -1,4 +1,4 @@
-"""The end of a training job: its record, its report and its gate, and only then the system's publication."""
+"""End a training job: write its record and its report, apply its gate, and only then publish the system."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -20,8 +20,11 @@ from recam.training.rows import TrainingRows, content_digest
 def provenance(
     options: FineTuneOptions, read: TrainingRows, settings: dict[str, Any], seconds: float
 ) -> dict[str, Any]:
-    """`settings` are all that shapes the system."""
-    # `data` and `tuning` follow from the seed.
+    """Return the fields of system.json that say where a system came from: inputs, seed, date, time and versions.
+
+    `settings` are all that shapes the system. Systems that differ only in their seed get the same `family`.
+    """
+    # `data` and `tuning` depend on the seed, so they are left out with it.
     unseeded = {name: value for name, value in settings.items() if name not in ("data", "tuning")}
     unseeded["recipe"] = {**settings.get("recipe", {}), "seed": None}
     family = digest([unseeded, content_digest(read.labelled)])
@@ -42,6 +45,7 @@ def publish(
     rejected: Sequence[Rejection],
     guard: swap.LeaseCheck,
 ) -> dict[str, Any]:
+    """Write the training report, apply `--min-accuracy`, move the draft to the output, and return its system.json."""
     report = files.join(draft, trained.REPORT)
     files.write(report, training_page(output, record, trained.logged_steps(draft)))
     judged({"format_version": FORMAT_VERSION, **record}, options.min_accuracy, report)
@@ -49,6 +53,10 @@ def publish(
 
 
 def judged(description: dict[str, Any], min_accuracy: float | None, place: str) -> dict[str, Any]:
+    """Return a trained system's description, or raise a `GateError` if its accuracy is below `min_accuracy`.
+
+    The error tells the user to look at `place`.
+    """
     rows, accuracy = judged_accuracy(description)
     if min_accuracy is not None and (accuracy or 0) < min_accuracy:
         raise GateError(

@@ -1,4 +1,4 @@
-"""Leaving out the training rows that a stage's model cannot read. Each worker looks at its share."""
+"""Leave out the training rows that a stage's model cannot read. Each worker looks at its share."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,15 +10,16 @@ from recam.systems.pipeline import Pipeline
 from recam.training.optimizer import DistributedContext
 from recam.training.splits import Splits
 
-_ROWS_EACH, _ROWS, _CHARACTERS = 256, 1024, 16 << 20  # in a chunk
+_CHUNK_ROWS_PER_WORKER, _CHUNK_ROWS, _CHUNK_CHARACTERS = 256, 1024, 16 << 20
 
 
 def in_chunks(rows: Iterable[Question], dist: DistributedContext) -> Iterator[list[Question]]:
-    return chunks(rows, max(_ROWS, _ROWS_EACH * dist.size), text_size, _CHARACTERS)
+    """Yield the rows in chunks that are small enough to hold in memory, and large enough for the workers to share."""
+    return chunks(rows, max(_CHUNK_ROWS, _CHUNK_ROWS_PER_WORKER * dist.size), text_size, _CHUNK_CHARACTERS)
 
 
 def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection], dist: DistributedContext) -> Splits:
-    """The others are added to `rejections`."""
+    """Return the splits without the rows that the stage cannot read, and add those rows to `rejections`."""
 
     def keep(rows: Collection[Question]) -> Collection[Question]:
         refused, start = set(), 0
@@ -38,14 +39,16 @@ def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection], dist:
 
 @dataclass(frozen=True)
 class _Without(Collection[Question]):
+    """A `_Without` is a view of `rows` that skips those at the given indices, and copies none."""
+
     rows: Collection[Question]
-    places: set[int]
+    indices: set[int]
 
     def __len__(self) -> int:
-        return len(self.rows) - len(self.places)
+        return len(self.rows) - len(self.indices)
 
     def __iter__(self) -> Iterator[Question]:
-        return (row for place, row in enumerate(self.rows) if place not in self.places)
+        return (row for index, row in enumerate(self.rows) if index not in self.indices)
 
     def __contains__(self, row: object) -> bool:
-        return any(row == own for own in self)
+        return any(row == question for question in self)

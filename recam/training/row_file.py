@@ -1,4 +1,4 @@
-"""Training rows on their way from the driver to the workers, which pass through them without holding them."""
+"""Training rows travel from the driver to the workers in a file, so that no worker holds them all in memory."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -12,6 +12,8 @@ from recam.storage.files import File
 
 @dataclass(frozen=True)
 class RowFile(Collection[Question]):
+    """A `RowFile` is a collection of questions that are stored as JSON lines, and read anew on each iteration."""
+
     file: File
     count: int
 
@@ -30,7 +32,9 @@ class RowFile(Collection[Question]):
         with open_text(self.file, None) as lines:
             for passage, text, options, *others, gaps in map(json.loads, lines):
                 question = Question(passage, text, tuple(options), *others)
-                yield replace(question, gaps=tuple(Gap(tuple(its), label) for its, label in gaps)) if gaps else question
+                if gaps:
+                    question = replace(question, gaps=tuple(Gap(tuple(choices), label) for choices, label in gaps))
+                yield question
 
     def __contains__(self, row: object) -> bool:
-        return any(row == own for own in self)
+        return any(row == question for question in self)

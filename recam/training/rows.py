@@ -1,4 +1,4 @@
-"""The rows of a training job, read on the driver."""
+"""Read a training job's rows on the driver."""
 
 import logging
 from collections.abc import Iterable
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingRows:
+    """`TrainingRows` are the usable rows of `--train` and `--dev`, with an account of those that were left out."""
+
     labelled: list[Question]  # without those that are also in dev
     dev: list[Question]
     rejections: list[Rejection]
@@ -31,22 +33,23 @@ class TrainingRows:
 
 
 def read_training_rows(options: FineTuneOptions) -> TrainingRows:
+    """Read `--train` and `--dev`, reject training rows without a label, and drop those that also occur in dev."""
     outputs = written_folders(output_folder(options.output), trained.OWN_FILES, options.caches)
     rejections: list[Rejection] = []
 
     form = options.row_format
     train_shards, dev_shards = (list_shards(inputs, *outputs, form=form) for inputs in (options.train, options.dev))
     shards = [*dev_shards, *train_shards]
-    of_pairs = {shard for shard in shards if options.system == SUMMARIZER and holds_summaries(shard, form)}
-    questions, pairs = Columns(form), Columns(form, "passages and summaries")
-    require_named_columns([shard for shard in shards if shard not in of_pairs], questions)
+    summary_shards = {shard for shard in shards if options.system == SUMMARIZER and holds_summaries(shard, form)}
+    question_columns, summary_columns = Columns(form), Columns(form, "passages and summaries")
+    require_named_columns([shard for shard in shards if shard not in summary_shards], question_columns)
     if options.system == SUMMARIZER:
-        require_named_columns(shards, pairs)
+        require_named_columns(shards, summary_columns)
 
     def rows_of(shard: File) -> Iterable[Question | Rejection]:
-        if shard in of_pairs:
-            return (_as_question(row, options.subtask) for row in read_passages(shard, pairs))
-        return read_shard(shard, options.subtask, questions)
+        if shard in summary_shards:
+            return (_as_question(row, options.subtask) for row in read_passages(shard, summary_columns))
+        return read_shard(shard, options.subtask, question_columns)
 
     def read(shards: Iterable[File]) -> list[Question]:
         rows = [row for shard in shards for row in rows_of(shard)]
@@ -57,11 +60,9 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
     rejections += [row.rejected("the row has no label to train on") for row in rows if row.label is None]
     labelled = [row for row in rows if row.label is not None]
     if not labelled:
-        cause = (
-            f"In row {rejections[0].row} of {rejections[0].source}, {rejections[0].reason}"
-            if rejections
-            else "It is empty"
-        )
+        cause = "It is empty"
+        if rejections:
+            cause = f"In row {rejections[0].row} of {rejections[0].source}, {rejections[0].reason}"
         raise UsageError(f"The training data has no usable row. {cause}.")
     dev = read(dev_shards)
     if options.dev and not dev:
@@ -77,7 +78,10 @@ def read_training_rows(options: FineTuneOptions) -> TrainingRows:
 
 
 def _as_question(row: Passage | Rejection, subtask: str | None) -> Question | Rejection:
-    """A summarizer learns to write the filled question, so a summary is one with any word for its gap."""
+    """Turn a passage and its summary into a question whose gap is the summary's first word, or reject the row.
+
+    A summarizer learns to write the filled question, which is then the summary.
+    """
     if isinstance(row, Rejection):
         return row
     if not row.summary:
@@ -86,10 +90,11 @@ def _as_question(row: Passage | Rejection, subtask: str | None) -> Question | Re
         )
     if GAP in row.summary:
         return row.rejected(f"the summary holds {GAP}")
-    first = row.summary.split(maxsplit=1)[0]
-    text = GAP + row.summary.removeprefix(first)
-    return Question(row.text, text, (first,), 0, subtask or row.subtask, row.source, row.row, row.id)
+    first_word = row.summary.split(maxsplit=1)[0]
+    text = GAP + row.summary.removeprefix(first_word)
+    return Question(row.text, text, (first_word,), 0, subtask or row.subtask, row.source, row.row, row.id)
 
 
 def content_digest(*parts: Iterable[Question]) -> str:
+    """Return a digest of the rows' passages, questions, options and labels, which ignores where they were read from."""
     return digest([[(row.passage, row.text, row.options, row.label) for row in rows] for rows in parts])

@@ -1,4 +1,4 @@
-"""A list that keeps its first items in memory, and the others in a temporary file."""
+"""This module holds a list that spills to disk, for training rows that do not fit in memory."""
 
 import os
 import pickle
@@ -15,6 +15,8 @@ BYTES_IN_MEMORY = 16 << 20  # pickled; the official training files fit
 
 
 class SpilledList(Generic[Item]):
+    """A `SpilledList` keeps its first items in memory, and the others pickled in a temporary file."""
+
     def __init__(self) -> None:
         self._first: list[Item] = []
         self._bytes = 0
@@ -31,7 +33,7 @@ class SpilledList(Generic[Item]):
         return pickle.loads(os.pread(self._file.fileno(), stop - start, start))
 
     def extend(self, items: Iterable[Item]) -> None:
-        """Each is copied, so that it holds no larger array alive."""
+        """Append a copy of each item. A copy keeps no larger array alive, as a view would."""
         for pickled in map(pickle.dumps, items):
             self._bytes += len(pickled)
             if self._bytes <= BYTES_IN_MEMORY:

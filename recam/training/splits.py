@@ -1,4 +1,4 @@
-"""Dividing labelled rows into those to train on, those to choose a checkpoint on, and those to report on."""
+"""Divide labelled rows into those to train on, those to choose a checkpoint on, and those to report on."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -15,22 +15,28 @@ MAX_HELD_OUT = 1000  # enough to choose between checkpoints; more would only cos
 
 @dataclass(frozen=True)
 class Splits:
+    """`Splits` hold the rows to train on, the held-out rows that choose a checkpoint, and the dev rows to report on."""
+
     train: Collection[Question]  # on a worker they are not in memory
     held_out: list[Question]
     dev: list[Question]
 
 
 def without_dev_rows(rows: Sequence[Question], dev: Sequence[Question]) -> list[Question]:
-    """The rows that share neither their question nor their passage with a row of `dev`."""
+    """Return the rows that share neither their question nor their passage with a row of `dev`."""
     return without(rows, keys_of(dev))
 
 
 def without(rows: Sequence[Question], keys: set[str]) -> list[Question]:
+    """Return the rows of which neither the question nor the passage has its text key among `keys`."""
     return [row for row in rows if keys.isdisjoint(keys_of([row]))]
 
 
 def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> Splits:
-    """Rows about one passage stay together, or the held-out ones would flatter the model."""
+    """Shuffle the rows, hold out the recipe's share of them, and pick the dev rows to report on.
+
+    Rows about one passage stay together, or the held-out ones would flatter the model.
+    """
     groups = list(group_by(rows, lambda row: plain_text(row.passage or row.text)).values())
     Random(recipe.seed).shuffle(groups)
     held_out: list[Question] = []
@@ -44,15 +50,21 @@ def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> 
 
 
 def without_seen_rows(splits: Splits, seen: set[str]) -> Splits:
-    """Rows that the starting model was trained on would flatter it. Held-out ones are trained on instead."""
+    """Return splits whose held-out and dev rows leave out those that the starting model was trained on.
+
+    Such rows would flatter the model. The held-out ones among them are trained on instead.
+    """
     held_out = without(splits.held_out, seen)
-    fresh = set(held_out)
+    still_held_out = set(held_out)
     return Splits(
-        [*splits.train, *(row for row in splits.held_out if row not in fresh)], held_out, without(splits.dev, seen)
+        [*splits.train, *(row for row in splits.held_out if row not in still_held_out)],
+        held_out,
+        without(splits.dev, seen),
     )
 
 
 def reported_rows(dev: Sequence[Question], recipe: Recipe) -> list[Question]:
+    """Return the labelled dev rows, or a seeded sample of them if the recipe limits their number."""
     labelled = [row for row in dev if row.label is not None]
     if recipe.dev_rows is not None and recipe.dev_rows < len(labelled):
         return Random(recipe.seed).sample(labelled, recipe.dev_rows)

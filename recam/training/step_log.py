@@ -1,8 +1,8 @@
-"""Every step of a run, in steps.jsonl and for TensorBoard."""
+"""Log every step of a training run, in steps.jsonl and for TensorBoard."""
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,17 @@ _UPLOAD_SECONDS = 30.0
 
 
 class StepLog:
-    """On a disk the files grow in place, so that they can be followed. S3 gets a copy now and then."""
+    """A `StepLog` appends each training step's figures to steps.jsonl and to a TensorBoard event file.
 
-    def __init__(self, folder: str, scratch: Path, earlier: Iterable[dict[str, Any]]) -> None:
-        """It starts anew from the `earlier` lines, since a resumed run takes some steps again."""
+    On a disk the files grow in place, so that they can be followed. S3 gets a copy every half minute.
+    """
+
+    def __init__(self, folder: str, scratch: Path, earlier: Sequence[dict[str, Any]]) -> None:
+        """Start both files anew with only the `earlier` lines, since a resumed run takes some steps again."""
         self._folder, self._local = folder, scratch if files.is_s3(folder) else Path(folder)
         files.delete_matching(folder, EVENTS)
         with files.drafted(str(self._local / STEPS)) as draft:
-            draft.write_text("".join(map(_as_text, earlier := list(earlier))))
+            draft.write_text("".join(map(_as_text, earlier)))
         self._lines, self._events = (self._local / STEPS).open("a"), EventsWriter(str(self._local / "events"))
         for line in earlier:
             self._events.write_event(_as_event(line))
@@ -39,8 +42,9 @@ class StepLog:
     def flush(self) -> None:
         self._lines.flush()
         self._events.flush()
-        for path in self._local.iterdir() if files.is_s3(self._folder) else ():
-            files.copy(str(path), files.join(self._folder, path.name))
+        if files.is_s3(self._folder):
+            for path in self._local.iterdir():
+                files.copy(str(path), files.join(self._folder, path.name))
         self._flushed = time.monotonic()
 
     def close(self) -> None:

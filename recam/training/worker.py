@@ -1,4 +1,4 @@
-"""What each Ray Train worker runs: the stages of a system, one after another."""
+"""Each Ray Train worker runs this module's loop, which trains the stages of a system one after another."""
 
 import math
 import tempfile
@@ -31,7 +31,7 @@ from recam.training.step_log import StepLog
 
 
 class TrainingWorker:
-    """One worker's models and rows."""
+    """A `TrainingWorker` holds one worker's models and rows."""
 
     def __init__(self, config: TrainingConfig) -> None:
         self._config, self.dist = config, DistributedContext()
@@ -40,7 +40,7 @@ class TrainingWorker:
         self.rejections: list[Rejection] = []
 
     def load_stage(self, spec: StageSpec) -> Pipeline:
-        """And drop the rows that it cannot read."""
+        """Load a stage for training, and drop from this worker's splits the rows that the stage cannot read."""
         torch.manual_seed(self._config.recipe.seed)  # a new head must start alike on every worker
         stage = self.scorer.load_stage(spec, self._config.system.summarizer, self._config.recipe.of_stage(spec.name))
         self.splits = readable(stage, self.splits, self.rejections, self.dist)
@@ -48,18 +48,23 @@ class TrainingWorker:
 
 
 def train_stages(config: TrainingConfig) -> TrainingResult:
-    started, worker = time.monotonic(), TrainingWorker(config)
-    dist, scorer, progress = worker.dist, worker.scorer, WorkerProgress(config.progress, worker.dist.rank)
+    """Train and export each stage that the last checkpoint has not finished, and return the whole system's figures."""
+    started = time.monotonic()
+    worker = TrainingWorker(config)
+    dist, scorer = worker.dist, worker.scorer
+    progress = WorkerProgress(config.progress, dist.rank)
     saved = _resume(config, dist, progress)
     started -= saved.get("seconds", 0)
-    reports, answered = saved.get("reports", []), saved.get("answered", [])
-    digests = saved.get("digests", {})  # of the finished stages, by name
+    # Each finished stage has a report, its rows' results, and the digests of its files.
+    reports, answered, digests = saved.get("reports", []), saved.get("answered", []), saved.get("digests", {})
     for position, spec in enumerate(config.system.stages):
-        stage, splits = worker.load_stage(spec), worker.splits
+        stage = worker.load_stage(spec)  # even a finished one, so that the same rows are dropped
+        splits = worker.splits
         if position < len(reports):
             continue
         progress.say(f"{spec.name}: reading {counted(len(splits.train), 'training row')} with context {spec.context}")
         training = StageTraining(stage, splits, config.recipe, dist, progress.count)
+        training.prepare()
         scorer.save_summaries()
         scorer.unload_summarizers()
         if state := saved.pop("training", None):
@@ -71,14 +76,8 @@ def train_stages(config: TrainingConfig) -> TrainingResult:
             progress.say(f"{spec.name}: going on after step {training.step}, from the weights that were kept")
         del state
         if dist.rank == 0:
-            _lead(
-                config,
-                position,
-                training,
-                progress,
-                {"reports": reports, "answered": answered, "digests": digests},
-                started,
-            )
+            finished = {"reports": reports, "answered": answered, "digests": digests}
+            _train_and_record(config, position, training, progress, finished, started)
             target = trained.stage_folder(config.draft, config.system, spec.name)
             digests[spec.name] = export(stage, training, next(iter(splits.train)), target)
         else:
@@ -96,49 +95,70 @@ def train_stages(config: TrainingConfig) -> TrainingResult:
     return TrainingResult(reports, accuracy, rows, worker.rejections, hardware, seconds)
 
 
-def _lead(
-    config: TrainingConfig, position: int, training: StageTraining, progress: WorkerProgress, done: dict, started: float
+def _train_and_record(
+    config: TrainingConfig,
+    position: int,
+    training: StageTraining,
+    progress: WorkerProgress,
+    finished: dict[str, Any],
+    started: float,
 ) -> None:
-    """All workers hold the same state, so the first logs and saves it."""
+    """Train the stage at `position`, log each step, and save checkpoints that also hold the `finished` stages' records.
+
+    Only the first worker runs this, since all workers hold the same state.
+    """
 
     def save(state: dict[str, Any]) -> None:
         config.token.confirm()
         log.flush()
-        writer.save(partial(torch.save, {**done, "training": state, "seconds": time.monotonic() - started}))
+        writer.save(partial(torch.save, {**finished, "training": state, "seconds": time.monotonic() - started}))
 
-    # The lines that still hold: those of the finished stages, and this one's as far as it has come.
-    names = [spec.name for spec in config.system.stages]
-    extended = earlier.stages if (earlier := config.earlier) else []
-    last = {stage["name"]: stage["evaluations"][-1]["step"] for stage in extended}
-    last |= dict.fromkeys(names[:position], math.inf)
-    last |= {names[position]: training.step} if training.evaluations.made else {}
-    lines = trained.logged_steps(config.draft) or (trained.logged_steps(earlier.folder) if earlier else [])
-    kept = [line for line in lines if line["step"] <= last.get(line["stage"], -1)]
+    lines = _lines_to_keep(config, position, training)
     folder = files.join(config.draft, trained.LOGS)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        closing(StepLog(folder, Path(scratch), kept)) as log,
+        closing(StepLog(folder, Path(scratch), lines)) as log,
         closing(checkpoints.Writer(config.workspace)) as writer,
     ):
         for step in progress.follow(training.run(save, lambda: writer.is_ready), training.steps):
-            log.add(_line(step))
+            log.add(_log_line(step))
         log.flush()
 
 
-def _line(step: Step) -> dict[str, Any]:
+def _lines_to_keep(config: TrainingConfig, position: int, training: StageTraining) -> list[dict[str, Any]]:
+    """Return the step log's lines so far, except those of steps that a resumed run will take again."""
+    names = [spec.name for spec in config.system.stages]
+    last_step: dict[str, float] = {}
+    if config.earlier:
+        last_step |= {stage["name"]: stage["evaluations"][-1]["step"] for stage in config.earlier.stages}
+    last_step |= dict.fromkeys(names[:position], math.inf)
+    if training.evaluations.made:
+        last_step[names[position]] = training.step
+    lines = trained.logged_steps(config.draft)
+    if not lines and config.earlier:
+        lines = trained.logged_steps(config.earlier.folder)
+    return [line for line in lines if line["step"] <= last_step.get(line["stage"], -1)]
+
+
+def _log_line(step: Step) -> dict[str, Any]:
+    """Return a step's figures as a line of steps.jsonl, with the time and without those that it lacks."""
     line = {**vars(step), "time": round(time.time(), 3)}
-    if own := line.pop("evaluation"):
-        line |= {"held_out_loss": own.held_out_loss, "held_out_accuracy": own.held_out, "dev_accuracy": own.dev}
+    if evaluation := line.pop("evaluation"):
+        line["held_out_loss"] = evaluation.held_out_loss
+        line["held_out_accuracy"] = evaluation.held_out
+        line["dev_accuracy"] = evaluation.dev
     return {name: value for name, value in line.items() if value is not None}
 
 
 def _resume(config: TrainingConfig, dist: DistributedContext, progress: WorkerProgress) -> dict[str, Any]:
+    """Return the content of the newest undamaged checkpoint, or {} if there is none, and delete damaged ones."""
     damaged: dict[str, str] = {}
     saved = checkpoints.load(config.workspace, partial(torch.load, map_location="cpu", weights_only=True), damaged)
-    dist.gather([])  # all have read
-    for uri, damage in damaged.items() if dist.rank == 0 else ():
-        progress.say(f"{uri} is damaged ({damage}), so training goes on from before it.")
-        files.delete(uri)  # or it would count among the two that are kept
+    dist.gather([])  # a barrier: no file is deleted until every worker has read
+    if dist.rank == 0:
+        for uri, damage in damaged.items():
+            progress.say(f"{uri} is damaged ({damage}), so training goes on from before it.")
+            files.delete(uri)  # or it would count among the two that are kept
     return _without_damaged_stages(saved or {}, config, dist, progress)
 
 
@@ -148,6 +168,7 @@ def _without_damaged_stages(
     """Return the checkpoint's content up to the first finished stage whose files are no longer as they were written."""
     for position, (name, digests) in enumerate(saved.get("digests", {}).items()):
         folder = trained.stage_folder(config.draft, config.system, name)
+        # The first worker checks the files, and tells the others.
         if not all(dist.gather([dist.rank > 0 or is_whole(folder, digests)])):
             progress.say(f"{name}: its trained files in {folder} are damaged, so it is trained again.")
             earlier = {key: saved[key][:position] for key in ("reports", "answered")}

@@ -45,8 +45,9 @@ def test_checkpoints_take_at_most_a_twentieth_of_the_time(tmp_path, monkeypatch)
     monkeypatch.setattr(checkpoints, "time", mock.Mock(monotonic=clock))
     with closing(checkpoints.Writer(str(tmp_path))) as writer:
         writer.save(lambda _: clock.configure_mock(return_value=6))
-    readiness = [clock.configure_mock(return_value=now) or writer.is_ready for now in (7, 119, 121)]
-    assert readiness == [False, False, True]
+    for now, is_ready in ((7, False), (119, False), (121, True)):
+        clock.return_value = now
+        assert writer.is_ready is is_ready
 
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)

@@ -47,7 +47,8 @@ def test_an_ensemble_learns_on_unseen_rows_and_its_folder_needs_no_other(
         assert "is an ensemble itself" in nested.err
         assert "were trained on every row" in recam(*by_name, f"mlm={output}/members/2").err
 
-    shutil.rmtree(member), shutil.rmtree(weak)
+    shutil.rmtree(member)
+    shutil.rmtree(weak)
     scored = recam("score", dev, "--system", output, "--output", tmp_path / "scored", *flags).json
     assert scored["subtasks"]["unspecified"]["correct"] == reported["ensemble"]["correct"]
     assert (
@@ -80,5 +81,5 @@ def test_the_best_preset_tunes_and_joins_on_separate_rows_and_resumes(roberta, t
     assert "already trained" in recam("train", *flags).err
     assert "in_passage was True, is False" in recam("train", *flags, "--no-in-passage").err
     untrained, best = library.load(model=roberta), library.load(shutil.move(tmp_path / "best", tmp_path / "moved"))
-    right = [sum(one.answer == "green" for one in system.predict(DEV)) for system in (untrained, best)]
+    right = [sum(prediction.answer == "green" for prediction in system.predict(DEV)) for system in (untrained, best)]
     assert right[0] < 12 and right[1] >= 18

@@ -5,7 +5,7 @@ from recam.training.evaluations import Evaluation, Evaluations, system_accuracy
 
 
 def judged(rows, *right, chance=None):
-    """After each step the first so many rows are right."""
+    """Return whether training helped and the verdict's text, where `right` counts the right rows after each step."""
     evaluations = Evaluations(chance, chance is not None)
     for step, count in enumerate(right):
         results = {"held_out": {str(row): (float(row < count), False) for row in range(rows)}, "dev": {}}

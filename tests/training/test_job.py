@@ -55,21 +55,24 @@ def weights(folder):
 
 
 def comparable(folder):
-    """Softmax ignores a key's bias, so its gradient is rounding noise, which Adam scales up to full steps."""
+    """Return each stage's weights without the attention keys' biases, which differ between equal runs.
+
+    Softmax ignores a key's bias, so its gradient is rounding noise, which Adam scales up to full steps.
+    """
     return {
-        stage: {name: weight for name, weight in own.items() if not name.endswith("key.bias")}
-        for stage, own in weights(folder).items()
+        stage: {name: weight for name, weight in state_dict.items() if not name.endswith("key.bias")}
+        for stage, state_dict in weights(folder).items()
     }
 
 
 def test_one_and_two_workers_reach_the_same_weights(runs, folder, roberta):
-    one, two = runs[1].json, runs[2].json
-    assert (one["hardware"]["workers"], two["hardware"]["workers"]) == (1, 2)
+    one_worker, two_workers = runs[1].json, runs[2].json
+    assert (one_worker["hardware"]["workers"], two_workers["hardware"]["workers"]) == (1, 2)
     alone, shared = comparable(folder / "1"), comparable(folder / "2")
     torch.testing.assert_close(alone, shared, atol=2e-4, rtol=0)
     start = AutoModelForMaskedLM.from_pretrained(roberta).lm_head.dense.weight
     assert (shared["top5"]["lm_head.dense.weight"] - start).abs().max() > 5e-3
-    for first, second in zip(one["stages"], two["stages"], strict=True):
+    for first, second in zip(one_worker["stages"], two_workers["stages"], strict=True):
         assert first["evaluations"] == [pytest.approx(evaluation, abs=1e-3) for evaluation in second["evaluations"]]
 
 
@@ -118,8 +121,8 @@ def test_each_stage_trains_its_own_layers(train, folder, roberta, monkeypatch):
     start = AutoModelForMaskedLM.from_pretrained(roberta).state_dict()
     names = [f"roberta.encoder.layer.{layer}.output.dense.weight" for layer in range(3)]
     changed = {
-        stage: [not torch.equal(own[name], start[name]) for name in names]
-        for stage, own in weights(folder / "small").items()
+        stage: [not torch.equal(state_dict[name], start[name]) for name in names]
+        for stage, state_dict in weights(folder / "small").items()
     }
     assert changed == {"top5": [True, True, True], "classifier": [False, True, True]}
 
@@ -221,7 +224,8 @@ def test_a_role_with_rights_to_one_prefix_trains(moto, bucket, roberta):
 
     def only_the_prefix(request, answer):
         path = f"{request.path.rstrip('/')}/{request.args['prefix']}" if "prefix" in request.args else request.path
-        written.extend([path] * (request.method == "PUT"))
+        if request.method == "PUT":
+            written.append(path)
         return answer() if path.startswith(prefix) else error(403, "AccessDenied")
 
     with moto.intercepting(only_the_prefix):

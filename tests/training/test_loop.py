@@ -24,7 +24,9 @@ def mislabelled(rows):
 
 def start(folder, splits=GOOD, recipe=QUICK, name="mlm", runtime=FP32):
     stage = load_stage(name, folder, recipe=recipe, runtime=runtime)
-    return stage, StageTraining(stage, splits, recipe, DistributedContext())
+    training = StageTraining(stage, splits, recipe, DistributedContext())
+    training.prepare()
+    return stage, training
 
 
 def test_each_epoch_sees_every_row_once_with_even_classes(roberta, monkeypatch):
@@ -119,7 +121,10 @@ def test_patience_ends_it_and_a_restored_run_stays_ended(roberta):
     (_, training), (_, resumed) = start(roberta, splits, recipe), start(roberta, splits, recipe)
     list(training.run())
     report = training.report()
-    assert report["stopped_early"] and [one["step"] for one in report["evaluations"]][-3] == report["kept_step"]
+    assert (
+        report["stopped_early"]
+        and [evaluation["step"] for evaluation in report["evaluations"]][-3] == report["kept_step"]
+    )
     resumed.restore(training.state())
     assert list(resumed.run()) == [] and resumed.report() == report
 
@@ -134,7 +139,9 @@ def test_a_checkpoint_of_the_first_release_is_judged_as_a_new_one_is(roberta):
 
 def test_each_long_phase_is_counted(roberta):
     stage, counts = load_stage("mlm", roberta, recipe=QUICK), []
-    list(StageTraining(stage, GOOD, QUICK, DistributedContext(), lambda *count: counts.append(count)).run())
+    training = StageTraining(stage, GOOD, QUICK, DistributedContext(), lambda *count: counts.append(count))
+    assert not counts
+    list(training.run())
     assert {unit: count for unit, *count in counts} == {
         "rows read": [31, 31],
         "rows evaluated": [10, 10],

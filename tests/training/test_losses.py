@@ -1,4 +1,4 @@
-"""Label smoothing, hard negatives and further pretraining."""
+"""Test label smoothing, hard negatives and further pretraining."""
 
 import copy
 import math
@@ -25,9 +25,9 @@ def plain_loss(model, tokenizer, choice, recipe):
     def log_scores(option):
         return model(torch.tensor([option.input.ids.tolist()])).logits[0, list(option.input.wanted)].log_softmax(-1)
 
-    scores = [log_scores(one)[range(len(one.targets)), one.targets].mean() for one in choice.options]
-    at_gap = log_scores(min(choice.options, key=lambda one: len(one.targets)))[0]
-    taken = {"", *(word(one.targets[0]) for one in choice.options)}
+    scores = [log_scores(option)[range(len(option.targets)), option.targets].mean() for option in choice.options]
+    at_gap = log_scores(min(choice.options, key=lambda option: len(option.targets)))[0]
+    taken = {"", *(word(option.targets[0]) for option in choice.options)}
     others = [token for token in at_gap.argsort(descending=True).tolist() if word(token) not in taken]
     losses = -torch.stack([*scores, *at_gap[others[: recipe.hard_negatives]]]).log_softmax(0)[: len(scores)]
     return (1 - recipe.label_smoothing) * losses[choice.right] + recipe.label_smoothing * losses.mean()
@@ -69,16 +69,20 @@ def test_pretraining_masks_a_share_of_the_text_with_its_right_word(roberta):
 
 
 def test_pretraining_comes_first_and_resumes_exactly(roberta, monkeypatch):
+    def note_kind_and_step(optimizer, batch):
+        kinds.append(type(batch[0]))
+        return take_step(optimizer, batch)
+
     recipe = Recipe(loss="options", pretraining_epochs=2, learning_rate=3e-3, batch_size=4)
-    splits, step, kinds = Splits(questions(colour_rows(8)), [], []), SharedOptimizer.step, []
-    monkeypatch.setattr(SharedOptimizer, "step", lambda own, batch: kinds.append(type(batch[0])) or step(own, batch))
+    splits, take_step, kinds = Splits(questions(colour_rows(8)), [], []), SharedOptimizer.step, []
+    monkeypatch.setattr(SharedOptimizer, "step", note_kind_and_step)
     unbroken, resumed = (
         StageTraining(load_stage("mlm", roberta, recipe=recipe), splits, recipe, DistributedContext()) for _ in range(2)
     )
     states = [copy.deepcopy(unbroken.state()) for _ in unbroken.run()]
     assert [kind is Choice for kind in kinds] == [False] * 4 + [True] * 2
     resumed.restore(states[3])
-    assert [one.step for one in resumed.run()] == [4, 5, 6]
+    assert [step.step for step in resumed.run()] == [4, 5, 6]
     torch.testing.assert_close(resumed.state()["weights"], states[-1]["weights"], atol=1e-6, rtol=0)
 
 
@@ -89,14 +93,14 @@ def test_no_limit_ends_a_run_before_the_questions(roberta):
         splits = Splits(questions(colour_rows(8)), questions()[:2], [])
         return StageTraining(load_stage("mlm", roberta, recipe=recipe), splits, recipe, DistributedContext())
 
-    assert [one.step for one in training(patience=1).run()] == [0, 1, 2, 3, 4, 5]
+    assert [step.step for step in training(patience=1).run()] == [0, 1, 2, 3, 4, 5]
     with pytest.raises(UsageError, match="Pretraining takes 4 steps"):
-        training(max_steps=4)
+        training(max_steps=4).prepare()
 
 
 def test_the_masks_of_pretraining_count_towards_the_memory(roberta):
     stage = load_stage("mlm", roberta, recipe=Recipe())
     encodings = stage.read(questions()[:1] * 2)
-    examples = [stage.pretraining_examples(one, Random(0))[0] for one in encodings]
+    examples = [stage.pretraining_examples(encoding, Random(0))[0] for encoding in encodings]
     stage.trainable.token_budget = 2 * len(examples[0].input.ids)
     assert len(list(stage.trainable.losses(examples))) == 2

@@ -68,10 +68,10 @@ def test_the_rate_rises_and_falls_as_transformers_does_but_wastes_no_step():
 
 
 def test_a_gradient_is_clipped_and_only_matrices_decay(roberta):
-    def step(**own):
+    def step(**settings):
         stage = load_stage("mlm", roberta, recipe=Recipe())
         batch = [stage.examples(encoding, Random(0))[0] for encoding in stage.read(questions()[:5])]
-        SharedOptimizer(stage.trainable, Recipe(learning_rate=0.1, **own), DistributedContext()).step(batch)
+        SharedOptimizer(stage.trainable, Recipe(learning_rate=0.1, **settings), DistributedContext()).step(batch)
         return list(stage.trainable.trained_weights().values())
 
     def length(weights):

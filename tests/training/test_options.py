@@ -1,4 +1,4 @@
-"""What the options of `recam train` do, with the worker in this process."""
+"""Test what the options of `recam train` do, with the worker in this process."""
 
 import json
 import struct
@@ -19,7 +19,6 @@ from recam.systems import recipe_for
 from tests.helpers import colour_rows, read_json, recam, write_rows
 
 ON_RAY = pytest.mark.usefixtures("local_ray", "worker_in_process")
-ADAMW = ("--warmup", 0.1, "--schedule", "linear", "--weight-decay", 0.01, "--clip-norm", 1)
 
 
 @pytest.fixture
@@ -30,7 +29,7 @@ def train(tmp_path, roberta):
 
 
 def events(content):
-    """A record is its length, a checksum, the event and another checksum."""
+    """Yield the events of a TensorBoard file, whose records are a length, a checksum, the event and a checksum."""
     while content:
         [length] = struct.unpack("Q", content[:8])
         yield Event.FromString(content[12 : 12 + length])
@@ -110,8 +109,8 @@ def test_several_seeds_are_trained_and_compare_groups_their_runs(train, tmp_path
     assert "standard deviation" in train(output, "--seed", "1,2").out
     options = {"train": tmp_path / "Task_1.jsonl", "model": roberta, "holdout": 0.3, "batch_size": 4}
     assert list(library.train("mlm", output=output, seed=[2, 1], learning_rate=3e-3, **options)["seeds"]) == ["2", "1"]
-    one, two = (load_file(output / f"seed-{seed}/model.safetensors") for seed in (1, 2))
-    assert not all(torch.equal(one[name], two[name]) for name in one)
+    first, second = (load_file(output / f"seed-{seed}/model.safetensors") for seed in (1, 2))
+    assert not all(torch.equal(first[name], second[name]) for name in first)
     train(tmp_path / "short", "--seed", 3, "--max-steps", 1)
     systems = {"plain": ("--model", roberta), "short": ("--system", tmp_path / "short")}
     systems |= {f"tuned-{seed}": ("--system", output / f"seed-{seed}") for seed in (1, 2)}
@@ -133,7 +132,9 @@ def test_several_seeds_are_trained_and_compare_groups_their_runs(train, tmp_path
 def test_the_cascades_stages_have_their_own_settings():
     def stages(preset, **chosen):
         recipe = recipe_for("cascade", preset, **chosen)
-        return [(own.learning_rate, own.epochs, own.warmup) for own in map(recipe.of_stage, ("top5", "classifier"))]
+        return [
+            (stage.learning_rate, stage.epochs, stage.warmup) for stage in map(recipe.of_stage, ("top5", "classifier"))
+        ]
 
     assert recipe_for("cascade", "paper") == Recipe()
     assert stages("paper", classifier_epochs=5, epochs=2) == [(1e-5, 2, 0), (1e-5, 5, 0)]

@@ -1,4 +1,4 @@
-"""What a summarizer is trained on."""
+"""Test which rows a summarizer is trained on."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_summaries_and_questions_are_learnt_together_and_a_row_without_a_summary
     [question] = colour_rows(1)
     rows = read(tmp_path, [{"article": "No more is known."}, *PAIRS], [question])
     assert targets(rows) == [*(pair["summary"] for pair in PAIRS), question["question"].replace(GAP, "green")]
-    assert [(one.row, one.reason[:22]) for one in rows.rejections] == [(0, "the row has no summary")]
+    assert [(rejection.row, rejection.reason[:22]) for rejection in rows.rejections] == [(0, "the row has no summary")]
 
 
 @pytest.mark.parametrize(
