@@ -1,4 +1,4 @@
-"""A GPU's part played by the `meta` device, on which the code that a GPU would run computes shapes and no numbers."""
+"""Count what a GPU would be asked to do, by running its code on the `meta` device, which computes only shapes."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _SIZED_BY_DATA = {aten.nonzero, aten.masked_select, aten._unique2, aten.repeat_i
 
 @dataclass(frozen=True)
 class MetaGpu(Runtime):
+    """A `MetaGpu` is a runtime on the `meta` device that takes the branches of a GPU with so many gigabytes."""
+
     gigabytes: int = 80
 
     @classmethod
@@ -37,7 +39,10 @@ class MetaGpu(Runtime):
 
 
 class Counts(TorchDispatchMode):
-    """What comes back from the device is zeros. It sees its own thread only."""
+    """A `Counts` records its own thread's operations, copies to the device, and waits for the device.
+
+    What comes back from the device is zeros.
+    """
 
     def __init__(self):
         super().__init__()
@@ -55,23 +60,28 @@ class Counts(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, arguments=(), named=None):
         named, kind = named or {}, function.overloadpacket
-        tensors = [one for one in tree_leaves((arguments, named)) if isinstance(one, torch.Tensor)]
-        on_device = any(one.is_meta for one in tensors)
+        tensors = [tensor for tensor in tree_leaves((arguments, named)) if isinstance(tensor, torch.Tensor)]
+        on_device = any(tensor.is_meta for tensor in tensors)
         self.operations[kind] += 1
         if kind is aten._local_scalar_dense and on_device:
             self.waits += 1
             return 0
         if kind is aten._to_copy and (target := named.get("device")) and (target.type == "meta") != on_device:
-            self.copies += not on_device
-            self.waits += on_device or not named.get("non_blocking")
             if on_device:
+                self.waits += 1
                 return torch.zeros(arguments[0].shape, dtype=named.get("dtype") or arguments[0].dtype)
+            self.copies += 1
+            if not named.get("non_blocking"):
+                self.waits += 1
         elif on_device:
-            from_host = any(not one.is_meta and one.ndim for one in tensors)
-            by_mask = kind in (aten.index, aten.index_put_) and any(one.dtype is torch.bool for one in tensors[1:])
-            self.copies += from_host
-            self.waits += from_host or by_mask or kind in _SIZED_BY_DATA
-            self.shapes.append((kind, *(tuple(one.shape) for one in tensors)))
+            from_host = any(not tensor.is_meta and tensor.ndim for tensor in tensors)
+            has_mask = any(tensor.dtype is torch.bool for tensor in tensors[1:])
+            by_mask = kind in (aten.index, aten.index_put_) and has_mask
+            if from_host:
+                self.copies += 1
+            if from_host or by_mask or kind in _SIZED_BY_DATA:
+                self.waits += 1
+            self.shapes.append((kind, *(tuple(tensor.shape) for tensor in tensors)))
         if kind is aten._flash_attention_forward:
             self.attention.append((len(arguments[0]), len(arguments[3]), *arguments[5:8]))
         result = function(*arguments, **named)
@@ -81,7 +91,7 @@ class Counts(TorchDispatchMode):
 
 
 class _ListsSent(TorchFunctionMode):
-    """Python's values become tensors on the device by a blocking copy, which the dispatcher does not see."""
+    """A `_ListsSent` counts the blocking copies of Python's values to the device, which the dispatcher misses."""
 
     def __init__(self, counts):
         super().__init__()
@@ -91,18 +101,19 @@ class _ListsSent(TorchFunctionMode):
         result, name = function(*arguments, **named or {}), getattr(function, "__name__", "")
         if name in ("__getitem__", "__setitem__"):
             index = arguments[1] if isinstance(arguments[1], tuple) else [arguments[1]]
-            sent = arguments[0].is_meta and any(isinstance(one, list | range) for one in index)
+            sent = arguments[0].is_meta and any(isinstance(part, list | range) for part in index)
         else:
             sent = name in ("tensor", "as_tensor", "new_tensor") and result.is_meta
-        self._counts.copies += sent
-        self._counts.waits += sent
+        if sent:
+            self._counts.copies += 1
+            self._counts.waits += 1
         return result
 
 
 def flash_as_documented(query, key, value, bounds, longest, dropout):
-    """The kernel on a CPU. Like the real one, it writes only the tokens within the bounds."""
+    """Compute on a CPU what the FlashAttention kernel would. Tokens beyond the bounds get NaN, for unwritten."""
     assert bounds.dtype is torch.int32 and bounds[0] == 0 and 0 <= bounds.diff().min() <= bounds.diff().max() <= longest
-    query, key, value = (one.transpose(0, 1) for one in (query, key, value))
+    query, key, value = (tensor.transpose(0, 1) for tensor in (query, key, value))
     parts = [
         scaled_dot_product_attention(query[:, start:stop], key[:, start:stop], value[:, start:stop], None, dropout)
         for start, stop in pairwise(bounds.tolist())

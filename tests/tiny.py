@@ -1,4 +1,4 @@
-"""Tiny models with random weights, and tokenizers learnt from the bundled sample."""
+"""Build tiny models with random weights, and tokenizers learnt from the bundled sample."""
 
 import json
 from importlib.resources import files
@@ -104,7 +104,7 @@ def t5(folder):
 
 
 def vectors(folder):
-    """A spaCy pipeline."""
+    """Save a spaCy pipeline with a random vector for each word of the sample, and return its folder."""
     import spacy
 
     pipeline = spacy.blank("en")
@@ -115,7 +115,7 @@ def vectors(folder):
 
 
 def pegasus(folder):
-    """Pegasus-XSum's architecture and search, but narrow and shallow."""
+    """Save a narrow and shallow model with Pegasus-XSum's architecture and search, and return its folder."""
     tokenizer = sentencepiece_tokenizer()
     stacks = {
         f"{stack}_{name}": size

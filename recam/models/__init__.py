@@ -1,1 +1,1 @@
-"""Model code for one device: tokens, batches and forward passes. It needs only torch and Transformers."""
+"""This package tokenizes, batches and runs models on one device. It needs only torch and Transformers."""

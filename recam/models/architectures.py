@@ -1,4 +1,4 @@
-"""Telling a model's architecture from its config, so that a wrong one is refused with the systems that take it."""
+"""Tell a model's architecture from its config, and refuse a wrong one by naming the systems that take it."""
 
 from enum import Enum
 from pathlib import Path
@@ -10,7 +10,7 @@ from recam.models.pretrained import load_config
 
 
 class Architecture(Enum):
-    """A kind of model. Its value has the name that messages give it, and the flags that take it."""
+    """An `Architecture` is a kind of model. Its value holds its name in messages, and the flags that take it."""
 
     MASKED_LM = "masked language model", "--system mlm, top5 and top5-cosine take"
     ELECTRA = "ELECTRA", "--system electra takes"
@@ -31,9 +31,12 @@ def architecture_of(folder: Path) -> Architecture | None:
 
 
 def require_architecture(folder: Path, wanted: Architecture) -> None:
-    if (found := architecture_of(folder)) is wanted:
+    """Raise a `UsageError` unless the model in `folder` has the `wanted` architecture."""
+    found = architecture_of(folder)
+    if found is wanted:
         return
+    wanted_name, _ = wanted.value
     if found is None:
-        raise UsageError(f"{folder} is no {wanted.value[0]}, and no system takes it. Choose another model.")
+        raise UsageError(f"{folder} is no {wanted_name}, and no system takes it. Choose another model.")
     name, takers = found.value
-    raise UsageError(f"{folder} is no {wanted.value[0]}. It is of the kind that {takers}: {name}.")
+    raise UsageError(f"{folder} is no {wanted_name}. It is of the kind that {takers}: {name}.")

@@ -1,4 +1,4 @@
-"""Attention within each of a batch's sequences, so that no work is spent on padding.
+"""Compute self-attention within each sequence of a packed batch, so that no work is spent on padding.
 
 Shapes: T tokens of all sequences, B sequences, L tokens of one, H width, N heads, D = H / N.
 """
@@ -13,43 +13,50 @@ from recam.models.batch import Batch
 from recam.models.runtime import Runtime
 
 
-def attend(projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
-    """From the queries, keys and values side by side, to [T, H]."""
-    query, key, value = projected_T3H.unflatten(1, (3, heads, -1)).unbind(1)
+def attend(qkv_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
+    """Compute self-attention within each sequence with the runtime's fastest kernel, and return [T, H].
+
+    `qkv_T3H` holds the queries, keys and values side by side.
+    """
+    query, key, value = qkv_T3H.unflatten(1, (3, heads, -1)).unbind(1)
     if runtime.triton and not (dropout or query.requires_grad):
         return runtime.kernels.attend_packed(query, key, value, batch.bounds, batch.longest).flatten(1)
     if runtime.has_flash_attention:
         return _flash(query, key, value, batch.bounds, batch.longest, dropout).flatten(1)
     if runtime.tuned_gpu:
         return _padded(query, key, value, batch, runtime, dropout).flatten(1)
-    of_one = _fused if runtime.fused_attention_pays else _plain
-    sequences = zip(*(one.transpose(0, 1).split(batch.lengths, 1) for one in (query, key, value)), strict=True)
-    return torch.cat([of_one(query, key, value, dropout) for query, key, value in sequences]).flatten(1)
+    attend_sequence = _fused if runtime.fused_attention_pays else _plain
+    sequences = zip(*(part.transpose(0, 1).split(batch.lengths, 1) for part in (query, key, value)), strict=True)
+    return torch.cat([attend_sequence(query, key, value, dropout) for query, key, value in sequences]).flatten(1)
 
 
-def attend_with_bias(projected_T3H: Tensor, bias_NLL: Tensor, batch: Batch, runtime: Runtime) -> Tensor:
-    """Attend within the sequences of a batch of an exact shape, with a bias on the scores that they all share."""
-    projected_T3ND = projected_T3H.unflatten(1, (3, len(bias_NLL), -1))
-    query, key, value = projected_T3ND.unbind(1)
+def attend_with_bias(qkv_T3H: Tensor, bias_NLL: Tensor, batch: Batch, runtime: Runtime) -> Tensor:
+    """Compute self-attention within each sequence, with a bias that is added to every sequence's scores.
+
+    The batch must have an exact shape, with no filler.
+    """
+    qkv_T3ND = qkv_T3H.unflatten(1, (3, len(bias_NLL), -1))
+    query, key, value = qkv_T3ND.unbind(1)
     if runtime.triton:
         return runtime.kernels.attend_packed(query, key, value, batch.bounds, batch.longest, bias_NLL).flatten(1)
     if runtime.tuned_gpu:
         return _padded(query, key, value, batch, runtime, 0, bias_NLL).flatten(1)
     attended = []
-    for length, sequence_L3ND in zip(batch.lengths, projected_T3ND.split(batch.lengths), strict=True):
+    for length, sequence_L3ND in zip(batch.lengths, qkv_T3ND.split(batch.lengths), strict=True):
         query, key, value = sequence_L3ND.permute(1, 2, 0, 3)[:, None]
         result_1NLD = functional.scaled_dot_product_attention(query, key, value, bias_NLL[None, :, :length, :length])
         attended.append(result_1NLD[0].transpose(0, 1))
     return torch.cat(attended).flatten(1)
 
 
-def attend_equal_lengths(
-    projected_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0
-) -> Tensor:
-    """Like `attend` on a CPU, but with one call for neighbouring sequences of one length, as cut passages have."""
+def attend_equal_lengths(qkv_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
+    """Compute self-attention on a CPU, with one call for each run of neighbouring sequences of equal length.
+
+    Passages that are cut to a token limit make long runs.
+    """
     runs = [(len(list(sequences)), length) for length, sequences in groupby(batch.lengths)]
     attended = []
-    for (count, length), run in zip(runs, projected_T3H.split([count * length for count, length in runs]), strict=True):
+    for (count, length), run in zip(runs, qkv_T3H.split([count * length for count, length in runs]), strict=True):
         query, key, value = run.view(count, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
         if runtime.fused_attention_pays:
             result_BNLD = functional.scaled_dot_product_attention(query, key, value, None, dropout)
@@ -60,10 +67,24 @@ def attend_equal_lengths(
     return torch.cat(attended) if len(attended) > 1 else attended[0]
 
 
-def _flash(query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor, longest: int, p: float) -> Tensor:
-    """The kernel behind torch's `varlen_attn`, which does not pass dropout on to it."""
+def _flash(
+    query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor, longest: int, dropout: float
+) -> Tensor:
+    """Compute attention within packed sequences with FlashAttention.
+
+    It calls the kernel behind torch's `varlen_attn`, since that function does not pass dropout on.
+    """
     return torch.ops.aten._flash_attention_forward(
-        query_TND, key_TND, value_TND, bounds, bounds, longest, longest, p, is_causal=False, return_debug_mask=False
+        query_TND,
+        key_TND,
+        value_TND,
+        bounds,
+        bounds,
+        longest,
+        longest,
+        dropout,
+        is_causal=False,
+        return_debug_mask=False,
     )[0]
 
 
@@ -73,31 +94,36 @@ def _padded(
     value_TND: Tensor,
     batch: Batch,
     runtime: Runtime,
-    p: float,
+    dropout: float,
     bias_NLL: Tensor | None = None,
 ) -> Tensor:
-    """FlashAttention has no fp32, and a call for each sequence would leave a GPU idle."""
+    """Pad the sequences to one length, compute their attention in one call, and pack the result again.
+
+    This serves where FlashAttention cannot, as in fp32. A call for each sequence would leave a GPU idle.
+    """
     sources_BL, real_BL, places_T = batch.padding
-    query, key, value = (one[sources_BL].transpose(1, 2) for one in (query_TND, key_TND, value_TND))
+    query, key, value = (part[sources_BL].transpose(1, 2) for part in (query_TND, key_TND, value_TND))
     mask = real_BL[:, None, None]
     if bias_NLL is not None:
         mask = torch.where(mask, bias_NLL, -torch.inf)
     with runtime.attention_kernels():
-        attended = functional.scaled_dot_product_attention(query, key, value, mask, p)
+        attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
     return attended.transpose(1, 2).flatten(0, 1).index_select(0, places_T)
 
 
 def _fused(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
+    """Compute one sequence's attention with torch's fused kernel, and return [L, N, D]."""
     attended = functional.scaled_dot_product_attention(query_NLD[None], key_NLD[None], value_NLD[None], None, dropout)
     return attended[0].transpose(0, 1)
 
 
 def _plain(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
+    """Compute one sequence's attention with plain matrix products, and return [L, N, D]."""
     query_NLD = query_NLD.contiguous() * query_NLD.shape[-1] ** -0.5
     # Softmax ignores what all keys share. Without it the scores are smaller, and bf16 rounds them less.
     key_NLD = key_NLD.contiguous()
     key_NLD = key_NLD - key_NLD.mean(1, keepdim=True)
-    few = 2 * torch.get_num_threads()  # heads whose scores stay in the cores' caches
-    groups = zip(query_NLD.split(few), key_NLD.split(few), value_NLD.contiguous().split(few), strict=True)
+    at_once = 2 * torch.get_num_threads()  # so few heads that their scores stay in the cores' caches
+    groups = zip(query_NLD.split(at_once), key_NLD.split(at_once), value_NLD.contiguous().split(at_once), strict=True)
     attended = [functional.dropout((query @ key.mT).softmax(-1), dropout) @ value for query, key, value in groups]
     return torch.cat([heads.transpose(0, 1) for heads in attended], 1)

@@ -1,4 +1,4 @@
-"""Sequences laid end to end in flat arrays, which reach the device in one copy.
+"""Pack sequences end to end into flat arrays, which reach the device in one copy.
 
 Shapes: T tokens of all sequences, B sequences, L tokens of the longest, W wanted positions, P picks.
 """
@@ -22,6 +22,8 @@ _PICKS_PER_ROW = 8
 
 
 class Shape(NamedTuple):
+    """A `Shape` holds the sizes of a packed batch's arrays."""
+
     tokens: int
     longest: int
     sequences: int
@@ -29,7 +31,10 @@ class Shape(NamedTuple):
     picks: int
 
     def fixed(self, step: int) -> "Shape":
-        """The next larger of a few shapes. Its tokens are a multiple of `step`, or a smaller power of two."""
+        """Round this shape up to one of a few fixed shapes, which CUDA graphs and cached kernels can be reused for.
+
+        The result's number of tokens is a multiple of `step`, or a smaller power of two.
+        """
         tokens = self.tokens + -self.tokens % step
         tokens = min(tokens, _grown(_TOKENS_PER_ROW, 2, self.tokens))
         longest = _grown(128, 4, self.longest)
@@ -41,24 +46,30 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """In a fixed shape, filler sequences take up the spare tokens and empty ones follow. Nothing reads their output."""
+    """A `Batch` holds inputs on the device, laid end to end with no padding between them.
+
+    In a fixed shape, filler sequences take up the spare tokens and empty ones follow. Nothing reads their output.
+    """
 
     inputs: Sequence[Input]
     longest: int
     ids_T: Tensor
-    positions_T: Tensor  # each token's in its own sequence
+    positions_T: Tensor  # each token's position in its sequence
     bounds: Tensor  # [B + 1], in int32: where each sequence starts, and the last one stops
-    wanted_W: Tensor  # among the tokens
-    pick_rows_P: Tensor  # among the wanted positions
+    wanted_W: Tensor  # the wanted positions, as indices into the tokens
+    pick_rows_P: Tensor  # each pick's position, as an index into the wanted positions
     pick_classes_P: Tensor
 
     @cached_property
     def lengths(self) -> list[int]:
-        return [len(one.ids) for one in self.inputs]
+        return [len(sequence.ids) for sequence in self.inputs]
 
     @cached_property
     def padding(self) -> tuple[Tensor, Tensor, Tensor]:
-        """To pad a batch of an exact shape: each place's token, whether that is real, and each token's place."""
+        """Return the indices that turn this packed batch into a padded one, and back. Its shape must be exact.
+
+        They are the token for each padded place [B, L], whether that place is real [B, L], and each token's place [T].
+        """
         lengths_B1, device = self.bounds.diff()[:, None], self.bounds.device
         places_L, tokens_T = torch.arange(self.longest, device=device), torch.arange(len(self.ids_T), device=device)
         owners_T = torch.bucketize(tokens_T, self.bounds[1:].long(), right=True)
@@ -68,24 +79,33 @@ class Batch:
 
 
 def pack(inputs: Sequence[Input], runtime: Runtime, step: int | None = None) -> Batch:
-    """With a `step`, in a fixed shape. The host does not wait for the copy."""
-    lengths = np.array([len(one.ids) for one in inputs])
+    """Lay the inputs end to end, and send them to the device without waiting for the copy.
+
+    With a `step`, the batch is filled up to a fixed shape. See `Shape.fixed`.
+    """
+    lengths = np.array([len(sequence.ids) for sequence in inputs])
     bounds = np.concatenate([[0], lengths.cumsum()])
-    wanted = [start + place for start, one in zip(bounds.tolist(), inputs, strict=False) for place in one.wanted]
-    firsts = accumulate((len(one.wanted) for one in inputs), initial=0)
-    picks = [(first + nth, kind) for first, one in zip(firsts, inputs, strict=False) for nth, kind in one.picks]
+    wanted = [
+        start + place for start, sequence in zip(bounds.tolist(), inputs, strict=False) for place in sequence.wanted
+    ]
+    firsts = accumulate((len(sequence.wanted) for sequence in inputs), initial=0)
+    picks = [
+        (first + nth, class_id)
+        for first, sequence in zip(firsts, inputs, strict=False)
+        for nth, class_id in sequence.picks
+    ]
     exact = Shape(int(bounds[-1]), int(lengths.max()), len(inputs), len(wanted), len(picks))
     shape = exact.fixed(step) if step else exact
 
     # Fillers are attended too: the kernel would leave their output unwritten, and a NaN there spoils every gradient.
     fillers = exact.tokens + shape.longest * np.arange(1, shape.sequences - len(inputs) + 1)
     parts = [
-        (shape.tokens, np.concatenate([one.ids for one in inputs])),
+        (shape.tokens, np.concatenate([sequence.ids for sequence in inputs])),
         (shape.tokens, np.arange(exact.tokens) - bounds[:-1].repeat(lengths)),
         (shape.sequences + 1, np.concatenate([bounds, fillers.clip(max=shape.tokens)])),
         (shape.wanted, wanted),
         (shape.picks, [row for row, _ in picks]),
-        (shape.picks, [kind for _, kind in picks]),
+        (shape.picks, [class_id for _, class_id in picks]),
     ]
     sizes = [size for size, _ in parts]
     flat = np.zeros(sum(sizes), np.int64)
@@ -96,7 +116,7 @@ def pack(inputs: Sequence[Input], runtime: Runtime, step: int | None = None) -> 
 
 
 def padded(batch: Sequence[Sequence[int] | np.ndarray], pad_id: int, runtime: Runtime) -> dict[str, Tensor]:
-    """The arguments of a Transformers model."""
+    """Pad token sequences on the right, and return Transformers' `input_ids` and `attention_mask` on the device."""
     lengths = np.array([len(ids) for ids in batch])
     filled = np.arange(lengths.max()) < lengths[:, None]
     ids = np.full(filled.shape, pad_id, np.int64)
@@ -106,6 +126,7 @@ def padded(batch: Sequence[Sequence[int] | np.ndarray], pad_id: int, runtime: Ru
 
 
 def _grown(size: int, factor: int, needed: float) -> int:
+    """Multiply `size` by `factor` until it is at least `needed`, and return it."""
     while size < needed:
         size *= factor
     return size

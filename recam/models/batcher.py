@@ -1,4 +1,4 @@
-"""Feeding a device with batches."""
+"""Feed a device with batches of inputs."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -16,23 +16,29 @@ _SIZES = 8  # of fixed shapes, evenly spaced up to the budget
 
 
 class Batcher:
-    """Divides inputs as suits the layers and the device, and sends each batch without waiting for the one before."""
+    """A `Batcher` divides inputs into batches that suit the layers and the device, and runs a function on each.
 
-    def __init__(self, runtime: Runtime, own_layers: bool, fixed_shapes: bool = True) -> None:
+    It sends each batch without waiting for the one before.
+    """
+
+    def __init__(self, runtime: Runtime, uses_our_layers: bool, fixed_shapes: bool = True) -> None:
         self._runtime, self.token_budget = runtime, runtime.token_budget()
-        self._fixed_shapes = own_layers and fixed_shapes and runtime.has_flash_attention
+        self._fixed_shapes = uses_our_layers and fixed_shapes and runtime.has_flash_attention
         # Transformers' pass is hooked, so two cannot run at once.
-        self._side_by_side = own_layers and runtime.on_cpu and not runtime.tuned_gpu
+        self._side_by_side = uses_our_layers and runtime.on_cpu and not runtime.tuned_gpu
 
     def run(
         self, inputs: Sequence[Input], function: Callable[[Batch, list[int]], Result]
     ) -> list[tuple[list[int], Result]]:
-        """`function` gets each batch with its inputs' indices, and runs without gradients."""
-        lengths = [one.size for one in inputs]
+        """Call `function` on each batch of the inputs, without gradients, and return each batch's indices and result.
+
+        `function` gets the packed batch, and the indices of its inputs.
+        """
+        lengths = [sequence.size for sequence in inputs]
         step = max(1, self.token_budget // _SIZES)
 
         @torch.no_grad()
-        def run_one(indices: list[int]) -> Result:
+        def run_batch(indices: list[int]) -> Result:
             chosen = [inputs[index] for index in indices]
             return function(pack(chosen, self._runtime, step if self._fixed_shapes else None), indices)
 
@@ -40,4 +46,4 @@ class Batcher:
             batches = even_batches(lengths, self.token_budget, torch.get_num_threads())
         else:
             batches = token_batches(lengths, self.token_budget, padded=not self._fixed_shapes)
-        return run_batches(run_one, batches, lengths, self._side_by_side)
+        return run_batches(run_batch, batches, lengths, self._side_by_side)

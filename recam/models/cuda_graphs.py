@@ -1,4 +1,4 @@
-"""Recording a step's kernels as a CUDA graph, so that the host launches all of them with one call."""
+"""Record a step's kernels as a CUDA graph, so that the host launches all of them with one call."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -12,9 +12,10 @@ Shape = TypeVar("Shape", bound=Hashable)
 
 
 class CudaGraphRunner(Generic[Shape]):
-    """Calls `step(shape)`, which must change its tensors in place and never wait for the device.
+    """A `CudaGraphRunner` runs a repeated step as a CUDA graph, and keeps one graph for each shape.
 
-    A shape's first call runs as it is, to warm its kernels up. The second is recorded, and the rest are replayed.
+    A shape's first call runs eagerly, to warm its kernels up. The second is recorded, and the rest are replayed. The
+    step must change its tensors in place, and never wait for the device.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -26,7 +27,10 @@ class CudaGraphRunner(Generic[Shape]):
         self._stream: torch.cuda.Stream | None = None
 
     def __call__(self, step: Callable[[Shape], None], shape: Shape, size: int = 0) -> None:
-        """Run the step. Give a `size` if the step makes large tensors, which grow with that."""
+        """Run `step(shape)`, by replaying its graph if there is one.
+
+        If the step allocates large tensors, pass a `size` that they grow with.
+        """
         if shape not in self._replays and (shape, threading.get_ident()) in self._warm:
             # A larger step cannot reuse a smaller one's memory, so the graphs start again with the larger.
             if size > self._largest:
@@ -40,6 +44,7 @@ class CudaGraphRunner(Generic[Shape]):
             self._warm.add((shape, threading.get_ident()))
 
     def _record(self, step: Callable[[], None]) -> Callable[[], None]:
+        """Capture the step as a CUDA graph without running it, and return the function that replays it."""
         # No step keeps a tensor that it made, so all graphs can share their memory.
         self._pool = self._pool or torch.cuda.graph_pool_handle()
         # Destroying a graph frees its stream's cuBLAS workspace, which another runner's graphs must not be using.

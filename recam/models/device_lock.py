@@ -1,4 +1,4 @@
-"""The lock by which a process's threads take turns with its models."""
+"""Let a process's threads take turns with its models."""
 
 from typing import Protocol
 
@@ -6,13 +6,13 @@ from recam.core.timings import UntimedLock, timed
 
 
 class Event(Protocol):
-    """A point in the GPU's queue, such as a `torch.cuda.Event`."""
+    """An `Event` is a point in the GPU's queue that the host can wait for, such as a `torch.cuda.Event`."""
 
     def synchronize(self) -> None: ...
 
 
 class DeviceLock(UntimedLock):
-    """A reentrant lock that is free while its holder waits for the GPU."""
+    """A `DeviceLock` is a reentrant lock that other threads may take while its holder waits for the GPU."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class DeviceLock(UntimedLock):
         super().__exit__()
 
     def wait_for(self, event: Event) -> None:
-        """Let other threads have the lock until the GPU reaches `event`. The caller must hold it."""
+        """Release the lock, wait until the GPU reaches `event`, and take the lock again. The caller must hold it."""
         depth, earlier_event, self._last_event = self._depth, self._last_event, event
         for _ in range(depth):
             self.__exit__()

@@ -1,4 +1,4 @@
-"""What a model is fine-tuned on."""
+"""Define the examples that a model is fine-tuned on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,10 @@ from recam.models.shared_passes import share_passes
 
 @dataclass(frozen=True)
 class Example:
-    """Its score is the mean of its targets' log-probabilities, and its loss is minus that."""
+    """An `Example` is an input with the classes that the model should predict at its wanted positions.
+
+    Its score is the mean of its targets' log-probabilities, and its loss is minus that score.
+    """
 
     input: Input
     targets: tuple[int, ...]  # a class for each wanted position, from the `first` on
@@ -26,7 +29,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Choice:
-    """Options that compete with each other alone. Those with the same `Input` share a pass through the model."""
+    """A `Choice` is a set of options, of which the model should score the right one highest.
+
+    Options with the same `Input` share a pass through the model.
+    """
 
     options: tuple[Example, ...]
     right: int
@@ -38,12 +44,13 @@ class Choice:
 
 @dataclass(frozen=True)
 class Together:
-    """The examples of one row's gaps, which share their passes. Its loss is the mean of theirs."""
+    """A `Together` holds the examples of one row's gaps, which share their passes. Its loss is the mean of theirs."""
 
     gaps: tuple[Example | Choice, ...]
 
     @classmethod
     def of(cls, gaps: Sequence[Example | Choice]) -> "Together":
+        """Join the examples of one row's gaps, and merge those of their inputs that have the same tokens."""
         parts = {part.input: part for part in share_passes([gap.inputs for gap in gaps])}
 
         def shared(example: Example) -> Example:
@@ -59,4 +66,4 @@ class Together:
 
     @property
     def inputs(self) -> list[Input]:
-        return list(dict.fromkeys(one for gap in self.gaps for one in gap.inputs))
+        return list(dict.fromkeys(sequence for gap in self.gaps for sequence in gap.inputs))

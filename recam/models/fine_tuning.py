@@ -1,6 +1,6 @@
-"""A model's losses, in as few passes as the memory allows. Nothing here waits for the device.
+"""Compute a model's training losses and gradients, in as few passes as the memory allows.
 
-Shapes: E examples, O options of one, G tokens of an option's gap, V classes.
+Nothing here waits for the device. Shapes: E examples, O options of one, G tokens of an option's gap, V classes.
 """
 
 import math
@@ -30,12 +30,14 @@ _FROZEN_BYTES = 3 << 29  # a large model, were none of it trained
 
 
 class FineTuning(TrainableModel):
+    """A `FineTuning` computes the losses and gradients with which a pretrained model's own weights are trained."""
+
     def __init__(self, model: Model, recipe: Recipe, word_of: Callable[[int], str]) -> None:
         self._model, self._recipe, self._word_of, self.runtime = model, recipe, word_of, model.runtime
-        self._fixed_shapes = model.own_layers and model.runtime.has_flash_attention
-        self._padded = not model.own_layers or (model.runtime.tuned_gpu and not self._fixed_shapes)
+        self._fixed_shapes = model.uses_our_layers and model.runtime.has_flash_attention
+        self._padded = not model.uses_our_layers or (model.runtime.tuned_gpu and not self._fixed_shapes)
         self.token_budget = self._fitting_tokens()
-        self._last_pass: list[int] = []  # its examples' lengths
+        self._last_pass: list[int] = []  # the lengths of the latest pass's examples
         self._last_loss, self._dropout = torch.zeros((), device=self.runtime.device), False
         self._graphs: CudaGraphRunner[Hashable] = CudaGraphRunner(self.runtime)
         self._recorded: dict[Hashable, TrainingPass] = {}  # the graphs' inputs
@@ -44,18 +46,21 @@ class FineTuning(TrainableModel):
         return self._model.trained_weights
 
     def optimizer(self, recipe: Recipe) -> torch.optim.Optimizer:
-        by_decay = group_by(self.trained_weights().values(), lambda weight: recipe.weight_decay * (weight.ndim > 1))
+        def decay_of(weight: nn.Parameter) -> float:
+            return recipe.weight_decay if weight.ndim > 1 else 0.0  # biases and norms do not decay
+
+        by_decay = group_by(self.trained_weights().values(), decay_of)
         groups = [{"params": weights, "weight_decay": decay} for decay, weights in by_decay.items()]
         return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
     def losses(self, examples: Sequence[Row]) -> Iterator[Tensor]:
-        return (self._loss(self._pass(rows)) for rows in self._divided(examples))
+        return (self._loss(self._build_pass(rows)) for rows in self._divide_into_passes(examples))
 
     def add_gradients(self, examples: Sequence[Row], scale: float, before_last: Callable[[], None]) -> Iterator[Tensor]:
         most_graphed = min(_MOST_GRAPHED_TOKENS, _GRAPHED_SHARE * self.token_budget)
-        groups = self._divided(examples)
+        groups = self._divide_into_passes(examples)
         for rows in groups:
-            training_pass = self._pass(rows, scale)
+            training_pass = self._build_pass(rows, scale)
             if self._fixed_shapes and len(training_pass.batch.ids_T) <= most_graphed:
                 self._replay(training_pass)
             else:
@@ -79,11 +84,11 @@ class FineTuning(TrainableModel):
     def load(self, folder: Path) -> dict[str, Tensor]:
         return self._model.weights_in(folder)
 
-    def _divided(self, examples: Sequence[Row]) -> list[list[Row]]:
+    def _divide_into_passes(self, examples: Sequence[Row]) -> list[list[Row]]:
         batches = token_batches(list(map(_size, examples)), self.token_budget, self._padded)
         return [[examples[index] for index in indices] for indices in batches]
 
-    def _pass(self, rows: Sequence[Row], scale: float = 1) -> TrainingPass:
+    def _build_pass(self, rows: Sequence[Row], scale: float = 1) -> TrainingPass:
         self._last_pass = list(map(_size, rows))
         return TrainingPass.of(rows, scale, self.runtime, _SHAPE_STEP if self._fixed_shapes else None)
 
@@ -93,7 +98,7 @@ class FineTuning(TrainableModel):
         self._last_loss.copy_(loss.detach())
 
     def _replay(self, training_pass: TrainingPass) -> None:
-        """Run the pass as a CUDA graph, which reads the tensors of the first pass of its shape."""
+        """Run a forward and backward pass as a CUDA graph, after copying its tensors into the graph's inputs."""
         shape = self._dropout, training_pass.shape
         recorded = self._recorded.setdefault(shape, training_pass)
         for target, source in zip(recorded.tensors, training_pass.tensors, strict=True):
@@ -101,12 +106,13 @@ class FineTuning(TrainableModel):
         self._graphs(lambda _: self._backward(recorded), shape, size=len(recorded.batch.ids_T))
 
     def _loss(self, training_pass: TrainingPass) -> Tensor:
+        """Run the model on a pass, and return the weighted sum of its examples' losses."""
         log_scores = self._model.log_scores(training_pass.batch)
         rows_EOG, classes_EOG = training_pass.targets_2EOG
         places_EOG = torch.where(rows_EOG < 0, -1, rows_EOG * log_scores.shape[1] + classes_EOG)
-        return (self._losses(log_scores, places_EOG, training_pass.rights_E) * training_pass.weights_E).sum()
+        return (self._example_losses(log_scores, places_EOG, training_pass.rights_E) * training_pass.weights_E).sum()
 
-    def _losses(self, log_scores: Tensor, places_EOG: Tensor, rights_E: Tensor | None) -> Tensor:
+    def _example_losses(self, log_scores: Tensor, places_EOG: Tensor, rights_E: Tensor | None) -> Tensor:
         """Return each example's loss. `places_EOG` index the flattened scores, and are -1 where there is no target."""
         shape = places_EOG.shape
         picked_EOG = log_scores.flatten().gather(0, places_EOG.clamp(min=0).flatten()).view(shape)
@@ -121,14 +127,17 @@ class FineTuning(TrainableModel):
         among_rivals_EO = torch.cat(rivals, 1).log_softmax(1)[:, : shape[1]]
         loss = -among_rivals_EO.gather(1, rights_E[:, None])[:, 0]
         if smoothing := self._recipe.label_smoothing:
-            # Not cross_entropy's own, which would give the padding and the hard negatives their share.
-            even = -(among_rivals_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1))
-            return torch.lerp(loss, even, smoothing)
+            # The smoothing of cross_entropy would give the padding and the hard negatives a share too.
+            uniform_loss = -(among_rivals_EO.masked_fill(absent_EO, 0).sum(1) / (~absent_EO).sum(1))
+            return torch.lerp(loss, uniform_loss, smoothing)
         return loss
 
     def _hard_negatives(self, log_scores: Tensor, firsts_EO: Tensor, counts_EO: Tensor) -> Tensor:
-        """The scores of the likeliest words that begin no option, at the first mask of the shortest option."""
-        classes, absent_EO, words_V = log_scores.shape[1], counts_EO == 0, self._words
+        """Return for each example the scores of the likeliest words that begin none of its options.
+
+        They are taken at the first mask of the example's shortest option.
+        """
+        classes, absent_EO, words_V = log_scores.shape[1], counts_EO == 0, self._word_numbers
         shortest_E1 = firsts_EO.gather(1, counts_EO.masked_fill(absent_EO, classes).argmin(1, keepdim=True))
         scores_EV = log_scores.index_select(0, shortest_E1[:, 0] // classes)
         taken_EO = words_V[torch.where(absent_EO, shortest_E1, firsts_EO) % classes]
@@ -136,19 +145,27 @@ class FineTuning(TrainableModel):
         return scores_EV.masked_fill(is_taken_EV | (words_V == 0), -math.inf).topk(self._recipe.hard_negatives).values
 
     @cached_property
-    def _words(self) -> Tensor:
-        """A number for each token's word, in any letter case and with or without a space. It is 0 for no word."""
+    def _word_numbers(self) -> Tensor:
+        """Return a number for each token of the vocabulary, which is equal for tokens that spell the same word.
+
+        Letter case and a leading space make no difference. A token that is no word gets 0.
+        """
         numbers = {"": 0}
         words = map(self._word_of, range(self._model.config.vocab_size))
         return self.runtime.send(np.array([numbers.setdefault(word.casefold(), len(numbers)) for word in words]))
 
     def _fitting_tokens(self) -> int:
-        """From all of the memory and not from what is free, so that a resumed run divides its steps alike."""
+        """Estimate how many tokens one training pass can hold within the device's memory.
+
+        The estimate starts from all of the memory and not from what is free, so that a resumed run divides its steps
+        alike.
+        """
         config, runtime, weights = self._model.config, self.runtime, self.trained_weights()
         trained = sum(weight.numel() for weight in weights.values())
-        tables = self._model.embeddings.weight.numel() * self._model.embeddings.weight.requires_grad
+        embeddings = self._model.embeddings.weight
+        in_embeddings = embeddings.numel() if embeddings.requires_grad else 0
         # A layer of width H has 12 H² weights. For each token it keeps 14 H numbers, and 10 H bytes of sums and masks.
-        layers = max(1, (trained - tables) / (12 * config.hidden_size**2))
+        layers = max(1, (trained - in_embeddings) / (12 * config.hidden_size**2))
         token_bytes = layers * config.hidden_size * (14 * runtime.dtype.itemsize + 10)
         if runtime.on_cpu:
             return int(np.clip(_CPU_BYTES / token_bytes, 1024, 4096))
@@ -157,4 +174,4 @@ class FineTuning(TrainableModel):
 
 
 def _size(row: Row) -> int:
-    return sum(one.size for one in row.inputs)
+    return sum(sequence.size for sequence in row.inputs)

@@ -1,4 +1,4 @@
-"""What goes into a model and what comes back, as plain numbers on the CPU."""
+"""Define what goes into a model and what comes back, as plain numbers on the CPU."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ _TOKENS_PER_WANTED = 16  # what a position's scores over the vocabulary weigh
 
 
 class Task(Enum):
-    """What a model gives at a wanted position."""
+    """A `Task` says what a model computes at each wanted position."""
 
     MASKED_LM = auto()  # log-probabilities over the vocabulary
     VECTORS = auto()  # a masked LM's last hidden state
@@ -23,7 +23,7 @@ class Task(Enum):
 
 @dataclass(frozen=True, eq=False, slots=True)  # hashing its tokens would be slow
 class Input:
-    """One sequence for a model, and the positions whose output is wanted."""
+    """An `Input` is one sequence of tokens for a model, with the positions whose output is wanted."""
 
     ids: np.ndarray
     wanted: Sequence[int]
@@ -32,10 +32,12 @@ class Input:
 
     @property
     def size(self) -> int:
-        """What it takes of a token budget."""
+        """Return how much of a batch's token budget this input takes."""
         return max(len(self.ids), _TOKENS_PER_WANTED * len(self.wanted))
 
 
 class Output(NamedTuple):
+    """An `Output` holds the few numbers that come back from the device for one `Input`."""
+
     scores: list[float]  # one for each pick
     top: list[list[int]]  # for each wanted position, its likeliest classes in order

@@ -1,4 +1,4 @@
-"""Linear layers whose products are in int8, which an x86 CPU computes twice as fast as its fastest floats.
+"""Compute linear layers in int8, which an x86 CPU multiplies twice as fast as its fastest floats.
 
 Weights have a scale for each output channel. Inputs have a fixed scale for each input channel, which the weights take
 back, as in SmoothQuant (Xiao et al., 2023). So a row's result does not depend on the other rows of its batch.
@@ -24,15 +24,16 @@ def has_fast_int8() -> bool:
 
 
 class Int8Linear:
-    """Computes linear layers that share their input as one int8 product. Its first input is the sample for its scales.
+    """An `Int8Linear` computes linear layers that share their input as one int8 matrix product.
 
-    The product's own kernel scales its result back, adds the bias and applies the activation.
+    Its first input is the sample that it takes its scales from. The product's kernel scales the result back, adds the
+    bias and applies the activation.
     """
 
     def __init__(
         self, dtype: torch.dtype, *linears: nn.Linear, activation: str | None = None, sparse_inputs: bool = False
     ) -> None:
-        """Keep `linears` until the first call. Pass `sparse_inputs` if an activation gives their input."""
+        """Keep `linears` until the first call quantizes them. Pass `sparse_inputs` if an activation feeds them."""
         self._dtype, self._unquantized, self._activation = dtype, linears, activation or "none"
         self._sparse_inputs, self._zero = sparse_inputs, _SPARSE_ZERO if sparse_inputs else _LEVELS // 2
 
@@ -46,6 +47,7 @@ class Int8Linear:
         )
 
     def _levels(self, inputs: Tensor) -> Tensor:
+        """Quantize the inputs to uint8."""
         # In fixed point, since torch is several times as fast on int16 as on bf16, whose 8 bits could not hold a sum.
         scaled = torch.addcmul(self._input_shift, inputs, self._input_scale)
         fractions = scaled.clamp_(-self._zero * _FRACTIONS, (_LEVELS - self._zero) * _FRACTIONS).to(torch.int16)
@@ -53,6 +55,7 @@ class Int8Linear:
         return fractions.bitwise_right_shift_(_FRACTION_BITS).to(torch.uint8)
 
     def _quantize(self, sample: Tensor) -> None:
+        """Choose the input's scales from `sample`, and quantize the weights to match."""
         weight = torch.cat([linear.weight.detach() for linear in self._unquantized])
         bias = torch.cat([linear.bias.detach() for linear in self._unquantized])
         mean = sample.mean(0, dtype=torch.float32)
@@ -81,5 +84,8 @@ def _smoothed_ranges(peaks: Tensor, weight: Tensor) -> Tensor:
 
 
 def _sparse_ranges(peaks: Tensor) -> Tensor:
-    """Return wide ranges, since a channel that was quiet on the sample may answer to a word that the sample lacks."""
+    """Return a range with headroom for each channel of an input that comes from an activation.
+
+    A channel that was quiet on the sample may answer to a word that the sample lacks.
+    """
     return (_SPARSE_HEADROOM * peaks).clamp(min=peaks.quantile(_SPARSE_QUANTILE))

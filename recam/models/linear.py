@@ -1,4 +1,4 @@
-"""Linear layers that share their input, as one product in the runtime's precision."""
+"""Compute linear layers that share their input as one matrix product, in the runtime's precision."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,25 +17,29 @@ _TYPICAL_ROWS = 1024
 
 
 def linear(runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> Callable[[Tensor], Tensor]:
-    kind = TrainedLinear if linears[0].weight.requires_grad else FrozenLinear
-    return kind(runtime, *linears, activation=activation)
+    """Fuse linear layers into one function: a `TrainedLinear` if they need gradients, and else a `FrozenLinear`."""
+    linear_class = TrainedLinear if linears[0].weight.requires_grad else FrozenLinear
+    return linear_class(runtime, *linears, activation=activation)
 
 
 class TrainedLinear:
-    """The weights stay in fp32, and are rounded for each product."""
+    """A `TrainedLinear` computes linear layers that share their input as one product, with gradients.
+
+    The weights stay in fp32, and are rounded to the runtime's precision for each product.
+    """
 
     def __init__(self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> None:
         self._dtype, self._activation = runtime.dtype, activation
-        self._weights, self._biases = [one.weight for one in linears], [one.bias for one in linears]
+        self._weights, self._biases = [layer.weight for layer in linears], [layer.bias for layer in linears]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        weight, bias = _joined(self._weights, self._dtype), _joined(self._biases, self._dtype)
+        weight, bias = _concatenated(self._weights, self._dtype), _concatenated(self._biases, self._dtype)
         product = functional.linear(inputs.to(self._dtype), weight, bias)
         return ACTIVATIONS[self._activation](product) if self._activation else product
 
 
 class FrozenLinear:
-    """It has no gradient.
+    """A `FrozenLinear` computes linear layers that share their input as one product, without gradients.
 
     On most CPUs the weights are put in oneDNN's layout once, not at every call, and the activation is applied while the
     product is still in the cache. On a GPU, the product's kernel applies a GELU or ReLU.
@@ -43,8 +47,8 @@ class FrozenLinear:
 
     def __init__(self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> None:
         self._activation = activation
-        self._weight = _joined([one.weight.detach() for one in linears], runtime.dtype).to(runtime.device)
-        self._bias = _joined([one.bias.detach() for one in linears], runtime.dtype).to(runtime.device)
+        self._weight = _concatenated([layer.weight.detach() for layer in linears], runtime.dtype).to(runtime.device)
+        self._bias = _concatenated([layer.bias.detach() for layer in linears], runtime.dtype).to(runtime.device)
         self._prepacked = runtime.on_cpu and _onednn_pays(runtime.dtype)
         # cuBLAS has only the tanh form of GELU, whose error is below bf16's rounding.
         self._fuses_activation = (
@@ -68,11 +72,12 @@ class FrozenLinear:
         return ACTIVATIONS[self._activation](product) if self._activation else product
 
 
-def _joined(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+def _concatenated(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     return torch.cat([part.to(dtype) for part in parts]) if len(parts) > 1 else parts[0].to(dtype)
 
 
 def _onednn_pays(dtype: torch.dtype) -> bool:
+    """True if this CPU multiplies in `dtype` faster with weights that are prepacked for oneDNN."""
     if not torch.backends.mkldnn.is_available():
         return False
     if dtype is torch.bfloat16:

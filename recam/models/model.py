@@ -1,4 +1,4 @@
-"""Loading a model for a task. Whether our layers or Transformers' compute it is chosen here, once."""
+"""Load a model for a task, and choose whether our layers or Transformers' compute it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -37,7 +37,10 @@ _SAMPLE_LENGTHS = (*[64] * 8, 128, 384)  # of the text that int8's scales are ta
 
 @dataclass(frozen=True)
 class Model:
-    """The layers compute in the runtime's precision. Embeddings, heads and trained weights stay in fp32."""
+    """A `Model` is a loaded model on its device, with its tokenizer and the layers that compute it.
+
+    The layers compute in the runtime's precision. Embeddings, heads and trained weights stay in fp32.
+    """
 
     task: Task
     folder: Path
@@ -48,20 +51,23 @@ class Model:
     embeddings: nn.Embedding
     layers: Roberta | TransformersLayers
     trained_weights: dict[str, nn.Parameter]  # by Transformers' names and in its order, whichever layers compute
-    identity: str | None  # for vectors: of the weights and the precision, whichever folder they came from
+    identity: str | None  # for Task.VECTORS: a digest of the weights and the precision, which keys the cache
     int8_layers: Roberta | None = None
 
     @property
-    def own_layers(self) -> bool:
+    def uses_our_layers(self) -> bool:
         return isinstance(self.layers, Roberta)
 
     def log_scores(self, batch: Batch) -> Tensor:
-        """What options are compared by, [wanted positions, classes]."""
+        """Run the model, and return the log-scores that options are compared by, [wanted positions, classes]."""
         logits = self.layers.logits(batch)
         return -logits if self.task is Task.DISCRIMINATOR else logits.log_softmax(-1)
 
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
-        """Write the starting model with `weights` in it. It is read afresh, since freezing rounds weights."""
+        """Write the starting model and its tokenizer to `folder`, with `weights` in place of its own.
+
+        The starting model is read afresh, since freezing has rounded some of the loaded weights.
+        """
         model, tokenizer = _open(self.task, self.folder, training=True)
         if unknown := model.load_state_dict(weights, strict=False).unexpected_keys:
             raise KeyError(f"{self.folder} has no weight called {unknown[0]}")
@@ -69,20 +75,23 @@ class Model:
         tokenizer.save_pretrained(folder)
 
     def weights_in(self, folder: Path) -> dict[str, Tensor]:
-        """The trained weights' values in a folder that `save` wrote."""
+        """Read the values of the trained weights from a folder that `save` wrote."""
         saved = _open(self.task, folder, training=False)[0].state_dict()
         return {name: saved[name].clone() for name in self.trained_weights}  # the file may be mapped, and be replaced
 
 
 def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None = None) -> Model:
-    """With a `recipe`, the weights that it trains get gradients."""
+    """Load the model in `folder` onto the runtime's device, with the fastest layers that can compute it.
+
+    With a `recipe`, the weights that it trains get gradients. Without one, all are frozen.
+    """
     if task is Task.CAUSAL_LM and architecture_of(folder) is Architecture.ENCODER_DECODER:
         task = Task.SEQ2SEQ
     model, stored_tokenizer = _open(task, folder, training=recipe is not None)
     tokenizer, limit = PlainTokenizer(stored_tokenizer), position_limit(model, stored_tokenizer)
     identity = _identity(model, runtime) if task is Task.VECTORS else None
-    freeze = _freeze_both_stacks if task is Task.SEQ2SEQ else partial(_freeze, folder)
-    frozen = freeze(model, recipe.top_layers if recipe else 0)
+    top_layers = recipe.top_layers if recipe else 0
+    frozen = _freeze_both_stacks(model, top_layers) if task is Task.SEQ2SEQ else _freeze(folder, model, top_layers)
     model.to(runtime.device)
 
     layers: Roberta | TransformersLayers | None = None
@@ -103,6 +112,7 @@ def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None
 
 
 def _in_int8(layers: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> Roberta:
+    """Return an int8 copy of the layers, with scales taken from the bundled sample text."""
     lengths = [min(length, limit) for length in _SAMPLE_LENGTHS]
     inputs = [Input(ids, range(len(ids))) for ids in sample_sequences(tokenizer, lengths, hasattr(model, "lm_head"))]
     # Sums may round differently with another number of threads, and every worker must get the same scales.
@@ -111,7 +121,7 @@ def _in_int8(layers: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int,
 
 
 def _open(task: Task, folder: Path, training: bool) -> tuple[Any, Any]:
-    """Transformers' model in fp32, and its tokenizer."""
+    """Load the Transformers model that suits the task, in fp32, and return it with its tokenizer."""
     if task in _ARCHITECTURES:
         require_architecture(folder, _ARCHITECTURES[task])
     if task is Task.CAUSAL_LM:
@@ -130,14 +140,18 @@ def _open(task: Task, folder: Path, training: bool) -> tuple[Any, Any]:
 
 
 def _identity(model: Any, runtime: Runtime) -> str:
-    weights = hashlib.sha256(str(runtime.dtype).encode())
+    """Return a digest of the encoder's weights and the runtime's precision."""
+    digest = hashlib.sha256(str(runtime.dtype).encode())
     for weight in model.base_model.parameters():
-        weights.update(weight.detach().contiguous().numpy())
-    return weights.hexdigest()[:16]
+        digest.update(weight.detach().contiguous().numpy())
+    return digest.hexdigest()[:16]
 
 
 def _freeze(folder: Path, model: Any, top_layers: int | None) -> nn.ModuleList:
-    """Leave only the top layers and the head trainable: all if None, and nothing if 0. Returns the other layers."""
+    """Freeze all of a model except its `top_layers` top layers and its head, and return the frozen layers.
+
+    If `top_layers` is None, nothing is frozen. If it is 0, the head is frozen too.
+    """
     if top_layers is None:
         return nn.ModuleList()
     base, depth = model.base_model, model.config.num_hidden_layers
@@ -145,17 +159,20 @@ def _freeze(folder: Path, model: Any, top_layers: int | None) -> nn.ModuleList:
     layers = next(stacks, nn.ModuleList())
     if top_layers and not layers:
         raise UsageError(f"{folder} has no separate layers to choose from. Pass --top-layers all.")
-    frozen = max(0, len(layers) - top_layers)
+    frozen_count = max(0, len(layers) - top_layers)
     # The masked LM's output matrix is the embedding table, and so freezes with it.
     (base if top_layers else model).requires_grad_(False)
-    layers[frozen:].requires_grad_(True)
+    layers[frozen_count:].requires_grad_(True)
     if top_layers and getattr(base, "pooler", None):
         base.pooler.requires_grad_(True)
-    return nn.ModuleList(list(layers)[:frozen])
+    return nn.ModuleList(list(layers)[:frozen_count])
 
 
 def _freeze_both_stacks(model: Any, top_layers: int | None) -> nn.ModuleList:
-    """The top layers of the encoder and of the decoder are trained. The head is the embedding table, and is not."""
+    """Freeze all of an encoder-decoder except the top layers of each stack, and return the frozen layers.
+
+    The head is the embedding table, and freezes too. If `top_layers` is None, nothing is frozen.
+    """
     frozen = nn.ModuleList()
     if top_layers is not None:
         model.requires_grad_(False)

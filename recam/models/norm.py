@@ -1,4 +1,4 @@
-"""Adding a branch to the residual stream, and normalizing the sum."""
+"""Add a branch to the residual stream, and normalize the sum."""
 
 from torch import Tensor, nn
 
@@ -8,7 +8,7 @@ from recam.models.runtime import Runtime
 def add_norm(
     hidden: Tensor, branch: Tensor, norm: nn.LayerNorm, runtime: Runtime, keeps_sum: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Return the new residual stream, and `norm(hidden + branch)` rounded for the next product.
+    """Add a branch to the residual stream, and return the new stream and the normalized sum in the branch's dtype.
 
     The stream goes on as the sum if `keeps_sum`, and else as the normalized sum. `hidden` may be overwritten.
     """

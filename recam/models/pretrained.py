@@ -1,4 +1,4 @@
-"""Opening Hugging Face models from a folder."""
+"""Open Hugging Face models from a folder."""
 
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ _NO_LIMIT = 1 << 20  # a tokenizer that knows no limit reports an enormous one
 
 
 def set_transformers_verbosity(verbose: bool) -> None:
+    """Silence Transformers' warnings and progress bars, unless `verbose`."""
     if not verbose:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
@@ -26,7 +27,7 @@ def set_transformers_verbosity(verbose: bool) -> None:
 def load_config(folder: Path) -> Any:
     try:
         return AutoConfig.from_pretrained(folder)
-    except Exception as error:  # a damaged file brings any kind
+    except Exception as error:  # a damaged file raises any type
         raise UsageError(f"{folder} does not open with AutoConfig: {first_line(error)}.") from error
 
 
@@ -35,7 +36,10 @@ def load_config(folder: Path) -> Any:
 def load_pretrained(
     auto_class: Any, folder: Path, dtype: torch.dtype, new_head: bool = False, **config: Any
 ) -> tuple[Any, Any]:
-    """The model and its tokenizer. Weights that the folder lacks are an error, unless a head is to be trained."""
+    """Load a model and its tokenizer from a folder, and raise a `UsageError` if they are damaged or do not match.
+
+    Weights that the folder lacks are an error too, unless `new_head` says that a head is to be trained.
+    """
     try:
         model, loading = auto_class.from_pretrained(
             folder,
@@ -48,7 +52,7 @@ def load_pretrained(
         tokenizer = AutoTokenizer.from_pretrained(folder)
     except MemoryError:
         raise
-    except Exception as error:  # a damaged file brings any kind, and from `tokenizers` the bare one
+    except Exception as error:  # a damaged file raises any type, and `tokenizers` raises a bare Exception
         raise UsageError(f"{folder} does not open with {auto_class.__name__}: {first_line(error)}.") from error
     # Pegasus-XSum's file leaves out its position tables, which are computed and not learnt.
     computed = tuple(name for name, module in model.named_modules() if "Sinusoidal" in type(module).__name__)
@@ -62,7 +66,8 @@ def load_pretrained(
         raise UsageError(f"{folder} holds no tokenizer. Save the model's tokenizer into it.")
     # No text gives a special token, and BART-large-CNN has one that its table lacks.
     needed = 1 + max(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
-    if needed > (rows := len(model.get_input_embeddings().weight)):
+    rows = len(model.get_input_embeddings().weight)
+    if needed > rows:
         raise UsageError(
             f"The tokenizer of {folder} has {needed:,} tokens, and its model knows {rows:,}. "
             "Save the model's own tokenizer into it, or call resize_token_embeddings and save the model again."
@@ -76,7 +81,7 @@ def load_pretrained(
 
 
 def position_limit(model: Any, tokenizer: Any) -> int:
-    """The longest input that `model` takes."""
+    """Return the most tokens that the model takes in one input."""
     positions = getattr(model.config, "max_position_embeddings", None) or _NO_LIMIT
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     if getattr(table, "padding_idx", None) is not None:  # RoBERTa counts positions from after its padding id

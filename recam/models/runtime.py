@@ -1,4 +1,4 @@
-"""The device and number format that a worker computes in."""
+"""Choose the device and the number format that a worker computes in."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -24,20 +24,23 @@ _MOST_TOKENS = 1 << 16
 
 @dataclass(frozen=True)
 class Runtime:
+    """A `Runtime` holds a worker's device and dtype, and says which of the faster code paths can run on them."""
+
     device: torch.device
     dtype: torch.dtype  # never float16: Pegasus overflows in it
     tuned_gpu: bool = False
     triton: bool = False  # our own kernels replace some of torch's; a model gets them once they pass its check
-    differentiable: bool = False  # through frozen layers too
+    differentiable: bool = False  # gradients pass through frozen layers too
     int8: bool = False  # models also get layers with int8 products, for the early steps of --fast
-    processes: int = 1  # that share the GPU's memory
-    # Held while a model loads or runs.
+    processes: int = 1  # how many share the GPU's memory
+    # A thread holds this lock while a model loads or runs.
     model_lock: DeviceLock = field(default_factory=DeviceLock, compare=False, repr=False)
     # Why a part of the tuned path is given up: our layers for a model, or our kernels in them.
     fallbacks: list[str] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @classmethod
     def choose(cls, use_gpu: bool, precision: Precision, tuned_gpu: bool = True) -> "Runtime":
+        """Return the runtime for a CPU or a GPU. The precision "auto" is bf16 where that is native, and else fp32."""
         if use_gpu and not torch.cuda.is_available():
             raise UsageError(
                 f"Ray offers a GPU, but torch {torch.__version__} cannot use it. "
@@ -57,7 +60,7 @@ class Runtime:
 
     @property
     def tuned(self) -> bool:
-        """Whether our own layers and search replace Transformers'."""
+        """True if our own layers and beam search replace Transformers'."""
         return (self.on_cpu or self.tuned_gpu) and not self.differentiable
 
     @cached_property
@@ -66,37 +69,43 @@ class Runtime:
 
     @cached_property
     def has_triton(self) -> bool:
-        """True if our kernels are worth a try. They need a GPU that FlashAttention runs on."""
+        """True if our Triton kernels are worth a try: Triton is installed, and the GPU runs FlashAttention."""
         return self.has_flash_attention and find_spec("triton") is not None
 
     @property
     def kernels(self) -> Any:
-        """The module of our Triton kernels. It is imported late, since only torch's CUDA builds come with Triton."""
+        """Import and return our Triton kernels. The import is late, since only torch's CUDA builds have Triton."""
         return import_module("recam.models.kernels")
 
     @property
     def fused_attention_pays(self) -> bool:
-        """On a CPU without AMX, torch's fused kernel is no faster in bf16 than in fp32, while plain products are."""
+        """True if torch's fused attention kernel is faster here than plain matrix products.
+
+        On a CPU without AMX, the fused kernel is no faster in bf16 than in fp32, while plain products are.
+        """
         return not self.on_cpu or self.dtype is torch.float32 or bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
     def free_bytes(self) -> int:
-        """Of the GPU, with what torch holds and does not use."""
+        """Return the GPU's free memory, including what torch has reserved and does not use."""
         unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + unused
 
     def total_bytes(self) -> int:
-        """Of the GPU."""
+        """Return the size of the GPU's memory."""
         return torch.cuda.mem_get_info(self.device)[1]
 
     def token_budget(self) -> int:
-        """For one batch of an encoder, without gradients. It is a power of two."""
+        """Return how many tokens an encoder should score in one batch on this device. It is a power of two."""
         if self.on_cpu:
             return 1024  # what stays in a core's cache
         fitting = max(1024, self.free_bytes() // max(4, 2 * self.processes) // _BYTES_PER_TOKEN)
-        return min(_MOST_TOKENS if self.tuned_gpu else _MOST_TOKENS // 2, 1 << fitting.bit_length() - 1)
+        return min(_MOST_TOKENS if self.tuned_gpu else _MOST_TOKENS // 2, 1 << (fitting.bit_length() - 1))
 
     def send(self, array: np.ndarray) -> torch.Tensor:
-        """To the device. From pinned memory the copy queues behind the last batch, and the host goes on."""
+        """Copy an array to the device without waiting.
+
+        From pinned memory the copy queues behind the last batch, and the host goes on.
+        """
         tensor = torch.from_numpy(array)
         return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
 
@@ -110,7 +119,10 @@ class Runtime:
         return copy.clone()  # out of pinned memory, which is scarce
 
     def attention_kernels(self) -> AbstractContextManager[object]:
-        """All but cuDNN's, which torch prefers on an H100, and which plans anew for each shape."""
+        """Return a context in which torch may use any attention kernel except cuDNN's.
+
+        Torch prefers cuDNN's on an H100, and that kernel plans anew for each shape.
+        """
         others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
         return nullcontext() if self.on_cpu else sdpa_kernel(others)
 
@@ -118,17 +130,21 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype is torch.bfloat16)
 
     def describe(self) -> dict[str, Any]:
+        """Return the device's name, the precision and any fallback from the tuned path, for a run's report."""
         cpu = str(torch.cpu.get_capabilities().get("cpu_name") or "CPU")
-        return {
+        description: dict[str, Any] = {
             "device": cpu if self.on_cpu else torch.cuda.get_device_name(self.device),
             "precision": "bf16" if self.dtype is torch.bfloat16 else "fp32",
-            **({} if self.on_cpu else {"tuned_gpu": self.tuned_gpu}),
-            **({"fallback": "; ".join(dict.fromkeys(self.fallbacks))} if self.fallbacks else {}),
         }
+        if not self.on_cpu:
+            description["tuned_gpu"] = self.tuned_gpu
+        if self.fallbacks:
+            description["fallback"] = "; ".join(dict.fromkeys(self.fallbacks))
+        return description
 
 
 def wants_gpu(device: Device) -> bool:
-    """For work in this process."""
+    """True if this process should compute on a GPU. Raise a `UsageError` if --device asks for one and there is none."""
     if device == "gpu" and not torch.cuda.is_available():
         raise UsageError(f"torch {torch.__version__} finds no GPU on this machine. Pass --device cpu.")
     return device != "cpu" and torch.cuda.is_available()

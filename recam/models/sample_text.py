@@ -1,4 +1,4 @@
-"""Ordinary text for trying a model out as it loads. It comes from the bundled sample."""
+"""Provide ordinary text from the bundled sample, on which a model is tried out as it loads."""
 
 import json
 from collections.abc import Sequence
@@ -13,11 +13,12 @@ from recam.models.tokenize.tokens import PlainTokenizer
 
 
 def sample_rows() -> list[dict[str, Any]]:
+    """Return the training rows of the bundled sample."""
     return list(map(json.loads, files("recam").joinpath("sample", "train.jsonl").read_text("utf-8").splitlines()))
 
 
 def sample_sequences(tokenizer: PlainTokenizer, lengths: Sequence[int], masked: bool = False) -> list[np.ndarray]:
-    """Return a model's input of each length, with no text in common.
+    """Return one token sequence of each length, cut from the bundled sample so that they share no text.
 
     If `masked`, the questions in the text have the mask token in their gaps, and otherwise their right words.
     """

@@ -1,4 +1,4 @@
-"""Giving the gaps of one row a single pass through the model wherever their inputs have the same tokens."""
+"""Merge the inputs of one row's gaps into a single pass through the model wherever they have the same tokens."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from recam.models.inputs import Input, Output
 
 
 class Part(NamedTuple):
-    """Where an input's wanted positions and picks are among those of the pass that it shares."""
+    """A `Part` says where one input's wanted positions and picks lie among those of the pass that it shares."""
 
     input: Input
     shared: Input
@@ -16,7 +16,7 @@ class Part(NamedTuple):
     first_pick: int = 0
 
     def of(self, output: Output) -> Output:
-        """Return the input's own part of the shared pass's output."""
+        """Cut this input's scores and likeliest classes out of the shared pass's output."""
         if self.shared is self.input:
             return output
         scores = output.scores[self.first_pick : self.first_pick + len(self.input.picks)]
@@ -24,19 +24,21 @@ class Part(NamedTuple):
 
 
 def share_passes(by_gap: Sequence[Sequence[Input]]) -> list[Part]:
-    """Return a part for each input of each gap of one row, in order."""
-    inputs = [one for of_gap in by_gap for one in of_gap]
+    """Merge those inputs of one row's gaps that have the same tokens, and return a `Part` for each input, in order."""
+    inputs = [sequence for gap_inputs in by_gap for sequence in gap_inputs]
     if len(by_gap) == 1:
-        return [Part(one, one) for one in inputs]
+        return [Part(sequence, sequence) for sequence in inputs]
     parts: dict[Input, Part] = {}
-    for same in group_by(inputs, lambda one: one.ids.tobytes()).values():
+    for duplicates in group_by(inputs, lambda sequence: sequence.ids.tobytes()).values():
         wanted: list[int] = []
         picks: list[tuple[int, int]] = []
-        firsts = []
-        for one in same:
-            firsts.append((len(wanted), len(picks)))
-            picks += [(len(wanted) + nth, token) for nth, token in one.picks]
-            wanted += one.wanted
-        shared = Input(same[0].ids, wanted, tuple(picks))
-        parts |= {one: Part(one, shared, *first) for one, first in zip(same, firsts, strict=True)}
-    return [parts[one] for one in inputs]
+        offsets = []
+        for sequence in duplicates:
+            offsets.append((len(wanted), len(picks)))
+            picks += [(len(wanted) + nth, token) for nth, token in sequence.picks]
+            wanted += sequence.wanted
+        shared = Input(duplicates[0].ids, wanted, tuple(picks))
+        parts |= {
+            sequence: Part(sequence, shared, *offset) for sequence, offset in zip(duplicates, offsets, strict=True)
+        }
+    return [parts[sequence] for sequence in inputs]

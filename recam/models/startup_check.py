@@ -1,4 +1,4 @@
-"""Holding our layers against Transformers' as a model loads, since they may never have met this GPU."""
+"""Check our layers against Transformers' as a model loads, since they may never have run on this kind of GPU."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -41,15 +41,15 @@ log = logging.getLogger(__name__)
 
 
 class Disagreement(Exception):
-    pass
+    """A `Disagreement` says that our layers gave results too far from Transformers'."""
 
 
 def checked(
     build: Callable[[Runtime], Built], check: Callable[[Built], None], name: str, runtime: Runtime
 ) -> Built | None:
-    """Return the fastest build that passes `check`: with Triton's kernels, with torch's, or None if both fail.
+    """Build our layers with Triton's kernels, or else with torch's, and return the first build that passes `check`.
 
-    Only a GPU is checked. `runtime.fallbacks` gets the reason for each failure.
+    The result is None if both fail. Only a GPU is checked. `runtime.fallbacks` gets the reason for each failure.
     """
     if not runtime.tuned_gpu:
         return build(runtime)
@@ -72,38 +72,43 @@ def checked(
 
 
 def _build_and_check(build: Callable[[Runtime], Built], check: Callable[[Built], None], runtime: Runtime) -> Built:
-    """Keep a failed build in a frame of its own, so that its memory is free for the next."""
+    """Build the layers, check them and return them.
+
+    This is a function of its own so that a failed build's memory is free for the next.
+    """
     built = build(runtime)
     check(built)
     return built
 
 
 def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> None:
-    """Ours may be three times as far from Transformers' fp32 result as Transformers is in the same precision."""
+    """Raise a `Disagreement` if our RoBERTa's states or gradients are too far from Transformers' on sample text.
+
+    Ours may be three times as far from Transformers' fp32 result as Transformers is in the same precision.
+    """
     rows = _rows(tokenizer, limit)
     _check_attention(rows, model.config.hidden_size, model.config.num_attention_heads, ours.runtime)
     inputs = [Input(ids, range(min(len(ids), _WANTED))) for ids in rows]
-    wanted = sum(len(one.wanted) for one in inputs)
+    wanted = sum(len(sequence.wanted) for sequence in inputs)
     # The lowest layer's gradients have passed back through all the others.
     trained = [weight for name, weight in model.named_parameters() if ".self." in name and weight.requires_grad]
     watched = [weight for weight in trained if weight.ndim == 2][:3]
 
     def results(layers: Roberta | TransformersLayers) -> dict[str, Tensor]:
         with torch.set_grad_enabled(bool(watched)):
-            states = layers.hidden_states(_packed(inputs, runtime) if layers is ours else pack(inputs, runtime))[
-                :wanted
-            ]
+            batch = _packed(inputs, runtime) if layers is ours else pack(inputs, runtime)
+            states = layers.hidden_states(batch)[:wanted]
             if not watched:
                 return {"states": states}
             gradients = torch.autograd.grad(states, watched, _noise(states.shape, runtime))
         return {"states": states.detach(), "gradients": torch.cat(gradients)}
 
-    theirs = partial(TransformersLayers, model, Task.VECTORS, tokenizer, frozen=torch.nn.ModuleList())
-    exact, rounded = results(theirs(replace(runtime, dtype=torch.float32))), results(theirs(runtime))
-    if not all(one.isfinite().all() for one in exact.values()):
+    reference = partial(TransformersLayers, model, Task.VECTORS, tokenizer, frozen=torch.nn.ModuleList())
+    exact, rounded = results(reference(replace(runtime, dtype=torch.float32))), results(reference(runtime))
+    if not all(tensor.isfinite().all() for tensor in exact.values()):
         return  # such weights tell nothing about our layers
-    for name, own in results(ours).items():
-        _require_near(name, own, exact[name], 3 * _distance(rounded[name], exact[name]) + _rounding(runtime))
+    for name, actual in results(ours).items():
+        _require_near(name, actual, exact[name], 3 * _distance(rounded[name], exact[name]) + _rounding(runtime))
     if watched:
         ours.set_dropout(True)
         with_dropout = results(ours)["gradients"]
@@ -111,18 +116,25 @@ def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: i
         if not with_dropout.isfinite().all():
             raise Disagreement("gave gradients that are not finite with dropout")
     else:  # a fault may show only in the largest shape
-        batcher, few = Batcher(runtime, own_layers=True), min(4, len(rows[0]))
-        full = [Input(rows[0], range(few))] * max(1, batcher.token_budget // len(rows[0]))
+        batcher, positions = Batcher(runtime, uses_our_layers=True), min(4, len(rows[0]))
+        full = [Input(rows[0], range(positions))] * max(1, batcher.token_budget // len(rows[0]))
         (copies, states), *_ = batcher.run(full, lambda batch, _: ours.hidden_states(batch))
-        own, expected, usual = states.split(few)[len(copies) - 1], exact["states"][:few], rounded["states"][:few]
-        _require_near("states in a full batch", own, expected, 3 * _distance(usual, expected) + _rounding(runtime))
+        actual, expected, usual = (
+            states.split(positions)[len(copies) - 1],
+            exact["states"][:positions],
+            rounded["states"][:positions],
+        )
+        _require_near("states in a full batch", actual, expected, 3 * _distance(usual, expected) + _rounding(runtime))
 
 
 @torch.no_grad()
 def check_search(
     ours: BeamSearch, model: Any, beam_config: BeamConfig, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
 ) -> None:
-    """Rounding may rightly change a summary's words. But Transformers must find it as likely as our search did."""
+    """Raise a `Disagreement` unless Transformers finds our search's sample summaries as likely as the search did.
+
+    Their words are not compared, since rounding may rightly change those.
+    """
     starts, config = (ids[: limit - tokenizer.overhead] for ids in tokenizer.ids(_PASSAGES)), model.config
     passages = [np.array([*tokenizer.opening, *ids, *tokenizer.closing]) for ids in starts]
     heads = config.num_attention_heads
@@ -133,31 +145,37 @@ def check_search(
         written = runtime.send(np.array([best.tokens]))
         with runtime.attention_kernels():
             logits = model(**padded([passage], 0, runtime), decoder_input_ids=written[:, :-1], use_cache=False).logits
-        each = logits[0].float().log_softmax(-1).gather(1, written[0, 1:, None])[:, 0].tolist()
-        expected = sum(value for length, value in enumerate(each, 1) if beam_config.forced(length) is None) / len(each)
-        error = abs(best.score * len(each) ** beam_config.length_penalty / len(each) - expected)
+        by_token = logits[0].float().log_softmax(-1).gather(1, written[0, 1:, None])[:, 0].tolist()
+        expected = sum(value for length, value in enumerate(by_token, 1) if beam_config.forced(length) is None) / len(
+            by_token
+        )
+        error = abs(best.score * len(by_token) ** beam_config.length_penalty / len(by_token) - expected)
         if not error <= min(_rounding(runtime) * (10 + 2 * abs(expected)), _MOST_ERROR_PER_TOKEN):
             raise Disagreement(f"gave log-probabilities that differ from Transformers' by {error:.2f} a token")
 
 
 def _check_attention(rows: Sequence[np.ndarray], width: int, heads: int, runtime: Runtime) -> None:
-    """On noise, since some weights attend so evenly that they would hide a fault."""
+    """Raise a `Disagreement` if our attention differs from torch's on random queries, keys and values.
+
+    They are random because some weights attend so evenly that they would hide a fault.
+    """
     batch = _packed([Input(ids, range(0)) for ids in rows], runtime)
-    projected_T3H = _noise((len(batch.ids_T), 3 * width), runtime).to(runtime.dtype)
+    qkv_T3H = _noise((len(batch.ids_T), 3 * width), runtime).to(runtime.dtype)
     tokens = sum(batch.lengths)
-    by_row = projected_T3H[:tokens].float().unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3).split(batch.lengths, 2)
-    expected = torch.cat([functional.scaled_dot_product_attention(own[0], own[1], own[2]) for own in by_row], 1)
-    attended = attend(projected_T3H, heads, batch, runtime)[:tokens]
+    by_row = qkv_T3H[:tokens].float().unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3).split(batch.lengths, 2)
+    expected = torch.cat([functional.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2]) for qkv in by_row], 1)
+    attended = attend(qkv_T3H, heads, batch, runtime)[:tokens]
     _require_near("attention's results", attended, expected.transpose(0, 1).flatten(1), 3 * _rounding(runtime))
 
 
-def _require_near(name: str, own: Tensor, expected: Tensor, allowed: float) -> None:
-    if not (distance := _distance(own, expected)) <= min(allowed, _MOST_DISTANCE):
+def _require_near(name: str, actual: Tensor, expected: Tensor, allowed: float) -> None:
+    if not (distance := _distance(actual, expected)) <= min(allowed, _MOST_DISTANCE):
         raise Disagreement(f"gave {name} that are off by {distance:.1%}")
 
 
-def _distance(own: Tensor, expected: Tensor) -> float:
-    return ((own - expected).norm() / expected.norm()).item()
+def _distance(actual: Tensor, expected: Tensor) -> float:
+    """Return the norm of the difference between two tensors, relative to the norm of the expected one."""
+    return ((actual - expected).norm() / expected.norm()).item()
 
 
 def _noise(shape: Sequence[int], runtime: Runtime) -> Tensor:
@@ -169,9 +187,13 @@ def _packed(inputs: Sequence[Input], runtime: Runtime) -> Batch:
 
 
 def _rows(tokenizer: PlainTokenizer, limit: int) -> Sequence[np.ndarray]:
-    """Return texts that do not repeat themselves, since that would magnify rounding errors many times."""
+    """Return the token sequences for the check: one of the greatest length, and two short ones.
+
+    They do not repeat themselves, since that would magnify rounding errors many times.
+    """
     return sample_sequences(tokenizer, [limit, *(min(length, limit) for length in _SHORT_LENGTHS)])
 
 
 def _rounding(runtime: Runtime) -> float:
+    """Return the relative error that rounding may cause in the runtime's precision."""
     return 1e-3 if runtime.dtype is torch.float32 else 1e-2

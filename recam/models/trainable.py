@@ -1,4 +1,4 @@
-"""What the training loop needs of a model."""
+"""Declare what the training loop needs of a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from recam.models.runtime import Runtime
 
 
 class TrainableModel(ABC):
-    """The part of a stage that training changes."""
+    """A `TrainableModel` is the part of a stage that training changes: its weights, its losses and its optimizer."""
 
     runtime: Runtime
 
@@ -25,7 +25,7 @@ class TrainableModel(ABC):
 
     @abstractmethod
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
-        """Parts that add up to the sum of the examples' losses. Each is small enough for the memory."""
+        """Yield losses that add up to the sum of the examples' losses, each from a pass that fits the memory."""
 
     def add_gradients(self, examples: Sequence[Any], scale: float, before_last: Callable[[], None]) -> Iterator[Tensor]:
         """Add the gradients of `scale` times the examples' losses to the weights' `grad`, and yield the loss's parts.
@@ -39,7 +39,7 @@ class TrainableModel(ABC):
             yield loss.detach()
 
     def use_less_memory(self) -> bool:
-        """Make smaller parts from now on than the one that ran out of memory. False if it cannot."""
+        """Make later passes smaller than the one that just ran out of memory. Return False if they cannot be."""
         return False
 
     @abstractmethod
@@ -47,8 +47,8 @@ class TrainableModel(ABC):
 
     @abstractmethod
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
-        """Write all that scoring needs, with `weights` in place of the trained ones."""
+        """Write a model folder with all that scoring needs, and with `weights` as the trained weights' values."""
 
     @abstractmethod
     def load(self, folder: Path) -> dict[str, Tensor]:
-        """The `weights` that `save` was given."""
+        """Read the trained weights back from a folder that `save` wrote."""

@@ -1,4 +1,4 @@
-"""The examples of one forward and backward pass, as tensors on the device.
+"""Lay out the examples of one forward and backward pass as tensors on the device.
 
 Shapes: E examples, O options of one, G tokens of an option's gap.
 """
@@ -21,15 +21,20 @@ _FEWEST_FIXED = (4, 1, 4)  # examples, options and tokens of a fixed shape
 
 @dataclass(frozen=True)
 class TrainingPass:
+    """A `TrainingPass` holds the inputs, targets and loss weights of one forward and backward pass, on the device."""
+
     batch: Batch
     targets_2EOG: Tensor  # each target's place among the wanted positions, and its class; -1 where there is none
-    weights_E: Tensor  # in the pass's loss
+    weights_E: Tensor  # each example's weight in the pass's loss
     rights_E: Tensor | None  # the right options, if the examples are choices
 
     @classmethod
     def of(cls, rows: Sequence[Row], scale: float, runtime: Runtime, step: int | None) -> "TrainingPass":
-        """Lay out rows of one kind, each of which weighs `scale`. With a `step`, they take one of a few shapes."""
-        inputs = [one for row in rows for one in row.inputs]
+        """Pack training rows of one kind into a pass, in whose loss each row has the weight `scale`.
+
+        With a `step`, the pass is filled up to one of a few fixed shapes.
+        """
+        inputs = [sequence for row in rows for sequence in row.inputs]
         by_row = [row.gaps if isinstance(row, Together) else (row,) for row in rows]
         examples = [gap for gaps in by_row for gap in gaps]
         weights = [scale / len(gaps) for gaps in by_row for _ in gaps]
@@ -41,7 +46,9 @@ class TrainingPass:
         spare = shape[0] - len(examples)
         examples, weights = examples + examples[:1] * spare, weights + [0] * spare
 
-        first_wanted = dict(zip(inputs, accumulate((len(one.wanted) for one in inputs), initial=0), strict=False))
+        first_wanted = dict(
+            zip(inputs, accumulate((len(sequence.wanted) for sequence in inputs), initial=0), strict=False)
+        )
         targets = np.full((2, *shape), -1)
         for number, example in enumerate(examples):
             for nth, option in enumerate(example.options):
@@ -57,12 +64,12 @@ class TrainingPass:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """All that the loss reads of a pass in a fixed shape."""
+        """Return every tensor that the loss reads from a pass of a fixed shape."""
         batch = self.batch
-        of_batch = batch.ids_T, batch.positions_T, batch.bounds, batch.wanted_W
-        return [one for one in (*of_batch, self.targets_2EOG, self.weights_E, self.rights_E) if one is not None]
+        inputs = batch.ids_T, batch.positions_T, batch.bounds, batch.wanted_W
+        return [tensor for tensor in (*inputs, self.targets_2EOG, self.weights_E, self.rights_E) if tensor is not None]
 
     @property
     def shape(self) -> Hashable:
-        """A key that is equal for passes that launch the same kernels."""
-        return self.batch.longest, *(one.shape for one in self.tensors)
+        """Return a key that is equal for passes that launch the same kernels, and so can share a CUDA graph."""
+        return self.batch.longest, *(tensor.shape for tensor in self.tensors)

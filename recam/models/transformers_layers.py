@@ -1,4 +1,4 @@
-"""Any model through Transformers' own forward pass, on padded batches. The head runs in fp32, and only where wanted."""
+"""Compute any model by Transformers' own forward pass. The head runs in fp32, and only at the wanted positions."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,18 +17,21 @@ from recam.models.tokenize.tokens import PlainTokenizer
 
 
 class TransformersLayers:
-    """It takes batches of exact shapes."""
+    """A `TransformersLayers` pads a packed batch of an exact shape, and runs a Transformers model on it."""
 
     def __init__(self, model: Any, task: Task, tokenizer: PlainTokenizer, runtime: Runtime, frozen: nn.Module) -> None:
         self._model, self._task, self._tokenizer, self._runtime, self._frozen = model, task, tokenizer, runtime, frozen
 
     def set_dropout(self, on: bool) -> None:
-        """Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU."""
+        """Turn dropout on or off in the trained layers.
+
+        Frozen layers never drop out: they cannot adapt to it, and it is slow on a CPU.
+        """
         self._model.train(on)
         self._frozen.eval()
 
     def logits(self, batch: Batch) -> Tensor:
-        """[wanted positions, classes]"""
+        """Run the model, and return its logits, [wanted positions, classes]."""
         if self._task in (Task.SEQ2SEQ, Task.CAUSAL_LM):
             return self._continuations(batch)
         if self._task is Task.CLASSIFIER:
@@ -37,7 +40,7 @@ class TransformersLayers:
         return logits[:, None] if self._task is Task.DISCRIMINATOR else logits
 
     def hidden_states(self, batch: Batch) -> Tensor:
-        """The last layer's output at the wanted positions."""
+        """Run the encoder, and return the last layer's output at the wanted positions."""
         inputs = self._padded(batch)
         config = self._model.config
         # BERT marks what follows the first separator, and RoBERTa does not.
@@ -48,6 +51,8 @@ class TransformersLayers:
             return _wanted(self._model.base_model(**inputs).last_hidden_state, batch).float()
 
     def _forward(self, batch: Batch, select: Callable[[Tensor], Tensor]) -> Tensor:
+        """Run the model and return its logits. The head gets only what `select` keeps of the hidden states, in fp32."""
+
         # Each architecture names its head differently, but all feed it the base model's output.
         def before_head(_module: nn.Module, _inputs: Any, output: Any) -> None:
             output.last_hidden_state = select(output.last_hidden_state).float()
@@ -60,26 +65,30 @@ class TransformersLayers:
             return self._model(**self._padded(batch)).logits
 
     def _continuations(self, batch: Batch) -> Tensor:
-        """Run the model once for each input, and share that among the input's continuations."""
+        """Return the logits at each token of each continuation. An input is read once for all its continuations."""
         model, runtime, is_causal = self._model, self._runtime, self._task is Task.CAUSAL_LM
         start = model.generation_config.decoder_start_token_id
         shifted = [
-            (one.ids[-1] if is_causal else start, *tokens[:-1]) for one in batch.inputs for tokens in one.continuations
+            (sequence.ids[-1] if is_causal else start, *tokens[:-1])
+            for sequence in batch.inputs
+            for tokens in sequence.continuations
         ]
         written, lengths = padded(shifted, self._tokenizer.pad_id, runtime), np.array(list(map(len, shifted)))
         real = runtime.send(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
-        owners = runtime.send(np.array([row for row, one in enumerate(batch.inputs) for _ in one.continuations]))
+        owners = runtime.send(
+            np.array([row for row, sequence in enumerate(batch.inputs) for _ in sequence.continuations])
+        )
 
         def before_head(_module: nn.Module, arguments: tuple[Tensor]) -> Tensor:
             torch.set_autocast_enabled(runtime.device.type, False)
             return arguments[0].flatten(0, 1).index_select(0, real)[None].float()
 
         with self._computing(), model.get_output_embeddings().register_forward_pre_hook(before_head):
-            shared = self._after_prefixes if is_causal else self._after_encoder
-            return model(**shared(batch, written, owners)).logits[0]
+            arguments_after = self._after_prefixes if is_causal else self._after_encoder
+            return model(**arguments_after(batch, written, owners)).logits[0]
 
     def _after_encoder(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
-        """Encode the inputs, and return the arguments with which the decoder reads `written`."""
+        """Run the encoder on the inputs, and return the arguments with which the decoder reads `written`."""
         inputs = self._padded(batch)
         encoded = self._model.get_encoder()(**inputs).last_hidden_state
         return {
@@ -90,9 +99,9 @@ class TransformersLayers:
         }
 
     def _after_prefixes(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
-        """Read each input up to its last token, and return the arguments with which the model goes on to `written`."""
+        """Run a decoder on each input up to its last token, and return the arguments that go on to `written`."""
         # Padded on the left, so that no padding stands between an input and its continuations.
-        backwards = padded([one.ids[-2::-1] for one in batch.inputs], self._tokenizer.pad_id, self._runtime)
+        backwards = padded([sequence.ids[-2::-1] for sequence in batch.inputs], self._tokenizer.pad_id, self._runtime)
         ids_BL, mask_BL = backwards["input_ids"].flip(1), backwards["attention_mask"].flip(1)
         cache = DynamicCache(config=self._model.config)
         self._model.base_model(
@@ -127,5 +136,6 @@ def _positions(mask_BL: Tensor) -> Tensor:
 
 
 def _wanted(hidden_BLH: Tensor, batch: Batch) -> Tensor:
+    """Pick the wanted positions out of padded hidden states, and return [wanted positions, H]."""
     *_, places_T = batch.padding
     return hidden_BLH.flatten(0, 1).index_select(0, places_T[batch.wanted_W])

@@ -18,7 +18,8 @@ def map_batched(function, items, lengths, budget, side_by_side=False):
         return function([items[index] for index in batch])
 
     results = run_batches(run, token_batches(lengths, budget, padded=False), lengths, side_by_side)
-    return [result for _, result in sorted(pair for batch, own in results for pair in zip(batch, own, strict=True))]
+    indexed = [pair for batch, outputs in results for pair in zip(batch, outputs, strict=True)]
+    return [output for _, output in sorted(indexed)]
 
 
 @given(LENGTHS, st.integers(1, 200), st.booleans())

@@ -1,4 +1,4 @@
-"""Our beam search against `generate`, token for token."""
+"""Check our beam search against `generate`, token for token."""
 
 from dataclasses import replace
 from functools import cache
@@ -28,7 +28,7 @@ SEARCH = {"num_beams": 4, "max_length": 24, "min_length": 3, "no_repeat_ngram_si
 
 @cache
 def random_model(family, words=300):
-    """It ends its summaries at many different lengths."""
+    """Return a tiny random model of the family, which ends its summaries at many different lengths."""
     if family in ("t5", "flan-t5"):
         return random_t5(family == "flan-t5", words)
     stacks = {
@@ -48,7 +48,10 @@ def random_model(family, words=300):
 
 
 def random_t5(flan, words):
-    """Its heads are together wider than its states, and most of a passage is beyond its farthest distance."""
+    """Return a tiny random T5 whose heads together are wider than its states.
+
+    Most of a passage lies beyond the farthest distance that its position bias tells apart.
+    """
     shape = {"vocab_size": words, "d_model": 16, "d_kv": 12, "d_ff": 32, "num_heads": 2, "num_layers": 3}
     distances = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 10}
     kind = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if flan else {}
@@ -104,16 +107,17 @@ def test_any_honoured_settings_give_generates_tokens(family, words, seed, search
 
 
 @pytest.fixture(scope="module", params=["pegasus", "flan-t5"])
-def case(request):
+def searched(request):
+    """Return a model, some passages, and the tokens that `generate` gives for them."""
     model, batch = random_model(request.param), passages(21)
     expected = generated(model, batch, SEARCH)
     assert len(set(map(len, expected))) > 3
     return model, batch, expected
 
 
-@pytest.mark.parametrize("case", ["pegasus"], indirect=True)  # its searches end at many different steps
-def test_finished_passages_leave_and_the_memory_serves_later_batches(case, monkeypatch):
-    model, batch, expected = case
+@pytest.mark.parametrize("searched", ["pegasus"], indirect=True)  # its searches end at many different steps
+def test_finished_passages_leave_and_the_memory_serves_later_batches(searched, monkeypatch):
+    model, batch, expected = searched
     sizes, decode = [], EncoderDecoder.decode
     monkeypatch.setattr(EncoderDecoder, "decode", lambda *given: sizes.append(len(given[1])) or decode(*given))
     search = ours(model, SEARCH)
@@ -124,9 +128,9 @@ def test_finished_passages_leave_and_the_memory_serves_later_batches(case, monke
 
 
 @pytest.mark.slow
-def test_a_recorded_step_can_be_replayed(case, monkeypatch):
-    """Like a CUDA graph, a trace keeps the host's values and the tensors' addresses, and cannot read a tensor."""
-    model, batch, expected = case
+def test_a_recorded_step_can_be_replayed(searched, monkeypatch):
+    """A trace stands in for a CUDA graph: it keeps the host's values and the addresses, and reads no tensor."""
+    model, batch, expected = searched
     recorded = []
 
     def record(_, step):
@@ -148,8 +152,8 @@ def test_a_recorded_step_can_be_replayed(case, monkeypatch):
     assert 1 < len(recorded) <= 16
 
 
-def test_a_batch_that_does_not_fit_is_halved(case, monkeypatch):
-    model, batch, expected = case
+def test_a_batch_that_does_not_fit_is_halved(searched, monkeypatch):
+    model, batch, expected = searched
     workspace = beam_search._Workspace
     monkeypatch.setattr(
         beam_search, "_Workspace", lambda *room: workspace(*room) if room[2] < 8 else torch.empty(1 << 58)
@@ -157,8 +161,8 @@ def test_a_batch_that_does_not_fit_is_halved(case, monkeypatch):
     assert ours(model, SEARCH)(batch) == expected
 
 
-def test_a_passage_with_scores_that_are_not_finite_spoils_no_other(case):
-    model, batch, expected = case
+def test_a_passage_with_scores_that_are_not_finite_spoils_no_other(searched):
+    model, batch, expected = searched
     search = ours(model, SEARCH)
     encoder = search._model._encoder
     encoder._words = torch.cat([encoder._words, torch.full_like(encoder._words[:1], torch.nan)])
@@ -166,14 +170,14 @@ def test_a_passage_with_scores_that_are_not_finite_spoils_no_other(case):
     assert search(batch[:4]) == expected[:4]
 
 
-def test_bf16_mostly_agrees(case):
-    model, batch, expected = case
+def test_bf16_mostly_agrees(searched):
+    model, batch, expected = searched
     assert sum(map(list.__eq__, ours(model, SEARCH, BF16)(batch), expected)) > len(batch) / 2
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_graphs_give_generates_tokens(case):
-    model, batch, expected = case
+def test_cuda_graphs_give_generates_tokens(searched):
+    model, batch, expected = searched
     search = ours(model, SEARCH, Runtime.choose(True, "fp32", tuned_gpu=True))
     assert search(batch) == search(batch) == expected
 

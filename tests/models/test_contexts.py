@@ -28,7 +28,8 @@ def test_each_policy_summarizes_only_what_it_reads(bert, policy, texts, summariz
     stage._summarize = shout
     encodings = stage.read(QUESTIONS)
     assert [encoding.summary for encoding in encodings] == [text if text.isupper() else None for text in texts]
-    assert [list(one.context) for one in encodings] == [list(ids[:7]) for ids in stage.model.tokenizer.ids(texts)]
+    contexts = [list(encoding.context) for encoding in encodings]
+    assert contexts == [list(ids[:7]) for ids in stage.model.tokenizer.ids(texts)]
     assert asked == summarized
 
 

@@ -1,4 +1,4 @@
-"""What a GPU would be asked to do, counted exactly on the `meta` device, with models of the real sizes."""
+"""Count exactly what a GPU would be asked to do, on the `meta` device and with models of the real sizes."""
 
 from itertools import islice
 from random import Random
@@ -33,7 +33,10 @@ ROWS = list(islice(made_up_rows(), 851))
 
 @pytest.fixture(scope="module")
 def load():
-    """RoBERTa-large with no weights, and so with no check at the start. Only training needs all its layers."""
+    """Return a function that loads a stage on RoBERTa-large with no weights, and so with no check at the start.
+
+    Only a stage for training gets all the layers.
+    """
     tokenizer = hf.AutoTokenizer.from_pretrained(downloaded("FacebookAI/roberta-base"))
 
     def load(name, runtime, recipe=None):
@@ -109,7 +112,7 @@ def test_batches_are_full(load):
     encodings = stage.read(ROWS)
     with Counts() as counts:
         stage.answer(encodings)
-    real = sum(len(one.ids) for encoding in encodings for one in stage.processor.encode(encoding))
+    real = sum(len(sequence.ids) for encoding in encodings for sequence in stage.processor.encode(encoding))
     *full, last = [tokens for tokens, *_ in counts.attention[::2]]
     assert set(full) == {65_536} and real > 0.97 * (sum(full) + last)
 
@@ -171,7 +174,7 @@ def test_beam_search_waits_once_in_eight_steps_and_has_few_graphs(gigabytes, mon
         config = hf.AutoConfig.for_model(**PEGASUS | {"encoder_layers": 1, "decoder_layers": 1})
         pegasus = Pegasus(hf.AutoModelForSeq2SeqLM.from_config(config), MetaGpu.of(gigabytes))
     pegasus.layers = PEGASUS["decoder_layers"]  # the cache has the real size
-    monkeypatch.setattr(pegasus, "_source_projections", pegasus._source_projections * pegasus.layers)
+    monkeypatch.setattr(pegasus, "_cross_attention_kv", pegasus._cross_attention_kv * pegasus.layers)
     beam_config = BeamConfig.of(
         hf.GenerationConfig(num_beams=8, max_length=64, decoder_start_token_id=0, eos_token_id=1)
     )
@@ -189,4 +192,4 @@ def test_beam_search_waits_once_in_eight_steps_and_has_few_graphs(gigabytes, mon
         search(passages)
     assert 0 < 8 * counts.waits <= len(steps) and 4 < len(recorded) <= 16
     cache, spare = search._workspace._cache, MetaGpu.of(gigabytes).free_bytes()
-    assert spare / 4 < cache._own_L2BNMD.nbytes + cache._source.nbytes < spare / 2
+    assert spare / 4 < cache._summary_L2BNMD.nbytes + cache._source.nbytes < spare / 2

@@ -1,4 +1,4 @@
-"""The tuned path's logic with real numbers on the CPU."""
+"""Check the logic of the tuned GPU path with real numbers on the CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -37,7 +37,7 @@ def gradient(stage):
 
 @pytest.fixture
 def like_a_gpu(monkeypatch):
-    """Makes runtimes that take a GPU's branches. A CUDA graph is played by running its step again."""
+    """Return a function that makes runtimes which take a GPU's branches. A CUDA graph just runs its step again."""
     monkeypatch.setattr(cuda_graphs.CudaGraphRunner, "_record", lambda _, step: step)
     monkeypatch.setattr(attention, "_flash", flash_as_documented)
 
@@ -53,7 +53,8 @@ def like_a_gpu(monkeypatch):
 def test_scores_gradients_and_summaries_are_those_of_the_cpus_path(roberta, pegasus, t5, like_a_gpu, flash):
     runtime = like_a_gpu(flash=flash)
     for measure, recipe in ((scores, None), (gradient, Recipe()), (gradient, Recipe(top_layers=1, loss="options"))):
-        tuned, plain = (measure(load_stage("mlm", roberta, runtime=one, recipe=recipe)) for one in (runtime, FP32))
+        tuned = measure(load_stage("mlm", roberta, runtime=runtime, recipe=recipe))
+        plain = measure(load_stage("mlm", roberta, runtime=FP32, recipe=recipe))
         torch.testing.assert_close(tuned, plain, atol=1e-4, rtol=1e-3 if recipe else 0)
     for folder in (pegasus, t5):
         assert SummaryModel(folder, runtime).summarize(PASSAGES) == SummaryModel(folder, FP32).summarize(PASSAGES)
@@ -63,7 +64,7 @@ def test_scores_gradients_and_summaries_are_those_of_the_cpus_path(roberta, pega
 def test_rounding_in_bf16_passes_the_check(roberta, pegasus, t5, like_a_gpu):
     runtime = like_a_gpu(BF16)
     for name, recipe in (("mlm", None), ("mlm", Recipe()), ("classifier", Recipe(top_layers=2))):
-        assert load_stage(name, roberta, runtime=runtime, recipe=recipe).model.own_layers
+        assert load_stage(name, roberta, runtime=runtime, recipe=recipe).model.uses_our_layers
     for folder in (pegasus, t5):
         assert isinstance(SummaryModel(folder, runtime).search, BeamSearch)
 
@@ -133,7 +134,7 @@ def test_without_a_c_compiler_for_triton_our_layers_run_on_torchs_kernels(robert
     runtime = like_a_gpu(triton=True)
     monkeypatch.setattr(Runtime, "kernels", mock.PropertyMock(side_effect=RuntimeError("Failed to find C compiler")))
     stage, summarizer = load_stage("mlm", roberta, runtime=runtime), SummaryModel(pegasus, runtime)
-    assert stage.model.own_layers and isinstance(summarizer.search, BeamSearch)
+    assert stage.model.uses_our_layers and isinstance(summarizer.search, BeamSearch)
     torch.testing.assert_close(scores(stage), scores(load_stage("mlm", roberta)), atol=1e-4, rtol=0)
     assert runtime.fallbacks == [
         f"Triton's kernels for {name} failed: Failed to find C compiler" for name in ("RoBERTa", "summaries")
@@ -145,9 +146,8 @@ def test_replayed_training_steps_read_their_own_rows(roberta, like_a_gpu, monkey
     recorded, recipe = [], Recipe(learning_rate=0, **settings)
     monkeypatch.setattr(cuda_graphs.CudaGraphRunner, "_record", lambda _, step: recorded.append(step) or step)
     monkeypatch.setattr(fine_tuning, "_GRAPHED_SHARE", 1)
-    tuned, plain = (
-        training_steps(load_stage("mlm", roberta, runtime=one, recipe=recipe), ROWS) for one in (like_a_gpu(), FP32)
-    )
+    tuned = training_steps(load_stage("mlm", roberta, runtime=like_a_gpu(), recipe=recipe), ROWS)
+    plain = training_steps(load_stage("mlm", roberta, runtime=FP32, recipe=recipe), ROWS)
     torch.testing.assert_close(tuned, plain, atol=1e-4, rtol=1e-3)
     assert 0 < len(recorded) < 4
 
@@ -215,9 +215,8 @@ def test_wrong_gradients_fail_however_far_transformers_own_rounding_strays(rober
 
     monkeypatch.setattr(startup_check, "_rounding", lambda runtime: 3)
     monkeypatch.setattr(attention, "_flash", scaled_gradients)
-    assert not load_stage(
-        "mlm", roberta, runtime=(runtime := like_a_gpu()), recipe=Recipe(top_layers=1)
-    ).model.own_layers
+    runtime = like_a_gpu()
+    assert not load_stage("mlm", roberta, runtime=runtime, recipe=Recipe(top_layers=1)).model.uses_our_layers
     assert "gave gradients that are off" in runtime.describe()["fallback"]
 
 
@@ -231,4 +230,4 @@ def test_only_the_picked_scores_outlive_a_batch(t5):
     stage = load_stage("t5", t5)
     with mock.patch.object(torch, "cat", wraps=torch.cat) as cat:
         stage.answer(stage.read(ROWS))
-    assert all(one.untyped_storage().nbytes() == one.nbytes for one in cat.call_args.args[0])
+    assert all(tensor.untyped_storage().nbytes() == tensor.nbytes for tensor in cat.call_args.args[0])

@@ -1,4 +1,4 @@
-"""Every system on a real GPU, against the CPU."""
+"""Check every system on a real GPU against the CPU."""
 
 from random import Random
 
@@ -27,9 +27,11 @@ STAGES_AND_MODELS = [
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.15)])
 def test_scores_equal_the_cpus(roberta, precision, tolerance):
     runtime = Runtime.choose(True, precision)
-    tuned, plain = (load_stage("mlm", roberta, runtime=one) for one in (runtime, FP32))
+    tuned, plain = load_stage("mlm", roberta, runtime=runtime), load_stage("mlm", roberta, runtime=FP32)
     assert tuned.model.layers.runtime.triton == runtime.has_triton and not runtime.fallbacks
-    torch.testing.assert_close(*(option_scores(one, one.read(ROWS)) for one in (tuned, plain)), atol=tolerance, rtol=0)
+    torch.testing.assert_close(
+        *(option_scores(stage, stage.read(ROWS)) for stage in (tuned, plain)), atol=tolerance, rtol=0
+    )
 
 
 @pytest.mark.parametrize(("name", "model"), STAGES_AND_MODELS)
@@ -45,18 +47,18 @@ def test_each_stage_has_the_cpus_loss_and_learns(request, name, model):
         losses.append([optimizer.step(examples) for _ in range(1 if runtime is FP32 else 8)])
     [expected], on_gpu = losses
     assert on_gpu[0] == pytest.approx(expected, rel=0.03) and on_gpu[-1] < on_gpu[0] and not runtime.fallbacks
-    assert all(0 <= one.accuracy <= 1 and one.loss < 1e3 for one in stage.metrics(encodings))
+    assert all(0 <= row.accuracy <= 1 and row.loss < 1e3 for row in stage.metrics(encodings))
 
 
 @pytest.mark.parametrize("settings", [{}, {"loss": "options", "hard_negatives": 1, "top_layers": 1}], ids=str)
 def test_gradients_point_the_way_of_the_cpus(roberta, settings):
     recipe = Recipe(learning_rate=0, **settings)
     tuned, plain = (
-        load_stage("mlm", roberta, runtime=one, recipe=recipe) for one in (Runtime.choose(True, "auto"), FP32)
+        load_stage("mlm", roberta, runtime=runtime, recipe=recipe) for runtime in (Runtime.choose(True, "auto"), FP32)
     )
-    assert tuned.model.own_layers
+    assert tuned.model.uses_our_layers
     for (loss, gradient), (expected_loss, expected) in zip(
-        *(training_steps(one, ROWS) for one in (tuned, plain)), strict=True
+        *(training_steps(stage, ROWS) for stage in (tuned, plain)), strict=True
     ):
         assert loss == pytest.approx(expected_loss, abs=0.1) and torch.cosine_similarity(gradient, expected, 0) > 0.99
 

@@ -26,6 +26,9 @@ def test_a_summarizer_is_no_masked_lm(pegasus):
 @pytest.mark.parametrize("damage", ["missing", "cut"])
 def test_a_damaged_folder_is_a_clear_error(roberta, tmp_path, name, damage):
     path = shutil.copytree(roberta, tmp_path / "model") / name
-    path.unlink() if damage == "missing" else path.write_bytes(path.read_bytes()[:100])
+    if damage == "missing":
+        path.unlink()
+    else:
+        path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(UsageError, match=str(path.parent)):
         load_stage("mlm", path.parent)

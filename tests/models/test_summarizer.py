@@ -55,22 +55,23 @@ def test_settings_about_how_to_compute_change_no_summary(pegasus, tmp_path, sett
     settings = tmp_path / "generation_config.json"
     settings.write_text(json.dumps(read_json(settings) | setting | search))
     summarizer = Summarizer(lambda: nullcontext(tmp_path), FP32)
-    assert [one.text for one in summarizer(PASSAGES[:2])] == list(generated(pegasus, PASSAGES[:2], POSITIONS, **search))
-    assert isinstance(summarizer._generator.search, BeamSearch) == (not search)
+    texts = [summary.text for summary in summarizer(PASSAGES[:2])]
+    assert texts == list(generated(pegasus, PASSAGES[:2], POSITIONS, **search))
+    assert isinstance(summarizer._model.search, BeamSearch) == (not search)
 
 
 def test_real_t5_equals_generate(t5):
     expected = generated(t5, [f"summarize: {passage}" for passage in PASSAGES], 512, max_new_tokens=64)
     summarizer = Summarizer(lambda: nullcontext(t5), FP32)
     assert [summary.text for summary in summarizer(PASSAGES)] == list(expected)
-    assert isinstance(summarizer._generator.search, BeamSearch)
+    assert isinstance(summarizer._model.search, BeamSearch)
 
 
 def test_real_bart_equals_generate():
     bart, passages = downloaded("facebook/bart-large-cnn"), PASSAGES[:2]
     summarizer = Summarizer(lambda: nullcontext(bart), FP32)
     assert [summary.text for summary in summarizer(passages)] == list(generated(bart, passages, 1024))
-    assert isinstance(summarizer._generator.search, BeamSearch)
+    assert isinstance(summarizer._model.search, BeamSearch)
 
 
 def test_bf16_summarizes(pegasus):
@@ -79,8 +80,8 @@ def test_bf16_summarizes(pegasus):
 
 def test_a_passage_is_summarized_once(pegasus, monkeypatch):
     summarizer = Summarizer(lambda: nullcontext(pegasus), FP32)
-    asked, summarize = [], summarizer._generator.summarize
-    monkeypatch.setattr(summarizer._generator, "summarize", lambda texts: asked.extend(texts) or summarize(texts))
+    asked, summarize = [], summarizer._model.summarize
+    monkeypatch.setattr(summarizer._model, "summarize", lambda texts: asked.extend(texts) or summarize(texts))
     first = summarizer([PASSAGES[0], PASSAGES[1], PASSAGES[0]])
     assert summarizer([PASSAGES[1], PASSAGES[2]])[0] == first[1]
     assert first[0] == first[2]

@@ -1,4 +1,4 @@
-"""Tokenizing word by word against tokenizing the whole text."""
+"""Check that tokenizing word by word gives the tokens of the whole text."""
 
 import pytest
 from hypothesis import given, settings

@@ -1,4 +1,4 @@
-"""Our kernels against torch. Without a GPU, Triton's interpreter runs them, which has no bf16."""
+"""Check our kernels against torch. Without a GPU they run in Triton's interpreter, which has no bf16."""
 
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -61,13 +61,15 @@ def test_the_sums_gradients_are_torchs(tokens, width):
 @pytest.mark.parametrize(("head_width", "has_bias"), [(64, False), (12, True), (128, True)])
 def test_packed_sequences_attend_within_themselves(head_width, has_bias):
     bounds = list(accumulate([130, 1, 0, 64, 5], initial=0))
-    projected, bias = noise(bounds[-1], 3, 2, head_width), noise(2, 130, 130) * has_bias
-    projected[130] = torch.nan  # which must stay in its own sequence
+    qkv, bias = noise(bounds[-1], 3, 2, head_width), noise(2, 130, 130)
+    if not has_bias:
+        bias.zero_()
+    qkv[130] = torch.nan  # which must stay in its own sequence
     sent = torch.tensor(bounds, dtype=torch.int32, device=DEVICE)
-    attended = kernels.attend_packed(*projected.unbind(1), sent, 130, bias if has_bias else None)
+    attended = kernels.attend_packed(*qkv.unbind(1), sent, 130, bias if has_bias else None)
     for start, stop in pairwise(bounds):
         if stop - start > 1:
-            expected = attention(*projected[start:stop].permute(1, 2, 0, 3), bias[:, : stop - start, : stop - start])
+            expected = attention(*qkv[start:stop].permute(1, 2, 0, 3), bias[:, : stop - start, : stop - start])
             assert_near(attended[start:stop], expected.transpose(0, 1))
 
 
@@ -86,7 +88,7 @@ def test_only_the_used_part_of_a_cache_is_read(queries):
 
 @pytest.fixture
 def with_kernels():
-    """A CPU's runtime with our kernels, on one thread, since the interpreter has one state for all."""
+    """Yield a CPU's runtime with our kernels, on one thread, since the interpreter has one state for all."""
     if ON_GPU:
         pytest.skip("Triton's interpreter is off")
     with on_one_thread():
@@ -94,7 +96,7 @@ def with_kernels():
 
 
 def test_roberta_gives_the_scores_that_torchs_kernels_give(roberta, with_kernels):
-    stages = [load_stage("mlm", roberta, max_tokens=48, runtime=one) for one in (with_kernels, FP32)]
+    stages = [load_stage("mlm", roberta, max_tokens=48, runtime=runtime) for runtime in (with_kernels, FP32)]
     actual, expected = (option_scores(stage, stage.read(questions(colour_rows(1)))) for stage in stages)
     assert actual != expected
     torch.testing.assert_close(actual, expected, atol=0.02, rtol=0)  # the residual stream is in fp16
@@ -103,9 +105,11 @@ def test_roberta_gives_the_scores_that_torchs_kernels_give(roberta, with_kernels
 @pytest.mark.parametrize("top_layers", [None, 1])
 def test_roberta_has_the_gradients_that_torchs_kernels_give(roberta, with_kernels, top_layers):
     recipe = Recipe(learning_rate=0, top_layers=top_layers)
-    stages = [load_stage("mlm", roberta, max_tokens=24, runtime=one, recipe=recipe) for one in (with_kernels, FP32)]
+    stages = [
+        load_stage("mlm", roberta, max_tokens=24, runtime=runtime, recipe=recipe) for runtime in (with_kernels, FP32)
+    ]
     torch.testing.assert_close(
-        *(training_steps(one, questions(colour_rows(1))) for one in stages), atol=1e-4, rtol=1e-3
+        *(training_steps(stage, questions(colour_rows(1))) for stage in stages), atol=1e-4, rtol=1e-3
     )
 
 

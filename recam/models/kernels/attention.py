@@ -1,4 +1,4 @@
-"""Attention for inference, as one Triton kernel. It has no dropout and no gradient.
+"""Compute attention for inference with one Triton kernel. It has no dropout and no gradient.
 
 Shapes: T tokens of all sequences, B sequences, Q queries and S keys of one, N heads, D a head's width.
 """
@@ -19,7 +19,9 @@ def attend_packed(
 ) -> Tensor:
     """Attend within each of the sequences that `bounds` divides the tokens into, and return [T, N, D]."""
     sequences, result_TND = len(bounds) - 1, query_TND.new_empty(query_TND.shape)
-    views = [one.transpose(0, 1).expand(sequences, -1, -1, -1) for one in (query_TND, key_TND, value_TND, result_TND)]
+    views = [
+        tensor.transpose(0, 1).expand(sequences, -1, -1, -1) for tensor in (query_TND, key_TND, value_TND, result_TND)
+    ]
     bias_BNQS = None if bias_NQS is None else bias_NQS.expand(sequences, -1, -1, -1)
     _launch_attention(views, bias_BNQS, bounds, None, longest)
     return result_TND
@@ -37,11 +39,14 @@ def attend_cached(query_BNQD: Tensor, key_BNSD: Tensor, value_BNSD: Tensor, bias
 def _launch_attention(
     tensors: list[Tensor], bias: Tensor | None, bounds: Tensor | None, used: Tensor | None, queries: int
 ) -> None:
-    """Run the kernel on the queries, keys, values and result. The last axis of each, and of `bias`, is contiguous."""
+    """Launch the attention kernel on `tensors`: the queries, keys, values and the result to write.
+
+    The last axis of each, and of `bias`, must be contiguous.
+    """
     sequences, heads, _, head_width = tensors[0].shape
     query_block = min(_QUERY_BLOCK, _block(queries))
     _attention[(math.ceil(queries / query_block), heads, sequences)](
-        *(argument for one in tensors for argument in (one, one.stride()[:3])),
+        *(argument for tensor in tensors for argument in (tensor, tensor.stride()[:3])),
         bias,
         None if bias is None else bias.stride()[:3],
         bounds,
@@ -63,7 +68,7 @@ def _block(size: int) -> int:
 
 @triton.jit
 def _head_start(tensor: tl.tensor, strides: tl.tuple, first_token: tl.tensor) -> tl.tensor:
-    """Return the address of this program's head and sequence."""
+    """Return the address at which this program's head and sequence start in a tensor."""
     return (
         tensor + tl.program_id(2).to(tl.int64) * strides[0] + tl.program_id(1) * strides[1] + first_token * strides[2]
     )

@@ -1,4 +1,4 @@
-"""Adding a branch to the residual stream, normalizing the sum and rounding it, as one Triton kernel each way."""
+"""Add a branch to the residual stream, then normalize and round the sum, with one Triton kernel each way."""
 
 import math
 from typing import Any
@@ -12,13 +12,16 @@ _TOKENS_PER_PROGRAM = 8  # of the backward kernel, which adds up their gradients
 
 
 def add_norm(hidden: Tensor, branch: Tensor, norm: nn.LayerNorm, keeps_sum: bool) -> Tensor:
-    """Return `norm(hidden + branch)` in the branch's precision, and overwrite `hidden` with the sum or with that."""
+    """Return `norm(hidden + branch)` in the branch's precision, without gradients.
+
+    `hidden` is overwritten with the sum if `keeps_sum`, and else with the normalized sum.
+    """
     total, normed = (hidden, None) if keeps_sum else (None, hidden)
     return _launch_forward(hidden, branch, norm.weight, norm.bias, norm.eps, total, normed)
 
 
 def add_norm_with_gradients(hidden: Tensor, branch: Tensor, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
-    """Return `norm(hidden + branch)` in the precision of `hidden`, and in that of `branch`."""
+    """Return `norm(hidden + branch)` with gradients, twice: in the precision of `hidden`, and in that of `branch`."""
     return _AddNorm.apply(hidden, branch, norm.weight, norm.bias, norm.eps)
 
 
@@ -55,7 +58,10 @@ def _launch_forward(
     total: Tensor | None,
     normed: Tensor | None,
 ) -> Tensor:
-    """Write into `total` and `normed`, if given, and return the rounded result."""
+    """Launch the kernel that computes `norm(hidden + branch)`, and return the result in the branch's precision.
+
+    The kernel also writes the sum into `total` and the unrounded result into `normed`, if they are given.
+    """
     assert hidden.is_contiguous() and branch.is_contiguous()
     width, rounded = len(weight), torch.empty_like(branch)
     _forward[(hidden.numel() // width,)](
@@ -87,7 +93,7 @@ def _forward(
     width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """Normalize one token's sum, in fp32."""
+    """Add one token's hidden state and branch, and apply the layer norm to the sum, in fp32."""
     columns = tl.arange(0, block)
     inside, places = columns < width, tl.program_id(0).to(tl.int64) * width + columns
     summed = tl.load(hidden + places, inside, 0).to(tl.float32) + tl.load(branch + places, inside, 0).to(tl.float32)
@@ -115,7 +121,7 @@ def _backward(
     block: tl.constexpr,
     tokens_per_program: tl.constexpr,
 ) -> None:
-    """Write the gradients of a few tokens' sums, and those tokens' part of the weight's and the bias's gradient."""
+    """Compute the layer norm's gradients for a few tokens' inputs, and their part of the weight's and the bias's."""
     program, columns = tl.program_id(0).to(tl.int64), tl.arange(0, block)
     scales = tl.load(weight + columns, columns < width, 0)
     weight_grad, bias_grad = tl.zeros([block], tl.float32), tl.zeros([block], tl.float32)

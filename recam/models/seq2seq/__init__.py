@@ -1,1 +1,1 @@
-"""Our own Pegasus, BART and T5, and the beam search that they share."""
+"""This package holds our own Pegasus, BART and T5, and the beam search that they share."""

@@ -1,4 +1,4 @@
-"""The keys and values of a beam search, which are allocated once and never reordered.
+"""Cache the attention keys and values of a beam search, in memory that is allocated once and never reordered.
 
 A passage's are kept once, for all its beams. A summary's stay in the slot of the beam and step that made them, and a
 beam attends to its ancestors' slots alone.
@@ -20,67 +20,74 @@ from recam.models.seq2seq.encoder_decoder import Attend, EncoderDecoder
 
 
 class BeamCache:
+    """A `BeamCache` holds the keys and values of the passages and of their beams' tokens, and attends to them."""
+
     def __init__(self, model: EncoderDecoder, config: BeamConfig, passages: int, source_length: int) -> None:
         self._model, self._beams = model, config.beams
         like: dict[str, Any] = {"dtype": model.runtime.dtype, "device": model.runtime.device}
         slots, head_width = config.max_length * config.beams, model.width // model.heads
-        self._own_L2BNMD = torch.empty(model.layers, 2, passages, model.heads, slots, head_width, **like)
+        self._summary_L2BNMD = torch.empty(model.layers, 2, passages, model.heads, slots, head_width, **like)
         self._source = torch.empty(model.layers, 2, passages * source_length * model.width, **like)
         self._padding = torch.empty(passages * source_length, **like)
         self._lengths_B = torch.empty(passages, dtype=torch.long, device=model.runtime.device)
-        self._each_beam = torch.arange(config.beams, device=model.runtime.device)
+        self._beam_numbers = torch.arange(config.beams, device=model.runtime.device)
 
     def start(self, lengths: Sequence[int], padded_length: int) -> None:
+        """Clear the cache for a new batch of passages of these lengths, and mask their padding."""
         # With the same padded length a passage is always at the same address, as a CUDA graph needs.
-        shape = (len(lengths), self._model.heads, padded_length, self._own_L2BNMD.shape[-1])
+        shape = (len(lengths), self._model.heads, padded_length, self._summary_L2BNMD.shape[-1])
         self._source_L2BNSD = self._source[..., : math.prod(shape)].unflatten(2, shape).zero_()
-        self._own_L2BNMD[:, :, : len(lengths)].zero_()  # a masked NaN would still spread
+        self._summary_L2BNMD[:, :, : len(lengths)].zero_()  # a masked NaN would still spread
         lengths_B = self._lengths_B[: len(lengths)].copy_(self._model.runtime.send(np.array(lengths)))
         beyond_BS = torch.arange(padded_length, device=lengths_B.device) >= lengths_B[:, None]
         self._padding_BS = self._padding[: beyond_BS.numel()].view(beyond_BS.shape)
         self._padding_BS.zero_().masked_fill_(beyond_BS, -math.inf)
 
     def keep_sources(self, batch: Batch, passages: Sequence[int]) -> None:
-        """Encode some of the passages."""
+        """Run the encoder on a batch, and store its keys and values in the places that `passages` gives."""
         owners_T = self._model.runtime.send(np.repeat(passages, batch.lengths))
         places = owners_T, batch.positions_T[: len(owners_T)]
         for kept_2BNSD, packed in zip(self._source_L2BNSD, self._model.encode(batch), strict=True):
             kept_2BNSD.permute(1, 3, 0, 2, 4)[places] = packed[: len(owners_T)].unflatten(1, (2, self._model.heads, -1))
 
     def by_passage(self, steps: int) -> list[Tensor]:
-        own = self._own_L2BNMD[..., : steps * self._beams, :]
-        return [own.movedim(2, 0), self._source_L2BNSD.movedim(2, 0), self._padding_BS, self._lengths_B]
+        """Return views of all that is cached after `steps` steps, with the passages along their first axis."""
+        summary = self._summary_L2BNMD[..., : steps * self._beams, :]
+        return [summary.movedim(2, 0), self._source_L2BNSD.movedim(2, 0), self._padding_BS, self._lengths_B]
 
     def attention(self, ancestors_BKM: Tensor, position: Tensor) -> tuple[Attend, Attend]:
-        """To the beams' own earlier tokens, and to their passages. A passage's beams are the queries of one product."""
+        """Return one decoding step's two attention functions: to a beam's earlier tokens, and to its passage.
+
+        A passage's beams are the queries of one product.
+        """
         passages, _, steps = ancestors_BKM.shape
-        slots = position * self._beams + self._each_beam
-        visible = (ancestors_BKM[..., None] == self._each_beam).flatten(2)[:, None]
+        slots = position * self._beams + self._beam_numbers
+        visible = (ancestors_BKM[..., None] == self._beam_numbers).flatten(2)[:, None]
         unrelated = torch.full_like(visible, -math.inf, dtype=self._source.dtype).masked_fill_(visible, 0)
         if (bias_NM := self._model.decoder_bias(position, steps)) is not None:
             unrelated = unrelated + bias_NM[:, None, :, None].expand(-1, -1, -1, self._beams).flatten(2)
         padding, runtime = self._padding_BS[:passages, None, None], self._model.runtime
         filled_slots_B = ((position + 1) * self._beams).repeat(passages)
 
-        def attend_own(layer: int, projected: Tensor) -> Tensor:
-            new_3BNKD = projected.unflatten(2, (3, self._model.heads, -1)).permute(2, 0, 3, 1, 4)
-            kept = self._own_L2BNMD[layer, :, :passages].index_copy_(3, slots, new_3BNKD[1:])
+        def attend_self(layer: int, qkv: Tensor) -> Tensor:
+            new_3BNKD = qkv.unflatten(2, (3, self._model.heads, -1)).permute(2, 0, 3, 1, 4)
+            kept = self._summary_L2BNMD[layer, :, :passages].index_copy_(3, slots, new_3BNKD[1:])
             key, value = kept[..., : steps * self._beams, :]
             if runtime.triton:
-                return _joined(runtime.kernels.attend_cached(new_3BNKD[0], key, value, unrelated, filled_slots_B))
-            return _joined(functional.scaled_dot_product_attention(new_3BNKD[0], key, value, unrelated))
+                return _merge_heads(runtime.kernels.attend_cached(new_3BNKD[0], key, value, unrelated, filled_slots_B))
+            return _merge_heads(functional.scaled_dot_product_attention(new_3BNKD[0], key, value, unrelated))
 
-        def attend_source(layer: int, projected: Tensor) -> Tensor:
-            query = projected.unflatten(2, (self._model.heads, -1)).transpose(1, 2)
+        def attend_source(layer: int, queries: Tensor) -> Tensor:
+            query = queries.unflatten(2, (self._model.heads, -1)).transpose(1, 2)
             key, value = self._source_L2BNSD[layer, :, :passages]
             if runtime.triton:
-                return _joined(runtime.kernels.attend_cached(query, key, value, padding, self._lengths_B))
+                return _merge_heads(runtime.kernels.attend_cached(query, key, value, padding, self._lengths_B))
             if runtime.fused_attention_pays:
-                return _joined(functional.scaled_dot_product_attention(query, key, value, padding))
-            return _joined(((query * query.shape[-1] ** -0.5) @ key.mT).add_(padding).softmax(-1) @ value)
+                return _merge_heads(functional.scaled_dot_product_attention(query, key, value, padding))
+            return _merge_heads(((query * query.shape[-1] ** -0.5) @ key.mT).add_(padding).softmax(-1) @ value)
 
-        return attend_own, attend_source
+        return attend_self, attend_source
 
 
-def _joined(heads_BNKD: Tensor) -> Tensor:
+def _merge_heads(heads_BNKD: Tensor) -> Tensor:
     return heads_BNKD.transpose(1, 2).flatten(2)

@@ -1,4 +1,4 @@
-"""The generation settings that our beam search honours."""
+"""Read the generation settings that our beam search honours."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ _WITHOUT_EFFECT = {
 
 @dataclass(frozen=True)
 class BeamConfig:
-    """As `generate` reads them. Lengths count the start token."""
+    """A `BeamConfig` holds a beam search's settings, as `generate` reads them. Lengths count the start token."""
 
     beams: int
     length_penalty: float
@@ -33,7 +33,10 @@ class BeamConfig:
 
     @classmethod
     def of(cls, settings: Any) -> "BeamConfig | None":
-        """None if the settings ask for more. They must state a length."""
+        """Convert a Transformers `GenerationConfig`, or return None if it asks for what our search cannot do.
+
+        The settings must state a greatest length.
+        """
         defaults = GenerationConfig._get_default_generation_params()
         stated = {name: value for name, value in settings.to_dict().items() if value is not None}
         if any(stated[name] != defaults.get(name) for name in stated.keys() - _HONOURED - _WITHOUT_EFFECT):
@@ -57,7 +60,7 @@ class BeamConfig:
         )
 
     def forced(self, length: int) -> int | None:
-        """The token that must follow `length` tokens."""
+        """Return the token that must follow a summary's first `length` tokens, or None if the model may choose."""
         if length == self.max_length - 1 and self.forced_last is not None:
             return self.forced_last
         return self.forced_first if length == 1 else None

@@ -1,4 +1,4 @@
-"""Beam search for Pegasus, BART and T5. In fp32 it gives the tokens that `generate` gives."""
+"""Run a beam search with Pegasus, BART or T5. In fp32 it gives the same tokens as `generate`."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,10 @@ Passages = Sequence[Sequence[int] | np.ndarray]
 
 @dataclass(frozen=True)
 class _Shape:
-    """All that the host decides about a step. On a GPU these take 4, 2 and 2 values, so there are 16 CUDA graphs."""
+    """A `_Shape` holds the sizes of one decoding step, which are all that the host decides about it.
+
+    On a GPU they take 4, 2 and 2 values, so there are at most 16 CUDA graphs.
+    """
 
     passages: int
     source_length: int
@@ -37,6 +40,8 @@ class _Shape:
 
 
 class BeamSearch:
+    """A `BeamSearch` summarizes any number of tokenized passages, in batches that fit the memory."""
+
     def __init__(self, model: EncoderDecoder, config: BeamConfig, longest_passage: int) -> None:
         self._model, self._config, self._longest = model, config, longest_passage
         self.runtime = model.runtime
@@ -44,11 +49,14 @@ class BeamSearch:
         self._batch_size = max(1, self._fitting_passages())
 
     def __call__(self, passages: Passages) -> list[list[int]]:
-        """Each passage's best summary, with its start and end tokens."""
+        """Return the tokens of each passage's best summary, with its start and end tokens."""
         return [best.tokens for best in self.hypotheses(passages)]
 
     def hypotheses(self, passages: Passages) -> list[Hypothesis]:
-        """A batch that runs out of memory is halved, and so are all later ones."""
+        """Search for each passage's best summary, and return its tokens and score.
+
+        A batch that runs out of memory is halved, and so are all later ones.
+        """
         found: dict[int, Hypothesis] = {}
         left = sorted(range(len(passages)), key=lambda index: -len(passages[index]))
         while left:
@@ -63,6 +71,7 @@ class BeamSearch:
         return [found[index] for index in range(len(passages))]
 
     def _fitting_passages(self) -> int:
+        """Estimate how many passages can be searched at once within the device's memory."""
         model, config, runtime = self._model, self._config, self._model.runtime
         cached = 2 * model.layers * model.width * (self._longest + config.max_length * config.beams)
         passage_bytes = cached * runtime.dtype.itemsize + config.beams * model.words * 6  # logits, in bf16 and fp32
@@ -71,6 +80,7 @@ class BeamSearch:
         return min(_GPU_BEAMS // config.beams, runtime.free_bytes() // 2 // passage_bytes)
 
     def _next_size(self, left: int) -> int:
+        """Return how many of the `left` remaining passages go into the next batch."""
         if not self._model.runtime.tuned_gpu:
             # Batches of like size, since a last one of two passages would take as many steps as a full one.
             return math.ceil(left / math.ceil(left / self._batch_size))
@@ -93,19 +103,19 @@ class BeamSearch:
 
 
 class _Workspace:
-    """The memory of a search, and the graphs that point into it."""
+    """A `_Workspace` holds the memory for searching one batch at a time, and the CUDA graphs that point into it."""
 
     def __init__(
         self, model: EncoderDecoder, config: BeamConfig, passages: int, source_length: int, sizes: Sequence[int]
     ) -> None:
-        """A step runs on one of `sizes` passages."""
+        """Allocate the memory for `passages` passages. `sizes` are the numbers of passages that a step may run on."""
         self._model, self._config, self._sizes, self._fixed_shapes = model, config, sizes, model.runtime.tuned_gpu
         self.passages = passages
         self._cache = BeamCache(model, config, passages, source_length)
         self._beams = Beams(passages, config, model.runtime.device)
         self._log_probabilities = torch.empty(passages, config.beams, model.words, device=model.runtime.device)
         self._graphs: CudaGraphRunner[_Shape] = CudaGraphRunner(model.runtime)
-        self._batcher = Batcher(model.runtime, own_layers=True, fixed_shapes=model.takes_fixed_shapes)
+        self._batcher = Batcher(model.runtime, uses_our_layers=True, fixed_shapes=model.takes_fixed_shapes)
 
     def search(self, batch: Passages, source_length: int) -> list[Hypothesis]:
         config, spare = self._config, _fitting(self._sizes, len(batch)) - len(batch)  # computed, and never read
@@ -118,10 +128,8 @@ class _Workspace:
         for length in range(1, config.max_length):
             heartbeat.tick()  # a step that is replayed runs no Python
             steps = _fitting(_halvings(config.max_length, 2), length) if self._fixed_shapes else length
-            shape, phase = (
-                _Shape(_fitting(self._sizes, len(running)), source_length, steps),
-                Phase.after(length, config),
-            )
+            shape = _Shape(_fitting(self._sizes, len(running)), source_length, steps)
+            phase = Phase.after(length, config)
             if phase == _ORDINARY:
                 self._graphs(self._step, shape)
             else:
@@ -134,11 +142,15 @@ class _Workspace:
         return [found.get(passage, Hypothesis([], math.nan)) for passage in range(len(batch))]
 
     def _is_time_to_look(self, length: int) -> bool:
-        """For finished passages. That makes the host wait, and the first look is saved for the last step."""
-        seldom = length > _STEPS_PER_WAIT and length % _STEPS_PER_WAIT == 0
-        return length >= self._config.min_length and (seldom or not self._fixed_shapes)
+        """True if the search should check for finished passages after this step.
+
+        A check makes the host wait for the device, so with fixed shapes it comes only every few steps.
+        """
+        is_due = length > _STEPS_PER_WAIT and length % _STEPS_PER_WAIT == 0
+        return length >= self._config.min_length and (is_due or not self._fixed_shapes)
 
     def _step(self, shape: _Shape, phase: Phase = _ORDINARY) -> None:
+        """Run the decoder on each beam's newest token, and extend the beams by one token."""
         beams, passages = self._beams, shape.passages
         attends = self._cache.attention(beams.ancestors_BKM[:passages, :, : shape.steps], beams.position)
         newest = beams.tokens_BKM[:passages].index_select(2, beams.position)[..., 0]
@@ -148,7 +160,11 @@ class _Workspace:
         beams.advance(torch.log_softmax(log_probabilities, -1, out=log_probabilities), phase)
 
     def _drop_finished(self, running: list[int], found: dict[int, Hypothesis], steps: int) -> list[int]:
-        """If a smaller size then serves, fill their places with the last of the others."""
+        """Put the finished passages' summaries into `found`, and return the passages that the next step runs on.
+
+        If the unfinished passages fit a smaller batch, the last of them move into the finished ones' places. Otherwise
+        all stay where they are.
+        """
         results = self._beams.results(len(running))
         found.update((passage, best) for passage, (is_done, best) in zip(running, results, strict=True) if is_done)
         done = [is_done for is_done, _ in results]
@@ -166,8 +182,10 @@ class _Workspace:
 
 
 def _halvings(largest: int, count: int) -> list[int]:
+    """Return `count` sizes: `largest`, half of it, a quarter of it and so on, each rounded up."""
     return [math.ceil(largest / 2**times) for times in range(count)]
 
 
 def _fitting(sizes: Sequence[int], needed: int) -> int:
+    """Return the smallest of `sizes` that is at least `needed`."""
     return min(size for size in sizes if size >= needed)

@@ -1,4 +1,4 @@
-"""The beams of many passages, and one step of choosing among their continuations.
+"""Keep the beams of many passages, and choose among their continuations one step at a time.
 
 Shapes: B passages, K beams, C = 2K candidates, M tokens of the longest summary, V words.
 All of it stays on the device and changes in place, so that a step can be a CUDA graph.
@@ -17,37 +17,45 @@ from recam.models.seq2seq.encoder_decoder import WORD_GROUP
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """A `Hypothesis` is a finished summary with its score."""
+
     tokens: list[int]  # with the start and end tokens; none if the model's scores were not finite
     score: float  # the sum of the log-probabilities, over the length penalty
 
 
 @dataclass(frozen=True)
 class Phase:
-    """What the settings make of a step's place in the summary."""
+    """A `Phase` says whether a step of the search must write a forced token, and whether it is the last step."""
 
     forced: int | None
     last: bool
 
     @classmethod
     def after(cls, length: int, config: BeamConfig) -> "Phase":
+        """Return the phase of the step that follows a summary's first `length` tokens."""
         return cls(config.forced(length), length + 1 >= config.max_length)
 
 
 class Beams:
+    """A `Beams` holds the tokens and scores of each passage's beams, and its best finished summary so far."""
+
     def __init__(self, passages: int, config: BeamConfig, device: torch.device) -> None:
         self._config = config
-        whole: dict[str, Any] = {"dtype": torch.long, "device": device}
-        self.position = torch.zeros(1, **whole)  # of the newest token
-        self.tokens_BKM = torch.zeros(passages, config.beams, config.max_length, **whole)
+        as_integers: dict[str, Any] = {"dtype": torch.long, "device": device}
+        self.position = torch.zeros(1, **as_integers)  # of the newest token
+        self.tokens_BKM = torch.zeros(passages, config.beams, config.max_length, **as_integers)
         self.ancestors_BKM = torch.zeros_like(self.tokens_BKM)  # the beam that a beam was, at each position
-        self.best_BM = torch.zeros(passages, config.max_length, **whole)  # the best finished summary; -1 follows it
+        self.best_BM = torch.zeros(
+            passages, config.max_length, **as_integers
+        )  # the best finished summary; -1 follows it
         self.done_B = torch.zeros(passages, dtype=torch.bool, device=device)
         self._scores_BK = torch.zeros(passages, config.beams, device=device)
         self._finished_scores_BK = torch.zeros_like(self._scores_BK)  # from the best down
-        self._each_beam = torch.arange(config.beams, device=device)
+        self._beam_numbers = torch.arange(config.beams, device=device)
 
     @property
     def by_passage(self) -> list[Tensor]:
+        """Return every tensor of the search's state that has the passages along its first axis."""
         return [
             self.tokens_BKM,
             self.ancestors_BKM,
@@ -58,23 +66,27 @@ class Beams:
         ]
 
     def results(self, passages: int) -> list[tuple[bool, Hypothesis]]:
-        """Whether each of the first passages is done, and its best summary so far. The host waits once."""
+        """Return for each of the first `passages` passages whether its search is done, and its best summary so far.
+
+        The host waits for the device once.
+        """
         columns = self.done_B[:, None], self._finished_scores_BK[:, :1], self.best_BM
         table = torch.cat([column[:passages].float() for column in columns], 1).cpu().numpy()
         return [(bool(row[0]), Hypothesis(row[2:][row[2:] >= 0].astype(int).tolist(), float(row[1]))) for row in table]
 
     def start(self) -> None:
+        """Reset every beam to the start token alone."""
         self.position.zero_()
         self.done_B.zero_()
         for unknown in (self.tokens_BKM, self.ancestors_BKM, self.best_BM):
             unknown.fill_(-1)
         self.tokens_BKM[:, :, 0] = self._config.start
-        self.ancestors_BKM[:, :, 0] = self._each_beam
+        self.ancestors_BKM[:, :, 0] = self._beam_numbers
         self._scores_BK.fill_(-1e9)[:, 0] = 0  # the beams start alike, and only one may branch
         self._finished_scores_BK.fill_(-math.inf)
 
     def advance(self, log_probabilities_BKV: Tensor, phase: Phase) -> None:
-        """Takes the first B passages on by a token, and spoils its argument."""
+        """Extend the beams of the first B passages by their best next tokens. The argument is overwritten."""
         config, passages = self._config, len(log_probabilities_BKV)
         tokens, ancestors, scores = (
             state[:passages] for state in (self.tokens_BKM, self.ancestors_BKM, self._scores_BK)
@@ -89,11 +101,12 @@ class Beams:
         scores.copy_(best_scores)
         tokens.copy_(_pick(tokens_BCM, going_on))
         ancestors.copy_(_pick(ancestors, parents_BC.gather(1, going_on)))
-        ancestors.index_copy_(2, self.position, self._each_beam.expand(passages, -1)[..., None])
+        ancestors.index_copy_(2, self.position, self._beam_numbers.expand(passages, -1)[..., None])
         # Only a candidate that would have stayed in the beam may finish.
         self._finish(scores_BC.masked_fill(~ends_BC, -math.inf)[:, : config.beams], tokens_BCM, scores[:, 0])
 
     def _forbid(self, log_probabilities_BKV: Tensor, tokens_BKM: Tensor, phase: Phase) -> None:
+        """Set to minus infinity the log-probabilities of the tokens that the settings forbid at this step."""
         if phase.forced is not None:
             log_probabilities_BKV.fill_(-math.inf)[..., phase.forced].zero_()
             return
@@ -108,22 +121,25 @@ class Beams:
             log_probabilities_BKV.scatter_add_(2, runs[..., -1].clamp(min=0), penalties)
 
     def _finish(self, ending_BK: Tensor, tokens_BCM: Tensor, leading_B: Tensor) -> None:
+        """Record the summaries that end at this step, and mark the passages whose search is done."""
         config, passages = self._config, len(ending_BK)
         finished, best, done = (state[:passages] for state in (self._finished_scores_BK, self.best_BM, self.done_B))
-        now = (self.position.double() ** config.length_penalty).float()
-        ending_BK = (ending_BK / now).masked_fill(done[:, None], -math.inf)
+        penalty = (self.position.double() ** config.length_penalty).float()
+        ending_BK = (ending_BK / penalty).masked_fill(done[:, None], -math.inf)
         top, which = ending_BK.max(1, keepdim=True)
         best.copy_(torch.where(top > finished[:, :1], _pick(tokens_BCM, which)[:, 0], best))
         finished.copy_(torch.cat([finished, ending_BK], 1).topk(config.beams).values)
 
         # Scores only fall, so no beam can finish above this.
-        ceiling = leading_B / ((config.max_length - 1) ** config.length_penalty if config.length_penalty > 0 else now)
+        ceiling = leading_B / (
+            (config.max_length - 1) ** config.length_penalty if config.length_penalty > 0 else penalty
+        )
         # `generate` goes on until all K summaries are settled. The best one may be so long before.
         done |= ceiling <= finished[:, 0]
         if config.early_stopping is True:
             done |= finished[:, -1] > -math.inf
         elif config.early_stopping is False:
-            done |= leading_B / now <= finished[:, -1]
+            done |= leading_B / penalty <= finished[:, -1]
 
 
 def _pick(rows_BKM: Tensor, which_BC: Tensor) -> Tensor:
@@ -131,7 +147,10 @@ def _pick(rows_BKM: Tensor, which_BC: Tensor) -> Tensor:
 
 
 def _best_continuations(log_probabilities_BKV: Tensor, scores_BK: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The C best lie in the C groups of words with the best maxima, and a maximum costs far less than a top-k."""
+    """Return the scores, parent beams and words of each passage's C best continuations.
+
+    The C best lie in the C groups of words with the best maxima, and a maximum costs far less than a top-k.
+    """
     passages, beams, words = log_probabilities_BKV.shape
     groups_of_a_beam, candidates = words // WORD_GROUP, 2 * beams
     maxima = log_probabilities_BKV.unflatten(2, (-1, WORD_GROUP)).amax(-1) + scores_BK[..., None]

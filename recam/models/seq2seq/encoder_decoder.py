@@ -1,4 +1,4 @@
-"""What the beam search needs of a model: an encoder of packed passages, and a decoder's step for many beams.
+"""Declare what the beam search needs of a model: an encoder for packed passages, and a decoder step for many beams.
 
 Shapes: B passages, K beams, T tokens of all passages, M tokens of a summary, H width, N heads, V words.
 """
@@ -16,12 +16,15 @@ from recam.models.runtime import Runtime
 
 WORD_GROUP = 128  # the vocabulary is padded to a multiple of this
 
-# A layer's number and its projections, to what they attend to.
+# Such a function takes a layer's number and its projected inputs, and returns the attention's result.
 Attend = Callable[[int, Tensor], Tensor]
 
 
 class EncoderDecoder(ABC):
-    """A summarizer's layers, built from the weights of a Transformers model that can be dropped afterwards."""
+    """An `EncoderDecoder` holds a summarizer's layers for inference.
+
+    It is built from the weights of a Transformers model, which can be dropped afterwards.
+    """
 
     layers: int  # of the decoder, like the next two
     heads: int
@@ -42,23 +45,28 @@ class EncoderDecoder(ABC):
 
     @abstractmethod
     def encode(self, batch: Batch) -> Iterator[Tensor]:
-        """Yield the passages' keys and values, [T, 2H], for each layer of the decoder."""
+        """Run the encoder, and yield the passages' keys and values, [T, 2H], for each layer of the decoder."""
 
-    def decode(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
-        """Return the next token's logits, [B, K, V].
+    def decode(self, tokens_BK: Tensor, position: Tensor, attend_self: Attend, attend_source: Attend) -> Tensor:
+        """Run the decoder on each beam's newest token, and return the next token's logits, [B, K, V].
 
-        `attend_own` is given queries, keys and values, and `attend_source` is given queries.
+        `attend_self` is given queries, keys and values, and `attend_source` is given queries.
         """
         tokens_BK = tokens_BK.clamp(max=self._last_word)  # a beam with no chance may have picked the padding
-        return self._head(self._decoder_states(tokens_BK, position, attend_own, attend_source))
+        return self._head(self._decoder_states(tokens_BK, position, attend_self, attend_source))
 
     def decoder_bias(self, position: Tensor, steps: int) -> Tensor | None:
-        """Return what is added to the scores with which `position` attends to the first `steps` tokens, [N, M]."""
+        """Return the position bias of the decoder's self-attention, [N, M], or None if the model has none.
+
+        It is added to the scores with which `position` attends to the first `steps` tokens.
+        """
         return None
 
     @abstractmethod
-    def _decoder_states(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
-        """Return the input of the head, [B, K, H]."""
+    def _decoder_states(
+        self, tokens_BK: Tensor, position: Tensor, attend_self: Attend, attend_source: Attend
+    ) -> Tensor:
+        """Run the decoder's layers on each beam's newest token, and return the input of the head, [B, K, H]."""
 
 
 def as_linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:

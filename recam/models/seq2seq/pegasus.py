@@ -1,4 +1,4 @@
-"""Pegasus and BART for inference.
+"""Compute Pegasus and BART for inference.
 
 Shapes: B passages, K beams, S tokens of a passage, T tokens of all passages, H width, N heads, D = H / N, V words.
 The products run in the runtime's precision, and the sums between them in fp32.
@@ -22,12 +22,14 @@ from recam.models.seq2seq.encoder_decoder import Attend, EncoderDecoder
 
 
 class Pegasus(EncoderDecoder):
+    """A `Pegasus` computes the encoder and the decoder of a Pegasus or BART model for the beam search."""
+
     def __init__(self, model: Any, runtime: Runtime) -> None:
         super().__init__(runtime, model.lm_head.weight, model.final_logits_bias[0])
         self._config = model.config
         self._encoder = _Stack(model.model.encoder, model.config, runtime)
         self._decoder = _Stack(model.model.decoder, model.config, runtime)
-        self._source_projections = [
+        self._cross_attention_kv = [
             FrozenLinear(runtime, layer.encoder_attn.k_proj, layer.encoder_attn.v_proj)
             for layer in model.model.decoder.layers
         ]
@@ -39,18 +41,23 @@ class Pegasus(EncoderDecoder):
         return config.model_type in ("pegasus", "bart") and config.activation_function in ACTIVATIONS
 
     def encode(self, batch: Batch) -> Iterator[Tensor]:
-        def attend(_: int, projected: Tensor) -> Tensor:
-            return attention.attend(projected, self._config.encoder_attention_heads, batch, self.runtime)
+        def attend(_: int, qkv: Tensor) -> Tensor:
+            return attention.attend(qkv, self._config.encoder_attention_heads, batch, self.runtime)
 
         hidden_TH = self._encoder.run(batch.ids_T, batch.positions_T, attend)
-        return (project(hidden_TH) for project in self._source_projections)
+        return (kv(hidden_TH) for kv in self._cross_attention_kv)
 
-    def _decoder_states(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
-        return self._decoder.run(tokens_BK, position, attend_own, attend_source)
+    def _decoder_states(
+        self, tokens_BK: Tensor, position: Tensor, attend_self: Attend, attend_source: Attend
+    ) -> Tensor:
+        return self._decoder.run(tokens_BK, position, attend_self, attend_source)
 
 
 class _Stack:
-    """Pegasus normalizes before each branch and after the stack; BART before the stack and after each branch."""
+    """A `_Stack` is the encoder or the decoder of Pegasus or BART.
+
+    Pegasus normalizes before each branch and after the stack. BART does so before the stack and after each branch.
+    """
 
     def __init__(self, stack: Any, config: Any, runtime: Runtime) -> None:
         self._runtime, self._norm_first = runtime, config.model_type == "pegasus"
@@ -66,6 +73,10 @@ class _Stack:
         self._norms = [deepcopy(norm).to(runtime.device, torch.float32).requires_grad_(False) for norm in norms]
 
     def run(self, ids: Tensor, positions: Tensor, *attends: Attend) -> Tensor:
+        """Embed the tokens, run them through all layers, and return the normalized result.
+
+        `attends` has a function for each attention in a layer.
+        """
         hidden = self._words[ids].float() * self._scale + self._positions[positions]
         norms = iter(self._norms)
         normed = next(norms)(hidden)
@@ -73,17 +84,19 @@ class _Stack:
             hidden = normed
         for number, branches in enumerate(self._layers):
             heartbeat.tick()
-            for (first, second), attend in zip(branches, (*attends, None), strict=True):
-                branch = second(attend(number, first(normed)) if attend else first(normed))
+            for (linear_in, linear_out), attend in zip(branches, (*attends, None), strict=True):
+                branch = linear_out(attend(number, linear_in(normed)) if attend else linear_in(normed))
                 hidden, normed = add_norm(hidden, branch, next(norms), self._runtime, keeps_sum=self._norm_first)
         return normed
 
     @staticmethod
     def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[FrozenLinear, FrozenLinear]]:
-        """Return the first and the second product of each attention, and then of the feed-forward network."""
-        product, self_attention = partial(FrozenLinear, runtime), layer.self_attn
-        qkv = product(self_attention.q_proj, self_attention.k_proj, self_attention.v_proj)
-        branches = [(qkv, product(self_attention.out_proj))]
+        """Return the input and output linear layers of each of a layer's attentions, and then those of its MLP."""
+        linear, self_attention = partial(FrozenLinear, runtime), layer.self_attn
+        qkv = linear(self_attention.q_proj, self_attention.k_proj, self_attention.v_proj)
+        attention_out = linear(self_attention.out_proj)
+        branches = [(qkv, attention_out)]
         if cross_attention := getattr(layer, "encoder_attn", None):
-            branches.append((product(cross_attention.q_proj), product(cross_attention.out_proj)))
-        return [*branches, (product(layer.fc1, activation=activation), product(layer.fc2))]
+            branches.append((linear(cross_attention.q_proj), linear(cross_attention.out_proj)))
+        mlp_in, mlp_out = linear(layer.fc1, activation=activation), linear(layer.fc2)
+        return [*branches, (mlp_in, mlp_out)]

@@ -1,4 +1,4 @@
-"""T5 and Flan-T5 for inference.
+"""Compute T5 and Flan-T5 for inference.
 
 Shapes: B passages, K beams, T tokens of all passages, L tokens of the longest, H width, N heads, D = H / N.
 The products run in the runtime's precision, and the sums between them in fp32.
@@ -23,20 +23,19 @@ Layer = Callable[[Tensor], Tensor]
 
 
 class T5(EncoderDecoder):
+    """A `T5` computes the encoder and the decoder of a T5 or Flan-T5 model for the beam search."""
+
     takes_fixed_shapes = False  # FlashAttention, which reads those, takes no bias
 
     def __init__(self, model: Any, runtime: Runtime) -> None:
         config = model.config
         super().__init__(runtime, model.lm_head.weight, model.lm_head.weight.new_zeros(model.lm_head.out_features))
-        self.layers, self.heads, self.width = (
-            config.num_decoder_layers,
-            config.num_heads,
-            config.num_heads * config.d_kv,
-        )
+        self.layers, self.heads = config.num_decoder_layers, config.num_heads
+        self.width = config.num_heads * config.d_kv
         self._output_scale = config.d_model**-0.5 if config.scale_decoder_outputs else 1.0
         self._encoder, self._decoder = _Stack(model.encoder, config, runtime), _Stack(model.decoder, config, runtime)
         cross_attentions = [block.layer[1].EncDecAttention for block in model.decoder.block]
-        self._source_projections = [_product(runtime, cross.k.weight, cross.v.weight) for cross in cross_attentions]
+        self._cross_attention_kv = [_linear(runtime, cross.k.weight, cross.v.weight) for cross in cross_attentions]
 
     @staticmethod
     def supports(config: Any) -> bool:
@@ -46,21 +45,23 @@ class T5(EncoderDecoder):
         places_L = torch.arange(batch.longest, device=self.runtime.device)
         bias_NLL = self._encoder.position_bias(places_L - places_L[:, None])
 
-        def attend(_: int, projected: Tensor) -> Tensor:
-            return attention.attend_with_bias(projected, bias_NLL, batch, self.runtime)
+        def attend(_: int, qkv: Tensor) -> Tensor:
+            return attention.attend_with_bias(qkv, bias_NLL, batch, self.runtime)
 
         hidden_TH = self._encoder.run(batch.ids_T, attend).to(self.runtime.dtype)
-        return (project(hidden_TH) for project in self._source_projections)
+        return (kv(hidden_TH) for kv in self._cross_attention_kv)
 
     def decoder_bias(self, position: Tensor, steps: int) -> Tensor:
         return self._decoder.position_bias(torch.arange(steps, device=position.device) - position)
 
-    def _decoder_states(self, tokens_BK: Tensor, position: Tensor, attend_own: Attend, attend_source: Attend) -> Tensor:
-        return self._decoder.run(tokens_BK, attend_own, attend_source) * self._output_scale
+    def _decoder_states(
+        self, tokens_BK: Tensor, position: Tensor, attend_self: Attend, attend_source: Attend
+    ) -> Tensor:
+        return self._decoder.run(tokens_BK, attend_self, attend_source) * self._output_scale
 
 
 class _Stack:
-    """The encoder or the decoder. It normalizes before each branch, and after the last."""
+    """A `_Stack` is T5's encoder or decoder. It normalizes before each branch, and after the last."""
 
     def __init__(self, stack: Any, config: Any, runtime: Runtime) -> None:
         self._runtime, self._config = runtime, config
@@ -79,6 +80,10 @@ class _Stack:
         return self._bias_by_distance[:, distances.clamp(-self._farthest, self._farthest) + self._farthest]
 
     def run(self, ids: Tensor, *attends: Attend) -> Tensor:
+        """Embed the tokens, run them through all layers, and return the normalized result.
+
+        `attends` has a function for each attention in a layer.
+        """
         hidden = self._words[ids].float()
         for number, (attentions, mlp) in enumerate(zip(self._attentions, self._mlps, strict=True)):
             heartbeat.tick()
@@ -88,22 +93,22 @@ class _Stack:
         return self._final_norm(hidden)
 
     def _attention(self, layer: Any) -> tuple[Layer, Layer, Layer]:
-        """Return the norm, and the products before and after the attention."""
+        """Return an attention layer's norm, and its linear layers before and after the attention."""
         is_cross = hasattr(layer, "EncDecAttention")
         weights = layer.EncDecAttention if is_cross else layer.SelfAttention
         # T5 does not scale its scores, and our attention does.
         query = weights.q.weight.float() * self._config.d_kv**0.5
         projections = [query] if is_cross else [query, weights.k.weight, weights.v.weight]
         runtime = self._runtime
-        return self._norm(layer.layer_norm), _product(runtime, *projections), _product(runtime, weights.o.weight)
+        return self._norm(layer.layer_norm), _linear(runtime, *projections), _linear(runtime, weights.o.weight)
 
     def _mlp(self, layer: Any) -> Layer:
         weights, norm = layer.DenseReluDense, self._norm(layer.layer_norm)
-        mlp_out = _product(self._runtime, weights.wo.weight)
+        mlp_out = _linear(self._runtime, weights.wo.weight)
         if not self._config.is_gated_act:
-            mlp_in = _product(self._runtime, weights.wi.weight, activation="relu")
+            mlp_in = _linear(self._runtime, weights.wi.weight, activation="relu")
             return lambda hidden: mlp_out(mlp_in(norm(hidden)))
-        gate_and_value = _product(self._runtime, weights.wi_0.weight, weights.wi_1.weight)
+        gate_and_value = _linear(self._runtime, weights.wi_0.weight, weights.wi_1.weight)
 
         def gated(hidden: Tensor) -> Tensor:
             gate, value = gate_and_value(norm(hidden)).chunk(2, -1)
@@ -118,5 +123,5 @@ class _Stack:
         )
 
 
-def _product(runtime: Runtime, *weights: Tensor, activation: str | None = None) -> FrozenLinear:
+def _linear(runtime: Runtime, *weights: Tensor, activation: str | None = None) -> FrozenLinear:
     return FrozenLinear(runtime, *map(as_linear, weights), activation=activation)

@@ -1,1 +1,1 @@
-"""Summaries from any sequence-to-sequence model, and which texts need one."""
+"""This package makes summaries with any sequence-to-sequence model, and decides which texts need one."""

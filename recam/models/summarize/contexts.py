@@ -1,4 +1,4 @@
-"""Which text each context policy reads."""
+"""Decide which text each context policy reads."""
 
 from itertools import pairwise
 
@@ -6,12 +6,15 @@ from recam.core.formats import SUMMARIZING, Context
 
 
 def reads_passage(policy: Context) -> bool:
-    """Whether it may read the passage itself."""
+    """True if the context policy may give the model the passage itself, and not only a summary or nothing."""
     return policy in ("passage", "windows", "fit")
 
 
 def texts_to_summarize(policy: Context, passage: str, fits: bool) -> list[str]:
-    """`fits` says whether the model can read the passage whole. An empty passage is never summarized."""
+    """Return the texts that the context policy needs summaries of: none, the passage, or each third of it.
+
+    `fits` says whether the model can read the passage whole. An empty passage is never summarized.
+    """
     if not passage or policy not in SUMMARIZING or (policy == "fit" and fits):
         return []
     if policy != "summary3":

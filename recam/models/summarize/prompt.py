@@ -1,4 +1,4 @@
-"""What a model is told before and after a passage."""
+"""Put a passage into the prompt that tells a model what to do with it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +17,13 @@ def usual_prompt(config: Any) -> str:
 
 
 class Prompt:
+    """A `Prompt` is the text before and after a passage, with which passages are tokenized to fit a limit."""
+
     def __init__(self, template: str, tokenizer: PlainTokenizer, room: int) -> None:
-        """`room` is the number of tokens that the prompt and a passage may take together."""
+        """Split the template at the passage's place, and tokenize both parts.
+
+        `room` is the number of tokens that the prompt and a passage may take together.
+        """
         self._tokenizer, self._room = tokenizer, room
         self.head, _, self.tail = template.partition(PASSAGE)
         # A last space belongs to the token that follows it.

@@ -1,4 +1,4 @@
-"""Summaries from any Hugging Face sequence-to-sequence model, each made once."""
+"""Summarize passages with any Hugging Face sequence-to-sequence model, each only once."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -17,7 +17,10 @@ _REMEMBERED = 100_000
 
 
 class Summarizer:
-    """Loads its model at the first passage that it has not met lately, and that is not in the cache."""
+    """A `Summarizer` returns passages' summaries from memory, from the cache, or else from its model.
+
+    It loads the model only when a summary has to be made.
+    """
 
     def __init__(
         self,
@@ -30,19 +33,19 @@ class Summarizer:
         self._opened, self._runtime, self._cache, self._settings = opened, runtime, cache, settings
         self._prompt = prompt
         self._known: dict[bytes, Summary] = {}
-        self._asking = UntimedLock()
+        self._lock = UntimedLock()
 
     @timed("summarizing")
     def __call__(self, passages: Sequence[str]) -> list[Summary]:
         keys = [hashlib.sha256(passage.encode()).digest() for passage in passages]
-        with self._asking:
+        with self._lock:
             if len(self._known) > _REMEMBERED:
                 self._known.clear()
             if self._cache and (unknown := [key for key in keys if key not in self._known]):
                 self._known.update(self._cache.find(unknown))
             new = {key: passage for key, passage in zip(keys, passages, strict=True) if key not in self._known}
             if new:
-                made = dict(zip(new, self._generator.summarize(list(new.values())), strict=True))
+                made = dict(zip(new, self._model.summarize(list(new.values())), strict=True))
                 self._known.update(made)
                 if self._cache:
                     self._cache.add(made)
@@ -50,19 +53,21 @@ class Summarizer:
 
     @timed("writing")
     def save(self) -> None:
+        """Write the new summaries to the cache's storage."""
         if self._cache:
             self._cache.save()
 
     def unload(self) -> None:
-        with self._asking:
-            vars(self).pop("_generator", None)
+        """Drop the model to free its memory. It loads again when needed."""
+        with self._lock:
+            vars(self).pop("_model", None)
 
     def warm_up(self, passage: str) -> None:
-        """Run the model, whatever is known already, and keep nothing."""
-        with self._asking:
-            self._generator.summarize([passage])
+        """Load the model and summarize a passage, without reading or writing any cache."""
+        with self._lock:
+            self._model.summarize([passage])
 
     @cached_property
-    def _generator(self) -> SummaryModel:
+    def _model(self) -> SummaryModel:
         with timed("loading"), self._runtime.model_lock, self._opened() as folder:
             return SummaryModel(folder, self._runtime, self._settings, self._prompt)

@@ -1,4 +1,4 @@
-"""Running a summarizer: by our own beam search where that knows the model and its settings, else by `generate`."""
+"""Run a summarizer: by our own beam search if that supports the model and its settings, and else by `generate`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -31,6 +31,8 @@ _UNSTATED_LENGTH = 64  # Pegasus-XSum's; `generate` would stop at 20
 
 
 class SummaryModel:
+    """A `SummaryModel` is a loaded summarizer, which turns passages into summaries and caches nothing."""
+
     def __init__(
         self, folder: Path, runtime: Runtime, chosen: SummarySettings | None = None, prompt: str | None = None
     ) -> None:
@@ -42,22 +44,23 @@ class SummaryModel:
         self._prompt = Prompt(prompt or usual_prompt(model.config), self._tokenizer, limit - self._tokenizer.overhead)
         settings = complete_settings(model.generation_config)
         if chosen and chosen != SummarySettings():
-            _apply(chosen, settings, limit)
+            _override_settings(chosen, settings, limit)
         model.to(runtime.device)
-        ours = None
-        layers = next((kind for kind in (Pegasus, T5) if kind.supports(model.config)), None)
-        if runtime.tuned and layers and (beam_config := BeamConfig.of(settings)):
-            ours = checked(
-                lambda attempt: BeamSearch(layers(model, attempt), beam_config, limit),
+        our_search = None
+        layers_class = next((candidate for candidate in (Pegasus, T5) if candidate.supports(model.config)), None)
+        if runtime.tuned and layers_class and (beam_config := BeamConfig.of(settings)):
+            our_search = checked(
+                lambda attempt: BeamSearch(layers_class(model, attempt), beam_config, limit),
                 lambda search: check_search(search, model, beam_config, self._tokenizer, limit, runtime),
                 "summaries",
                 runtime,
             )
-        self.search: Callable[[Passages], list[list[int]]] = ours or partial(
+        self.search: Callable[[Passages], list[list[int]]] = our_search or partial(
             _generate, model, self._tokenizer.pad_id, runtime
         )
 
     def summarize(self, passages: list[str]) -> list[Summary]:
+        """Return each passage's summary, which also says whether the passage was cut to fit the model."""
         encoded = self._prompt.encode(passages)
         opening, closing = (np.array(ids, np.int32) for ids in (self._tokenizer.opening, self._tokenizer.closing))
         inputs = [np.concatenate([opening, ids, closing]) for ids, _ in encoded]
@@ -68,7 +71,7 @@ class SummaryModel:
 
 
 def summary_texts(tokenizer: Any, summaries: list[list[int]]) -> list[str]:
-    """Return the summaries as texts, with a mark for each token that the vocabulary has no letters for."""
+    """Decode summaries' tokens to texts, with a mark for each token that the vocabulary has no letters for."""
     dropped = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
     texts = tokenizer.batch_decode([[token for token in tokens if token not in dropped] for tokens in summaries])
     if tokenizer.unk_token:
@@ -77,7 +80,7 @@ def summary_texts(tokenizer: Any, summaries: list[list[int]]) -> list[str]:
 
 
 def complete_settings(settings: Any) -> Any:
-    """One summary, without sampling, of a stated length, and as plain tokens."""
+    """Change a `GenerationConfig` in place to give one summary, without sampling and with a length limit. Return it."""
     settings.update(do_sample=False, num_return_sequences=1, return_dict_in_generate=None)
     # Fine-tuning often leaves the cache off, and `generate` would then feed ours every token again.
     settings.update(use_cache=True, cache_implementation=None)
@@ -86,8 +89,9 @@ def complete_settings(settings: Any) -> Any:
     return settings
 
 
-def _apply(chosen: SummarySettings, settings: Any, limit: int) -> None:
-    """`generate` counts the start token in `min_length` and `max_length`, and users do not."""
+def _override_settings(chosen: SummarySettings, settings: Any, limit: int) -> None:
+    """Write the user's chosen lengths and number of beams into a `GenerationConfig`."""
+    # `generate` counts the start token in `min_length` and `max_length`, and users do not.
     longest = chosen.max_length or max(settings.max_new_tokens or settings.max_length - 1, chosen.min_length or 0)
     if (chosen.max_length or chosen.min_length) and longest >= limit:
         raise UsageError(f"The summarizer writes at most {limit - 1} tokens. Lower --max-length and --min-length.")
@@ -98,6 +102,8 @@ def _apply(chosen: SummarySettings, settings: Any, limit: int) -> None:
 
 
 def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> list[list[int]]:
+    """Summarize tokenized passages in batches with Transformers' `generate`, and return the summaries' tokens."""
+
     @torch.inference_mode()
     def run(batch: list[int]) -> list[list[int]]:
         arguments = padded([inputs[index] for index in batch], pad_id, runtime)
@@ -110,12 +116,15 @@ def _generate(model: Any, pad_id: int, runtime: Runtime, inputs: Passages) -> li
     budget = (16_384 if runtime.on_cpu else 65_536) // (model.generation_config.num_beams or 1)
     lengths = [max(len(ids), _UNSTATED_LENGTH) for ids in inputs]
     results = run_batches(run, token_batches(lengths, budget, padded=True), lengths)
-    summaries = {index: tokens for batch, own in results for index, tokens in zip(batch, own, strict=True)}
+    summaries = {index: tokens for batch, written in results for index, tokens in zip(batch, written, strict=True)}
     return [summaries[index] for index in range(len(inputs))]
 
 
 class _SharedEncoderCache(EncoderDecoderCache):
-    """A passage's beams all hold the same encoder keys and values, so reordering those would change nothing."""
+    """A `_SharedEncoderCache` is a key-value cache that reorders only its self-attention part between steps.
+
+    A passage's beams all hold the same encoder keys and values, so reordering those would change nothing.
+    """
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         self.self_attention_cache.reorder_cache(beam_idx)

@@ -1,1 +1,1 @@
-"""From text to token ids, on the CPU."""
+"""This package turns text into token ids, on the CPU."""

@@ -1,4 +1,4 @@
-"""Laying out a question, one option and a context as a model's input."""
+"""Lay out a question, one option and a context as a model's input."""
 
 import math
 import re
@@ -24,9 +24,10 @@ _SENTENCE_END = re.compile(r"""[.!?]["')]*$""")
 
 
 class Cloze:
-    """The question and the context as one running text, which masked LMs read better than a sentence pair.
+    """A `Cloze` tokenizes a question and its context, and joins them into one running text for a model.
 
-    The context is cut to keep within `max_tokens`. A question is never cut, but one with many gaps is read in windows.
+    Masked LMs read that better than a sentence pair. The context is cut to keep within `max_tokens`. A question is
+    never cut, but one with many gaps is read in windows.
     """
 
     def __init__(
@@ -39,7 +40,10 @@ class Cloze:
         [self._line_break] = tokenizer.ids(["\n"])
 
     def fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
-        """Each question with each option, or with none if it is far too long for the model."""
+        """Tokenize each question once with each of its options in the gap.
+
+        A question that is far too long for the model gets an empty list.
+        """
         is_plain = [not (question.gaps or self._is_far_too_long(question)) for question in questions]
         plain = iter(self._fill(list(compress(questions, is_plain)), with_context))
         filled: list[list[FilledQuestion]] = []
@@ -53,13 +57,19 @@ class Cloze:
         return filled
 
     def _texts(self, question: Question, with_context: bool) -> list[str]:
-        """Return the texts before, between and after the gaps. Each is tidied alone, so that no gap comes or goes."""
+        """Return a question's texts before, between and after its gaps, with their spaces and characters tidied.
+
+        Each text is tidied alone, so that no gap comes or goes.
+        """
         follows_context = with_context and question.passage and not self._question_first
         text = f" {question.text}" if follows_context else question.text
         return [_SPACES.sub(" ", as_seen(part)) for part in text.split(GAP, len(question.gaps) or 1)]
 
     def _is_far_too_long(self, question: Question) -> bool:
-        """Found out before it is tokenized once for each option."""
+        """True if the question has at least twice as many tokens as the model takes.
+
+        This is cheap to find out, and spares tokenizing such a question once for each option.
+        """
         longest, limit = max(question.options, key=len), 2 * self._position_limit
         if len(question.text) + len(longest) <= limit:
             return False
@@ -67,41 +77,43 @@ class Cloze:
         return len(text) > _CHARACTERS_PER_TOKEN * limit or len(self._tokenizer.ids([text], limit)[0]) == limit
 
     def _fill(self, questions: Sequence[Question], with_context: bool) -> list[list[FilledQuestion]]:
-        """A word's tokens depend on what precedes it, so an option is tokenized in place."""
+        """Tokenize questions that have one gap, once with each option in it.
+
+        A word's tokens depend on what precedes it, so an option is tokenized in place.
+        """
         parts = [self._parts(*self._texts(question, with_context)) for question in questions]
         around = iter(self._tokenizer.ids([text for head, _, _, tail in parts for text in (head, tail)]))
         choices = [
-            [(before, as_seen(option).strip(), after) for option in one.options]
-            for one, (_, before, after, _) in zip(questions, parts, strict=True)
+            [(before, as_seen(option).strip(), after) for option in question.options]
+            for question, (_, before, after, _) in zip(questions, parts, strict=True)
         ]
-        distinct = list(dict.fromkeys(choice for own in choices for choice in own))
+        distinct = list(dict.fromkeys(choice for question_choices in choices for choice in question_choices))
         located = self._tokenizer.located(["".join(choice) for choice in distinct])
         near = {choice: around_gap(tokens, *choice[:2]) for choice, tokens in zip(distinct, located, strict=True)}
         filled = []
-        for own in choices:
+        for question_choices in choices:
             head, tail = tuple(next(around).tolist()), tuple(next(around).tolist())
-            filled.append(
-                [FilledQuestion(head + one.before, one.gap, one.after + tail) for one in map(near.__getitem__, own)]
-            )
+            middles = map(near.__getitem__, question_choices)
+            filled.append([FilledQuestion(head + middle.before, middle.gap, middle.after + tail) for middle in middles])
         return filled
 
     def context_ids(self, contexts: Sequence[str], windows: int = 1) -> list[np.ndarray]:
-        """Of each, as much as decides so many `windows`."""
+        """Tokenize the start of each context: enough to fill `windows` windows, and to tell whether there is more."""
         spaced = [f" {text}" if text and self.spaces_context else text for text in contexts]
         return self._tokenizer.ids(spaced, windows * self._max_tokens + 1)
 
     def length(self, options: Sequence[FilledQuestion]) -> int:
-        """The tokens that the question takes, with its longest option and no context."""
+        """Return how many tokens the question takes with its longest option, the special tokens and no context."""
         return max(options[0].longest_pass, *map(len, options)) + self._tokenizer.overhead
 
     def room(self, options: Sequence[FilledQuestion]) -> int:
-        """The tokens left for the context. Every option gets the same, so that their scores compare."""
+        """Return how many tokens are left for the context. Every option gets the same, so that their scores compare."""
         return max(0, self._max_tokens - self.length(options))
 
     def windows(self, context: np.ndarray, room: int, most: int) -> tuple[list[np.ndarray], bool]:
-        """From one to `most` parts that fit `room`, and whether they hold all of the context.
+        """Split a context into 1 to `most` windows of at most `room` tokens, and say whether they hold all of it.
 
-        The last part overlaps the one before, so that a few words alone never count as much as a whole part.
+        The last window overlaps the one before, so that a few words alone never count as much as a whole window.
         """
         windows: list[np.ndarray] = []
         stop = 0
@@ -116,7 +128,7 @@ class Cloze:
     def encode(
         self, filled: FilledQuestion, context: np.ndarray = NO_CONTEXT, picks: Sequence[tuple[int, int]] = ()
     ) -> Input:
-        """The output is wanted at the gap."""
+        """Join a filled question, a context and the special tokens into an `Input` that wants the gap's output."""
         opening, closing = self._tokenizer.opening, self._tokenizer.closing
         question = filled.before + filled.gap + filled.after
         before, after = (opening + question, closing) if self._question_first else (opening, question + closing)
@@ -125,7 +137,10 @@ class Cloze:
         return Input(ids, range(start, start + len(filled.gap)), tuple(picks))
 
     def masked_at_random(self, ids: np.ndarray, random: Random) -> Example:
-        """Of what `encode` gave. It never masks the special tokens round the text."""
+        """Mask 15% of an encoded input's tokens at random, and return the example that asks to restore them.
+
+        It never masks the special tokens round the text.
+        """
         inside = range(len(self._tokenizer.opening), len(ids) - len(self._tokenizer.closing))
         text = [place for place in inside if ids[place] != self._tokenizer.mask_id]  # other gaps are masked already
         places = sorted(random.sample(text, math.ceil(_MASKED_SHARE * len(text))))
@@ -134,16 +149,19 @@ class Cloze:
         return Example(Input(masked, places), tuple(ids[places].tolist()))
 
     def _parts(self, before: str, after: str = "") -> tuple[str, str, str, str]:
-        """What no option can change the tokens of, what stands with the gap before and after it, and the rest."""
+        """Split the text round a gap into four: a head, the words that touch the gap on either side, and a tail.
+
+        No option can change the tokens of the head and the tail, so those are tokenized once for all options.
+        """
         if not self._tokenizer.splits_at_spaces:
             return "", before, after, ""
         start, stop = max(before.rfind(" "), 0), (after + " ").find(" ")
         return before[:start], before[start:], after[:stop], after[stop:]
 
     def _cut(self, context: np.ndarray, room: int) -> tuple[int, bool]:
-        """How many tokens to keep, and whether a line break closes them.
+        """Return how many of a context's tokens to keep within `room`, and whether a line break should follow them.
 
-        A question that follows half a sentence reads as its rest. So that cut is at a sentence's end, if near.
+        A question that follows half a sentence reads as its rest. So the cut is then at a sentence's end, if near.
         """
         if len(context) > room and not self._question_first:
             word, ids = self._tokenizer.word, context.tolist()

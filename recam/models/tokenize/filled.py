@@ -1,4 +1,4 @@
-"""A question's tokens with one option in its gap."""
+"""Represent a question's tokens with one option in its gap."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from recam.models.tokenize.tokens import TokenSpans
 
 @dataclass(frozen=True, slots=True)
 class FilledQuestion:
-    """A question's tokens around its gap, and in it."""
+    """A `FilledQuestion` holds a question's tokens before its gap, those of one option in it, and those after it."""
 
     before: tuple[int, ...]
     gap: tuple[int, ...]
@@ -25,7 +25,10 @@ class FilledQuestion:
 
 
 def around_gap(tokens: TokenSpans, before: str, option: str) -> FilledQuestion:
-    """Divide the tokens of a text that begins with `before` and `option`."""
+    """Split a text's tokens into those before an option, those of the option, and those after it.
+
+    The text must begin with `before`, followed by `option`.
+    """
     words_end = len(before.rstrip(" "))
     start = bisect_left(tokens.spans, True, key=lambda span: span[1] > len(before) or span[0] >= words_end)
     stop = bisect_left(tokens.spans, len(before) + len(option), key=itemgetter(0))

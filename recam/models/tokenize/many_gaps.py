@@ -1,4 +1,4 @@
-"""Laying out a text with many gaps, so that its gaps share their passes through a masked LM.
+"""Lay out a text with many gaps, so that its gaps share their passes through a masked LM.
 
 In the first pass each gap has as many masks as its shortest option has tokens, in the second as many as its next
 longer one, and so on. The layout follows from the row alone, so no answer depends on which gaps are asked with it.
@@ -24,7 +24,10 @@ _MARGIN_SHARE = 4  # a gap keeps this part of a window on each side, unless the 
 
 
 class _Window(NamedTuple):
-    """A stretch of the text, counted in tokens with every gap at its longest, and the gaps that are read in it."""
+    """A `_Window` is a stretch of the text, with the gaps that are read in it.
+
+    Its bounds count tokens, with every gap as long as its longest option.
+    """
 
     start: int
     stop: int
@@ -34,13 +37,13 @@ class _Window(NamedTuple):
 def fill_gaps(
     tokenizer: PlainTokenizer, texts: Sequence[str], options: Sequence[Sequence[str]], room: int
 ) -> list[list[FilledQuestion]]:
-    """Return each gap with each of its `options`, in a window of `room` tokens in which the other gaps are masked.
+    """Tokenize a text once for each option of each gap, in a window of `room` tokens with the other gaps masked.
 
     `texts` are those before, between and after the gaps.
     """
     between, by_gap = _tokenized(tokenizer, texts, options)
-    widths = [sorted({len(option) or 1 for option in of_gap}) or [1] for of_gap in by_gap]
-    longest = [its_widths[-1] for its_widths in widths]
+    widths = [sorted({len(option) or 1 for option in gap_options}) or [1] for gap_options in by_gap]
+    longest = [gap_widths[-1] for gap_widths in widths]
     bounds = list(accumulate(size for pair in zip(map(len, between), [*longest, 0], strict=True) for size in pair))
     starts = bounds[0:-2:2]  # of the gaps
     tokens = [
@@ -64,13 +67,11 @@ def fill_gaps(
             for width, places in zip(widths[gap], passes, strict=False):
                 ids, first = tuple(tokens[place] for place in places), places.index(starts[gap])
                 around[width] = ids[:first], ids[first + width :]
-            filled.append(
-                [
-                    FilledQuestion(before, option, after, window.stop - window.start)
-                    for option in by_gap[gap]
-                    for before, after in [around[len(option) or 1]]
-                ]
-            )
+            filled_options = []
+            for option in by_gap[gap]:
+                before, after = around[len(option) or 1]
+                filled_options.append(FilledQuestion(before, option, after, window.stop - window.start))
+            filled.append(filled_options)
     return filled
 
 
@@ -80,23 +81,26 @@ def _tokenized(
     """Return the tokens before, between and after the gaps, and those of each gap's options in their place."""
     first, *later = texts
     parts = [first, *(_STAND_IN + _SPACE_BEFORE_PUNCTUATION.sub("", part) for part in later)]
-    of_first, *of_later = tokenizer.located([part.rstrip(" ") for part in parts])
-    between = [of_first.ids]
-    for part, tokens in zip(parts[1:], of_later, strict=True):
+    first_tokens, *later_tokens = tokenizer.located([part.rstrip(" ") for part in parts])
+    between = [first_tokens.ids]
+    for part, tokens in zip(parts[1:], later_tokens, strict=True):
         if any(start < len(_STAND_IN) < stop for start, stop in tokens.spans[:2]):  # a token has joined the two
             between.append(tokenizer.located([part.removeprefix(_STAND_IN).rstrip(" ")])[0].ids)
         else:
             between.append(around_gap(tokens, "", _STAND_IN).after)
     in_place = [
-        [(part[-_LOOKED_BACK:], as_seen(option).strip()) for option in of_gap]
-        for part, of_gap in zip(parts, options, strict=False)
+        [(part[-_LOOKED_BACK:], as_seen(option).strip()) for option in gap_options]
+        for part, gap_options in zip(parts, options, strict=False)
     ]
-    located = iter(tokenizer.located([before + option for of_gap in in_place for before, option in of_gap]))
-    return between, [[around_gap(next(located), *pair).gap for pair in of_gap] for of_gap in in_place]
+    located = iter(tokenizer.located([before + option for gap_options in in_place for before, option in gap_options]))
+    return between, [[around_gap(next(located), *pair).gap for pair in gap_options] for gap_options in in_place]
 
 
 def _windows(starts: Sequence[int], widths: Sequence[int], total: int, room: int) -> Iterator[_Window]:
-    """Yield as few windows as give every gap its margins. One is longer than `room` only for an overlong option."""
+    """Divide a text into as few windows as give every gap its margins.
+
+    A window is longer than `room` only for an overlong option.
+    """
     margin, first = room // _MARGIN_SHARE, 0
     while first < len(starts):
         start = max(0, min(starts[first] - margin, total - room))

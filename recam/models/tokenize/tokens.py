@@ -1,4 +1,4 @@
-"""Turning users' text into tokens, so that no text can pass for a control token."""
+"""Turn users' text into tokens, so that no text can pass for a control token."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -22,12 +22,14 @@ _TOKENS_NEAR_CUT = 128  # they may differ from the whole text's; WordPiece looks
 
 
 class TokenSpans(NamedTuple):
+    """A `TokenSpans` holds a text's tokens, and where each starts and stops in the text."""
+
     ids: tuple[int, ...]
     spans: list[tuple[int, int]]  # in characters
 
 
 class PlainTokenizer:
-    """A Hugging Face tokenizer to which `<mask>` and `</s>` in a text are just characters."""
+    """A `PlainTokenizer` wraps a Hugging Face tokenizer, and reads `<mask>` or `</s>` in a text as mere characters."""
 
     def __init__(self, tokenizer: Any) -> None:
         if not getattr(tokenizer, "backend_tokenizer", None):
@@ -57,7 +59,10 @@ class PlainTokenizer:
         self._tokenize = WordCache(self._whole) if self.splits_at_spaces else self._whole
 
     def ids(self, texts: Sequence[str], most: int | None = None) -> list[np.ndarray]:
-        """With `most`, only about so much of a text is tokenized as gives that many tokens."""
+        """Tokenize each text, without special tokens.
+
+        With `most`, only a text's first `most` tokens are returned, and little more of the text is tokenized.
+        """
         if most is None:
             return [ids for batch in _batches(texts) for ids in self._tokenize(batch)]
         found: dict[int, np.ndarray] = {}
@@ -74,7 +79,7 @@ class PlainTokenizer:
         return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
 
     def located(self, texts: Sequence[str]) -> list[TokenSpans]:
-        """Return the tokens of texts that are `as_seen`, with where each starts and stops in its text."""
+        """Tokenize texts that have been through `as_seen`, and return where each token starts and stops too."""
         located = []
         encode = partial(self._backend.encode_batch, add_special_tokens=False)
         for encoding in chain.from_iterable(map(encode, _batches(texts))):
@@ -86,25 +91,28 @@ class PlainTokenizer:
         return located
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """The text that each token adds, which is none until a character is complete."""
+        """Decode tokens one by one, and return the text that each adds. That is empty until a character is complete."""
         stream = DecodeStream(skip_special_tokens=False)
         return [stream.step(self._backend, token) or "" for token in ids]
 
     def plain_word(self, token: int) -> str:
-        """Empty for a special token."""
+        """Return a token's text without surrounding spaces, or an empty string for a special token."""
         return "" if token in self.special_ids else self._word(token)
 
     def is_control(self, token: int) -> bool:
         return token in self._control
 
     def _start(self, text: str, length: int) -> tuple[str, int]:
-        """Return at least `length` characters of the text, and how many of their tokens may not be the whole text's."""
+        """Cut a text after at least `length` characters. Return that start, and how many tokens the cut may alter."""
         if self.splits_at_spaces and (word := BEFORE_WORD.search(text, length, length + _LONGEST_WORD)):
             return text[: word.start()], 0
         return text[: length + _CHARACTERS_PER_TOKEN * _TOKENS_NEAR_CUT], _TOKENS_NEAR_CUT
 
     def _whole(self, texts: list[str]) -> list[np.ndarray]:
-        """The tokenizer spreads this over the worker's cores, and does not hold the interpreter meanwhile."""
+        """Tokenize whole texts with the Hugging Face tokenizer, without the word cache.
+
+        The tokenizer spreads the work over the worker's cores, and does not hold the interpreter meanwhile.
+        """
         tokens = (encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False))
         return [
             np.array(ids if self._control.isdisjoint(ids) else list(chain(*map(self._plain, ids))), np.int32)
@@ -115,6 +123,7 @@ class PlainTokenizer:
         return self._backend.decode([token], skip_special_tokens=False).strip()
 
     def _plain(self, token: int) -> list[int]:
+        """Return an ordinary token as it is, and a control token as the ordinary tokens that spell it."""
         # A SentencePiece vocabulary holds the control tokens too, and finds them whatever it is told.
         if token not in self._control:
             return [token]
@@ -124,6 +133,7 @@ class PlainTokenizer:
 
 
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the texts after `as_seen`, in batches that are small enough for the tokenizer's memory."""
     for batch in chunks(texts, len(texts), len, _CHARACTERS_AT_ONCE):
         heartbeat.tick()
         yield list(map(as_seen, batch))

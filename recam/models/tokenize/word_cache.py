@@ -1,4 +1,4 @@
-"""Tokenizing each word once. Looking a word up is many times faster than the tokenizer, and most words recur."""
+"""Tokenize each word only once. Looking a word up is many times faster than the tokenizer, and most words recur."""
 
 import json
 import re
@@ -16,7 +16,7 @@ Key = str | tuple[str]
 
 
 def splits_at_spaces(tokenizer: Tokenizer) -> bool:
-    """Whether a text's tokens are those of its words, each tokenized alone with the space before it."""
+    """True if the tokenizer gives a text the tokens of its words, each tokenized alone with the space before it."""
     description = json.loads(tokenizer.to_str())
     normalizer, splitter = description["normalizer"] or {}, description["pre_tokenizer"] or {}
     return (
@@ -28,7 +28,10 @@ def splits_at_spaces(tokenizer: Tokenizer) -> bool:
 
 
 class WordCache:
-    """Gives what `tokenize` gives, for a tokenizer that splits at spaces. Several threads may call it at once."""
+    """A `WordCache` tokenizes texts word by word, and remembers each word's tokens.
+
+    It gives what `tokenize` gives, for a tokenizer that splits at spaces. Several threads may call it at once.
+    """
 
     def __init__(self, tokenize: Callable[[list[str]], list[np.ndarray]]) -> None:
         self._tokenize = tokenize
