@@ -1,4 +1,4 @@
-"""The table of systems. A system is a chain of stages, each of which takes the rows that the last one left open.
+"""List the systems. A system is a chain of stages, each of which takes the rows that the one before left open.
 
 The table names each stage's processor and does not import it, so that a driver can plan a run without torch.
 """
@@ -16,16 +16,18 @@ from recam.core.presets import PRESETS, Preset
 if TYPE_CHECKING:
     from recam.systems.processor import Processor
 
-_SECOND = "classifier_"  # before an option that is for the cascade's second stage alone
-_OF_OPTIONS_LOSS = ("label_smoothing", "hard_negatives")
-_OF_MLM = ("loss", "pretraining_epochs", *_OF_OPTIONS_LOSS)
+_SECOND_STAGE_PREFIX = "classifier_"  # marks an option that is for the cascade's second stage alone
+_OPTIONS_LOSS_SETTINGS = ("label_smoothing", "hard_negatives")
+_MLM_SETTINGS = ("loss", "pretraining_epochs", *_OPTIONS_LOSS_SETTINGS)
 _HEAD_EVALUATIONS = 5  # in a whole run, since a checkpoint takes longer than an epoch
 
 
 @dataclass(frozen=True)
 class StageKind:
+    """A `StageKind` describes one kind of stage: its processor, its defaults, and what it can take."""
+
     name: str
-    path: str  # of its processor
+    path: str  # its processor, as `file:Class`
     batch_size: int  # in training
     default_context: Context = "passage"
     default_max_tokens: int | None = None
@@ -43,11 +45,13 @@ class StageKind:
         return resolve_name(f"{__name__}.{self.path}")
 
     def spec(self, model: ModelRef, **others: Any) -> StageSpec:
+        """Return the settings of a stage of this kind on `model`: its defaults, except where `others` gives a value."""
         limits = {"context": self.default_context, "max_tokens": self.default_max_tokens}
         return StageSpec(name=self.name, model=model, **{**limits, **self.settings, **others})
 
 
 def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any) -> StageKind:
+    """Describe a stage that trains a small network on top of a frozen BERT."""
     recipe = {"epochs": epochs, "learning_rate": learning_rate, "top_layers": 0}
     return StageKind(name, path, 32, needs_training=True, model="bert", recipe=recipe, **others)
 
@@ -87,6 +91,7 @@ STAGES = {stage.name: stage for stages in TRAINABLE.values() for stage in stages
 
 
 def stages_of(system: str) -> tuple[StageKind, ...]:
+    """Return the kinds of a system's stages, or raise a `UsageError` for an ensemble or an unknown name."""
     if system == ENSEMBLE:
         raise UsageError("An ensemble fine-tunes nothing of its own. Name one of its members.")
     if system not in TRAINABLE:
@@ -95,40 +100,67 @@ def stages_of(system: str) -> tuple[StageKind, ...]:
 
 
 def why_not_many_gaps(system: str) -> str | None:
-    """Return why a system cannot answer a row with many gaps, if it cannot. An ensemble's members are asked alone."""
+    """Return why a system cannot answer a row with many gaps, or None if it can.
+
+    An ensemble always passes, since each of its members is checked when it is asked.
+    """
     if all(stage.takes_many_gaps for stage in TRAINABLE.get(system, ())):
         return None
     return f"{system} takes one gap in a row; mlm, top5 and top5-cosine take many"
 
 
 def is_head(system: str) -> bool:
+    """True if the system trains only a small network of its own, on top of a frozen model."""
     return stages_of(system)[0].recipe.get("top_layers") == 0
 
 
 def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
-    """The system's own and the preset's, except for what the user has chosen."""
+    """Return the training recipe of a system under a preset, with the user's `chosen` settings in place of defaults.
+
+    A setting that does not apply to the system is a `UsageError`.
+    """
     first, *later = stages_of(system)
-    own, tuning = first.recipe, PRESETS[preset].tuning
-    for name in filter(chosen.__contains__, _OF_MLM) if system != "mlm" else ():
-        raise UsageError(f"{as_flag(name)} is for mlm, not for {system}. Leave it out.")
+    _require_applicable(system, chosen)
+    tuning = PRESETS[preset].tuning
+    defaults = {"top_layers": PRESETS[preset].top_layers, **first.recipe}
     if is_head(system):
-        for name in filter(chosen.__contains__, ("top_layers", "weight_decay")):
-            raise UsageError(f"{system} trains a head on a frozen model. Leave out {as_flag(name)}.")
-        own = {**own, "evaluations_per_epoch": _HEAD_EVALUATIONS / chosen.get("epochs", own["epochs"])}
-    second = {name.removeprefix(_SECOND): chosen.pop(name) for name in list(chosen) if name.startswith(_SECOND)}
-    for name in () if later else second:
-        raise UsageError(f"{as_flag(_SECOND + name)} is for cascade. For {system}, pass {as_flag(name)}.")
-    by_stage = {
-        stage.name: {name: value for name, value in tuning.get(stage.name, {}).items() if name not in chosen} | second
-        for stage in later
-    }
-    usual = Recipe(**{"top_layers": PRESETS[preset].top_layers, **own, **tuning.get(first.name, {})})
-    return recipe_with(usual, {**chosen, "by_stage": {name: values for name, values in by_stage.items() if values}})
+        defaults["evaluations_per_epoch"] = _HEAD_EVALUATIONS / chosen.get("epochs", first.recipe["epochs"])
+    defaults.update(tuning.get(first.name, {}))
+
+    for_all_stages, for_second_stage = {}, {}
+    for name, value in chosen.items():
+        if name.startswith(_SECOND_STAGE_PREFIX):
+            for_second_stage[name.removeprefix(_SECOND_STAGE_PREFIX)] = value
+        else:
+            for_all_stages[name] = value
+    by_stage = {}
+    for stage in later:
+        tuned = {name: value for name, value in tuning.get(stage.name, {}).items() if name not in for_all_stages}
+        if tuned or for_second_stage:
+            by_stage[stage.name] = tuned | for_second_stage
+    return recipe_with(Recipe(**defaults), {**for_all_stages, "by_stage": by_stage})
+
+
+def _require_applicable(system: str, chosen: Mapping[str, Any]) -> None:
+    """Raise a `UsageError` if the user has chosen a training setting that the system does not have."""
+    for_mlm = [name for name in _MLM_SETTINGS if name in chosen]
+    if for_mlm and system != "mlm":
+        raise UsageError(f"{as_flag(for_mlm[0])} is for mlm, not for {system}. Leave it out.")
+    for_fine_tuning = [name for name in ("top_layers", "weight_decay") if name in chosen]
+    if for_fine_tuning and is_head(system):
+        raise UsageError(f"{system} trains a head on a frozen model. Leave out {as_flag(for_fine_tuning[0])}.")
+    for_second_stage = [name for name in chosen if name.startswith(_SECOND_STAGE_PREFIX)]
+    if for_second_stage and len(stages_of(system)) == 1:
+        name = for_second_stage[0]
+        plain_flag = as_flag(name.removeprefix(_SECOND_STAGE_PREFIX))
+        raise UsageError(f"{as_flag(name)} is for cascade. For {system}, pass {plain_flag}.")
 
 
 def recipe_with(recipe: Recipe, chosen: Mapping[str, Any]) -> Recipe:
+    """Return a copy of a recipe with the user's `chosen` settings, or raise a `UsageError` if they conflict."""
     all_layers = {"top_layers": None} if chosen.get("top_layers") == "all" else {}
     recipe = Recipe(**{**dict(recipe), **chosen, **all_layers})
-    for name in filter(chosen.get, _OF_OPTIONS_LOSS) if recipe.loss != "options" else ():
-        raise UsageError(f"{as_flag(name)} changes how the options compete. Add --loss options.")
+    for_options_loss = [name for name in _OPTIONS_LOSS_SETTINGS if chosen.get(name)]
+    if for_options_loss and recipe.loss != "options":
+        raise UsageError(f"{as_flag(for_options_loss[0])} changes how the options compete. Add --loss options.")
     return recipe

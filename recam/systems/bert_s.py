@@ -1,4 +1,4 @@
-"""`bert-s` (Markchom and Liang): the option whose vector is most similar to the gap's, after a tanh layer each."""
+"""`bert-s` (Markchom and Liang) chooses the option whose vector is most like the gap's, after a tanh layer each."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ SIMILARITIES: dict[Similarity, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-class _Similar(TanhNetwork):
+class _SimilarityNetwork(TanhNetwork):
     def __init__(self, width: int, similarity: Similarity) -> None:
         super().__init__(width)
         self._similarity = SIMILARITIES[similarity]
@@ -26,6 +26,6 @@ class _Similar(TanhNetwork):
 
 
 class BertS(EmbeddingProcessor):
-    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Similar:
+    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _SimilarityNetwork:
         assert self.spec.similarity
-        return _Similar(self.config.hidden_size, self.spec.similarity)
+        return _SimilarityNetwork(self.config.hidden_size, self.spec.similarity)

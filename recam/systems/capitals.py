@@ -1,4 +1,4 @@
-"""Options that all begin with a capital in mid-sentence. They may be names, or a list's style, so both are tried."""
+"""Try options that all have a capital in mid-sentence in lower case too, since the capital may be a list's style."""
 
 import re
 from dataclasses import replace
@@ -11,7 +11,10 @@ _LOOKED_BACK = 40  # characters
 
 
 def with_small_letters(question: Question) -> Question:
-    """Return the question with each option a second time without its capital, or as it is if there is no doubt."""
+    """Add a lower-case spelling of each option to a question whose options all have a capital in mid-sentence.
+
+    Any other question keeps its options as they are.
+    """
     if question.gap_number is None:
         options = _spellings(question.text.partition(GAP)[0], question.options)
         return question if options is question.options else replace(question, options=options, spellings=2)
@@ -27,7 +30,7 @@ def with_small_letters(question: Question) -> Question:
 
 
 def among_written(answer: Answer, question: Question, takes_likeliest: bool) -> Answer:
-    """Return the answer among the options as they were written, each with the probability of all its spellings."""
+    """Fold an answer over several spellings back onto the options as written, by adding up their probabilities."""
     if question.spellings == 1:
         return answer
     count = len(question.options) // question.spellings
@@ -39,6 +42,7 @@ def among_written(answer: Answer, question: Question, takes_likeliest: bool) -> 
 
 
 def _spellings(before_gap: str, options: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the options, followed by their lower-case spellings if all have a capital in mid-sentence."""
     if not all(option[:1].isupper() for option in options) or _SENTENCE_START.search(before_gap[-_LOOKED_BACK:]):
         return options
     return (*options, *(option.lower() if option.isupper() else option[0].lower() + option[1:] for option in options))

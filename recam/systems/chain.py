@@ -1,4 +1,4 @@
-"""Running a system: each stage loads, summarizes and scores only for the rows that reach it."""
+"""Run a system's stages in turn. Each stage loads, summarizes and scores only for the rows that reach it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -19,15 +19,17 @@ from recam.systems.ensemble import answer_together
 from recam.systems.head import HeadProcessor
 from recam.systems.head_pipeline import HeadPipeline, VectorCaches
 from recam.systems.overlap import QUEUED_ROWS, overlapped
-from recam.systems.pipeline import Pipeline, Summarize
+from recam.systems.pipeline import Pipeline
+from recam.systems.scoring_pipeline import Summarize
 
 _LONG_PASSAGE = "Rain fell all day. " * 2000
 
 
 class Scorer:
-    """One worker's models. Each is loaded when first needed, and shared between the systems that use it.
+    """A `Scorer` answers questions with any system, and holds one worker's models.
 
-    Several threads may ask at once. They take turns with the models.
+    Each model is loaded when first needed, and shared between the systems that use it. Several threads may ask at once,
+    and take turns with the models.
     """
 
     def __init__(
@@ -46,15 +48,17 @@ class Scorer:
 
     @timed("loading")
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
+        """Load a new pipeline for a stage, with weights that no other shares. With a `recipe`, it can be trained."""
         with self._opened(spec.model) as folder:
             return load_pipeline(spec, folder, self.runtime, self._summarize(summarizer), recipe, self._vector_cache)
 
     def save_summaries(self) -> None:
+        """Write every summarizer's new summaries to its cache."""
         for summarizer in list(self._summarizers.values()):
             summarizer.save()
 
     def unload_summarizers(self) -> None:
-        """To free their memory. They load again when needed."""
+        """Unload the summarizers to free their memory. They load again when needed."""
         for summarizer in self._summarizers.values():
             summarizer.unload()
 
@@ -72,7 +76,7 @@ class Scorer:
                 self._summarizer(chain.summarizer).warm_up(_LONG_PASSAGE)
 
     def answer(self, system: SystemSpec, questions: Sequence[Question], int8: bool = False) -> list[Outcome]:
-        """Return one outcome for each question, in order. A system without stages only summarizes.
+        """Return a system's answer or rejection for each question, in order. A system without stages only summarizes.
 
         With `int8`, products are in int8 where the runtime and the model have that.
         """
@@ -91,12 +95,13 @@ class Scorer:
             return overlapped(answer, questions, QUEUED_ROWS, self.runtime.model_lock)
 
     def has_int8(self, system: SystemSpec) -> bool:
-        """True if the system's first model, which this loads, can compute in int8."""
+        """Load the system's first model, and return True if it can compute in int8."""
         first = system.chains[0]
         return self.stage(first.stages[0], first.summarizer).model.int8_layers is not None
 
     @timed("scoring")
     def _through_stages(self, system: SystemSpec, questions: Sequence[Question], int8: bool) -> list[Outcome]:
+        """Answer questions with a system's stages, each of which gets those that the one before left undecided."""
         outcomes: dict[int, Answer | Rejection] = {}
         undecided = dict(enumerate(map(with_small_letters, questions)))
         if reason := why_not_many_gaps(system.name):
@@ -116,13 +121,13 @@ class Scorer:
                     outcomes[index] = undecided.pop(index).rejected(f"the {spec.name} model's scores are not finite")
                     continue
                 earlier = outcomes.get(index)
-                outcomes[index] = _after(earlier, answer) if isinstance(earlier, Answer) else answer
+                outcomes[index] = _merged(earlier, answer) if isinstance(earlier, Answer) else answer
                 if answer.prediction is not None:
                     del undecided[index]
         return [outcomes[index] for index in range(len(questions))]
 
     def stage(self, spec: StageSpec, summarizer: ModelRef | None, int8: bool = False) -> Pipeline:
-        """Return the stage's pipeline. Stages that differ only in what they read share their weights."""
+        """Return a stage's pipeline, loading it if need be. Stages that differ only in their context share weights."""
         key = spec, summarizer, int8
         if key not in self._stages:  # asked first without the lock, which is held whenever a model runs
             weights = spec.model_copy(update={"context": "none", "max_tokens": None, "reread_below": None})
@@ -133,6 +138,7 @@ class Scorer:
         return self._stages[key]
 
     def _summarize(self, summarizer: ModelRef | None) -> Summarize:
+        """Return the function that summarizes with this model. Without a model, that function raises."""
         return self._summarizer(summarizer) if summarizer else _no_summaries
 
     def _summarizer(self, model: ModelRef) -> Summarizer:
@@ -151,10 +157,12 @@ def load_pipeline(
     recipe: Recipe | None = None,
     vector_cache: VectorCaches | None = None,
 ) -> Pipeline:
-    """With a `recipe`, it is to be trained."""
-    kind = STAGES[spec.name].processor_class
-    model = load_model(kind.task, folder, runtime, None if issubclass(kind, HeadProcessor) else recipe)
-    processor = kind(spec, model.tokenizer, model.position_limit, model.config, recipe)
+    """Load a stage's model from `folder`, and return its pipeline. With a `recipe`, it is set up for training."""
+    processor_class = STAGES[spec.name].processor_class
+    model = load_model(
+        processor_class.task, folder, runtime, None if issubclass(processor_class, HeadProcessor) else recipe
+    )
+    processor = processor_class(spec, model.tokenizer, model.position_limit, model.config, recipe)
     if isinstance(processor, HeadProcessor):
         return HeadPipeline(processor, model, summarize, vector_cache)
     return Pipeline(processor, model, summarize)
@@ -164,8 +172,8 @@ def _no_summaries(passages: Sequence[str]) -> list[Summary]:
     raise AssertionError("a system whose context summarizes has a summarizer")
 
 
-def _after(earlier: Answer, answer: Answer) -> Answer:
-    """The later stage's answer, with what the earlier one found out."""
+def _merged(earlier: Answer, answer: Answer) -> Answer:
+    """Return a later stage's answer, with the earlier stage's summary, top words, truncation and work added."""
     return replace(
         answer,
         truncated=answer.truncated or earlier.truncated,

@@ -1,4 +1,4 @@
-"""`classifier` (Shukla et al.): whether the question, filled with an option, is right for the context."""
+"""`classifier` (Shukla et al.) judges whether the question, filled with an option, is right for the context."""
 
 from collections.abc import Sequence
 from random import Random
@@ -21,7 +21,7 @@ class Classifier(Processor):
         return self.likeliest(encoding, [right - wrong for (right, wrong), _ in outputs])
 
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example]:
-        """The right option and one wrong one, which keeps the classes even."""
+        """Return one training example for the right option and one for a random wrong one, so the classes are even."""
         right = encoding.label
         wrong = random.choice([index for index in range(len(encoding.options)) if index != right])
         return [

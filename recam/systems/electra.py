@@ -1,4 +1,4 @@
-"""`electra`: the option that looks least replaced to ELECTRA's discriminator, as in the task's winning system."""
+"""`electra` chooses the option that looks least replaced to ELECTRA's discriminator, as the task's winner did."""
 
 from collections.abc import Sequence
 from random import Random
@@ -24,7 +24,8 @@ class Electra(Processor):
         return self.likeliest(encoding, [fmean(output.scores) for output in outputs])
 
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Choice]:
-        return [Choice(tuple(Example(one, (0,) * len(one.wanted)) for one in self.inputs(encoding)), encoding.label)]
+        options = tuple(Example(filled, (0,) * len(filled.wanted)) for filled in self.inputs(encoding))
+        return [Choice(options, encoding.label)]
 
     def right_example(self, encoding: EncodedQuestion) -> Example:
         return super().right_example(encoding).options[encoding.label]

@@ -1,4 +1,4 @@
-"""`ensemble`: other systems' probabilities, combined with learnt weights. With one member, that calibrates it."""
+"""`ensemble` combines other systems' probabilities with learnt weights. With one member, that calibrates it."""
 
 import math
 import re
@@ -27,7 +27,10 @@ _Asked = tuple[Question, Outcome]  # a question with the first member's outcome
 
 
 def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask) -> list[Outcome]:
-    """The later members run only on the rows where the first is unsure. Any member's rejection stands."""
+    """Answer questions with an ensemble's first member, and blend in the later members where the first is unsure.
+
+    If any member that is asked rejects a question, that rejection is the outcome.
+    """
     first, *later = ensemble.members
 
     def alone(rows: list[_Asked]) -> list[Outcome]:
@@ -39,15 +42,16 @@ def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask)
         ]
 
     def is_sure(_row: _Asked, outcome: Outcome) -> bool:
-        # 1 asks always, though a probability may round to it.
-        return isinstance(outcome, Rejection) or not (
-            outcome.confidence < ensemble.ask_below or ensemble.ask_below == 1
-        )
+        if isinstance(outcome, Rejection):
+            return True
+        # A threshold of 1 always asks the later members, even where a confidence has rounded to 1.
+        asks_later = ensemble.ask_below == 1 or outcome.confidence < ensemble.ask_below
+        return not asks_later
 
     def together(rows: list[_Asked]) -> list[Outcome]:
         by_member = [ask(member, [question for question, _ in rows]) for member in later]
         return [
-            _joined(ensemble.together, question, outcome, others)
+            _blend_or_rejection(ensemble.together, question, outcome, others)
             for (question, outcome), *others in zip(rows, *by_member, strict=True)
         ]
 
@@ -55,8 +59,11 @@ def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask)
     return climb(asked, Step(alone, is_sure), Step(together)) if later else alone(asked)
 
 
-def _joined(blend: Blend, question: Question, first: Outcome, later: Sequence[Outcome]) -> Outcome:
-    """Return the members' blend with the later members' work, or else the first rejection."""
+def _blend_or_rejection(blend: Blend, question: Question, first: Outcome, later: Sequence[Outcome]) -> Outcome:
+    """Blend all members' answers to a question, or return the first rejection among them.
+
+    The blend counts only the later members' work.
+    """
     answers = []
     for outcome in (first, *later):
         if isinstance(outcome, Rejection):
@@ -66,10 +73,11 @@ def _joined(blend: Blend, question: Question, first: Outcome, later: Sequence[Ou
 
 
 def blended(blend: Blend, question: Question, answers: Sequence[Answer], decided_by: str) -> Answer:
+    """Combine the members' answers to a question into one, by a weighted sum of the evidence for each option."""
     weights = (*blend.weights, blend.in_passage, blend.rarity)
     scores = [
-        sum(weight * value for weight, value in zip(weights, own, strict=True))
-        for own in _evidence(question, answers, bool(blend.in_passage), bool(blend.rarity))
+        sum(weight * value for weight, value in zip(weights, evidence, strict=True))
+        for evidence in _evidence(question, answers, bool(blend.in_passage), bool(blend.rarity))
     ]
     probabilities = among_options(scores)
     return replace(
@@ -90,7 +98,10 @@ def learn_blend(
     rarity: bool = False,
     temperature: float = 1,
 ) -> Blend:
-    """The weights under which the labels are likeliest, over `temperature`. The loss is convex, so they are unique."""
+    """Fit an ensemble's weights so that the labels are likeliest, and return them divided by `temperature`.
+
+    The loss is convex, so the weights are unique.
+    """
     rows = [
         torch.tensor(_evidence(question, answers, in_passage, rarity), dtype=torch.float64)
         for question, *answers in zip(questions, *by_member, strict=True)
@@ -98,7 +109,7 @@ def learn_blend(
     evidence = nn.utils.rnn.pad_sequence(rows, batch_first=True)  # [rows, options, members + 2]
     absent = torch.arange(evidence.shape[1]) >= torch.tensor([len(row) for row in rows])[:, None]
     labels, members = torch.tensor([question.label for question in questions]), len(by_member)
-    neutral = evidence.new_tensor([1 / members] * members + [_IN_PASSAGE_MEAN, _RARITY_MEAN * rarity])
+    neutral = evidence.new_tensor([1 / members] * members + [_IN_PASSAGE_MEAN, _RARITY_MEAN if rarity else 0.0])
     spread = evidence.new_tensor([_MEMBER_SPREAD] * members + [_IN_PASSAGE_SPREAD, _RARITY_SPREAD])
     weights = neutral.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
@@ -114,14 +125,14 @@ def learn_blend(
         return total
 
     optimizer.step(loss)
-    *of_members, of_passage, of_rarity = (round(weight / temperature, 4) for weight in weights.tolist())
-    return Blend(weights=tuple(of_members), in_passage=of_passage, rarity=of_rarity)
+    *member_weights, passage_weight, rarity_weight = (round(weight / temperature, 4) for weight in weights.tolist())
+    return Blend(weights=tuple(member_weights), in_passage=passage_weight, rarity=rarity_weight)
 
 
 def _evidence(
     question: Question, answers: Sequence[Answer], with_passage: bool, with_rarity: bool
 ) -> list[list[float]]:
-    """For each option: each member's log-probability, whether the passage holds it, and its rarity."""
+    """Return each option's features: each member's log-probability, whether the passage holds it, and its rarity."""
     passage = _words(question.passage) if with_passage else ""
     return [
         [
@@ -134,11 +145,12 @@ def _evidence(
 
 
 def _rarity(option: str) -> float:
-    """Minus the logarithm of its frequency in English, up to a constant."""
+    """Return how rare an option is: minus the logarithm of its frequency in English, up to a constant."""
     from wordfreq import zipf_frequency  # slow to import, and most ensembles do without
 
     return -math.log(10) * zipf_frequency(as_seen(option), "en", minimum=_RAREST_ZIPF)
 
 
 def _words(text: str) -> str:
+    """Return a text's words in lower case with a space round each, so that `in` matches whole words only."""
     return " ".join(["", *re.findall(r"\w+|\S", as_seen(text).casefold()), ""])

@@ -1,4 +1,4 @@
-"""`ga-reader`: the Gated-Attention Reader of Dhingra et al. (2017), with the settings of the task's organisers.
+"""`ga-reader` is the Gated-Attention Reader of Dhingra et al. (2017), with the settings of the task's organisers.
 
 Its word vectors are the frozen embedding table of the model that it is given.
 Shapes: B rows, P tokens of a passage, Q of a question, L of any text, E the table's width, H both directions' states.
@@ -25,16 +25,21 @@ _DROPOUT = 0.5
 
 @dataclass(frozen=True)
 class _Texts:
+    """A `_Texts` is a padded batch of texts, with a vector for each token and a mask of the real tokens."""
+
     vectors: Tensor  # [B, L, width]
     present: Tensor  # [B, L]
 
     def weighed(self, scores: Tensor) -> Tensor:
-        """The vectors' mean for each row of `scores`, [B, any, L], under its softmax."""
+        """Return the mean of each text's vectors, weighted by the softmax of each row of `scores`, [B, any, L]."""
         return scores.masked_fill(~self.present[:, None], -math.inf).softmax(-1) @ self.vectors
 
 
 class _BiLstm(nn.Module):
-    """A bidirectional LSTM that never reads padding before a text. Packed sequences would be several times slower."""
+    """A `_BiLstm` is a bidirectional LSTM that never reads padding before a text.
+
+    Torch's packed sequences would be several times slower.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -54,6 +59,8 @@ class _BiLstm(nn.Module):
 
 
 class _Reader(Network):
+    """A `_Reader` gates the passage by the question, attends to it from the gap, and scores each option by that."""
+
     def __init__(
         self, width: int, look_up: Callable[[Sequence[EncodedQuestion]], tuple[_Texts, _Texts, _Texts]]
     ) -> None:
@@ -81,7 +88,7 @@ class GaReader(HeadProcessor):
     task = Task.MASKED_LM
 
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:
-        """None, since it needs only the encoder's table."""
+        """Return no inputs for the encoder, since the reader needs only its embedding table."""
         return []
 
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Reader:
@@ -90,18 +97,23 @@ class GaReader(HeadProcessor):
     def _look_up(
         self, table: nn.Embedding, runtime: Runtime, encodings: Sequence[EncodedQuestion]
     ) -> tuple[_Texts, _Texts, _Texts]:
-        """The passages, each with its closing token so that none is empty; the questions; and all options."""
-        inputs = [self.cloze.encode(one.with_gap(self.tokenizer.mask_id), one.context).ids for one in encodings]
+        """Look up the word vectors of the passages, of the questions and of all options, as three padded batches.
+
+        Each passage keeps its closing token, so that none is empty.
+        """
+        mask_id = self.tokenizer.mask_id
+        inputs = [self.cloze.encode(encoding.with_gap(mask_id), encoding.context).ids for encoding in encodings]
         whole, start = _vectors(inputs, table, runtime).vectors, len(self.tokenizer.opening)
         ends = [start + len(encoding.with_gap(0)) for encoding in encodings]
         return (
-            _stacked([own[end : len(ids)] for own, end, ids in zip(whole, ends, inputs, strict=True)]),
-            _stacked([own[start:end] for own, end in zip(whole, ends, strict=True)]),
+            _stacked([vectors[end : len(ids)] for vectors, end, ids in zip(whole, ends, inputs, strict=True)]),
+            _stacked([vectors[start:end] for vectors, end in zip(whole, ends, strict=True)]),
             _vectors([option.gap for encoding in encodings for option in encoding.options], table, runtime),
         )
 
 
 def _vectors(texts: Sequence[Sequence[int] | np.ndarray], table: nn.Embedding, runtime: Runtime) -> _Texts:
+    """Look up and normalize the vectors of tokenized texts, and return them as a padded batch."""
     tokens = padded(texts, 0, runtime)
     vectors = table(tokens["input_ids"])
     # BERT's are a tenth the size of GloVe's, and it normalizes them too.
@@ -110,4 +122,5 @@ def _vectors(texts: Sequence[Sequence[int] | np.ndarray], table: nn.Embedding, r
 
 def _stacked(texts: list[Tensor]) -> _Texts:
     present = [text.new_ones(len(text), dtype=torch.bool) for text in texts]
-    return _Texts(*(nn.utils.rnn.pad_sequence(each, batch_first=True) for each in (texts, present)))
+    pad = partial(nn.utils.rnn.pad_sequence, batch_first=True)
+    return _Texts(pad(texts), pad(present))

@@ -1,4 +1,4 @@
-"""Systems that train a small network of their own on top of a frozen encoder."""
+"""Define the base classes of systems that train a small network of their own on top of a frozen encoder."""
 
 import math
 from abc import abstractmethod
@@ -17,10 +17,13 @@ from recam.systems.processor import EncodedQuestion, Processor
 
 
 class Network(nn.Module):
-    """`forward` takes encodings, and gives one logit for each option of each, in one row."""
+    """A `Network` is a system's small trained model. Its `forward` gives a logit for each option of each question.
+
+    The logits of all questions come in one flat tensor.
+    """
 
     def loss(self, logits: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
-        """The sum over the encodings."""
+        """Return the sum of the questions' cross-entropy losses over their options."""
         rows = nn.utils.rnn.pad_sequence(by_question(logits, encodings), batch_first=True, padding_value=-math.inf)
         labels = torch.tensor([encoding.label for encoding in encodings], device=logits.device)
         return functional.cross_entropy(rows, labels, reduction="sum")
@@ -30,13 +33,16 @@ class Network(nn.Module):
 
 
 class HeadProcessor(Processor):
-    """Its `inputs` are those whose vectors the network takes."""
+    """A `HeadProcessor` is the processor of a system whose own network runs on top of a frozen encoder.
+
+    Its `inputs` are those whose vectors the network takes.
+    """
 
     question_first = True
 
     @abstractmethod
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> Network:
-        """With new weights. `embeddings` are the encoder's."""
+        """Build the system's network with new weights. `embeddings` is the encoder's embedding table."""
 
     def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         [logits] = outputs
@@ -47,8 +53,10 @@ class HeadProcessor(Processor):
 
 
 def by_question(per_option: Tensor, encodings: Sequence[EncodedQuestion]) -> list[Tensor]:
+    """Split a tensor with a row for each option into one tensor for each question."""
     return list(per_option.split([len(encoding.options) for encoding in encodings]))
 
 
 def for_each_option(per_question: Tensor, encodings: Sequence[EncodedQuestion]) -> Tensor:
+    """Repeat each question's row of a tensor once for each of its options."""
     return per_question[[row for row, encoding in enumerate(encodings) for _ in encoding.options]]

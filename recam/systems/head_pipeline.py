@@ -1,8 +1,8 @@
-"""The pipeline of a system whose own small network runs, and is trained, on top of a frozen encoder."""
+"""Run and train a system's own small network on top of a frozen encoder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,9 @@ from recam.models.model import Model
 from recam.models.trainable import TrainableModel
 from recam.models.vectors import embed
 from recam.systems.head import HeadProcessor, Network, by_question
-from recam.systems.pipeline import Pipeline, Summarize
+from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion
+from recam.systems.scoring_pipeline import Summarize
 
 HEAD_FILE = "model-head.safetensors"
 _ROWS_AT_ONCE = 32
@@ -32,7 +33,10 @@ VectorCaches = Callable[[str], CacheBackend[np.ndarray]]  # by the encoder's ide
 
 
 class Head(TrainableModel):
-    """Its examples are encodings. It is saved beside a copy of the encoder, so that the folder needs no other."""
+    """A `Head` lets the training loop train a small network, with encoded questions as its examples.
+
+    It is saved beside a copy of the frozen encoder, so that its folder needs no other.
+    """
 
     def __init__(self, network: Network, encoder: Model) -> None:
         self.runtime, self._encoder = encoder.runtime, encoder
@@ -59,6 +63,8 @@ class Head(TrainableModel):
 
 
 class HeadPipeline(Pipeline):
+    """A `HeadPipeline` is a stage that answers with its own small network, from a frozen encoder's vectors."""
+
     processor: HeadProcessor
     trainable: Head
 
@@ -78,30 +84,36 @@ class HeadPipeline(Pipeline):
                 ) from error
 
     def prepare(self, encodings: Sequence[EncodedQuestion]) -> list[EncodedQuestion]:
+        """Return the encodings with the frozen encoder's vectors added, from the cache where it has them."""
         inputs = [self.processor.inputs(encoding) if encoding.vectors is None else [] for encoding in encodings]
         if not any(inputs):
             return list(encodings)
-        vectors = iter(embed(self.runner, [one for own in inputs for one in own], self._cache))
-        return [
-            replace(encoding, vectors=torch.from_numpy(np.stack(list(islice(vectors, len(own)))))) if own else encoding
-            for encoding, own in zip(encodings, inputs, strict=True)
-        ]
+        vectors = iter(embed(self.runner, list(chain.from_iterable(inputs)), self._cache))
+        prepared = []
+        for encoding, question_inputs in zip(encodings, inputs, strict=True):
+            if question_inputs:
+                stacked = np.stack(list(islice(vectors, len(question_inputs))))
+                encoding = replace(encoding, vectors=torch.from_numpy(stacked))
+            prepared.append(encoding)
+        return prepared
 
     def loss(self, encoding: EncodedQuestion) -> Tensor:
-        states = [
-            self.model.layers.hidden_states(pack([one], self.model.runtime)) for one in self.processor.inputs(encoding)
+        # The vectors are computed afresh, since cached ones have no gradient.
+        vectors = [
+            self.model.layers.hidden_states(pack([sequence], self.model.runtime)).mean(0)
+            for sequence in self.processor.inputs(encoding)
         ]
-        return super().loss(
-            replace(encoding, vectors=torch.stack([own.mean(0) for own in states])) if states else encoding
-        )
+        if vectors:
+            encoding = replace(encoding, vectors=torch.stack(vectors))
+        return super().loss(encoding)
 
     def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
-        """An output for each window, with the network's logit for each option."""
+        """Run the network, and return for each window of each question an output with a logit for each option."""
         outputs: list[Output] = []
         windows = self.prepare([window for encoding in encodings for window in encoding.by_window()])
         for chunk in chunks(windows, _ROWS_AT_ONCE):
             with self.model.runtime.model_lock, torch.no_grad():
                 logits = self.trainable.network(chunk).cpu()
-            outputs += [Output(own.tolist(), []) for own in by_question(logits, chunk)]
+            outputs += [Output(option_logits.tolist(), []) for option_logits in by_question(logits, chunk)]
         in_order = iter(outputs)
         return [list(islice(in_order, 1 + len(encoding.later_windows))) for encoding in encodings]

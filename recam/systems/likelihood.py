@@ -1,28 +1,25 @@
-"""`likelihood`: how likely a decoder or an encoder-decoder finds the filled question after the passage."""
+"""`likelihood` chooses the option with which a language model finds the question likeliest after the passage."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from random import Random
 from typing import Any
 
 import numpy as np
 
 from recam.core.flags import PASSAGE
 from recam.core.formats import Recipe, StageSpec
-from recam.core.records import Answer, Question
-from recam.models.examples import Example
-from recam.models.inputs import Input, Output, Task
+from recam.core.records import Question
+from recam.models.inputs import Task
 from recam.models.summarize.prompt import Prompt
 from recam.models.tokenize.filled import FilledQuestion
 from recam.models.tokenize.tokens import PlainTokenizer
-from recam.systems.processor import EncodedQuestion, Processor
-from recam.systems.t5 import with_continuations
+from recam.systems.continuations import ContinuationProcessor
+from recam.systems.processor import EncodedQuestion
 
 DEFAULT_PROMPT = f"Summarize this article in one sentence.\n\n{PASSAGE}\n\nSummary:"
 
 
-class Likelihood(Processor):
+class Likelihood(ContinuationProcessor):
     task = Task.CAUSAL_LM
     reads_continuations = True
 
@@ -47,23 +44,10 @@ class Likelihood(Processor):
         # The prompt stands before a question even if its passage is empty, so each is filled as if it had one.
         return self.cloze.fill([replace(question, passage=PASSAGE) for question in questions], follows_text)
 
-    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
-        return [self._asking_for(encoding, encoding.options)]
-
-    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
-        [output] = outputs
-        scores = iter(output.scores)
-        return self.likeliest(encoding, [sum(islice(scores, len(self._tokens(one)))) for one in encoding.options])
-
-    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example]:
-        asked = self._asking_for(encoding, [encoding.options[encoding.label]])
-        return [Example(asked, asked.continuations[0])]
-
-    def _asking_for(self, encoding: EncodedQuestion, options: Sequence[FilledQuestion]) -> Input:
+    def prompt_ids(self, encoding: EncodedQuestion) -> np.ndarray:
         parts = (self._opening, self._prompt.head_ids, encoding.context, self._prompt.tail_ids, self._closing)
-        ids = np.concatenate([np.asarray(part, np.int32) for part in parts])
-        return with_continuations(ids, list(map(self._tokens, options)))
+        return np.concatenate([np.asarray(part, np.int32) for part in parts])
 
-    def _tokens(self, option: FilledQuestion) -> tuple[int, ...]:
+    def continuation(self, option: FilledQuestion) -> tuple[int, ...]:
         question = option.before + option.gap + option.after
         return self._opening + question + self._closing if self.config.is_encoder_decoder else question

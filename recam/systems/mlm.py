@@ -1,4 +1,4 @@
-"""`mlm`: the masked LM's probabilities, compared among the options alone."""
+"""`mlm` chooses the option that a masked LM finds likeliest in the gap."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -28,11 +28,8 @@ class Mlm(Processor):
         inputs = []
         for (before, masks, after), options in self._by_input(encoding).items():
             picks = [pick for option in options for pick in enumerate(encoding.options[option].gap)]
-            inputs.append(
-                self.cloze.encode(
-                    FilledQuestion(before, (self.tokenizer.mask_id,) * masks, after), encoding.context, picks
-                )
-            )
+            masked = FilledQuestion(before, (self.tokenizer.mask_id,) * masks, after)
+            inputs.append(self.cloze.encode(masked, encoding.context, picks))
         return inputs
 
     def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
@@ -44,7 +41,7 @@ class Mlm(Processor):
         return Answer(prediction, probabilities, decided_by, encoding.truncated, encoding.summary, top_words)
 
     def option_scores(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> list[float]:
-        """Each option's mean log-probability, over as many masks as it has tokens."""
+        """Return each option's mean log-probability, over as many masks as it has tokens."""
         means = [0.0] * len(encoding.options)
         for options, output in zip(self._by_input(encoding).values(), outputs, strict=True):
             scores, tokens = iter(output.scores), len(output.top)
@@ -53,6 +50,7 @@ class Mlm(Processor):
         return means
 
     def choose(self, options: Sequence[str], probabilities: Sequence[float], top_words: Sequence[str]) -> int | None:
+        """Return the index of the option to answer with, or None to leave the question undecided."""
         return likeliest(probabilities)
 
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example | Choice]:
@@ -60,8 +58,10 @@ class Mlm(Processor):
             right = encoding.options[encoding.label]
             return [Example(self.cloze.encode(self._masked(right, len(right.gap)), encoding.context), right.gap)]
         masked = [self._masked(option, len(option.gap)) for option in encoding.options]
-        inputs = {one: self.cloze.encode(one, encoding.context) for one in set(masked)}
-        options = tuple(Example(inputs[one], option.gap) for one, option in zip(masked, encoding.options, strict=True))
+        inputs = {question: self.cloze.encode(question, encoding.context) for question in set(masked)}
+        options = tuple(
+            Example(inputs[question], option.gap) for question, option in zip(masked, encoding.options, strict=True)
+        )
         return [Choice(options, encoding.label)]
 
     def _by_input(self, encoding: EncodedQuestion) -> dict[_Masked, list[int]]:
@@ -70,8 +70,8 @@ class Mlm(Processor):
         before, fewest, after = min(masked, key=itemgetter(1))
         masks = fewest if encoding.question.gaps else 1  # a pass for the top words alone would serve no other gap
         options: dict[_Masked, list[int]] = {(before, masks, after): []}
-        for index, own in enumerate(masked):
-            options.setdefault(own, []).append(index)
+        for index, key in enumerate(masked):
+            options.setdefault(key, []).append(index)
         return options
 
     def _masked(self, option: FilledQuestion, masks: int) -> FilledQuestion:

@@ -1,4 +1,4 @@
-"""`mlp` (Markchom and Liang): a perceptron says of each option, joined to the gap, whether it is right."""
+"""`mlp` (Markchom and Liang) has a perceptron judge of each option, joined to the gap, whether it is right."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from recam.systems.embedded import EmbeddingProcessor, VectorNetwork, perceptron
 from recam.systems.processor import EncodedQuestion
 
 
-class _Binary(VectorNetwork):
+class _BinaryNetwork(VectorNetwork):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.perceptron = perceptron(2 * width)
@@ -22,5 +22,5 @@ class _Binary(VectorNetwork):
 
 
 class Mlp(EmbeddingProcessor):
-    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Binary:
-        return _Binary(self.config.hidden_size)
+    def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _BinaryNetwork:
+        return _BinaryNetwork(self.config.hidden_size)

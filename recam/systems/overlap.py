@@ -1,4 +1,4 @@
-"""Keeping a GPU busy: one group of rows is tokenized or decoded while the GPU computes another."""
+"""Keep a GPU busy, by tokenizing or decoding one group of rows while the GPU computes another."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +16,10 @@ def overlapped(
     group_rows: int,
     turn: AbstractContextManager[None],
 ) -> list[Outcome]:
-    """Return what `answer` gives for the questions, which two threads ask it for in groups of whole rows.
+    """Call `answer` on groups of whole rows from two threads, and return the outcomes in the questions' order.
 
-    Each holds `turn` for its group. With a `DeviceLock`, one runs only while the other waits for the GPU. Were both to
-    run Python at once, each launch of a kernel would wait for the interpreter, and the GPU would idle.
+    Each thread holds `turn` for its group. With a `DeviceLock`, one runs only while the other waits for the GPU. Were
+    both to run Python at once, each launch of a kernel would wait for the interpreter, and the GPU would idle.
     """
 
     def in_turn(group: list[Question]) -> list[Outcome]:

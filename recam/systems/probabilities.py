@@ -1,4 +1,4 @@
-"""Arithmetic on the probabilities of one question's options."""
+"""Compute with the probabilities of one question's options."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ _LEAST_PROBABILITY = 1e-12
 
 
 def among_options(log_scores: Sequence[float]) -> tuple[float, ...]:
-    """A softmax, which is all NaN if a score is NaN or none is finite."""
+    """Turn the options' log-scores into probabilities by a softmax. All are NaN if a score is NaN or none is finite."""
     highest = max(log_scores)
     weights = [math.exp(score - highest) for score in log_scores]
     total = sum(weights)
@@ -15,9 +15,10 @@ def among_options(log_scores: Sequence[float]) -> tuple[float, ...]:
 
 
 def likeliest(probabilities: Sequence[float]) -> int:
+    """Return the index of the highest probability. In a tie, the first wins."""
     return probabilities.index(max(probabilities))
 
 
 def floored_log(probability: float) -> float:
-    """Finite even for 0. NaN stays NaN."""
+    """Return the logarithm of a probability, with a floor that keeps it finite for 0. NaN stays NaN."""
     return math.log(max(probability, _LEAST_PROBABILITY))

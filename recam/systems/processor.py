@@ -1,4 +1,4 @@
-"""The CPU's part of a stage: from questions to a model's inputs, and from its outputs to answers. It holds no model."""
+"""Do the CPU's part of a stage: turn questions into a model's inputs, and its outputs into answers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ MAX_WINDOWS = 64
 
 @dataclass(frozen=True, eq=False)
 class EncodedQuestion:
-    """A question as one stage sees it."""
+    """An `EncodedQuestion` is a question with its options and context, as one stage has tokenized them."""
 
     question: Question
     options: list[FilledQuestion]
@@ -43,21 +43,27 @@ class EncodedQuestion:
         return self.question.label
 
     def by_window(self) -> list["EncodedQuestion"]:
-        return [self, *(replace(self, context=one, vectors=None, later_windows=()) for one in self.later_windows)]
+        """Return one encoding for each window of the context, starting with this encoding itself."""
+        return [self, *(replace(self, context=window, vectors=None, later_windows=()) for window in self.later_windows)]
 
     def with_gap(self, token: int) -> FilledQuestion:
-        """The question with one token in its gap, whatever the options' order."""
+        """Return the question's tokens with a single `token` in the gap. The options' order makes no difference."""
         return min(self.options, key=lambda option: (option.before, option.after)).with_gap([token])
 
 
 class RowMetrics(NamedTuple):
+    """A `RowMetrics` says how well a stage did on one labelled question."""
+
     accuracy: float
     loss: float  # NaN where the scores are not finite
     abstained: bool = False
 
 
 class Processor(ABC):
-    """A subclass gives `inputs`, `answer` and `examples`. Several threads may use one at once."""
+    """A `Processor` turns questions into one stage's model inputs, and the outputs into answers. It holds no model.
+
+    A subclass gives `inputs`, `answer` and `examples`. Several threads may use one processor at once.
+    """
 
     task: ClassVar[Task]
     question_first: ClassVar[bool] = False
@@ -66,7 +72,7 @@ class Processor(ABC):
     def __init__(
         self, spec: StageSpec, tokenizer: PlainTokenizer, position_limit: int, config: Any, recipe: Recipe | None
     ) -> None:
-        """With a `recipe`, the stage is being trained."""
+        """Set the processor up for a model's tokenizer and limits. A `recipe` is given only if the stage is trained."""
         self.spec, self.tokenizer, self.config, self.recipe = spec, tokenizer, config, recipe
         self._position_limit = position_limit
         self.cloze = Cloze(tokenizer, position_limit, spec.max_tokens, self.question_first)
@@ -74,31 +80,38 @@ class Processor(ABC):
 
     @property
     def top_classes(self) -> int:
-        """How many of the likeliest it needs at each wanted position."""
+        """Return how many of the likeliest classes the processor needs at each wanted position."""
         return 0
 
     @abstractmethod
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:
-        """For one window of the context. Their number does not depend on the context."""
+        """Return the model's inputs for a question with one window of its context.
+
+        Their number must not depend on the context.
+        """
 
     @abstractmethod
     def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
-        """From the model's output for each of `inputs`."""
+        """Turn the model's output for each of a question's `inputs` into an answer."""
 
     @abstractmethod
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Any]:
-        """What one epoch learns from a labelled question: the same number for each, and no chance but `random`."""
+        """Return the training examples that one epoch takes from a labelled question.
+
+        Every question must give the same number, and any chance must come from `random`.
+        """
 
     def right_example(self, encoding: EncodedQuestion) -> Any:
-        """The one whose loss is that of the right option."""
+        """Return the training example whose loss is that of the question's right option."""
         return self.examples(encoding, Random(0))[0]
 
     @timed("tokenizing")
     def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
+        """Tokenize each question once with each of its options in the gap."""
         return self.cloze.fill(questions, with_context=self.spec.context != "none")
 
     def refusal(self, options: Sequence[FilledQuestion]) -> str | None:
-        """Why this model cannot read a question with this `fill`, if it cannot."""
+        """Return why the model cannot read a question, or None if it can. `options` is the question's `fill`."""
         if not options:
             return f"the question is far longer than the {self._position_limit} tokens that the model takes"
         length = self.cloze.length(options)
@@ -112,7 +125,10 @@ class Processor(ABC):
         return None
 
     def read(self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]]) -> list[EncodedQuestion]:
-        """With the passage or nothing as context, until `with_summaries`."""
+        """Encode filled questions with their passages as context, or with none if the policy does not read those.
+
+        `with_summaries` puts in any summaries afterwards.
+        """
         passages = [question.passage if reads_passage(self.spec.context) else "" for question in questions]
         return list(map(self._encoding, questions, options, self.cloze.context_ids(passages, self._most_windows)))
 
@@ -122,15 +138,21 @@ class Processor(ABC):
     def with_summaries(
         self, encodings: Sequence[EncodedQuestion], summaries: Sequence[Sequence[Summary]]
     ) -> list[EncodedQuestion]:
-        """`summaries` has those of each question's `texts_to_summarize`."""
-        texts = [" ".join(summary.text for summary in own).strip() for own in summaries]
-        return [
-            self._encoding(one.question, one.options, ids, text, any(part.truncated for part in own)) if own else one
-            for one, own, text, ids in zip(encodings, summaries, texts, self.cloze.context_ids(texts), strict=True)
-        ]
+        """Return the encodings with their summaries as context. An encoding that has no summary stays as it is.
+
+        `summaries` holds those of each question's `texts_to_summarize`.
+        """
+        texts = [" ".join(part.text for part in parts).strip() for parts in summaries]
+        summarized = []
+        for encoding, parts, text, ids in zip(encodings, summaries, texts, self.cloze.context_ids(texts), strict=True):
+            if parts:
+                is_cut = any(part.truncated for part in parts)
+                encoding = self._encoding(encoding.question, encoding.options, ids, text, is_cut)
+            summarized.append(encoding)
+        return summarized
 
     def skimmed(self, encoding: EncodedQuestion) -> EncodedQuestion:
-        """With the start of its context alone. It is `encoding` itself if that has no more."""
+        """Return the encoding with its context cut to fit SKIM_TOKENS, or `encoding` itself if that cuts nothing."""
         room = max(0, SKIM_TOKENS - self.cloze.length(encoding.options))
         if len(encoding.context) <= room and not encoding.later_windows:
             return encoding
@@ -138,32 +160,37 @@ class Processor(ABC):
         return replace(encoding, context=start, truncated=True, later_windows=())
 
     def encode(self, encoding: EncodedQuestion) -> list[Input]:
-        return [one for window in encoding.by_window() for one in self.inputs(window)]
+        """Return the model's inputs for every window of a question's context."""
+        return [sequence for window in encoding.by_window() for sequence in self.inputs(window)]
 
     def decode(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
-        answer = self._of_all_windows(encoding, outputs)
+        """Turn the model's outputs for `encode` into one answer, over the options as the user wrote them."""
+        answer = self._pooled_answer(encoding, outputs)
         return among_written(answer, encoding.question, STAGES[self.spec.name].takes_likeliest)
 
-    def _of_all_windows(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
-        """Several windows' probabilities are pooled by their geometric mean."""
+    def _pooled_answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
+        """Answer from each window of the context, and pool the windows' probabilities by their geometric mean."""
         if not encoding.later_windows:
             return self.answer(encoding, outputs)
-        each = len(outputs) // (1 + len(encoding.later_windows))
-        windows = [self.answer(encoding, outputs[start : start + each]) for start in range(0, len(outputs), each)]
+        per_window = len(outputs) // (1 + len(encoding.later_windows))
+        starts = range(0, len(outputs), per_window)
+        windows = [self.answer(encoding, outputs[start : start + per_window]) for start in starts]
         by_option = zip(*(answer.probabilities for answer in windows), strict=True)
-        probabilities = among_options([fmean(map(floored_log, own)) for own in by_option])
+        probabilities = among_options([fmean(map(floored_log, by_window)) for by_window in by_option])
         return replace(windows[0], prediction=likeliest(probabilities), probabilities=probabilities)
 
     def encode_labelled(self, encoding: EncodedQuestion) -> list[Input]:
-        """For `row_metrics`."""
+        """Return the model's inputs whose outputs `row_metrics` needs for a labelled question."""
         return self.encode(encoding)
 
     def row_metrics(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> RowMetrics:
+        """Return whether a labelled question is answered rightly, its loss, and whether the stage abstained."""
         answer = self.decode(encoding, outputs)
         loss = -floored_log(answer.probabilities[encoding.label])
         return RowMetrics(answer.prediction == encoding.label, loss, answer.prediction is None)
 
     def likeliest(self, encoding: EncodedQuestion, log_scores: Sequence[float]) -> Answer:
+        """Return the answer that chooses the option with the highest log-score, with the scores' softmax."""
         probabilities = among_options(log_scores)
         return Answer(likeliest(probabilities), probabilities, self.spec.name, encoding.truncated, encoding.summary)
 
@@ -175,5 +202,6 @@ class Processor(ABC):
         summary: str | None = None,
         cut: bool = False,
     ) -> EncodedQuestion:
+        """Split a context's tokens into the windows that fit beside the question, and return the encoded question."""
         (first, *later), is_whole = self.cloze.windows(ids, self.cloze.room(options), self._most_windows)
         return EncodedQuestion(question, options, first, cut or not is_whole, summary, later_windows=later)

@@ -1,49 +1,35 @@
-"""`t5` (Shukla et al.): a sequence-to-sequence model reads question, options and passage, and writes the answer."""
+"""`t5` (Shukla et al.) has an encoder-decoder read the question, the options and the passage, and write the answer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from random import Random
 
 import numpy as np
 
-from recam.core.records import Answer, Question
-from recam.models.examples import Example
-from recam.models.inputs import Input, Output, Task
+from recam.core.records import Question
+from recam.models.inputs import Task
 from recam.models.tokenize.filled import FilledQuestion
-from recam.systems.processor import EncodedQuestion, Processor
+from recam.systems.continuations import ContinuationProcessor
+from recam.systems.processor import EncodedQuestion
+
+# T5 was pretrained to fill a gap that is marked with the first, and to end what it writes with the second.
+_GAP_TOKEN, _END_TOKEN = "<extra_id_0>", "<extra_id_1>"
 
 
-class T5(Processor):
-    """The answer is the option that it is likeliest to write, so it cannot write one that is no option."""
+class T5(ContinuationProcessor):
+    """`T5` answers with the option that the model is likeliest to write, so it never gives a word that is no option."""
 
     task = Task.SEQ2SEQ
     question_first = True
 
     def fill(self, questions: Sequence[Question]) -> list[list[FilledQuestion]]:
-        prompts = (f"question: {one.text} options: {', '.join(one.options)}. context:" for one in questions)
-        return super().fill([replace(one, text=text) for one, text in zip(questions, prompts, strict=True)])
+        prompted = [
+            replace(question, text=f"question: {question.text} options: {', '.join(question.options)}. context:")
+            for question in questions
+        ]
+        return super().fill(prompted)
 
-    def inputs(self, encoding: EncodedQuestion) -> list[Input]:
-        return [self.prompt(encoding, encoding.options)]
+    def prompt_ids(self, encoding: EncodedQuestion) -> np.ndarray:
+        return self.cloze.encode(encoding.with_gap(self.tokenizer.token_id(_GAP_TOKEN)), encoding.context).ids
 
-    def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
-        [output], [asked] = outputs, self.inputs(encoding)
-        scores = iter(output.scores)
-        return self.likeliest(encoding, [sum(islice(scores, len(written))) for written in asked.continuations])
-
-    def examples(self, encoding: EncodedQuestion, random: Random) -> list[Example]:
-        asked = self.prompt(encoding, [encoding.options[encoding.label]])
-        return [Example(asked, asked.continuations[0])]
-
-    def prompt(self, encoding: EncodedQuestion, options: Sequence[FilledQuestion]) -> Input:
-        # T5 was pretrained to fill a gap that is marked so.
-        gap, end = map(self.tokenizer.token_id, ("<extra_id_0>", "<extra_id_1>"))
-        ids = self.cloze.encode(encoding.with_gap(gap), encoding.context).ids
-        return with_continuations(ids, [(gap, *option.gap, end) for option in options])
-
-
-def with_continuations(ids: np.ndarray, continuations: Sequence[tuple[int, ...]]) -> Input:
-    """Return an input that asks how likely each token of each continuation is."""
-    tokens = [token for written in continuations for token in written]
-    return Input(ids, range(len(tokens)), tuple(enumerate(tokens)), tuple(continuations))
+    def continuation(self, option: FilledQuestion) -> tuple[int, ...]:
+        return self.tokenizer.token_id(_GAP_TOKEN), *option.gap, self.tokenizer.token_id(_END_TOKEN)

@@ -1,4 +1,4 @@
-"""`top5` (Shukla et al.): the first of the masked LM's five likeliest words that is an option, or no answer."""
+"""`top5` (Shukla et al.) answers with the first of a masked LM's five likeliest words that is an option, if any is."""
 
 from collections.abc import Sequence
 

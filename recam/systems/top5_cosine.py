@@ -1,4 +1,4 @@
-"""`top5-cosine` (Shukla et al.): `top5`, or else the option that is nearest to one of the five words."""
+"""`top5-cosine` (Shukla et al.) answers as `top5` does, or else with the option nearest to one of the five words."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,6 +29,7 @@ class Top5Cosine(Top5):
             return replace(answer, prediction=self._nearest(encoding.question.options, answer), decided_by="cosine")
 
     def _nearest(self, options: Sequence[str], answer: Answer) -> int:
+        """Return the index of the option whose word vector has the highest cosine with any of the top words."""
         nearness = (self._unit_vectors(options) @ self._unit_vectors(answer.top_words).T).max(1).round(6)
         # spaCy's words share vectors, and some have none, so there are ties. The masked LM breaks them.
         return max(range(len(options)), key=lambda option: (nearness[option], answer.probabilities[option]))

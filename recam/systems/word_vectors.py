@@ -1,4 +1,4 @@
-"""The spaCy pipeline whose word vectors `top5-cosine` reads: an installed package, or a folder."""
+"""Load the spaCy pipeline whose word vectors `top5-cosine` reads, from an installed package or a folder."""
 
 import hashlib
 from importlib.util import find_spec
@@ -10,7 +10,7 @@ from recam.core.errors import RecamError, UsageError, first_line
 
 
 def revision_of(name: str) -> str | None:
-    """A digest of its vocabulary and tokenizer. None if this machine does not have it."""
+    """Return a digest of a spaCy pipeline's vocabulary and tokenizer, or None if this machine does not have it."""
     package = find_spec(name) if name.isidentifier() else None
     folder = Path(package.origin).parent if package and package.origin else Path(name)
     contents = {}
@@ -21,6 +21,7 @@ def revision_of(name: str) -> str | None:
 
 
 def load_vectors(name: str, revision: str | None = None) -> Any:
+    """Load a spaCy pipeline, and raise an error if it is missing, has no word vectors, or is not at `revision`."""
     try:
         import spacy
 
