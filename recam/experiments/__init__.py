@@ -1,1 +1,1 @@
-"""Commands that run the jobs to measure or show them. The jobs know nothing of these."""
+"""This package holds the commands that run the jobs to measure or show them. The jobs know nothing of it."""

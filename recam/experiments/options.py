@@ -1,4 +1,4 @@
-"""The options of `recam bench`, `recam scale` and `recam reproduce`."""
+"""Declare and check the options of `recam bench`, `recam scale` and `recam reproduce`."""
 
 import sys
 from collections.abc import Sequence
@@ -60,16 +60,23 @@ class BenchOptions(DeviceOptions, RowOptions, FastOptions, RereadOption, SystemO
 
     @property
     def works(self) -> list[str]:
+        """Return the names of the works to time, in their usual order."""
         chosen = [work for work in WORKS if work in (self.only or WORKS)]
-        return [FAST_WORKS[work] for work in chosen if work in FAST_WORKS] if self.fast else list(chosen)
+        if self.fast:
+            return [FAST_WORKS[work] for work in chosen if work in FAST_WORKS]
+        return list(chosen)
 
     @property
     def random_model(self) -> bool:
-        """Real models would treat made-up rows unlike real ones: few answers among the top five, and odd summaries."""
+        """Return whether the models get random weights, which they do on request and whenever the rows are made up.
+
+        Real models would treat made-up rows unlike real ones: few answers among the top five, and odd summaries.
+        """
         return self.random_weights or not self.inputs
 
 
 def _counts(text: str) -> list[int]:
+    """Parse numbers of workers such as "1,2,4,8" into a sorted list without repeats."""
     parts = text.replace(",", " ").split()
     if not parts or not all(part.isdecimal() and int(part) > 0 for part in parts):
         raise ValueError("Give numbers from 1 with commas between, such as 1,2,4,8")
@@ -98,8 +105,10 @@ class ScaleOptions(DeviceOptions, RowOptions, SystemOptions):
     overwrite: Overwrite = False
 
     def __post_init__(self) -> None:
-        of_models = ("train", "system", "model", "context", "summarizer", "prompt", "max_tokens")
-        given = [name for name in of_models if getattr(self, name)] + ["no_tuned_gpu"] * (not self.tuned_gpu)
+        model_options = ("train", "system", "model", "context", "summarizer", "prompt", "max_tokens")
+        given = [name for name in model_options if getattr(self, name)]
+        if not self.tuned_gpu:
+            given.append("no_tuned_gpu")
         if self.simulate and given:
             raise UsageError(f"--simulate runs no model. Leave out {as_flag(given[0])}.")
         if not self.grow and (self.rows or sys.maxsize) < max(self.counts):
@@ -127,10 +136,11 @@ class ReproduceOptions(ExecutionOptions, SystemOptions):
     overwrite: Overwrite = False
 
     def __post_init__(self) -> None:
-        for name in (name for name in self.subtasks if name not in COLUMNS):
-            raise UsageError(f"No subtask is called '{name}'. Choose from {', '.join(COLUMNS)}.")
+        if unknown := [name for name in self.subtasks if name not in COLUMNS]:
+            raise UsageError(f"No subtask is called '{unknown[0]}'. Choose from {', '.join(COLUMNS)}.")
         if self.folds and self.labels:
             raise UsageError("--folds measures on dev, and --labels on test. Give one of them.")
 
     def columns_of(self, row: Row) -> list[str]:
+        """Return the columns that a table's row has figures for, limited to those of `--subtasks`."""
         return [column for column in list(COLUMNS)[: len(row.figures)] if column in (self.subtasks or COLUMNS)]

@@ -1,4 +1,4 @@
-"""Training and scoring the rows of the papers' tables. Each step is an ordinary job, and so resumes."""
+"""Train and score the rows of the papers' tables. Each step is an ordinary job, and so resumes."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -60,7 +60,7 @@ log = logging.getLogger(__name__)
 
 
 def reproduce(options: ReproduceOptions) -> dict[str, Any]:
-    """Returns the content of reproduce.json."""
+    """Train and score the systems of the chosen rows of the papers' tables, and write and return reproduce.json."""
     only = " ".join(options.only).replace(",", " ").split() or PAPER_ROWS
     if unknown := [name for name in only if name not in ROW_NAMES]:
         raise UsageError(f"No row is called '{unknown[0]}'. Choose from {', '.join(ROW_NAMES)}.")
@@ -70,7 +70,7 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
     ]
     if not any(table.rows for table in tables):
         raise UsageError("No row of --only has a figure for one of --subtasks. Change either.")
-    if BEST_VARIANTS.keys() & only:  # its turn comes last, after hours
+    if BEST_VARIANTS.keys() & only:  # check the recipe now, since `best` is trained last, after hours
         best_recipe(_given(options, ["holdout"]))
     with open_job(options.output, options) as context:
         output, data, seeds = context.output, OfficialData(options.data, options.labels), options.seed or (0,)
@@ -78,7 +78,10 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
         _Steps(options, data, output, 0).check({row.setup for table in tables for row in table.rows})
         folds = [DevFold(data, fold, output) for fold in (0, 1)] if options.folds else [data]
         by_seed = [[_Steps(options, fold, output, seed) for fold in folds] for seed in seeds]
-        log.info("Training on the %s files%s.", data.training, ", and on each half of dev in turn" * options.folds)
+        if options.folds:
+            log.info("Training on the %s files, and on each half of dev in turn.", data.training)
+        else:
+            log.info("Training on the %s files.", data.training)
         with context.connected():
             results = [_table(table, options, data.scored_for(table.split), by_seed) for table in tables if table.rows]
     document = {
@@ -99,44 +102,45 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
 def _table(
     table: Table, options: ReproduceOptions, split: Split | None, by_seed: list[list["_Steps"]]
 ) -> dict[str, Any]:
-    rows = [
-        {
-            "name": row.name,
-            "figures": {
-                column: {
-                    "paper": row.published(column),
-                    **(_figure(row, column, split, by_seed) if split else {}),
-                }
-                for column in options.columns_of(row)
-            },
-        }
-        for row in table.rows
-    ]
+    """Return one table of reproduce.json, with the paper's figures and, if there is a `split` to score, ours."""
+    rows = []
+    for row in table.rows:
+        figures: dict[str, dict[str, Any]] = {}
+        for column in options.columns_of(row):
+            figures[column] = {"paper": row.published(column)}
+            if split:
+                figures[column] |= _figure(row, column, split, by_seed)
+        rows.append({"name": row.name, "figures": figures})
     return {"title": table.title, "paper_split": table.split, "split": split, "rows": rows}
 
 
 def _figure(row: Row, column: str, split: Split, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
-    by_seed = by_seed if row.setup.training else by_seed[:1]
-    scored = 2 if split is Split.DEV else 1  # both folds would score the same trial rows
-    return figure_of([[steps.part(row, column, split) for steps in folds[:scored]] for folds in by_seed])
+    """Train and score what one cell of a table needs, and return its figure over all folds and seeds."""
+    if not row.setup.training:
+        by_seed = by_seed[:1]  # no seed changes an untrained system
+    if split is not Split.DEV:
+        by_seed = [folds[:1] for folds in by_seed]  # both folds would score the same trial rows
+    return figure_of([[steps.part(row, column, split) for steps in folds] for folds in by_seed])
 
 
 class _Steps:
-    """Those of one fold and one seed."""
+    """`_Steps` runs the training and scoring jobs of one fold and one seed, each at most once."""
 
     def __init__(self, options: ReproduceOptions, data: OfficialData, output: str, seed: int) -> None:
         self._options, self.data, self._seed = options, data, seed
         self._untrained_folder = f"{output}/{data.folder}".removesuffix("/")  # what needs no seed is run once
-        self._folder = self._untrained_folder + f"/seed-{seed}" * bool(seed)
-        caches = (files.join(output, name) for name in ("summaries", "embeddings"))
+        self._folder = f"{self._untrained_folder}/seed-{seed}" if seed else self._untrained_folder
         self._storage = StorageOptions(
-            summary_cache=next(caches), embedding_cache=next(caches), overwrite=options.overwrite
+            summary_cache=files.join(output, "summaries"),
+            embedding_cache=files.join(output, "embeddings"),
+            overwrite=options.overwrite,
         )
         self._trained, self._scored = cache(self._train), cache(self._score)
 
     def check(self, setups: set[Setup]) -> None:
-        """A model that cannot be had should not show after hours."""
-        for setup in sorted({Setup(DEFAULT_SYSTEM) if one.system in BEST_VARIANTS else one for one in setups}, key=str):
+        """Resolve the models and word vectors that the setups need, so that a missing one fails before any training."""
+        setups = {Setup(DEFAULT_SYSTEM) if setup.system in BEST_VARIANTS else setup for setup in setups}
+        for setup in sorted(setups, key=str):
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
                 choices = self._choices(system, context=setup.context)
                 for stage in named_system(system, choices, preset_reading=bool(setup.training)).stages:
@@ -144,21 +148,28 @@ class _Steps:
                         load_vectors(stage.vectors)
 
     def part(self, row: Row, column: str, split: Split) -> Part:
+        """Train and score the system of a table's cell, and return its answers for this fold and seed."""
         trained_on, scored_on = COLUMNS[column]
-        training, trained_on = row.setup.training, _BOTH if row.setup.system in BEST_VARIANTS else trained_on
+        if row.setup.system in BEST_VARIANTS:
+            trained_on = _BOTH
+        training = row.setup.training
         run = self._scored(row.setup, trained_on if training else None, split)
-        stages = self._trained(training, trained_on)[1].get("stages", []) if training else []
-        unchanged = [stage["name"] for stage in stages if not stage["kept_step"]]
+        unchanged = []
+        if training:
+            _, description = self._trained(training, trained_on)
+            unchanged = [stage["name"] for stage in description.get("stages", []) if not stage["kept_step"]]
         return part_of(run, self.data.file(split, scored_on), self.data.labels(split, scored_on), row.branch, unchanged)
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
+        """Train one system on a subtask, and return its folder and the content of its system.json."""
         log.info("Training %s for %s.", training, "both subtasks" if subtask == _BOTH else f"subtask {subtask}")
         chosen = _given(self._options, ("top_layers", "epochs", "holdout"))
         chosen |= {"dev_rows": 0, "seed": self._seed}
         if subtask == _BOTH:
             system, recipe = DEFAULT_SYSTEM, best_recipe(chosen)
         else:
-            if is_head(system := training.system):
+            system = training.system
+            if is_head(system):
                 chosen.pop("top_layers", None)
             recipe = recipe_for(system, self._options.preset, **chosen)
         # No row that it may be scored on is trained on, whichever tables are asked for this time.
@@ -168,18 +179,20 @@ class _Steps:
             FineTuneOptions,
             *(self._options.execution, self._storage, self._choices(system, similarity=training.similarity)),
             system=system,
-            train=[file for own in SUBTASKS if subtask in (own, _BOTH) for file in self.data.training_files(own)],
+            train=[file for name in SUBTASKS if subtask in (name, _BOTH) for file in self.data.training_files(name)],
             dev=self.data.files(*sorted(scored - {self.data.training})),
             output=files.join(systems, f"{training}-{subtask}"),
             recipe=recipe,
         )
-        tuning = replace(tuning, workers=tuning.workers and min(tuning.workers, tuning.smallest_batch))
+        if tuning.workers:
+            tuning = replace(tuning, workers=min(tuning.workers, tuning.smallest_batch))
         if subtask != _BOTH:
             return tuning.output, train(tuning)
         blending: dict[str, Any] = BEST_BLENDING | BEST_VARIANTS[training.system]
         return tuning.output, train_best(EnsembleConfig(tuning, **blending), files.join(systems, "best-members"))
 
     def _score(self, setup: Setup, trained_on: str | None, split: Split) -> str:
+        """Score a setup on every file of the split that a chosen cell needs, and return the folder of the results."""
         folder = self._trained(setup.training, trained_on)[0] if setup.training and trained_on else None
         if folder and setup.training and setup.training.system == setup.system:
             system, choices = folder, ModelChoices()
@@ -198,7 +211,7 @@ class _Steps:
         log.info("Scoring %s.", name)
         output = files.join(self._folder if trained_on else self._untrained_folder, "runs", name)
         inputs = {self.data.file(split, subtask) for subtask in subtasks}
-        with suppress(RecamError):  # those of earlier --subtasks too, or they would count as gone
+        with suppress(RecamError):  # the files of earlier --subtasks stay inputs, or they would count as gone
             inputs |= {*FinishedRun.open(output).sources} & {*self.data.files(split)}
         shared = self._options.execution, self._storage, choices
         scoring = build(ScoreOptions, *shared, inputs=sorted(inputs), output=output, system=[system])
@@ -206,18 +219,22 @@ class _Steps:
         return output
 
     def _reading(self, system: str) -> dict[str, Any]:
+        """Return the context and the token limit with which the preset trains a system of one stage."""
         [stage] = named_system(system, self._choices(system), preset_reading=True).stages
         return {"context": stage.context, "max_tokens": stage.max_tokens}
 
-    def _choices(self, system: str, **own: Any) -> ModelChoices:
+    def _choices(self, system: str, **overrides: Any) -> ModelChoices:
+        """Return the command line's model choices that apply to a system, with `overrides` on top."""
         role = stages_of(system)[0].model
         model = getattr(self._options, role if role == "model" else f"{role}_model")
-        return replace(for_member(system, self._options.choices), model=model, **own)
+        return replace(for_member(system, self._options.choices), model=model, **overrides)
 
 
 def _given(options: ReproduceOptions, names: Iterable[str]) -> dict[str, Any]:
+    """Return the value of each option in `names` that the user has set."""
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def _rows() -> Iterator[tuple[Table, Row]]:
+    """Yield every row of every table, with its table."""
     return ((table, row) for table in _TABLES for row in table.rows)

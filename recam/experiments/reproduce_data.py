@@ -1,4 +1,4 @@
-"""Which of the organisers' files a reproduction trains and scores on."""
+"""Choose which of the organisers' files a reproduction trains and scores on."""
 
 from recam.core.errors import UsageError
 from recam.core.papers import Split
@@ -16,12 +16,17 @@ SUBTASKS = ("1", "2")
 
 
 class OfficialData:
+    """`OfficialData` locates the organisers' files and their labels, by split and subtask."""
+
     folder = ""  # of its systems and runs, in the output
 
     def __init__(self, location: str, labels: str | None) -> None:
         self._files = official.locate(files.normalize(location))
         self.training = Split.TRAIN if self._has(Split.TRAIN) else Split.TRIAL
-        for split in (Split.DEV, self.training, *[Split.TEST] * bool(labels)):
+        needed = [Split.DEV, self.training]
+        if labels:
+            needed.append(Split.TEST)
+        for split in needed:
             if not self._has(split):
                 missing = next(
                     file.name
@@ -39,18 +44,22 @@ class OfficialData:
         return [self.file(self.training, subtask)]
 
     def files(self, *splits: Split) -> list[str]:
-        """Those that are there."""
+        """Return the files of both subtasks in the given splits, leaving out any that are missing."""
         return [
             self._files[split, subtask] for split in splits for subtask in SUBTASKS if (split, subtask) in self._files
         ]
 
     def scored_for(self, split: Split) -> Split | None:
-        """Dev stands in for test files without labels. Nothing stands in for trial files that are trained on."""
+        """Return the split to score for a table that the paper measured on `split`, or None if there is none.
+
+        Dev stands in for test files without labels. Nothing stands in for trial files that are trained on.
+        """
         if split is Split.TEST and not self._test_labels:
             return Split.DEV
         return split if split is not self.training and self._has(split) else None
 
     def labels(self, split: Split, subtask: str) -> dict[int, int]:
+        """Return the index of the right option for each labelled row of a file, by the row's number."""
         if split is Split.TEST:
             return self._test_labels[subtask]
         return {row.row: row.label for row in self._questions(split, subtask) if row.label is not None}
@@ -62,6 +71,7 @@ class OfficialData:
         return list(usable_rows(list_shards([self.file(split, subtask)])))
 
     def _checked_labels(self, location: str, subtask: str) -> dict[int, int]:
+        """Read the labels of a subtask's test file, and raise an error unless each row has exactly one that fits."""
         labels = read_labels(location, subtask)
         options = {row.row: len(row.options) for row in self._questions(Split.TEST, subtask)}
         for row in sorted(options.keys() | labels.keys()):
@@ -74,7 +84,7 @@ class OfficialData:
 
 
 class DevFold(OfficialData):
-    """One half of dev stands in for all of it, and the other half is trained on too."""
+    """A `DevFold` is the official data with one half of dev to score, and the other half added to training."""
 
     def __init__(self, whole: OfficialData, fold: int, output: str) -> None:
         vars(self).update(vars(whole))
@@ -83,7 +93,7 @@ class DevFold(OfficialData):
             halves = [files.join(output, "dev-halves", str(half), f"Task_{subtask}.parquet") for half in (1, 2)]
             self._files[Split.DEV, subtask], self._other_half[subtask] = halves[fold], halves[1 - fold]
             rows = whole._questions(Split.DEV, subtask)
-            # By passage, so that the rows about one stay together, in both subtasks.
+            # The halves are chosen by passage, so that the rows about one stay together, in both subtasks.
             _write_unless_same(halves[fold], [row for row in rows if int(text_key(row.passage), 16) % 2 == fold])
 
     def training_files(self, subtask: str) -> list[str]:
@@ -91,6 +101,7 @@ class DevFold(OfficialData):
 
 
 def _write_unless_same(uri: str, rows: list[Question]) -> None:
+    """Write the rows as a shard, unless that file holds them already. A file of the user's is never replaced."""
     if not rows:
         raise UsageError("The dev files have too few passages for --folds.")
     if stored := files.stat(uri):

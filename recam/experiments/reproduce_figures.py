@@ -1,4 +1,4 @@
-"""One figure of a reproduced table, from the runs of its folds and seeds."""
+"""Compute one figure of a reproduced table from the runs of its folds and seeds."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
@@ -10,7 +10,7 @@ from recam.outputs.runs import FinishedRun
 
 
 class Part(NamedTuple):
-    """Of one fold and one seed."""
+    """A `Part` holds the answers that one fold and one seed contribute to a figure."""
 
     answers: list[tuple[float, bool]]  # each one's confidence, and whether it is right
     labelled: int
@@ -19,23 +19,27 @@ class Part(NamedTuple):
 
 
 def part_of(run: str, source: str, labels: Mapping[int, int], branch: str | None, unchanged: list[str]) -> Part:
-    """With a `branch`, the answers of other stages count as abstentions."""
-    own = [one for one in FinishedRun.open(run).predictions() if one["source"] == source]
-    unseen = labels.keys() - {one["row"] for one in own if one["seen"]}
+    """Read a run's answers to the labelled rows of one file, leaving out rows that the model was trained on.
+
+    With a `branch`, the answers of other stages count as abstentions.
+    """
+    rows = [row for row in FinishedRun.open(run).predictions() if row["source"] == source]
+    unseen = labels.keys() - {row["row"] for row in rows if row["seen"]}
     answers = [
-        (confidence_of(one), one["prediction"] == labels[one["row"]])
-        for one in own
-        if one["row"] in unseen and one["prediction"] is not None and branch in (None, one["decided_by"])
+        (confidence_of(row), row["prediction"] == labels[row["row"]])
+        for row in rows
+        if row["row"] in unseen and row["prediction"] is not None and branch in (None, row["decided_by"])
     ]
     return Part(answers, len(unseen), run, unchanged)
 
 
 def figure_of(by_seed: Sequence[Sequence[Part]]) -> dict[str, Any]:
-    """The folds' rows count together, and the seeds by their mean."""
+    """Return the accuracy and calibration of one cell of a table, pooled over the folds and averaged over the seeds."""
     answers = [[answer for part in folds for answer in part.answers] for folds in by_seed]
-    correct, labelled = [sum(right for _, right in own) for own in answers], sum(part.labelled for part in by_seed[0])
+    correct = [sum(is_right for _, is_right in seed_answers) for seed_answers in answers]
+    labelled = sum(part.labelled for part in by_seed[0])
     figure = accuracy_of(round(fmean(correct)), labelled)
-    if correct[1:] and labelled:
+    if len(by_seed) > 1 and labelled:
         figure |= {"accuracy": round(fmean(correct) / labelled, 4), "deviation": round(stdev(correct) / labelled, 4)}
     errors = [error for error in map(_calibration_error, answers) if error is not None]
     parts = [part for folds in by_seed for part in folds]

@@ -1,4 +1,4 @@
-"""The scaling experiment: the same job at several numbers of workers, again and again, with nothing reused."""
+"""The scaling experiment repeats the same job at several numbers of workers, and reuses nothing between runs."""
 
 import logging
 import math
@@ -26,15 +26,18 @@ from recam.storage import files, s3, swap
 from recam.storage.documents import document_bytes, read_document
 
 _RESULT, _PLOT = "scale.json", "scale.png"
-# For each worker at the highest count: on a CPU, and on a GPU or its stand-in.
-_MADE_UP_ROWS = (256, 65_536)
-_TELLING_SECONDS = 10
+# The made-up rows for each worker at the highest count. Only scoring on a GPU, or a simulation of it, is fast.
+_SLOW_WORKER_ROWS, _FAST_WORKER_ROWS = 256, 65_536
+_SHORT_RUN_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
 
 def scale(options: ScaleOptions) -> dict[str, Any]:
-    """Returns the content of scale.json, which is written after every run."""
+    """Time a job at each number of workers, and return the content of scale.json.
+
+    That file is rewritten after every run.
+    """
     with open_job(options.output) as context:
         swap.require_replaceable(context.output, _conflicts(context.output), options.overwrite)
         return _scale(options, context)
@@ -47,41 +50,47 @@ def _scale(options: ScaleOptions, context: JobContext) -> dict[str, Any]:
     try:
         runner = _runner(options, scratch)
         with context.connected():
-            # The same threads at every count, or fewer workers would only be wider ones.
-            most = replace(options.execution, workers=max(options.counts))
-            each = Placement(0, 0, False) if options.simulate else place(most)
-            is_fast = bool(options.simulate or (each.use_gpu and not options.train))
-            shards = _corpus(options, output, scratch, _MADE_UP_ROWS[is_fast])
-            # Back and forth, so that a drift in the machine's speed does not pass for scaling.
+            # A worker has the same threads at every count, or fewer workers would only be wider ones.
+            largest = replace(options.execution, workers=max(options.counts))
+            placement = Placement(0, 0, False) if options.simulate else place(largest)
+            is_fast = bool(options.simulate or (placement.use_gpu and not options.train))
+            shards = _corpus(options, output, scratch, _FAST_WORKER_ROWS if is_fast else _SLOW_WORKER_ROWS)
+            # The counts go up and down, so that a drift in the machine's speed does not pass for scaling.
             there_and_back = cycle([*options.counts, *reversed(options.counts)])
-            for workers in islice(there_and_back, total := options.repeats * len(options.counts)):
-                runs.append(runner.run(replace(each, workers=workers), shards[:workers] if options.grow else shards))
+            total = options.repeats * len(options.counts)
+            for workers in islice(there_and_back, total):
+                runs.append(
+                    runner.run(replace(placement, workers=workers), shards[:workers] if options.grow else shards)
+                )
                 log.info("Run %d of %d: %s", len(runs), total, runs[-1])
                 result = _describe(options, runner.describe(), runs)
                 _publish(output, result, is_first=len(runs) == 1)
     finally:
         with suppress(RecamError), s3.short_retries():
             files.delete_matching(scratch, ".*")
-    if (shortest := min(run.seconds for run in runs)) < _TELLING_SECONDS:
+    if (shortest := min(run.seconds for run in runs)) < _SHORT_RUN_SECONDS:
         log.warning("A run took only %.1f s, so fixed costs weigh heavily. Use more rows.", shortest)
     files.write(files.join(output, _PLOT), plot(result))
     return result
 
 
 def _conflicts(output: str) -> swap.Conflicts:
+    """Return what in the output folder stands in a new experiment's way: an earlier one, or a stray scale.png."""
     if read_document(files.join(output, _RESULT)):
         return swap.Conflicts(conflict="an experiment already")
-    return swap.Conflicts([file.uri for file in [files.stat(files.join(output, _PLOT))] if file])
+    stray_plot = files.stat(files.join(output, _PLOT))
+    return swap.Conflicts([stray_plot.uri] if stray_plot else [])
 
 
 def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
-    """An earlier experiment is kept for a rollback, in case this one is never finished."""
+    """Write scale.json. The first run sets any earlier experiment aside, so that a rollback can bring it back."""
     replaced = [name for name in (_RESULT, _PLOT) if is_first and files.stat(files.join(output, name))]
     change = swap.Change(_RESULT, documents={_RESULT: document_bytes(result)}, replaced=replaced)
     swap.publish(output, change, _conflicts(output), overwrite=True, guard=lambda: None)
 
 
 def _runner(options: ScaleOptions, scratch: str) -> Any:
+    """Return the object that runs the timed job, which is either scoring or training."""
     if not options.train:
         return ScoringRuns(options, scratch)
     from recam.experiments.scale_training import TrainingRuns  # it imports torch
@@ -89,21 +98,23 @@ def _runner(options: ScaleOptions, scratch: str) -> Any:
     return TrainingRuns(options, scratch)
 
 
-def _corpus(options: ScaleOptions, output: str, scratch: str, made_up: int) -> list[str]:
-    """The inputs as they are, or else one shard for each worker at the highest count."""
+def _corpus(options: ScaleOptions, output: str, scratch: str, made_up_per_worker: int) -> list[str]:
+    """Return the shards to run on: the inputs as they are, or new ones, one for each worker at the highest count."""
     shards = list_shards(
         options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*"), form=options.row_format
     )
-    most = max(options.counts)
+    max_workers = max(options.counts)
     if shards and not options.rows and not options.grow and options.row_format == RowFormat():
         return [shard.uri for shard in shards]
 
     usable = partial(usable_rows, shards, options.row_format)
     if options.rows:
-        total = options.rows * most if options.grow else options.rows
+        total = options.rows * max_workers if options.grow else options.rows
+    elif shards:
+        total = sum(1 for _ in usable()) // max_workers * max_workers
     else:
-        total = sum(1 for _ in usable()) // most * most if shards else made_up * most
-    needed = max(total, most)
+        total = made_up_per_worker * max_workers
+    needed = max(total, max_workers)
     found = sum(1 for _ in islice(usable(), needed)) if shards else total
     if found < needed:
         raise UsageError(
@@ -111,13 +122,14 @@ def _corpus(options: ScaleOptions, output: str, scratch: str, made_up: int) -> l
             "Change --rows or --workers, or leave out the input to use made-up rows."
         )
     rows = usable() if shards else made_up_rows()
-    uris = [files.join(scratch, "corpus", f"{number:04}.parquet") for number in range(most)]
+    uris = [files.join(scratch, "corpus", f"{number:04}.parquet") for number in range(max_workers)]
     for number, uri in enumerate(uris):
-        write_questions(uri, rows, math.ceil((total - number) / most))
+        write_questions(uri, rows, math.ceil((total - number) / max_workers))
     return uris
 
 
 def _describe(options: ScaleOptions, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
+    """Return the content of scale.json for the runs so far."""
     return {
         "format_version": FORMAT_VERSION,
         "work": "training" if options.train else "scoring",

@@ -1,4 +1,4 @@
-"""The scoring job as a run of a scaling experiment."""
+"""Run the scoring job as one run of a scaling experiment."""
 
 import json
 import uuid
@@ -18,6 +18,8 @@ from recam.storage import files
 
 
 class ScoringRuns:
+    """`ScoringRuns` times the scoring job again and again, and compares each run's answers with the first run's."""
+
     def __init__(self, options: ScaleOptions, scratch: str) -> None:
         stand_in = {ANY_SUBTASK: SystemSpec(name="stand-in", stages=(), summarizer=None)}
         self._systems = stand_in if options.simulate else choose_systems(options.system, options.choices, [])
@@ -25,6 +27,7 @@ class ScoringRuns:
         self._last: dict[str, Any] = {}  # run.json
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
+        """Score the shards into a new folder with the given workers, and return the run's timing."""
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
         scoring = build(ScoreOptions, self._options.execution, inputs=shards, output=output)
         timed, run = timed_scoring(scoring, self._systems, placement, self._options.simulate)
@@ -35,6 +38,7 @@ class ScoringRuns:
         return ScalingRun(placement.workers, rows, timed.startup_seconds, timed.seconds, *agreement)
 
     def describe(self) -> dict[str, Any]:
+        """Return the settings and the hardware of the last run, as scale.json stores them."""
         hardware = {name: value for name, value in self._last["hardware"][0].items() if name != "workers"}
         return {"settings": self._last["settings"], "hardware": hardware}
 
@@ -42,15 +46,14 @@ class ScoringRuns:
         """Return how many rows were compared with the first answers to their shard, and how many of those agree."""
         compared = agreeing = 0
         for uri, version in run.shards.items():
-            ours = [row for part in version.parts for row in run.read(part, ["prediction"]).predictions()]
-            answers, first = (
-                {(row["row"], row["prediction"]) for row in ours},
-                files.join(self._scratch, "first", digest(uri)),
-            )
-            if not (stored := files.read_versioned(first)):
-                files.write(first, json.dumps(list(answers)).encode())
+            rows = [row for part in version.parts for row in run.read(part, ["prediction"]).predictions()]
+            answers = {(row["row"], row["prediction"]) for row in rows}
+            first_file = files.join(self._scratch, "first", digest(uri))
+            stored = files.read_versioned(first_file)
+            if not stored:
+                files.write(first_file, json.dumps(list(answers)).encode())
                 continue
-            theirs = set(map(tuple, json.loads(stored[0])))
-            compared += max(len(answers), len(theirs))
-            agreeing += len(answers & theirs)
+            first_answers = set(map(tuple, json.loads(stored[0])))
+            compared += max(len(answers), len(first_answers))
+            agreeing += len(answers & first_answers)
         return compared, agreeing

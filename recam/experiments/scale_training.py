@@ -1,4 +1,4 @@
-"""Training's steps as a run of a scaling experiment. Evaluation and checkpoints are left out."""
+"""Run one epoch of training as one run of a scaling experiment. Evaluation and checkpoints are left out."""
 
 import time
 import uuid
@@ -39,22 +39,28 @@ class _TimedEpoch:
 
 
 class TrainingRuns:
+    """`TrainingRuns` times one epoch of training repeatedly, and compares each model's answers with the first's."""
+
     def __init__(self, options: ScaleOptions, scratch: str) -> None:
         if len(options.system) > 1:
             raise UsageError("--train takes one --system.")
         self._system = named_system((options.system or [DEFAULT_SYSTEM])[0], options.choices, preset_reading=True)
-        most = max(options.counts)
-        batch = options.batch_size or most * max(STAGES[stage.name].batch_size for stage in self._system.stages)
-        if batch < most:
-            raise UsageError(f"{most} workers cannot share a batch of {batch}. Pass --batch-size {most} or more.")
-        # Without dropout, so that every count reaches the same weights.
+        max_workers = max(options.counts)
+        batch = options.batch_size or max_workers * max(STAGES[stage.name].batch_size for stage in self._system.stages)
+        if batch < max_workers:
+            raise UsageError(
+                f"{max_workers} workers cannot share a batch of {batch}. Pass --batch-size {max_workers} or more."
+            )
+        # Dropout is off, so that every count reaches the same weights.
         plain: dict[str, Any] = {"epochs": 1, "dropout": False, "holdout": 0, "evaluations_per_epoch": 1}
-        recipe = recipe_for(name := self._system.name, options.preset, batch_size=batch, **plain)
+        name = self._system.name
+        recipe = recipe_for(name, options.preset, batch_size=batch, **plain)
         self._training = build(FineTuneOptions, options.execution, system=name, train=[], output=scratch, recipe=recipe)
         self._options, self._scratch = options, scratch
         self._first: _TimedEpoch | None = None
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
+        """Train on the shards' labelled rows with the given workers, and return the run's timing."""
         rows = [row for row in usable_rows(list_shards(shards)) if row.label is not None]
         if not rows:
             raise UsageError("The input has no labelled row to train on.")
@@ -68,17 +74,20 @@ class TrainingRuns:
         startup = time.perf_counter() - started - outcome.seconds
         same = []
         if self._first and not self._options.grow:  # other rows train other weights
-            same = [one == other for one, other in zip(self._first.answers, outcome.answers, strict=True)]
-        self._first = self._first or outcome
+            same = [first == answer for first, answer in zip(self._first.answers, outcome.answers, strict=True)]
+        if not self._first:
+            self._first = outcome
         return ScalingRun(placement.workers, outcome.rows, startup, outcome.seconds, len(same), sum(same))
 
     def describe(self) -> dict[str, Any]:
+        """Return the settings and the hardware of the runs, as scale.json stores them."""
         described = {"system": self._system, "recipe": self._training.recipe}
         settings = {name: value.model_dump(mode="json") for name, value in described.items()}
-        return {"settings": settings, "hardware": self._first and self._first.hardware}
+        return {"settings": settings, "hardware": self._first.hardware if self._first else None}
 
 
 def _train(config: TrainingConfig) -> _TimedEpoch:
+    """Train each stage for one epoch on this worker, and return the time and the answers to the first few rows."""
     worker, seconds, answers = TrainingWorker(config), 0.0, []
     for spec in config.system.stages:
         stage = worker.load_stage(spec)
@@ -90,7 +99,10 @@ def _train(config: TrainingConfig) -> _TimedEpoch:
 
 
 def _epoch_seconds(training: StageTraining) -> float:
-    """At the pace of the middle steps, since the first allocates the optimizer and the last copies the weights."""
+    """Run the training, and return how long all its steps would take at the pace of the middle ones.
+
+    The first step also allocates the optimizer's state, and the last copies the weights.
+    """
     # Each step ends in a collective call, so all workers keep time.
     moments = [(time.perf_counter(), step.step) for step in training.run() if not step.evaluation]
     if len(moments) < 2:

@@ -1,4 +1,4 @@
-"""What makes a scoring run a timed one: a fixed placement, and a start that waits for every worker."""
+"""Time a scoring run fairly, with a fixed placement and a clock that starts once every worker is ready."""
 
 import asyncio
 import time
@@ -22,6 +22,8 @@ from recam.scoring.worker import ScoringWorker
 
 
 class _Barrier:
+    """A `_Barrier` is an actor that holds each worker back until all have arrived, and notes when they had."""
+
     def __init__(self, workers: int) -> None:
         self._missing, self._open, self._opened_at = workers, asyncio.Event(), 0.0
 
@@ -38,19 +40,24 @@ class _Barrier:
 
 @dataclass
 class TimedRun:
+    """A `TimedRun` lets the workers of a run start together, and afterwards holds the run's seconds."""
+
     placement: Placement
     barrier: Any
     startup_seconds: float = 0
     seconds: float = 0
 
     def wait_for_all(self) -> None:
-        """Ray would begin with the first worker that is ready, and the others' start would pass for slow work."""
+        """Block the calling worker until every worker is ready.
+
+        Ray would begin with the first worker that is ready, and the others' start would pass for slow work.
+        """
         ray.get(self.barrier.arrive.remote())
 
 
 @contextmanager
 def timed_run(placement: Placement) -> Iterator[TimedRun]:
-    """Afterwards it holds the seconds until all workers were ready, and those from then to the end."""
+    """Yield a `TimedRun`, and on exit fill in the seconds until all workers were ready and those from then on."""
     actor = ray.remote(_Barrier).options(**connection.on_driver_node())  # so it shares our clock
     timed, started = TimedRun(placement, actor.remote(placement.all_processes)), time.time()
     yield timed
@@ -61,12 +68,15 @@ def timed_run(placement: Placement) -> Iterator[TimedRun]:
 def timed_scoring(
     options: ScoreOptions, systems: dict[str, SystemSpec], placement: Placement, simulated_rate: float | None = None
 ) -> tuple[TimedRun, FinishedRun]:
-    """The scoring job. With `simulated_rate`, a wait replaces the models."""
+    """Run the scoring job on warmed-up workers, and return its timing and its results.
+
+    With `simulated_rate`, a wait replaces the models.
+    """
     settings = ScoreSettings(systems=systems, subtask=None, precision=options.precision)
     with timed_run(placement) as timed:
 
         class TimedWorker(ScoringWorker):
-            """Loads and runs its models before the clock starts."""
+            """A `TimedWorker` is a scoring worker that loads and runs its models before the clock starts."""
 
             def __init__(self, *arguments: Any) -> None:
                 super().__init__(*arguments)
@@ -82,7 +92,7 @@ def timed_scoring(
 
 
 class SimulatedScorer:
-    """A scorer that only waits, as long as a GPU would take. What is left to measure is the engine."""
+    """A `SimulatedScorer` only waits as long as a model would take, so that the engine alone is measured."""
 
     def __init__(self, rows_per_second: float) -> None:
         self._rate, self._turn = rows_per_second, Lock()
@@ -91,13 +101,13 @@ class SimulatedScorer:
     def answer(self, system: SystemSpec, questions: Sequence[Question]) -> list[Answer]:
         with self._turn:
             time.sleep(len(questions) / self._rate)
-        return [Answer(0, (1 / len(one.options),) * len(one.options), "stand-in", False) for one in questions]
+        return [Answer(0, (1 / len(row.options),) * len(row.options), "stand-in", False) for row in questions]
 
     def describe(self) -> dict[str, Any]:
         return {"device": f"a stand-in for {self._rate:,g} rows a second", "precision": "none"}
 
     def warm_up(self, system: SystemSpec) -> None:
-        """It has nothing to load."""
+        """Do nothing, since a simulation has no model to load."""
 
     def save_summaries(self) -> None:
-        """It makes none."""
+        """Do nothing, since a simulation makes no summaries."""

@@ -1,4 +1,4 @@
-"""Parts for `make gpu-check` that end in every way."""
+"""These stand-in parts of `make gpu-check` end in every way that a part can."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from benchmarks.gpu_check.results import Finding
 
 
 def hangs(job):
-    # In a session of its own, as Ray's daemons are.
+    # The daemon has a session of its own, as Ray's daemons do.
     daemon = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
     yield Finding("daemon", daemon.pid)
     threading.Event().wait()

@@ -1,4 +1,4 @@
-"""That the benchmark compares like with like. No test here asserts a speed."""
+"""Test that the benchmark compares like with like. No test here asserts a speed."""
 
 import sys
 import weakref
@@ -33,8 +33,8 @@ def test_contenders_take_turns_and_a_ratio_is_of_the_total_times():
             name, lambda: LoadedContender("", lambda rows: order.append(name) or Timing(next(timings), answers))
         )
 
-    own, peer = contender("ours", [1, 3], [0, 1]), contender("peer", [4, 6], [0, 2])
-    first, second = benchmark([own, peer], [ROWS[:2], ROWS[2:4]], FP32, reference=peer)["contenders"]
+    first_contender, peer = contender("ours", [1, 3], [0, 1]), contender("peer", [4, 6], [0, 2])
+    first, second = benchmark([first_contender, peer], [ROWS[:2], ROWS[2:4]], FP32, reference=peer)["contenders"]
     assert order == ["ours", "peer", "peer", "ours"]
     assert (first["rows_per_second"], first["same_answers"]) == (1, 0.5)
     assert (second["ratio"], second["ratio_by_round"]) == (2.5, [4, 2])
@@ -64,7 +64,7 @@ def test_on_a_gpu_each_contender_is_alone_in_memory_and_the_table_says_how_it_ra
 
     contenders = [contender("ours", 9, "no kernel"), Contender("rival", absent), contender("slow", 2, most_rows=1)]
     result = benchmark(contenders, [ROWS[:4], ROWS[4:8]], SimpleNamespace(on_cpu=False), contenders[2])
-    assert [(one["rows"], one["ratio"]) for one in result["contenders"]] == [(8, 1), (2, 4)]
+    assert [(figures["rows"], figures["ratio"]) for figures in result["contenders"]] == [(8, 1), (2, 4)]
     print_work("scoring", result)
     out = capsys.readouterr().out
     assert "9.0 GiB of the GPU; it left the tuned path: no kernel." in out
@@ -102,8 +102,8 @@ def test_host_work_is_all_of_scoring_but_the_forward_pass(roberta):
     with FlopCounterMode(display=False) as counter:
         answers = run(rows)
     assert counter.get_total_flops() == 0
-    assert [(one.truncated, len(one.probabilities)) for one in answers] == [(False, 5), (True, 5)]
-    assert all(len(set(one.probabilities)) == 1 for one in answers)
+    assert [(answer.truncated, len(answer.probabilities)) for answer in answers] == [(False, 5), (True, 5)]
+    assert all(len(set(answer.probabilities)) == 1 for answer in answers)
 
 
 def test_samples_share_no_row_and_have_the_lengths_of_the_whole():
@@ -148,7 +148,7 @@ def test_in_fp32_every_peer_gives_our_answers_and_keeps_its_threads(roberta, peg
     assert result["hardware"]["threads"] == threads
     assert result["models"]["summarizer"] == {"name": str(pegasus), "random_weights": True, "new_tokens": 28}
     same = {
-        work: {one["name"]: one["same_answers"] for one in outcome["contenders"]}
+        work: {figures["name"]: figures["same_answers"] for figures in outcome["contenders"]}
         for work, outcome in result["works"].items()
     }
     assert same["scoring"] == {"recam": 1, "Transformers": 1, "the paper's recipe": 1}
@@ -181,7 +181,7 @@ def test_fast_is_timed_beside_the_exact_pass_and_peers_that_cut_or_round(roberta
     assert fast["learning"]["rows"] == 14 and fast["learning"]["thresholds"] and 0 < fast["work"] < 1
     assert {"the peer", "the peer, 128 tokens", "the int8 peer, 256 tokens"} < {peer["name"] for peer in peers}
     assert all(peer["same_answers"] >= 0.8 for peer in peers)
-    assert [one["rows"] for one in result["works"]["fast_host"]["contenders"]] == [16] * 3
+    assert [figures["rows"] for figures in result["works"]["fast_host"]["contenders"]] == [16] * 3
 
     rows = write_rows(tmp_path / "rows.jsonl", colour_rows(64))
     assert "not in the input, and it has 0" in recam("bench", rows, *flags, "--sample", rows).err

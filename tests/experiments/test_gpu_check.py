@@ -1,4 +1,4 @@
-"""`make gpu-check`, at the size that needs no GPU."""
+"""Run `make gpu-check` at the size that needs no GPU."""
 
 import subprocess
 import tarfile

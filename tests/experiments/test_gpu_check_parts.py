@@ -1,4 +1,4 @@
-"""That a part of `make gpu-check` can fail, and then costs only itself."""
+"""Test that a part of `make gpu-check` can fail, and then costs only itself."""
 
 import subprocess
 from contextlib import suppress

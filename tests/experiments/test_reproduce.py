@@ -1,4 +1,4 @@
-"""What a reproduction trains, scores and counts, with stand-ins for the two jobs."""
+"""Test what a reproduction trains, scores and counts, with stand-ins for the two jobs."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -22,7 +22,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch, roberta, bert, t5, pegasus, vectors):
-    """Each system answers `green`, which is right, where it was trained on the subtask, and else on even rows only."""
+    """Replace training and scoring with stand-ins that note their jobs, and return a way to run `recam reproduce`.
+
+    Each system answers `green`, which is right, where it was trained on the subtask, and else on even rows only.
+    """
     lab = SimpleNamespace(trained=[], scored=[], data=tmp_path / "data")
     for number, file in enumerate(official.FILES):
         rows = [{**row, "label": None if file.split == "test" else row["label"]} for row in colour_rows(4, number)]
@@ -76,8 +79,8 @@ def test_every_row_is_there_and_each_system_is_trained_and_scored_once(lab):
         assert len({(job.summary_cache, job.embedding_cache) for job in jobs}) == 1
     assert len(lab.trained) == 16 and {job.execution.workers for job in lab.trained if job.system == "cascade"} == {2}
     for job in lab.trained:
-        own = {job.output, f"{job.output}/classifier"}
-        scored = {uri for run in lab.scored if own & {*run.system, run.model} for uri in run.inputs}
+        folders = {job.output, f"{job.output}/classifier"}
+        scored = {uri for run in lab.scored if folders & {*run.system, run.model} for uri in run.inputs}
         assert result["trained_on"] == "train" and names(job.train) == {"train"}
         assert scored and scored <= set(job.dev)
 
@@ -138,7 +141,7 @@ def test_linked_files_give_the_same_figures(lab, tmp_path):
 
 def test_with_labels_the_test_files_are_scored(lab, tmp_path):
     for subtask, seed in (("1", 7), ("2", 8)):
-        lines = [f"{row},{one['label']}\n" for row, one in enumerate(colour_rows(4, seed))]
+        lines = [f"{row},{fields['label']}\n" for row, fields in enumerate(colour_rows(4, seed))]
         (tmp_path / f"subtask{subtask}.csv").write_text("".join(lines))
     table = lab.run("--only", "cascade", "--labels", tmp_path, "--json").json["tables"][1]
     assert (table["split"], accuracies(table)) == ("test", {"cascade": [1, 1, 0.5, 0.5]})
@@ -160,7 +163,9 @@ def test_two_folds_score_each_dev_row_once_and_never_after_training_on_it(lab):
         write_rows(lab.data / f"training_data/Task_{subtask}_dev.jsonl", colour_rows(12, 20 + int(subtask)))
     result = lab.run("--only", "cascade", "--folds", "--seed", "0,1", "--json").json
     figures = result["tables"][1]["rows"][0]["figures"]
-    assert [(own["labelled"], len(own["runs"]), own["deviation"]) for own in figures.values()] == [(12, 4, 0)] * 4
+    assert [(figure["labelled"], len(figure["runs"]), figure["deviation"]) for figure in figures.values()] == [
+        (12, 4, 0)
+    ] * 4
     assert sorted(job.recipe.seed for job in lab.trained) == [0] * 4 + [1] * 4
     for job in lab.trained:
         [scored] = [run.inputs for run in lab.scored if run.system == [job.output]]

@@ -38,7 +38,7 @@ def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_
     assert re.search(r"embedding (\d+) rows.*\n\1 of \1 rows, .* left", first.err)
     [table] = result["tables"]
     figures = table["rows"][0]["figures"]
-    assert [(one["labelled"], one["accuracy"] >= 0.9, one["paper"]) for one in figures.values()] == [
+    assert [(figure["labelled"], figure["accuracy"] >= 0.9, figure["paper"]) for figure in figures.values()] == [
         (10, True, 0.34),
         (10, True, 0.31),
     ]

@@ -60,5 +60,5 @@ def test_the_benchmark_runs_the_cascade_and_its_peer_through_ray(roberta, pegasu
     result = recam("bench", "--model", roberta, "--summarizer", pegasus, "--device", "cpu", *flags).json
     ours, alone, peer = result["works"]["cascade"]["contenders"]
     names = ["recam through Ray", "recam without Ray", "Transformers through Ray"]
-    assert [one["name"] for one in (ours, alone, peer)] == names
+    assert [contender["name"] for contender in (ours, alone, peer)] == names
     assert ours["same_answers"] == 1 and peer["same_answers"] >= 5 / 6

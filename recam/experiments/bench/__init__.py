@@ -1,1 +1,1 @@
-"""`recam bench`: recam against its peers, and the rows and models that they run on."""
+"""This package is `recam bench`, which times recam against its peers. It also makes the rows and models for that."""

@@ -1,4 +1,4 @@
-"""CTranslate2 as a peer for summaries, and for scoring in int8. It is an optional dependency."""
+"""Set up CTranslate2 as a peer for summaries, and for scoring in int8. It is an optional dependency."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,8 @@ _GPU_BATCHES = (32, 64, 128, 256)
 
 @dataclass(frozen=True)
 class CTranslateSummarizer:
+    """A `CTranslateSummarizer` summarizes the rows' passages with CTranslate2's beam search."""
+
     translator: Any
     plain: PlainSummarizer  # for its tokenizer and precision; its weights are never loaded
     config: BeamConfig
@@ -50,7 +52,10 @@ class CTranslateSummarizer:
 
 @dataclass
 class CTranslateMlm(PlainMlm):
-    """Its layers are in int8, with a scale for each token. The head is Transformers', in fp32 and at the gap alone."""
+    """A `CTranslateMlm` answers rows with a masked LM whose layers CTranslate2 runs in int8.
+
+    Each token has its own scale. The head is Transformers', in fp32 and at the gap alone.
+    """
 
     library = "CTranslate2"
     encoder: Any = None
@@ -74,7 +79,10 @@ class CTranslateMlm(PlainMlm):
 
 
 def int8_mlm(folder: Path, converted: Path, practice: Rows) -> CTranslateMlm:
-    """Return a RoBERTa on the CPU, whose threads take a row each or share a batch, whichever is faster."""
+    """Convert a RoBERTa to CTranslate2's int8, and return it as a peer on the CPU.
+
+    Its threads take a row each or share a batch, whichever is faster on the practice rows.
+    """
     _require_installed()
     import ctranslate2
 
@@ -91,13 +99,17 @@ def int8_mlm(folder: Path, converted: Path, practice: Rows) -> CTranslateMlm:
         parts = {"encoder": encoder, "head": source.model.lm_head}
         return CTranslateMlm(folder, source.device, source.dtype, batch_size, least_fill=CPU_LEAST_FILL, **parts)
 
-    return fastest((candidate(*one) for one in ((threads, 1), (1, CPU_BATCH))), rows, rows[:threads])[0]
+    candidates = (candidate(streams, batch_size) for streams, batch_size in ((threads, 1), (1, CPU_BATCH)))
+    return fastest(candidates, rows, rows[:threads])[0]
 
 
 def at_its_best(
     plain: PlainSummarizer, config: BeamConfig | None, converted: Path, practice: Rows
 ) -> CTranslateSummarizer:
-    """On the device of `plain`, and in its precision."""
+    """Convert a summarizer to CTranslate2, and return it with the settings that are fastest on the practice rows.
+
+    It runs on the device of `plain`, and in its precision.
+    """
     _require_installed()
     if not config:
         raise LeftOut("it lacks the model's settings")
@@ -105,9 +117,14 @@ def at_its_best(
         _convert(plain.folder, converted)
     except (ValueError, AttributeError) as error:
         raise LeftOut(f"it cannot convert the summarizer: {first_line(error)}") from error
-    rows = typical(practice) if plain.device.type == "cpu" else practice[: max(_GPU_BATCHES)]
+    warm_up: Rows = ()
+    if plain.device.type == "cpu":
+        rows = typical(practice)
+    else:
+        rows = practice[: max(_GPU_BATCHES)]
+        warm_up = rows[:1]
     try:
-        return fastest(_candidates(plain, config, converted), rows, () if plain.device.type == "cpu" else rows[:1])[0]
+        return fastest(_candidates(plain, config, converted), rows, warm_up)[0]
     except (RuntimeError, ValueError) as error:  # as where its CUDA is not torch's
         raise LeftOut(f"it does not run here: {first_line(error)}") from error
 
@@ -118,12 +135,13 @@ def _require_installed() -> None:
 
 
 def _convert(folder: Path, target: Path) -> None:
+    """Write the Transformers model in `folder` to `target`, in CTranslate2's format."""
     from ctranslate2.converters import TransformersConverter
 
     class Converter(TransformersConverter):
         def load_model(self, *arguments: Any, **named: Any) -> Any:
             model = super().load_model(*arguments, **named)
-            # It reads two settings that only old configs hold.
+            # The converter reads two settings that only old configs hold.
             pegasus = model.config.model_type == "pegasus"
             model.config.normalize_before, model.config.normalize_embedding = pegasus, not pegasus
             return model
@@ -132,6 +150,7 @@ def _convert(folder: Path, target: Path) -> None:
 
 
 def _candidates(plain: PlainSummarizer, config: BeamConfig, converted: Path) -> Iterator[CTranslateSummarizer]:
+    """Yield the converted summarizer in each setup that is worth trying on its device."""
     import ctranslate2
 
     threads, compute = torch.get_num_threads(), str(plain.dtype).removeprefix("torch.")
@@ -146,5 +165,5 @@ def _candidates(plain: PlainSummarizer, config: BeamConfig, converted: Path) -> 
         for streams in dict.fromkeys((threads, 1)):
             yield CTranslateSummarizer(translator(streams), plain, config, _CPU_SUMMARY_BATCH)
     else:
-        only = translator(1)
-        yield from (CTranslateSummarizer(only, plain, config, size) for size in _GPU_BATCHES)
+        shared = translator(1)
+        yield from (CTranslateSummarizer(shared, plain, config, size) for size in _GPU_BATCHES)

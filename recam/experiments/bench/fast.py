@@ -1,4 +1,4 @@
-"""Timing --fast against the exact pass, and against peers that cut passages or compute in int8."""
+"""Time --fast against the exact pass, and against peers that cut passages or compute in int8."""
 
 import tempfile
 import time
@@ -36,7 +36,7 @@ _CUT_BATCH_TOKENS = 512  # on a CPU
 
 @dataclass
 class _Notes:
-    """What a contender has answered, and whose answers those should equal."""
+    """`_Notes` hold what a contender has answered, and name the contender whose answers those should equal."""
 
     reference: str
     answers: dict[Question, int | None] = field(default_factory=dict)
@@ -46,7 +46,10 @@ class _Notes:
 
 
 class FastBenchmark:
-    """Learns thresholds on the practice rows, off the clock, and charges each timed row with its share of an audit."""
+    """A `FastBenchmark` measures the speed, accuracy and agreement of --fast, of the exact pass and of the peers.
+
+    It learns the thresholds on the practice rows, off the clock, and charges each timed row with its share of an audit.
+    """
 
     def __init__(self, scorer: Scorer, data: BenchRows, agreement: float) -> None:
         self._scorer, self._data, self._agreement = scorer, data, agreement
@@ -60,9 +63,11 @@ class FastBenchmark:
             ours = [contender for name, system in systems.items() for contender in self._ours(name, system)]
             peers = self._peers(mlm_folder, runtime, compile_peers, Path(scratch))
             result = benchmark([*ours, *peers], self._data.rounds, runtime, None)
-        return {**result, "contenders": [one | self._quality(one["name"]) for one in result["contenders"]]}
+        contenders = [figures | self._quality(figures["name"]) for figures in result["contenders"]]
+        return {**result, "contenders": contenders}
 
     def _ours(self, name: str, system: SystemSpec) -> list[Contender]:
+        """Return two contenders for one of recam's systems: with --fast, and without."""
         settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision="auto")
         runtime, fast_name = self._scorer.runtime, f"{name} --fast"
         fast, exact = _Notes(name), _Notes(name)
@@ -88,14 +93,19 @@ class FastBenchmark:
                 timed = timing(rows)
                 return replace(timed, seconds=timed.seconds + audit_seconds * len(rows))
 
-            precision = precision_name(runtime.dtype) + (" and int8" if runtime.int8 else "")
+            precision: str = precision_name(runtime.dtype)
+            if runtime.int8:
+                precision += " and int8"
             return LoadedContender(f"{precision}, with an audit of {AUDIT_SHARE:.0%} of the rows", with_audit)
 
         loaded = LoadedContender(precision_name(runtime.dtype), with_clock(partial(answer, exact, {}), runtime))
         return [Contender(fast_name, load_fast), Contender(name, lambda: loaded)]
 
     def _peers(self, folder: Path, runtime: Runtime, may_compile: bool, scratch: Path) -> list[Contender]:
-        """A peer's agreement is with its own exact pass, since it scores an option by the first token alone."""
+        """Return the peers: the exact one and, on a CPU, one in int8, each also with its passages cut short.
+
+        Their agreement is with the exact peer and not with recam, since they score an option by its first token alone.
+        """
         practice = self._data.practice
 
         @cache
@@ -113,6 +123,7 @@ class FastBenchmark:
         return [self._peer(name, start) for name, start in starts.items()]
 
     def _peer(self, name: str, start: Callable[[], PlainMlm]) -> Contender:
+        """Return a contender that starts a peer when it is loaded, and notes the peer's answers."""
         notes = self._notes[name] = _Notes("the peer")
 
         def load() -> LoadedContender:
@@ -128,6 +139,7 @@ class FastBenchmark:
         return Contender(name, load)
 
     def _quality(self, name: str) -> dict[str, Any]:
+        """Return a contender's agreement and accuracy, and for --fast its share of the exact work and its learning."""
         notes, rows = self._notes[name], self._data.rows
         reference, labelled = self._notes[notes.reference], [row for row in rows if row.label is not None]
         quality = {
@@ -136,14 +148,13 @@ class FastBenchmark:
         }
         if not notes.learning:
             return quality
-        work = sum(notes.work[row] + notes.audit_work for row in rows) / max(
-            1, sum(map(reference.work.__getitem__, rows))
-        )
-        return quality | {"work": work, "learning": notes.learning}
+        fast_work = sum(notes.work[row] + notes.audit_work for row in rows)
+        exact_work = sum(reference.work[row] for row in rows)
+        return quality | {"work": fast_work / max(1, exact_work), "learning": notes.learning}
 
 
 def _cut(start: Callable[[], PlainMlm], tokens: int) -> PlainMlm:
-    """Return the peer as it reads only so many tokens, in batches that suit that length."""
+    """Return a copy of a peer that reads at most `tokens` tokens of a row, in batches that suit that length."""
     peer = copy(start())
     if peer.device.type == "cpu":
         peer.batch_size = max(peer.batch_size, _CUT_BATCH_TOKENS // tokens)

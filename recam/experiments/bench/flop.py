@@ -1,4 +1,4 @@
-"""The matrix products that a work cannot do without, in FLOP. Padding and second passes do not count."""
+"""Count the FLOP of the matrix products that a work cannot do without. Padding and second passes do not count."""
 
 from recam.experiments.bench.peers import PlainMlm, PlainSummarizer
 from recam.experiments.bench.timing import Rows
@@ -7,7 +7,10 @@ from recam.models.seq2seq.pegasus import Pegasus
 
 
 def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
-    """One pass a row, whose last layer makes keys and values only. 0 for an architecture that is not BERT's."""
+    """Return the FLOP of scoring the rows, or 0 for an architecture that is not BERT's.
+
+    Each row takes one pass, whose last layer makes keys and values only.
+    """
     config = mlm.outline.config
     if not hasattr(config, "intermediate_size"):
         return 0
@@ -19,7 +22,10 @@ def of_scoring(mlm: PlainMlm, rows: Rows) -> float:
 
 
 def of_summaries(summarizer: PlainSummarizer, beam_config: BeamConfig | None, rows: Rows) -> float:
-    """0 unless every summary has the same length, since the number of steps is not known otherwise."""
+    """Return the FLOP of summarizing the rows with beam search, or 0 if that is not known.
+
+    It is known only if every summary has the same length, which fixes the number of steps.
+    """
     config = summarizer.outline.config
     if not beam_config or beam_config.min_length != beam_config.max_length or not Pegasus.supports(config):
         return 0
@@ -34,4 +40,5 @@ def of_summaries(summarizer: PlainSummarizer, beam_config: BeamConfig | None, ro
 
 
 def _layer(length: int, width: int, feed_forward: int) -> int:
+    """Return the FLOP of one Transformer encoder layer on a sequence of `length` tokens."""
     return length * (8 * width**2 + 4 * width * (feed_forward + length))

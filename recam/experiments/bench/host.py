@@ -1,4 +1,4 @@
-"""The CPU time that scoring spends round the model, which is what can leave a GPU idle."""
+"""Measure the CPU time that scoring spends outside the model, which is what can leave a GPU idle."""
 
 import json
 import multiprocessing
@@ -41,7 +41,10 @@ _CLIMBING_SHARE = 0.2  # of the rows go on from the short step to the exact pass
 
 
 class _NoLayers:
-    """Even a tiny model's attention and head would cost a CPU as much as tokenizing does."""
+    """`_NoLayers` stands in for a model's layers, and returns made-up logits at no cost.
+
+    Even a tiny model's attention and head would cost a CPU as much as tokenizing does.
+    """
 
     def __init__(self, fill: Callable[[int, int], Tensor]) -> None:
         self._fill = fill
@@ -52,12 +55,16 @@ class _NoLayers:
 
 
 def scoring_without_layers(system: SystemSpec) -> RowFunction:
-    """Rows are tokenized, packed into batches as large as a GPU's, and decoded. No forward pass is made."""
+    """Return a function that scores rows without any forward pass.
+
+    It tokenizes them, packs them into batches as large as a GPU's, and decodes made-up logits.
+    """
     scorer = _without_layers(system, torch.zeros)
     return lambda rows: scorer.answer(system, rows)
 
 
 def tokenizing(folder: Path) -> RowFunction:
+    """Return a function that only tokenizes the rows' passages, with the Rust tokenizer of the model in `folder`."""
     backend = Tokenizer.from_str(AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
@@ -65,7 +72,7 @@ def tokenizing(folder: Path) -> RowFunction:
 
 
 class FastHost:
-    """All that a worker does for a slice with --fast, from its JSON Lines to its Parquet, except the forward passes."""
+    """A `FastHost` does all that a worker does for a slice with --fast, except the forward passes."""
 
     def __init__(self, system: SystemSpec, practice: Rows) -> None:
         self._scorer = _without_layers(system, torch.randn)  # so that margins differ, and some rows climb
@@ -93,7 +100,7 @@ _in_this_process: list[FastHost] = []
 
 
 class FastHostPool:
-    """Times `FastHost` by the clock on the wall, in processes that have one thread each and share the rows."""
+    """A `FastHostPool` divides rows among single-threaded processes that each run a `FastHost`, and times them."""
 
     def __init__(self, pool: ProcessPoolExecutor, processes: int) -> None:
         self._pool, self._processes = pool, processes
@@ -110,6 +117,7 @@ class FastHostPool:
 
 @contextmanager
 def fast_hosts(system: SystemSpec, practice: Rows, processes: int) -> Iterator[FastHostPool]:
+    """Yield a `FastHostPool` of new processes, and end them afterwards."""
     context = multiprocessing.get_context("spawn")
     arguments = (system, practice, context.Barrier(processes))
     with ProcessPoolExecutor(processes, context, _start, arguments) as pool:
@@ -117,6 +125,7 @@ def fast_hosts(system: SystemSpec, practice: Rows, processes: int) -> Iterator[F
 
 
 def _start(system: SystemSpec, practice: Rows, all_started: Any) -> None:
+    """Set up one process of the pool with one thread and a `FastHost`, and wait until the others are ready too."""
     os.environ["RAYON_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     set_transformers_verbosity(verbose=False)
@@ -129,6 +138,7 @@ def _score(shard: str) -> int:
 
 
 def _without_layers(system: SystemSpec, fill: Callable[[int, int], Tensor]) -> Scorer:
+    """Return a scorer whose exact and short stages take their logits from `fill`, and run no model."""
     scorer = local_scorer(Runtime.choose(False, "fp32"))
     layers: Any = _NoLayers(fill)
     for stage in (scorer.stage(system.stages[0], None), scorer.stage(shortened(system).stages[0], None, int8=True)):

@@ -1,4 +1,4 @@
-"""The benchmark job: find its rows and models, and time each work on this machine."""
+"""The benchmark job finds its rows and models, and times each work on this machine."""
 
 import logging
 import os
@@ -50,6 +50,7 @@ log = logging.getLogger(__name__)
 
 
 def bench(options: BenchOptions) -> dict[str, Any]:
+    """Time each chosen work for recam and its peers, and return the figures with the hardware and models."""
     set_transformers_verbosity(options.verbose)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
     use_gpu = wants_gpu(options.device)
@@ -78,7 +79,9 @@ def bench(options: BenchOptions) -> dict[str, Any]:
             else:
                 results[work] = works.cascade(data, None)
             release_memory()
-    fallbacks = [one["fallback"] for work in results.values() for one in work["contenders"] if one["fallback"]]
+    fallbacks = [
+        contender["fallback"] for work in results.values() for contender in work["contenders"] if contender["fallback"]
+    ]
     fallback = {"fallback": fallbacks[0]} if fallbacks else {}
     return {
         "format_version": BENCH_FAST_FORMAT_VERSION if options.fast else FORMAT_VERSION,
@@ -91,15 +94,20 @@ def bench(options: BenchOptions) -> dict[str, Any]:
 
 
 def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[str, BenchRows]:
+    """Draw each work's practice rows and timed rounds, from the input or from made-up rows."""
     given = _read(options.inputs, options)
     rows_by_work = {}
     for work in options.works:
-        size = _ROWS[work][use_gpu]
-        size = options.rows or (max(1, min(size, len(given) // (options.rounds + 1))) if options.inputs else size)
+        cpu_size, gpu_size = _ROWS[work]
+        size = gpu_size if use_gpu else cpu_size
+        if options.rows:
+            size = options.rows
+        elif options.inputs:
+            size = max(1, min(size, len(given) // (options.rounds + 1)))
         practice_size = size if use_gpu or work.endswith("host") else min(size, _CPU_PRACTICE_ROWS)
         agreement = options.promised_agreement if work == "fast" else None
         if agreement and not options.sample:
-            # As many as a job over the input would learn from.
+            # Practice takes as many rows as a job over the input would learn from.
             practice_size = learning_rows(len(given), agreement) or fewest_rows(agreement)
         needed = options.rounds * size + practice_size
         rows = given if options.inputs else list(islice(made_up_rows(), needed + _SPARE_ROWS))
@@ -110,21 +118,24 @@ def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[str, BenchRows]:
             )
         rounds = samples(rows, options.rounds, size)
         timed = {id(row) for sample in rounds for row in sample}
-        parts = [*samples([row for row in rows if id(row) not in timed], 1, practice_size), *rounds]
+        [practice] = samples([row for row in rows if id(row) not in timed], 1, practice_size)
         if agreement and options.sample:
-            parts[0] = _learning_sample(options, rows, agreement)
-        practice, *rounds = map(random_models.with_real_coverage, parts) if options.random_model else parts
+            practice = _learning_sample(options, rows, agreement)
+        if options.random_model:
+            practice = random_models.with_real_coverage(practice)
+            rounds = [random_models.with_real_coverage(sample) for sample in rounds]
         rows_by_work[work] = BenchRows(practice, rounds)
     return rows_by_work
 
 
 def _read(inputs: Sequence[str], options: BenchOptions) -> list[Question]:
+    """Return the first usable rows of the inputs that have a passage."""
     rows = usable_rows(list_shards(inputs, form=options.row_format), options.row_format)
     return list(islice((row for row in rows if row.passage), _MOST_ROWS_READ))
 
 
 def _learning_sample(options: BenchOptions, timed: Sequence[Question], agreement: float) -> list[Question]:
-    """Return rows of --sample, without any that the input has too."""
+    """Draw the rows on which --fast learns its thresholds from --sample, leaving out any that the input has too."""
     texts = {(row.passage, row.text) for row in timed}
     rows = [row for row in _read(options.sample, options) if (row.passage, row.text) not in texts]
     if len(rows) < (fewest := fewest_rows(agreement)):
@@ -133,7 +144,7 @@ def _learning_sample(options: BenchOptions, timed: Sequence[Question], agreement
 
 
 class _Folders:
-    """The models as folders on this machine."""
+    """`_Folders` provides the benchmark's models as local folders, by downloading them or making random ones."""
 
     def __init__(self, options: BenchOptions, rows: Sequence[Question], scratch: Path) -> None:
         preset = PRESETS[options.preset]
@@ -146,17 +157,21 @@ class _Folders:
         self.used: dict[str, dict[str, Any]] = {}
 
     def check(self, role: str) -> None:
+        """Raise a `UsageError` if the model for `role` is needed from the hub or a folder, and cannot be found."""
         name = self._names[role]
-        if not (self._random[role] and name in random_models.KNOWN_CONFIGS):
-            try:
-                weights.pin(name)
-            except UsageError as error:
-                remedy = (
-                    "" if self._random[role] else "\n--random-summarizer times the presets' Pegasus without the hub."
-                )
-                raise UsageError(f"{error}{remedy}") from error
+        if self._random[role] and name in random_models.KNOWN_CONFIGS:
+            return
+        try:
+            weights.pin(name)
+        except UsageError as error:
+            if self._random[role]:
+                raise
+            raise UsageError(f"{error}\n--random-summarizer times the presets' Pegasus without the hub.") from error
 
     def make(self, role: str) -> Path:
+        """Return the folder of the model for `role`, which is "mlm", "summarizer" or "classifier", fetching or making
+        it.
+        """
         folder = self._scratch / role
         if role == "classifier":
             random_models.write_classifier(self.make("mlm"), folder)

@@ -1,4 +1,4 @@
-"""The cascade and its peer through Ray, each on one worker."""
+"""Time the cascade and its peer through Ray, each on one worker."""
 
 import pickle
 import uuid
@@ -27,6 +27,7 @@ from recam.storage import files, weights
 
 @contextmanager
 def one_worker(execution: ExecutionOptions, runtime: Runtime, scratch: str) -> Iterator["OneWorker"]:
+    """Connect to Ray, and yield a `OneWorker` that has the same device and threads as `runtime`."""
     execution = replace(execution, workers=1, device="cpu" if runtime.on_cpu else "gpu")
     with connection.connected(execution.verbose):
         placement = place(execution)
@@ -37,11 +38,14 @@ def one_worker(execution: ExecutionOptions, runtime: Runtime, scratch: str) -> I
 
 @dataclass(frozen=True)
 class OneWorker:
+    """A `OneWorker` times contenders through Ray on a single worker."""
+
     execution: ExecutionOptions
     placement: Placement
     scratch: str
 
     def ours(self, system: SystemSpec, rows: Rows) -> Timing:
+        """Time recam's whole scoring job on the rows, from a Parquet file to its stored results."""
         folder = files.join(self.scratch, uuid.uuid4().hex)
         corpus, output = files.join(folder, "rows.parquet"), files.join(folder, "results")
         write_questions(corpus, iter(rows), len(rows))
@@ -53,7 +57,10 @@ class OneWorker:
         return Timing(timed.seconds, [answers.get(row) for row in range(len(rows))], timed.startup_seconds, fallback)
 
     def peer(self, cascade: PlainCascade, rows: Rows) -> Timing:
-        """`map_batches`, as Ray's guide to batch inference has it. It neither reads nor writes a file."""
+        """Time the plain cascade in Ray Data's `map_batches`, set up as in Ray's guide to batch inference.
+
+        It neither reads nor writes a file.
+        """
         items = [{"place": place, "row": pickle.dumps(row)} for place, row in enumerate(rows)]
         release_memory()
         with timed_run(self.placement) as timed:
@@ -72,13 +79,15 @@ class OneWorker:
 
 
 def _pinned(system: SystemSpec) -> SystemSpec:
-    """A worker loads only what it can check."""
-    stages = tuple(one.model_copy(update={"model": weights.pin_folder(one.model.name)}) for one in system.stages)
-    summarizer = system.summarizer and weights.pin_folder(system.summarizer.name)
+    """Return the system with each model pinned to its folder's content, since a worker loads only what it can check."""
+    stages = tuple(stage.model_copy(update={"model": weights.pin_folder(stage.model.name)}) for stage in system.stages)
+    summarizer = weights.pin_folder(system.summarizer.name) if system.summarizer else None
     return system.model_copy(update={"stages": stages, "summarizer": summarizer})
 
 
 class _PeerActor:
+    """A `_PeerActor` is the Ray Data actor of the plain cascade. It warms up before the clock starts."""
+
     def __init__(self, peer: PlainCascade, timed: TimedRun) -> None:
         torch.set_num_threads(timed.placement.threads)
         transformers.logging.set_verbosity_error()

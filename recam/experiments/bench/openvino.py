@@ -1,4 +1,4 @@
-"""OpenVINO as a peer for scoring on a CPU. It is an optional dependency."""
+"""Set up OpenVINO as a peer for scoring on a CPU. It is an optional dependency."""
 
 import sys
 import warnings
@@ -20,6 +20,8 @@ from recam.models.runtime import Runtime
 
 @dataclass
 class OpenVinoMlm(PlainMlm):
+    """An `OpenVinoMlm` answers rows with a masked LM that OpenVINO has compiled."""
+
     library = "OpenVINO"
     queue: Any = None  # of OpenVINO's requests, which run side by side
 
@@ -35,12 +37,14 @@ class OpenVinoMlm(PlainMlm):
         self.queue.set_callback(keep)
         for rows, batch in self.batches(encoded):
             inputs = (batch["input_ids"], batch["attention_mask"], self.gaps(batch["input_ids"]))
-            self.queue.start_async([one.numpy() for one in inputs], rows)
+            self.queue.start_async([tensor.numpy() for tensor in inputs], rows)
         self.queue.wait_all()
         return torch.stack([logits[row] for row in range(len(encoded))])
 
 
 class _AtGaps(nn.Module):
+    """`_AtGaps` wraps a masked LM so that it returns only the logits at the gaps, as a module that can be traced."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -50,7 +54,10 @@ class _AtGaps(nn.Module):
 
 
 def at_its_best(folder: Path, runtime: Runtime, practice: Rows) -> OpenVinoMlm:
-    """Its threads may take a row each, or share a batch."""
+    """Convert a masked LM to OpenVINO, and return it as a peer.
+
+    Its threads take a row each or share a batch, whichever is faster on the practice rows.
+    """
     openvino, threads = _import_without_telemetry(), torch.get_num_threads()
     core, precision = openvino.Core(), "bf16" if runtime.dtype is torch.bfloat16 else "f32"
     if precision == "bf16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
@@ -65,10 +72,12 @@ def at_its_best(folder: Path, runtime: Runtime, practice: Rows) -> OpenVinoMlm:
         return replace(first, batch_size=batch_size, queue=openvino.AsyncInferQueue(compiled, streams))
 
     streams = min(threads, CPU_BATCH)
-    return fastest((candidate(*one) for one in ((streams, 1), (1, CPU_BATCH))), rows, rows[:streams])[0]
+    candidates = (candidate(*setup) for setup in ((streams, 1), (1, CPU_BATCH)))
+    return fastest(candidates, rows, rows[:streams])[0]
 
 
 def _convert(openvino: Any, folder: Path, practice: Rows) -> Any:
+    """Trace the masked LM in `folder`, and return it as an OpenVINO graph."""
     source = PlainMlm(folder, torch.device("cpu"), torch.float32)
     [ids] = source.encode(source.texts(practice[:1]), 16)
     batch = source.padded([ids, ids[:-1]])  # with padding, or the trace would leave the mask out
@@ -82,9 +91,10 @@ def _convert(openvino: Any, folder: Path, practice: Rows) -> Any:
 
 
 def _import_without_telemetry() -> Any:
+    """Import and return OpenVINO with its telemetry disabled, or raise `LeftOut` if it is not installed."""
     if not find_spec("openvino"):
         raise LeftOut("it is not installed: pip install --no-deps openvino")
-    # It reports even its import to its maker, unless importing this package fails.
+    # OpenVINO reports even its import to its maker, unless importing this package fails.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 

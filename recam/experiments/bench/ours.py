@@ -1,4 +1,4 @@
-"""recam's own scoring, summaries and training, each as a function of rows."""
+"""Wrap recam's own scoring, summaries and training as functions of rows, so that they can be timed."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,7 +22,10 @@ _ROLES = ("mlm", "summarizer", "classifier")
 
 
 def system(name: str, folder_of: Callable[[str], Path], reread_below: float | None = None) -> SystemSpec:
-    """`folder_of` gives the models: "mlm", "summarizer" and "classifier"."""
+    """Return the spec of a named system whose models are local folders.
+
+    `folder_of` gives the folder for each role: "mlm", "summarizer" and "classifier".
+    """
 
     def model(role: str) -> ModelRef:
         return ModelRef(name=str(folder_of(role)), revision=role, on_hub=False)
@@ -43,18 +46,22 @@ def local_scorer(runtime: Runtime) -> Scorer:
 
 
 def scoring(spec: SystemSpec, runtime: Runtime) -> RowFunction:
+    """Load and warm up a system, and return a function that gives each row's prediction, or None for a rejected row."""
     scorer = local_scorer(runtime)
     scorer.warm_up(spec)
-    return lambda rows: [one.prediction if isinstance(one, Answer) else None for one in scorer.answer(spec, rows)]
+    return lambda rows: [
+        outcome.prediction if isinstance(outcome, Answer) else None for outcome in scorer.answer(spec, rows)
+    ]
 
 
 def summaries(folder: Path, runtime: Runtime) -> RowFunction:
+    """Load a summarizer, and return a function that gives the summary of each row's passage."""
     generator = SummaryModel(folder, runtime)
     return lambda rows: [summary.text for summary in generator.summarize([row.passage for row in rows])]
 
 
 class TrainingSteps:
-    """Gives each row the loss of its batch."""
+    """`TrainingSteps` trains recam's model on the rows that it is called with, and gives each row its batch's loss."""
 
     def __init__(self, spec: SystemSpec, runtime: Runtime, batch_size: int, dropout: bool = True) -> None:
         recipe = Recipe()
@@ -65,9 +72,15 @@ class TrainingSteps:
 
     def __call__(self, rows: Rows) -> Sequence[float]:
         encodings = self._stage.read([replace(row, label=row.label or 0) for row in rows])
-        examples: list[Any] = [example for one in encodings for example in self._stage.examples(one, Random(0))]
-        return [loss for batch in chunks(examples, self._batch_size) for loss in [self._adam.step(batch)] * len(batch)]
+        examples: list[Any] = [
+            example for encoding in encodings for example in self._stage.examples(encoding, Random(0))
+        ]
+        losses: list[float] = []
+        for batch in chunks(examples, self._batch_size):
+            losses += [self._adam.step(batch)] * len(batch)
+        return losses
 
 
 def training_batch(runtime: Runtime) -> int:
+    """Return the batch size at which training is timed on the runtime's device."""
     return SYSTEMS["mlm"][0].batch_size if runtime.on_cpu else _GPU_TRAINING_BATCH

@@ -1,5 +1,6 @@
-"""What recam is measured against: Transformers, as a careful engineer would use it."""
+"""These peers are what recam is measured against: Transformers, as a careful engineer would use it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -29,7 +30,7 @@ _LENGTH_STEP = 64
 
 @dataclass
 class Plain:
-    """A model in padded batches of rows that are sorted by length. It loads when first used."""
+    """A `Plain` peer runs a Transformers model on padded batches of rows sorted by length. It loads when first used."""
 
     auto_class: ClassVar[Any]
 
@@ -46,11 +47,15 @@ class Plain:
 
     def __str__(self) -> str:
         batches = f"sorted batches of {self.batch_size}" if self.batch_size > 1 else "one row at a time"
-        shapes = f", lengths padded to multiples of {_LENGTH_STEP}" * self.few_shapes
-        attention = f", {self.attention} attention" if self.attention else ""
-        return f"{precision_name(self.dtype)}, {batches}{shapes}{attention}"
+        settings = [precision_name(self.dtype), batches]
+        if self.few_shapes:
+            settings.append(f"lengths padded to multiples of {_LENGTH_STEP}")
+        if self.attention:
+            settings.append(f"{self.attention} attention")
+        return ", ".join(settings)
 
     def resized(self, batch_size: int) -> Self:
+        """Return a peer with another batch size that shares this one's loaded model."""
         other = replace(self, batch_size=batch_size)
         other.model, other.tokenizer = self.model, self.tokenizer
         return other
@@ -66,12 +71,13 @@ class Plain:
 
     @cached_property
     def outline(self) -> Any:
-        """The model without its weights."""
+        """Return the model on the meta device, which has its structure and no weights."""
         with torch.device("meta"):
             return self.auto_class.from_config(hf.AutoConfig.from_pretrained(self.folder))
 
     @cached_property
     def limit(self) -> int:
+        """Return the most tokens that the model can read."""
         return position_limit(vars(self).get("model") or self.outline, self.tokenizer)
 
     def encode(self, texts: Sequence[str], limit: int | None = None) -> list[Ids]:
@@ -79,9 +85,10 @@ class Plain:
         return self.tokenizer(list(texts), return_attention_mask=False, return_token_type_ids=False, **cut).input_ids
 
     def padded(self, batch: Sequence[Ids]) -> dict[str, Tensor]:
+        """Pad the token ids to one length, and return them with their attention mask on the device."""
         width = max(map(len, batch))
         if self.few_shapes:
-            width = min(self.limit, -(-width // _LENGTH_STEP) * _LENGTH_STEP)
+            width = min(self.limit, math.ceil(width / _LENGTH_STEP) * _LENGTH_STEP)
         ids, mask = np.zeros((2, len(batch), width), np.int64)
         ids.fill(self.tokenizer.pad_token_id or 0)
         for row, tokens in enumerate(batch):
@@ -92,7 +99,10 @@ class Plain:
         }
 
     def batches(self, encoded: Sequence[Ids]) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-        """Each batch's rows, and the model's arguments. With `few_shapes`, those may end in rows to be ignored."""
+        """Yield batches from the longest rows to the shortest, each as its rows' indices and the model's arguments.
+
+        With `few_shapes`, the arguments of a short batch end in filler rows, whose outputs must be ignored.
+        """
         groups: list[list[int]] = []
         for row in sorted(range(len(encoded)), key=lambda row: -len(encoded[row])):
             is_open = groups and len(groups[-1]) < self.batch_size
@@ -100,12 +110,12 @@ class Plain:
                 groups.append([])
             groups[-1].append(row)
         for rows in groups:
-            fillers = rows[-1:] * (self.batch_size - len(rows)) * self.few_shapes
+            fillers = rows[-1:] * (self.batch_size - len(rows)) if self.few_shapes else []
             yield rows, self.padded([encoded[row] for row in rows + fillers])
 
 
 class PlainMlm(Plain):
-    """The head runs at the gap alone.
+    """A `PlainMlm` picks each row's option with a masked LM, whose head runs at the gap alone.
 
     Each option is scored by its first token, so a row takes one pass, where recam's may take more.
     """
@@ -118,10 +128,10 @@ class PlainMlm(Plain):
         logits = self.gap_logits(self.encode(self.texts(rows)))
         owners = [index for index, row in enumerate(rows) for _ in row.options]
         scores = logits[owners, self.first_tokens([option for row in rows for option in row.options])].cpu()
-        return [int(own.argmax()) for own in scores.split([len(row.options) for row in rows])]
+        return [int(row_scores.argmax()) for row_scores in scores.split([len(row.options) for row in rows])]
 
     def __str__(self) -> str:
-        return super().__str__() + ", compiled" * self.compiled
+        return f"{super().__str__()}, compiled" if self.compiled else super().__str__()
 
     def texts(self, rows: Rows) -> list[str]:
         return [f"{self.masked(row.text)} {row.passage}" for row in rows]
@@ -136,10 +146,12 @@ class PlainMlm(Plain):
         return [first[option] for option in options]
 
     def gaps(self, ids: Tensor) -> Tensor:
+        """Return the position of the mask token in each row of a batch."""
         return (ids == self.tokenizer.mask_token_id).int().argmax(1)
 
     @torch.inference_mode()
     def gap_logits(self, encoded: Sequence[Ids]) -> Tensor:
+        """Return the logits over the vocabulary at each row's gap, in the rows' own order."""
         order, logits = [], []
         with attention_kernels(self.few_shapes):
             for rows, batch in self.batches(encoded):
@@ -151,9 +163,15 @@ class PlainMlm(Plain):
         return logits_at_gaps(self.model, input_ids, attention_mask, gaps)
 
     def set_compiled(self, on: bool) -> None:
-        """Layer by layer, so that all layers and shapes share one graph, which takes seconds and not minutes."""
+        """Turn `torch.compile` on or off for the model's layers.
+
+        They are compiled one by one, so that all layers and shapes share one graph, which takes seconds and not
+        minutes.
+        """
         depth = self.model.config.num_hidden_layers
-        stacks = (one for one in self.model.modules() if isinstance(one, nn.ModuleList) and len(one) == depth)
+        stacks = (
+            module for module in self.model.modules() if isinstance(module, nn.ModuleList) and len(module) == depth
+        )
         for layer in next(stacks, [self.model.base_model]):
             vars(layer).pop("forward", None)
             if on:
@@ -162,13 +180,15 @@ class PlainMlm(Plain):
 
 
 class PapersMlm(PlainMlm):
-    """The head runs at every position."""
+    """A `PapersMlm` scores as the paper's code does, with the masked LM's head run at every position."""
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, gaps: Tensor) -> Tensor:
         return _at(self.model(input_ids=input_ids, attention_mask=attention_mask).logits, gaps)[:, 0]
 
 
 class PlainSummarizer(Plain):
+    """A `PlainSummarizer` summarizes each row's passage with Transformers' `generate`."""
+
     auto_class = hf.AutoModelForSeq2SeqLM
 
     def __call__(self, rows: Rows) -> list[str]:
@@ -180,6 +200,7 @@ class PlainSummarizer(Plain):
 
     @torch.inference_mode()
     def search(self, encoded: Sequence[Ids]) -> list[Ids]:
+        """Generate a summary for each encoded passage, and return their token ids in the passages' order."""
         complete_settings(self.model.generation_config)
         found: dict[int, Ids] = {}
         with attention_kernels(few_shapes=False):
@@ -189,6 +210,8 @@ class PlainSummarizer(Plain):
 
 
 class PlainClassifier(Plain):
+    """A `PlainClassifier` picks the option whose filled question a sequence classifier finds likeliest to be right."""
+
     auto_class = hf.AutoModelForSequenceClassification
 
     @torch.inference_mode()
@@ -199,14 +222,17 @@ class PlainClassifier(Plain):
         texts = [f"{row.passage} {row.text.replace(GAP, option)}" for row in rows for option in row.options]
         right = torch.empty(len(texts))
         with attention_kernels(self.few_shapes):
-            for own, batch in self.batches(self.encode(texts, 128)):
-                right[own] = self.model(**batch).logits.float().softmax(-1)[: len(own), 1].cpu()
-        return [int(own.argmax()) for own in right.split([len(row.options) for row in rows])]
+            for indices, batch in self.batches(self.encode(texts, 128)):
+                right[indices] = self.model(**batch).logits.float().softmax(-1)[: len(indices), 1].cpu()
+        return [int(row_scores.argmax()) for row_scores in right.split([len(row.options) for row in rows])]
 
 
 @dataclass
 class PlainCascade:
-    """It summarizes every row, as the paper does."""
+    """A `PlainCascade` answers by the masked LM's top five words, and by the classifier where they hold no option.
+
+    It summarizes every row, as the paper does.
+    """
 
     mlm: PlainMlm
     summarizer: PlainSummarizer
@@ -214,9 +240,10 @@ class PlainCascade:
 
     def __call__(self, rows: Rows) -> list[int]:
         summarized = [replace(row, passage=text) for row, text in zip(rows, self.summarizer(rows), strict=True)]
-        whole, short = ([f"{row.passage} {self.mlm.masked(row.text)}" for row in each] for each in (rows, summarized))
-        both = zip(self.mlm.tokenizer(whole).input_ids, self.mlm.encode(short), strict=True)
-        logits = self.mlm.gap_logits([ids if len(ids) <= self.mlm.limit else other for ids, other in both])
+        with_passage = [f"{row.passage} {self.mlm.masked(row.text)}" for row in rows]
+        with_summary = [f"{row.passage} {self.mlm.masked(row.text)}" for row in summarized]
+        pairs = zip(self.mlm.tokenizer(with_passage).input_ids, self.mlm.encode(with_summary), strict=True)
+        logits = self.mlm.gap_logits([whole if len(whole) <= self.mlm.limit else short for whole, short in pairs])
         answers = {}
         for index, top in enumerate(logits.topk(5).indices.tolist()):
             options = self.mlm.first_tokens(rows[index].options)
@@ -231,7 +258,10 @@ class PlainCascade:
 
 
 class PlainTraining:
-    """fp32 weights under autocast, padded batches, and the model's own loss at the gap."""
+    """`PlainTraining` is an ordinary PyTorch loop that fine-tunes a masked LM, and gives each row its batch's loss.
+
+    It has fp32 weights under autocast, padded batches, and the model's own loss at the gap.
+    """
 
     def __init__(self, folder: Path, runtime: Runtime, batch_size: int, learning_rate: float) -> None:
         self._mlm = PlainMlm(folder, runtime.device, torch.float32, few_shapes=not runtime.on_cpu)
@@ -240,18 +270,21 @@ class PlainTraining:
         self.pass_size = batch_size  # fewer where a batch does not fit the memory
 
     def __call__(self, rows: Rows) -> list[float]:
-        return [loss for batch in chunks(rows, self._batch_size) for loss in [self._step(batch)] * len(batch)]
+        losses: list[float] = []
+        for batch in chunks(rows, self._batch_size):
+            losses += [self._step(batch)] * len(batch)
+        return losses
 
     def _step(self, rows: Rows) -> float:
         mlm, losses = self._mlm, []
         self._adam.zero_grad()
-        for own in chunks(rows, self.pass_size):
-            batch = mlm.padded(mlm.encode(mlm.texts(own)))
+        for pass_rows in chunks(rows, self.pass_size):
+            batch = mlm.padded(mlm.encode(mlm.texts(pass_rows)))
             ids = batch["input_ids"]
-            right = ids.new_tensor(mlm.first_tokens([row.options[row.label or 0] for row in own]))
+            right = ids.new_tensor(mlm.first_tokens([row.options[row.label or 0] for row in pass_rows]))
             labels = torch.full_like(ids, -100).scatter_(1, mlm.gaps(ids)[:, None], right[:, None])
             with self._runtime.autocast(), attention_kernels(mlm.few_shapes):
-                loss = mlm.model(**batch, labels=labels).loss * (len(own) / len(rows))
+                loss = mlm.model(**batch, labels=labels).loss * (len(pass_rows) / len(rows))
             loss.backward()
             losses.append(loss.detach())
         self._adam.step()
@@ -259,6 +292,8 @@ class PlainTraining:
 
 
 def logits_at_gaps(model: Any, input_ids: Tensor, attention_mask: Tensor, gaps: Tensor) -> Tensor:
+    """Run a masked LM with its head applied only at the gaps, and return one row of logits for each input."""
+
     # Each architecture names its head differently, but all feed it the base model's output.
     def keep_gaps(_module: nn.Module, _inputs: Any, output: Any) -> None:
         output.last_hidden_state = _at(output.last_hidden_state, gaps)
@@ -268,11 +303,15 @@ def logits_at_gaps(model: Any, input_ids: Tensor, attention_mask: Tensor, gaps: 
 
 
 def _at(states: Tensor, gaps: Tensor) -> Tensor:
+    """Return each sequence's vector at its gap, as a sequence of length one."""
     return states.gather(1, gaps[:, None, None].expand(-1, 1, states.shape[-1]))
 
 
 def attention_kernels(few_shapes: bool) -> AbstractContextManager[Any]:
-    """cuDNN's is the fastest on recent GPUs, but plans anew for each shape. Whatever recam has set does not count."""
+    """Return a context that sets the attention kernels which a peer may use, whatever recam has set.
+
+    cuDNN's is the fastest on recent GPUs, but plans anew for each shape. So it is allowed only with `few_shapes`.
+    """
     others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return sdpa_kernel([SDPBackend.CUDNN_ATTENTION, *others] if few_shapes else others)
 

@@ -1,4 +1,4 @@
-"""Models with random weights, for where no hub can be reached. They take as long as real ones."""
+"""Make models with random weights, for where no hub can be reached. They take as long to run as real ones."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,7 +44,10 @@ KNOWN_CONFIGS: dict[str, dict[str, Any]] = {
 
 
 def write_masked_lm(config: dict[str, Any], rows: Sequence[Question], folder: Path) -> None:
-    """Its likeliest word is always the one that `with_real_coverage` puts among the options."""
+    """Save a random masked LM, with a tokenizer for the rows' words, to `folder`.
+
+    Its likeliest word is always the one that `with_real_coverage` puts among the options.
+    """
     model = _random(hf.AutoModelForMaskedLM, config)
     tokenizer = _word_tokenizer(model.config, rows, "<s> $A </s>")
     if (bias := model.get_output_embeddings().bias) is not None:
@@ -53,7 +56,10 @@ def write_masked_lm(config: dict[str, Any], rows: Sequence[Question], folder: Pa
 
 
 def with_real_coverage(rows: Sequence[Question]) -> list[Question]:
-    """Else a random model's top five words would hold no option, and every row would go to the classifier."""
+    """Return the rows, with the random model's favourite word as an option in as many as a real model would cover.
+
+    Otherwise a random model's top five words would hold no option, and every row would go to the classifier.
+    """
     covered = set(Random(0).sample(range(len(rows)), round(TOP5_COVERAGE * len(rows))))
     return [
         replace(row, options=(_FAVOURITE, *row.options[1:])) if index in covered else row
@@ -62,7 +68,7 @@ def with_real_coverage(rows: Sequence[Question]) -> list[Question]:
 
 
 def write_summarizer(config: dict[str, Any], rows: Sequence[Question], folder: Path) -> None:
-    """It searches as Pegasus-XSum does, but always for NEW_TOKENS tokens."""
+    """Save a random summarizer to `folder`, which searches as Pegasus-XSum does but always for NEW_TOKENS tokens."""
     model = _random(hf.AutoModelForSeq2SeqLM, config)
     tokens = {name: getattr(model.config, name) for name in ("decoder_start_token_id", "pad_token_id", "eos_token_id")}
     lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
@@ -71,12 +77,13 @@ def write_summarizer(config: dict[str, Any], rows: Sequence[Question], folder: P
 
 
 def write_classifier(masked_lm: Path, folder: Path) -> None:
-    """The masked LM's layers under a random head."""
+    """Save a classifier to `folder` that has the masked LM's layers under a random head."""
     torch.manual_seed(0)
     _save(*load_pretrained(hf.AutoModelForSequenceClassification, masked_lm, torch.float32, new_head=True), folder)
 
 
 def _random(auto_class: Any, config: dict[str, Any]) -> Any:
+    """Build a model from its config, with seeded random weights."""
     torch.manual_seed(0)
     try:
         model = auto_class.from_config(hf.AutoConfig.for_model(**config), dtype=torch.float32)
@@ -95,7 +102,10 @@ def _save(model: Any, tokenizer: Any, folder: Path) -> None:
 
 
 def _word_tokenizer(config: Any, rows: Sequence[Question], template: str) -> Any:
-    """A token for each word. The model's other tokens are one word too, so that a summary keeps its length."""
+    """Return a tokenizer with one token for each word of the rows.
+
+    The model's other tokens are one word each too, so that a summary keeps its length.
+    """
     splitter = pre_tokenizers.Whitespace()
     texts = [text for row in rows for text in (*row.options, row.text, row.passage)]
     texts += [row["article"] for row in sample_rows()]  # which a model is checked on as it loads

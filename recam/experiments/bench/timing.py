@@ -1,4 +1,4 @@
-"""Timing contenders on the same rows."""
+"""Time several contenders on the same rows."""
 
 import gc
 import logging
@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 
 
 class LeftOut(Exception):
-    """A peer cannot take part, for the reason given."""
+    """`LeftOut` is raised when a peer cannot take part in a benchmark, with the reason as its message."""
 
 
 @dataclass(frozen=True)
 class BenchRows:
-    """The rows of one work. Contenders warm up, and peers find their settings, on the practice rows."""
+    """`BenchRows` hold one work's timed rounds, and the practice rows on which contenders warm up and find settings."""
 
     practice: Rows
     rounds: Sequence[Rows]
@@ -41,6 +41,8 @@ class BenchRows:
 
 @dataclass(frozen=True)
 class Timing:
+    """A `Timing` holds the seconds that a contender took for some rows, and its answers to them."""
+
     seconds: float
     answers: Sequence[Any]
     startup_seconds: float | None = None  # of a worker, which is another process
@@ -49,6 +51,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class LoadedContender:
+    """A `LoadedContender` is ready to be timed, and says in words which settings it runs with."""
+
     settings: str
     timing: Callable[[Rows], Timing]
     warm_up: Rows = ()
@@ -56,6 +60,8 @@ class LoadedContender:
 
 @dataclass(frozen=True)
 class Contender:
+    """A `Contender` is one named entrant of a benchmark, which is loaded only when its turn comes."""
+
     name: str
     load: Callable[[], LoadedContender]  # and find its best settings
     most_rows: int | None = None  # of each round, for one that would take far longer than the others
@@ -63,6 +69,8 @@ class Contender:
 
 @dataclass
 class _Record:
+    """A `_Record` collects one contender's timings over the rounds."""
+
     name: str
     settings: str
     warm_up_seconds: float
@@ -81,7 +89,10 @@ class _Record:
 def with_clock(
     function: RowFunction, runtime: Runtime | None = None, clock: Callable[[], float] = time.perf_counter
 ) -> Callable[[Rows], Timing]:
-    """`runtime` is the one that `function` computes in, if it is ours."""
+    """Wrap a function of rows so that it returns a `Timing`.
+
+    For a function of recam's, pass the `runtime` that it computes in, so that the timing notes any fallback.
+    """
 
     def timing(rows: Rows) -> Timing:
         started = clock()
@@ -93,23 +104,27 @@ def with_clock(
 
 
 def fastest(candidates: Iterable[Candidate], practice: Rows, warm_up: Rows) -> tuple[Candidate, float]:
-    """The best, and its seconds. They are tried in order, until one is clearly slower or does not fit the memory."""
-    best: tuple[Candidate, float] | None = None
+    """Time the candidates on the practice rows, and return the fastest with its seconds.
+
+    They are tried in order, until one is clearly slower or does not fit the memory.
+    """
+    best, best_seconds = None, math.inf
     for candidate in candidates:
         try:
             if warm_up:
                 candidate(warm_up)
             seconds = with_clock(candidate)(practice).seconds
         except RuntimeError as error:
-            if not best or not is_out_of_memory(error):
+            if best is None or not is_out_of_memory(error):
                 raise
             break
         log.info("Trying %s: %.3g rows a second", candidate, len(practice) / seconds)
-        if best and seconds > 1.1 * best[1]:
+        if seconds > 1.1 * best_seconds:
             break
-        best = best if best and best[1] < seconds else (candidate, seconds)
-    assert best
-    return best
+        if seconds <= best_seconds:
+            best, best_seconds = candidate, seconds
+    assert best is not None
+    return best, best_seconds
 
 
 def benchmark(
@@ -119,13 +134,15 @@ def benchmark(
     reference: Contender | None,
     flop: float = 0,
 ) -> dict[str, Any]:
-    """Each ratio is the first contender's speed over another's. `flop` is the work that all the rounds' rows need.
+    """Time each contender on each round's rows, and return their speeds and their agreement with `reference`.
 
-    On a CPU they take turns, since a shared machine's speed drifts. On a GPU each has all the memory, as in a job.
+    Each ratio is the first contender's speed over another's. `flop` is the work that all the rounds' rows need.
+    On a CPU the contenders take turns, since a shared machine's speed drifts. On a GPU they run one after another, so
+    that each has all the memory, as in a job.
     """
     records: dict[str, _Record] = {}
     left_out: dict[str, str] = {}
-    rates: list[float] = []
+    matrix_rates: list[float] = []
 
     def take_turns(group: Sequence[Contender]) -> None:
         timings, memory = {}, _GpuMemory(runtime)
@@ -145,31 +162,36 @@ def benchmark(
             records[contender.name] = _Record(contender.name, loaded.settings, time.perf_counter() - started)
         gc.freeze()  # or one contender's round would pay for a walk through all that the others imported
         for number, rows in enumerate(rounds):
-            for contender in list(timings)[:: -1 if number % 2 else 1]:
+            order = list(timings)
+            if number % 2:
+                order.reverse()
+            for contender in order:
                 if flop and runtime.on_cpu and contender is contenders[0]:
-                    rates.append(matrix_rate(runtime))
+                    matrix_rates.append(matrix_rate(runtime))
                 timing, record = timings[contender](rows[: contender.most_rows]), records[contender.name]
                 record.timings.append(timing)
                 record.peak_gpu_bytes = memory.peak() if timing.startup_seconds is None else None
                 log.info("Round %d, %s: %.4g rows a second", number + 1, contender.name, _rate(timing))
 
     if flop and not runtime.on_cpu:
-        rates.append(matrix_rate(runtime))
-    for group in [contenders] if runtime.on_cpu else [[contender] for contender in contenders]:
+        matrix_rates.append(matrix_rate(runtime))
+    groups = [contenders] if runtime.on_cpu else [[contender] for contender in contenders]
+    for group in groups:
         release_memory()
         try:
             take_turns(group)
         finally:
             gc.unfreeze()
-    ours, rate = records[contenders[0].name], sum(rates) / len(rates) if rates else None
+    first = records[contenders[0].name]
+    rate = sum(matrix_rates) / len(matrix_rates) if matrix_rates else None
     expected = records[reference.name] if reference else None
     return {
         "rows": sum(map(len, rounds)),
-        "contenders": [_describe(record, ours, expected) for record in records.values()],
+        "contenders": [_describe(record, first, expected) for record in records.values()],
         "left_out": left_out,
-        "reference": reference and reference.name,
+        "reference": reference.name if reference else None,
         "matrix_flop_per_second": rate,
-        "matrix_share": rate and flop / ours.seconds / rate,
+        "matrix_share": flop / first.seconds / rate if rate else None,
     }
 
 
@@ -177,11 +199,15 @@ def _rate(timing: Timing) -> float:
     return len(timing.answers) / timing.seconds
 
 
-def _describe(record: _Record, ours: _Record, reference: _Record | None) -> dict[str, Any]:
+def _describe(record: _Record, first: _Record, reference: _Record | None) -> dict[str, Any]:
+    """Return a contender's figures: its speed, the first contender's ratio to it, and its agreement.
+
+    Its answers are compared with those of `reference`, if there is one.
+    """
     startups = [timing.startup_seconds for timing in record.timings if timing.startup_seconds is not None]
     same = [
         answer == other
-        for timing, expected in zip(record.timings, (reference or ours).timings, strict=True)
+        for timing, expected in zip(record.timings, (reference or first).timings, strict=True)
         for answer, other in zip(timing.answers, expected.answers, strict=False)  # either may have had fewer rows
     ]
     return {
@@ -189,9 +215,10 @@ def _describe(record: _Record, ours: _Record, reference: _Record | None) -> dict
         "settings": record.settings,
         "rows": record.rows,
         "rows_per_second": record.rows / record.seconds,
-        "ratio": ours.rows / ours.seconds / (record.rows / record.seconds),
+        "ratio": first.rows / first.seconds / (record.rows / record.seconds),
         "ratio_by_round": [
-            _rate(own) / _rate(timing) for timing, own in zip(record.timings, ours.timings, strict=True)
+            _rate(first_timing) / _rate(timing)
+            for timing, first_timing in zip(record.timings, first.timings, strict=True)
         ],
         "same_answers": sum(same) / len(same) if reference else None,
         "startup_seconds": sum(startups) / len(startups) if startups else None,
@@ -202,7 +229,7 @@ def _describe(record: _Record, ours: _Record, reference: _Record | None) -> dict
 
 
 class _GpuMemory:
-    """What this process takes from now on."""
+    """A `_GpuMemory` measures the most GPU memory that this process has taken since the object was made."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._on_gpu = not runtime.on_cpu
@@ -227,7 +254,7 @@ def release_memory() -> None:
 
 
 def matrix_rate(runtime: Runtime) -> float:
-    """FLOP a second of `torch.matmul` on square matrices, at the best of a few sizes."""
+    """Measure the FLOP a second of `torch.matmul` on square matrices, and return the best of a few sizes."""
     best = -math.inf
     for size in (1024, 2048) if runtime.on_cpu else (4096, 8192):
         left, right = torch.randn(2, size, size, device=runtime.device).to(runtime.dtype)

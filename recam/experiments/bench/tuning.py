@@ -1,4 +1,4 @@
-"""The settings that suit Transformers on this machine, found by a short search on practice rows."""
+"""Find the settings that suit Transformers on this machine, by a short search on practice rows."""
 
 import logging
 from dataclasses import replace
@@ -24,11 +24,12 @@ log = logging.getLogger(__name__)
 
 
 def typical(practice: Rows) -> Rows:
-    """A batch for a CPU, as sorting would make one: of like lengths, here the median."""
+    """Return a CPU's batch of copies of the median row, which is of one length as a sorted batch would be."""
     return [sorted(practice, key=lambda row: len(row.passage))[len(practice) // 2]] * CPU_BATCH
 
 
 def best_mlm(folder: Path, runtime: Runtime, practice: Rows, may_compile: bool) -> PlainMlm:
+    """Return Transformers' masked LM with the batch size, attention and compilation that are fastest here."""
     if runtime.on_cpu:
         first = PlainMlm(folder, runtime.device, runtime.dtype, least_fill=CPU_LEAST_FILL)
         rows = typical(practice)
@@ -44,6 +45,7 @@ def best_mlm(folder: Path, runtime: Runtime, practice: Rows, may_compile: bool) 
 
 
 def best_summarizer(folder: Path, runtime: Runtime, practice: Rows) -> PlainSummarizer:
+    """Return Transformers' summarizer with the fastest attention on a CPU, or the fastest batch size on a GPU."""
     first = PlainSummarizer(folder, runtime.device, runtime.dtype, CPU_BATCH)
     if runtime.on_cpu:  # trying batch sizes would take minutes
         return _best_attention(first, typical(practice)[:2])
@@ -52,7 +54,10 @@ def best_summarizer(folder: Path, runtime: Runtime, practice: Rows) -> PlainSumm
 
 
 def fit_into_memory(training: PlainTraining, batch: Rows) -> None:
-    """Halves its passes until two steps on `batch` fit. Only the second has the optimizer's state beside it."""
+    """Halve the training loop's pass size until two steps on `batch` fit the memory.
+
+    It takes two, since only the second has the optimizer's state beside it.
+    """
     while True:
         try:
             training(batch)
@@ -66,17 +71,22 @@ def fit_into_memory(training: PlainTraining, batch: Rows) -> None:
 
 
 def _up_to(sizes: tuple[int, ...], rows: Rows) -> list[int]:
+    """Return the batch sizes that the rows can fill, or the number of rows if they fill none."""
     return [size for size in sizes if size <= len(rows)] or [len(rows)]
 
 
 def _best_attention(peer: Peer, rows: Rows) -> Peer:
-    """Only in bf16 does torch's fused kernel lose on some CPUs."""
+    """Return the peer with fused or eager attention, whichever is faster.
+
+    Only in bf16 does torch's fused kernel lose on some CPUs, so fp32 is not tried.
+    """
     if peer.dtype is torch.float32:
         return peer
     return fastest((peer, replace(peer, attention="eager")), rows, rows[:1])[0]
 
 
 def _compile_if_faster(peer: PlainMlm, rows: Rows, eager_seconds: float) -> None:
+    """Compile the peer's layers, and undo that if it fails or does not beat `eager_seconds` on the rows."""
     peer.set_compiled(True)
     try:
         if fastest([peer], rows, rows)[1] < eager_seconds:

@@ -1,4 +1,4 @@
-"""Rows for a benchmark: the user's, or made-up ones as long as those of the dev files."""
+"""Make up rows as long as those of the dev files, and draw a benchmark's samples from any rows."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, count
@@ -19,7 +19,10 @@ _TEXT_WORDS = 1 << 18
 
 
 def made_up_rows() -> Iterator[Question]:
-    """Without end. Each 32 have the dev files' lengths, and no passage comes twice in millions."""
+    """Yield made-up questions without end.
+
+    Every 32 of them have the lengths of the dev files' passages, and no passage comes twice in millions.
+    """
     random = Random(0)
     words = random.choices(_WORDS, k=_TEXT_WORDS + max(PASSAGE_TOKENS))
     text, starts = " ".join(words), list(accumulate((len(word) + 1 for word in words), initial=0))
@@ -28,18 +31,18 @@ def made_up_rows() -> Iterator[Question]:
         return text[starts[first] : starts[first + length] - 1]
 
     for block in count():
-        for place, length in enumerate(random.sample(PASSAGE_TOKENS, len(PASSAGE_TOKENS))):
+        for index, length in enumerate(random.sample(PASSAGE_TOKENS, len(PASSAGE_TOKENS))):
             question = f"{stretch(QUESTION_TOKENS - 2, random.randrange(_TEXT_WORDS))} {GAP} ."
-            options, row = tuple(random.sample(_OPTIONS, 5)), block * len(PASSAGE_TOKENS) + place
+            options, row = tuple(random.sample(_OPTIONS, 5)), block * len(PASSAGE_TOKENS) + index
             yield Question(stretch(length, block % _TEXT_WORDS), question, options, random.randrange(5), row=row)
 
 
 def samples(rows: Sequence[Question], how_many: int, size: int) -> list[list[Question]]:
-    """Samples with no row in common. Each is spread evenly over the rows' lengths, and shuffled."""
+    """Draw `how_many` shuffled samples that have no row in common, each spread evenly over the rows' lengths."""
     by_length, total = sorted(rows, key=lambda row: len(row.passage)), how_many * size
-    spread = [by_length[(2 * place + 1) * len(rows) // (2 * total)] for place in range(total)]
-    # Dealt back and forth, so that no sample always gets the longest of a deal.
-    deals = [
-        spread[start : start + how_many][:: -1 if start // how_many % 2 else 1] for start in range(0, total, how_many)
-    ]
+    spread = [by_length[(2 * index + 1) * len(rows) // (2 * total)] for index in range(total)]
+    # The rows are dealt back and forth, so that no sample always gets the longest of a deal.
+    deals = [spread[start : start + how_many] for start in range(0, total, how_many)]
+    for deal in deals[1::2]:
+        deal.reverse()
     return [Random(number).sample(hand, size) for number, hand in enumerate(zip(*deals, strict=True))]

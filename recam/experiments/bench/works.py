@@ -1,4 +1,4 @@
-"""The works that `recam bench` times, each with its contenders."""
+"""Define the works that `recam bench` times, each with its contenders."""
 
 import tempfile
 import time
@@ -46,24 +46,26 @@ _PAPERS_ROWS, _FP32_SUMMARIES, _PLAIN_SUMMARIES = 256, 32, 256
 
 
 class Benchmarks:
+    """`Benchmarks` has one method for each work, which times recam against that work's peers."""
+
     def __init__(
         self,
         runtime: Runtime,
-        folder_of: Callable[[str], Path],
+        folder_of: Callable[[str], Path],  # gives the models "mlm", "summarizer" and "classifier"
         reread_below: float | None = None,
         compile_peers: bool = True,
     ) -> None:
-        """`folder_of` gives the models: "mlm", "summarizer" and "classifier"."""
         self._runtime, self._folder_of = runtime, folder_of
         self._reread_below, self._compile_peers = reread_below, compile_peers
         self._best: dict[str, Any] = {}  # the peers' settings, once found
 
     def scoring(self, data: BenchRows) -> dict[str, Any]:
+        """Time `mlm` against Transformers, OpenVINO and the paper's recipe."""
         folder, runtime, warm_up = self._folder_of("mlm"), self._runtime, self._warm_up(data.practice)
-        own = self._variants("recam", partial(ours.scoring, ours.system("mlm", self._folder_of)), warm_up)
+        variants = self._variants("recam", partial(ours.scoring, ours.system("mlm", self._folder_of)), warm_up)
         if self._reread_below is not None:
             start = partial(ours.scoring, ours.system("mlm", self._folder_of, self._reread_below))
-            own.append(self._ours(f"recam --reread-below {self._reread_below}", start, warm_up))
+            variants.append(self._ours(f"recam --reread-below {self._reread_below}", start, warm_up))
         best = partial(self._best_mlm, data.practice, self._compile_peers)
         peers = [_peer("Transformers", best, self._on_gpu(warm_up) or ())]
         if runtime.on_cpu and self._compile_peers:
@@ -71,7 +73,7 @@ class Benchmarks:
         paper = partial(PapersMlm, folder, runtime.device, torch.float32)
         reference = _peer("the paper's recipe", paper, data.practice[:1], self._on_gpu(_PAPERS_ROWS))
         return benchmark(
-            [*own, *peers, reference], data.rounds, runtime, reference, flop.of_scoring(paper(), data.rows)
+            [*variants, *peers, reference], data.rounds, runtime, reference, flop.of_scoring(paper(), data.rows)
         )
 
     def fast(self, data: BenchRows, agreement: float, others: Mapping[str, SystemSpec] | None = None) -> dict[str, Any]:
@@ -81,48 +83,56 @@ class Benchmarks:
         return FastBenchmark(scorer, data, agreement).run(systems, self._folder_of("mlm"), self._compile_peers)
 
     def fast_host(self, data: BenchRows) -> dict[str, Any]:
+        """Time what --fast does outside the model, in one process and in two, against tokenizing alone."""
         system = ours.system("mlm", self._folder_of)
         cpu_timing = with_clock(host.tokenizing(self._folder_of("mlm")), clock=time.process_time)
-        with host.fast_hosts(system, data.practice, 1) as one, host.fast_hosts(system, data.practice, 2) as two:
+        with (
+            host.fast_hosts(system, data.practice, 1) as one_process,
+            host.fast_hosts(system, data.practice, 2) as two_processes,
+        ):
             steps = "reading, encoding, decoding and writing"
             loaded = {
-                "recam --fast": LoadedContender(f"{steps}, on one core", one, data.practice),
+                "recam --fast": LoadedContender(f"{steps}, on one core", one_process, data.practice),
                 "tokenizing alone": LoadedContender("CPU time of encode_batch_fast", cpu_timing, data.practice),
-                "recam --fast in two processes": LoadedContender(f"{steps}, on two cores", two, data.practice),
+                "recam --fast in two processes": LoadedContender(
+                    f"{steps}, on two cores", two_processes, data.practice
+                ),
             }
             contenders = [Contender(name, partial(loaded.__getitem__, name)) for name in loaded]
             result = benchmark(contenders, data.rounds, Runtime.choose(False, "fp32"), None)
         return {**result, "time_over_tokenizing": 1 / result["contenders"][1]["ratio"]}
 
     def summaries(self, data: BenchRows) -> dict[str, Any]:
+        """Time recam's beam search against Transformers' `generate` and CTranslate2."""
         folder, runtime = self._folder_of("summarizer"), self._runtime
         start = partial(ours.summaries, folder)
-        own = self._variants("recam", start, self._warm_up(data.practice))
+        variants = self._variants("recam", start, self._warm_up(data.practice))
         if runtime.dtype is not torch.float32:
             exact = self._ours("recam in fp32", start, data.practice[:2], "fp32", tuned_gpu=False)
-            own.append(replace(exact, most_rows=self._on_gpu(_FP32_SUMMARIES)))
+            variants.append(replace(exact, most_rows=self._on_gpu(_FP32_SUMMARIES)))
         best = partial(self._best_summarizer, data.practice)
         generate = _peer("Transformers' generate", best, data.practice[:1], self._on_gpu(_PLAIN_SUMMARIES))
-        # On a CPU it has no bf16, and compares with recam in fp32.
+        # On a CPU CTranslate2 has no bf16, and compares with recam in fp32.
         plain = PlainSummarizer(folder, runtime.device, torch.float32 if runtime.on_cpu else runtime.dtype)
         beam_config = BeamConfig.of(complete_settings(_generation_settings(plain)))
         with tempfile.TemporaryDirectory() as scratch:
             best_translator = partial(
                 ctranslate.at_its_best, plain, beam_config, Path(scratch) / "model", data.practice
             )
-            # Last, since it keeps the GPU's memory that it has once taken.
-            contenders = [*own, generate, _peer(f"CTranslate2 in {precision_name(plain.dtype)}", best_translator)]
+            # CTranslate2 comes last, since it keeps the GPU's memory that it has once taken.
+            contenders = [*variants, generate, _peer(f"CTranslate2 in {precision_name(plain.dtype)}", best_translator)]
             return benchmark(
-                contenders, data.rounds, runtime, own[-1], flop.of_summaries(plain, beam_config, data.rows)
+                contenders, data.rounds, runtime, variants[-1], flop.of_summaries(plain, beam_config, data.rows)
             )
 
     def cascade(self, data: BenchRows, on_ray: "OneWorker | None") -> dict[str, Any]:
+        """Time the cascade against one made of plain Transformers, through Ray if `on_ray` is given."""
         system, few = ours.system("cascade", self._folder_of), data.practice[: max(8, len(data.practice) // 4)]
         alone = self._variants("recam without Ray", partial(ours.scoring, system), self._warm_up(few))
         plain, most_rows = partial(self._plain_cascade, few), self._on_gpu(2 * _PLAIN_SUMMARIES)
         if not on_ray:
-            theirs = _peer("Transformers without Ray", plain, few[:1], most_rows)
-            return benchmark([*alone, theirs], data.rounds, self._runtime, alone[-1])
+            peer = _peer("Transformers without Ray", plain, few[:1], most_rows)
+            return benchmark([*alone, peer], data.rounds, self._runtime, alone[-1])
 
         def load_peer() -> LoadedContender:
             cascade = plain()
@@ -130,10 +140,11 @@ class Benchmarks:
 
         loaded = LoadedContender(precision_name(self._runtime.dtype), partial(on_ray.ours, system))
         first = Contender(self._name("recam through Ray", self._runtime.tuned_gpu), lambda: loaded)
-        theirs = Contender("Transformers through Ray", load_peer, most_rows)
-        return benchmark([first, *alone, theirs], data.rounds, self._runtime, alone[-1])
+        peer = Contender("Transformers through Ray", load_peer, most_rows)
+        return benchmark([first, *alone, peer], data.rounds, self._runtime, alone[-1])
 
     def training(self, data: BenchRows, batch_size: int | None = None) -> dict[str, Any]:
+        """Time recam's training steps against a plain PyTorch loop."""
         runtime, system = self._runtime, ours.system("mlm", self._folder_of)
         size = batch_size or ours.training_batch(runtime)
         warm_up = data.practice[:size] if runtime.on_cpu else data.practice
@@ -143,13 +154,17 @@ class Benchmarks:
             loop = PlainTraining(self._folder_of("mlm"), runtime, size, Recipe().learning_rate)
             if not runtime.on_cpu:
                 tuning.fit_into_memory(loop, sorted(data.rows, key=lambda row: len(row.passage))[-size:])
-            passes = f", in passes of {loop.pass_size} to fit the memory" * (loop.pass_size < size)
-            return LoadedContender(precision_name(runtime.dtype) + settings + passes, with_clock(loop), warm_up)
+            description = precision_name(runtime.dtype) + settings
+            if loop.pass_size < size:
+                description += f", in passes of {loop.pass_size} to fit the memory"
+            return LoadedContender(description, with_clock(loop), warm_up)
 
-        own = self._variants("recam", partial(ours.TrainingSteps, system, batch_size=size), warm_up, settings)
-        return benchmark([*own, Contender("a plain loop", load_loop)], data.rounds, runtime, None)
+        variants = self._variants("recam", partial(ours.TrainingSteps, system, batch_size=size), warm_up, settings)
+        return benchmark([*variants, Contender("a plain loop", load_loop)], data.rounds, runtime, None)
 
     def host(self, data: BenchRows) -> dict[str, Any]:
+        """Measure the CPU time of scoring without its forward pass, against that of tokenizing alone."""
+
         def contender(name: str, what: str, start: Callable[[], RowFunction]) -> Contender:
             def load() -> LoadedContender:
                 timing = with_clock(start(), clock=time.process_time)  # of all the process's threads
@@ -169,11 +184,12 @@ class Benchmarks:
     def _variants(
         self, name: str, start: Callable[[Runtime], RowFunction], warm_up: Rows, settings: str = ""
     ) -> list[Contender]:
-        """The tuned path of a GPU has Transformers' layers beside it."""
+        """Return recam's contenders for a work: two if the tuned GPU path is on, with and without it, and else one."""
         paths = (True, False) if self._runtime.tuned_gpu else (False,)
         return [self._ours(self._name(name, on), start, warm_up, tuned_gpu=on, settings=settings) for on in paths]
 
     def _name(self, name: str, tuned_gpu: bool) -> str:
+        """Return a contender's name, with --no-tuned-gpu added where it runs on a GPU without the tuned path."""
         return name if tuned_gpu or self._runtime.on_cpu else name.replace("recam", "recam --no-tuned-gpu")
 
     def _ours(
@@ -185,8 +201,10 @@ class Benchmarks:
         tuned_gpu: bool = True,
         settings: str = "",
     ) -> Contender:
+        """Return a contender that runs one of recam's functions, made by `start`, in a runtime of its own."""
+
         def load() -> LoadedContender:
-            # A runtime of its own, so that a fallback is blamed on it alone.
+            # The runtime is new, so that a fallback is blamed on this contender alone.
             chosen = precision or precision_name(self._runtime.dtype)
             runtime = Runtime.choose(not self._runtime.on_cpu, chosen, tuned_gpu and self._runtime.tuned_gpu)
             return LoadedContender(chosen + settings, with_clock(start(runtime), runtime), warm_up)
@@ -197,6 +215,7 @@ class Benchmarks:
         return practice[:1] if self._runtime.on_cpu else practice
 
     def _on_gpu(self, value: Any) -> Any:
+        """Return `value` on a GPU, and None on a CPU."""
         return None if self._runtime.on_cpu else value
 
     def _best_mlm(self, practice: Rows, may_compile: bool) -> PlainMlm:
@@ -210,7 +229,10 @@ class Benchmarks:
         return peer
 
     def _plain_cascade(self, practice: Rows) -> PlainCascade:
-        """Not loaded yet. It is not compiled, since nearly all its time goes to summaries."""
+        """Return the peer's cascade, not yet loaded, with the best settings that were found for its models.
+
+        It is not compiled, since nearly all its time goes to summaries.
+        """
         mlm = replace(self._best.get("mlm") or self._best_mlm(practice, may_compile=False))
         summarizer = replace(self._best.get("summarizer") or self._best_summarizer(practice))
         release_memory()
@@ -221,6 +243,8 @@ class Benchmarks:
 
 
 def _peer(name: str, best: Callable[[], RowFunction], warm_up: Rows = (), most_rows: int | None = None) -> Contender:
+    """Return a contender that gets a peer from `best` when it is loaded, and times it by the wall clock."""
+
     def load() -> LoadedContender:
         function = best()
         return LoadedContender(str(function), with_clock(function), warm_up)
@@ -229,7 +253,7 @@ def _peer(name: str, best: Callable[[], RowFunction], warm_up: Rows = (), most_r
 
 
 def _generation_settings(plain: Plain) -> Any:
-    """As loading the model would give them."""
+    """Read a summarizer's generation settings as Transformers would, without loading its weights."""
     try:
         return hf.GenerationConfig.from_pretrained(plain.folder)
     except OSError:  # older models keep them in their config
