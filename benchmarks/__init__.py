@@ -1,1 +1,1 @@
-"""Measurements that are no part of the package."""
+"""These scripts take measurements of recam, and are no part of the package."""

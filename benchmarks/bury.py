@@ -1,4 +1,4 @@
-"""Makes a corpus whose passages bury what matters: each begins with the start of another row's passage.
+"""Make a corpus whose passages bury what matters: each begins with the start of another row's passage.
 
 python benchmarks/bury.py Task_1_dev.jsonl buried.jsonl
 """

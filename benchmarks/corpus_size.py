@@ -1,4 +1,6 @@
-"""How time and memory grow with the corpus, and what an unchanged rerun costs. A tiny model leaves the engine exposed.
+"""Measure how time and memory grow with the corpus, and what an unchanged rerun costs.
+
+The model is tiny, so that the figures are those of the engine.
 
 python benchmarks/corpus_size.py 100000x1 1000000x1 20000x200 200000x2000 --output runs/corpus-size
 """
@@ -20,6 +22,7 @@ WORDS = [f"{first}{vowel}{last}" for first in "bdfgklmnprst" for vowel in "aeiou
 
 
 def write_model(folder: Path) -> None:
+    """Save a tiny random BERT, whose vocabulary is WORDS, to `folder`."""
     vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
     transformers.set_seed(0)
@@ -28,6 +31,7 @@ def write_model(folder: Path) -> None:
 
 
 def write_corpus(folder: Path, rows: int, shards: int) -> None:
+    """Write random labelled questions to a new folder, spread evenly over `shards` files of JSON Lines."""
     random = Random(0)
     folder.mkdir()
     for number in range(shards):
@@ -43,7 +47,7 @@ def write_corpus(folder: Path, rows: int, shards: int) -> None:
 
 
 def measure(command: list[str]) -> dict[str, float]:
-    """Seconds, and the peak resident memory of the driver and of the largest worker, as Linux counts it."""
+    """Run a command, and return its seconds and the peak resident memory of its driver and of its largest worker."""
     peaks = {"driver": 0, "worker": 0}
     started = time.perf_counter()
     driver = psutil.Popen(command, stdout=subprocess.DEVNULL)

@@ -1,4 +1,4 @@
-"""Draws accuracy against cost, from what `recam bench --fast --json` printed.
+"""Draw accuracy against cost, from what `recam bench --fast --json` printed.
 
 python benchmarks/cost_picture.py bench.json docs/cost.png
 """

@@ -1,4 +1,4 @@
-"""Run a recam command, and write the number of its driver's S3 requests to a file. The lease's are left out.
+"""Run a recam command, and write the number of its driver's S3 requests to a file. The lease's do not count.
 
 python -m benchmarks.count_requests FILE COMMAND FLAGS...
 """

@@ -1,4 +1,4 @@
-"""How far the accuracies of `recam reproduce` on dev rest on right words that are also right in a training row.
+"""Show how far the dev accuracies of `recam reproduce` rest on right words that are also right in a training row.
 
 python benchmarks/familiar_answers.py data 2 runs/papers/runs/mlp-2-on-dev
 """
@@ -48,20 +48,26 @@ def main() -> None:
         "new": [row for row in splits.dev if right_word(row) not in times_right],
     }
     print(f"held-out rows with a familiar word: {fmean(right_word(row) in times_right for row in splits.held_out):.1%}")
-    print("dev rows:", ", ".join(f"{part} {len(own)}" for part, own in parts.items()))
+    print("dev rows:", ", ".join(f"{part} {len(part_rows)}" for part, part_rows in parts.items()))
 
     def show(name: str, credit: Callable[[Question], float]) -> None:
-        print(f"{name}:", ", ".join(f"{part} {fmean(map(credit, own)):.1%}" for part, own in parts.items()))
+        """Print the mean credit that a way of answering earns on all dev rows, on familiar ones and on new ones."""
+        print(f"{name}:", ", ".join(f"{part} {fmean(map(credit, part_rows)):.1%}" for part, part_rows in parts.items()))
 
     def by_record(row: Question) -> float:
-        """A tie counts as a guess among the tied."""
+        """Return the chance of answering rightly with the option that had the best rate of being right in training.
+
+        A tie counts as a guess among the tied options.
+        """
         shares = {option: times_right[option] / (times_offered[option] or 1) for option in row.options}
         best = [option for option, share in shares.items() if share == max(shares.values())]
-        return (right_word(row) in best) / len(best)
+        return 1 / len(best) if right_word(row) in best else 0
 
     show("the option with the best record", by_record)
     for run in flags.runs:
-        answers = {(one["row"], one["question"]): one["answer"] for one in FinishedRun.open(run).predictions()}
+        answers = {
+            (stored["row"], stored["question"]): stored["answer"] for stored in FinishedRun.open(run).predictions()
+        }
         right = {row: answers.get((row.row, row.text)) == right_word(row) for row in splits.dev}
         if any((row.row, row.text) not in answers for row in splits.dev):
             parser.error(f"{run} lacks rows of the dev file of subtask {flags.subtask}")

@@ -1,4 +1,4 @@
-"""The seconds that each feature takes on 10 rows and on many: as a command, and in a Python process that is warm.
+"""Time each feature on 10 rows and on many: as a command, and in a Python process that is warm.
 
 python -m benchmarks.features Task_1_dev.jsonl --output runs/features
 """
@@ -28,6 +28,8 @@ _FEATURES = ("score", "data-check", "data-shard", "evaluate", "compare", "report
 
 
 class Features:
+    """`Features` builds the input and the command for each feature, and times them."""
+
     def __init__(self, rows: Sequence[dict[str, Any]], folder: Path, cascade: str | None) -> None:
         self._rows, self._folder, self._cascade, self._numbers = rows, folder, cascade, count()
 
@@ -49,11 +51,12 @@ class Features:
         }[feature]
 
     def as_command(self, feature: str, size: int) -> float:
+        """Return the seconds that a feature takes as a command in a new process."""
         command = [sys.executable, "-m", "recam", *map(str, self.arguments(feature, size))]
         return _seconds(partial(subprocess.run, command, capture_output=True, check=True))
 
     def in_python(self, feature: str, size: int) -> float:
-        """Time it after its imports, and after Ray's start or, for `predict`, the model's loading."""
+        """Return a feature's seconds in this process, not counting imports, Ray's start or `predict`'s loading."""
         if feature == "predict":
             return _seconds(partial(recam.load(preset="small").predict, self._rows[:size]))
         arguments = self.arguments(feature, size)
@@ -64,7 +67,10 @@ class Features:
             return _seconds(partial(_call, arguments))
 
     def _corpus(self, size: int, for_real_models: bool) -> Path:
-        """Repeat the rows under other questions. The tiny model needs options from its own few words."""
+        """Return a file of `size` rows, made by repeating the input's rows.
+
+        For the tiny model, each row gets a question of its own and options from the model's few words.
+        """
         path = self._folder / f"{size}-{'real' if for_real_models else 'tiny'}.jsonl"
         if not path.exists():
             with path.open("w") as lines:
@@ -75,12 +81,14 @@ class Features:
         return path
 
     def _results(self, size: int, max_tokens: int) -> Path:
+        """Score a corpus of `size` rows with the tiny model, and return the folder of its results."""
         output = self._folder / f"results-{size}-{max_tokens}"
         recam.score(self._corpus(size, False), output, model=self._folder / "model", max_tokens=max_tokens)
         return output
 
 
 def _call(arguments: Sequence[Any]) -> None:
+    """Run a recam command in this process, and discard what it prints."""
     with redirect_stdout(StringIO()):
         commands()(list(map(str, arguments)), standalone_mode=False)
 

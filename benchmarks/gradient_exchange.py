@@ -1,4 +1,4 @@
-"""Times training steps on two hosts, with the gradients sent during the backward pass and after it. It needs root."""
+"""Time training steps on two hosts, with the gradients sent during the backward pass and after it. It needs root."""
 
 import argparse
 import json
@@ -36,7 +36,10 @@ def main() -> None:
 
 
 def train(flags: argparse.Namespace) -> None:
-    """Run one worker, which takes each round's rows both ways. The first prints the medians."""
+    """Time steps as one of the two workers, with the gradients sent during the backward pass and after it.
+
+    The first worker prints the times and their medians.
+    """
     from unittest.mock import patch
 
     import torch
@@ -49,7 +52,7 @@ def train(flags: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"tcp://{flags.address}:{_PORT}", world_size=2, rank=flags.rank)
     step = ours.TrainingSteps(ours.system("mlm", lambda _: flags.model), Runtime.choose(False, "auto"), flags.rows)
-    # Rows of one length, so that neither worker waits for the other's pass.
+    # The rows have one length, so that neither worker waits for the other's pass.
     rows = list(islice((row for row in made_up_rows() if len(row.passage.split()) == 354), flags.rows))
     step(rows)
     seconds: dict[str, list[float]] = {"during": [], "after": []}

@@ -1,4 +1,4 @@
-"""How memory and time grow with the input, one kind of input at a time. Each prints a small case and a large one.
+"""Measure how memory and time grow with each kind of input, by a small case and a large one of each.
 
 python -m benchmarks.growth --output runs/growth
 """
@@ -36,23 +36,27 @@ def words(count: int) -> str:
 
 
 def row(passage: int = 330, question: int = 20, options: int = 5, option: int = 1) -> dict[str, Any]:
-    """The sizes are in words."""
+    """Return a random row whose passage, question and options have the given numbers of words."""
     choices = [f"{words(option - 1)} {last}".strip() for last in RANDOM.sample(WORDS, options)]
     return {"article": words(passage), "question": f"{words(question)} @placeholder", "options": choices, "label": 0}
 
 
 def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> Path:
     with path.open("w") as lines:
-        lines.writelines(f"{json.dumps(one)}\n" for one in rows)
+        lines.writelines(f"{json.dumps(fields)}\n" for fields in rows)
     return path
 
 
 def recam(*arguments: object) -> dict[str, float]:
+    """Run a recam command on one worker, and return its seconds and peak memory."""
     return measure([sys.executable, "-m", "recam", *map(str, arguments), "--workers", "1"])
 
 
 def one_row(folder: Path, _model: Path) -> Figures:
-    """With RoBERTa-base, since the tokenizer matters. Each is scored beside an ordinary row."""
+    """Measure scoring one ordinary row, alone and beside rows of a megabyte.
+
+    The model is RoBERTa-base, since the tokenizer matters.
+    """
     cases = {
         "an ordinary row": [],
         "a 1 MB question, 26 long options, a 1 MB passage": [
@@ -67,12 +71,14 @@ def one_row(folder: Path, _model: Path) -> Figures:
 
 
 def long_passages(folder: Path, model: Path) -> Figures:
+    """Measure scoring a few, and then many, passages of a megabyte."""
     for count in (32, 1024):
         shard = write_rows(folder / f"{count}.jsonl", [row(MEGABYTE)] * count)
         yield f"{count} passages of 1 MB", recam("score", shard, "--model", model, "--output", folder / str(count))
 
 
 def training_rows(folder: Path, model: Path) -> Figures:
+    """Measure training on 20,000 rows and on 200,000."""
     for count in (20_000, 200_000):
         shard = write_rows(folder / f"{count}.jsonl", (row() for _ in range(count)))
         flags = ["--model", model, "--batch-size", 256, "--max-tokens", 128, "--no-dropout"]
@@ -80,6 +86,7 @@ def training_rows(folder: Path, model: Path) -> Figures:
 
 
 def summary_cache(folder: Path, _model: Path) -> Figures:
+    """Count the reads that one look-up in the summary cache takes, after 100 nights and after 1,000."""
     model = ModelRef(name="summarizer", revision="0", on_hub=True)
     for night in range(1, 1001):
         cache = SummaryCache(str(folder), model)
@@ -93,19 +100,21 @@ def summary_cache(folder: Path, _model: Path) -> Figures:
 
 
 def readers(folder: Path, _model: Path) -> Figures:
-    """CPU time for ten times the input, over that for the input."""
-    one = row()
+    """Measure how many times as much CPU time each file format takes to read when the input is ten times as large."""
+    fields = row()
 
     def table(path: Path, size: int) -> None:
         with path.open("w") as file:
-            csv.writer(file).writerows([list(one), *[list(one.values())] * size])
+            csv.writer(file).writerows([list(fields), *[list(fields.values())] * size])
 
     writers: dict[str, Callable[[Path, int], object]] = {
-        "rows.jsonl": lambda path, size: write_rows(path, [one] * size),
-        "array.json": lambda path, size: path.write_text(json.dumps([one] * size)),
+        "rows.jsonl": lambda path, size: write_rows(path, [fields] * size),
+        "array.json": lambda path, size: path.write_text(json.dumps([fields] * size)),
         "rows.csv": table,
-        "rows.parquet": lambda path, size: pq.write_table(pa.Table.from_pylist([one] * size), path),
-        "spaces.json": lambda path, size: path.write_text(json.dumps([one | {"article": "}" + " " * 40 * size}] * 50)),
+        "rows.parquet": lambda path, size: pq.write_table(pa.Table.from_pylist([fields] * size), path),
+        "spaces.json": lambda path, size: path.write_text(
+            json.dumps([fields | {"article": "}" + " " * 40 * size}] * 50)
+        ),
         "quotes.csv": lambda path, size: path.write_text("article,question,options\n" + 'a","b\n' * size),
     }
     for name, write in writers.items():
@@ -119,8 +128,8 @@ def readers(folder: Path, _model: Path) -> Figures:
 
 
 CASES = {
-    case.__name__: case
-    for case in (one_row, long_passages, training_rows, summary_cache, readers, *results_growth.CASES)
+    measurement.__name__: measurement
+    for measurement in (one_row, long_passages, training_rows, summary_cache, readers, *results_growth.CASES)
 }
 
 
@@ -135,8 +144,8 @@ def main() -> None:
     write_model(model := arguments.output / "model")
     for name in arguments.only or CASES:
         (arguments.output / name).mkdir()
-        for case, figures in CASES[name](arguments.output / name, model):
-            print(json.dumps({"case": case, **figures}), flush=True)
+        for description, figures in CASES[name](arguments.output / name, model):
+            print(json.dumps({"case": description, **figures}), flush=True)
 
 
 if __name__ == "__main__":

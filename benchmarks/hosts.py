@@ -1,4 +1,4 @@
-"""Several hosts on one machine, as network namespaces on a switch of their own. It needs root, and iproute2.
+"""Simulate several hosts on one machine, as network namespaces on a switch of their own. It needs root and iproute2.
 
 No host has a route to anything but the others. Each has its own home and temporary folder, under the same path.
 """
@@ -19,6 +19,8 @@ INTERFACE = "eth0"
 
 
 class Hosts:
+    """`Hosts` is a set of named network namespaces, in which commands run as if on separate machines."""
+
     def __init__(self, names: Sequence[str], folder: Path, variables: Mapping[str, str]) -> None:
         self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, start=1)}
         self.home, self._folder, self._prefix = folder / "h", folder, f"recam-{uuid.uuid4().hex[:8]}"
@@ -31,10 +33,11 @@ class Hosts:
         }
 
     def folder_of(self, host: str) -> Path:
-        """Return where this machine finds the host's home."""
+        """Return the folder on this machine that a host sees as its home."""
         return self._folder / host
 
     def start(self, host: str, *command: object, **streams: Any) -> subprocess.Popen:
+        """Start a command on a host, and return its process."""
         mount = shlex.join(["mount", "--bind", str(self.folder_of(host)), str(self.home)])
         inside = ["ip", "netns", "exec", self._namespace(host), "sh", "-c", f'{mount} && exec "$@"', "sh"]
         process = subprocess.Popen([*inside, *map(str, command)], env=self._variables, text=True, **streams)
@@ -42,7 +45,7 @@ class Hosts:
         return process
 
     def run(self, host: str, *command: object) -> str:
-        """Return what a command prints, and raise if it fails."""
+        """Run a command on a host and return what it prints, or raise an error if it fails."""
         process = self.start(host, *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         output, errors = process.communicate()
         if process.returncode:
@@ -50,6 +53,7 @@ class Hosts:
         return output
 
     def ip(self, host: str, command: str) -> None:
+        """Run one command of `ip` in a host's namespace."""
         subprocess.run(["ip", "-netns", self._namespace(host), *command.split()], check=True)
 
     def kill_all_on(self, host: str) -> None:
@@ -59,6 +63,7 @@ class Hosts:
                 os.kill(pid, signal.SIGKILL)
 
     def create(self, cleanup: ExitStack) -> None:
+        """Make the namespaces, their switch and their addresses, and register their removal with `cleanup`."""
         self.home.mkdir()
         cleanup.callback(lambda: [process.wait() for process in self._processes])
         for name in ("switch", *self.addresses):

@@ -1,4 +1,4 @@
-"""How the cost of a folder of results grows with its shards, nights and rows. `benchmarks.growth` runs these cases.
+"""Measure how the cost of a folder of results grows with its shards, nights and rows. `benchmarks.growth` runs this.
 
 A stand-in answers the rows that only set a case up. What is measured is the command itself, with its Ray and its model.
 """
@@ -27,6 +27,8 @@ BUCKET: str | None = None
 
 
 def set_up(corpus: Path | str, results: Path | str, model: Path, with_report: bool = True) -> None:
+    """Score the corpus into `results` quickly, with a stand-in in this process in place of Ray and the model."""
+
     def score_shards(_options: Any, folder: Any, shared: Any, *_: Any) -> tuple[list[Any], list[Any]]:
         reusable, random = folder.reusable(), Random(shared.run_id)
         for task in (task for work in folder.work() for task in plan_shard(work, (reusable, shared))):
@@ -40,7 +42,7 @@ def set_up(corpus: Path | str, results: Path | str, model: Path, with_report: bo
     with (
         patch("recam.scoring.pool.score_shards", score_shards),
         patch.multiple("recam.scoring.workers", DRIVER_FILES=sys.maxsize, DRIVER_BYTES=sys.maxsize),
-        patch("recam.scoring.job.report_quietly", report_quietly if with_report else bool),
+        patch("recam.scoring.job.report_quietly", report_quietly if with_report else lambda *_: None),
     ):
         recam.score(corpus, results, model=model, nightly=True)
 
@@ -54,16 +56,19 @@ def night(corpus: Path | str, results: Path | str, model: Path, scratch: Path) -
 
 
 def outputs(folder: Path, name: str) -> dict[str, str]:
+    """Return where a case's results go, by the name of the storage: on a disk, and in S3 if there is a bucket."""
     return {"a disk": str(folder / name), **({"S3": f"{BUCKET}/{folder.name}-{name}"} if BUCKET else {})}
 
 
 def require_rows(results: Path | str, rows: int) -> None:
+    """End the program unless the results hold exactly `rows` predictions, each for another row."""
     stored = recam.read_predictions(results, columns=["source", "row"])
     if not len(stored) == len(stored.group_by(["source", "row"]).aggregate([])) == rows:
         sys.exit(f"{results} does not hold each row once.")
 
 
 def shards(folder: Path, model: Path) -> Figures:
+    """Measure a night with nothing new, on results of 100 shards and of 1,000."""
     for count in (100, 1000):
         corpus, results = folder / f"{count}-in", folder / f"{count}-out"
         write_corpus(corpus, 100 * count, count)
@@ -74,7 +79,10 @@ def shards(folder: Path, model: Path) -> Figures:
 
 
 def publishing(folder: Path, model: Path) -> Figures:
-    for count in (10, 40) if BUCKET else ():
+    """Measure a night that scores 10 new shards into S3, and one that scores 40. It needs a bucket."""
+    if not BUCKET:
+        return
+    for count in (10, 40):
         corpus, results = folder / f"{count}-in", f"{BUCKET}/publishing-{count}"
         write_corpus(corpus, 512 * count, count)
         yield f"{count} new shards of 16 slices, in S3", night(corpus, results, model, folder)
@@ -82,7 +90,10 @@ def publishing(folder: Path, model: Path) -> Figures:
 
 
 def nights(folder: Path, model: Path) -> Figures:
-    """Each night brings one shard of 100 rows, and the one before expires."""
+    """Measure one night after 9 earlier nights, and one after 1,001.
+
+    Each night brings one shard of 100 rows, and the shard before it expires.
+    """
     corpus, history = folder / "in", folder / "history"
 
     def arrive(number: int) -> None:
@@ -98,7 +109,9 @@ def nights(folder: Path, model: Path) -> Figures:
     for number in range(1, 1001):
         arrive(number)
         set_up(corpus, history, model, with_report=False)
-        for place, results in outputs(folder, str(number)).items() if number in (8, 1000) else ():
+        if number not in (8, 1000):
+            continue
+        for place, results in outputs(folder, str(number)).items():
             stored = files.walk(str(history))
             files.in_parallel(
                 files.copy,
@@ -113,7 +126,7 @@ def nights(folder: Path, model: Path) -> Figures:
 
 
 def compaction(folder: Path, model: Path) -> Figures:
-    """Shards of 10,000 rows are joined into one file."""
+    """Measure the night after the input's shards were joined into one file, and check that no row is scored again."""
     for rows in (100_000, 1_000_000):
         corpus, results = folder / f"{rows}-in", folder / f"{rows}-out"
         write_corpus(corpus, rows, rows // 10_000)

@@ -1,4 +1,4 @@
-"""What bf16 and --reread-below do to the accuracy of `mlm`, on a CPU.
+"""Measure what bf16 and --reread-below do to the accuracy of `mlm`, on a CPU.
 
 The precision that is faster on this CPU scores every row. The other scores only the close rows: those whose best two
 options are within --close of each other in log-probability. No other can change its answer unless rounding moves a gap
@@ -26,12 +26,14 @@ from recam.systems.processor import SKIM_TOKENS
 
 
 def answers(rows: Sequence[Question], precision: Precision, max_tokens: int | None = None) -> dict[Question, Answer]:
+    """Score the rows with `mlm` on the CPU, and return the answer to each row that was not rejected."""
     system = named_system("mlm", ModelChoices(max_tokens=max_tokens))
     outcomes = Scorer(weights.opened, Runtime.choose(False, precision)).answer(system, rows)
     return {row: outcome for row, outcome in zip(rows, outcomes, strict=True) if isinstance(outcome, Answer)}
 
 
 def gap(answer: Answer, ranked_by: Answer) -> float:
+    """Return how far apart in log-probability `answer` puts the two options that `ranked_by` finds likeliest."""
     first, second, *_ = sorted(range(len(answer.probabilities)), key=lambda option: -ranked_by.probabilities[option])
     return math.log(answer.probabilities[first] / answer.probabilities[second])
 
@@ -59,13 +61,13 @@ def main() -> None:
     largest = max(abs(gap(close[row], whole[row]) - gap(whole[row], whole[row])) for row in close)
     print(f"{len(close)} close rows; the largest move of a gap is {largest:.3f}")
     for subtask in sorted({row.subtask for row in whole}):
-        own = [row for row in whole if row.subtask == subtask]
-        reread = sum(row not in sure and skimmed[row].truncated for row in own)
-        print(f"subtask {subtask}: {len(own)} rows, {reread / len(own):.1%} reread")
+        subtask_rows = [row for row in whole if row.subtask == subtask]
+        reread = sum(row not in sure and skimmed[row].truncated for row in subtask_rows)
+        print(f"subtask {subtask}: {len(subtask_rows)} rows, {reread / len(subtask_rows):.1%} reread")
         for name, variant in variants.items():
-            right = sum(variant[row].prediction == row.label for row in own)
-            changed = sum(variant[row].prediction != whole[row].prediction for row in own)
-            print(f"  {name}: {right} right, {right / len(own):.2%}; {changed} answers differ from {fast}'s")
+            right = sum(variant[row].prediction == row.label for row in subtask_rows)
+            changed = sum(variant[row].prediction != whole[row].prediction for row in subtask_rows)
+            print(f"  {name}: {right} right, {right / len(subtask_rows):.2%}; {changed} answers differ from {fast}'s")
 
 
 if __name__ == "__main__":

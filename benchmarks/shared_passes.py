@@ -1,4 +1,4 @@
-"""What the gaps of CLOTH's passages gain by sharing their passes, against the same passes for each gap alone.
+"""Measure what the gaps of CLOTH's passages gain by sharing their passes, against the same passes for each gap alone.
 
 python benchmarks/shared_passes.py CLOTH/valid
 """

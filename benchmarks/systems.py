@@ -1,4 +1,4 @@
-"""Rows a second of several systems on the same rows, taking turns in this process. Loading is not timed."""
+"""Measure several systems' rows a second on the same rows, taking turns in this process. Loading is not timed."""
 
 import argparse
 import json
@@ -27,7 +27,7 @@ def main() -> None:
     practice, *rounds = samples(rows, 3, flags.rows)
 
     def contender(system: str) -> Contender:
-        # Enough rows to load the later stages and members too.
+        # The warm-up has enough rows to load the later stages and members too.
         return Contender(
             system,
             lambda: LoadedContender("", with_clock(in_this_process(LoadOptions([system])).answer), practice[:12]),

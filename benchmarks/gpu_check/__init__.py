@@ -1,1 +1,1 @@
-"""`make gpu-check`: all that is worth learning from a few minutes on a GPU. See docs/gpu-check.md."""
+"""`make gpu-check` learns all that it can about recam from a few minutes on a GPU. See docs/gpu-check.md."""

@@ -1,4 +1,4 @@
-"""Checks and times recam on this machine's GPU, with random weights and made-up rows."""
+"""Check and time recam on this machine's GPU, with random weights and made-up rows."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from benchmarks.gpu_check.supervisor import Part, run_parts
 
 _RAY = ("ray", "boto3", "pandas", "pyarrow")
 MODELS = Part("models", f"{__package__}.workspace:write_models", 35, is_needed_by_all=True)
-# The most valuable first. Their seconds leave a little of 8 minutes for ending a part that hangs.
+# The most valuable parts come first. Their seconds leave a little of 8 minutes for ending a part that hangs.
 PARTS = (
     Part("agreement", f"{__package__}.agreement:check", 65),
     Part("ray-train", f"{__package__}.on_ray:train", 50, _RAY),
@@ -54,13 +54,13 @@ def main() -> int:
             earlier.unlink()
     with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
         results = run_parts(parts, flags.size, Path(scratch), output)
-    (output / "summary.json").write_text(json.dumps({one.part: one.status for one in results}, indent=2))
+    (output / "summary.json").write_text(json.dumps({result.part: result.status for result in results}, indent=2))
     print(f"\n{table(results)}\n\nEach part's result and log are in {output}.")
-    return int(any(result.status not in (Status.PASSED, Status.SKIPPED) for result in results))
+    return 0 if all(result.status in (Status.PASSED, Status.SKIPPED) for result in results) else 1
 
 
 def plan(names: Sequence[str], size: str) -> list[Part]:
-    """Parts that are chosen share the time of those that are not."""
+    """Return the parts to run, each with its time limit. The chosen parts share the time of those that are left out."""
     chosen = [part for part in PARTS if part.name in names]
     stretch = sum(part.seconds for part in PARTS) / sum(part.seconds for part in chosen)
     parts = [MODELS, *(replace(part, seconds=part.seconds * stretch) for part in chosen)]
@@ -68,6 +68,7 @@ def plan(names: Sequence[str], size: str) -> list[Part]:
 
 
 def table(results: Sequence[Result]) -> str:
+    """Return a text table of each part's status, seconds, problems and notes."""
     lines = []
     for result in results:
         head = f"{result.part:<11}{result.status:<11}{result.seconds:>4.0f} s  "

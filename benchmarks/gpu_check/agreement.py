@@ -1,4 +1,4 @@
-"""The tuned path against Transformers' layers in fp32, on the same rows.
+"""Check the tuned path against Transformers' layers in fp32, on the same rows.
 
 How far bf16 may stray depends on the model, so there the limit is a multiple of how far Transformers' own bf16 does.
 """
@@ -26,31 +26,35 @@ Output = TypeVar("Output")
 
 _BF16_MULTIPLE = 3
 _EARLY_STEPS = 8
-# In fp32, and the least in bf16, where Transformers may happen to be exact.
+# Each pair is the limit in fp32, and the lowest limit in bf16, where Transformers may happen to be exact.
 _SCORES, _LOSS, _GRADIENTS, _SUMMARIES = (1e-4, 0.01), (1e-4, 0.02), (1e-3, 0.03), (0.0, 0.1)
 
 
 def check(job: Job) -> Iterator[Finding]:
+    """Compare the tuned path's scores, summaries, loss and gradients with Transformers', and yield the findings."""
     space = Workspace(job)
     # A CPU emulates bf16 where it must. Some GPUs cannot.
     has_bf16 = not space.use_gpu or space.runtime().dtype is torch.bfloat16
     precisions: list[Precision] = ["fp32", "bf16"] if has_bf16 else ["fp32"]
-    problems = 0
+    has_problem = False
     for compare in (_scores, _summaries, _uneven_summaries, _training):
         for finding in compare(space, precisions):
-            problems += bool(finding.problem)
+            if finding.problem:
+                has_problem = True
             yield finding
         release_memory()
     verdict = f"Scores, summaries, loss and gradients agree in {' and '.join(precisions)}."
-    yield Finding("precisions", precisions, None if problems else verdict)
+    yield Finding("precisions", precisions, None if has_problem else verdict)
 
 
 def within(name: str, difference: float, limit: float) -> Finding:
+    """Return a finding that records a difference, and that is a problem if the difference exceeds `limit`."""
     problem = None if difference <= limit else f"{name}: off by {difference:.3g}, and the limit is {limit:.3g}."
     return Finding(name, {"difference": difference, "limit": limit}, problem=problem)
 
 
 def _scores(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    """Compare the options' log-probabilities on the tuned path with those from Transformers' layers."""
     system, rows = ours.system("mlm", space.folder), _varied_rows(space, "same scores")
 
     def log_probabilities(runtime: Runtime) -> Tensor:
@@ -58,7 +62,7 @@ def _scores(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Findi
         if refused := [answer for answer in answers if not isinstance(answer, Answer)]:
             raise RuntimeError(f"A row was rejected, since {refused[0].reason}.")
         return torch.tensor(
-            [one.probabilities for one in answers if isinstance(one, Answer)], dtype=torch.float64
+            [answer.probabilities for answer in answers if isinstance(answer, Answer)], dtype=torch.float64
         ).log()
 
     exact = log_probabilities(_transformers(space, "fp32"))
@@ -67,6 +71,7 @@ def _scores(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Findi
 
 
 def _summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    """Compare recam's summaries with those of `generate`: token for token in fp32, and by likelihood in bf16."""
     folder, rows = space.folder("summarizer"), _varied_rows(space, "same summaries")
     oracle = PlainSummarizer(folder, space.runtime().device, torch.float32, batch_size=8)
     inputs = oracle.inputs(rows)
@@ -82,7 +87,7 @@ def _summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fi
         return replace(oracle, dtype=runtime.dtype).search(inputs)
 
     def differing(summaries: list[Ids]) -> float:
-        return sum(list(own) != other for own, other in zip(summaries, exact, strict=True))
+        return sum(list(tokens) != expected for tokens, expected in zip(summaries, exact, strict=True))
 
     # In bf16 a near tie may go the other way, but the summary must be about as likely.
     likelihood = partial(_log_likelihood, oracle, inputs)
@@ -93,7 +98,7 @@ def _summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fi
 
 
 def _uneven_summaries(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
-    """Most summaries end early here, so that the search moves the others into their places."""
+    """Compare summaries with those of `generate` where most end early, so that the search moves the others up."""
     source, folder = space.folder("summarizer"), space.folder("uneven summarizer")
     oracle = PlainSummarizer(source, space.runtime().device, torch.float32, batch_size=8)
     inputs = sorted(oracle.inputs(_varied_rows(space, "same summaries")), key=len)
@@ -112,13 +117,14 @@ def _uneven_summaries(space: Workspace, precisions: Sequence[Precision]) -> Iter
     inputs += [middle] * 3 * len(inputs)
     exact = [tokens[: tokens.index(end, 1) + 1] if end in tokens[1:] else tokens for tokens in oracle.search(inputs)]
     lengths = sorted(set(map(len, exact)))
-    yield Finding("summaries' lengths", lengths, problem=None if lengths[1:] else "All summaries have one length.")
+    yield Finding("summaries' lengths", lengths, problem=None if len(lengths) > 1 else "All summaries have one length.")
     tuned = SummaryModel(folder, space.runtime("fp32")).search(inputs)
     differing = sum(list(tokens) != expected for tokens, expected in zip(tuned, exact, strict=True))
     yield within("summaries of uneven lengths that differ", differing, 0)
 
 
 def _training(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Finding]:
+    """Compare the loss and the gradients of one training step with those from Transformers' layers."""
     system, rows = ours.system("mlm", space.folder), _varied_rows(space, "same gradients")
 
     def step(runtime: Runtime) -> tuple[float, dict[str, Tensor]]:
@@ -136,10 +142,13 @@ def _training(space: Workspace, precisions: Sequence[Precision]) -> Iterator[Fin
 
 
 def gradient_error(gradients: dict[str, Tensor], exact: dict[str, Tensor]) -> float:
-    """Of the worst weight, as a share of its own gradient. NaN if there is no gradient at all."""
+    """Return the largest error of any weight's gradient, as a share of that gradient's norm.
+
+    It is NaN if there is no gradient at all.
+    """
     sizes = torch.stack([gradient.norm() for gradient in exact.values()])
     errors = torch.stack([(gradients[name] - gradient).norm() for name, gradient in exact.items()])
-    # Some, such as the keys' biases, are zero but for rounding.
+    # Some gradients, such as those of the keys' biases, are zero but for rounding.
     return (errors / sizes.maximum(0.01 * sizes.median())).max().item()
 
 
@@ -150,38 +159,48 @@ def _compare(
     transformers: Callable[[Runtime], Output],
     measures: dict[str, tuple[Callable[[Output], float], tuple[float, float]]],
 ) -> Iterator[Finding]:
-    """Each measure is a distance from the exact output, with its limits."""
+    """Run the tuned path in each precision, and yield whether each measure stays within its limit.
+
+    A measure is a function that gives an output's distance from the exact one, with its limits for fp32 and bf16.
+    """
     for precision in precisions:
         limits = {name: in_fp32 for name, (_, (in_fp32, _)) in measures.items()}
         if precision == "bf16":
-            theirs = transformers(_transformers(space, precision))
-            limits = {name: max(_BF16_MULTIPLE * off(theirs), least) for name, (off, (_, least)) in measures.items()}
-            del theirs
+            baseline = transformers(_transformers(space, precision))
+            limits = {
+                name: max(_BF16_MULTIPLE * distance(baseline), least)
+                for name, (distance, (_, least)) in measures.items()
+            }
+            del baseline
         release_memory()
         runtime = space.runtime(precision)
         output = tuned(runtime)
         if reason := runtime.describe().get("fallback"):
             name = f"{next(iter(measures))} in {precision}"
             yield Finding(f"fallback of {name}", reason, problem=fallback_problem(f"For {name}, recam", reason))
-        for name, (off, _) in measures.items():
-            yield within(f"{name} in {precision}", off(output), limits[name])
+        for name, (distance, _) in measures.items():
+            yield within(f"{name} in {precision}", distance(output), limits[name])
         del output
 
 
 def _transformers(space: Workspace, precision: Precision) -> Runtime:
+    """Return a runtime that computes with Transformers' own layers, and not on the tuned path."""
     return replace(Runtime.choose(space.use_gpu, precision, False), differentiable=True)
 
 
 @torch.inference_mode()
 def _log_likelihood(oracle: PlainSummarizer, inputs: Sequence[Ids], summaries: Sequence[Ids]) -> float:
-    """The mean for a token."""
+    """Return the mean log-probability that the oracle gives to a token of the summaries."""
     tokens = torch.tensor(summaries, device=oracle.device)
     logits = oracle.model(**oracle.padded(inputs), decoder_input_ids=tokens[:, :-1]).logits
     return logits.log_softmax(-1).gather(-1, tokens[:, 1:, None]).mean().item()
 
 
 def _varied_rows(space: Workspace, use: str) -> Rows:
-    """Made-up passages all have the same words, which a random model could not tell apart."""
+    """Return the workspace's rows with each passage rewritten in three of its words.
+
+    Made-up passages all have the same words, so a random model could not tell them apart.
+    """
 
     def varied(row: Question) -> Question:
         random, words = Random(row.row), row.passage.split()

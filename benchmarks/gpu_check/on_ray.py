@@ -1,4 +1,4 @@
-"""The cascade's two jobs and one with --fast, with all that Ray has to say."""
+"""Train and score the cascade on Ray, and score with --fast, all with Ray's full logs."""
 
 import json
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _LEAST_SAME = random_models.TOP5_COVERAGE - 0.03
 
 
 def train(job: Job) -> Iterator[Finding]:
+    """Train the cascade on one Ray Train worker, and yield a finding that fails if it left the tuned path."""
     space = Workspace(job)
     rows, corpus = space.data("ray-train").rows, str(space.folder("train.parquet"))
     write_questions(corpus, iter(rows), len(rows))
@@ -49,7 +50,10 @@ def train(job: Job) -> Iterator[Finding]:
 
 
 def score(job: Job) -> Iterator[Finding]:
-    """Neither contender has more of a warm-up than a worker gives itself."""
+    """Time the cascade through Ray and without it, and check that both give nearly the same answers.
+
+    Neither contender has more of a warm-up than a worker gives itself.
+    """
     space = Workspace(job)
     system, rows, runtime = _cascade(space), space.data("ray-data").rows, space.runtime()
     settings = precision_name(runtime.dtype)
@@ -74,7 +78,7 @@ def score(job: Job) -> Iterator[Finding]:
 
 
 def score_fast(job: Job) -> Iterator[Finding]:
-    """Run the job as users do: several processes share the GPU."""
+    """Run a scoring job with --fast as users do, where several processes share the GPU, and check that it learns."""
     space = Workspace(job)
     rows, corpus = space.data("ray-fast").rows, str(space.folder("fast.parquet"))
     write_questions(corpus, iter(rows), len(rows))
@@ -90,7 +94,7 @@ def score_fast(job: Job) -> Iterator[Finding]:
 
 
 def _cascade(space: Workspace) -> SystemSpec:
-    """The trained one, or else random weights, so that one job's failure does not hide the other's."""
+    """Return the cascade that the training part made, or a random one, so that its failure does not hide scoring's."""
     if (space.folder("cascade") / "system.json").exists():
         [system] = choose_systems([str(space.folder("cascade"))], ModelChoices(), []).values()
         return system

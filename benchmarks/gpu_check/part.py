@@ -1,4 +1,4 @@
-"""One part's own process. It writes its result anew after each finding."""
+"""Run one part of the GPU check as a process of its own, which writes its result anew after each finding."""
 
 import gc
 import logging

@@ -1,4 +1,4 @@
-"""Products in int8 and fp8 at RoBERTa's shapes, against the usual ones. recam uses neither on a GPU."""
+"""Time matrix products in int8 and fp8 at RoBERTa's shapes, against the usual ones. recam uses neither on a GPU."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +18,10 @@ Product = Callable[[], Tensor]
 
 
 def time_all(job: Job) -> Iterator[Finding]:
-    """A format that the device lacks, or that is slower, is a measurement and no failure."""
+    """Time RoBERTa's four matrix products in the usual precision, in int8 and in fp8, and yield the ratios.
+
+    A format that the device lacks, or that is slower, is a measurement and no failure.
+    """
     space = Workspace(job)
     runtime, tokens = space.runtime(), space.size.rows["tokens of a product"]
     width, inner = space.size.roberta["hidden_size"], space.size.roberta["intermediate_size"]
@@ -46,7 +49,7 @@ def time_all(job: Job) -> Iterator[Finding]:
 
 
 def _in_int8(inputs: Tensor, weight: Tensor) -> tuple[Product, Product]:
-    """Return the product alone, and with the scaling of its input and its result."""
+    """Return two functions: the int8 product alone, and the product with the scaling of its input and result."""
     levels, weight_levels = _quantized(inputs, torch.int8), _quantized(weight, torch.int8).T
     scale = torch.ones(len(weight), dtype=inputs.dtype, device=inputs.device)
     return (
@@ -56,7 +59,10 @@ def _in_int8(inputs: Tensor, weight: Tensor) -> tuple[Product, Product]:
 
 
 def _in_fp8(inputs: Tensor, weight: Tensor) -> tuple[Product, Product]:
-    """Return the product alone, and with the scaling of its input. The kernel scales the result."""
+    """Return two functions: the fp8 product alone, and the product with the scaling of its input.
+
+    The kernel itself scales the result.
+    """
     fp8, scale = torch.float8_e4m3fn, torch.ones((), device=inputs.device)
     rounded, rounded_weight = _quantized(inputs, fp8), _quantized(weight, fp8).T
 
@@ -72,6 +78,7 @@ def _quantized(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _seconds(product: Callable[..., Tensor]) -> float:
+    """Return the mean seconds of one call of `product`, after a warm-up."""
     product()[0, 0].item()  # which waits for the device
     started = time.perf_counter()
     for _ in range(_REPEATS):

@@ -1,4 +1,4 @@
-"""Where the tuned path's time goes, once it is warm."""
+"""Profile where the tuned path's time goes, once it is warm."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ _TABLE = {"row_limit": 20, "max_name_column_width": 80}
 
 
 def write(job: Job) -> Iterator[Finding]:
+    """Profile scoring, summaries and training, and write each one's table of operators to the output folder."""
     space = Workspace(job)
     mlm = ours.system("mlm", space.folder)
     works: dict[str, Callable[[Runtime], RowFunction]] = {
@@ -29,15 +30,19 @@ def write(job: Job) -> Iterator[Finding]:
 
 
 def _profile(job: Job, space: Workspace, work: str, start: Callable[[Runtime], RowFunction]) -> Finding:
+    """Run one work under torch's profiler, write its tables, and return how busy it kept the GPU."""
     data, runtime = space.data(f"profile of {work}"), space.runtime()
     run = start(runtime)
     run(data.practice)
-    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * space.use_gpu]) as profiler:
+    activities, orders = [ProfilerActivity.CPU], ["self_cpu_time_total"]
+    if space.use_gpu:
+        activities.append(ProfilerActivity.CUDA)
+        orders.insert(0, "self_device_time_total")
+    with profile(activities=activities) as profiler:
         started = time.perf_counter()
         run(data.rows)
         seconds = time.perf_counter() - started
     events, file = profiler.key_averages(), job.output / f"profile.{work}.txt"
-    orders = ["self_device_time_total"] * space.use_gpu + ["self_cpu_time_total"]
     file.write_text("\n".join(f"By {order}:\n{events.table(sort_by=order, **_TABLE)}" for order in orders))
     kernels = [event for event in events if event.device_type == DeviceType.CUDA and not event.is_user_annotation]
     busy = sum(event.self_device_time_total for event in kernels) / 1e6 / seconds if kernels else None

@@ -1,4 +1,4 @@
-"""What a part finds, and the file that holds it."""
+"""These records hold what a part of the GPU check is given and what it finds."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -17,6 +17,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """A `Finding` is one named value that a part has measured, with any remark on it or problem with it."""
+
     name: str
     value: Any  # as JSON
     note: str | None = None  # for the last table
@@ -25,6 +27,8 @@ class Finding:
 
 @dataclass
 class Result:
+    """A `Result` holds one part's status and findings, and is stored as a JSON file."""
+
     part: str
     status: Status = Status.RUNNING
     seconds: float = 0
@@ -34,11 +38,13 @@ class Result:
 
     def add(self, finding: Finding) -> None:
         self.findings[finding.name] = finding.value
-        self.notes += filter(None, [finding.note])
-        self.problems += filter(None, [finding.problem])
+        if finding.note:
+            self.notes.append(finding.note)
+        if finding.problem:
+            self.problems.append(finding.problem)
 
     def write(self, output: Path) -> None:
-        """In one step, since the part may be killed at any moment."""
+        """Replace the result's JSON file atomically, since the part may be killed at any moment."""
         draft = output / f"{self.part}.draft"
         draft.write_text(json.dumps(asdict(self), indent=2))
         draft.replace(output / f"{self.part}.json")
@@ -50,12 +56,13 @@ class Result:
 
 
 def fallback_problem(who: str, reason: str | None) -> str | None:
+    """Return the problem to report if there is a `reason` why the tuned path was left, and else None."""
     return f"{who} left the tuned path: {reason}" if reason else None
 
 
 @dataclass(frozen=True)
 class Job:
-    """What every part is given."""
+    """A `Job` tells a part which size to run at, and which folders to use."""
 
     size: str
     scratch: Path  # shared by the parts, and gone afterwards

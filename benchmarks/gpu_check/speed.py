@@ -1,4 +1,4 @@
-"""The works of `recam bench`, each beside its peers."""
+"""Time the works of `recam bench` as parts of the GPU check, each beside its peers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -40,11 +40,11 @@ def training(job: Job) -> Iterator[Finding]:
 
 
 def finding(work: str, result: dict[str, Any]) -> Finding:
-    """A speed that misses its target is a measurement, and no failure."""
+    """Print a work's timings, and return them as a finding that fails only if a contender left the tuned path."""
     print_work(work, result)
     first, *others = contenders = result["contenders"]
-    ratios = ", ".join(f"{one['ratio']:.2f}x {one['name']}" for one in others)
-    problems = (fallback_problem(one["name"], one["fallback"]) for one in contenders)
+    ratios = ", ".join(f"{contender['ratio']:.2f}x {contender['name']}" for contender in others)
+    problems = (fallback_problem(contender["name"], contender["fallback"]) for contender in contenders)
     note = f"{first['name']}: {first['rows_per_second']:,.0f} rows a second, {ratios}"
     return Finding(work, result, note, next(filter(None, problems), None))
 

@@ -1,4 +1,4 @@
-"""Running each part in a process of its own, so that one that hangs or crashes costs only itself."""
+"""Run each part in a process of its own, so that one that hangs or crashes costs only itself."""
 
 import os
 import resource
@@ -22,6 +22,8 @@ _DUMP_SECONDS = 1
 
 @dataclass(frozen=True)
 class Part:
+    """A `Part` is one step of the GPU check: a function to run, and the seconds that it may take."""
+
     name: str
     function: str  # as module:name; it takes a Job and yields Findings
     seconds: float
@@ -30,7 +32,10 @@ class Part:
 
 
 def run_parts(parts: Sequence[Part], size: str, scratch: Path, output: Path) -> list[Result]:
-    """Time that a part leaves over goes to the next."""
+    """Run the parts in order, each under its time limit, and return their results.
+
+    Time that a part leaves over goes to the next.
+    """
     results, spare = [], 0.0
     for part in parts:
         limit = part.seconds + spare
@@ -49,6 +54,7 @@ def run_parts(parts: Sequence[Part], size: str, scratch: Path, output: Path) -> 
 
 
 def _run(part: Part, limit: float, arguments: Sequence[str], output: Path) -> Result:
+    """Run one part in a new process for at most `limit` seconds, keep its logs, and return its result."""
     Result(part.name).write(output)
     command = [sys.executable, "-m", f"{__package__}.part", part.name, part.function, *arguments]
     started, log_file = time.monotonic(), output / f"{part.name}.log"
@@ -82,6 +88,7 @@ def _run(part: Part, limit: float, arguments: Sequence[str], output: Path) -> Re
 
 
 def _environment(ray_folder: str) -> dict[str, str]:
+    """Return the environment of a part's process, which keeps it off the hub and off any running Ray cluster."""
     # Without cached bytecode, each of Ray's processes would compile all that it imports again.
     dropped = ("RAY_ADDRESS", "PYTHONDONTWRITEBYTECODE")
     return {
@@ -96,7 +103,10 @@ def _environment(ray_folder: str) -> dict[str, str]:
 
 
 def _end(process: subprocess.Popen) -> None:
-    """A part that is still running is aborted, as are Ray's workers, so that each writes its stack to its log."""
+    """End a part's process and all that it started.
+
+    Those still running are aborted first, so that each writes its stack to its log.
+    """
     if process.poll() is None:
         family = _family(process.pid)
         for pid in reversed(family):  # the youngest first, before they see their parents go
@@ -115,7 +125,7 @@ def _end(process: subprocess.Popen) -> None:
 
 
 def _family(pid: int) -> list[int]:
-    """The process and its descendants. Ray's have left its process group."""
+    """Return the ids of a process and all its descendants, including Ray's, which have left its process group."""
     parents = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):

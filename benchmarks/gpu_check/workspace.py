@@ -1,4 +1,4 @@
-"""The random models and made-up rows that the parts share."""
+"""Provide the random models and made-up rows that the parts of the GPU check share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,6 +28,8 @@ _SPARE_ROWS = 64
 
 @dataclass(frozen=True)
 class Size:
+    """A `Size` gives the models' configs and the numbers of rows at which the check runs."""
+
     roberta: dict[str, Any]
     pegasus: dict[str, Any]
     rows: dict[str, int]  # for each use
@@ -66,6 +68,8 @@ SIZES = {
 
 
 class Workspace:
+    """A `Workspace` gives a part its models' folders, its rows and its runtimes."""
+
     def __init__(self, job: Job) -> None:
         set_transformers_verbosity(verbose=False)
         self._scratch, self.size = job.scratch, SIZES[job.size]
@@ -77,11 +81,14 @@ class Workspace:
         return self._scratch / role
 
     def runtime(self, precision: Precision = "auto") -> Runtime:
-        """The tuned path's. Each is new, so that a fallback is blamed on the right model."""
+        """Return a new runtime on the tuned path. Each is new so that a fallback is blamed on the right model."""
         return Runtime.choose(self.use_gpu, precision)
 
     def data(self, use: str) -> BenchRows:
-        """One round, since a GPU's speed does not drift."""
+        """Return made-up practice rows and one timed round for `use`.
+
+        One is enough, since a GPU's speed does not drift.
+        """
         count = self.size.rows[use]
         drawn = samples(list(islice(made_up_rows(), 2 * count + _SPARE_ROWS)), 2, count)
         practice, rows = (list(map(_rotated, random_models.with_real_coverage(sample))) for sample in drawn)
@@ -89,6 +96,7 @@ class Workspace:
 
 
 def write_models(job: Job) -> Iterator[Finding]:
+    """Describe the machine, and write the random RoBERTa and Pegasus that the other parts load."""
     space = Workspace(job)
     if job.size == "real" and not space.use_gpu:
         remedy = "`make gpu-check SIZE=tiny` runs without one."
@@ -107,6 +115,9 @@ def write_models(job: Job) -> Iterator[Finding]:
 
 
 def _rotated(row: Question) -> Question:
-    """Else nearly every answer would be the first option, and answers given to the wrong rows would agree."""
+    """Return the row with its options rotated by its row number.
+
+    Otherwise nearly every answer would be the first option, and answers given to the wrong rows would agree.
+    """
     turn = row.row % len(row.options)
     return replace(row, options=row.options[turn:] + row.options[:turn])
