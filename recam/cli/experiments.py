@@ -12,7 +12,7 @@ from recam.report.speed import print_bench, print_scaling
 
 @command(print_demo)
 def demo(options: WorkerOptions, output: OutputDir = "runs/demo") -> dict[str, Any]:
-    """Train a small model on a bundled sample, then summarize and score two nights' rows.
+    """Train a small model on a bundled sample, then show answers, a held night and a rollback.
 
     Example: recam demo --output runs/demo
     """
