@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from recam.cluster.job_context import JobContext, open_job
-from recam.cluster.placement import Placement, place
+from recam.cluster.placement import place
 from recam.core.environment import library_versions
 from recam.core.errors import RecamError, UsageError
 from recam.core.formats import FORMAT_VERSION, RowFormat
@@ -18,6 +18,7 @@ from recam.experiments.bench.workload import made_up_rows
 from recam.experiments.options import ScaleOptions
 from recam.experiments.scale_figures import ScalingRun, figures_by_count
 from recam.experiments.scale_scoring import ScoringRuns
+from recam.experiments.timed_run import SimulatedPlacement
 from recam.inputs.question_files import write_questions
 from recam.inputs.shards import OutputFolder, list_shards
 from recam.inputs.slices import usable_rows
@@ -52,7 +53,7 @@ def _scale(options: ScaleOptions, context: JobContext) -> dict[str, Any]:
         with context.connected():
             # A worker has the same threads at every count, or fewer workers would only be wider ones.
             largest = replace(options.execution, workers=max(options.counts))
-            placement = Placement(0, 0, False) if options.simulate else place(largest)
+            placement = SimulatedPlacement(max(options.counts)) if options.simulate else place(largest)
             is_fast = bool(options.simulate or (placement.use_gpu and not options.train))
             shards = _corpus(options, output, scratch, _FAST_WORKER_ROWS if is_fast else _SLOW_WORKER_ROWS)
             # The counts go up and down, so that a drift in the machine's speed does not pass for scaling.

@@ -11,10 +11,11 @@ from typing import Any
 import ray
 
 from recam.cluster import connection
-from recam.cluster.placement import Placement
+from recam.cluster.placement import Node, Placement
 from recam.core.formats import ScoreSettings, SystemSpec
 from recam.core.options import ScoreOptions
 from recam.core.records import Answer, Question
+from recam.core.wording import counted
 from recam.outputs.runs import FinishedRun
 from recam.scoring.job import score_as_step
 from recam.scoring.slice_tasks import Overrides
@@ -89,6 +90,20 @@ def timed_scoring(
 
         score_as_step(options, Overrides(settings, placement, TimedWorker))
     return timed, FinishedRun.open(options.output)
+
+
+@dataclass(frozen=True)
+class SimulatedPlacement(Placement):
+    """A `SimulatedPlacement` has workers that only wait. They reserve no CPU, so any cluster has room for them all."""
+
+    threads: int = 0
+    use_gpu: bool = False
+
+    def room_on(self, nodes: Sequence[Node]) -> int:
+        return self.workers
+
+    def __str__(self) -> str:
+        return counted(self.workers, "simulated worker")
 
 
 class SimulatedScorer:
