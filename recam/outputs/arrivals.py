@@ -1,4 +1,4 @@
-"""Having workers match the shards that arrive in one run, and setting aside those that look like accidents."""
+"""This module has workers match the shards that arrive in one run, and sets aside those that look damaged."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,12 +8,13 @@ import numpy as np
 from recam.core.errors import RecamError, ShardError
 from recam.core.wording import counted
 from recam.inputs.readers import is_delimited, is_plain_text
+from recam.outputs.facts import NEW
 from recam.outputs.matching import Arrival, Matched, Matcher, MatchTask, match, may_have_copies_in
 from recam.outputs.parts import files_of
-from recam.outputs.predictions import NEW, DamagedFile
 from recam.outputs.results import ResultsFolder
-from recam.outputs.row_keys import KEY, decode_keys, may_be_mostly_in
+from recam.outputs.row_keys import concat_keys, decode_keys, may_be_mostly_in
 from recam.outputs.state import Entries
+from recam.outputs.stored_rows import DamagedFile
 from recam.storage import files
 from recam.storage.files import File, RangeReader
 
@@ -25,10 +26,13 @@ RunTasks = Callable[[Callable[[Any, Any], Any], Sequence[Any], Any, Sequence[Fil
 def match_arrivals(
     results: ResultsFolder, unreadable: dict[str, ShardError], with_waiting: bool, run_tasks: RunTasks
 ) -> tuple[list[Arrival], list[Matched]]:
-    """Return the arrivals, and what was found of each. A shard that turns out unreadable is added to `unreadable`."""
+    """Match the shards that await a verdict with the stored rows, and return those shards and their results.
+
+    A shard that turns out unreadable is added to `unreadable`, and the others are matched again without it.
+    """
     entries = results.entries
     samples = np.unique(decode_keys(*(version.sample for entry in entries.values() for version in entry.versions)))
-    withdrawn = {hold.undone_run: name for name, hold in results.log.state.holds.items() if hold.undone_run}
+    withdrawn = {hold.undone_run: hold_id for hold_id, hold in results.log.state.holds.items() if hold.undone_run}
     damaged = frozenset(entries[shard_id].uri for shard_id in results.damaged)
     matcher = Matcher(results.log.data, samples, withdrawn, damaged, results.overwrites, results.removed)
     while True:
@@ -50,19 +54,20 @@ def match_arrivals(
 
 
 def _match(arrivals: Sequence[Arrival], entries: Entries, matcher: Matcher, run_tasks: RunTasks) -> list[Any]:
-    """Match each shard alone, and then together those that rows may have moved between."""
+    """Match each arriving shard alone, and then match together the shards that rows may have moved between."""
 
     def run(tasks: Sequence[MatchTask]) -> list[Any]:
-        earlier = (entry for task in tasks for entry in (*task.others, *(one.earlier for one in task.arrivals)))
-        stored = [file for entry in earlier if entry for file in files_of(matcher.data, entry.latest)]
+        earlier = [entry for task in tasks for entry in task.others]
+        earlier += [arrival.earlier for task in tasks for arrival in task.arrivals if arrival.earlier]
+        stored = [file for entry in earlier for file in files_of(matcher.data, entry.latest)]
         arriving = [file for task in tasks for arrival in task.arrivals for file in arrival.files]
         return run_tasks(match, tasks, matcher, [*stored, *arriving])
 
     alone = run([MatchTask((arrival,)) for arrival in arrivals])
-    found = {one.shard_id: out[0] if isinstance(out, list) else out for one, out in zip(arrivals, alone, strict=True)}
-    if all(isinstance(matched, Matched) for matched in found.values()) and (
-        task := _joint_task(arrivals, found, entries, matcher)
-    ):
+    if any(isinstance(outcome, RecamError) for outcome in alone):
+        return [outcome if isinstance(outcome, RecamError) else outcome[0] for outcome in alone]
+    found = {arrival.shard_id: matched for arrival, [matched] in zip(arrivals, alone, strict=True)}
+    if task := _joint_task(arrivals, found, entries, matcher):
         [together] = run([task])
         if isinstance(together, RecamError):
             raise together
@@ -73,7 +78,8 @@ def _match(arrivals: Sequence[Arrival], entries: Entries, matcher: Matcher, run_
 def _joint_task(
     arrivals: Sequence[Arrival], found: Mapping[str, Matched], entries: Entries, matcher: Matcher
 ) -> MatchTask | None:
-    hits = np.unique(np.concatenate([np.empty(0, KEY), *(matched.found for matched in found.values())]))
+    """Return one task with all the shards that rows may have moved between, or None if there are no two such."""
+    hits = np.unique(concat_keys(matched.sample_hits for matched in found.values()))
     shrunk = {shard_id for shard_id, matched in found.items() if matched.missing}
     copied = [entries[shard_id] for shard_id in shrunk if entries[shard_id].copied_since is not None]
     related = shrunk | {
@@ -90,18 +96,20 @@ def _joint_task(
 
 
 def _accident(arrival: Arrival, matched: Matched, results: ResultsFolder) -> str | None:
-    """Return why a changed or moved shard looks damaged and not edited, if it does."""
-    shard, form = results.shards[arrival.shard_id], results.row_format
+    """Return the reason to think that a changed or moved shard was emptied or cut by accident, or None."""
+    shard, row_format = results.shards[arrival.shard_id], results.row_format
     if arrival.earlier and arrival.input_version == arrival.earlier.latest.input_version:
         return None
     rows_before = arrival.earlier.latest.counts.rows if arrival.earlier else 0
     if matched.missing and not matched.total.rows:
         return f"it is empty, and had {counted(rows_before, 'row')}"
-    # A table that is cut in its last cell still parses.
-    has_cut_cell = is_delimited(shard.uri, form) and matched.last_alone_is_new and matched.total.rows <= rows_before
+    # A CSV file that is cut in its last cell still parses.
+    has_cut_cell = (
+        is_delimited(shard.uri, row_format) and matched.last_alone_is_new and matched.total.rows <= rows_before
+    )
     is_cut_copy = not arrival.earlier and matched.last_alone_is_new and matched.total.scored
     is_cut = ((matched.missing or is_cut_copy) and matched.last_is_rejected) or has_cut_cell
-    if is_cut and not arrival.is_reread and is_plain_text(shard.uri, form) and _lacks_line_break(shard):
+    if is_cut and not arrival.is_reread and is_plain_text(shard.uri, row_format) and _lacks_line_break(shard):
         return "it ends in the middle of a row; if it is whole, mend its last row and end it with a line break"
     if matched.missing and not matched.total.scored and (first := matched.first_rejection):
         return f"none of its rows can be scored any more; in row {first.row}, {first.reason}"

@@ -1,4 +1,4 @@
-"""What plain readers see of a folder of results: copies of the published files, and documents that describe them.
+"""Plain readers of a folder of results see copies of the published files, and documents that describe them.
 
 A copy is named after the commit that published it. So no name returns, and a stale driver's delete hits nothing live.
 """
@@ -24,7 +24,9 @@ COPY = rf"({PREDICTIONS}|{REJECTED})/(\d{{8}})-{NAME}\.(parquet|jsonl)"
 _STAMP = ".stamps/checked"  # a digest of the sizes and times of files that are known to be intact
 
 
-class _Stored(NamedTuple):
+class _DataFile(NamedTuple):
+    """A `_DataFile` is a file in data/ that the present state needs, with the name of its copy."""
+
     shard_id: str
     original: str
     copy: str | None  # None if it is not published
@@ -32,7 +34,7 @@ class _Stored(NamedTuple):
 
 
 class Copies:
-    """Keeps the copies in step with the log, for the writer that has begun it."""
+    """A `Copies` keeps predictions/, rejected/ and the documents in step with the log, for the log's writer."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -42,29 +44,35 @@ class Copies:
 
     @property
     def strays(self) -> list[str]:
-        """The files of others that a reader of predictions/ would take for results."""
+        """Return the URIs of the foreign files in predictions/ that a reader would take for results."""
         visible = (name for name in self._present if re.fullmatch(rf"{PREDICTIONS}(/[^._/][^/]*)+", name))
         return [self._uri(name) for name in visible if not re.fullmatch(COPY, name)]
 
     def repair(self) -> None:
-        """Mend each damaged file from its twin, and finish a publication that died. A writer calls it first."""
-        stored = self._stored()
-        if self._read(_STAMP) != self._stamp(stored):
-            for one, is_mended in zip(stored, files.in_parallel(self._mend, stored), strict=True):
+        """Restore each damaged file from its original or its copy, and finish a publication that died.
+
+        A writer calls this first.
+        """
+        data_files = self._data_files()
+        if self._read(_STAMP) != self._stamp(data_files):
+            for file, is_mended in zip(data_files, files.in_parallel(self._mend, data_files), strict=True):
                 if not is_mended:
-                    self.damaged[one.shard_id] = self._uri(one.original)
-        self._match_log(stored)
+                    self.damaged[file.shard_id] = self._uri(file.original)
+        self._match_log(data_files)
 
     def update(self) -> list[File]:
-        """Make the copies match the log, and delete and return the files that are dead. A writer calls it last."""
-        stored = self._stored()
-        originals = {self._uri(one.original) for one in stored}
+        """Make the copies match the log, and delete and return the files that no state needs.
+
+        A writer calls this last.
+        """
+        data_files = self._data_files()
+        originals = {self._uri(file.original) for file in data_files}
         self.damaged = {shard_id: uri for shard_id, uri in self.damaged.items() if uri in originals}
-        has_changed = self._match_log(stored)
-        if not has_changed and any(one.original not in self._present for one in stored):
+        has_changed = self._match_log(data_files)
+        if not has_changed and any(file.original not in self._present for file in data_files):
             self._present = self._list()
         if not self.damaged:
-            self._write(_STAMP, self._stamp(stored))
+            self._write(_STAMP, self._stamp(data_files))
         deleted = self._log.delete_dead_files(self._present.values())
         has_drafts = any(re.fullmatch(files.DRAFT, files.basename(name)) for name in self._present)
         if has_changed or deleted or has_drafts:
@@ -72,11 +80,14 @@ class Copies:
                 files.tidy(self._uri(place))
         return deleted
 
-    def _match_log(self, stored: list[_Stored]) -> bool:
-        """Return whether any copy came or went. Meanwhile there is no metrics.json."""
-        head, wanted = self._log.head, {one.copy: one for one in stored if one.copy}
+    def _match_log(self, data_files: list[_DataFile]) -> bool:
+        """Add and delete copies and write the documents as the log says, and return whether any copy came or went.
+
+        There is no metrics.json while the copies change.
+        """
+        head, wanted = self._log.head, {file.copy: file for file in data_files if file.copy}
         missing = [
-            one for name, one in wanted.items() if name not in self._present and one.shard_id not in self.damaged
+            file for name, file in wanted.items() if name not in self._present and file.shard_id not in self.damaged
         ]
         copies = filter(None, (re.fullmatch(COPY, name) for name in self._present))
         extra = [found[0] for found in copies if found[0] not in wanted and int(found[2]) <= head.number]
@@ -87,43 +98,44 @@ class Copies:
                 files.delete(self._uri(REPORT))
             self._documents[METRICS] = None
             files.delete_all(list(map(self._uri, extra)))
-            files.in_parallel(lambda one: files.duplicate(self._uri(one.original), self._uri(one.copy)), missing)
+            files.in_parallel(lambda file: files.duplicate(self._uri(file.original), self._uri(file.copy)), missing)
             self._present = self._list()
         self._write(RUN, document_bytes(head.state.description))
         if head.metrics is not None:
-            names = [files.basename(one.original) for one in wanted.values() if one.original.endswith(".parquet")]
+            names = [files.basename(file.original) for file in wanted.values() if file.original.endswith(".parquet")]
             manifest = {"format_version": RESULTS_FORMAT_VERSION, "run": head.state.run, "files": names}
             self._write(MANIFEST, document_bytes(manifest))
             self._write(METRICS, document_bytes(head.metrics))
         return bool(missing or extra)
 
-    def _stored(self) -> list[_Stored]:
-        stored = []
+    def _data_files(self) -> list[_DataFile]:
+        data_files = []
         for shard_id, entry in sorted(self._log.entries().items(), key=lambda item: item[1].uri):
             for role, version in entry.by_role.items():
                 for part in version.parts:
-                    for place, name, md5 in (
-                        (PREDICTIONS, f"{part.name}.parquet", part.md5),
-                        (REJECTED, f"{part.name}.jsonl", part.rejected_md5),
-                    ):
+                    of_part = [(PREDICTIONS, f"{part.name}.parquet", part.md5)]
+                    if part.rejected_md5:
+                        of_part.append((REJECTED, f"{part.name}.jsonl", part.rejected_md5))
+                    for place, name, md5 in of_part:
                         copy = f"{place}/{entry.published_in:08}-{name}" if role == PUBLISHED else None
-                        if md5:
-                            stored.append(_Stored(shard_id, f"{DATA}/{name}", copy, md5))
-        return stored
+                        data_files.append(_DataFile(shard_id, f"{DATA}/{name}", copy, md5))
+        return data_files
 
-    def _mend(self, one: _Stored) -> bool:
-        """Return whether the original is intact, or could be made so."""
-        has_original, has_copy = (
-            is_intact(self._present.get(name or ""), one.md5) for name in (one.original, one.copy)
-        )
-        if one.copy and has_copy and not has_original:
-            files.duplicate(self._uri(one.copy), self._uri(one.original))
-        if one.copy and has_original and not has_copy:
-            self._present.pop(one.copy, None)
+    def _mend(self, file: _DataFile) -> bool:
+        """Restore a damaged original from its copy, or mark a damaged copy as missing. Return False if both are bad."""
+        has_original = is_intact(self._present.get(file.original), file.md5)
+        if not file.copy:
+            return has_original
+        has_copy = is_intact(self._present.get(file.copy), file.md5)
+        if has_copy and not has_original:
+            files.duplicate(self._uri(file.copy), self._uri(file.original))
+        if has_original and not has_copy:
+            self._present.pop(file.copy, None)
         return has_original or has_copy
 
-    def _stamp(self, stored: list[_Stored]) -> bytes:
-        found = (self._present.get(name) for one in stored for name in (one.original, one.copy) if name)
+    def _stamp(self, data_files: list[_DataFile]) -> bytes:
+        """Return a digest of the listed names and versions of all originals and copies."""
+        found = (self._present.get(name) for file in data_files for name in (file.original, file.copy) if name)
         return digest([file and (files.basename(file.uri), file.version) for file in found]).encode()
 
     def _list(self) -> dict[str, File]:
@@ -151,5 +163,5 @@ def md5_of(content: bytes) -> str:
 
 
 def is_intact(file: File | None, md5: str) -> bool:
-    """Return whether a file has the content with that digest. In most buckets its ETag tells."""
+    """Return whether a file exists and has this MD5. In most buckets its ETag tells, and it need not be read."""
     return bool(file and (file.version == md5 or md5_of(files.read(file.uri)) == md5))

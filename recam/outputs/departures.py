@@ -1,20 +1,23 @@
-"""Finding the rows that leave a shard because it has them no longer, and a copy of them is stored in another."""
+"""A stored row departs from a shard once the shard has it no longer, and another shard has a stored copy of it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from recam.outputs.facts import HELD_IN, PUBLISHED_BY, Facts
 from recam.outputs.parts import LEFT_OUT, Statuses, files_of, read_facts, read_keys
-from recam.outputs.predictions import HELD_IN, PUBLISHED_BY, Facts
-from recam.outputs.row_keys import Keys, are_in, is_mostly_in
+from recam.outputs.row_keys import Keys, are_in, concat_keys, is_mostly_in
 from recam.outputs.state import PUBLISHED, WAITING, Entries, Entry, Hold, Version, VersionId
 
 
 @dataclass(frozen=True)
 class DepartureTask:
-    originals: Entries  # each is gone, or has a version that waits
+    """A `DepartureTask` asks a worker which rows of the shards `originals` are now in the shards `copies`."""
+
+    originals: Entries  # each shard is gone, or has a version that waits
     copies: tuple[Entry, ...]
     removed: Collection[str]  # the URIs of files that their tables have dropped
 
@@ -25,71 +28,84 @@ class DepartureTask:
 
 @dataclass(frozen=True)
 class Remainder:
-    """What is left of a version that rows leave."""
+    """A `Remainder` describes the rows that stay in a version after others have left it for their copies."""
 
     statuses: Statuses | None  # None if no scored row is left, and its rejected rows then go too
     rows: dict[str, int]  # by status
 
     def rows_by_hold(self, holds: Mapping[str, Hold]) -> dict[str, int]:
-        statuses = {name: (HELD_IN + name, f"{PUBLISHED_BY}{hold.undone_run}") for name, hold in holds.items()}
-        counts = {name: sum(self.rows.get(status, 0) for status in both) for name, both in statuses.items()}
-        return {name: rows for name, rows in counts.items() if rows}
+        """Count the remaining rows in each hold, including those that the hold's undone run had published."""
+        statuses = {hold_id: (HELD_IN + hold_id, f"{PUBLISHED_BY}{hold.undone_run}") for hold_id, hold in holds.items()}
+        counts = {hold_id: sum(self.rows.get(status, 0) for status in held) for hold_id, held in statuses.items()}
+        return {hold_id: rows for hold_id, rows in counts.items() if rows}
+
+
+class Departures(NamedTuple):
+    remainders: dict[VersionId, Remainder]  # of the versions that rows leave
+    awaiting: set[str]  # the shards with published rows whose copies are not published yet
 
 
 def departure_task(
     entries: Entries, copied: Collection[str], gone: Collection[str], removed: Collection[str]
 ) -> DepartureTask | None:
-    """Return the search for the rows of the shards `copied`, among the shards that have arrived since."""
+    """Return a task that looks for the rows of the `copied` shards in those that have arrived since, or None."""
 
     def is_outdated(entry: Entry) -> bool:
         return bool(entry.published and entry.published.input_version != entry.latest.input_version)
 
-    originals = {name: entries[name] for name in sorted(copied) if name in gone or is_outdated(entries[name])}
+    originals = {
+        shard_id: entries[shard_id] for shard_id in sorted(copied) if shard_id in gone or is_outdated(entries[shard_id])
+    }
     if not originals:
         return None
     since = min(entry.copied_since or 0 for entry in originals.values())
-    copies = tuple(entry for name, entry in entries.items() if name not in gone and entry.arrived >= since)
+    copies = tuple(entry for shard_id, entry in entries.items() if shard_id not in gone and entry.arrived >= since)
     return DepartureTask(originals, copies, removed) if copies else None
 
 
-def find_remainders(task: DepartureTask, data: str) -> tuple[dict[VersionId, Remainder], set[str]]:
-    """Return the versions that rows leave, and the shards with published rows whose copies are not published yet.
+def find_remainders(task: DepartureTask, data: str) -> Departures:
+    """Find which rows leave a task's original shards for their copies, and return what is left of each version.
 
     A published row leaves only for a published copy. A gone shard outside a table needs the rule of half.
     """
     rows = {
-        (name, role): read_facts(files_of(data, version))
-        for name, entry in task.originals.items()
+        (shard_id, role): read_facts(files_of(data, version))
+        for shard_id, entry in task.originals.items()
         for role, version in entry.by_role.items()
     }
-    wanted = np.unique(np.concatenate([facts["key"] for facts in rows.values()]))
-
-    def wanted_keys(version: Version | None) -> Keys:
-        keys = read_keys(files_of(data, version) if version else ())
-        return np.sort(keys[are_in(keys, wanted)])
-
-    copies: dict[str, list[Keys]] = {PUBLISHED: [], WAITING: []}
-    for entry in task.copies:
-        latest = wanted_keys(entry.latest)
-        published = wanted_keys(entry.published) if entry.waiting else latest
-        copies[WAITING].append(latest)
-        copies[PUBLISHED].append(published[are_in(published, latest)])
-    pools = {role: np.sort(np.concatenate(keys)) for role, keys in copies.items()}
-
+    pools = _copied_keys(task.copies, np.unique(concat_keys(facts["key"] for facts in rows.values())), data)
     remainders, awaiting = {}, set()
-    for (name, role), facts in rows.items():
-        keys = facts["key"]
+    for (shard_id, role), facts in rows.items():
+        original, keys = task.originals[shard_id], facts["key"]
         leaves = are_in(keys, pools[role])
         if (are_in(keys, pools[WAITING]) & ~leaves).any():
-            awaiting.add(name)
-        if not task.originals[name].gone:
-            leaves &= ~are_in(keys, np.sort(rows[name, WAITING]["key"]))
-        elif task.originals[name].uri not in task.removed:
-            leaves &= any(is_mostly_in(rows[name, one]["key"], pools[WAITING]) for one in task.originals[name].by_role)
+            awaiting.add(shard_id)
+        if not original.gone:
+            leaves &= ~are_in(keys, np.sort(rows[shard_id, WAITING]["key"]))
+        elif original.uri not in task.removed:
+            version_keys = (rows[shard_id, either_role]["key"] for either_role in original.by_role)
+            if not any(is_mostly_in(all_keys, pools[WAITING]) for all_keys in version_keys):
+                continue
         if leaves.any():
             facts["status"][leaves] = LEFT_OUT
-            remainders[name, role] = _remainder(facts)
-    return remainders, awaiting
+            remainders[shard_id, role] = _remainder(facts)
+    return Departures(remainders, awaiting)
+
+
+def _copied_keys(copies: Iterable[Entry], wanted: Keys, data: str) -> dict[str, Keys]:
+    """Return the `wanted` keys that the shards now have, sorted: all under WAITING, the published under PUBLISHED."""
+
+    def wanted_keys(version: Version | None) -> Keys:
+        keys = read_keys(files_of(data, version))
+        return np.sort(keys[are_in(keys, wanted)])
+
+    found: dict[str, list[Keys]] = {PUBLISHED: [], WAITING: []}
+    for entry in copies:
+        latest = wanted_keys(entry.latest)
+        published = wanted_keys(entry.published) if entry.waiting else latest
+        found[WAITING].append(latest)
+        found[PUBLISHED].append(published[are_in(published, latest)])
+    return {role: np.sort(concat_keys(keys)) for role, keys in found.items()}
 
 
 def _remainder(facts: Facts) -> Remainder:

@@ -1,4 +1,4 @@
-"""fast/: the thresholds of --fast and their last audit, in one document for each fingerprint."""
+"""The folder fast/ holds the thresholds of --fast and their last audit, in one document for each fingerprint."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,13 +22,14 @@ def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
 
 
 def write_plan(folder: str, fingerprint: str, plan: FastDocument, origins: Iterable[Origin]) -> None:
-    """Store a plan as that of the shards with these `origins`, so that a run which is resumed answers alike."""
-    content = {**plan.model_dump(mode="json"), "shards": sorted(_keys(origins))}
+    """Store the plan of --fast with the shard versions that it is for, so that a resumed run answers alike."""
+    content = {**plan.model_dump(mode="json"), "shards": sorted(_digests(origins))}
     write_document(_uri(folder, fingerprint), {"format_version": RESULTS_FORMAT_VERSION, **content})
 
 
 def is_plan_for(plan: FastDocument, origins: Iterable[Origin]) -> bool:
-    return _keys(origins) <= set(plan.shards)
+    """Return whether a stored plan of --fast covers all these versions of shards."""
+    return _digests(origins) <= set(plan.shards)
 
 
 def describe_plan(folder: str, fingerprint: str) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def describe_plan(folder: str, fingerprint: str) -> dict[str, Any]:
     return {"fast": plan.model_dump(mode="json", exclude={"shards"})} if plan else {}
 
 
-def _keys(origins: Iterable[Origin]) -> set[str]:
+def _digests(origins: Iterable[Origin]) -> set[str]:
     return {digest(str(origin)) for origin in origins}
 
 

@@ -1,4 +1,4 @@
-"""Opening a folder of results, to glance at it, to read it, or to write it."""
+"""This module opens a folder of results: for an overview, for reading, or for writing."""
 
 import re
 from collections.abc import Callable
@@ -12,13 +12,13 @@ from recam.outputs.copies import COPY, MANIFEST, METRICS, PREDICTIONS, REPORT, R
 from recam.outputs.fast_plan import FAST_PLANS
 from recam.outputs.history import RECORD
 from recam.outputs.log import DATA, DATA_FILE, LOG, Log
-from recam.outputs.slices.names import PARTIAL, SLICES, STEM, list_slices
+from recam.outputs.slices.names import SLICE_FILE, SLICES, list_slices
 from recam.outputs.state import Overview, describe_hold
 from recam.storage import files, lease
 from recam.storage.swap import Conflicts, LeaseCheck
 
 SAMPLE = "sample"  # the folder of a run with --limit
-SLICE_FILES = rf"{SLICES}/{STEM}\.parquet({PARTIAL})?"
+SLICE_FILES = f"{SLICES}/{SLICE_FILE}"
 _DOCUMENTS = (RUN, METRICS, REPORT, MANIFEST, REPORT_MEMO)
 _OWN_FILES = "|".join(
     [
@@ -30,7 +30,7 @@ OWN_FILES = f"({SAMPLE}/)?({_OWN_FILES})"
 
 
 def overview(folder: str) -> Overview:
-    """Return how a folder stands, from its small documents alone."""
+    """Return a folder's settings, metrics, holds and publications, without reading any rows."""
     log = Log.read(folder)
     return _overview_of(log) if log else format_1.overview(folder)
 
@@ -40,7 +40,7 @@ def _overview_of(log: Log) -> Overview:
     refused = [describe_hold(refusal.hold, refusal.rows) for refusal in state.refusals.values()]
     held = [*(head.metrics or {}).get("held", []), *refused]
     has_work = bool(state.pages or list_slices(files.join(log.folder, SLICES)))
-    publications = [{"run": one.run, "time": one.time} for one in (state, *head.earlier) if one.time]
+    publications = [{"run": published.run, "time": published.time} for published in head.states if published.time]
     return Overview(state.run_document, head.metrics or {}, held, has_work, publications)
 
 
@@ -54,6 +54,7 @@ def foreign_files(folder: str, stored: Overview) -> list[str]:
 
 
 def conflicts(stored: Overview, settings: ScoreSettings) -> Conflicts:
+    """Return how a run's settings differ from those of the folder's results, which --overwrite must then allow."""
     if not (stored.run and stored.has_work) or stored.run.settings.fingerprint == settings.fingerprint:
         return Conflicts()
     changes = differences(stored.run.settings.model_dump(), settings.model_dump())
@@ -61,7 +62,7 @@ def conflicts(stored: Overview, settings: ScoreSettings) -> Conflicts:
 
 
 def read_log(folder: str, description: dict[str, Any] | None = None) -> Log:
-    """Return the log for reading only. `description` stands in for a run.json that the folder lacks."""
+    """Return a folder's log, for reading only. `description` stands in for a run.json that the folder lacks."""
     return Log.read(folder) or format_1.converted_aside(folder, description)
 
 
@@ -71,9 +72,10 @@ def take_over(
     description: dict[str, Any] | None = None,
     check: Callable[[Overview], None] = lambda _: None,
 ) -> tuple[Log, Copies]:
-    """Begin to write a folder whose lease is held, and finish whatever died there.
+    """Become the writer of a folder of results whose lease is held, and finish what an earlier writer left undone.
 
-    `guard` must ask the storage. `check` may refuse the folder, and one of an earlier format then stays as it is.
+    `guard` must ask the storage whether the lease is still held. `check` may raise to refuse the folder, and a folder
+    of an earlier format then stays as it is.
     """
     while True:
         if not (log := Log.read(folder)):

@@ -1,6 +1,7 @@
-"""Upgrading a folder of results of format 1, which releases 0.1.0 and 0.2.0 wrote. No other module knows that format.
+"""This module alone knows format 1 of results, which releases 0.1.0 and 0.2.0 wrote, and upgrades it.
 
-There, predictions/ held the published slices themselves, held/ those with held rows, and staging/ those not yet judged.
+In format 1, predictions/ had the published slices themselves, held/ those with held rows, and staging/ those not yet
+judged.
 """
 
 import json
@@ -26,21 +27,23 @@ from recam.core.records import Question, Rejection, chunks
 from recam.inputs.kept import common_schema, conformed, free_name
 from recam.inputs.slices import read_shard
 from recam.outputs.copies import COPY, METRICS, RUN
+from recam.outputs.facts import HELD_IN
 from recam.outputs.log import DATA, LOG, Log
 from recam.outputs.parts import SLICES_PER_PART, Writer, files_of, join, read_facts, read_keys, store_version
-from recam.outputs.predictions import HELD_IN, DamagedFile, Footer, ScoredRows, decode_file
 from recam.outputs.row_keys import (
     KEY,
+    Keys,
     RowRanges,
-    are_in,
+    concat_keys,
     content_key,
     decode_keys,
+    distinct_in,
     encode_keys,
     may_be_mostly_in,
     numbers_in,
 )
-from recam.outputs.slices.columns import SCHEMA, SUMMARY_SCHEMA, kept_schema, own_names
-from recam.outputs.slices.names import SLICES, STEM, SliceName, Slices, by_origin, list_slices
+from recam.outputs.slices.columns import SCHEMA, SUMMARY_SCHEMA, builtin_names, kept_schema
+from recam.outputs.slices.names import SLICES, STEM, Origin, SliceName, Slices, by_origin, list_slices
 from recam.outputs.state import (
     Entries,
     Entry,
@@ -54,6 +57,7 @@ from recam.outputs.state import (
     describe_results,
     published_counts,
 )
+from recam.outputs.stored_rows import DamagedFile, Footer, StoredRows, decode_file
 from recam.storage import files, swap
 from recam.storage.documents import DamagedDocument, read_document, write_document
 from recam.storage.files import File
@@ -107,10 +111,9 @@ _FOOTER = TypeAdapter(_Footer)
 
 
 def overview(folder: str) -> Overview:
-    run, holds = (
-        read_document(files.join(folder, RUN), RunDocument),
-        _read_holds(folder) + _read_holds(folder, _REFUSAL),
-    )
+    """Return the overview of a folder without a log. Refuse a folder of format 2 that has lost its log."""
+    run = read_document(files.join(folder, RUN), RunDocument)
+    holds = _read_holds(folder) + _read_holds(folder, _REFUSAL)
     has_work = any(list_slices(files.join(folder, place)) for place in (_PUBLISHED, _HELD, _STAGED))
     held = [describe_hold(hold.converted(), hold.rows) for hold in holds]
     if run and run["format_version"] == RESULTS_FORMAT_VERSION and not has_work and files.matching(folder, COPY):
@@ -119,7 +122,7 @@ def overview(folder: str) -> Overview:
 
 
 def converted_aside(folder: str, description: dict[str, Any] | None) -> Log:
-    """Convert a folder into a temporary one, for a command that only reads."""
+    """Convert a folder of format 1 into a temporary folder and return its log, for a command that only reads."""
     swap.settle(folder, METRICS)
     scratch = tempfile.TemporaryDirectory(prefix="recam-")
     conversion = _Conversion(folder, scratch.name, _description(folder, description), reads_inputs=False)
@@ -134,7 +137,10 @@ def converted_aside(folder: str, description: dict[str, Any] | None) -> Log:
 
 
 def upgrade(folder: str, description: dict[str, Any] | None, guard: swap.LeaseCheck) -> Log:
-    """Return the log of a folder that has none, for its first commit. An empty folder is converted like any other."""
+    """Convert a folder without a log in place, and return its log, ready for the first commit.
+
+    An empty folder is converted like any other.
+    """
     swap.finish(folder, guard)
     conversion = _Conversion(folder, folder, _description(folder, description), reads_inputs=True)
     guard()
@@ -174,6 +180,8 @@ def _read_metrics(folder: str) -> dict[str, Any] | None:
 
 
 class _Conversion:
+    """A `_Conversion` reads a folder of format 1, and writes its slices as parts and pages of format 2 to `target`."""
+
     def __init__(self, folder: str, target: str, description: dict[str, Any], reads_inputs: bool) -> None:
         self._folder, self._target, self.description, self._reads_inputs = folder, target, description, reads_inputs
         self._writer = Writer(files.join(target, DATA), 0)
@@ -185,27 +193,23 @@ class _Conversion:
             raise UsageError(f"{folder} holds results with other settings, such as {others[0].uri}. Restore its {RUN}.")
 
     def run(self) -> Log:
+        """Write the parts, the pages and the unjudged slices, and return a log whose head is not yet committed."""
         converted = Log(self._target, Head(number=0, state=State(self.description), earlier=(), metrics=None))
         old_holds = _read_holds(self._folder)
         entries, holds = self._entries(self._published, self._held, old_holds, _FIRST_COMMIT)
         entries = self._with_copies_noted(entries)
-        refusals = {
-            origins[0][2]: Refusal(hold.converted(), hold.rows, {origin[0]: origin[1] for origin in origins})
-            for hold in _read_holds(self._folder, _REFUSAL)
-            if (origins := [origin.split("-") for origin in hold.shards])
-        }
+        refusals = {}
+        for hold in _read_holds(self._folder, _REFUSAL):
+            if origins := [Origin(*text.split("-")) for text in hold.shards]:
+                versions = {origin.source: origin.version for origin in origins}
+                refusals[origins[0].fingerprint] = Refusal(hold.converted(), hold.rows, versions)
         state, earlier = State(self.description, converted.store(entries), holds, refusals), []
         previous = swap.read_previous(self._folder)
         if previous and previous.note.get("run"):
-            # Shards that were added since are one more step, so that a rollback never passes over them.
-            known, added = set(previous.note.get("origins", ())), set(previous.added)
-            is_known = (
-                name for name in self._published if str(name.origin) in known or f"{_PUBLISHED}/{name}" in added
-            )
-            later = {name.origin.source for name in self._published} - {name.origin.source for name in is_known}
             state = replace(state, time=previous.published)
-            if later:
-                before = {name: entry for name, entry in entries.items() if name not in later}
+            # Shards that were added since are one more step, so that a rollback never passes over them.
+            if later := self._added_since(previous):
+                before = {shard_id: entry for shard_id, entry in entries.items() if shard_id not in later}
                 earlier.append(replace(state, pages=converted.store(before)))
             earlier.append(self._state_before(previous, later, converted))
         in_holds = {origin for hold in old_holds for origin in hold.shards}
@@ -219,8 +223,14 @@ class _Conversion:
         converted.head = converted.head.model_copy(update=changes)
         return converted
 
+    def _added_since(self, previous: PreviousDocument) -> set[str]:
+        """Return the ids of the shards that were first published after the publication that .previous/ undoes."""
+        origins, added = set(previous.note.get("origins", ())), set(previous.added)
+        known = (name for name in self._published if str(name.origin) in origins or f"{_PUBLISHED}/{name}" in added)
+        return {name.origin.source for name in self._published} - {name.origin.source for name in known}
+
     def _take_unjudged(self) -> Slices:
-        """Take out the slices that a run of 0.1.0 wrote straight into predictions/, and died before judging."""
+        """Remove from the published slices, and return, those that a run of 0.1.0 wrote and died before judging."""
         folder, judged = self._folder, set[str]()
         if not self._published or files.stat(files.join(folder, METRICS)) or files.walk(files.join(folder, "ledger")):
             return {}
@@ -229,44 +239,53 @@ class _Conversion:
         return {name: self._published.pop(name) for name in list(self._published) if str(name) not in judged}
 
     def _entries(
-        self, published: Slices, held: Slices, holds: list[_Hold], arrived: int
+        self, published: Slices, held: Slices, old_holds: list[_Hold], arrived: int
     ) -> tuple[Entries, dict[str, Hold]]:
+        """Convert published and held slices into the log's entries, and the old holds into holds by id."""
         groups, entries = by_origin(published), {}
         for origin, found in zip(groups, files.in_parallel(self._version, groups.values()), strict=True):
             if origin.source in entries:
                 first = next(iter(groups[origin].values()))
                 raise UsageError(f"{first.uri} is of one of two versions of a shard. Delete the slices of the other.")
             if found:
-                entries[origin.source] = Entry(found[0], found[1], arrived=arrived, published_in=_FIRST_COMMIT)
-        named, unlabelled = {f"{arrived}-{number}": hold for number, hold in enumerate(holds)}, Counter[str]()
+                uri, version = found
+                entries[origin.source] = Entry(uri, version, arrived=arrived, published_in=_FIRST_COMMIT)
+        holds, unlabelled = {f"{arrived}-{number}": hold for number, hold in enumerate(old_holds)}, Counter[str]()
         for origin, slices in by_origin(held).items():
-            ranges = {name: hold.shards[str(origin)].rows for name, hold in named.items() if str(origin) in hold.shards}
+            stem = str(origin)
+            ranges = {hold_id: hold.shards[stem].rows for hold_id, hold in holds.items() if stem in hold.shards}
             if ranges and (found := self._version(dict(sorted((groups.get(origin, {}) | slices).items())), ranges)):
-                facts, rows = read_facts(files_of(self._writer.data, found[1])), {}
-                for name in ranges:
-                    in_hold = facts[facts["status"] == HELD_IN + name]
-                    rows[name] = len(in_hold)
-                    unlabelled[name] += int(((in_hold["label"] < 0) | in_hold["seen"]).sum())
-                entry = entries.get(origin.source) or Entry(found[0], arrived=arrived)
-                entries[origin.source] = replace(entry, waiting=found[1], held=rows)
-        return entries, {name: replace(hold.converted(), unlabelled=unlabelled[name]) for name, hold in named.items()}
+                uri, version = found
+                facts, rows = read_facts(files_of(self._writer.data, version)), {}
+                for hold_id in ranges:
+                    in_hold = facts[facts["status"] == HELD_IN + hold_id]
+                    rows[hold_id] = len(in_hold)
+                    unlabelled[hold_id] += int(((in_hold["label"] < 0) | in_hold["seen"]).sum())
+                entry = entries.get(origin.source) or Entry(uri, arrived=arrived)
+                entries[origin.source] = replace(entry, waiting=version, held=rows)
+        return entries, {
+            hold_id: replace(hold.converted(), unlabelled=unlabelled[hold_id]) for hold_id, hold in holds.items()
+        }
 
     def _with_copies_noted(self, entries: Entries) -> Entries:
-        """Format 1 did not notice a compaction. Once it is noted, its rows leave the originals that are gone."""
+        """Return the entries with `copied_since` set on each shard whose rows seem to be mostly in other shards too.
+
+        Format 1 did not notice a compaction. Once it is noted, its rows leave the originals that are gone.
+        """
         if not self._reads_inputs:
             return entries
         samples = np.unique(decode_keys(*(entry.latest.sample for entry in entries.values())))
 
-        def sampled_keys(entry: Entry) -> np.ndarray:
-            keys = read_keys(files_of(self._writer.data, entry.latest))
-            return np.unique(keys[are_in(keys, samples)])
+        def sample_hits(entry: Entry) -> Keys:
+            return distinct_in(read_keys(files_of(self._writer.data, entry.latest)), samples)
 
-        found = np.concatenate([np.empty(0, KEY), *files.in_parallel(sampled_keys, entries.values())])
-        keys, holders = np.unique(found, return_counts=True)
+        keys, holders = np.unique(concat_keys(files.in_parallel(sample_hits, entries.values())), return_counts=True)
         shared = keys[holders > 1]
         return {
-            name: replace(entry, copied_since=_FIRST_COMMIT) if may_be_mostly_in(entry.latest.sample, shared) else entry
-            for name, entry in entries.items()
+            shard_id: replace(entry, copied_since=_FIRST_COMMIT)
+            if may_be_mostly_in(entry.latest.sample, shared)
+            else entry
+            for shard_id, entry in entries.items()
         }
 
     def _state_before(self, previous: PreviousDocument, later: set[str], converted: Log) -> State:
@@ -286,23 +305,29 @@ class _Conversion:
         return State(description, converted.store(entries), holds)
 
     def _version(self, slices: Slices, held: Mapping[str, RowRanges] = {}) -> tuple[str, Version] | None:
-        """Join the slices of one origin, and return their shard's URI too."""
+        """Write the slices of one origin as a version, and return the shard's URI and the version.
+
+        Return None if all the slices are damaged.
+        """
         if (key := tuple(slices.values())) in self._versions:
             return self._versions[key]
         reader = _SliceReader(self._reads_inputs)
 
-        def joined() -> Iterator[ScoredRows]:
+        def joined() -> Iterator[StoredRows]:
             for group in chunks((rows for _, rows in reader.read(slices, held)), SLICES_PER_PART):
                 yield join(group, common_schema(kept_schema(rows.table.schema) for rows in group), self._writer)
 
-        self._versions[key], parts, name = None, joined(), next(iter(slices))
+        self._versions[key] = None
+        parts, name = joined(), next(iter(slices))
         if first := next(parts, None):
             version = store_version(chain([first], parts), name.origin.version, self._writer).version
-            version = version if reader.whole_slices == name.count else replace(version, input_version="")
+            if reader.whole_slices != name.count:
+                version = replace(version, input_version="")
             self._versions[key] = reader.uri, replace(version, reusable=reader.is_reusable)
         return self._versions[key]
 
     def _stage(self, slices: Slices) -> None:
+        """Write unjudged slices to slices/ in format 2, so that the next run reuses their answers."""
         reader = _SliceReader(self._reads_inputs)
         for name, rows in reader.read(slices, {}):
             if reader.lacked_keys:  # 0.1.0 cut some files into other rows, so its slices only lend their answers
@@ -312,15 +337,15 @@ class _Conversion:
 
 
 class _SliceReader:
-    """Reads the slices of one origin as today's."""
+    """A `_SliceReader` reads the format 1 slices of one origin, and converts them to format 2."""
 
     def __init__(self, reads_input: bool) -> None:
         self._reads_input = reads_input
-        self._input: dict[int, tuple[int, set[int]]] | None = None  # by row: its key, and what 0.1.0 would have stored
-        self._moved: dict[int, int] = {}  # the same keys by what 0.1.0 would have stored
+        self._input: dict[int, tuple[int, set[int]]] | None = None  # by row number: the row's key and its `_traces`
+        self._moved: dict[int, int] = {}  # the same keys by trace, for rows whose numbers have changed
         self.uri, self.whole_slices, self.lacked_keys, self.is_reusable = "", 0, False, True
 
-    def read(self, slices: Slices, held: Mapping[str, RowRanges]) -> Iterator[tuple[SliceName, ScoredRows]]:
+    def read(self, slices: Slices, held: Mapping[str, RowRanges]) -> Iterator[tuple[SliceName, StoredRows]]:
         for name, file in slices.items():
             try:
                 table, old = decode_file(file.uri, files.read(file.uri), _FOOTER)
@@ -330,14 +355,17 @@ class _SliceReader:
             self.uri, self.whole_slices = old.source, self.whole_slices + old.whole
             keys = self._keys_from_input(name, table, old) if old.keys is None else old.keys
             footer = Footer(RESULTS_FORMAT_VERSION, old.counts, old.rejections, old.breakdown, keys, old.seen)
-            rows = ScoredRows(_with_present_columns(table), footer)
+            rows = StoredRows(_with_present_columns(table), footer)
             statuses = rows.facts()["status"]
-            for hold, ranges in held.items():
-                statuses[np.isin(rows.numbers, list(numbers_in(ranges)))] = HELD_IN + hold
+            for hold_id, ranges in held.items():
+                statuses[np.isin(rows.numbers, list(numbers_in(ranges)))] = HELD_IN + hold_id
             yield name, rows.with_statuses(statuses)
 
     def _keys_from_input(self, name: SliceName, table: pa.Table, old: _Footer) -> str:
-        """Take each row's key from the input, if that still has the row. Else it will match nothing."""
+        """Return the encoded keys of a slice of 0.1.0, which stored none, by finding its rows in the input.
+
+        A row that the input has no longer gets a key that matches nothing.
+        """
         if self._input is None:
             self._input, self.lacked_keys = {}, True
             with suppress(ShardError, UsageError):
@@ -364,12 +392,18 @@ def _traces(row: Question | Rejection) -> set[int]:
 
 
 def _with_present_columns(table: pa.Table) -> pa.Table:
-    """The run that answered a row stands in for the one that published it. 0.1.0 named neither."""
-    count = table.column_names.index("run") + 1 if "run" in table.column_names else table.num_columns
-    ours = conformed(
-        table.select(range(count)), SCHEMA if "prediction" in table.column_names[:count] else SUMMARY_SCHEMA
+    """Convert a table of format 1 to the present schema, with its kept columns at the end.
+
+    The run that answered a row stands in for the run that published it. 0.1.0 named neither.
+    """
+    builtin_count = table.column_names.index("run") + 1 if "run" in table.column_names else table.num_columns
+    converted = conformed(
+        table.select(range(builtin_count)),
+        SCHEMA if "prediction" in table.column_names[:builtin_count] else SUMMARY_SCHEMA,
     )
-    ours = ours.set_column(ours.num_columns - 1, "published_by", ours["run"].fill_null(""))
-    for place in range(count, table.num_columns):
-        ours = ours.append_column(free_name(table.column_names[place], own_names(ours.schema)), table.column(place))
-    return ours
+    converted = converted.set_column(converted.num_columns - 1, "published_by", converted["run"].fill_null(""))
+    for place in range(builtin_count, table.num_columns):
+        converted = converted.append_column(
+            free_name(table.column_names[place], builtin_names(converted.schema)), table.column(place)
+        )
+    return converted

@@ -1,4 +1,4 @@
-"""history/: one small record for each run."""
+"""The folder history/ holds one small record for each run."""
 
 import math
 import time
@@ -20,7 +20,10 @@ _TIME = "%Y%m%dT%H%M%S.%fZ"
 
 
 class RunRecord:
-    """A run's record. Its name is the run's alone, so it needs no lease, and names sort in the order of the runs."""
+    """A `RunRecord` writes one run's file in history/, whose name sorts after those of earlier runs.
+
+    No other run writes that name, so it needs no lease.
+    """
 
     def __init__(self, folder: str, **facts: Any) -> None:
         now, self._started = datetime.now(UTC), time.monotonic()
@@ -38,29 +41,34 @@ class RunRecord:
         return "status" in self.content
 
     def end(self, error: BaseException | None, **facts: Any) -> None:
-        self.write(**(describe_failure(error) if error else {"status": "done", "error": None, "exit_code": 0}), **facts)
+        """Write the record of a run that has ended, with its error if it failed."""
+        if error:
+            self.write(**describe_failure(error), **facts)
+        else:
+            self.write(status="done", error=None, exit_code=0, **facts)
 
     def write(self, status: str, **facts: Any) -> None:
-        # Rounded down, so that a run never seems to end after one that followed it.
+        # The time is rounded down, so that a run never seems to end after one that followed it.
         seconds = math.floor((time.monotonic() - self._started) * 1000) / 1000
         self.content |= {"status": status, "seconds": seconds, **facts}
         write_document(self._uri, self.content)
 
     @cached_property
     def _uri(self) -> str:
-        """The record is named after the run, unless that would sort before one from a clock that was ahead."""
+        """Return the record's URI. It has the run's time, or a later one if an earlier run's clock was ahead."""
         name = f"{self.id}.json"
-        for last in map(files.basename, _record_uris(self._folder)[-1:]):
-            if last > name:
-                later = datetime.strptime(last.partition("-")[0], _TIME) + timedelta(microseconds=1)
-                name = f"{later:{_TIME}}-{name.partition('-')[2]}"
+        last = max(map(files.basename, _record_uris(self._folder)), default="")
+        if last > name:
+            later = datetime.strptime(last.partition("-")[0], _TIME) + timedelta(microseconds=1)
+            name = f"{later:{_TIME}}-{name.partition('-')[2]}"
         return files.join(self._folder, "history", name)
 
 
 def latest_records(folder: str, count: int, known: Mapping[str, dict[str, Any]] = {}) -> dict[str, dict[str, Any]]:
-    """Return the last records by file name, the oldest first. Those of `known` that had ended are not read again.
+    """Return the records of a folder's last `count` runs by file name, the oldest first.
 
-    A record that cannot be read is left out, since nothing depends on it.
+    The records in `known` whose runs had ended are not read again. A record that cannot be read is left out, since
+    nothing depends on it.
     """
 
     def read(uri: str) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""One type for each kept column, so that plain readers take the published files for one table."""
+"""Each kept column gets one type, so that plain readers take the published files for one table."""
 
 from collections.abc import Collection, Iterable
 
@@ -13,7 +13,7 @@ class KeptTypes:
         self.inexact: set[str] = set()  # columns with a value that their common type has turned out not to hold
 
     def common(self, schemas: Iterable[pa.Schema]) -> pa.Schema:
-        """Return the columns that are still to be kept, each with a type that holds all its values."""
+        """Merge schemas into one with the columns that are still kept, each with a type that holds all its values."""
         distinct = list(dict.fromkeys(schemas))
         common = pa.schema([field for field in common_schema(distinct) if is_kept(field.name, self._keep_columns)])
         for name in self.inexact & set(common.names):
@@ -22,7 +22,7 @@ class KeptTypes:
         return common
 
     def turned_to_text(self, before: pa.Schema, arriving: Iterable[pa.Schema]) -> str | None:
-        """Return a column that has a type in `before`, and that `arriving` would turn into text."""
+        """Return the name of a column of `before` that a merge with the `arriving` schemas would turn into text."""
         after = self.common([before, *arriving])
         typed = (field.name for field in before if field.type not in (pa.string(), pa.null()))
         return next((name for name in typed if name in after.names and after.field(name).type == pa.string()), None)

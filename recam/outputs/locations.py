@@ -1,4 +1,4 @@
-"""Where a job writes."""
+"""This module resolves and checks the folders that a job writes: its output and its caches."""
 
 from recam.core.errors import UsageError
 from recam.inputs.shards import OutputFolder
@@ -10,6 +10,7 @@ CACHES_IN_OUTPUT = f"(summaries|embeddings)/{_CACHE_FILES}"
 
 
 def output_folder(location: str) -> str:
+    """Normalize an output's location, and refuse a file or a place that Ray deletes after the job."""
     output = files.normalize(location)
     if files.in_job_folder(output):
         raise UsageError(
@@ -22,11 +23,12 @@ def output_folder(location: str) -> str:
 
 
 def cache_folders(output: str, summaries: str | None, embeddings: str | None) -> Caches:
-    in_output = files.join(output, "summaries")
-    return Caches(output_folder(summaries) if summaries else in_output, embeddings and output_folder(embeddings))
+    """Return the folders of the summary and embedding caches. By default, summaries are kept in the output."""
+    summary_folder = output_folder(summaries) if summaries else files.join(output, "summaries")
+    return Caches(summary_folder, output_folder(embeddings) if embeddings else embeddings)
 
 
 def written_folders(output: str, own_files: str, caches: Caches) -> list[OutputFolder]:
-    """The output may also hold the caches of earlier runs, which had other flags."""
-    in_output = f"{own_files}|{CACHES_IN_OUTPUT}"
+    """Return each folder that a job writes, with a pattern for the files in it that are recam's."""
+    in_output = f"{own_files}|{CACHES_IN_OUTPUT}"  # earlier runs, with other flags, may have left caches there
     return [OutputFolder(output, in_output), *(OutputFolder(folder, _CACHE_FILES) for folder in caches.folders)]

@@ -1,4 +1,4 @@
-"""The log of a folder of results, which alone says what is published.
+"""The log of a folder of results alone says what is published.
 
 A commit replaces data/log.json, and only if that is still what its writer last saw. A writer begins with a commit, so
 an earlier writer can make no other. The entries of the shards are in pages, which never change and which commits share.
@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -21,7 +22,7 @@ from recam.storage.swap import LeaseCheck
 
 DATA = "data"
 LOG = f"{DATA}/log.json"
-REACH = 7  # the publications that can be undone
+REACH = 7  # how many publications can be undone
 NAME = r"(\d{8})-[0-9a-f]{24}"  # of a part or a page. It begins with the commit with which its writer began.
 DATA_FILE = rf"{NAME}\.(parquet|jsonl|json)"
 _PAGE_GROWTH = 8  # a page is merged into the next unless it is so many times as large, which keeps pages few
@@ -43,13 +44,15 @@ def new_name(writer: int) -> str:
 
 
 class Log:
+    """A `Log` reads and commits the state of a folder of results, and caches the pages that it has read."""
+
     def __init__(self, folder: str, head: Head, version: str | None = None) -> None:
-        """Without a `version`, the folder has no log yet."""
-        self.folder, self.head, self._version = folder, head, version
+        self.folder, self.head = folder, head
+        self._version = version  # of log.json as last seen, or None if the folder has no log yet
         self.data = files.join(folder, DATA)
         self.writer = head.number  # the commit with which this writer began
         self.guard: LeaseCheck = lambda: None
-        self.scratch: object = None  # a temporary folder that has to live as long as this does
+        self.scratch: object = None  # a temporary folder that has to live as long as the log does
         self._pages: dict[str, dict[str, Entry | None]] = {}
 
     @classmethod
@@ -62,7 +65,7 @@ class Log:
         return self.head.state
 
     def entries(self, pages: Iterable[str] | None = None) -> Entries:
-        """Return the entries that `pages` hold, which by default are those of the present state."""
+        """Return the shards' entries in the named pages of the log, or by default those of the present state."""
         names = list(self.state.pages if pages is None else pages)
         unread = [name for name in names if name not in self._pages]
         self._pages.update(zip(unread, files.in_parallel(self._read_page, unread), strict=True))
@@ -70,28 +73,29 @@ class Log:
         return {shard_id: entry for shard_id, entry in merged.items() if entry}
 
     def begin(self, guard: LeaseCheck) -> None:
-        """Fence out all earlier writers."""
+        """Become the folder's writer, by a commit that makes any further commit of an earlier writer fail."""
         self.guard = guard
         self.commit()
         self.writer = self.head.number
 
     def commit(self, **changes: Any) -> None:
-        """Commit the head with `changes` to its fields."""
+        """Replace log.json with a head that has these `changes`. Raise `LeaseLost` if another writer came first."""
         head = self.head.model_copy(update={**changes, "number": self.head.number + 1})
         self.guard()
-        content = _stored(head, f'"write":"{uuid.uuid4().hex}",')
+        content = _encode(head, f'"write":"{uuid.uuid4().hex}",')
         if not (version := files.replace_if(files.join(self.folder, LOG), content, self._version)):
             raise LeaseLost(f"Another run has taken over {self.folder}, so this one has stopped.")
         self.head, self._version = head, version
 
     def commit_state(self, state: State, entries: Entries, **changes: Any) -> None:
-        """Commit `state` with `entries`. Copies get new names where the published version is another."""
+        """Store `entries` and commit them as `state`. Where the published files change, the copies get new names."""
         before = self.entries()
 
         def named(shard_id: str, entry: Entry) -> Entry:
             old = before.get(shard_id)
-            is_same = old and old.published_parts == entry.published_parts
-            number = old.published_in if old and is_same else self.head.number + 1
+            number = self.head.number + 1
+            if old and old.published_parts == entry.published_parts:
+                number = old.published_in
             return entry if entry.published_in == number else replace(entry, published_in=number)
 
         entries = {shard_id: named(shard_id, entry) for shard_id, entry in entries.items()}
@@ -99,19 +103,19 @@ class Log:
         self.commit(state=state, **changes)
 
     def store(self, entries: Entries, base: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """Return pages that hold `entries`. They share what they can with the pages `base`."""
+        """Write a page of the entries that differ from those in the pages `base`, and return all the pages needed."""
         before, shared = self.entries(base), list(base)
-        changed = {name for name, entry in entries.items() if entry is not before.get(name)}
+        changed = {shard_id for shard_id, entry in entries.items() if entry is not before.get(shard_id)}
         changed |= before.keys() - entries.keys()
         if not changed:
             return base
         while shared and len(self._pages[shared[-1]]) <= _PAGE_GROWTH * len(changed):
             changed |= self._pages[shared.pop()].keys()
-        page = {name: entries.get(name) for name in sorted(changed) if shared or name in entries}
+        page = {shard_id: entries.get(shard_id) for shard_id in sorted(changed) if shared or shard_id in entries}
         if not page:
             return ()
         name = new_name(self.writer)
-        files.write(files.join(self.data, f"{name}.json"), _stored(_Page.model_construct(shards=page)))
+        files.write(files.join(self.data, f"{name}.json"), _encode(_Page.model_construct(shards=page)))
         self._pages[name] = page
         return (*shared, name)
 
@@ -122,13 +126,15 @@ class Log:
             found = re.fullmatch(DATA_FILE, name := files.relative(file.uri, self.data))
             if found and int(found[1]) <= self.writer:
                 dead.setdefault(name.partition(".")[0], []).append(file)
-        states = (self.state, *self.head.earlier)
-        lists = [pages for state in states for pages in (state.pages, *(one.pages for one in state.refusals.values()))]
-        for name in {name for pages in lists for name in pages}:
+        page_lists = [state.pages for state in self.head.states]
+        page_lists += [refusal.pages for state in self.head.states for refusal in state.refusals.values()]
+        for name in chain.from_iterable(page_lists):
             dead.pop(name, None)
-        for pages in lists:
-            entries = self.entries(pages).values() if dead else ()
-            for part in (part for entry in entries for version in entry.versions for part in version.parts):
+        for pages in page_lists:
+            if not dead:  # so that a night with nothing to delete reads no old page
+                break
+            versions = (version for entry in self.entries(pages).values() for version in entry.versions)
+            for part in (part for version in versions for part in version.parts):
                 dead.pop(part.name, None)
         deleted = [file for group in dead.values() for file in group]
         files.delete_all([file.uri for file in deleted])
@@ -139,6 +145,6 @@ class Log:
         return parse_document(uri, files.read(uri), _Page)[1].shards
 
 
-def _stored(document: Stored, first_keys: str = "") -> bytes:
+def _encode(document: Stored, first_keys: str = "") -> bytes:
     fields = document.model_dump_json(exclude_defaults=True).removeprefix("{")
     return f'{{"format_version":{RESULTS_FORMAT_VERSION},{first_keys}{fields}'.encode()

@@ -1,4 +1,4 @@
-"""Telling which rows of an arriving shard are published already, which are held, and which are new.
+"""Matching tells which rows of an arriving shard are published already, which are held, and which are new.
 
 A shard's rows are matched first with its own earlier rows. Those that are left are matched with the rows that other
 arriving shards have lost, and with any shard of which more than half arrives. An earlier row matches at most one.
@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from recam.core.metrics import Counts
 from recam.core.records import Rejection
-from recam.outputs.parts import Statuses, files_of, read_facts, read_groups
-from recam.outputs.predictions import FACTS, HELD_IN, NEW, PASSED, PUBLISHED_BY, Facts, count
-from recam.outputs.row_keys import Keys, are_in, is_mostly_in, matches, sample_keys
+from recam.outputs.facts import FACTS, HELD_IN, NEW, PASSED, PUBLISHED_BY, Facts, count, is_held
+from recam.outputs.parts import Statuses, files_of, read_facts, read_files
+from recam.outputs.row_keys import Keys, are_in, concat_keys, distinct_in, is_mostly_in, matches, sample_keys
 from recam.outputs.slices.columns import kept_schema
-from recam.outputs.state import Entry, Version
+from recam.outputs.state import Entry
 from recam.storage.files import File
 
 LOST = "lost"
@@ -27,7 +27,7 @@ LOST = "lost"
 
 @dataclass(frozen=True)
 class Arrival:
-    """A whole version of a shard that awaits a verdict: one that was just scored, or one that has waited."""
+    """An `Arrival` is a whole version of a shard that awaits a verdict, because it was just scored or has waited."""
 
     shard_id: str
     uri: str
@@ -40,6 +40,8 @@ class Arrival:
 
 @dataclass(frozen=True)
 class MatchTask:
+    """A `MatchTask` asks a worker to match some arriving shards with stored rows and with each other."""
+
     arrivals: tuple[Arrival, ...]
     others: tuple[Entry, ...] = ()  # shards that do not arrive, and that may share rows with those that do
 
@@ -50,19 +52,22 @@ class MatchTask:
 
 @dataclass(frozen=True)
 class Matcher:
-    """What holds for all tasks of one run."""
+    """A `Matcher` holds the settings that all matching tasks of one run have in common."""
 
-    data: str  # the folder
-    samples: Keys  # sorted: those of all earlier shards
+    data: str  # the URI of data/
+    samples: Keys  # sorted: the sampled keys of all stored shards
     withdrawn: Mapping[str, str]  # the hold of the rows that each undone run had published
     damaged: frozenset[str] = frozenset()  # the URIs of shards whose stored rows cannot be read
-    compares: bool = False  # two systems
+    compares_systems: bool = False  # in an overwrite
     removed: frozenset[str] = frozenset()  # the URIs of files that their tables have dropped
 
 
 @dataclass
 class Matched:
-    """What was found of one arrival. A group of rows is NEW, PASSED, or the status of one hold."""
+    """A `Matched` holds the statuses and counts that matching has found for one arriving shard.
+
+    Its rows fall into groups. A group is NEW, PASSED, or the status of one hold.
+    """
 
     statuses: Statuses
     counts: dict[str, Counts]  # by group
@@ -71,10 +76,10 @@ class Matched:
     moved_out: int  # its earlier rows that only other shards have now
     missing: int  # its earlier rows that no shard has now
     spoiled: int  # if a table has dropped files: its rejected rows that no other shard has published
-    relabelled: Counter[str]  # the groups with rows that have another label or subtask, and how many have none now
+    relabelled: Counter[str]  # for each group with a changed label or subtask, how many rows lost their labels
     schemas: list[pa.Schema]  # of its files' kept columns
     sample: str
-    found: Keys  # the earlier shards' samples that are among its new rows
+    sample_hits: Keys  # the stored shards' sampled keys that are among its new rows
     first_rejection: Rejection | None
     last_is_rejected: bool
     last_alone_is_new: bool
@@ -85,59 +90,71 @@ class Matched:
         self.total = Counts.total(self.counts.values())
 
 
-class _Stored(NamedTuple):
-    """A shard's stored rows: first the published, and then the others that wait."""
+class _EarlierRows(NamedTuple):
+    """An `_EarlierRows` holds the facts of a shard's stored rows: first the published, then the others that wait."""
 
     rows: Facts
-    published: int
+    published: int  # how many of the rows are published
     keys: list[Keys]  # of each version
 
     def is_mostly_in(self, sorted_pool: Keys) -> bool:
         return any(is_mostly_in(keys, sorted_pool) for keys in self.keys)
 
 
+class _Context(NamedTuple):
+    """A `_Context` holds what the shards of one task have, to tell a row that has moved from one that is lost."""
+
+    keys: Keys  # sorted: those of the scored rows in the arrivals and in their copies
+    statuses: NDArray[np.object_]  # of those rows
+    published_keys: Keys  # sorted: those of the published rows in the shards that do not arrive
+
+
 class _Shard:
-    """The rows of one arrival, matched with its own stored ones."""
+    """A `_Shard` holds the facts of one arriving shard's rows, matched with the same shard's stored rows."""
 
     def __init__(self, arrival: Arrival, matcher: Matcher) -> None:
         self.arrival, self.relabelled = arrival, Counter[str]()
         self.schemas: dict[pa.Schema, None] = {}
         self.first_rejection: Rejection | None = None
         facts = []
-        for rows in (rows for group in read_groups(arrival.files) for rows in group):
+        for rows in read_files(arrival.files):
             facts.append(rows.facts())
             self.first_rejection = self.first_rejection or next(iter(rows.footer.rejections), None)
             self.schemas[kept_schema(rows.table.schema)] = None
         self.rows = np.concatenate(facts)
         self.rows["status"] = NEW
-        self.stored = _read_stored(arrival.earlier, matcher)
-        self.earlier, self.published = self.stored.rows, self.stored.published
-        self.places = _take_statuses(self.rows, self.earlier, self.relabelled)
-        self.is_taken = np.zeros(len(self.earlier), np.bool_)
+        self.earlier = _read_earlier(arrival.earlier, matcher)
+        self.places = _take_statuses(self.rows, self.earlier.rows, self.relabelled)  # of each row among the earlier
+        self.is_taken = np.zeros(len(self.earlier.rows), np.bool_)  # for each earlier row, whether it was matched
         self.is_taken[self.places[self.places >= 0]] = True
         if arrival.earlier and arrival.earlier.held and arrival.uri in matcher.damaged:
             self.rows["status"] = HELD_IN + next(iter(arrival.earlier.held))  # nothing tells which rows were held
 
 
 def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
+    """Give each row of a task's arriving shards the status of the stored row that it matches, and count the results."""
     shards = [_Shard(arrival, matcher) for arrival in task.arrivals]
-    elsewhere, others = np.empty(0, FACTS), [_read_stored(entry, matcher) for entry in task.others]
-    if len(shards) > 1 or task.others:
+    others = [_read_earlier(entry, matcher) for entry in task.others]
+    present = np.empty(0, FACTS)
+    if len(shards) > 1 or others:
         _match_across(shards, others, [entry.uri in matcher.removed for entry in task.others])
-        present = [one.rows for one, entry in zip(others, task.others, strict=True) if _is_copy(entry, task.arrivals)]
-        elsewhere = np.concatenate([*(shard.rows for shard in shards), *present])
-        elsewhere = elsewhere[elsewhere["scored"]]
-        elsewhere = elsewhere[np.argsort(elsewhere["key"])]
-    keys = np.ascontiguousarray(elsewhere["key"])
-    published = np.sort(np.concatenate([keys[:0], *(other.rows["key"][: other.published] for other in others)]))
-    return [_summarize(shard, keys, elsewhere["status"], published, matcher) for shard in shards]
+        pairs = zip(others, task.others, strict=True)
+        copies = [other.rows for other, entry in pairs if _is_copy(entry, task.arrivals)]
+        present = np.concatenate([*(shard.rows for shard in shards), *copies])
+        present = present[present["scored"]]
+        present = present[np.argsort(present["key"])]
+    published_keys = np.sort(concat_keys(other.rows["key"][: other.published] for other in others))
+    context = _Context(np.ascontiguousarray(present["key"]), present["status"], published_keys)
+    return [_summarize(shard, context, matcher) for shard in shards]
 
 
 def group_of(status: str) -> str:
+    """Return the group that a row's status is judged in, which is PASSED for all published rows."""
     return PASSED if status.startswith(PUBLISHED_BY) else status
 
 
 def may_have_copies_in(original: Entry, other: Entry) -> bool:
+    """Return whether the shard `other` has arrived since rows of `original` were first seen to be copied."""
     return original.copied_since is not None and other.arrived >= original.copied_since and other.uri != original.uri
 
 
@@ -145,28 +162,22 @@ def _is_copy(entry: Entry, arrivals: Iterable[Arrival]) -> bool:
     return any(arrival.earlier and may_have_copies_in(arrival.earlier, entry) for arrival in arrivals)
 
 
-def _read_stored(entry: Entry | None, matcher: Matcher) -> _Stored:
-    def read(version: Version | None) -> Facts:
-        return read_facts(files_of(matcher.data, version) if version else ())
-
+def _read_earlier(entry: Entry | None, matcher: Matcher) -> _EarlierRows:
+    """Read the facts of a shard's stored rows. A row that is in both its versions is there once, as published."""
     if not entry or entry.uri in matcher.damaged:
-        return _Stored(read(None), 0, [])
-    published, waiting = read(entry.published), read(entry.waiting)
-    for run, hold in matcher.withdrawn.items():
-        waiting["status"][waiting["status"] == PUBLISHED_BY + run] = HELD_IN + hold
-    waiting = waiting[np.argsort(_is_held(waiting), kind="stable")]
+        return _EarlierRows(np.empty(0, FACTS), 0, [])
+    published, waiting = (read_facts(files_of(matcher.data, version)) for version in (entry.published, entry.waiting))
+    for run, hold_id in matcher.withdrawn.items():
+        waiting["status"][waiting["status"] == PUBLISHED_BY + run] = HELD_IN + hold_id
+    waiting = waiting[np.argsort(is_held(waiting), kind="stable")]
     unpublished = waiting[matches(waiting["identity"], published["identity"]) < 0]
-    return _Stored(np.concatenate([published, unpublished]), len(published), [published["key"], waiting["key"]])
-
-
-def _is_held(rows: Facts) -> NDArray[np.bool_]:
-    return np.fromiter((status.startswith(HELD_IN) for status in rows["status"].tolist()), np.bool_, len(rows))
+    return _EarlierRows(np.concatenate([published, unpublished]), len(published), [published["key"], waiting["key"]])
 
 
 def _places_in(rows: Facts, pool: Facts) -> NDArray[np.int64]:
-    """Return for each row the place in `pool` of the same row, or else of a held one with its text, or else -1."""
+    """Return for each row the index in `pool` of an identical row, or else of a held row with its text, or else -1."""
     places = matches(rows["identity"], pool["identity"])
-    is_free = _is_held(pool)
+    is_free = is_held(pool)
     is_free[places[places >= 0]] = False
     unmatched, free = np.flatnonzero(places < 0), np.flatnonzero(is_free)
     found = matches(rows["key"][unmatched], pool["key"][free])
@@ -175,77 +186,95 @@ def _places_in(rows: Facts, pool: Facts) -> NDArray[np.int64]:
 
 
 def _take_statuses(rows: Facts, pool: Facts, relabelled: Counter[str]) -> NDArray[np.int64]:
+    """Give each row the status of its match in `pool`, and return the matches' indices, or -1 for none.
+
+    The status of each match with another label or subtask is entered in `relabelled`, which counts the lost labels.
+    """
     places = _places_in(rows, pool)
     is_matched, earlier = places >= 0, pool[places[places >= 0]]
     rows["status"][is_matched] = earlier["status"]
     has_changed = earlier["identity"] != rows["identity"][is_matched]
     has_lost_label = (earlier["label"] >= 0) & (rows["label"][is_matched] < 0)
-    for status, is_lost in zip(earlier["status"][has_changed], has_lost_label[has_changed].tolist(), strict=True):
-        relabelled[status] += is_lost
+    relabelled.update(dict.fromkeys(earlier["status"][has_changed], 0))
+    relabelled.update(earlier["status"][has_changed & has_lost_label].tolist())
     return places
 
 
-def _match_across(shards: Sequence[_Shard], others: Sequence[_Stored], are_removed: Sequence[bool]) -> None:
+def _match_across(shards: Sequence[_Shard], others: Sequence[_EarlierRows], are_removed: Sequence[bool]) -> None:
+    """Give the arrivals' rows that are still new the statuses of the rows that have moved or been copied to them."""
     are_new = [shard.rows["status"] == NEW for shard in shards]
     new = np.concatenate([shard.rows[is_new] for shard, is_new in zip(shards, are_new, strict=True)])
     new_keys = np.sort(new["key"])
-    pools = [shard.earlier[~shard.is_taken] for shard in shards]
-    for shard in shards:
+    pools = [shard.earlier.rows[~shard.is_taken] for shard in shards]
+    for shard, is_new in zip(shards, are_new, strict=True):
         # Rows that a shard has added to itself a second time are new.
-        own_new = np.sort(shard.rows["key"][shard.rows["status"] == NEW])
-        if shard.stored.is_mostly_in(new_keys) and not shard.stored.is_mostly_in(own_new):
-            pools.append(shard.earlier[shard.is_taken])
-    # A table rewrites a file to delete rows from it, however few are left.
-    pools += [
-        one.rows
-        for one, is_removed in zip(others, are_removed, strict=True)
-        if is_removed or one.is_mostly_in(new_keys)
-    ]
+        added_keys = np.sort(shard.rows["key"][is_new])
+        if shard.earlier.is_mostly_in(new_keys) and not shard.earlier.is_mostly_in(added_keys):
+            pools.append(shard.earlier.rows[shard.is_taken])
+    for other, is_removed in zip(others, are_removed, strict=True):
+        # A table rewrites a file to delete rows from it, however few are left.
+        if is_removed or other.is_mostly_in(new_keys):
+            pools.append(other.rows)
     pool = np.concatenate(pools)
-    _take_statuses(new, pool[np.argsort(~_is_held(pool), kind="stable")], shards[0].relabelled)
+    _take_statuses(new, pool[np.argsort(~is_held(pool), kind="stable")], shards[0].relabelled)
     ends = np.cumsum([is_new.sum() for is_new in are_new])
     for shard, is_new, statuses in zip(shards, are_new, np.split(new["status"], ends[:-1]), strict=True):
         shard.rows["status"][is_new] = statuses
 
 
-def _summarize(
-    shard: _Shard, keys_elsewhere: Keys, statuses_elsewhere: NDArray, published_keys: Keys, matcher: Matcher
-) -> Matched:
-    rows, entry = shard.rows, shard.arrival.earlier
+def _summarize(shard: _Shard, context: _Context, matcher: Matcher) -> Matched:
+    """Reduce a shard's matched rows to the statuses and counts that the driver needs."""
+    rows = shard.rows
     statuses = Statuses.pack(rows["status"].tolist())
     groups = statuses._replace(names=tuple(map(group_of, statuses.names))).unpack()
-    counts = {group: count(rows[groups == group]) for group in set(groups.tolist())}
-
-    scored, earlier = rows[rows["scored"]], shard.earlier[shard.earlier["scored"]]
-    scored = scored[np.argsort(_is_held(scored), kind="stable")]
-    fates, places = np.full(len(earlier), LOST, object), matches(earlier["key"], scored["key"])
-    fates[places >= 0] = scored["status"][places[places >= 0]]
-    has_moved = ~are_in(earlier["key"], np.sort(scored["key"])) & are_in(earlier["key"], keys_elsewhere)
-    fates[has_moved] = statuses_elsewhere[np.searchsorted(keys_elsewhere, earlier["key"][has_moved])]
-    published_fates = Counter(map(group_of, fates[: shard.earlier["scored"][: shard.published].sum()].tolist()))
-    if shard.arrival.is_reread and entry and entry.published:  # its texts may read otherwise, so only numbers tell
-        published_fates[LOST] = min(published_fates[LOST], max(0, entry.published.counts.scored.total() - len(scored)))
-
-    is_unchanged, is_new = (shard.places >= 0) & (shard.places < shard.published), groups == NEW
-    compared = None
-    if matcher.compares:
-        ours, theirs = rows[is_unchanged], shard.earlier[shard.places[is_unchanged]]
-        is_fair = ours["scored"] & ~ours["seen"] & ~theirs["seen"]
-        compared = count(ours[is_fair]), count(theirs[is_fair])
+    is_new = groups == NEW
+    is_unchanged = (shard.places >= 0) & (shard.places < shard.earlier.published)
+    fates, has_moved = _fates(shard, context)
     return Matched(
         statuses,
-        counts,
+        counts={group: count(rows[groups == group]) for group in set(groups.tolist())},
         unchanged=int(is_unchanged.sum()),
-        fates=published_fates,
+        fates=_count_published_fates(shard, fates),
         moved_out=int(has_moved.sum()),
         missing=int((fates == LOST).sum()),
-        spoiled=int((~rows["scored"] & ~are_in(rows["key"], published_keys)).sum()) if matcher.removed else 0,
+        spoiled=int((~rows["scored"] & ~are_in(rows["key"], context.published_keys)).sum()) if matcher.removed else 0,
         relabelled=shard.relabelled,
         schemas=list(shard.schemas),
         sample=sample_keys(rows["key"]),
-        found=np.unique(rows["key"][is_new & are_in(rows["key"], matcher.samples)]),
+        sample_hits=distinct_in(rows["key"][is_new], matcher.samples),
         first_rejection=shard.first_rejection,
         last_is_rejected=bool(len(rows) and not rows["scored"][-1]),
         last_alone_is_new=bool(is_new.sum() == 1 and is_new[-1]),
-        compared=compared,
+        compared=_compare_systems(shard, is_unchanged) if matcher.compares_systems else None,
     )
+
+
+def _fates(shard: _Shard, context: _Context) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
+    """Return the fate of each of a shard's earlier scored rows, and whether only other shards now have the row.
+
+    A row's fate is the status of the row that now has its text, or LOST.
+    """
+    keys = shard.earlier.rows["key"][shard.earlier.rows["scored"]]
+    scored = shard.rows[shard.rows["scored"]]
+    scored = scored[np.argsort(is_held(scored), kind="stable")]
+    fates, places = np.full(len(keys), LOST, object), matches(keys, scored["key"])
+    fates[places >= 0] = scored["status"][places[places >= 0]]
+    has_moved = ~are_in(keys, np.sort(scored["key"])) & are_in(keys, context.keys)
+    fates[has_moved] = context.statuses[np.searchsorted(context.keys, keys[has_moved])]
+    return fates, has_moved
+
+
+def _count_published_fates(shard: _Shard, fates: NDArray[np.object_]) -> Counter[str]:
+    published = shard.earlier.rows["scored"][: shard.earlier.published].sum()
+    counts, entry = Counter(map(group_of, fates[:published].tolist())), shard.arrival.earlier
+    if shard.arrival.is_reread and entry:
+        # Other flags may make other texts of the same file, so only a smaller number of rows shows a loss.
+        counts[LOST] = min(counts[LOST], max(0, entry.published_rows - int(shard.rows["scored"].sum())))
+    return counts
+
+
+def _compare_systems(shard: _Shard, is_unchanged: NDArray[np.bool_]) -> tuple[Counts, Counts]:
+    """Count the new system's answers and the old system's, on the unchanged rows that neither was trained on."""
+    new, old = shard.rows[is_unchanged], shard.earlier.rows[shard.places[is_unchanged]]
+    is_fair = new["scored"] & ~new["seen"] & ~old["seen"]
+    return count(new[is_fair]), count(old[is_fair])

@@ -1,10 +1,10 @@
-"""Reading a shard's rows from slices or parts, and writing them as the parts of a version."""
+"""This module reads a shard's rows from slices or parts, and writes them as the parts of a version."""
 
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,12 @@ from recam.core.records import Rejection, chunks
 from recam.inputs.columns import ALL_COLUMNS
 from recam.inputs.kept import conformed, is_kept
 from recam.outputs.copies import md5_of
+from recam.outputs.facts import FACT_COLUMNS, FACTS, Facts
 from recam.outputs.log import new_name
-from recam.outputs.predictions import FACT_COLUMNS, FACTS, Facts, ScoredRows
-from recam.outputs.row_keys import KEY, Keys, RowRanges, are_in, encode_keys, sample_keys
-from recam.outputs.slices.columns import encode_schema, kept_schema, own_names, whole_schema
+from recam.outputs.row_keys import KEY, Keys, RowRanges, concat_keys, distinct_in, encode_keys, sample_keys
+from recam.outputs.slices.columns import builtin_names, encode_schema, kept_schema, whole_schema
 from recam.outputs.state import Part, Version
+from recam.outputs.stored_rows import StoredRows
 from recam.storage import files
 from recam.storage.documents import rejection_line
 from recam.storage.files import File
@@ -33,7 +34,7 @@ _PART_BYTES = 32 << 20
 
 
 class Statuses(NamedTuple):
-    """The status of each row of a shard, packed, since it passes through the driver."""
+    """A `Statuses` holds the status of each row of a shard, compressed since it passes through the driver."""
 
     names: tuple[str, ...]
     codes: bytes
@@ -50,9 +51,9 @@ class Statuses(NamedTuple):
 
 @dataclass(frozen=True)
 class Writer:
-    """What holds for all versions that one run writes."""
+    """A `Writer` holds the settings that all versions which one run writes have in common."""
 
-    data: str  # the folder
+    data: str  # the URI of data/
     number: int  # the commit with which the run began
     undoable_runs: Collection[str] = ()
     run: str | None = None
@@ -63,64 +64,71 @@ class Writer:
 
 @dataclass(frozen=True)
 class WriteTask:
+    """A `WriteTask` asks a worker to write the rows of `files` as one version of a shard."""
+
     uri: str
     input_version: str
     files: tuple[File, ...]
     columns: pa.Schema  # the kept ones
-    statuses: Statuses | None = None  # None leaves them as they are
+    statuses: Statuses | None = None  # None keeps the rows' stored statuses
     reusable: bool = True
 
 
 class Written(NamedTuple):
     version: Version
     answered: int  # its rows that this run's models answered
-    found: Keys  # the writer's samples that it has
+    sample_hits: Keys  # the keys in the writer's `samples` that it has
 
 
-def files_of(data: str, version: Version) -> tuple[File, ...]:
-    return tuple(File(files.join(data, f"{part.name}.parquet"), part.size, part.md5) for part in version.parts)
+def files_of(data: str, version: Version | None) -> tuple[File, ...]:
+    parts = version.parts if version else ()
+    return tuple(File(files.join(data, f"{part.name}.parquet"), part.size, part.md5) for part in parts)
 
 
-def read_groups(stored: Sequence[File], columns: Iterable[str] | None = None) -> Iterator[list[ScoredRows]]:
-    """Yield the files' rows in order, as many files at a time as make one part."""
+def read_groups(stored: Sequence[File], columns: Iterable[str] | None = None) -> Iterator[list[StoredRows]]:
+    """Read files of results in order, and yield their contents in groups that are the size of one part."""
     for group in chunks(stored, SLICES_PER_PART, lambda file: file.size, _PART_BYTES):
         if len(group) == 1:
-            yield [ScoredRows.read(group[0].uri, columns)]
+            yield [StoredRows.read(group[0].uri, columns)]
         else:
-            yield files.in_parallel(lambda file: ScoredRows.read(file.uri, columns), group)
+            yield files.in_parallel(lambda file: StoredRows.read(file.uri, columns), group)
+
+
+def read_files(stored: Sequence[File], columns: Iterable[str] | None = None) -> Iterator[StoredRows]:
+    return chain.from_iterable(read_groups(stored, columns))
 
 
 def read_keys(stored: Sequence[File]) -> Keys:
-    return np.concatenate([np.empty(0, KEY), *(rows.keys for group in read_groups(stored, ()) for rows in group)])
+    return concat_keys(rows.keys for rows in read_files(stored, ()))
 
 
 def read_facts(stored: Sequence[File]) -> Facts:
-    facts = (rows.facts() for group in read_groups(stored, FACT_COLUMNS) for rows in group)
-    return np.concatenate([np.empty(0, FACTS), *facts])
+    return np.concatenate([np.empty(0, FACTS), *(rows.facts() for rows in read_files(stored, FACT_COLUMNS))])
 
 
 def rewrite(data: str, uri: str, version: Version, columns: pa.Schema, statuses: Statuses | None = None) -> WriteTask:
-    """Return the task of writing a stored version again."""
+    """Return a task that writes a stored version again, with these kept columns and statuses."""
     return WriteTask(uri, version.input_version, files_of(data, version), columns, statuses, version.reusable)
 
 
 def write_version(task: WriteTask, writer: Writer) -> Written:
+    """Join a task's files into parts in data/, with the rows' new statuses and without those that are LEFT_OUT."""
     statuses = task.statuses.unpack() if task.statuses else np.empty(0, object)
 
-    def with_statuses(rows: ScoredRows) -> ScoredRows:
+    def with_statuses(rows: StoredRows) -> StoredRows:
         nonlocal statuses
-        these, statuses = np.split(statuses, [rows.footer.counts.rows])
-        return rows.with_statuses(these).only(these != LEFT_OUT)
+        of_file, statuses = np.split(statuses, [rows.footer.counts.rows])
+        return rows.with_statuses(of_file).only(of_file != LEFT_OUT)
 
-    def joined() -> Iterator[ScoredRows]:
+    def joined() -> Iterator[StoredRows]:
         for group in read_groups(task.files):
             yield join(list(map(with_statuses, group)) if task.statuses else group, task.columns, writer)
 
     return store_version(joined(), task.input_version, writer, task.reusable)
 
 
-def join(group: Sequence[ScoredRows], columns: pa.Schema, writer: Writer) -> ScoredRows:
-    """Return the rows of several files as one, with the kept columns `columns`."""
+def join(group: Sequence[StoredRows], columns: pa.Schema, writer: Writer) -> StoredRows:
+    """Concatenate the rows and the footers of several files, and give them the kept columns `columns`."""
 
     def as_stored(rejection: Rejection) -> Rejection:
         kept = {name: cell for name, cell in (rejection.kept or {}).items() if is_kept(name, writer.keep_columns)}
@@ -128,14 +136,15 @@ def join(group: Sequence[ScoredRows], columns: pa.Schema, writer: Writer) -> Sco
 
     schema, footers = whole_schema(group[0].table.schema, columns), [rows.footer for rows in group]
     tables = [rows.table for rows in group]
-    if writer.drops_excerpts and "passage_excerpt" in own_names(schema):
+    if writer.drops_excerpts and "passage_excerpt" in builtin_names(schema):
         tables = [table.drop_columns("passage_excerpt") for table in tables]
     breakdown = Breakdown.total(footer.breakdown for footer in footers)
     by_column = {name: groups for name, groups in breakdown.by_column.items() if name in columns.names}
     held: dict[str, RowRanges] = {}
-    for footer, first in zip(footers, accumulate((one.counts.rows for one in footers), initial=0), strict=False):
-        for hold, places in footer.held.items():
-            held.setdefault(hold, []).extend((first + start, first + stop) for start, stop in places)
+    offsets = accumulate((footer.counts.rows for footer in footers), initial=0)
+    for footer, first in zip(footers, offsets, strict=False):
+        for hold_id, places in footer.held.items():
+            held.setdefault(hold_id, []).extend((first + start, first + stop) for start, stop in places)
     footer = replace(
         footers[0],
         counts=Counts.total(footer.counts for footer in footers),
@@ -145,10 +154,11 @@ def join(group: Sequence[ScoredRows], columns: pa.Schema, writer: Writer) -> Sco
         seen=[bounds for footer in footers for bounds in footer.seen],
         held=held,
     )
-    return ScoredRows(pa.concat_tables(conformed(table, schema) for table in tables).combine_chunks(), footer)
+    return StoredRows(pa.concat_tables(conformed(table, schema) for table in tables).combine_chunks(), footer)
 
 
-def store_version(joined: Iterable[ScoredRows], input_version: str, writer: Writer, reusable: bool = True) -> Written:
+def store_version(joined: Iterable[StoredRows], input_version: str, writer: Writer, reusable: bool = True) -> Written:
+    """Write each item of `joined` as one part in data/, and return the version that the parts make up."""
     parts, keys, counts, breakdown, first_rejection = [], [], Counts(), Breakdown(), None
     published_by, answered, columns, digests = Counter[str](), 0, "", []
     for rows in joined:
@@ -170,8 +180,8 @@ def store_version(joined: Iterable[ScoredRows], input_version: str, writer: Writ
     all_keys = np.concatenate(keys)
     undoable = {run: rows for run, rows in published_by.items() if run in writer.undoable_runs}
     tallies = counts, breakdown, sample_keys(all_keys), columns, first_rejection, undoable, reusable
-    found = np.unique(all_keys[are_in(all_keys, writer.samples)])
-    return Written(Version(input_version, tuple(parts), digest([digests, columns]), *tallies), answered, found)
+    version = Version(input_version, tuple(parts), digest([digests, columns]), *tallies)
+    return Written(version, answered, distinct_in(all_keys, writer.samples))
 
 
 def _occurrences(column: pa.ChunkedArray) -> dict[str, int]:

@@ -1,14 +1,14 @@
-"""The passages of some predictions, which the results themselves do not hold."""
+"""This module looks up the passages of predictions, which the results themselves do not hold."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from recam.core.errors import UsageError
-from recam.core.records import Question, group_by
+from recam.core.records import Question, Rejection, group_by
 from recam.core.wording import counted
 from recam.inputs.columns import Columns
 from recam.inputs.kept import is_kept
@@ -23,10 +23,11 @@ log = logging.getLogger(__name__)
 
 
 def with_passages(run: FinishedRun, mistakes: Sequence[PredictionRow], looks_up: bool) -> list[PredictionRow]:
-    """Give each row a `passage`: a stored excerpt, or with `looks_up` the text from a kept column or the input."""
+    """Add `passage` to each row: a stored excerpt, or with `looks_up` the text from a kept column or the input."""
     found: dict[tuple[str, int], str] = {}
-    for source, rows in group_by(mistakes, lambda row: row["source"]).items() if looks_up else ():
-        found |= {(source, number): text for number, text in _passages(run, source, rows).items()}
+    if looks_up:
+        for uri, rows in group_by(mistakes, lambda row: row["source"]).items():
+            found |= {(uri, number): text for number, text in _passages(run, uri, rows).items()}
     rows = [row | {"passage": found.get((row["source"], row["row"]), row["passage_excerpt"])} for row in mistakes]
     if looks_up and (lacking := [row for row in rows if row["passage"] is None]):
         log.warning(
@@ -37,24 +38,31 @@ def with_passages(run: FinishedRun, mistakes: Sequence[PredictionRow], looks_up:
     return rows
 
 
-def _passages(run: FinishedRun, source: str, rows: Sequence[PredictionRow]) -> dict[int, str]:
+def _passages(run: FinishedRun, uri: str, rows: Sequence[PredictionRow]) -> dict[int, str]:
+    """Return the passages of some rows of one shard by row number, from a kept column or else from the input."""
     columns, wanted = Columns(run.row_format), {row["row"] for row in rows}
-    kept = [name for name in run.columns[len(SCHEMA) :] if is_kept(name, columns.names_of("article"))][:1]
+    kept = next((name for name in run.columns[len(SCHEMA) :] if is_kept(name, columns.names_of("article"))), None)
     passages: dict[int, str] = {}
     keys: set[int] = set()
-    for part in (part for part in run.shards[source].parts if part.name in {row["part"] for row in rows}):
-        stored = run.read(part, kept)
+    for part in (part for part in run.shards[uri].parts if part.name in {row["part"] for row in rows}):
+        stored = run.read(part, [kept] if kept else [])
         keys.update(stored.keys[np.isin(stored.numbers, list(wanted))].tolist())
-        for name in kept:
-            texts = zip(stored.table["row"].to_pylist(), stored.texts(name), strict=True)
+        if kept:
+            texts = zip(stored.table["row"].to_pylist(), stored.texts(kept), strict=True)
             passages |= {number: text for number, text in texts if number in wanted and text}
     with suppress(UsageError):  # the input is not as it was
-        shard, reader = files.stat(source) if wanted - passages.keys() else None, SliceReader()
-        for piece in cut(shard, columns) if shard else ():
-            for number in sorted(wanted - passages.keys()):
-                if piece.first_row <= number < piece.first_row + piece.rows:
-                    gaps, _ = reader.read_piece(replace(piece, first_row=number, rows=1), None)
-                    for gap in gaps:
-                        if isinstance(gap, Question) and content_key(gap) in keys:
-                            passages[number] = gap.passage
+        for gap in _read_rows(uri, columns, sorted(wanted - passages.keys())):
+            if isinstance(gap, Question) and content_key(gap) in keys:
+                passages[gap.row] = gap.passage
     return passages
+
+
+def _read_rows(uri: str, columns: Columns, numbers: Sequence[int]) -> Iterator[Question | Rejection]:
+    """Yield each gap of the input rows with these numbers, if the shard still exists."""
+    if not numbers or not (shard := files.stat(uri)):
+        return
+    reader = SliceReader()
+    for piece in cut(shard, columns):
+        for number in numbers:
+            if piece.first_row <= number < piece.first_row + piece.rows:
+                yield from reader.read_piece(replace(piece, first_row=number, rows=1), None)[0]

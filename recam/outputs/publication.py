@@ -1,8 +1,9 @@
-"""From what a run has scored to the state that it commits. Workers read and write the rows, and this holds counts."""
+"""This module turns what a run has scored into the state that it commits. Only workers read and write rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,14 @@ from recam.core.errors import RecamError, ShardError, UsageError
 from recam.core.metrics import Counts
 from recam.inputs.kept import InexactColumn
 from recam.outputs.arrivals import RunTasks, match_arrivals
-from recam.outputs.departures import departure_task, find_remainders
+from recam.outputs.departures import DepartureTask, Remainder, departure_task, find_remainders
+from recam.outputs.facts import HELD_IN, PASSED, PUBLISHED_BY
 from recam.outputs.kept_types import KeptTypes
 from recam.outputs.log import REACH
 from recam.outputs.matching import LOST, Arrival, Matched, group_of
 from recam.outputs.parts import LEFT_OUT, Statuses, Writer, WriteTask, Written, files_of, rewrite, write_version
-from recam.outputs.predictions import HELD_IN, PASSED, PUBLISHED_BY
 from recam.outputs.results import ResultsFolder
-from recam.outputs.row_keys import KEY, Keys, are_in, decode_keys, may_be_mostly_in
+from recam.outputs.row_keys import Keys, are_in, concat_keys, decode_keys, may_be_mostly_in
 from recam.outputs.slices.columns import decode_schema
 from recam.outputs.state import (
     PUBLISHED,
@@ -26,17 +27,26 @@ from recam.outputs.state import (
     Entries,
     Entry,
     Refusal,
-    Version,
     VersionId,
     describe_results,
+    differently_published,
     now,
     published_counts,
 )
 from recam.outputs.verdict import Placement, Rules, Verdict, judge, judge_overwrite, place
 
 
+class _Placed(NamedTuple):
+    arrival: Arrival
+    matched: Matched
+    placement: Placement
+
+
 class Publication:
-    """Call `prepare`, which changes nothing that a reader sees, and then `commit`."""
+    """A `Publication` judges what a run has scored, has it written as versions, and commits the new state.
+
+    Call `prepare`, which changes nothing that a reader sees, and then `commit`.
+    """
 
     verdict: Verdict
 
@@ -48,14 +58,15 @@ class Publication:
         self._answered = 0
         self.entries: Entries = {}
         self.unreadable: dict[str, ShardError] = {}  # by shard id
-        self.added: list[str] = []  # the shards of which it publishes new rows
-        self.lost: dict[str, int] = {}  # the published rows that changed shards lose
-        self.moved: dict[str, int] = {}  # the published rows that leave each shard for their copies
-        self.removed: list[str] = []  # the shards that are pruned
-        self.without_passages: list[str] = []  # arriving shards of which no row has one
+        self.added: list[str] = []  # the URIs of the shards that get new published rows
+        self.lost: dict[str, int] = {}  # by URI, the published rows that each shard loses
+        self.moved: dict[str, int] = {}  # by URI, the published rows that leave each shard for their copies
+        self.removed: list[str] = []  # the URIs of the shards that are pruned
+        self.without_passages: list[str] = []  # the URIs of the arriving shards in which no row has a passage
         self.mixed_columns: list[str] = []  # kept columns that are text because the shards disagree
 
     def prepare(self, unreadable: dict[str, ShardError]) -> None:
+        """Match and judge the scored shards, write their versions, and work out the entries of the next state."""
         results, rules, self.unreadable = self._results, self._rules, dict(unreadable)
         before, holds = published_counts(results.entries), self._log.state.holds
         newly_gone = results.look_for_gone()
@@ -89,9 +100,11 @@ class Publication:
         self._prune(self._prunable() - awaiting)
 
     def commit(self, hardware: list[dict[str, Any]], seconds: dict[str, float]) -> None:
+        """Commit the prepared state to the log, or the refusal of an overwrite, and delete the slices that are done."""
         log, results, state = self._log, self._results, self._log.state
         if hold := self.verdict.refusal:
-            rows = {one.uri: matched.total.rows for one, matched in zip(self._arrivals, self._found, strict=True)}
+            pairs = zip(self._arrivals, self._found, strict=True)
+            rows = {arrival.uri: matched.total.rows for arrival, matched in pairs}
             versions = {arrival.shard_id: arrival.input_version for arrival in self._arrivals}
             refusal = Refusal(hold, rows, versions, results.refusal.pages if results.refusal else ())
             log.commit(state=replace(state, refusals=state.refusals | {results.fingerprint: refusal}))
@@ -99,14 +112,17 @@ class Publication:
         clears_others = results.overwrites or self._may_prune
         description = results.description | {"hardware": hardware or state.description.get("hardware", [])}
         new = replace(state, description=description, holds=self.verdict.holds)
-        new = replace(new, refusals={}) if clears_others else new
+        if clears_others:
+            new = replace(new, refusals={})
         earlier = log.head.earlier
-        if _published(self.entries) != _published(log.entries()):
-            new, earlier = replace(new, run=self._run, time=now()), (state, *earlier)[:REACH]
+        if differently_published(self.entries, log.entries()):
+            new, earlier = replace(new, run=self._run, time=now()), log.head.states[:REACH]
         metrics = describe_results(results.folder, new, self.entries, self._answered)
         if self.unreadable:
-            metrics["unreadable"] = [{"source": one.source, "reason": one.reason} for one in self.unreadable.values()]
-        if vanished := sum(1 for name, entry in self.entries.items() if entry.published and name not in results.shards):
+            errors = self.unreadable.values()
+            metrics["unreadable"] = [{"source": error.source, "reason": error.reason} for error in errors]
+        unlisted = self.entries.keys() - results.shards.keys()
+        if vanished := sum(1 for shard_id in unlisted if self.entries[shard_id].published):
             metrics["vanished"] = vanished
         if seconds := seconds or (log.head.metrics or {}).get("seconds", {}):
             metrics["seconds"] = seconds
@@ -114,6 +130,7 @@ class Publication:
         results.delete_slices(self.entries, clears_others)
 
     def _require_whole(self, found: Sequence[Matched]) -> None:
+        """Refuse an overwrite if a shard is unreadable, or if no row could be scored."""
         why = next(map(str, self.unreadable.values()), None)
         if not why and not any(matched.total.scored for matched in found):
             reasons = (matched.first_rejection.reason for matched in found if matched.first_rejection)
@@ -122,186 +139,235 @@ class Publication:
             raise UsageError(f"{why}\nThe earlier results in {self._results.folder} were not overwritten.")
 
     def _write(self) -> set[str]:
-        """Write the arrivals, give all published versions the same columns, and return the shards that were copied."""
-        results, number = self._results, self._log.writer
-        self.entries = entries = results.carried_over() if results.overwrites else dict(results.entries)
-        before = _columns_of([entry.published for entry in entries.values()], self._types)
-        triples = [
-            (arrival, matched, self._place(arrival, matched, before))
-            for arrival, matched in zip(self._arrivals, self._found, strict=True)
-        ]
-        replaced = {arrival.shard_id for arrival, _, placement in triples if placement.is_published}
-        staying = [entry.published for name, entry in entries.items() if name not in replaced]
-        schemas = [schema for _, matched, placement in triples if placement.is_published for schema in matched.schemas]
-        columns = self._types.common([_columns_of(staying, self._types), *schemas])
-        self.mixed_columns = sorted({*filter(None, (self._types.turned_to_text(one, [columns]) for one in schemas))})
-
-        tasks: dict[VersionId, WriteTask] = {}
+        """Write the arrivals' versions, give all published ones the same columns, and return the copied shards' ids."""
+        results = self._results
+        self.entries = results.carried_over() if results.overwrites else dict(results.entries)
         self.added, self.lost = [], {}
-        for arrival, matched, placement in triples:
+        placed = self._place_arrivals()
+        columns = self._choose_columns(placed)
+        tasks: dict[VersionId, WriteTask] = {}
+        for arrival, matched, placement in placed:
             tasks |= self._enter(arrival, matched, placement, columns)
-        for name, entry in entries.items():
-            for role, version in entry.by_role.items():
-                if (name, role) not in tasks and name not in results.damaged:
-                    stored = decode_schema(version.columns)
-                    wanted = columns if role == PUBLISHED else self._types.common([stored])
-                    if stored != wanted:
-                        tasks[name, role] = rewrite(self._log.data, entry.uri, version, wanted)
+        tasks |= self._column_changes(columns)
+        samples = self._samples_by_shard()
+        written = self._write_all(tasks, np.unique(decode_keys(*chain.from_iterable(samples.values()))))
+        self._answered = sum(result.answered for (_, role), result in written.items() if role == PUBLISHED)
+        return self._mark_copied(placed, samples, written)
 
-        samples = {name: [version.sample for version in entry.versions] for name, entry in entries.items()}
-        for arrival, matched, _ in triples:
-            samples[arrival.shard_id].append(matched.sample)
-        all_samples = np.unique(decode_keys(*(sample for group in samples.values() for sample in group)))
-        written = self._write_all(tasks, all_samples)
-        self._answered = sum(one.answered for (_, role), one in written.items() if role == PUBLISHED)
+    def _place_arrivals(self) -> list[_Placed]:
+        """Decide for each arriving shard whether it is published or waits."""
+        columns, placed = self._published_columns(self.entries.values()), []
+        for arrival, matched in zip(self._arrivals, self._found, strict=True):
+            if self._results.overwrites:
+                placement = Placement(is_published=True, wait=None, held={}, lost=matched.fates[LOST])
+            else:
+                text_column = self._types.turned_to_text(columns, matched.schemas)
+                placement = place(arrival, matched, self.verdict, self._rules, text_column)
+            placed.append(_Placed(arrival, matched, placement))
+        return placed
 
-        arrived = {arrival.shard_id for arrival in self._arrivals}
-        found = {name: one.found for (name, _), one in sorted(written.items()) if name in arrived}  # the latest wins
-        keys, holders = np.unique(np.concatenate([np.empty(0, KEY), *found.values()]), return_counts=True)
-        copied = {
-            one.shard_id for one, matched, placement in triples if matched.moved_out and not placement.is_published
-        }
-        for name, group in samples.items() if found else ():
-            in_others = keys[holders > 1] if name in found else keys
-            if any(may_be_mostly_in(sample, in_others) for sample in group):
-                copied.add(name)
-            elif entries[name].copied_since is not None and are_in(decode_keys(*group), in_others).any():
-                copied.add(name)  # more of it may have come
-        copied |= {name for name, entry in entries.items() if entry.uri in results.removed}
-        for name in (name for name in copied if entries[name].copied_since is None):
-            entries[name] = replace(entries[name], copied_since=number)
-        return copied
+    def _choose_columns(self, placed: Sequence[_Placed]) -> pa.Schema:
+        """Return the kept columns that all published files are to have, and note which of them become text."""
+        published = {arrival.shard_id: matched for arrival, matched, placement in placed if placement.is_published}
+        staying = (entry for shard_id, entry in self.entries.items() if shard_id not in published)
+        schemas = [schema for matched in published.values() for schema in matched.schemas]
+        columns = self._types.common([self._published_columns(staying), *schemas])
+        turned = {self._types.turned_to_text(schema, [columns]) for schema in schemas}
+        self.mixed_columns = sorted(filter(None, turned))
+        return columns
 
-    def _place(self, arrival: Arrival, matched: Matched, columns: pa.Schema) -> Placement:
-        if self._results.overwrites:
-            return Placement(True, None, {}, matched.fates[LOST])
-        return place(arrival, matched, self.verdict, self._rules, self._types.turned_to_text(columns, matched.schemas))
+    def _published_columns(self, entries: Iterable[Entry]) -> pa.Schema:
+        encoded = dict.fromkeys(entry.published.columns for entry in entries if entry.published)
+        return self._types.common(map(decode_schema, encoded))
 
     def _enter(
         self, arrival: Arrival, matched: Matched, placement: Placement, columns: pa.Schema
     ) -> dict[VersionId, WriteTask]:
-        """Enter an arrival without the versions that are still to be written, and return the tasks for those."""
-        name, held, overwrites = arrival.shard_id, self.verdict.held, self._results.overwrites
+        """Update an arriving shard's entry, and return the tasks that write the versions which it then lacks."""
+        shard_id, held, overwrites = arrival.shard_id, self.verdict.held, self._results.overwrites
 
         def task(columns: pa.Schema, leaves_held_out: bool) -> WriteTask:
-            def final(status: str) -> str:
+            def final_status(status: str) -> str:
                 if (group := group_of(status)) in held:
                     return LEFT_OUT if leaves_held_out else HELD_IN + held[group]
                 if status.startswith(PUBLISHED_BY) and not overwrites:
                     return status
                 return PUBLISHED_BY + self._run if placement.is_published else PASSED
 
-            statuses = Statuses(tuple(map(final, matched.statuses.names)), matched.statuses.codes)
-            reusable = not (arrival.has_waited and arrival.earlier) or arrival.earlier.latest.reusable
+            statuses = Statuses(tuple(map(final_status, matched.statuses.names)), matched.statuses.codes)
+            reusable = arrival.earlier.latest.reusable if arrival.has_waited and arrival.earlier else True
             return WriteTask(arrival.uri, arrival.input_version, arrival.files, columns, statuses, reusable)
 
-        entry = self.entries.get(name) or Entry(arrival.uri)
+        entry = self.entries.get(shard_id) or Entry(arrival.uri)
         holds_are_as_stored = all(group == PASSED or group in held for group in matched.counts)
         if arrival.has_waited and not placement.is_published and holds_are_as_stored:
-            self.entries[name] = replace(entry, held=placement.held, wait=placement.wait)
+            self.entries[shard_id] = replace(entry, held=placement.held, wait=placement.wait)
             return {}
         entry = replace(entry, waiting=None, held=placement.held, wait=placement.wait, arrived=self._log.writer)
         tasks = {}
         if placement.held or not placement.is_published:
-            tasks[name, WAITING] = task(self._types.common(matched.schemas), leaves_held_out=False)
+            tasks[shard_id, WAITING] = task(self._types.common(matched.schemas), leaves_held_out=False)
         if placement.is_published:
-            entry, tasks[name, PUBLISHED] = replace(entry, published=None), task(columns, leaves_held_out=True)
+            entry = replace(entry, published=None)
+            tasks[shard_id, PUBLISHED] = task(columns, leaves_held_out=True)
             if overwrites or any(group != PASSED and group not in held for group in matched.counts):
                 self.added.append(arrival.uri)
             if placement.lost:
                 self.lost[arrival.uri] = placement.lost
-        self.entries[name] = entry
+        self.entries[shard_id] = entry
         return tasks
 
+    def _column_changes(self, columns: pa.Schema) -> dict[VersionId, WriteTask]:
+        """Return tasks that rewrite the stored versions whose kept columns are not what they should now be."""
+        tasks = {}
+        for shard_id, entry in self.entries.items():
+            for role, version in entry.by_role.items():
+                stored = decode_schema(version.columns)
+                wanted = columns if role == PUBLISHED else self._types.common([stored])
+                if stored != wanted and shard_id not in self._results.damaged:
+                    tasks[shard_id, role] = rewrite(self._log.data, entry.uri, version, wanted)
+        return tasks
+
+    def _samples_by_shard(self) -> dict[str, list[str]]:
+        """Return the encoded key samples of each shard's stored and arriving versions."""
+        samples = {shard_id: [version.sample for version in entry.versions] for shard_id, entry in self.entries.items()}
+        for arrival, matched in zip(self._arrivals, self._found, strict=True):
+            samples[arrival.shard_id].append(matched.sample)
+        return samples
+
     def _write_all(self, tasks: dict[VersionId, WriteTask], samples: Keys | None = None) -> dict[VersionId, Written]:
-        """Have the versions written, and enter them."""
-        log, keep_columns = self._log, self._results.row_format.keep_columns
-        undoable = {self._run, *(state.run for state in (log.state, *log.head.earlier) if state.run)}
-        writer = Writer(log.data, log.writer, undoable, self._run, keep_columns)
-        writer = writer if samples is None else replace(writer, samples=samples)
+        """Have workers write the versions, and put those in the entries. Each reports which of `samples` it has."""
+        log, results = self._log, self._results
+        undoable = {self._run, *(state.run for state in log.head.states if state.run)}
+        writer = Writer(log.data, log.writer, undoable, self._run, results.row_format.keep_columns)
+        if samples is not None:
+            writer = replace(writer, samples=samples)
         stored = [file for task in tasks.values() for file in task.files]
-        written = dict(
-            zip(tasks, _raising(self._run_tasks(write_version, [*tasks.values()], writer, stored)), strict=True)
-        )
-        for (name, role), one in written.items():
-            version, before = one.version, self._results.entries.get(name)
-            if role == PUBLISHED and before and before.published and name not in self._results.damaged:
+        outcomes = _raising(self._run_tasks(write_version, list(tasks.values()), writer, stored))
+        written = dict(zip(tasks, outcomes, strict=True))
+        for (shard_id, role), result in written.items():
+            version = result.version
+            before = results.entries[shard_id].published if shard_id in results.entries else None
+            if role == PUBLISHED and before and before.content == version.content and shard_id not in results.damaged:
                 # The same rows again are no publication, which a rollback would undo in place of the last real one.
-                is_same = before.published.content == version.content
-                version = (
-                    replace(before.published, input_version=version.input_version, reusable=version.reusable)
-                    if is_same
-                    else version
-                )
-            self.entries[name] = replace(self.entries[name], **{role: version})
+                version = replace(before, input_version=version.input_version, reusable=version.reusable)
+            self.entries[shard_id] = replace(self.entries[shard_id], **{role: version})
         return written
 
-    def _depart(self, suspects: set[str]) -> set[str]:
-        """Let rows leave the shards that have them no longer, and return the shards whose copies are still held."""
-        entries, data = self.entries, self._log.data
-        usable = {name: entry for name, entry in entries.items() if name not in self._results.damaged}
-        copied = {name for name in suspects & usable.keys() if entries[name].copied_since is not None}
-        gone = self._results.gone_among(copied)
-        for name in gone:
-            usable[name] = entries[name] = replace(entries[name], gone=True)
-        if not (task := departure_task(usable, copied, gone, self._results.removed)):
+    def _mark_copied(
+        self, placed: Sequence[_Placed], samples: Mapping[str, list[str]], written: Mapping[VersionId, Written]
+    ) -> set[str]:
+        """Set `copied_since` on the shards whose rows may now be in other shards too, and return their ids."""
+        copied = self._sampled_in_arrivals(samples, written)
+        for arrival, matched, placement in placed:
+            if matched.moved_out and not placement.is_published:
+                copied.add(arrival.shard_id)
+        copied |= self._dropped_by_tables()
+        for shard_id in copied:
+            if self.entries[shard_id].copied_since is None:
+                self.entries[shard_id] = replace(self.entries[shard_id], copied_since=self._log.writer)
+        return copied
+
+    def _sampled_in_arrivals(self, samples: Mapping[str, list[str]], written: Mapping[VersionId, Written]) -> set[str]:
+        """Return the ids of the shards whose sampled keys suggest that other, arriving shards have copies of them."""
+        arrived = {arrival.shard_id for arrival in self._arrivals}
+        # WAITING sorts after PUBLISHED, so a shard's latest version wins.
+        hits = {
+            shard_id: written[shard_id, role].sample_hits for shard_id, role in sorted(written) if shard_id in arrived
+        }
+        if not hits:
             return set()
+        keys, holders = np.unique(concat_keys(hits.values()), return_counts=True)
+        copied = set()
+        for shard_id, shard_samples in samples.items():
+            in_others = keys[holders > 1] if shard_id in hits else keys
+            was_copied = self.entries[shard_id].copied_since is not None
+            if any(may_be_mostly_in(sample, in_others) for sample in shard_samples):
+                copied.add(shard_id)
+            elif was_copied and are_in(decode_keys(*shard_samples), in_others).any():
+                copied.add(shard_id)  # more of a copied shard may have come
+        return copied
+
+    def _dropped_by_tables(self) -> set[str]:
+        return {shard_id for shard_id, entry in self.entries.items() if entry.uri in self._results.removed}
+
+    def _depart(self, suspects: set[str]) -> set[str]:
+        """Remove from the shards `suspects` the stored rows that their files have no longer, and that have copies.
+
+        Return the ids of the shards that keep published rows because the copies of those are not published yet.
+        """
+        if not (task := self._departure_task(suspects)):
+            return set()
+        data = self._log.data
         stored = [file for entry in (*task.originals.values(), *task.copies) for file in files_of(data, entry.latest)]
-        [(remainders, awaiting)] = _raising(self._run_tasks(find_remainders, [task], data, stored))
-        tasks: dict[VersionId, WriteTask] = {}
-        for (name, role), remainder in remainders.items():
-            entry, version = entries[name], getattr(entries[name], role)
+        [departures] = _raising(self._run_tasks(find_remainders, [task], data, stored))
+        self._write_remainders(departures.remainders)
+        for shard_id, original in task.originals.items():
+            if (shard_id, PUBLISHED) in departures.remainders:
+                self.moved[original.uri] = original.published_rows - self.entries[shard_id].published_rows
+            if original.gone and not self.entries[shard_id].versions:
+                del self.entries[shard_id]
+        return departures.awaiting
+
+    def _departure_task(self, suspects: set[str]) -> DepartureTask | None:
+        """Mark those of the copied shards among `suspects` that are gone, and return the task that finds their rows."""
+        entries, results = self.entries, self._results
+        intact = entries.keys() - results.damaged
+        copied = {shard_id for shard_id in suspects & intact if entries[shard_id].copied_since is not None}
+        gone = results.gone_among(copied)
+        for shard_id in gone:
+            entries[shard_id] = replace(entries[shard_id], gone=True)
+        usable = {shard_id: entry for shard_id, entry in entries.items() if shard_id in intact}
+        return departure_task(usable, copied, gone, results.removed)
+
+    def _write_remainders(self, remainders: Mapping[VersionId, Remainder]) -> None:
+        """Replace each version that rows leave with one of its remaining rows, or drop it if none remains."""
+        tasks = {}
+        for (shard_id, role), remainder in remainders.items():
+            entry = self.entries[shard_id]
             if remainder.statuses:
-                again = rewrite(data, entry.uri, version, decode_schema(version.columns), remainder.statuses)
-                tasks[name, role] = replace(again, input_version="")
+                version = entry.by_role[role]
+                task = rewrite(self._log.data, entry.uri, version, decode_schema(version.columns), remainder.statuses)
+                tasks[shard_id, role] = replace(task, input_version="")
             if role == WAITING:
-                held = remainder.rows_by_hold(self.verdict.holds)
-                entries[name] = replace(entry, waiting=None, held=held, wait=entry.wait if remainder.statuses else None)
+                held, wait = remainder.rows_by_hold(self.verdict.holds), entry.wait if remainder.statuses else None
+                self.entries[shard_id] = replace(entry, waiting=None, held=held, wait=wait)
             else:
-                entries[name] = replace(entry, published=None)
+                self.entries[shard_id] = replace(entry, published=None)
         self._write_all(tasks)
-        for name in (name for name, role in remainders if role == PUBLISHED):
-            before, after = (published_counts({name: entry}).scored.total() for entry in (usable[name], entries[name]))
-            self.moved[entries[name].uri] = before - after
-        for name in [name for name in gone if not entries[name].versions]:
-            del entries[name]
-        return awaiting
 
     @property
     def _may_prune(self) -> bool:
-        """A shard that is unreadable may be a vanished one under its new name."""
+        """Return whether --prune applies. It does not while a shard is unreadable, which may be a renamed one."""
         return self._rules.prune and not self.unreadable
 
     def _prunable(self) -> set[str]:
         """Return the shards whose results go if they are gone: all with --prune, and else those that tables dropped."""
         if self._may_prune:
             return set(self.entries)
-        removed = {name for name, entry in self.entries.items() if entry.uri in self._results.removed}
-        # What is held or unreadable may be meant to take the place of their rows.
-        waits = any(entry.waiting and not entry.gone for name, entry in self.entries.items() if name not in removed)
-        return set() if waits or self.unreadable else removed
+        dropped = self._dropped_by_tables()
+        others = (entry for shard_id, entry in self.entries.items() if shard_id not in dropped)
+        # What is held or unreadable may be meant to take the place of the dropped rows.
+        if self.unreadable or any(entry.waiting and not entry.gone for entry in others):
+            return set()
+        return dropped
 
     def _prune(self, prunable: set[str]) -> None:
-        if self._results.overwrites:
-            dropped = {name: entry for name, entry in self._results.entries.items() if name not in self.entries}
-            self.removed = [entry.uri for entry in dropped.values() if entry.published]
-        for name in self._results.gone_among(prunable & self.entries.keys()):
-            entry = self.entries.pop(name)
-            if entry.published and entry.uri in self._results.removed:
-                self.lost[entry.uri] = entry.published.counts.scored.total()
+        """Delete the entries of those `prunable` shards that are gone, and note what they had published."""
+        results = self._results
+        if results.overwrites:
+            left_out = (entry for shard_id, entry in results.entries.items() if shard_id not in self.entries)
+            self.removed = [entry.uri for entry in left_out if entry.published]
+        for shard_id in results.gone_among(prunable & self.entries.keys()):
+            entry = self.entries.pop(shard_id)
+            if entry.published and entry.uri in results.removed:
+                self.lost[entry.uri] = entry.published_rows
             elif entry.published:
                 self.removed.append(entry.uri)
 
 
-def _published(entries: Entries) -> dict[str, Any]:
-    return {name: entry.published_parts for name, entry in entries.items() if entry.published}
-
-
-def _columns_of(versions: Sequence[Version | None], types: KeptTypes) -> pa.Schema:
-    return types.common(map(decode_schema, dict.fromkeys(version.columns for version in versions if version)))
-
-
 def _raising(outcomes: list[Any]) -> list[Any]:
+    """Raise the first error among the outcomes of tasks, or return them all if there is none."""
     for outcome in outcomes:
         if isinstance(outcome, RecamError):
             raise outcome

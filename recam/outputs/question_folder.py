@@ -1,4 +1,4 @@
-"""The folder that `recam data generate` writes.
+"""This module writes and replaces the output folder of `recam data generate`.
 
 As in scoring, a shard's name says what it was made from, and new shards are built aside. What is no shard is hidden, so
 that reading the folder passes over it.
@@ -30,7 +30,7 @@ _LISTING = rf"{STEM}\.jsonl"
 
 
 def stored_models(folder: str) -> list[ModelRef]:
-    """Refuses a folder that holds anything else."""
+    """Return the model that generated a folder's questions, if any. Refuse a folder that holds other files."""
     record = read_document(files.join(folder, _RECORD), GeneratedDocument)
     if not record and files.matching(folder, r"[^.].*"):
         raise ForeignFolder(f"{folder} holds files that were not generated. Choose another --output.")
@@ -38,7 +38,7 @@ def stored_models(folder: str) -> list[ModelRef]:
 
 
 class QuestionFolder:
-    """For the run that has the lease of its staging folder."""
+    """A `QuestionFolder` stages and publishes generated questions, for the run that has its staging folder's lease."""
 
     def __init__(self, folder: str, fingerprint: str, inputs: Sequence[File]) -> None:
         self._folder, self._fingerprint = folder, fingerprint
@@ -48,45 +48,50 @@ class QuestionFolder:
         self._origins = {shard.uri: Origin(digest(shard.uri), versions.of(shard), fingerprint) for shard in inputs}
 
     def conflicts(self) -> swap.Conflicts:
-        sources = {origin.source for origin in self._origins.values()}
+        shard_ids = {origin.source for origin in self._origins.values()}
         origins = {name.origin for name in list_slices(self._folder)}
-        is_other = any(origin.fingerprint != self._fingerprint or origin.source not in sources for origin in origins)
+        is_other = any(origin.fingerprint != self._fingerprint or origin.source not in shard_ids for origin in origins)
         return swap.Conflicts(conflict="questions from other inputs or settings" if is_other else None)
 
     def missing(self, parts: Sequence[Slice]) -> list[Slice]:
+        """Return the slices of the input whose questions are neither staged nor published."""
         present = self._shards()
         return [part for part in parts if self._name(part) not in present]
 
     def write(self, part: Slice, made: Sequence[Question | Rejection]) -> None:
-        """The shard goes last, since it marks the slice as done."""
+        """Stage a slice's questions, and the list of its unused passages."""
         name = self._name(part)
         if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
             files.write(files.join(self.staging, listing_name(name)), b"".join(map(rejection_line, rejections)))
+        # The shard goes last, since it marks the slice as done.
         questions = [replace(row, kept={"generated": True}) for row in made if isinstance(row, Question)]
         write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), GENERATED)
 
     def count(self, parts: Sequence[Slice]) -> tuple[int, int, Rejection | None]:
-        """The numbers of questions and of unused passages, and the first of those."""
-        names, listings, unused, first = list(map(self._name, parts)), self._listings(), 0, None
+        """Return the slices' number of questions, their number of unused passages, and the first unused passage."""
+        names, listings, shards = list(map(self._name, parts)), self._listings(), self._shards()
+        unused, first = 0, None
         for listing in filter(None, (listings.get(listing_name(name)) for name in names)):
             lines = files.read(listing.uri).splitlines()
-            unused, first = unused + len(lines), first or next((Rejection(**json.loads(line)) for line in lines), None)
-        shards = self._shards()
+            unused += len(lines)
+            if lines and not first:
+                first = Rejection(**json.loads(lines[0]))
         return _questions({name: shards[name] for name in names}).total(), unused, first
 
     def publish(self, parts: Sequence[Slice], record: dict[str, Any], overwrite: bool, guard: swap.LeaseCheck) -> None:
+        """Swap in the questions of these slices, in place of all others in the folder."""
         shards, listings = self._shards(), self._listings()
         current = {name: shards[name] for name in map(self._name, parts)}
         wanted = {str(name): file for name, file in current.items()}
         wanted |= {f"{REJECTED}/{name}": listings[name] for name in listings.keys() & set(map(listing_name, current))}
-        sources = {name: files.relative(file.uri, self._folder) for name, file in wanted.items()}
+        present_names = {name: files.relative(file.uri, self._folder) for name, file in wanted.items()}
 
         def unwanted(pattern: str) -> list[str]:
             found = (files.relative(file.uri, self._folder) for file in files.matching(self._folder, pattern))
-            return sorted({*found} - {*sources.values()})
+            return sorted({*found} - {*present_names.values()})
 
         documents = {_RECORD: document_bytes(record), swap.SUCCESS: b""}
-        incoming = {name: source for name, source in sources.items() if name != source}
+        incoming = {name: present for name, present in present_names.items() if name != present}
         change = swap.Change(swap.SUCCESS, swap.HIDDEN_STAGING, incoming, documents)
         change.discarded = unwanted(rf"\.staging/({OWN_FILES}|{_LISTING})")
         outdated_listings = unwanted(rf"\.rejected/{_LISTING}")
@@ -98,7 +103,7 @@ class QuestionFolder:
         swap.publish(self._folder, change, conflicts if conflicts.conflict else self._losses(current), overwrite, guard)
 
     def _losses(self, current: Slices) -> swap.Conflicts:
-        """An input that gives less than it did may have been emptied or cut."""
+        """Return a conflict if an input gives fewer questions than it did, since it may have been emptied or cut."""
         before = _questions({name: file for name, file in list_slices(self._folder).items() if name not in current})
         now = _questions({name: file for name, file in current.items() if name.origin.source in before})
         for uri, origin in self._origins.items():
@@ -119,7 +124,7 @@ class QuestionFolder:
 
 
 def _questions(shards: Mapping[SliceName, File]) -> Counter[str]:
-    """By the digest of their input's URI."""
+    """Count the questions in generated shards, by the shard id of the input that they were made from."""
     counts: Counter[str] = Counter()
     for name, file in shards.items():
         with open_parquet(file) as table:

@@ -1,4 +1,4 @@
-"""Restoring or deleting what the last command replaced in a folder of shards, questions, figures or weights."""
+"""This module restores or deletes the files that the last command replaced, in any folder but one of results."""
 
 from typing import Any
 
@@ -11,25 +11,31 @@ from recam.storage.lease import leased
 
 
 def restore(folder: str, dry_run: bool) -> dict[str, Any]:
-    kept = _kept(folder)
+    """Put back the files that the last command replaced in a folder, and return a description of the rollback."""
+    previous = _read_previous(folder)
     if not dry_run:
-        with leased(files.join(folder, kept.lease)) as lease:
+        with leased(files.join(folder, previous.lease)) as lease:
             swap.finish(folder, lease.require)
-            kept, present = _kept(folder), set(swap.previous_files(folder))
-            if missing := [kept.place(name) for name in kept.replaced if kept.place(name) not in present]:
+            previous, present = _read_previous(folder), set(swap.previous_files(folder))
+            if missing := [previous.place(name) for name in previous.replaced if previous.place(name) not in present]:
                 raise UsageError(f"{files.join(folder, missing[0])} is missing, so nothing was rolled back.")
-            change = _restoring(folder, kept)
-            # So that a command which is run twice does not undo itself.
+            change = _restoring(folder, previous)
+            # Nothing stays in .previous/, so that a rollback which is run twice does not undo itself.
             change.discarded += sorted(present - {*change.incoming.values()})
             swap.publish(folder, change, swap.Conflicts(), overwrite=True, guard=lease.require)
-    return {"format_version": FORMAT_VERSION, "output": folder, "undone": kept.published, "files": len(kept.replaced)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "output": folder,
+        "undone": previous.published,
+        "files": len(previous.replaced),
+    }
 
 
 def delete(folder: str) -> list[files.File]:
-    """Delete and return the replaced files."""
-    if not (kept := swap.read_previous(folder)):
+    """Delete and return the files that a folder keeps for a rollback."""
+    if not (previous := swap.read_previous(folder)):
         return []
-    with leased(files.join(folder, kept.lease)) as lease:
+    with leased(files.join(folder, previous.lease)) as lease:
         swap.finish(folder, lease.require)
         names = set(swap.previous_files(folder))
         stored = [
@@ -40,22 +46,23 @@ def delete(folder: str) -> list[files.File]:
     return stored
 
 
-def _kept(folder: str) -> PreviousDocument:
-    if kept := swap.read_previous(folder):
-        return kept
+def _read_previous(folder: str) -> PreviousDocument:
+    if previous := swap.read_previous(folder):
+        return previous
     raise UsageError(f"{folder} has nothing to roll back: no run has replaced anything there since the last rollback.")
 
 
-def _restoring(folder: str, kept: PreviousDocument) -> swap.Change:
-    restored = {name: kept.place(name) for name in kept.replaced}
-    marker = {} if kept.marker in restored else {kept.marker: b""}
+def _restoring(folder: str, previous: PreviousDocument) -> swap.Change:
+    """Return the change that moves the replaced files back, and discards the files that were added since."""
+    restored = {name: previous.place(name) for name in previous.replaced}
+    marker = {} if previous.marker in restored else {previous.marker: b""}
     # Questions that were generated since then would double the restored ones, or have other settings.
     origins = {name.origin for name in map(parse_name, restored) if name}
-    sources, fingerprints = {origin.source for origin in origins}, {origin.fingerprint for origin in origins}
+    shard_ids, fingerprints = {origin.source for origin in origins}, {origin.fingerprint for origin in origins}
     later = [
         name
         for name in (list_slices(folder) if origins else [])
-        if name.origin.source in sources or name.origin.fingerprint not in fingerprints
+        if name.origin.source in shard_ids or name.origin.fingerprint not in fingerprints
     ]
-    discarded = [*kept.added, *map(str, later), *(f"{REJECTED}/{listing_name(name)}" for name in later)]
-    return swap.Change(kept.marker, kept.lease, restored, marker, discarded=discarded)
+    discarded = [*previous.added, *map(str, later), *(f"{REJECTED}/{listing_name(name)}" for name in later)]
+    return swap.Change(previous.marker, previous.lease, restored, marker, discarded=discarded)

@@ -1,4 +1,4 @@
-"""Finding the answers that rows already have. That only saves time, and no verdict depends on it."""
+"""This module finds the stored answers of rows. Reusing them only saves time, and no verdict depends on it."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,59 +9,67 @@ import pyarrow as pa
 
 from recam.core.formats import ANY_SUBTASK, ScoreSettings
 from recam.core.records import Answer, Question, Rejection
-from recam.outputs.parts import files_of, read_groups
-from recam.outputs.predictions import DamagedFile, answer_of
-from recam.outputs.row_keys import KEY, Keys, are_in, content_key, decode_keys
-from recam.outputs.slices.columns import EMPTY_ROW, own_names
+from recam.outputs.parts import files_of, read_files
+from recam.outputs.predictions import answer_of
+from recam.outputs.row_keys import KEY, Keys, are_in, concat_keys, content_key, decode_keys
+from recam.outputs.slices.columns import EMPTY_ROW, builtin_names
 from recam.outputs.state import Entries
+from recam.outputs.stored_rows import DamagedFile
 from recam.storage.files import File
 
-_ORIGIN = ("run", "passage_excerpt")  # the columns that stay with an answer
-_READ = ("subtask", "prediction", "probabilities", "decided_by", "truncated", "summary", "top_words", *_ORIGIN)
+_PROVENANCE = ("run", "passage_excerpt")  # the columns that stay with an answer
+_READ = ("subtask", "prediction", "probabilities", "decided_by", "truncated", "summary", "top_words", *_PROVENANCE)
 
 
 class ReusableShards:
-    """Tells from a few keys of each stored shard which files may have the answers to some rows."""
+    """A `ReusableShards` is an index of a few keys of each stored shard, which finds files with known rows."""
 
     def __init__(self, data: str, entries: Entries) -> None:
-        reusable = {name: [one for one in entry.versions if one.reusable] for name, entry in entries.items()}
-        self._shard_ids = [name for name, versions in reusable.items() if versions]
-        samples = [decode_keys(*(version.sample for version in reusable[name])) for name in self._shard_ids]
-        self._files = [[file for one in reusable[name] for file in files_of(data, one)] for name in self._shard_ids]
-        # One holder for each key, or a row that recurs each day would have every day's files opened.
-        self._keys, first = np.unique(np.concatenate([np.empty(0, KEY), *samples]), return_index=True)
+        self._shard_ids: list[str] = []
+        self._files: list[list[File]] = []
+        samples = []
+        for shard_id, entry in entries.items():
+            if versions := [version for version in entry.versions if version.reusable]:
+                self._shard_ids.append(shard_id)
+                self._files.append([file for version in versions for file in files_of(data, version)])
+                samples.append(decode_keys(*(version.sample for version in versions)))
+        # Each key has only one holder, or a row that recurs each day would have every day's files opened.
+        self._keys, first = np.unique(concat_keys(samples), return_index=True)
         self._holders = np.repeat(np.arange(len(samples)), list(map(len, samples)))[first]
 
     def has_others_than(self, shard_id: str) -> bool:
-        return any(name != shard_id for name in self._shard_ids)
+        return any(other_id != shard_id for other_id in self._shard_ids)
 
     def holding(self, keys: Keys, apart_from: str) -> list[File]:
+        """Return the files of the shards that have one of `keys` in their samples, except the shard `apart_from`."""
         places = np.searchsorted(self._keys, keys[are_in(keys, self._keys)])
         holders = (holder for holder in np.unique(self._holders[places]) if self._shard_ids[holder] != apart_from)
         return [file for holder in holders for file in self._files[holder]]
 
 
 class EarlierAnswers:
-    """The outcomes that some files hold. With `wanted`, which is sorted, only those of the rows with these keys."""
+    """An `EarlierAnswers` looks up the answers and rejections in some files of results by the rows' keys."""
 
     def __init__(self, stored: Sequence[File], wanted: Keys | None = None) -> None:
-        tables, keys = [], [np.empty(0, KEY)]
+        """Read the files `stored`. If the sorted keys `wanted` are given, keep only the answers of those rows."""
+        tables, keys = [], []
         self._rejections: dict[int, str] = {}
         with suppress(DamagedFile):  # its rows are scored again
-            for rows in (rows for group in read_groups(stored, _READ) for rows in group):
-                table, table_keys = rows.table.select(own_names(rows.table.schema)), rows.keys[rows.places]
+            for rows in read_files(stored, _READ):
+                table, table_keys = rows.table.select(builtin_names(rows.table.schema)), rows.keys[rows.places]
                 is_wanted = np.full(len(table), True) if wanted is None else are_in(table_keys, wanted)
                 tables.append(table.filter(pa.array(is_wanted, pa.bool_())))
                 keys.append(table_keys[is_wanted])
                 rejected = np.delete(rows.keys, rows.places).tolist()
-                self._rejections.update(zip(rejected, (one.reason for one in rows.footer.rejections), strict=True))
-        self._keys, self._rows = np.unique(np.concatenate(keys), return_index=True)
+                reasons = (rejection.reason for rejection in rows.footer.rejections)
+                self._rejections.update(zip(rejected, reasons, strict=True))
+        self._keys, self._rows = np.unique(concat_keys(keys), return_index=True)
         self._table = pa.concat_tables(tables).combine_chunks() if tables else None
 
     def find(
         self, questions: Sequence[Question], settings: ScoreSettings, retry_rejected: bool
     ) -> Iterable[tuple[Question, Answer | Rejection, dict[str, Any]]]:
-        """Yield those of `questions` that have an outcome, with it and with the columns that stay with it."""
+        """Yield each question that has a stored outcome, with the outcome and its provenance columns."""
         if self._table is None:
             return
         # With a system for each subtask, a row may have been rejected for its subtask alone.
@@ -73,10 +81,10 @@ class EarlierAnswers:
             if has_answer:
                 row = EMPTY_ROW | next(rows)
                 if _same_system(settings, row["subtask"], question.subtask):
-                    yield question, answer_of(row), {name: row[name] for name in _ORIGIN}
+                    yield question, answer_of(row), {name: row[name] for name in _PROVENANCE}
             elif keeps_rejections and key in self._rejections:
                 yield question, question.rejected(self._rejections[key]), {}
 
 
-def _same_system(settings: ScoreSettings, first: str, second: str) -> bool:
-    return first == second or settings.system_for(first) == settings.system_for(second)
+def _same_system(settings: ScoreSettings, subtask: str, other_subtask: str) -> bool:
+    return subtask == other_subtask or settings.system_for(subtask) == settings.system_for(other_subtask)

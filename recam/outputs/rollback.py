@@ -1,4 +1,4 @@
-"""Undoing publications. A rollback commits an earlier state, and what it withdraws waits for --accept."""
+"""A rollback undoes publications by committing an earlier state. What it withdraws waits for --accept."""
 
 import uuid
 from dataclasses import replace
@@ -16,6 +16,7 @@ from recam.outputs.state import (
     State,
     Wait,
     describe_results,
+    differently_published,
     now,
     published_counts,
     published_versions,
@@ -25,46 +26,50 @@ from recam.storage import files
 
 
 class Rollback:
-    """What undoing the publications since the run `to` would leave. Without `to`, the last one is undone."""
+    """A `Rollback` plans, describes and commits the undoing of the last publication, or of all since the run `to`."""
 
     def __init__(self, folder: str, log: Log, to: str | None) -> None:
         self._folder, self._log = folder, log
         self._steps = _steps_to(folder, log, to)
         self._withdrawn: dict[str, Entries] = {}  # the results of other systems, by fingerprint
         self._state, self._entries = log.state, log.entries()
-        self._newest = self._entries  # of the present state's system
+        self._newest = self._entries  # the latest entries of the system that `_state` has
         for earlier in log.head.earlier[: self._steps]:
             undo = self._undo if earlier.fingerprint == self._state.fingerprint else self._undo_overwrite
             undo(earlier, log.entries(earlier.pages))
         self._metrics = describe_results(folder, self._state, self._entries)
-        returning = sum(1 for name in self._entries.keys() - log.entries().keys() if self._entries[name].published)
+        pruned = self._entries.keys() - log.entries().keys()
+        returning = sum(1 for shard_id in pruned if self._entries[shard_id].published)
         if vanished := (log.head.metrics or {}).get("vanished", 0) + returning:
             self._metrics["vanished"] = vanished
 
     def describe(self) -> dict[str, Any]:
-        log, before, after = self._log, self._log.entries(), self._entries
-        undone = (log.state, *log.head.earlier)[: self._steps]
-        rows = [published_counts(entries).scored.total() for entries in (before, after)]
+        """Return the runs that the rollback undoes, and the rows that it withdraws and restores."""
+        before, after = self._log.entries(), self._entries
+        undone = self._log.head.states[: self._steps]
+        rows_before, rows_after = (published_counts(entries).scored.total() for entries in (before, after))
         brought = sum(
-            one.published_by.get(state.run or "", 0) for one in published_versions(before) for state in undone
+            version.published_by.get(state.run or "", 0) for version in published_versions(before) for state in undone
         )
-        withdrawn = rows[0] if self._withdrawn else max(brought, rows[0] - rows[1])
+        withdrawn = rows_before if self._withdrawn else max(brought, rows_before - rows_after)
         shards = {}
-        for name in _changed_shards(before, after):
-            versions = (entries[name].published if name in entries else None for entries in (before, after))
-            counts = (version.counts.scored.total() if version else 0 for version in versions)
-            shards[(before.get(name) or after[name]).uri] = dict(zip(("before", "after"), counts, strict=True))
+        for shard_id in differently_published(before, after):
+            shards[(before.get(shard_id) or after[shard_id]).uri] = {
+                "before": before[shard_id].published_rows if shard_id in before else 0,
+                "after": after[shard_id].published_rows if shard_id in after else 0,
+            }
         return {
             "format_version": RESULTS_FORMAT_VERSION,
             "output": self._folder,
             "undone": undone[-1].time,
             "runs": [state.run for state in undone],
-            "rows": {"restored": rows[1] - rows[0] + withdrawn, "withdrawn": withdrawn},
+            "rows": {"restored": rows_after - rows_before + withdrawn, "withdrawn": withdrawn},
             "shards": dict(sorted(shards.items())),
             "metrics": self._metrics,
         }
 
     def commit(self) -> None:
+        """Commit the earlier state to the log, after checking that the files which it brings back are intact."""
         log, present = self._log, {version.parts for version in published_versions(self._log.entries())}
         returning = (version for version in published_versions(self._entries) if version.parts not in present)
         stored = [file for version in returning for file in files_of(log.data, version)]
@@ -78,33 +83,38 @@ class Rollback:
         log.commit_state(state, self._entries, earlier=earlier, metrics=self._metrics)
 
     def _undo(self, earlier: State, earlier_entries: Entries) -> None:
-        state, entries, name = self._state, {}, uuid.uuid4().hex[:8]
+        """Plan one step back within one system. The versions that it withdraws wait, and their new rows form a hold."""
+        state, entries, hold_id = self._state, {}, uuid.uuid4().hex[:8]
         wait, withdrawn = Wait(now(), (WITHDRAWN,), undone=True, whatever_changes=not state.run), 0
-        changed = _changed_shards(self._entries, earlier_entries)
+        changed = differently_published(self._entries, earlier_entries)
         for shard_id in self._entries.keys() | earlier_entries.keys():
-            entry, then = self._entries.get(shard_id), earlier_entries.get(shard_id)
-            if then and (not entry or (shard_id in changed and entry.arrived == then.arrived)):
-                entry = then  # it was pruned, lost rows to a copy, or got other columns
+            entry, earlier_entry = self._entries.get(shard_id), earlier_entries.get(shard_id)
+            if earlier_entry and (not entry or (shard_id in changed and entry.arrived == earlier_entry.arrived)):
+                entry = earlier_entry  # it was pruned, lost rows to a copy, or got other columns
             elif entry and shard_id in changed:
-                entry = replace(entry, published=then.published if then else None, waiting=entry.latest, wait=wait)
+                published = earlier_entry.published if earlier_entry else None
+                entry = replace(entry, published=published, waiting=entry.latest, wait=wait)
             assert entry
             if entry.waiting and (rows := entry.waiting.published_by.get(state.run or "")):
-                entry, withdrawn = replace(entry, held=entry.held | {name: rows}), withdrawn + rows
+                entry = replace(entry, held=entry.held | {hold_id: rows})
+                withdrawn += rows
             entries[shard_id] = entry
         # The rows that come back may have moved to the versions that now wait.
-        arrivals = sorted(entry.arrived for entry in entries.values() if entry.wait is wait)[:1]
-        for shard_id in changed if arrivals else ():
-            if (entry := entries[shard_id]).published:
-                entries[shard_id] = replace(entry, copied_since=min(arrivals[0], entry.copied_since or arrivals[0]))
+        since = min((entry.arrived for entry in entries.values() if entry.wait is wait), default=None)
+        for shard_id in changed:
+            entry = entries[shard_id]
+            if since is not None and entry.published:
+                entries[shard_id] = replace(entry, copied_since=min(since, entry.copied_since or since))
         hold = Hold(wait.since, Gates(), wait.reasons, withdrawn, undone_run=state.run)
-        self._state = replace(earlier, holds=earlier.holds | state.holds | {name: hold}, refusals=state.refusals)
+        self._state = replace(earlier, holds=earlier.holds | state.holds | {hold_id: hold}, refusals=state.refusals)
         self._entries = entries
 
     def _undo_overwrite(self, earlier: State, earlier_entries: Entries) -> None:
+        """Plan one step back to another system. The results that it withdraws become a refused overwrite."""
         state, entries = self._state, self._newest
         hold = Hold(now(), Gates(), (WITHDRAWN,), undone_run=state.run or "unnamed")
         rows = {entry.uri: entry.latest.counts.rows for entry in entries.values()}
-        refusal = Refusal(hold, rows, {name: entry.latest.input_version for name, entry in entries.items()})
+        refusal = Refusal(hold, rows, {shard_id: entry.latest.input_version for shard_id, entry in entries.items()})
         refusals = earlier.refusals | state.refusals | {state.fingerprint: refusal}
         refusals.pop(earlier.fingerprint, None)
         self._withdrawn[state.fingerprint] = entries
@@ -112,15 +122,8 @@ class Rollback:
         self._newest = earlier_entries
 
 
-def _changed_shards(first: Entries, second: Entries) -> set[str]:
-    """Return the shards that the two states publish differently."""
-    ours, theirs = (
-        {(name, entry.published_parts) for name, entry in one.items() if entry.published} for one in (first, second)
-    )
-    return {name for name, _ in ours ^ theirs}
-
-
 def _steps_to(folder: str, log: Log, to: str | None) -> int:
+    """Return how many publications must be undone to reach the run whose id starts with `to`, or 1 without `to`."""
     if not log.head.earlier:
         raise UsageError(f"{folder} has nothing to roll back. It keeps the last {REACH} publications, until a vacuum.")
     if not to:

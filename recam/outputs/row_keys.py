@@ -1,4 +1,4 @@
-"""Hashes by which a row is known again, in another shard or another version of its own. They are stored."""
+"""A row's key is a stored hash by which the row is recognized in another shard, or in another version of its shard."""
 
 import base64
 from collections.abc import Iterable, Iterator
@@ -11,14 +11,17 @@ from recam.core.records import Question, Rejection
 
 KEY = np.dtype("<u8")
 Keys = NDArray[np.uint64]
-RowRanges = list[tuple[int, int]]  # of row numbers, each from the first up to the second
+RowRanges = list[tuple[int, int]]  # half-open ranges of row numbers
 
 _SMALLEST_SAMPLE = 32
 _ROWS_PER_SAMPLED_KEY = 256
 
 
 def content_key(row: Question | Rejection) -> int:
-    """Return the hash of a row's texts. A gap's leaves out the other gaps' options, so that it outlives their edits."""
+    """Return the hash of a row's passage, question and options.
+
+    A gap's hash leaves out the other gaps' options, so that it outlives their edits.
+    """
     if isinstance(row, Rejection):
         return row.key
     if row.gaps:
@@ -34,6 +37,10 @@ def decode_keys(*encoded: str) -> Keys:
     return np.frombuffer(b"".join(map(base64.b64decode, encoded)), KEY)
 
 
+def concat_keys(arrays: Iterable[Keys]) -> Keys:
+    return np.concatenate([np.empty(0, KEY), *arrays])
+
+
 def sample_keys(keys: Keys) -> str:
     """Return a random sample of a shard's keys, which is the same in whatever order they come."""
     return encode_keys(np.unique(keys)[: max(_SMALLEST_SAMPLE, len(keys) // _ROWS_PER_SAMPLED_KEY)])
@@ -43,10 +50,16 @@ def are_in(keys: Keys, sorted_pool: Keys) -> NDArray[np.bool_]:
     return np.searchsorted(sorted_pool, keys) < np.searchsorted(sorted_pool, keys, "right")
 
 
-def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
-    """Apply the rule of half, without which a row that really recurs each day would be taken for a move.
+def distinct_in(keys: Keys, sorted_pool: Keys) -> Keys:
+    """Return the keys that are also in the pool, sorted and without repeats."""
+    return np.unique(keys[are_in(keys, sorted_pool)])
 
-    It must hold both of the rows and of the different rows, since one boilerplate row may make up most of each day.
+
+def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
+    """Return whether more than half of `keys`, and more than half of the distinct ones, are in the pool.
+
+    Without this rule of half, a row that really recurs each day would be taken for a move. The distinct keys count too,
+    since one boilerplate row may make up most of each day.
     """
     distinct, counts = np.unique(keys, return_counts=True)
     found = np.minimum(counts, np.searchsorted(sorted_pool, distinct, "right") - np.searchsorted(sorted_pool, distinct))
@@ -54,17 +67,18 @@ def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
 
 
 def may_be_mostly_in(sample: str, sorted_pool: Keys) -> bool:
-    """Return whether the rule of half is worth applying to a shard, with a wide margin for its sample's luck."""
+    """Guess from a sample of a shard's keys whether most of them are in the pool, erring widely towards yes."""
     keys = decode_keys(sample)
     return bool(4 * are_in(keys, sorted_pool).sum() > len(keys))
 
 
 def matches(keys: Keys, pool: Keys) -> NDArray[np.int64]:
-    """Return for each key the place of an equal one in `pool`, or -1. No place is given twice, and early ones first."""
+    """Return for each key the index of an equal key in `pool`, or -1. Each index is used once, the lowest first."""
     order, pool_order = np.argsort(keys, kind="stable"), np.argsort(pool, kind="stable")
-    ours, theirs = keys[order], pool[pool_order]
-    wanted = np.searchsorted(theirs, ours) + np.arange(len(ours)) - np.searchsorted(ours, ours)
-    found = wanted < np.searchsorted(theirs, ours, "right")
+    sorted_keys, sorted_pool = keys[order], pool[pool_order]
+    rank_among_equals = np.arange(len(keys)) - np.searchsorted(sorted_keys, sorted_keys)
+    wanted = np.searchsorted(sorted_pool, sorted_keys) + rank_among_equals
+    found = wanted < np.searchsorted(sorted_pool, sorted_keys, "right")
     places = np.full(len(keys), -1)
     places[order[found]] = pool_order[wanted[found]]
     return places

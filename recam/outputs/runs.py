@@ -1,4 +1,4 @@
-"""Reading one whole publication, a part at a time. Runs may go on meanwhile, since its files never change."""
+"""This module reads one whole publication, a part at a time. Runs may go on meanwhile, since no file changes."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,18 +20,21 @@ from recam.core.records import Rejection, chunks
 from recam.core.wording import counted
 from recam.outputs.folder import read_log
 from recam.outputs.log import Log
-from recam.outputs.predictions import PredictionRow, ScoredRows
+from recam.outputs.predictions import PredictionRow
 from recam.outputs.slices.columns import SCHEMA, SUMMARY_SCHEMA, decode_schema
 from recam.outputs.state import Part, Version
+from recam.outputs.stored_rows import StoredRows
 from recam.storage import files
 
-MOST_GROUPS = 10_000  # the values of one column that rows are counted by
+MOST_GROUPS = 10_000  # the most values of one column that rows are counted by
 _BYTES_AT_ONCE = 1 << 20  # compressed; as rows they take some thirty times as much
 _ROWS_AT_ONCE = 4096  # as Python's objects, which take far more memory than Arrow's
 
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """A `FinishedRun` reads the predictions, rejections and counts that a folder of results has published."""
+
     folder: str
     log: Log
     metrics: dict[str, Any]
@@ -45,7 +48,7 @@ class FinishedRun:
 
     @property
     def description(self) -> dict[str, Any]:
-        """The content of run.json."""
+        """Return the content of run.json."""
         return self.log.state.description
 
     @cached_property
@@ -58,7 +61,7 @@ class FinishedRun:
 
     @cached_property
     def shards(self) -> dict[str, Version]:
-        """The published version of each shard, in the order of their URIs."""
+        """Return the published version of each shard by its URI, in the order of the URIs."""
         entries = sorted(self.log.entries().values(), key=attrgetter("uri"))
         return {entry.uri: entry.published for entry in entries if entry.published}
 
@@ -76,7 +79,7 @@ class FinishedRun:
 
     @cached_property
     def columns(self) -> list[str]:
-        """recam's own, and the kept ones."""
+        """Return the names of the results' columns: the built-in ones, and then those kept from the input."""
         schemas = map(decode_schema, dict.fromkeys(version.columns for version in self.shards.values()))
         return [*SCHEMA.names, *dict.fromkeys(name for schema in schemas for name in schema.names)]
 
@@ -95,11 +98,11 @@ class FinishedRun:
                 "not among its last run's inputs. "
                 "Score again with all the inputs, or with --prune."
             )
-        for file in self.metrics.get("unreadable", []):
-            raise UsageError("{source} could not be read: {reason}. Mend it, and score again.".format(**file))
-        for hold in self.metrics.get("held", []):
+        if unreadable := self.metrics.get("unreadable"):
+            raise UsageError("{source} could not be read: {reason}. Mend it, and score again.".format(**unreadable[0]))
+        if held := self.metrics.get("held"):
             raise UsageError(
-                f"A gate holds {counted(hold['rows'], 'row')} of {self.folder} back. Mend them, or pass --accept."
+                f"A gate holds {counted(held[0]['rows'], 'row')} of {self.folder} back. Mend them, or pass --accept."
             )
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -113,10 +116,15 @@ class FinishedRun:
     def predictions(
         self, subtask: str | None = None, by: Sequence[str] = (), columns: Sequence[str] | None = None
     ) -> Iterator[PredictionRow]:
-        """Yield the rows by source and row. `by` is as for `ScoredRows`. Reading only some `columns` is faster."""
+        """Yield the published predictions as dicts, by shard and row, optionally of one subtask.
+
+        A row's key `by` has the columns `by` as text. Reading only some `columns` is faster.
+        """
         wanted = ["subtask", *columns, *by] if columns else None
         for version in self.shards.values():
-            for part in version.parts if subtask is None or version.counts.scored[subtask] else ():
+            if subtask is not None and not version.counts.scored[subtask]:
+                continue
+            for part in version.parts:
                 rows = _as_dicts(self.read(part, wanted), by)
                 yield from (row for row in rows if subtask in (None, row["subtask"]))
 
@@ -124,19 +132,20 @@ class FinishedRun:
         return (part for version in self.shards.values() for part in version.parts if part.rejected_md5)
 
     def rejections(self) -> Iterator[Rejection]:
-        return (one for part in self.parts_with_rejections() for one in self.read(part, ()).footer.rejections)
+        for part in self.parts_with_rejections():
+            yield from self.read(part, ()).footer.rejections
 
     def numbered(self, by: Sequence[str] = ()) -> Iterator[tuple[str, int, PredictionRow | Rejection]]:
-        """Yield each prediction and rejection with its subtask and its row's number there, by the shards' names."""
+        """Yield each prediction and rejection, after its subtask and its row's number within that subtask.
+
+        The rows are numbered from 0 across all shards, in the order of the shards' URIs.
+        """
         self.require_exact_inputs()
         numbers: Counter[str] = Counter()
         for uri, version in self.shards.items():
             for stored in map(self.read, version.parts):
-                rejections, rows, places = (
-                    iter(stored.footer.rejections),
-                    _as_dicts(stored, by),
-                    {*stored.places.tolist()},
-                )
+                rejections, rows = iter(stored.footer.rejections), _as_dicts(stored, by)
+                places = set(stored.places.tolist())
                 for _, of_row in groupby(enumerate(stored.numbers.tolist()), itemgetter(1)):
                     gaps = [next(rows) if place in places else next(rejections) for place, _ in of_row]
                     subtask = next((gap["subtask"] for gap in gaps if isinstance(gap, dict)), None)
@@ -147,9 +156,10 @@ class FinishedRun:
     def surest_mistakes(
         self, count: int, subtask: str | None = None, known: Sequence[PredictionRow] = ()
     ) -> list[PredictionRow]:
-        """Open parts in the order of their own surest mistakes, until no other can have a surer one.
+        """Return the `count` wrong predictions with the highest confidence, each with the name of its `part`.
 
-        Each mistake names its `part`. `known` is an earlier result, which saves work while its parts are published.
+        Parts are opened in the order of their surest mistakes, until no other can have a surer one. `known` is an
+        earlier result, which saves work while its parts are published.
         """
         parts = {
             part.name: part
@@ -160,9 +170,9 @@ class FinishedRun:
         surest = list(known) if all(row["part"] in parts for row in known) else []
         read = {row["part"] for row in surest}
         unread = sorted((part for name, part in parts.items() if name not in read), key=_surest, reverse=True)
-        for group in chunks(
-            unread if count else (), min(count, files.PARALLEL_REQUESTS), attrgetter("size"), _BYTES_AT_ONCE
-        ):
+        if not count:
+            return surest
+        for group in chunks(unread, min(count, files.PARALLEL_REQUESTS), attrgetter("size"), _BYTES_AT_ONCE):
             floor = confidence_of(surest[-1]) if len(surest) == count else -1
             if not (group := [part for part in group if np.float32(_surest(part)) > floor]):
                 break
@@ -170,8 +180,8 @@ class FinishedRun:
             surest = nlargest(count, [*surest, *(row for rows in found for row in rows)], confidence_of)
         return surest
 
-    def read(self, part: Part, columns: Sequence[str] | None = None) -> ScoredRows:
-        return ScoredRows.read(files.join(self.log.data, f"{part.name}.parquet"), columns)
+    def read(self, part: Part, columns: Sequence[str] | None = None) -> StoredRows:
+        return StoredRows.read(files.join(self.log.data, f"{part.name}.parquet"), columns)
 
     def _mistakes(self, part: Part, count: int, subtask: str | None) -> list[PredictionRow]:
         rows = self.read(part, SCHEMA.names)
@@ -179,20 +189,20 @@ class FinishedRun:
         is_wrong = (facts["label"] >= 0) & (facts["label"] != facts["prediction"]) & ~facts["seen"]
         wrong = np.flatnonzero(is_wrong if subtask is None else is_wrong & (facts["subtask"] == subtask))
         surest = wrong[np.argsort(-facts["confidence"][wrong], kind="stable")[:count]]
-        return [row | {"part": part.name} for row in ScoredRows(rows.table.take(surest), rows.footer).predictions()]
+        return [row | {"part": part.name} for row in StoredRows(rows.table.take(surest), rows.footer).predictions()]
 
 
 def _surest(part: Part) -> float:
     return part.surest_mistake or 0
 
 
-def _as_dicts(rows: ScoredRows, by: Sequence[str]) -> Iterator[PredictionRow]:
+def _as_dicts(rows: StoredRows, by: Sequence[str]) -> Iterator[PredictionRow]:
     for start in range(0, len(rows.table), _ROWS_AT_ONCE):
-        yield from ScoredRows(rows.table.slice(start, _ROWS_AT_ONCE), rows.footer).predictions(by)
+        yield from StoredRows(rows.table.slice(start, _ROWS_AT_ONCE), rows.footer).predictions(by)
 
 
 def _only_subtask(uri: str, version: Version) -> str:
-    """Return the subtask of a shard's rejected rows, which have none of their own."""
+    """Return the subtask that all of a shard's scored rows have, or raise. Rejected rows are counted under it."""
     if len(version.counts.scored) != 1:
         raise UsageError(
             f"The subtask of the rejected rows of {uri} is not known, so later rows cannot be numbered. "

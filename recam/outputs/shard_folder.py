@@ -1,4 +1,4 @@
-"""The folder that `recam data shard` writes."""
+"""This module writes and replaces the output folder of `recam data shard`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,30 +26,30 @@ class ShardFolder:
         self._folder, self._staging = folder, files.join(folder, swap.HIDDEN_STAGING)
 
     def conflicts(self) -> swap.Conflicts:
+        """Return the files that stand in the way of new shards. Raise if the folder is another command's output."""
         visible = files.matching(self._folder, r"[^.].*")
         foreign = [file.uri for file in compress(visible, files.in_parallel(self._is_foreign, visible))]
-        of_others = (file for file in visible if parse_name(files.basename(file.uri)) or self._name(file) == LOG)
-        if of_another := next(of_others, None):
-            raise UsageError(
-                f"{self._folder} holds another command's output, {of_another.uri}. Choose another --output."
-            )
+        for file in visible:
+            if parse_name(files.basename(file.uri)) or self._name(file) == LOG:
+                raise UsageError(f"{self._folder} holds another command's output, {file.uri}. Choose another --output.")
         return swap.Conflicts(foreign, f"files already, such as {self._name(visible[0])}" if visible else None)
 
     def replace(
         self,
         questions: Iterator[Question],
-        others: pa.Schema,
+        kept_columns: pa.Schema,
         sizes: Sequence[int],
         rejected: Path | None,
         overwrite: bool,
     ) -> None:
+        """Write the questions as shards of `sizes` rows, and swap those in for the folder's earlier shards."""
         with leased(self._staging) as lease:
             swap.finish(self._folder, lease.require)
             files.delete_matching(self._staging, _OWN_FILES)
             names = [f"part-{number:05}.parquet" for number in range(len(sizes))]
             for name, size in zip(names, sizes, strict=True):
                 lease.require()
-                write_questions(files.join(self._staging, name), questions, size, others)
+                write_questions(files.join(self._staging, name), questions, size, kept_columns)
             if rejected:
                 files.copy(str(rejected), files.join(self._staging, REJECTED_FILE))
                 names.append(REJECTED_FILE)
@@ -60,7 +60,9 @@ class ShardFolder:
 
     def _is_foreign(self, file: File) -> bool:
         name = self._name(file)
-        return not is_shard(file) if re.fullmatch(_SHARD, name) else name == swap.SUCCESS and file.size > 0
+        if re.fullmatch(_SHARD, name):
+            return not is_shard(file)
+        return name == swap.SUCCESS and file.size > 0
 
     def _name(self, file: File) -> str:
         return files.relative(file.uri, self._folder)

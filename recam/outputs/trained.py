@@ -1,4 +1,4 @@
-"""The folder that `recam train` writes: Hugging Face models, and system.json, which describes them.
+"""The folder that `recam train` writes holds Hugging Face models, and system.json, which describes them.
 
 The first stage's model is the folder itself, so that `from_pretrained` opens it. Later stages have subfolders,
 as have the members of an ensemble.
@@ -44,7 +44,7 @@ def read_description(folder: str) -> dict[str, Any] | None:
 
 
 def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | None:
-    """The trained system in `folder`, wherever that has been moved since; None if there is none."""
+    """Return the trained system in a folder, with its models pinned where they are now, or None if there is none."""
     swap.settle(folder, DESCRIPTION)
     description = read_description(folder)
     if description is None:
@@ -65,20 +65,20 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
 
 
 def system_of(model: ModelRef, name: str) -> SystemSpec | None:
-    """Return the stage of these weights alone, as their folder describes it, if recam trained them."""
+    """Return a system of just the stage `name` with these weights, as training described it, if recam trained them."""
     if model.on_hub or not (owner := model_digests.owner(model.name)):
         return None
     folder, description = owner
     for chain, place in _chain_folders(folder, SystemDocument(**description).system):
         for stage in chain.stages:
             if stage.name == name and stage_folder(place, chain, name) == model.name:
-                own = stage.model_copy(update={"model": model.prompted(stage.model.prompt)})
-                return SystemSpec(name=name, stages=(own,), summarizer=chain.summarizer)
+                located = stage.model_copy(update={"model": model.prompted(stage.model.prompt)})
+                return SystemSpec(name=name, stages=(located,), summarizer=chain.summarizer)
     return None
 
 
 def logged_steps(folder: str) -> list[dict[str, Any]]:
-    """A last line that a crash has cut short is left out."""
+    """Return the steps in a trained folder's log, without a last line that a crash has cut short."""
     uri = files.join(folder, LOGS, STEPS)
     try:
         return [json.loads(line) for line in files.read(uri).split(b"\n")[:-1]] if files.stat(uri) else []
@@ -88,7 +88,7 @@ def logged_steps(folder: str) -> list[dict[str, Any]]:
 
 
 def starting_models(folder: str, overwrite: bool) -> list[ModelRef]:
-    """A rerun keeps their hub revisions."""
+    """Return the models that a folder's system was trained from, so that a rerun keeps their hub revisions."""
     if overwrite or not (description := read_description(folder)):
         return []
     document = SystemDocument(**description)
@@ -96,26 +96,27 @@ def starting_models(folder: str, overwrite: bool) -> list[ModelRef]:
 
 
 def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
-    """The keys of all rows that recam has trained any of these models on."""
+    """Return the keys of all rows that recam has trained any of these models on."""
     keys: set[str] = set()
     for folder in {model.name for model in weights if not model.on_hub}:
-        if (own := row_keys(folder)) is not None:
-            keys |= own
+        if (trained_on := row_keys(folder)) is not None:
+            keys |= trained_on
         elif files.stat(files.join(folder, DESCRIPTION)):
             log.warning("%s does not record the rows that it was trained on, so they cannot be kept out.", folder)
     return keys
 
 
 def row_keys(folder: str) -> set[str] | None:
+    """Return the keys of the rows that a folder's model was trained on, or None if it does not record them."""
     file = files.stat(files.join(folder, ROW_KEYS))
     model_digests.require_intact(folder, [file] if file else [], model_digests.recorded(folder), re.escape(ROW_KEYS))
     return set(files.read(file.uri).decode().split()) if file else None
 
 
-def require_free(folder: str, sources: Iterable[ModelRef]) -> None:
-    """Training must spoil neither what it starts from nor a model from elsewhere."""
+def require_free(folder: str, starting: Iterable[ModelRef]) -> None:
+    """Refuse an output folder that holds a model which training starts from, or files that recam did not write."""
     swap.settle(folder, DESCRIPTION)
-    if any(re.fullmatch(f"{re.escape(folder)}/{PLACE}", f"{model.name}/") for model in sources):
+    if any(re.fullmatch(f"{re.escape(folder)}/{PLACE}", f"{model.name}/") for model in starting):
         raise UsageError(f"{folder} holds the model that training starts from. Choose another --output.")
     swap.require_replaceable(folder, _survey(folder)[1], overwrite=True)
 
@@ -125,24 +126,26 @@ def read_training(folder: str) -> dict[str, Any] | None:
 
 
 def changed_settings(stored: dict[str, Any], settings: dict[str, Any]) -> str:
-    # Through the classes, which fill in the settings that an earlier recam did not have.
+    """Describe how training settings differ from those in a stored system.json. The text is empty if they do not."""
+    # The classes fill in the settings that an earlier recam did not have.
     completed = {"system": SystemSpec(**stored["system"]), "recipe": Recipe(**stored.get("recipe", {}))}
     before = stored | {name: value.model_dump(mode="json") for name, value in completed.items()}
     return differences({name: before.get(name) for name in settings}, settings)
 
 
 def if_trained_so(folder: str, settings: dict[str, Any], hint: str = "") -> dict[str, Any] | None:
-    """The description of the finished system in `folder`, which must have been trained with `settings`."""
+    """Return the description of a folder's trained system, if any. Raise if it was trained with other settings."""
     if stored := read_training(folder):
-        changes = changed_settings(stored, settings)
-        conflict = changes and f"a system that was trained otherwise: {changes}{hint}"
-        swap.require_replaceable(folder, swap.Conflicts(conflict=conflict), overwrite=False)
+        if changes := changed_settings(stored, settings):
+            conflict = f"a system that was trained otherwise: {changes}{hint}"
+            swap.require_replaceable(folder, swap.Conflicts(conflict=conflict), overwrite=False)
         open_system(folder)  # which checks its files
         log.info("%s is already trained on these rows with these settings.", folder)
     return stored
 
 
 def copy_members(ensemble: SystemSpec, folder: str) -> None:
+    """Copy the files of an ensemble's members into its folder, except those of models on the hub."""
     for place, member in {place: member for member, place in _chain_folders(folder, ensemble)}.items():
         seen = rows_seen(member.models)
         for stage in member.stages:
@@ -163,14 +166,17 @@ def stage_folder(folder: str, system: SystemSpec, stage: str) -> str:
 
 
 def checkpoints(folder: str) -> str:
-    """Where unfinished runs keep their state and their finished stages."""
+    """Return the folder where unfinished training runs keep their state and their finished stages."""
     return files.join(folder, "checkpoints")
 
 
 def publish(
     draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.LeaseCheck
 ) -> dict[str, Any]:
-    """Put the models of `draft`, which lies in `folder`, in an earlier system's place. A rollback undoes that."""
+    """Swap the models in the subfolder `draft` in for the folder's earlier system, and return the new system.json.
+
+    A rollback undoes that.
+    """
     made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
     digests = {name: files.sha256(file) for name, file in made.items()}
     has_prompt = any(model.prompt for model in SystemSpec(**record["system"]).models)
@@ -195,27 +201,29 @@ def publish(
 
 
 def _survey(folder: str) -> tuple[list[str], swap.Conflicts]:
-    """The files of the system that is there, and those of others that a system would write over or take for its own."""
+    """Return the names of the files of a folder's trained system, and the foreign files in a new system's way."""
     names = [files.relative(file.uri, folder) for file in files.walk(folder)]
     present = [name for name in names if name == DESCRIPTION or re.fullmatch(_SYSTEM_FILE, name)]
     description = None
     with suppress(UsageError):  # --overwrite replaces a damaged one too
         description = read_description(folder)
     if description and "files" in description:
-        own = {*description["files"], DESCRIPTION, _REJECTED}
+        written_by_recam = {*description["files"], DESCRIPTION, _REJECTED}
     else:
         # Each model of ours has its rows' keys beside it. 0.1.0 may have died while it copied them from its draft.
         drafted = [re.sub(f"^checkpoints/{DIGEST}/draft/", "", name) for name in names]
         places = {name.rpartition("/")[0] for name in drafted if files.basename(name) == ROW_KEYS}
-        own = {name for name in present if name.rpartition("/")[0] in places and name != REPORT}
+        written_by_recam = {name for name in present if name.rpartition("/")[0] in places and name != REPORT}
         if any(re.fullmatch(PLACE, f"{place}/".lstrip("/")) for place in places) or "system" in (description or {}):
-            own |= {DESCRIPTION, _REJECTED}
-    foreign = [files.join(folder, name) for name in present if name not in own]
-    return [name for name in names if name in own], swap.Conflicts(foreign)
+            written_by_recam |= {DESCRIPTION, _REJECTED}
+    foreign = [files.join(folder, name) for name in present if name not in written_by_recam]
+    return [name for name in names if name in written_by_recam], swap.Conflicts(foreign)
 
 
 def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
-    """An ensemble's members that differ only in what they read share the first one's."""
+    """Return each chain of stages of a system with its folder. Members with the same models share a folder."""
+    if not system.ensemble:
+        return [(system, folder)]
     models = [[(stage.name, stage.model) for stage in chain.stages] for chain in system.chains]
-    places = (f"{folder}/members/{models.index(own) + 1}" if system.ensemble else folder for own in models)
+    places = (f"{folder}/members/{models.index(chain_models) + 1}" for chain_models in models)
     return list(zip(system.chains, places, strict=True))

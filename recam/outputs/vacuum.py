@@ -1,4 +1,4 @@
-"""Deleting from a folder of results what its published and held rows do not need."""
+"""A vacuum deletes from a folder of results what its published and held rows do not need."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,13 +15,15 @@ from recam.storage.files import File
 
 
 def vacuum(log: Log, copies: Copies, drop_excerpts: bool, drop_caches: bool) -> list[File]:
-    """Forget all earlier publications, and return the files that were deleted."""
+    """Forget all earlier publications, and delete and return the files that are then not needed."""
     state, entries = log.state, log.entries()
     if drop_excerpts:
         writer = Writer(log.data, log.writer, drops_excerpts=True)
-        entries = dict(zip(entries, files.in_parallel(partial(_rewritten, writer), entries.values()), strict=True))
+        entries = dict(
+            zip(entries, files.in_parallel(partial(_without_excerpts, writer), entries.values()), strict=True)
+        )
     refusals = {fingerprint: replace(refusal, pages=()) for fingerprint, refusal in state.refusals.items()}
-    # One new page, since the present ones also hold the entries that they overrule.
+    # All entries go into one new page, since the present ones also hold the entries that they overrule.
     log.commit_state(replace(state, pages=(), refusals=refusals), entries, earlier=())
     patterns = [REPORT, REPORT_MEMO]
     if drop_excerpts or drop_caches:
@@ -36,7 +38,7 @@ def vacuum(log: Log, copies: Copies, drop_excerpts: bool, drop_caches: bool) -> 
     return deleted + [file for file in others if files.relative(file.uri, log.folder) not in (REPORT, REPORT_MEMO)]
 
 
-def _rewritten(writer: Writer, entry: Entry) -> Entry:
+def _without_excerpts(writer: Writer, entry: Entry) -> Entry:
     for role, version in entry.by_role.items():
         written = write_version(rewrite(writer.data, entry.uri, version, decode_schema(version.columns)), writer)
         entry = replace(entry, **{role: written.version})  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Judging what has arrived: which rows are held, and which versions wait. It follows from counts and flags alone."""
+"""This module decides, from counts and flags alone, which arriving rows are held and which versions wait."""
 
 import uuid
 from collections.abc import Collection, Sequence
@@ -8,8 +8,8 @@ from recam.core import gates
 from recam.core.breakdown import grouped
 from recam.core.formats import Gates
 from recam.core.metrics import Counts
+from recam.outputs.facts import HELD_IN, NEW, PASSED
 from recam.outputs.matching import LOST, Arrival, Matched
-from recam.outputs.predictions import HELD_IN, NEW, PASSED
 from recam.outputs.state import Hold, Refusal, Wait, now
 
 WITHDRAWN = "a rollback has withdrawn them"
@@ -19,7 +19,7 @@ WITHDRAWN = "a rollback has withdrawn them"
 class Rules:
     gates: Gates
     prune: bool = False
-    accept: bool = False  # for what was held before this run. Nobody has seen the verdict on anything else.
+    accept: bool = False  # it covers only what earlier runs held, since nobody has seen any other verdict
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Placement:
-    """What becomes of one arrival."""
+    """A `Placement` says whether an arriving shard is published or waits, and how many of its rows are held."""
 
     is_published: bool  # without its held rows
     wait: Wait | None
@@ -42,55 +42,63 @@ class Placement:
 
 
 def judge(found: Sequence[Matched], holds: dict[str, Hold], before: Counts, rules: Rules) -> Verdict:
-    """Judge the new rows together, and again each hold of which rows were removed or relabelled."""
+    """Apply the gates to a run's new rows together, and again to each hold that has lost rows or been relabelled."""
     groups = _counts_by_group(found)
     relabelled = grouped(item for matched in found for item in matched.relabelled.items())
     verdict, judged = Verdict(Counts(), before), []
-    for name, hold in holds.items():
-        counts = groups.get(HELD_IN + name, Counts())
-        failures, lost_labels = list(hold.failed_gates), sum(relabelled.get(HELD_IN + name, ()))
+    for hold_id, hold in holds.items():
+        group = HELD_IN + hold_id
+        counts, failures = groups.get(group, Counts()), list(hold.failed_gates)
         if counts.rows:
+            lost_labels = sum(relabelled.get(group, ()))
             hold = replace(hold, unlabelled=min(hold.unlabelled, _unlabelled(counts) - lost_labels))
-        if counts.rows and (rules.accept or counts.rows < hold.rows or HELD_IN + name in relabelled):
-            hold = replace(hold, gates=rules.gates.over(hold.gates))
-            failures = [] if rules.accept else _failures_of_hold(hold, counts, before)
-            judged.append(counts)
-        # It may live on in shards that are gone.
-        verdict.holds[name] = replace(hold, rows=counts.rows, failed_gates=tuple(failures) or hold.failed_gates)
+            if rules.accept or counts.rows < hold.rows or group in relabelled:
+                hold = replace(hold, gates=rules.gates.over(hold.gates))
+                failures = [] if rules.accept else _failures_of_hold(hold, counts, before)
+                judged.append(counts)
+        # Even a hold that has passed may live on in shards that are gone.
+        verdict.holds[hold_id] = replace(hold, rows=counts.rows, failed_gates=tuple(failures) or hold.failed_gates)
         if failures:
-            verdict.held[HELD_IN + name] = name
+            verdict.held[group] = hold_id
     if new := groups.get(NEW):
         judged.append(new)
         if failures := gates.failed_gates(rules.gates, new, before):
-            verdict.held[NEW] = name = uuid.uuid4().hex[:8]
-            verdict.holds[name] = Hold(now(), rules.gates, tuple(failures), new.rows, _unlabelled(new))
+            verdict.held[NEW] = hold_id = uuid.uuid4().hex[:8]
+            verdict.holds[hold_id] = Hold(now(), rules.gates, tuple(failures), new.rows, _unlabelled(new))
     verdict.new = Counts.total(judged)
     return verdict
 
 
 def place(arrival: Arrival, matched: Matched, verdict: Verdict, rules: Rules, text_column: str | None) -> Placement:
-    """A version is published without its held rows, unless that gains nothing or it has a reason to wait."""
+    """Decide whether an arriving shard is published without its held rows, or waits.
+
+    It waits if it has held rows and nothing else to add, loses too many rows, was withdrawn by a rollback, or would
+    turn `text_column` into text.
+    """
     entry = arrival.earlier
     held = {verdict.held[group]: counts.rows for group, counts in matched.counts.items() if group in verdict.held}
     gained = matched.total.rows - sum(held.values()) - matched.unchanged
     lost = matched.fates[LOST]
-    displaced = lost + sum(matched.fates[group] for group in verdict.held if gained)
-    earlier = entry.wait if entry else None
+    displaced = lost
+    if gained:  # publishing the gain also takes away the published rows whose successors are held
+        displaced += sum(matched.fates[group] for group in verdict.held)
+    earlier_wait = entry.wait if entry else None
     is_as_it_was = bool(entry and arrival.input_version == entry.latest.input_version)
-    limits, reasons = rules.gates.over(Gates(max_lost=earlier.max_lost if earlier else None)), []
-    if earlier and earlier.undone and (displaced or is_as_it_was or earlier.whatever_changes):
+    limits, reasons = rules.gates.over(Gates(max_lost=earlier_wait.max_lost if earlier_wait else None)), []
+    if earlier_wait and earlier_wait.undone and (displaced or is_as_it_was or earlier_wait.whatever_changes):
         reasons.append(WITHDRAWN)
     elif entry and entry.published:
-        reasons += gates.too_many_lost(limits, displaced, entry.published.counts.scored.total())
+        reasons += gates.too_many_lost(limits, displaced, entry.published_rows)
     else:
         displaced = matched.spoiled
         reasons += gates.too_many_spoiled(limits, displaced, matched.total.rows)
     if text_column:
         reasons.append(f"a shard would turn the kept column {text_column!r} into text")
-    is_no_worse = earlier and displaced <= earlier.lost and text_column in (None, earlier.text_column)
-    if not reasons or (rules.accept and earlier and (is_no_worse or (earlier.undone and is_as_it_was))):
+    is_no_worse = earlier_wait and displaced <= earlier_wait.lost and text_column in (None, earlier_wait.text_column)
+    is_accepted = rules.accept and earlier_wait and (is_no_worse or (earlier_wait.undone and is_as_it_was))
+    if not reasons or is_accepted:
         return Placement(bool(gained or not held), None, held, lost)
-    wait = replace(earlier or Wait(now(), ()), reasons=tuple(reasons), rows=gained, lost=displaced)
+    wait = replace(earlier_wait or Wait(now(), ()), reasons=tuple(reasons), rows=gained, lost=displaced)
     wait = replace(wait, max_lost=limits.max_lost, text_column=text_column, undone=WITHDRAWN in reasons)
     return Placement(False, wait, held, lost)
 
@@ -103,10 +111,10 @@ def judge_overwrite(
     refused: Refusal | None,
     rules: Rules,
 ) -> Verdict:
-    """Judge another system's results as a whole, since a folder holds those of one system."""
+    """Apply the gates to the results of an --overwrite, which pass or are refused as a whole."""
     new, limits = Counts.total(matched.total for matched in found), rules.gates
     compared = [Counts.total(matched.compared[side] for matched in found if matched.compared) for side in (0, 1)]
-    ours, theirs = compared if compared[0].scored else (new, before)
+    new_system, old_system = compared if compared[0].scored else (new, before)
     pairs, failures = list(zip(arrivals, found, strict=True)), list[str]()
     if refused:
         limits = limits.over(refused.hold.gates)
@@ -115,9 +123,9 @@ def judge_overwrite(
     elif refused and refused.hold.undone_run:
         failures = [WITHDRAWN]
     else:
-        failures = gates.failed_by_overwrite(limits, new, (ours, theirs))
+        failures = gates.failed_by_overwrite(limits, new, (new_system, old_system))
     failures = failures or _failures_as_on_any_night(pairs, holds, limits, before)
-    verdict = Verdict(new, theirs if limits.max_drop is not None else before)
+    verdict = Verdict(new, old_system if limits.max_drop is not None else before)
     if failures:
         hold = refused.hold if refused and not rules.accept else Hold(now(), limits, ())
         verdict.refusal = replace(hold, gates=limits, failed_gates=tuple(failures))
@@ -127,7 +135,10 @@ def judge_overwrite(
 def _failures_as_on_any_night(
     pairs: Collection[tuple[Arrival, Matched]], holds: dict[str, Hold], limits: Gates, before: Counts
 ) -> list[str]:
-    """New rows, held rows and losses must pass by themselves, or an overwrite would be a way round the gates."""
+    """Return the gates that an overwrite's new rows, held rows or lost rows fail when they are judged by themselves.
+
+    Without this check an overwrite would be a way round the gates.
+    """
     failures = []
     for group, counts in _counts_by_group([matched for _, matched in pairs]).items():
         if group == NEW:
@@ -138,9 +149,7 @@ def _failures_as_on_any_night(
             failures += [f"among the held rows, {failure}" for failure in failed]
     for arrival, matched in pairs:
         if arrival.earlier and arrival.earlier.published:
-            failures += gates.too_many_lost(
-                limits, matched.fates[LOST], arrival.earlier.published.counts.scored.total()
-            )
+            failures += gates.too_many_lost(limits, matched.fates[LOST], arrival.earlier.published_rows)
         else:
             failures += gates.too_many_spoiled(limits, matched.spoiled, matched.total.rows)
     return list(dict.fromkeys(failures))

@@ -1,4 +1,4 @@
-"""What a run makes of the folder that another has left."""
+"""These tests cover what a run makes of the folder that another run has left."""
 
 import shutil
 import subprocess
@@ -55,9 +55,9 @@ def test_a_rerun_opens_no_shard_and_no_slice_and_never_withdraws_the_metrics(cor
     monkeypatch.setattr(
         files.RangeReader,
         "readinto",
-        lambda own, into: pytest.fail("read") if corpus.folder in own._file.uri else read(own, into),
+        lambda reader, into: pytest.fail("read") if corpus.folder in reader._file.uri else read(reader, into),
     )
-    monkeypatch.setattr("recam.outputs.predictions.decode_file", lambda uri, *_: pytest.fail(uri))
+    monkeypatch.setattr("recam.outputs.stored_rows.decode_file", lambda uri, *_: pytest.fail(uri))
     monkeypatch.setattr(files, "delete_all", lambda uris: uris and pytest.fail(uris[0]))
     monkeypatch.setattr(files, "delete", lambda uri: delete(uri) if uri.endswith("lease.json") else pytest.fail(uri))
     corpus.run()
@@ -177,9 +177,9 @@ def test_reading_predictions_leaves_no_thread_that_could_abort_the_exit(local_co
     local_corpus.run()
     program = """
 import sys, psutil
-from recam.outputs.predictions import ScoredRows
+from recam.outputs.stored_rows import StoredRows
 before = psutil.Process().num_threads()
-print(len(ScoredRows.read(sys.argv[1]).predictions()), psutil.Process().num_threads() - before)
+print(len(StoredRows.read(sys.argv[1]).predictions()), psutil.Process().num_threads() - before)
 """
     [file] = files.walk(f"{local_corpus.output}/predictions")
     assert subprocess.check_output([sys.executable, "-c", program, file.uri], text=True) == "5 0\n"

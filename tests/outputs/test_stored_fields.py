@@ -8,9 +8,9 @@ from recam.core.breakdown import Breakdown, Group, Tally
 from recam.core.formats import Gates
 from recam.core.metrics import Counts, GapPairs
 from recam.core.records import Rejection
-from recam.outputs.predictions import Footer
 from recam.outputs.slices.versions import _Stamp
 from recam.outputs.state import Entry, Hold, Part, Refusal, State, Version, Wait
+from recam.outputs.stored_rows import Footer
 from recam.training.evaluations import Evaluation
 
 STORED = {

@@ -1,1 +1,1 @@
-"""What a slice of results is called, and which columns it has."""
+"""This package defines the names, the columns and the input versions of slices of results."""

@@ -1,4 +1,4 @@
-"""The columns of a slice: recam's own, of which `published_by` is the last, and then the kept ones.
+"""The schema of predictions has recam's built-in columns, ending with `published_by`, and then the kept columns.
 
 Plain readers take a folder's columns from one of its files, so all published files must have the same.
 """
@@ -40,20 +40,22 @@ SUMMARY_SCHEMA = pa.schema(
         SCHEMA.field("published_by"),
     ]
 )
-EMPTY_ROW: dict[str, Any] = {own.name: () if pa.types.is_list(own.type) else None for own in SCHEMA}
+EMPTY_ROW: dict[str, Any] = {field.name: () if pa.types.is_list(field.type) else None for field in SCHEMA}
 
 
-def own_names(schema: pa.Schema) -> Sequence[str]:
+def builtin_names(schema: pa.Schema) -> Sequence[str]:
+    """Return the names of the columns that recam writes itself, without those kept from the input."""
     return schema.names[: schema.names.index("published_by") + 1]
 
 
 def kept_schema(schema: pa.Schema) -> pa.Schema:
-    return pa.schema(list(schema)[len(own_names(schema)) :])
+    """Return the part of a schema that `--keep-columns` has copied from the input."""
+    return pa.schema(list(schema)[len(builtin_names(schema)) :])
 
 
 def whole_schema(stored: pa.Schema, kept: pa.Schema) -> pa.Schema:
-    """Return the columns `stored`, with `kept` in place of their kept ones."""
-    return pa.schema([*list(stored)[: len(own_names(stored))], *kept])
+    """Return the built-in columns of the schema `stored`, followed by the columns `kept`."""
+    return pa.schema([*list(stored)[: len(builtin_names(stored))], *kept])
 
 
 def encode_schema(schema: pa.Schema) -> str:

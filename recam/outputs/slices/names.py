@@ -11,16 +11,17 @@ from recam.core.digests import DIGEST
 from recam.storage import files
 from recam.storage.files import File
 
-SLICES = "slices"  # the folder of those that are scored, and not yet judged
-PARTIAL = ".partial"  # after the name of a slice: the file with those of its rows that need no model
+SLICES = "slices"  # the folder of the slices that are scored, and not yet judged
+PARTIAL = ".partial"  # the suffix of a file with those of a slice's rows that need no model
 STEM = rf"({DIGEST})-({DIGEST})-({DIGEST})-(\d+)-of-(\d+)"
+SLICE_FILE = rf"{STEM}\.parquet({PARTIAL})?"
 _SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 
 
 class Origin(NamedTuple):
-    """Where a slice came from, as digests: which shard, which version of it, and which settings scored it."""
+    """An `Origin` says, in digests, which shard a slice came from, which version of it, and with which settings."""
 
-    source: str
+    source: str  # the shard id
     version: str
     fingerprint: str
 
@@ -53,12 +54,12 @@ def list_slices(folder: str) -> Slices:
 
 
 def listing_name(name: SliceName) -> str:
-    """Of the file with its rejected rows."""
+    """Return the name of the file that lists a slice's rejected rows."""
     return str(name).replace(".parquet", ".jsonl")
 
 
 def by_origin(slices: Slices) -> dict[Origin, Slices]:
-    """Return the slices of each origin, in order."""
+    """Group slices by their origin, and sort each group by index."""
     groups: dict[Origin, Slices] = {}
     for name in sorted(slices):
         groups.setdefault(name.origin, {})[name] = slices[name]

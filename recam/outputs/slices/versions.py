@@ -1,4 +1,4 @@
-"""Which version of a shard a slice was made from."""
+"""This module identifies the version of a shard's content, which is part of the names of its slices."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -21,35 +21,38 @@ class _Stamp:
 
 
 class ShardVersions:
-    """What stands for a shard's content in the names of its slices.
+    """A `ShardVersions` gives each shard a digest that changes when the shard's content does.
 
-    In S3 that is the ETag. On a disk it is a digest of the bytes, since a file can be rewritten with its size and time,
-    or touched without a change. .stamps/ spares a rerun from reading a file whose inode has not changed.
+    In S3 that comes from the ETag. On a disk it comes from the bytes, since a file can be rewritten with its size and
+    time, or touched without a change. .stamps/ spares a rerun from reading a file whose inode has not changed.
 
     Read with other flags, the same bytes are another version. So a shard is read again; its rows keep their answers.
     """
 
     def __init__(self, folder: str, shards: Collection[File], stored: Iterable[tuple[str, str]]) -> None:
-        """`stored` has the shard id and the version of each shard that the folder has results of."""
+        """Hash the local shards that have changed. `stored` has (shard id, version) for each stored result."""
         self._folder = files.join(folder, _STAMPS)
         self._stored = set(stored)
         local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
-        self._journal = Journal(self._folder, _Stamp)  # by the digest of the shard's URI
+        self._journal = Journal(self._folder, _Stamp)  # by shard id
         self._known = self._journal.values
         changed = [
-            key for key, shard in local.items() if key not in self._known or self._known[key].stamp != shard.stamp
+            shard_id
+            for shard_id, shard in local.items()
+            if shard_id not in self._known or self._known[shard_id].stamp != shard.stamp
         ]
         examined = files.in_parallel(self._examine, map(local.get, changed))
         stamps = self._known | dict(zip(changed, examined, strict=True))
-        needed = local.keys() | {source for source, _ in self._stored}
-        self._stamps = {key: stamp for key, stamp in stamps.items() if key in needed}
+        needed = local.keys() | {shard_id for shard_id, _ in self._stored}
+        self._stamps = {shard_id: stamp for shard_id, stamp in stamps.items() if shard_id in needed}
 
-    def of(self, shard: File, form: str = "") -> str:
-        """Return the version of a shard that is read with the flags whose `format_digest` is `form`."""
+    def of(self, shard: File, format_hash: str = "") -> str:
+        """Return the version of a shard that is read with the flags whose `format_digest` is `format_hash`."""
         plain = digest(shard.version) if files.is_s3(shard.uri) else self._stamps[digest(shard.uri)].version
-        return digest([plain, form]) if form else plain
+        return digest([plain, format_hash]) if format_hash else plain
 
     def save(self) -> None:
+        """Write the shards' digests to .stamps/, for the next run."""
         content, merged = self._journal.update(self._stamps)
         if content is not None:
             files.write(files.join(self._folder, self._journal.next_name), content)
@@ -57,17 +60,18 @@ class ShardVersions:
             files.delete(files.join(self._folder, name))
 
     def _examine(self, shard: File) -> _Stamp:
-        source, by_time = digest(shard.uri), digest(shard.version)
+        """Hash a local shard, and return its stamp. Unchanged content keeps the version that it had."""
+        shard_id, by_time = digest(shard.uri), digest(shard.version)
         try:
             content = digest(files.sha256(shard))
         except ShardError:  # whoever reads its rows meets the same, and reports it
-            return self._known.get(source) or _Stamp("", by_time, by_time)
-        if known := self._known.get(source):
+            return self._known.get(shard_id) or _Stamp("", by_time, by_time)
+        if known := self._known.get(shard_id):
             return _Stamp(shard.stamp, content, known.version if known.content == content else content)
-        is_named_by_time = (source, by_time) in self._stored and (source, content) not in self._stored
+        is_named_by_time = (shard_id, by_time) in self._stored and (shard_id, content) not in self._stored
         return _Stamp(shard.stamp, content, by_time if is_named_by_time else content)
 
 
-def format_digest(form: RowFormat) -> str:
+def format_digest(row_format: RowFormat) -> str:
     """Return what the flags that rows are read with add to a shard's version, which for the defaults is nothing."""
-    return "" if form == RowFormat() else form.fingerprint
+    return "" if row_format == RowFormat() else row_format.fingerprint
