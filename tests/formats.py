@@ -1,4 +1,4 @@
-"""The same rows in every input format."""
+"""These functions write the same rows in every input format."""
 
 import csv
 import io

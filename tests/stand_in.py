@@ -1,4 +1,4 @@
-"""The scoring job with no Ray and no model, for tests of the output folder."""
+"""These stand-ins run the scoring job with no Ray and no model, for tests of the output folder."""
 
 import itertools
 import json
@@ -16,10 +16,10 @@ HARDWARE = {"device": "a stand-in", "precision": "none", "threads": 1, "workers"
 
 
 def told(says=0, label=0, sure=0.75, by="test", top=(), words=0, **fields):
-    """An input row that tells `as_told` what to answer."""
-    told = json.dumps([says, sure, by, top], separators=(",", ":"))
+    """Return an input row whose passage tells `as_told` what to answer."""
+    instruction = json.dumps([says, sure, by, top], separators=(",", ":"))
     return {
-        "article": told + " word" * words,
+        "article": instruction + " word" * words,
         "question": "A @placeholder.",
         "options": ["a", "b"],
         "label": label,
@@ -29,7 +29,8 @@ def told(says=0, label=0, sure=0.75, by="test", top=(), words=0, **fields):
 
 def as_told(question):
     says, sure, by, top = json.loads(question.passage.split()[0])
-    return Answer(says, (sure, 1 - sure)[:: -1 if says else 1], None if says is None else by, False, None, tuple(top))
+    probabilities = (1 - sure, sure) if says else (sure, 1 - sure)
+    return Answer(says, probabilities, None if says is None else by, False, None, tuple(top))
 
 
 def option_0(question):
@@ -37,7 +38,7 @@ def option_0(question):
 
 
 def score_slices(results, shared, answer=option_0, stop_after=None, committed=lambda questions: None):
-    """What the workers do. Returns the shards that cannot be read."""
+    """Plan and score all missing slices in this process, and return the errors of the unreadable shards."""
     results.begin()
     tasks, unreadable, reusable = [], [], results.reusable()
     for work in results.work():
@@ -61,7 +62,7 @@ def score_slices(results, shared, answer=option_0, stop_after=None, committed=la
 
 
 def rows(prefix, count, label=0):
-    """Each is unlike any other, and has an id that says so."""
+    """Return `count` distinct input rows, whose ids are `prefix` followed by a number."""
     ids = (f"{prefix}{number}" for number in range(count))
     return [
         {"id": id, "article": id, "question": f"{id} @placeholder.", "options": ["a", "b"], "label": label}
@@ -74,7 +75,11 @@ def ids(*parts):
 
 
 class Corpus:
-    """FOLDER/in and FOLDER/out. A model is a name: `poor` answers option 1, `mute` rejects, any other answers 0."""
+    """A `Corpus` runs `recam nightly` from FOLDER/in to FOLDER/out with a stand-in model, and reads the results.
+
+    A model is a name: `poor` answers option 1, `mute` rejects every row, `only 2` rejects all but subtask 2, and any
+    other answers option 0.
+    """
 
     def __init__(self, folder, models):
         self.folder, self.input, self.output, self._models = folder, f"{folder}/in", f"{folder}/out", models
@@ -114,7 +119,7 @@ class Corpus:
         return finished
 
     def predictions(self):
-        """As plain pyarrow reads them."""
+        """Return the rows in predictions/, as plain pyarrow reads them."""
         return read_predictions(self.output) if files.walk(f"{self.output}/predictions") else []
 
     def published(self):
@@ -135,7 +140,10 @@ class Corpus:
 
 @contextmanager
 def dying(after):
-    """As a process that is killed after so many changes to files, except that its lease need not expire."""
+    """Make every change to a file fail after the first `after`, as if the process were killed.
+
+    The lease can still be released, so that the next run need not wait for it to expire.
+    """
     changes, state = itertools.count(), mock.Mock(died=False)
 
     def mortal(change):

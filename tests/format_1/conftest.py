@@ -9,7 +9,7 @@ from tests.format_1.release import ARCHIVE, BUCKET
 
 @pytest.fixture(scope="session")
 def unpacked(tmp_path_factory):
-    """The release's files on a disk. No test changes them."""
+    """Unpack the first release's files on a disk, and return their folder. No test changes them."""
     folder = tmp_path_factory.mktemp("format-1")
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(folder, filter="data")
@@ -18,7 +18,7 @@ def unpacked(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def printed(unpacked):
-    """What the release printed with --json: by the folder that a command wrote, or else by the command."""
+    """Return what the release printed with --json, by the folder that a command wrote, or else by the command."""
     return json.loads((unpacked / "printed.json").read_text())
 
 
@@ -30,9 +30,9 @@ class Bucket:
         s3.create_bucket(Bucket=self._name)
 
     def changes(self):
-        """The keys that were added, removed or given other content since the release wrote the bucket."""
+        """Return the keys that were added, removed or given other content since the release wrote the bucket."""
         pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._name)
-        now = {one["Key"]: one["ETag"].strip('"') for page in pages for one in page.get("Contents", [])}
+        now = {item["Key"]: item["ETag"].strip('"') for page in pages for item in page.get("Contents", [])}
         return {key for key, _ in now.items() ^ self._versions.items()}
 
     def restore(self):
@@ -50,7 +50,7 @@ def _bucket(moto, s3, unpacked):
 
 @pytest.fixture
 def stored(_bucket, monkeypatch):
-    """The bucket as the release left it."""
+    """Restore the bucket to what the release left, and return it."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     _bucket.restore()
     return _bucket

@@ -1,4 +1,4 @@
-"""The commands with which the first release, commit 31f403a, filled the bucket that bucket.tar.xz holds.
+"""With these commands the first release, commit 31f403a, filled the bucket that bucket.tar.xz holds.
 
 A slice's name has digests of its shard's URI and version, and a model's revision is a digest of its files' versions. In
 a bucket of a fixed name, where a version is a digest of the content, these are the same on every machine.
@@ -74,7 +74,7 @@ READINGS = [
 
 
 def run(folder, *flags, output=None):
-    """The command that wrote `folder`."""
+    """Run again the command with which the release wrote `folder`."""
     return recam(*COMMANDS[folder].split(), "--output", output or f"{S3}/{folder}", "--json", *flags)
 
 
@@ -83,7 +83,7 @@ def load_arguments(name, root):
 
 
 def score_with_summarizer_on_disk(root, output, cache):
-    """A folder on a disk has another revision than in a bucket, and so other summaries in the cache."""
+    """Score with the summarizer under `root`. On a disk it has another revision, and so other cached summaries."""
     flags = ("--model", f"{root}/models/roberta", "--summarizer", f"{root}/models/pegasus", "--context", "summary")
     return recam(
         "score", f"{S3}/in/dev.jsonl", "--output", output, "--summary-cache", cache, *flags, "--precision", "fp32"
@@ -91,7 +91,7 @@ def score_with_summarizer_on_disk(root, output, cache):
 
 
 def assert_holds(now, then, place=""):
-    """All that the release gave is still there, with numbers within 1e-4. A document may have gained keys."""
+    """Assert that `now` has all that `then` has, with numbers within 1e-4. A document may have gained keys."""
     if isinstance(then, dict):
         then = then | {"format_version": now["format_version"]} if now.get("format_version") == 2 else then
         assert then.keys() <= now.keys(), place

@@ -18,13 +18,15 @@ pytestmark = pytest.mark.slow
 
 
 def each_without_a_key(path):
-    """Leaves each in turn in the file."""
+    """Rewrite a JSON file without each of its keys in turn, and yield after each write."""
 
     def places(value, above):
-        children = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
-        for key, child in children:
-            yield from [[*above, key]] * isinstance(value, dict)
-            yield from places(child, [*above, key])
+        if isinstance(value, dict):
+            for key, child in value.items():
+                yield [*above, key]
+                yield from places(child, [*above, key])
+        elif isinstance(value, list) and value:
+            yield from places(value[0], [*above, 0])
 
     whole = json.loads(path.read_text())
     for *above, key in places(whole, []):

@@ -11,7 +11,7 @@ import recam as library
 from recam.storage import files
 from tests.format_1 import extended, release
 from tests.format_1.conftest import Bucket
-from tests.format_1.extended import BAD, CASES, GATE, A, B, StoredCorpus
+from tests.format_1.extended import BAD, GATE, SCENARIOS, A, B, StoredCorpus
 from tests.format_1.release import S3, assert_holds
 from tests.helpers import read_json, read_predictions, read_rejections, recam, write_rows
 from tests.outputs.test_privacy import places_of
@@ -44,36 +44,38 @@ def bucket(_extended_bucket):
     return _extended_bucket
 
 
-def model_of(case):
-    return "other" if case == "overwritten" else "good"
+def model_of(scenario):
+    return "other" if scenario == "overwritten" else "good"
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_commands_that_read_show_what_they_showed_and_change_nothing(bucket, shown, case):
-    corpus = StoredCorpus(case)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_commands_that_read_show_what_they_showed_and_change_nothing(bucket, shown, scenario):
+    corpus = StoredCorpus(scenario)
     for command in ("evaluate", "analyze", "status"):
-        assert_holds(recam(command, corpus.output, "--json").json, shown[case][command])
-    assert_holds(library.read_predictions(corpus.output).to_pylist(), shown[case]["predictions"])
-    assert corpus.run("--dry-run", "--json", model=model_of(case)).json["to_read"]["shards"] == (case == "died-scoring")
-    assert corpus.rollback("--dry-run", code=None).code == (0 if "rolled_back" in shown[case] else 2)
-    assert bucket.changes() == set() or case == "died-publishing"  # which any command has always finished
+        assert_holds(recam(command, corpus.output, "--json").json, shown[scenario][command])
+    assert_holds(library.read_predictions(corpus.output).to_pylist(), shown[scenario]["predictions"])
+    assert corpus.run("--dry-run", "--json", model=model_of(scenario)).json["to_read"]["shards"] == (
+        scenario == "died-scoring"
+    )
+    assert corpus.rollback("--dry-run", code=None).code == (0 if "rolled_back" in shown[scenario] else 2)
+    assert bucket.changes() == set() or scenario == "died-publishing"  # which any command has always finished
 
 
 @pytest.mark.usefixtures("bucket")
-@pytest.mark.parametrize("case", [case for case in CASES if case != "died-scoring"])
-def test_a_rerun_scores_nothing_keeps_every_row_and_can_still_take_the_step_back(shown, case):
-    corpus = StoredCorpus(case)
-    corpus.run(model=model_of(case), code=EXIT_CODES.get(case, 0))
+@pytest.mark.parametrize("scenario", [scenario for scenario in SCENARIOS if scenario != "died-scoring"])
+def test_a_rerun_scores_nothing_keeps_every_row_and_can_still_take_the_step_back(shown, scenario):
+    corpus = StoredCorpus(scenario)
+    corpus.run(model=model_of(scenario), code=EXIT_CODES.get(scenario, 0))
     assert (corpus.asked, corpus.record()["new"]["scored"]) == ([], 0)
-    assert_holds(corpus.predictions(), shown[case]["predictions"])
-    assert read_rejections(corpus.output) == shown[case]["rejections"]
-    assert_holds(corpus.metrics().get("held", []), shown[case]["evaluate"].get("held", []))
+    assert_holds(corpus.predictions(), shown[scenario]["predictions"])
+    assert read_rejections(corpus.output) == shown[scenario]["rejections"]
+    assert_holds(corpus.metrics().get("held", []), shown[scenario]["evaluate"].get("held", []))
     assert not files.matching(corpus.output, r"(ledger|held|staging|\.previous).*|.*-of-.*(?<!\.parquet)")
-    if "rolled_back" in shown[case]:
-        for _ in range(2 if case == "changed" else 1):  # its later shard is a step of its own
+    if "rolled_back" in shown[scenario]:
+        for _ in range(2 if scenario == "changed" else 1):  # its later shard is a step of its own
             corpus.rollback()
         assert_holds(
-            corpus.predictions(), [row for row in shown[case]["rolled_back"] if "later.jsonl" not in row["source"]]
+            corpus.predictions(), [row for row in shown[scenario]["rolled_back"] if "later.jsonl" not in row["source"]]
         )
 
 
@@ -125,21 +127,21 @@ def test_stored_excerpts_stay_until_their_owner_drops_them():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["hold", "died-publishing"])
-def test_the_upgrade_survives_a_kill_at_any_write(archive, shown, tmp_path, case):
-    """On a copy on a disk, where a rollback that has nothing to go back to is the shortest way to upgrade."""
+@pytest.mark.parametrize("scenario", ["hold", "died-publishing"])
+def test_the_upgrade_survives_a_kill_at_any_write(archive, shown, tmp_path, scenario):
+    # This works on a copy on a disk. A rollback that has nothing to go back to is the shortest way to upgrade.
     corpus = Corpus(str(tmp_path), None)
     for changes in itertools.count():
         shutil.rmtree(corpus.output, ignore_errors=True)
-        shutil.copytree(archive / case / "out", corpus.output)
+        shutil.copytree(archive / scenario / "out", corpus.output)
         with dying(changes) as process:
             corpus.rollback("--to", "none", code=None)
-        assert_holds(library.read_predictions(corpus.output).to_pylist(), shown[case]["predictions"])
+        assert_holds(library.read_predictions(corpus.output).to_pylist(), shown[scenario]["predictions"])
         corpus.rollback("--to", "none", code=2)
-        assert_holds(corpus.predictions(), shown[case]["predictions"])
-        assert corpus.held() == sum(hold["rows"] for hold in shown[case]["status"]["held"])
+        assert_holds(corpus.predictions(), shown[scenario]["predictions"])
+        assert corpus.held() == sum(hold["rows"] for hold in shown[scenario]["status"]["held"])
         corpus.rollback()
-        assert_holds(corpus.predictions(), shown[case]["rolled_back"])
+        assert_holds(corpus.predictions(), shown[scenario]["rolled_back"])
         if not process.died:
             break
     assert changes > 15

@@ -21,12 +21,8 @@ def test_a_missing_slice_is_scored_as_it_was_and_needs_no_new_summary(stored, s3
     key = str(last.relative_to(unpacked))
     s3.delete_object(Bucket=BUCKET, Key=key)
     rows = release.run("results/cascade").json["rows"]
-    assert (rows["read"], rows["scored"], rows["rejected"], rows["reused"]) == (
-        56,
-        55,
-        1,
-        51,
-    )  # three are in dev.jsonl too
+    # Three of the slice's rows are reused, since they are in dev.jsonl too.
+    assert (rows["read"], rows["scored"], rows["rejected"], rows["reused"]) == (56, 55, 1, 51)
     assert_holds(read_predictions(results), read_predictions(then))
     [now], [before] = read_rejections(results), read_rejections(then)
     assert now.pop("reason").startswith(before.pop("reason")) and now == before | {"excerpt": ""}

@@ -16,7 +16,7 @@ from tests.helpers import read_json, read_predictions, recam
 
 @pytest.fixture(autouse=True)
 def no_ray(monkeypatch):
-    """Any scoring, training or generating would start it."""
+    """Fail the test if Ray is started, as it would be by any scoring, training or generating."""
     monkeypatch.setattr("ray.is_initialized", lambda: False)
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started, so stored work was not reused"))
 
@@ -83,7 +83,7 @@ def test_other_settings_are_refused_and_replace_nothing(folder, flags, cause, st
 
 @pytest.mark.usefixtures("stored")
 def test_a_shard_on_a_disk_is_known_by_its_path_size_and_time(unpacked, tmp_path):
-    """No archive can hold those, so a stored slice gets the name that the release would have given it."""
+    """No archive can hold a path and a time, so a stored slice is renamed as the release would have named it."""
 
     def digest(text):
         return hashlib.sha256(json.dumps(text).encode()).hexdigest()[:16]

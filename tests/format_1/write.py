@@ -1,4 +1,4 @@
-"""Writes bucket.tar.xz. It is to be run at commit 31f403a only, with this folder copied into that checkout:
+"""This writes bucket.tar.xz. It is to be run at commit 31f403a only, with this folder copied into that checkout:
 
     pytest tests/format_1/write.py
 
@@ -28,7 +28,7 @@ from tests.helpers import ROOT, recam, upload, write_rows
 
 TRAIN, DEV = tiny.SAMPLE[:32], tiny.SAMPLE[32:]
 LONG = [
-    {**row, "id": f"long-{row['id']}", "article": " ".join(one["article"] for one in TRAIN[at::8])}
+    {**row, "id": f"long-{row['id']}", "article": " ".join(other["article"] for other in TRAIN[at::8])}
     for at, row in enumerate(TRAIN[:3])
 ]
 BAD = {**TRAIN[0], "id": "bad", "article": "It has no gap.", "question": "No gap."}
@@ -61,7 +61,7 @@ def test_write(moto, s3, tmp_path, monkeypatch):
         for name in release.SYSTEMS
     }
 
-    keys = [one["Key"] for one in s3.list_objects_v2(Bucket=BUCKET)["Contents"]]
+    keys = [item["Key"] for item in s3.list_objects_v2(Bucket=BUCKET)["Contents"]]
     contents = {key: s3.get_object(Bucket=BUCKET, Key=key)["Body"].read() for key in keys}
     documents = {"printed.json": printed, "answers.json": {"questions": QUESTIONS, "answers": answers}}
     pack(contents | {name: json.dumps(document, indent=1).encode() for name, document in documents.items()}, tmp_path)
@@ -90,7 +90,10 @@ def write_inputs():
 
 
 def repeating(tensor, a, b):
-    """Weights that compress, since the GA Reader's LSTMs cannot be made narrower. Its learning rate keeps them."""
+    """Fill a tensor with repeating weights, which compress, since the GA Reader's LSTMs cannot be made narrower.
+
+    Its tiny learning rate keeps them as they are.
+    """
     period = torch.empty(251).uniform_(3 * a, 3 * b)
     with torch.no_grad():
         return tensor.copy_(period[torch.arange(tensor.numel()) % len(period)].view_as(tensor))

@@ -1,4 +1,4 @@
-"""The rules of results, as a model that knows nothing of files.
+"""This model states the rules of results without any files.
 
 A row is an id, and one that begins with `bad` is answered wrongly. Every night has the gate --min-accuracy 0.6.
 """
@@ -57,7 +57,7 @@ class Model:
     nights: count = field(default_factory=count)
 
     def night(self, prune=False, accept=False):
-        """Return the exit code."""
+        """Apply one nightly run to the results, and return its exit code."""
         before, night, corpus = deepcopy(self.now), next(self.nights), self.corpus()
         self._judge([id for ids in corpus.values() for id in ids], accept)
         for name, ids in corpus.items():
@@ -76,7 +76,7 @@ class Model:
         return 3 if self.held() or self.waiting() else 2 if self.broken else 0
 
     def corpus(self):
-        """A shard that cannot be read counts as it was."""
+        """Return each shard's ids. A shard that cannot be read has those that it had when it was last read."""
         readable = {name: ids for name, ids in self.inputs.items() if name not in self.broken}
         return readable | {name: self.now.shards[name].latest for name in self.broken}
 
@@ -99,7 +99,7 @@ class Model:
         return sum(id.startswith("good") for id in labelled) >= 0.6 * len(labelled)
 
     def _judge(self, present, accept):
-        """New rows are judged together. A hold is judged again when it has shrunk, unless a row has lost its label."""
+        """Judge the new rows together, and again each hold that has shrunk, unless a row of it has lost its label."""
         held, known = self.now.held, self.now.rows()
         for hold in {id(hold): hold for hold in held.values()}.values():
             rows = [row for row in present if held.get(row) is hold]
@@ -115,7 +115,7 @@ class Model:
             held |= dict.fromkeys(new, Hold(len(new)))
 
     def _publish_or_wait(self, name, ids, corpus, accept, night):
-        """A shard is published without its held rows, unless that gains nothing, loses most of it or was undone."""
+        """Publish a shard without its held rows, unless that gains nothing, loses most of it or was undone."""
         shard = self.now.shards.setdefault(name, Shard())
         if ids == shard.latest == shard.published and not shard.waits:
             return
@@ -134,7 +134,10 @@ class Model:
             self.now.published_by = dict.fromkeys(passing, night) | self.now.published_by
 
     def _leave_originals(self, corpus, night):
-        """A row leaves a shard that has it no longer, once a copy is published. If that is gone, most rows must."""
+        """Remove each row from a shard that has it no longer, once a copy is published.
+
+        Rows leave a gone shard only if most of them have copies.
+        """
         shards = self.now.shards
         for name, shard in list(shards.items()):
             later = [
@@ -153,7 +156,10 @@ class Model:
                 del shards[name]
 
     def overwrite(self, system, prune):
-        """Return the exit code. Call it only while no row is held or waits, and after a night on the same inputs."""
+        """Replace the results with those of another system, and return the exit code.
+
+        Call it only while no row is held or waits, and after a night on the same inputs.
+        """
         if self.broken or (not prune and any(self.now.shards[name].published for name in self.gone())):
             return 2
         present = [id for ids in self.inputs.values() for id in ids]

@@ -1,4 +1,4 @@
-"""Shards that grow, shrink, break, move, or are reached twice."""
+"""These tests cover shards that grow, shrink, break, move, or are reached twice."""
 
 import os
 from pathlib import Path
@@ -22,8 +22,8 @@ WRITERS = {
 
 
 def scored(corpus, **shards):
-    for name, own in shards.items():
-        corpus.write(f"{name}.jsonl", own)
+    for name, content in shards.items():
+        corpus.write(f"{name}.jsonl", content)
     corpus.run()
     return corpus
 
@@ -86,12 +86,12 @@ def test_a_moved_corpus_is_neither_scored_again_nor_counted_twice(corpus, added)
 
 def test_a_shard_that_links_lead_to_counts_once(local_corpus):
     corpus, latest = local_corpus, Path(local_corpus.input, "latest")
-    for day, own in {"2026-12-27": A, "2026-12-28": B}.items():
-        corpus.write(f"{day}/rows.jsonl", own)
+    for day, content in {"2026-12-27": A, "2026-12-28": B}.items():
+        corpus.write(f"{day}/rows.jsonl", content)
         latest.unlink(missing_ok=True)
         latest.symlink_to(day)
         corpus.run()
-        assert sorted(corpus.asked) == ids(own)
+        assert sorted(corpus.asked) == ids(content)
     assert corpus.published() == ids(A, B) and "in/latest/rows.jsonl" not in sources(corpus)
 
 

@@ -28,11 +28,8 @@ def holding(corpus):
 def test_a_retry_fails_again_and_scores_nothing(holding, flags):
     failed = holding.run(*flags, code=3)
     assert "10 rows of" in failed.err and "bad.jsonl" in failed.err and "--accept" in failed.err
-    assert (holding.asked, holding.published(), holding.metrics()["subtasks"]["unspecified"]["accuracy"]) == (
-        [],
-        ids(OLD),
-        1,
-    )
+    assert (holding.asked, holding.published()) == ([], ids(OLD))
+    assert holding.metrics()["subtasks"]["unspecified"]["accuracy"] == 1
 
 
 def test_the_record_and_the_top_of_the_report_say_what_is_held_and_why(holding):

@@ -1,4 +1,4 @@
-"""Random histories of a corpus, against a model of what should be published that knows nothing of files."""
+"""These tests play random histories of a corpus, and compare what is published with a model of the rules."""
 
 import os
 from collections import Counter
@@ -45,7 +45,7 @@ class History:
             step()
 
     def edit(self):
-        """Tonight's new rows are all good or all bad."""
+        """Change or add a few shards, and run a night. Its new rows are all good or all bad."""
         quality, inputs = self.random.choice(["good", "good", "bad"]), self.model.inputs
         names = self.random.sample(sorted(inputs), self.random.randint(0, min(2, len(inputs))))
         for name in names:
@@ -90,8 +90,9 @@ class History:
         order, pieces = self.random.choice(orders), self.random.randint(1, min(3, len(ids)))
         targets = names if order == "same names" else [self.new_name() for _ in range(pieces)]
         print(" ", order, names, targets)
-        for name in names if order != "copy first" else ():
-            self.delete(name)
+        if order != "copy first":
+            for name in names:
+                self.delete(name)
         if order == "deletion first":
             self.night()
         for place, name in enumerate(targets):
@@ -147,7 +148,7 @@ class History:
         assert self.view() == self.model.now.view()
 
     def wake_a_stale_driver(self):
-        """A driver's last commit is on its way while another run takes over and finishes."""
+        """Delay a driver's last commit until another run has taken over and finished, and check that it is refused."""
         self.write(self.new_name(), self.new_rows("good"))
         late, replace_if, commits = [], files.replace_if, count()
 

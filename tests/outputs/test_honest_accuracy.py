@@ -1,4 +1,4 @@
-"""Rows that cannot tell how good a system is, and systems that are not what they were."""
+"""These tests cover rows that cannot tell how good a system is, and systems that have changed unnoticed."""
 
 import shutil
 
@@ -24,8 +24,8 @@ def test_seen_rows_are_scored_and_counted_but_pass_no_gate_for_the_others(local_
     assert "trained on 30" in corpus.run("--accept").err
     assert corpus.published() == ids(seen, unseen) and corpus.metrics()["rows"]["seen"] == 30
     for metrics in (corpus.metrics(), recam("evaluate", corpus.output, "--json").json):
-        own = metrics["subtasks"]["unspecified"]
-        assert (own["scored"], own["labelled"], own["accuracy"]) == (34, 4, 0)
+        subtask = metrics["subtasks"]["unspecified"]
+        assert (subtask["scored"], subtask["labelled"], subtask["accuracy"]) == (34, 4, 0)
 
 
 @pytest.mark.parametrize("options", [["delay", "x", "delay"], ["a  café", "x", " a cafe\u0301"]])

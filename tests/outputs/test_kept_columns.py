@@ -1,4 +1,4 @@
-"""A corpus's own columns in the results, and the run that made each row."""
+"""These tests cover the input's columns that the results keep, and the run that each row names."""
 
 import datetime
 import decimal
@@ -28,12 +28,12 @@ TYPED = {
 }
 
 
-def with_columns(some, **columns):
-    return [row | {name: value(number) for name, value in columns.items()} for number, row in enumerate(some)]
+def with_columns(content, **columns):
+    return [row | {name: value(number) for name, value in columns.items()} for number, row in enumerate(content)]
 
 
 def query(corpus, text):
-    """Without union_by_name, so that files whose columns differ are an error."""
+    """Run SQL on the published files, after checking that they all have the same columns."""
     assert len({str(pq.read_schema(file.uri)) for file in files.walk(f"{corpus.output}/predictions")}) == 1
     return duckdb.sql(text.format(f"'{corpus.output}/predictions/*.parquet'")).fetchall()
 
@@ -120,8 +120,8 @@ def test_vanished_and_held_rows_get_the_columns_too_whenever_a_run_dies(local_co
 
 def test_other_flags_read_the_same_file_again_and_a_forgotten_one_loses_nothing(local_corpus):
     corpus = local_corpus
-    own = [{"body": f"b{n}", "question": "A ___.", "options": ["a", "b"], "gold": 1} for n in range(3)]
-    saved(corpus.input, "a.csv", delimited(own).rstrip())
+    content = [{"body": f"b{n}", "question": "A ___.", "options": ["a", "b"], "gold": 1} for n in range(3)]
+    saved(corpus.input, "a.csv", delimited(content).rstrip())
     flags = ("--column", "article=body", "--gap", "___")
     assert "No row could be scored" in corpus.run(*flags[:2], code=2).err
     assert "has lost" not in corpus.run(*flags).err and len(corpus.asked) == 3
@@ -140,7 +140,7 @@ def test_accuracy_and_confidence_by_a_column(corpus):
     corpus.write("dt=10/b.jsonl", rows("c", 4, label=None))
     corpus.run("--keep-columns", "dt,n")
     by = recam("evaluate", corpus.output, "--by", "dt,n", "--json").json["by"]
-    assert [(value, one["rows"], one["accuracy"], one["confidence"]) for value, one in by["dt"].items()] == [
+    assert [(value, group["rows"], group["accuracy"], group["confidence"]) for value, group in by["dt"].items()] == [
         ("2", 80, 0.75, 0.75),
         ("10", 4, None, 0.75),
     ]
@@ -155,7 +155,7 @@ def test_late_labels_are_joined_on_a_kept_column(local_corpus, tmp_path):
     (tmp_path / "gold.csv").write_text("doc_id,gold\n67,0\n68,0\n69,0\n70,1\n")
     flags = ("--labels", tmp_path / "gold.csv", "--column", "id=doc_id", "--column", "label=gold", "--by", "id")
     by_id = recam("evaluate", local_corpus.output, *flags, "--json").json["by"]["id"]
-    assert [own["accuracy"] for own in by_id.values()] == [0, 1, 1, 1]
+    assert [group["accuracy"] for group in by_id.values()] == [0, 1, 1, 1]
 
 
 def test_a_shard_that_would_turn_a_column_into_text_is_named_and_waits(corpus):

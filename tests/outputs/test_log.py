@@ -37,14 +37,19 @@ def test_a_driver_that_another_has_followed_can_neither_commit_nor_delete_anythi
 
 
 def test_a_commit_whose_answer_was_lost_counts(corpus):
-    write_if = files.write_if
+    write_if, retries = files.write_if, []
 
     def twice(uri, *others):
-        return write_if(uri, *others) and (not uri.endswith("log.json") or write_if(uri, *others))
+        version = write_if(uri, *others)
+        if version and uri.endswith("log.json"):
+            version = write_if(uri, *others)
+            retries.append(version)
+        return version
 
     corpus.write("a.jsonl", A)
     with mock.patch.object(files, "write_if", twice):
         corpus.run()
+    assert retries and not any(retries), "each commit must be sent again, and refused"
     assert corpus.published() == ids(A)
 
 

@@ -1,4 +1,4 @@
-"""Rows with many gaps, from their files to the results and all that reads those."""
+"""These tests follow rows with many gaps from their files to the results, and to all that reads those."""
 
 import csv
 import json
@@ -194,7 +194,7 @@ def test_gaps_that_are_right_or_wrong_together_count_as_one_row_in_intervals_and
     def by_gap(right_passages):
         def answer(question):
             choice = int(question.row >= right_passages)
-            return Answer(choice, (0.75, 0.25)[:: -1 if choice else 1], "test", False)
+            return Answer(choice, (0.25, 0.75) if choice else (0.75, 0.25), "test", False)
 
         return answer
 
@@ -207,7 +207,8 @@ def test_gaps_that_are_right_or_wrong_together_count_as_one_row_in_intervals_and
         table = recam("compare", a, b, "--format", "text", "--json").json["systems"]
         intervals = [metrics["overall"], metrics["subtasks"]["0"], compared["overall"], compared["overall"]["b"]]
         intervals += [table[0]["overall"], recam("analyze", a, "--json").json["overall"]]
-        return [one["ci95"] for one in intervals], compared["overall"]["p_value"], table[1]["subtasks"]["0"]["p_value"]
+        p_values = compared["overall"]["p_value"], table[1]["subtasks"]["0"]["p_value"]
+        return [figure["ci95"] for figure in intervals], p_values
 
     assert figures(10) == figures(1)
     assert figures(1)[0][0] == accuracy_of(10, 20)["ci95"]
@@ -234,12 +235,12 @@ def test_intervals_cover_the_true_accuracy_when_passages_differ_in_difficulty(pa
 def test_python_and_the_commands_for_one_question_take_many_gaps(roberta, tmp_path):
     good, predictor = passage("p", [0, 1]), library.load(model=roberta)
     predictions = predictor.predict([good, *rows("r", 1)])
-    assert [one.gap_number for one in predictions] == [0, 1, None]
+    assert [prediction.gap_number for prediction in predictions] == [0, 1, None]
     frame = predictor.predict(pd.DataFrame([passage("q", [0, 0, 0], MIXED), good], index=[7, 8]))
     assert list(frame.index) == [7, 7, 7, 8, 8] and list(frame.gap_number) == [0, 1, 2, 0, 1]
     assert list(frame.rejected.notna()) == [False, True, False, False, False]
     assert predictor.predict(pa.Table.from_pylist([good]))["answer"].to_pylist() == [
-        one.answer for one in predictions[:2]
+        prediction.answer for prediction in predictions[:2]
     ]
 
     asked = (write_rows(tmp_path / "rows.jsonl", [passage("first", [0, 0]), good]), "--row", 1, "--model", roberta)

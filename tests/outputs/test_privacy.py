@@ -12,7 +12,7 @@ from tests.stand_in import ids, rows
 
 
 def everything_stored(folder):
-    """Every byte, and every value and footer of a Parquet file too, since those are compressed."""
+    """Yield each file's name and bytes. A Parquet file's values are added as text, since they are compressed."""
     for file in files.walk(folder):
         content = files.read(file.uri)
         if ".parquet" in file.uri:
@@ -41,7 +41,8 @@ def test_nothing_of_a_passage_or_another_column_is_stored_or_printed(corpus):
     printed += [recam(name, corpus.output, *flags) for name in ("analyze", "status") for flags in ((), ("--json",))]
     printed.append(recam("data", "check", corpus.input, "--json"))
     assert corpus.metrics()["rows"]["rejected"] == 4 and "add a header" in printed[0].err
-    assert places_of("SECRET", corpus.output) == [] and not any("SECRET" in one.out + one.err for one in printed)
+    assert places_of("SECRET", corpus.output) == []
+    assert not any("SECRET" in finished.out + finished.err for finished in printed)
 
 
 @pytest.mark.parametrize("source", ["input", "kept column"])

@@ -1,4 +1,4 @@
-"""The folder of generated questions, with a stand-in that makes one of each passage."""
+"""These tests cover the folder of generated questions, with a stand-in that makes one question of each passage."""
 
 import itertools
 import shutil

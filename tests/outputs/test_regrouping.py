@@ -1,4 +1,4 @@
-"""Shards that are merged, split or dealt out again. Each row is published once, and its hold goes with it."""
+"""When shards are merged, split or dealt out again, each row is published once, and its hold goes with it."""
 
 from random import Random
 
@@ -22,12 +22,17 @@ def scored(corpus, shards, *flags, code=0):
 
 
 def regroup(corpus, old, new, order, *flags, code=0):
-    """Returns the ids that a model was asked about."""
-    steps = [
-        lambda: [files.delete(f"{corpus.input}/{name}") for name in old],
-        lambda: [corpus.write(*one) for one in new.items()],
-    ]
-    first, second = steps[::-1] if order == "copy first" else steps
+    """Replace the shards `old` with `new`, in one night or two, and return the ids that a model was asked about."""
+
+    def delete():
+        for name in old:
+            files.delete(f"{corpus.input}/{name}")
+
+    def write():
+        for name, content in new.items():
+            corpus.write(name, content)
+
+    first, second = (write, delete) if order == "copy first" else (delete, write)
     first()
     asked = []
     if order != "together":
@@ -68,7 +73,8 @@ def test_rows_that_are_dealt_out_again_under_the_same_names_are_not_lost(local_c
 @pytest.mark.parametrize("order", ["copy first", "deletion first"])
 def test_most_of_a_shard_moves_to_another(local_corpus, order):
     scored(local_corpus, {"a.jsonl": ALL[:100]})
-    changes = [{"a.jsonl": ALL[:30]}, {"b.jsonl": ALL[30:100]}][:: -1 if order == "copy first" else 1]
+    deletion, copy = {"a.jsonl": ALL[:30]}, {"b.jsonl": ALL[30:100]}
+    changes = (copy, deletion) if order == "copy first" else (deletion, copy)
     scored(local_corpus, changes[0], code=0 if order == "copy first" else 3)
     scored(local_corpus, changes[1])
     assert (local_corpus.published(), local_corpus.record()["lost"]) == (ids(ALL[:100]), {})

@@ -1,4 +1,4 @@
-"""Overwrites, rollbacks, and dying in the middle of either."""
+"""These tests cover overwrites, rollbacks, and dying in the middle of either."""
 
 import itertools
 import shutil
@@ -32,12 +32,12 @@ def whole_publication(corpus):
 
 
 def overwrite(corpus):
-    return lambda *flags, **own: corpus.run("--overwrite", *flags, model="poor", **own)
+    return lambda *flags, **expected: corpus.run("--overwrite", *flags, model="poor", **expected)
 
 
 def prune(corpus):
     files.delete(f"{corpus.input}/b.jsonl")
-    return lambda *flags, **own: corpus.run("--prune", *flags, **own)
+    return lambda *flags, **expected: corpus.run("--prune", *flags, **expected)
 
 
 def change_a_shard(corpus):
@@ -84,6 +84,7 @@ def test_whenever_it_dies_the_next_command_sees_the_old_or_the_new(local_corpus,
     old, saved = state(corpus), shutil.copytree(corpus.output, tmp_path / "saved")
     act()
     new = state(corpus)
+    assert new != old
     for changes in itertools.count():
         shutil.rmtree(corpus.output)
         shutil.copytree(saved, corpus.output)
@@ -109,14 +110,14 @@ def test_an_output_with_a_file_of_the_users_in_the_way_is_refused_untouched(corp
 
 
 def test_other_files_of_the_users_in_the_output_are_left_alone(corpus):
-    own = [
+    users_files = [
         f"{corpus.output}/{name}" for name in ("slices/mine.jsonl", "data/mine.json", "rejected/mine.jsonl", "notes")
     ]
-    for uri in own:
+    for uri in users_files:
         files.write(uri, b"mine")
     overwrite(scored(corpus))()
     corpus.rollback()
-    assert [files.read(uri) for uri in own] == [b"mine"] * 4
+    assert [files.read(uri) for uri in users_files] == [b"mine"] * 4
 
 
 def test_an_output_below_the_input_is_refused_if_it_holds_inputs_and_else_passed_over(corpus):

@@ -41,7 +41,7 @@ def test_it_reaches_back_seven_publications_and_nights_that_publish_nothing_are_
     for number in range(9):
         runs.append(night(corpus, f"{number}.jsonl", rows(f"n{number}-", 1)))
         corpus.run()
-    assert [one["run"] for one in library.status(corpus.output)["publications"]] == runs[:0:-1]
+    assert [publication["run"] for publication in library.status(corpus.output)["publications"]] == runs[:0:-1]
     assert runs[1] in corpus.rollback("--to", runs[0], code=2).err
     assert "names 7 earlier" in corpus.rollback("--to", "2", code=2).err
     assert library.rollback(corpus.output, to=runs[5])["runs"] == runs[:5:-1] and len(corpus.published()) == 6
@@ -138,4 +138,4 @@ def test_writing_the_same_rows_again_is_no_publication(local_corpus):
     night(corpus, "a.jsonl", [*A, {}, *BAD], *GATE, code=3)
     night(corpus, "a.jsonl", [*A, {}])
     corpus.run("--retry-rejected")
-    assert [one["run"] for one in library.status(corpus.output)["publications"]] == [first]
+    assert [publication["run"] for publication in library.status(corpus.output)["publications"]] == [first]

@@ -37,16 +37,16 @@ def test_a_replaced_system_leaves_none_of_its_files_and_the_users_stay(folder):
     blend = Blend(weights=(1,), in_passage=0)
     ensemble = Ensemble(members=[system("start")], first_alone=blend, together=blend, ask_below=1)
     together = SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble)
-    own = {"members/1/notes.txt", "checkpoints/mine.json", "rejected/mine.jsonl"}
-    for name in own:
+    users_files = {"members/1/notes.txt", "checkpoints/mine.json", "rejected/mine.jsonl"}
+    for name in users_files:
         files.write(f"{folder}/out/{name}", b"mine")
     publish(folder, system("start"), *MODEL, "special_tokens_map.json")
     publish(folder, together, "members/1/config.json", "members/1/model.safetensors")
-    assert left(folder).keys() == {"members/1/config.json", "members/1/model.safetensors", *own}
+    assert left(folder).keys() == {"members/1/config.json", "members/1/model.safetensors", *users_files}
     with pytest.raises(UsageError, match="that training starts from"):
         trained.require_free(f"{folder}/out", [model_ref(f"{folder}/out/members/1")])
     publish(folder, system("start"), "config.json")
-    assert left(folder).keys() == {"config.json", *own}
+    assert left(folder).keys() == {"config.json", *users_files}
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "classifier/config.json", "system.json"])
@@ -99,7 +99,7 @@ def test_weights_that_are_not_what_training_wrote_are_refused(folder, place):
 
 def test_a_description_from_before_a_setting_existed_counts_as_having_its_default(tmp_path):
     recipe = Recipe().model_dump(mode="json")
-    earlier = {name: own for name, own in recipe.items() if name != "loss"}
+    earlier = {name: value for name, value in recipe.items() if name != "loss"}
     rows = dict.fromkeys(("train", "dev", "also_in_dev", "rejected", "held_out"), 0)
     stage = {"name": "mlm", "evaluations": [], "kept_step": 0, "helped": None}
     publish(tmp_path, system("start"), *MODEL, recipe=earlier, rows=rows, stages=[stage])
