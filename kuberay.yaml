@@ -1,4 +1,4 @@
-# One scoring run on Kubernetes, with KubeRay 1.5.1 or later. Build the image from the Dockerfile first.
+# One scoring run on Kubernetes, with KubeRay 1.6 or later. Build the image from the Dockerfile first.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -7,7 +7,8 @@ spec:
   entrypoint: python -m recam nightly s3://bucket/shards --system s3://bucket/cascade --output s3://bucket/results --max-drop 0.05 --deadline 20h
   shutdownAfterJobFinishes: true
   # KubeRay submits the job only when all pods run, and --deadline counts from then. So a night without GPUs ends here.
-  activeDeadlineSeconds: 79200
+  preRunningDeadlineSeconds: 3600
+  activeDeadlineSeconds: 79200 # for a job that outlives its own --deadline
   backoffLimit: 1 # a second try goes on from the first, and a failed gate fails it too
   rayClusterSpec:
     rayVersion: 2.61.0

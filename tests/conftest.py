@@ -217,18 +217,11 @@ def worker_in_process(monkeypatch):
     """Saves the start of Ray Data's and Ray Train's processes, in a test that is not about them."""
 
     def score(worker, arguments, groups, *_, **__):
-        return chain.from_iterable(map(worker(*arguments)._try, groups))
+        return chain.from_iterable(map(worker(*arguments).process, groups))
 
-    def run_tasks(_pool, function, tasks, shared):
-        from recam.scoring.slice_tasks import attempt
-
-        return [attempt(function, shared, task) for task in tasks]
-
-    monkeypatch.setattr("recam.scoring.pool.on_actors", score)
-    monkeypatch.setattr("recam.scoring.sampling.on_actors", score)
-    monkeypatch.setattr("recam.scoring.shard_pool.ShardPool.map", run_tasks)
-    monkeypatch.setattr("recam.scoring.pool.monitored", mock.MagicMock())
-    monkeypatch.setattr("recam.scoring.worker.Watchdog", mock.MagicMock())  # it would end this process
+    monkeypatch.setattr("recam.scoring.rounds.on_actors", score)
+    monkeypatch.setattr("recam.scoring.rounds.monitored", mock.MagicMock())
+    monkeypatch.setattr("recam.cluster.actors.Watchdog", mock.MagicMock())  # it would end this process
     monkeypatch.setattr("recam.training.job.run_on_workers", lambda loop, config: loop(config))
 
 

@@ -109,8 +109,8 @@ def first_words(passages):
     return [Summary(" ".join(passage.split()[:5]), False) for passage in passages]
 
 
-def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, cache=None, **own):
-    settings = {**STAGES[name].settings, **own}
+def load_stage(name, folder, context="passage", max_tokens=None, runtime=FP32, recipe=None, cache=None, **overrides):
+    settings = {**STAGES[name].settings, **overrides}
     spec = StageSpec(name=name, model=model_ref(folder), context=context, max_tokens=max_tokens, **settings)
     return load_pipeline(spec, Path(folder), runtime, first_words, recipe, cache)
 

@@ -1,1 +1,1 @@
-"""Starting or joining Ray, placing workers, and watching them."""
+"""This package starts or joins Ray, places workers, and watches them."""

@@ -1,7 +1,8 @@
-"""Pools of Ray Data actors that ask the cluster for their own resources and no more."""
+"""Work runs on pools of Ray Data actors that ask the cluster for their own resources and no more."""
 
 import pickle
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -24,6 +25,22 @@ _RETRIES = 3
 _OBJECT_STORE_BYTES = 64 << 30  # Ray needs a finite budget, and only tasks and results count against it
 
 
+class TaskActor(ABC):
+    """This is the base of the actors that `on_actors` starts. A watchdog ends the process if a task hangs."""
+
+    def __init__(self, watch: WatchdogConfig) -> None:
+        self._watchdog = Watchdog(watch)
+
+    @abstractmethod
+    def process(self, task: Any, /) -> Sequence[Any]:
+        """Do one task, and return its outcomes."""
+
+    def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
+        with self._watchdog.busy():
+            outcomes = [outcome for task in batch["task"] for outcome in self.process(pickle.loads(task))]
+        return {"outcome": list(map(pickle.dumps, outcomes))}
+
+
 def on_actors(
     actor: type,
     arguments: tuple[Any, ...],
@@ -34,7 +51,7 @@ def on_actors(
     retries: int = 0,
     losses: int = 0,
 ) -> Iterator[Any]:
-    """An actor gets batches of one pickled `task`, and returns pickled `outcome`s.
+    """Run tasks on a fixed pool of `TaskActor`s that are built from `arguments`, and yield the outcomes as they come.
 
     Ray repeats a task whose actor died `retries` times, and then drops up to `losses` such tasks in silence.
     """
@@ -48,7 +65,7 @@ def on_actors(
     cpus, gpus = placement.workers * placement.threads, placement.workers * placement.use_gpu
     total = ray.data.ExecutionResources.for_limits(cpu=cpus, gpu=gpus, object_store_memory=_OBJECT_STORE_BYTES)
     context.set_config(FIXED_POOL, total)
-    # Of a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
+    # The pool has a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.
     pool = ray.data.ActorPoolStrategy(
         size=placement.all_processes,
         max_concurrent_calls_per_actor=at_once,
@@ -65,7 +82,7 @@ def on_actors(
         **placement.resources,
     )
     with without_data_autoscaler():
-        # Without prefetching, which would hold each outcome back until the next.
+        # Prefetching would hold each outcome back until the next.
         for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
             yield from map(pickle.loads, batch["outcome"])
 
@@ -76,27 +93,28 @@ def run_tasks(
     placement: Placement,
     execution: ExecutionOptions,
 ) -> None:
-    """For work that leaves its results in storage and can be repeated. Each task comes with its number of rows.
+    """Run tasks that leave their results in storage and can be repeated, and show the progress.
 
-    Each actor calls `start` once, and then what that returns with each of its tasks.
+    Each task comes with its number of rows. Each actor calls `start` once, and gives each of its tasks to the function
+    that `start` returns.
     """
     placement, total = placement.at_most(len(tasks)), sum(count for _, count in tasks)
     with monitored(execution, placement) as monitor, ProgressMeter("rows") as meter:
-        counts = on_actors(_Actor, (start, monitor.watch), tasks, placement, execution.verbose, retries=_RETRIES)
+        arguments = (start, monitor.watch)
+        counts = on_actors(_RepeatableActor, arguments, tasks, placement, execution.verbose, retries=_RETRIES)
         for done in accumulate(counts):
             meter.show(done, total)
 
 
-class _Actor:
+class _RepeatableActor(TaskActor):
     def __init__(self, start: Callable[[], Callable[[Any], None]], watch: WatchdogConfig) -> None:
+        super().__init__(watch)
         self._start = start  # not called here, since Ray would report its error as a dead actor
-        self._watchdog = Watchdog(watch)
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        with self._watchdog.busy():
-            task, rows = pickle.loads(batch["task"][0])
-            self._work(task)
-        return {"outcome": [pickle.dumps(rows)]}
+    def process(self, task_and_rows: tuple[Any, int]) -> list[int]:
+        task, rows = task_and_rows
+        self._work(task)
+        return [rows]
 
     @cached_property
     def _work(self) -> Callable[[Any], None]:

@@ -1,4 +1,4 @@
-"""Joining the cluster that a job was submitted to, or starting a private Ray on this machine."""
+"""A job joins the cluster that it was submitted to, or starts a private Ray on this machine."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _STRAGGLER_SECONDS = 1  # `ray job stop` kills a job after three
 
 
 def on_driver_node() -> dict[str, Any]:
-    """Options for an actor that must live as long as the driver, and needs no CPU of its own."""
+    """Return the Ray options for an actor that must live as long as the driver, and needs no CPU of its own."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     return {"num_cpus": 0, "scheduling_strategy": here}
 
@@ -37,7 +37,7 @@ def set_verbosity(dataset: Any, verbose: bool) -> None:
 
 @contextmanager
 def connected(verbose: bool) -> Iterator[None]:
-    """A Ray that the caller had connected to is used as it is, and left running."""
+    """Stay connected to Ray during the block. A Ray that the caller had connected to is used, and left running."""
     with nullcontext() if ray.is_initialized() else _own_connection(verbose), worker_errors():
         yield
 
@@ -60,7 +60,10 @@ def _own_connection(verbose: bool) -> Iterator[None]:
 
 @contextmanager
 def _stragglers_awaited() -> Iterator[None]:
-    """A dataset that is cut short leaves a thread running, and one that calls Ray as it shuts down ends the process."""
+    """If the block raises, wait briefly for the threads that it started.
+
+    A dataset that is cut short leaves a thread running, and one that calls Ray as it shuts down ends the process.
+    """
     before = set(threading.enumerate())
     try:
         yield
@@ -73,7 +76,7 @@ def _stragglers_awaited() -> Iterator[None]:
 
 @contextmanager
 def _sigterm_handler_kept() -> Iterator[None]:
-    """Ray replaces the program's own with one that prints a stack dump."""
+    """Restore the program's SIGTERM handler after the block, in which Ray replaces it by a stack dump."""
     handler = signal.getsignal(signal.SIGTERM)
     yield
     if callable(handler) and threading.current_thread() is threading.main_thread():
@@ -82,7 +85,8 @@ def _sigterm_handler_kept() -> Iterator[None]:
 
 @contextmanager
 def _core_silenced() -> Iterator[None]:
-    """Ray's core logs a false alarm for Ray Data's own actors, and it announces the setting that stops that."""
+    """Turn the log of Ray's core off, and discard stderr during the block."""
+    # The core logs a false alarm for Ray Data's own actors, and it announces the setting that stops that.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     stderr = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:

@@ -1,4 +1,4 @@
-"""Bringing errors from workers back to the user as they were raised."""
+"""Errors from workers reach the user as they were raised, without Ray's wrappers."""
 
 import logging
 import re
@@ -14,14 +14,25 @@ _RAISED = re.compile(r"[\w.]*(Error|Exception): \S")
 log = logging.getLogger(__name__)
 
 
+class WorkersKeepFailing(RecamError):
+    """Workers have died round after round, and no task is to blame."""
+
+    @classmethod
+    def because(cls, cause: str) -> "WorkersKeepFailing":
+        return cls(
+            f"Workers keep failing, whatever the rows: {cause.rstrip('.')}.\n"
+            "Check their memory, or see more with --verbose. The same command goes on from the last commit."
+        )
+
+
 @contextmanager
 def worker_errors() -> Iterator[None]:
-    """Re-raise one of our errors without the layers that Ray wraps around it."""
+    """Turn an error of Ray's in the block into the `RecamError` that it wraps, or into a short new one."""
     try:
         yield
     except Exception as error:
-        if own := find_own(error):
-            raise own from None
+        if expected := find_own(error):
+            raise expected from None
         if isinstance(error, RayError):
             log.debug("%s", error)
             raise RecamError(
@@ -31,13 +42,6 @@ def worker_errors() -> Iterator[None]:
         raise
 
 
-def keep_failing(cause: str) -> RecamError:
-    return RecamError(
-        f"Workers keep failing, whatever the rows: {cause.rstrip('.')}.\n"
-        "Check their memory, or see more with --verbose. The same command goes on from the last commit."
-    )
-
-
 def last_line(error: Exception) -> str:
     """Return the cause from the worker's traceback in Ray's message. torch adds lines of advice after a CUDA error."""
     lines = (str(error).strip() or type(error).__name__).splitlines()
@@ -45,6 +49,7 @@ def last_line(error: Exception) -> str:
 
 
 def find_own(error: object) -> RecamError | None:
+    """Return the `RecamError` among the causes of an error from Ray, if there is one."""
     # Ray's wrappers are subclasses of both, with tracebacks as messages.
     if isinstance(error, RecamError) and not isinstance(error, RayError):
         return error

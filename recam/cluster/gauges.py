@@ -1,4 +1,4 @@
-"""A running job's progress among Ray's own metrics, where Prometheus finds it as ray_recam_done and ray_recam_total."""
+"""A running job shows its progress among Ray's own metrics, as ray_recam_done and ray_recam_total."""
 
 from ray.util.metrics import Gauge
 

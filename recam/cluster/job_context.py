@@ -1,4 +1,4 @@
-"""The one way to open a job. Ray is not imported, so that a run with nothing to do never pays for it."""
+"""Every job is opened here. Ray is not imported, so that a run with nothing to do never pays for it."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -17,7 +17,10 @@ _held_leases: ContextVar[dict[str, Lease]] = ContextVar("held_leases")
 
 @dataclass(frozen=True)
 class JobContext:
-    """A job begins with checks. There S3 is retried only briefly, since a mistake is likelier than an outage."""
+    """A job's context gives it its output folder, its lease and its connection to Ray.
+
+    A job begins with checks. During those S3 is retried only briefly, since a mistake is likelier than an outage.
+    """
 
     output: str
     supervisor: Supervisor
@@ -29,7 +32,7 @@ class JobContext:
         self._checks.close()
 
     def lock(self, subfolder: str = "") -> Lease:
-        """Hold the output until the job ends, and finish any publication that died there."""
+        """Take the lease on the output folder until the job ends, and finish any publication that died there."""
         self.end_checks()
         folder, outer_leases = files.join(self.output, subfolder), _held_leases.get({})
         if folder in outer_leases:
@@ -48,7 +51,7 @@ class JobContext:
 
 @contextmanager
 def open_job(location: str, execution: ExecutionOptions | None = None) -> Iterator[JobContext]:
-    """With its deadline running. A job may be opened within another, as a step of it."""
+    """Open a job on an output folder, and start its deadline. A job may be opened within another, as a step of it."""
     execution = execution or ExecutionOptions()
     with supervised(execution) as supervisor, ExitStack() as held, ExitStack() as checks:
         checks.enter_context(s3.short_retries())

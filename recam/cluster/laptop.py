@@ -1,4 +1,4 @@
-"""`recam cluster`: a Ray head that takes jobs, and an S3 server, both on this machine's loopback address."""
+"""`recam cluster` runs a Ray head that takes jobs and an S3 server, both on this machine's loopback address."""
 
 import os
 import socket
@@ -30,7 +30,7 @@ class LaptopCluster(NamedTuple):
 
 @contextmanager
 def laptop_cluster(port: int, s3_port: int, verbose: bool) -> Iterator[LaptopCluster]:
-    """Run both servers while the block does."""
+    """Run a Ray head and an S3 server on loopback during the block."""
     if port == s3_port:
         raise UsageError("Ray and the S3 server cannot share a port. Choose another --s3-port.")
     _require_free(port, "--port")
@@ -45,7 +45,7 @@ def laptop_cluster(port: int, s3_port: int, verbose: bool) -> Iterator[LaptopClu
 
 
 def _environment_of_jobs(home: Path) -> dict[str, str]:
-    """Return the head's variables, which its jobs inherit. None of the user's for AWS may lead those to a real S3."""
+    """Return the environment of Ray's head and its jobs, without the user's AWS variables, which lead to a real S3."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "RAY_ADDRESS"))}
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     return (
@@ -73,15 +73,22 @@ def _head(port: int, environment: dict[str, str], folder: str, verbose: bool) ->
 
 
 def _end_with_descendants(head: subprocess.Popen) -> None:
-    """End the head and all that it started, since Ray alone can leave its servers running."""
-    if head.poll() is not None:
-        return
-    descendants = psutil.Process(head.pid).children(recursive=True)
-    head.terminate()
-    head.wait()
+    """End Ray's head and all that it started, since Ray alone can leave its servers running."""
+    # If the head has died, only their session tells its descendants. The number stays taken while one of them lives.
+    descendants = [process for process in psutil.process_iter() if _session_of(process) == head.pid]
+    if head.poll() is None:
+        descendants += psutil.Process(head.pid).children(recursive=True)
+        head.terminate()
+        head.wait()
     for process in descendants:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def _session_of(process: psutil.Process) -> int | None:
+    with suppress(OSError):
+        return os.getsid(process.pid)
+    return None
 
 
 def _await_port(port: int, head: subprocess.Popen) -> None:

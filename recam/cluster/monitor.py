@@ -1,4 +1,4 @@
-"""The driver's part in watching workers: it says what the job is waiting for, and stops a wait that is too long."""
+"""The driver watches its workers: it says what the job is waiting for, and stops a wait that is too long."""
 
 import logging
 import threading
@@ -34,7 +34,7 @@ class Status:
 
 
 class HeartbeatActor:
-    """A Ray actor beside the driver."""
+    """This Ray actor beside the driver collects the workers' heartbeats, and tells how long none could work."""
 
     def __init__(self) -> None:
         self._beats: dict[str, tuple[float, Heartbeat]] = {}
@@ -72,7 +72,7 @@ class WorkerMonitor:
         self._started = self._logged = self._heard = time.monotonic()
 
     def last_stall(self) -> str | None:
-        """Ray can tell only that the worker died."""
+        """Return why a watchdog last ended a worker, if one has. Ray itself can tell only that the worker died."""
         self._status()
         return next(reversed(self._stalls), None)
 

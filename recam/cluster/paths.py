@@ -1,4 +1,4 @@
-"""Making sure, before any model loads, that every worker can reach what a job reads and writes."""
+"""Before any model loads, a job makes sure that every worker can reach what it reads and writes."""
 
 import socket
 import uuid
@@ -18,7 +18,7 @@ _PROBE = ".probe-"
 
 @contextmanager
 def shared_paths(outputs: Sequence[str], models: Iterable[ModelRef], inputs: Iterable[str] = ()) -> Iterator[list[str]]:
-    """Check the nodes that are up. Yields the local paths, for workers on later nodes to check too."""
+    """Check that the nodes that are up see a job's local paths, and yield those for later nodes to check too."""
     # A file that only this run knows tells a shared disk from a folder of the same name.
     outermost = [output for output in outputs if not output.startswith(tuple(f"{other}/" for other in outputs))]
     probes = [files.join(output, _PROBE + uuid.uuid4().hex) for output in outermost]

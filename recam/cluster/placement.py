@@ -1,4 +1,4 @@
-"""How many workers a cluster has room for, now and at its largest."""
+"""A job's placement follows from how many workers the cluster has room for, now and at its largest."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from recam.cluster.ray_internals import started_here
 from recam.core.errors import UsageError
 from recam.core.formats import ScoreSettings
 from recam.core.options import ExecutionOptions
+from recam.core.wording import counted
 
 # Of a training step, for a worker that was not asked for. With fewer, exchanging the gradients outweighs its work.
 _EXAMPLES_PER_GPU, _EXAMPLES_PER_NODE = 16, 2
@@ -31,8 +32,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Placement:
+    """A placement says how many workers a job has, and what each of them takes."""
+
     workers: int
-    threads: int  # for each worker, and the CPUs that it reserves; none for a simulated one
+    threads: int  # for each worker, and the CPUs that it reserves
     use_gpu: bool
     fallback: str | None = None  # why the job has given up the tuned path
     processes: int = 1  # of each worker, which share its GPU and its threads
@@ -48,7 +51,7 @@ class Placement:
 
     @property
     def resources(self) -> dict[str, Any]:
-        """What one process asks of Ray."""
+        """Return the Ray options that reserve one process's CPUs and GPU."""
         if self.processes == 1:
             return {"num_cpus": self.threads, "num_gpus": int(self.use_gpu)}
         # Ray Data would spread a GPU's processes over other nodes' GPUs.
@@ -65,15 +68,17 @@ class Placement:
         most = max(1, min(self.threads, tasks / self.workers))
         return replace(self, processes=next(count for count in _PROCESSES_PER_GPU if count <= most))
 
+    def room_on(self, nodes: Sequence[Node]) -> int:
+        """Return how many such workers the nodes have room for, were they free."""
+        return _room(nodes, self.threads, self.use_gpu)
+
     def at_most(self, workers: int) -> "Placement":
         return replace(self, workers=min(self.workers, workers))
 
     def __str__(self) -> str:
-        kind = "simulated" if not self.threads else "GPU" if self.use_gpu else "CPU"
-        workers = f"{self.workers} {kind} worker{'s' * (self.workers > 1)}"
-        if not self.threads:
-            return workers
-        return f"{workers} with {self.threads} thread{'s' * (self.threads > 1)}{' each' * (self.workers > 1)}"
+        workers = counted(self.workers, "GPU worker" if self.use_gpu else "CPU worker")
+        each = " each" if self.workers > 1 else ""
+        return f"{workers} with {counted(self.threads, 'thread')}{each}"
 
 
 def place(execution: ExecutionOptions, batch_size: int | None = None) -> Placement:
@@ -82,16 +87,17 @@ def place(execution: ExecutionOptions, batch_size: int | None = None) -> Placeme
 
 
 def room_now(placement: Placement) -> int:
-    """For how many such workers the nodes that are up would have room, were they free."""
-    if not placement.threads:
-        return placement.workers
-    return _room(_live_nodes(), placement.threads, placement.use_gpu)
+    """Return how many of a placement's workers the nodes that are up would have room for, were they free."""
+    return placement.room_on(_live_nodes())
 
 
 def plan(
     execution: ExecutionOptions, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None
 ) -> Placement:
-    """By default one worker for each GPU, or else for each node. Training keeps to the GPUs of one node."""
+    """Place a job on the larger of two sets of nodes.
+
+    By default it gets one worker for each GPU, or else for each node. Training keeps to the GPUs of one node.
+    """
     nodes = max(largest, live, key=lambda nodes: (_room(nodes, 1, True), _room(nodes, 1, False)))
     use_gpu = execution.device == "gpu" or (execution.device == "auto" and _room(nodes, 1, True) > 0)
     most = _room(nodes, 1, use_gpu)
@@ -119,7 +125,7 @@ def plan(
 
 
 def nodes_in_config(config: dict[str, Any]) -> list[Node]:
-    """The head and the most workers that an autoscaler's configuration allows."""
+    """Return the nodes of the largest cluster that an autoscaler's configuration allows, the head first."""
     types = config.get("available_node_types")
     if not types:
         return []

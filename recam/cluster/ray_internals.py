@@ -1,4 +1,7 @@
-"""The only file that touches Ray's private names. Check each of these when Ray is upgraded."""
+"""Only this file touches Ray's private names, each for a need that no public setting meets.
+
+Check each of them when Ray is upgraded.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -16,12 +19,15 @@ FIXED_POOL = "recam_fixed_pool"  # the key in a dataset's context for the resour
 
 
 def started_here() -> bool:
-    """Whether the connected Ray is one that this process started, and so has one node and cannot grow."""
+    """Return True if this process started the connected Ray, which then has one node and cannot grow."""
     return ray._private.worker._global_node is not None and ray._private.worker._global_node.is_head()
 
 
 def starting_locally() -> AbstractContextManager[object]:
-    """A SIGTERM to the job's process group must miss Ray's daemons, or Ray may exit before the job has tidied up."""
+    """Return a context in which Ray starts on loopback, with its daemons in process groups of their own.
+
+    A SIGTERM to the job's process group must miss the daemons, or Ray may exit before the job has tidied up.
+    """
     ray_constants.ENABLE_RAY_CLUSTER = False  # for loopback; this process read the variable when it imported Ray
     if sys.platform != "linux":  # only Linux ends them with their parent; elsewhere Ray finds them by their group
         return nullcontext()
@@ -29,7 +35,11 @@ def starting_locally() -> AbstractContextManager[object]:
 
 
 def without_data_autoscaler() -> AbstractContextManager[object]:
-    """For datasets with a FIXED_POOL. Ray Data's own would ask for one more worker than the pool can ever have."""
+    """Return a context in which datasets with a FIXED_POOL run without Ray Data's autoscaler.
+
+    That autoscaler asks for one more worker than a busy pool can have, whatever the dataset's `resource_limits`. A
+    placement group would stop it, but then no worker would start until all the nodes are up.
+    """
     from ray.data._internal.execution import streaming_executor
 
     usual = streaming_executor.create_cluster_autoscaler
@@ -47,7 +57,7 @@ def without_data_autoscaler() -> AbstractContextManager[object]:
 
 @contextmanager
 def controller_owned(trainer: Any) -> Iterator[Callable[[], None]]:
-    """Ends Ray Train's controller after the block, or when the function that it yields is called.
+    """End Ray Train's controller after the block, or when the yielded function is called.
 
     On a Ray that outlives the job, the controller and its placement group would go on asking for nodes. Ray hands it
     over for a SIGINT handler, which would exit with code 0, and does so only in the main thread.

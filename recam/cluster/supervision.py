@@ -1,4 +1,4 @@
-"""Stopping a job in good order from outside its thread: at a deadline, on SIGTERM, or if it loses its lease."""
+"""A job is stopped in good order from outside its thread: at a deadline, on SIGTERM, or if it loses its lease."""
 
 import ctypes
 import signal
@@ -19,7 +19,7 @@ _REPEAT_SECONDS = 30.0  # since an interruption that lands in a destructor is lo
 
 
 class Supervisor:
-    """A stop arrives in the job as a KeyboardInterrupt, so that it unwinds as it does for Ctrl-C."""
+    """A supervisor stops a job from any thread, by a KeyboardInterrupt, so that it unwinds as it does for Ctrl-C."""
 
     def __init__(self) -> None:
         self.error: RecamError | None = None
@@ -33,7 +33,7 @@ class Supervisor:
                 threading.Thread(target=self._interrupt, daemon=True).start()
 
     def let_finish(self) -> None:
-        """Only publishing is left, unless this job is a step of another."""
+        """Ignore all later stops, so that the job can finish publishing. A step of another job can still be stopped."""
         with self._lock:
             if self.depth == 1:
                 self._finishing.set()
@@ -53,7 +53,7 @@ _current: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
 
 @contextmanager
 def supervised(execution: ExecutionOptions) -> Iterator[Supervisor]:
-    """Jobs within a job share its supervisor, and so its deadline."""
+    """Run the block under a supervisor with the deadline of `execution`. Jobs within a job share its supervisor."""
     outer = _current.get()
     supervisor = outer or Supervisor()
     token = _current.set(supervisor)
@@ -93,7 +93,7 @@ def _deadline_set(supervisor: Supervisor, seconds: float | None) -> Iterator[Non
 
 @contextmanager
 def _signals_handled(supervisor: Supervisor) -> Iterator[None]:
-    """A handler of the program's own still decides."""
+    """Let SIGTERM and a supervisor's stop interrupt the block. A SIGTERM handler of the program's own is kept."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,4 +1,4 @@
-"""A worker's part in being watched: it tells the driver what it is doing, and ends its process if that has hung."""
+"""A worker's watchdog tells the driver what the worker is doing, and ends its process if that has hung."""
 
 import faulthandler
 import os
@@ -23,7 +23,7 @@ _GRACE_SECONDS = 20
 
 @dataclass(frozen=True)
 class WatchdogConfig:
-    """What a worker needs to be watched."""
+    """This tells a worker's watchdog where to report, and how long the worker may be quiet."""
 
     monitor: Any  # the actor beside the driver
     stall_seconds: float
@@ -39,7 +39,7 @@ class Heartbeat(NamedTuple):
 
 class Watchdog:
     def __init__(self, watch: WatchdogConfig, in_lockstep: bool = False) -> None:
-        """A worker `in_lockstep` may be waiting for the others, so it has hung only when all are quiet."""
+        """Start watching this process. A worker `in_lockstep` has hung only if all workers are quiet."""
         self._watch, self._in_lockstep = watch, in_lockstep
         self._name, self._calls = uuid.uuid4().hex, set[object]()
         threading.Thread(target=self._run, daemon=True).start()
@@ -68,7 +68,7 @@ class Watchdog:
             time.sleep(BEAT_SECONDS)
 
     def _report(self, beat: Heartbeat) -> float:
-        """Returns the seconds since any worker was making progress or awaiting something."""
+        """Send a heartbeat to the driver, and return for how many seconds all workers have been quiet."""
         try:
             return ray.get(self._watch.monitor.beat.remote(beat), timeout=_GRACE_SECONDS / 2)
         except ActorDiedError:  # the job is over, on a Ray that outlives it

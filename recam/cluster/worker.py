@@ -1,4 +1,4 @@
-"""What every scoring or training worker does first."""
+"""Every scoring or training worker begins by setting up torch and its scorer."""
 
 import gc
 import os

@@ -1,1 +1,1 @@
-"""The Ray Data job that scores a corpus."""
+"""This package is the Ray Data job that scores a corpus."""

@@ -1,4 +1,4 @@
-"""Finding what kills a worker's process. A dead worker can tell nothing, so each says beforehand what it is doing."""
+"""The crash tracker finds what kills workers. A dead one can tell nothing, so each says beforehand what it does."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,21 +17,21 @@ _HOPELESS = 24  # lone attempts with no answer among them: then the fault is not
 
 
 class Attempt(NamedTuple):
-    slice: str
-    step: str  # reading, writing, or the scoring of a part of the slice
+    task: str  # its name, which for a slice is its destination
+    step: str  # such as reading, writing, or the scoring of a part of a slice
     row: int | None = None  # None: all
 
 
 @dataclass(frozen=True)
 class CrashReport:
-    crashed: frozenset[str]  # slices
+    crashed: frozenset[str]  # the tasks' names
     has_suspects: bool
     rows_tried_alone: int  # it stops growing when that leads nowhere
     last_error: str | None
 
 
 class CrashTracker:
-    """A Ray actor beside the driver. An attempt that began and never ended has crashed."""
+    """This Ray actor beside the driver counts crashes: an attempt that began and never ended has crashed."""
 
     def __init__(self) -> None:
         self._unended: Counter[Attempt] = Counter()
@@ -40,18 +40,19 @@ class CrashTracker:
         self._rows_tried_alone = self._since_answer = 0
 
     def begin(self, attempts: Sequence[Attempt]) -> tuple[int, str | None]:
-        """How often the first has crashed before, and with what error, if it raised one."""
+        """Note that the attempts begin, and return how often the first has crashed before, and its last error."""
         self._unended.update(attempts)
         if attempts[0].row is not None:
             self._since_answer += 1
-            self._rows_tried_alone += self._since_answer <= _HOPELESS
+            if self._since_answer <= _HOPELESS:
+                self._rows_tried_alone += 1
         return self._unended[attempts[0]] - 1, self._errors.get(attempts[0])
 
     def fail(self, attempts: Sequence[Attempt], error: str) -> None:
         self._errors.update(dict.fromkeys(attempts, error))
 
     def end(self, attempts: Sequence[Attempt], outcomes: Sequence[Outcome] = ()) -> None:
-        """Note that the attempts have ended. That of one row has an outcome for each of its gaps."""
+        """Note that the attempts have ended. An attempt on a single row comes with an outcome for each of its gaps."""
         for attempt in attempts:
             del self._unended[attempt]
             if attempt.row is None:
@@ -66,14 +67,14 @@ class CrashTracker:
 
     def report(self) -> CrashReport:
         last_error = next(reversed(self._errors.values()), None)
-        crashed = frozenset(attempt.slice for attempt in self._unended)
+        crashed = frozenset(attempt.task for attempt in self._unended)
         has_suspects = any(count >= CRASHES for count in self._unended.values())
         return CrashReport(crashed, has_suspects, self._rows_tried_alone, last_error)
 
 
 @contextmanager
 def tracked(tracker: Any, attempts: Sequence[Attempt]) -> Iterator[bool]:
-    """For a step that cannot be divided. Yields whether it has crashed a worker that was doing nothing else."""
+    """Tell the crash tracker of a step that cannot be divided, and yield True if it alone keeps killing workers."""
     with _attempting(tracker, attempts) as (crashes, _):
         yield len(attempts) == 1 and crashes > CRASHES
     ray.get(tracker.end.remote(attempts))
@@ -86,7 +87,7 @@ def answer_tracked(
     answer: Callable[[Sequence[Question]], list[Outcome]],
     prove_health: Callable[[], None],
 ) -> list[Outcome]:
-    """The slices' rows at once, or row by row for a lone slice that has been crashing.
+    """Answer the slices' questions at once, or row by row if they are of a lone slice that has been crashing.
 
     A crash counts against all the slices. `prove_health` must crash if any row would.
     """
@@ -104,9 +105,9 @@ def answer_tracked(
 
 
 def _answer_alone(
-    tracker: Any, of_all: Attempt, gaps: Sequence[Question], answer: Callable[[Sequence[Question]], list[Outcome]]
+    tracker: Any, whole: Attempt, gaps: Sequence[Question], answer: Callable[[Sequence[Question]], list[Outcome]]
 ) -> list[Outcome]:
-    attempts = [of_all._replace(row=gaps[0].row)]
+    attempts = [whole._replace(row=gaps[0].row)]
     with _attempting(tracker, attempts) as (crashes, error):
         if crashes < CRASHES:
             outcomes = answer(gaps)
@@ -120,7 +121,10 @@ def _answer_alone(
 
 @contextmanager
 def _attempting(tracker: Any, attempts: Sequence[Attempt]) -> Iterator[tuple[int, str | None]]:
-    """An unexpected error counts as a crash. The process may be spoilt, as after a CUDA fault, so the slices end."""
+    """Tell the crash tracker that attempts begin, and yield their earlier crashes and error.
+
+    An unexpected error in the block counts as a crash, since the process may be spoilt, as after a CUDA fault.
+    """
     earlier = ray.get(tracker.begin.remote(attempts))
     try:
         yield earlier

@@ -1,4 +1,4 @@
-"""Scoring as one step of a user's own Ray Dataset."""
+"""`recam.score_dataset` scores rows as one step of a user's own Ray Dataset."""
 
 import logging
 import pickle
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from recam.systems.chain import Scorer
 
 _CPU_ROWS, _GPU_ROWS = 64, 1024  # in a batch
+_GPU_BATCHES_AT_ONCE = 2  # one is parsed or converted while the other has the models
 
 log = logging.getLogger(__name__)
 
@@ -66,15 +67,17 @@ def _on_workers(dataset: ray.data.Dataset, actor: type, config: _Config, batch_s
     placement = config.placement
     # Fewer than it uses: actors that held every CPU would starve the user's other steps.
     resources: dict[str, Any] = placement.resources | {"num_cpus": placement.process_threads // 2}
+    arguments: tuple[Any, ...] = (config,)
+    if placement.use_gpu:
+        actor, arguments, resources = _GpuDelegate, (actor, config, resources), {"num_cpus": 0}
     return dataset.map_batches(
         actor,
-        fn_constructor_args=(config,),
+        fn_constructor_args=arguments,
         batch_format=None,
         batch_size=batch_size,
-        # On a GPU, one batch is parsed or converted while the other has the models.
         compute=ray.data.ActorPoolStrategy(
             size=placement.all_processes,
-            max_concurrent_calls_per_actor=2 if placement.use_gpu else 1,
+            max_concurrent_calls_per_actor=_GPU_BATCHES_AT_ONCE if placement.use_gpu else 1,
             enable_true_multi_threading=True,
         ),
         **resources,
@@ -101,13 +104,32 @@ def _trials(config: _Config, questions: Sequence[Question]) -> list[Trial]:
     return [trial for row in tried.take_all() for trial in pickle.loads(row["pickled"])]
 
 
+class _GpuDelegate:
+    """This Ray Data actor holds no resources, and hands each batch to a GPU actor of its own, which ends with it.
+
+    Were the GPU Ray Data's, its autoscaler would ask for one more than the fixed pool can use, and no setting stops it.
+    """
+
+    def __init__(self, worker: type, config: _Config, resources: dict[str, Any]) -> None:
+        retries = {"max_restarts": -1, "max_task_retries": -1}  # as Ray Data gives its own actors
+        remote: Any = ray.remote(worker)
+        self._worker = remote.options(max_concurrency=_GPU_BATCHES_AT_ONCE, **retries, **resources).remote(config)
+        ray.get(self._worker.ready.remote())  # so that no batch waits for a node that is still booting
+
+    def __call__(self, block: Block) -> Any:
+        return ray.get(self._worker.__call__.remote(block))
+
+
 class _Worker:
     def __init__(self, config: _Config) -> None:
         self._config, self._starting = config, Lock()
         self._started: Scorer | None = None
 
+    def ready(self) -> None:
+        """Do nothing. A remote call to this returns once the actor has a node."""
+
     def _scorer(self, fast: bool) -> "Scorer":
-        """Start the worker at its first batch, since Ray would report an error in the constructor as a dead actor."""
+        """Return the worker's scorer, which starts at the first batch: Ray takes an error in `__init__` for a death."""
         with importing():
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
 
@@ -136,8 +158,9 @@ class _TryAllSteps(_Worker):
 
 
 def _as_table(block: Block) -> pa.Table:
-    """Ray takes pandas' arrays of texts for a tensor, which it then cannot convert."""
+    """Convert a Ray Data block to an Arrow table."""
     if not isinstance(block, pa.Table):
+        # Ray takes pandas' arrays of texts for a tensor, which it then cannot convert.
         texts = [name for name, kind in block.dtypes.items() if getattr(kind, "element_dtype", None) == "O"]
         block = block.assign(**{name: [cell.tolist() for cell in block[name].to_numpy()] for name in texts})
     return BlockAccessor.for_block(block).to_arrow()

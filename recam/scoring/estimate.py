@@ -1,9 +1,9 @@
-"""The rows, time and cost of a run, before it starts."""
+"""--dry-run estimates the rows, time and cost of a run before it starts."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from recam.core.errors import ShardError
 from recam.core.formats import RowFormat
@@ -23,14 +23,20 @@ _COUNTED_SHARDS, _COUNTED_BYTES = 16, 256 << 20
 log = logging.getLogger(__name__)
 
 
+class _Pace(NamedTuple):
+    start_seconds: float  # that a run takes without any row
+    row_seconds: float  # that one worker takes for a row
+    workers: int  # of the last run
+
+
 def estimate(results: ResultsFolder, columns: Columns, workers: int | None, price: float | None) -> dict[str, Any]:
-    """What cannot be told is None."""
+    """Estimate the rows, seconds and cost of a run. A figure that cannot be told is None."""
     rows, pace = _rows_left(results, columns), _pace(results)
     if rows is None or not pace:
         return {"rows": rows, "seconds": None, "workers": workers, "cost": None}
-    start_seconds, row_seconds, workers = pace[0], pace[1], workers or pace[2]
-    seconds = start_seconds + rows * row_seconds / workers if rows else 0
-    cost = price and round(price * workers * seconds / 3600, 4)
+    workers = workers or pace.workers
+    seconds = pace.start_seconds + rows * pace.row_seconds / workers if rows else 0
+    cost = None if price is None else round(price * workers * seconds / 3600, 4)
     return {"rows": rows, "seconds": round(seconds, 1), "workers": workers, "cost": cost}
 
 
@@ -58,15 +64,18 @@ def lost_rows(results: ResultsFolder, columns: Columns) -> dict[str, int]:
 
 
 def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
-    """A few shards are counted. Any other has as many rows in a byte as the known ones of its type."""
+    """Estimate how many rows a run has still to score.
+
+    A few shards are counted. Any other is taken to have as many rows in a byte as the known ones of its type.
+    """
     shards = [work.shard for work in results.work()]
     known = {shard: n for shard in results.origins if (n := results.rows_of_same_file(shard)) is not None}
     counted = _worth_counting([shard for shard in shards if shard not in known], columns.format)
     known.update(zip(counted, files.in_parallel(lambda shard: _count(shard, columns), counted), strict=True))
     rows, sizes = Counter[object](), Counter[object]()
-    for shard, own in known.items():
+    for shard, known_rows in known.items():
         kind = type_and_codec(shard.uri, columns.format)
-        rows[kind] += own
+        rows[kind] += known_rows
         sizes[kind] += shard.size + 1
     total = 0.0
     for shard in shards:
@@ -79,16 +88,17 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
 
 
 def _worth_counting(shards: Sequence[File], form: RowFormat) -> list[File]:
-    """One of each type first. Parquet has its count in the footer."""
+    """Choose a few shards whose rows are to be counted, starting with one of each file type."""
     firsts = {
         type_and_codec(shard.uri, form): shard for shard in sorted(shards, key=lambda shard: -shard.size) if shard.size
     }
     chosen, size = [], 0
     for shard in dict.fromkeys([*firsts.values(), *shards[:: len(shards) // _COUNTED_SHARDS + 1]]):
-        own = shard.size * (type_and_codec(shard.uri, form)[0] != "parquet")
-        if size + own <= _COUNTED_BYTES:
+        if type_and_codec(shard.uri, form)[0] == "parquet":  # its footer has the count
             chosen.append(shard)
-            size += own
+        elif size + shard.size <= _COUNTED_BYTES:
+            chosen.append(shard)
+            size += shard.size
     return chosen
 
 
@@ -100,26 +110,26 @@ def _count(shard: File, columns: Columns) -> int:
         return 0
 
 
-def _pace(results: ResultsFolder) -> tuple[float, float, int] | None:
-    """The seconds that a run takes without any row, those of one worker for a row, and the last run's workers."""
-    records = [
-        own
-        for own in latest_records(results.folder, _RECORDS).values()
-        if own.get("fingerprint") == results.fingerprint
-    ]
-    sample = files.join(results.folder, SAMPLE)
-    tried = run.settings if (run := overview(sample).run) else None
-    if tried and tried.model_copy(update={"limit": None}).fingerprint == results.fingerprint:
-        records[:0] = [
-            own for own in latest_records(sample, _RUNS).values() if own.get("fingerprint") == tried.fingerprint
-        ]
-    runs = [(own["seconds"], work) for own in records if (work := own.get("work")) and work["rows"]][-_RUNS:]
+def _pace(results: ResultsFolder) -> _Pace | None:
+    """Return the pace of the last runs with the same settings, a sample's among them, or None if there are none."""
+    records = _records_with(results.fingerprint, results.folder, _RECORDS)
+    sample_folder = files.join(results.folder, SAMPLE)
+    sample = overview(sample_folder).run
+    if sample and sample.settings.model_copy(update={"limit": None}).fingerprint == results.fingerprint:
+        records = _records_with(sample.settings.fingerprint, sample_folder, _RUNS) + records
+    runs = [record for record in records if (record.get("work") or {}).get("rows")][-_RUNS:]
     if not runs:
         return None
-    # A worker's steps overlap, so their sum may be more than the run took.
-    busy = [
-        min(seconds * work["workers"], sum(own for step, own in work["seconds"].items() if step != "loading"))
-        for seconds, work in runs
-    ]
-    idle = [seconds - own / work["workers"] for (seconds, work), own in zip(runs, busy, strict=True)]
-    return sum(idle) / len(runs), sum(busy) / sum(work["rows"] for _, work in runs), runs[-1][1]["workers"]
+    all_busy = all_idle = 0.0
+    for run in runs:
+        workers, steps = run["work"]["workers"], run["work"]["seconds"]
+        # A worker's steps overlap, so their sum may be more than the run took.
+        busy = min(run["seconds"] * workers, sum(seconds for step, seconds in steps.items() if step != "loading"))
+        all_busy += busy
+        all_idle += run["seconds"] - busy / workers
+    rows = sum(run["work"]["rows"] for run in runs)
+    return _Pace(all_idle / len(runs), all_busy / rows, runs[-1]["work"]["workers"])
+
+
+def _records_with(fingerprint: str, folder: str, count: int) -> list[dict[str, Any]]:
+    return [record for record in latest_records(folder, count).values() if record.get("fingerprint") == fingerprint]

@@ -1,4 +1,4 @@
-"""The scoring job: list shards, score what is missing, judge the new rows, and publish those that pass.
+"""The scoring job lists shards, scores what is missing, judges the new rows, and publishes those that pass.
 
 `recam summarize` is the same job, with a system that only summarizes.
 """
@@ -44,13 +44,13 @@ def run(options: ShardJobOptions) -> dict[str, Any]:
 
 
 def score(options: ShardJobOptions, overrides: Overrides | None = None, is_step: bool = False) -> dict[str, Any]:
-    """Returns the content of metrics.json, and for a nightly run its record too, as `night`."""
+    """Run the scoring job, and return the content of metrics.json. A nightly run adds its record, as `night`."""
     record = None
     try:
         with open_job(files.join(options.output, SAMPLE) if options.limit else options.output, options) as context:
             stored = _checked_overview(context.output)
             record = RunRecord(context.output, inputs=list(map(normalize_input, options.inputs)))
-            return _score(options, context, stored, record, overrides, is_step)
+            return _Run(options, context, record, overrides).run(stored, is_step)
     except BaseException as error:
         _mark_night_without_input(options, error)
         is_recorded = isinstance(error, DeadlineError) or (options.nightly and not isinstance(error, ForeignFolder))
@@ -61,7 +61,7 @@ def score(options: ShardJobOptions, overrides: Overrides | None = None, is_step:
 
 
 def score_as_step(options: ScoreOptions, overrides: Overrides | None = None) -> dict[str, Any]:
-    """For another job, whose command could not show a failed run's metrics as its own result."""
+    """Run the scoring job as a step of another job, whose command must not show a failed run's metrics."""
     try:
         return score(options, overrides, is_step=True)
     except RecamError as error:
@@ -70,7 +70,7 @@ def score_as_step(options: ScoreOptions, overrides: Overrides | None = None) -> 
 
 
 def plan(options: ShardJobOptions) -> dict[str, Any]:
-    """Return what `score` would do. It scores nothing, and changes nothing that a run has not committed to."""
+    """Return what a scoring run would do, for --dry-run. It scores nothing."""
     with open_job(options.output, options) as context:
         output, stored = context.output, _checked_overview(context.output)
         corpus, (settings, _) = find_corpus(options, output, stored), choose(options, stored)
@@ -98,85 +98,116 @@ def plan(options: ShardJobOptions) -> dict[str, Any]:
     }
 
 
-def _score(
-    options: ShardJobOptions,
-    context: JobContext,
-    stored: Overview,
-    record: RunRecord,
-    overrides: Overrides | None,
-    is_step: bool,
-) -> dict[str, Any]:
-    # Find the inputs and the system. A sample reads with the flags and revisions of the full run.
-    output, of_full_run = context.output, output_folder(options.output)
-    stored = overview(of_full_run) if options.limit else stored
-    corpus = find_corpus(options, of_full_run, stored)
-    if tables := {table.snapshot.folder: table.snapshot.describe() for table in corpus.listing.tables}:
-        record.content["tables"] = list(tables.values())
-    if options.nightly:
-        record.write("unfinished")  # which is all that a killed run can leave
-    settings, trained_rows = (overrides.settings, dict) if overrides else choose(options, stored)
-    record.content["system"] = {subtask: system.describe() for subtask, system in settings.systems.items()}
+class _Run:
+    """This is one scoring run. `run` lists its steps, and each step leaves in attributes what the later ones need."""
 
-    # Take the folder.
-    lease = context.lock()
-    progress, description = RunProgress(lease, record.id), describe_run(settings, corpus.columns.format)
-    log, copies = take_over(
-        output, lease.renew, description, partial(_require_same_settings, options, output, settings)
-    )
-    if options.limit:
-        _forget_sample(log, copies, description)
-    results = ResultsFolder(output, log, description, corpus.listing, options.retry_rejected, copies.damaged)
-    if not (results.shards or results.removed):
-        raise NoInput(f"There is no input at {options.inputs[0]}: the table has no rows there.")
-    results.require_complete_listing(options.prune)
-    results.versions.save()
+    def __init__(
+        self, options: ShardJobOptions, context: JobContext, record: RunRecord, overrides: Overrides | None
+    ) -> None:
+        self._options, self._context, self._record, self._overrides = options, context, record, overrides
+        self._hardware: list[dict[str, Any]] = []  # the kinds that have scored anything
 
-    # Score what is missing, and judge it.
-    hardware: list[dict[str, Any]] = []
-    unreadable: list[ShardError] = []
-    with Workers(options.execution, lease.token.uri) as workers:
-        if results.work():
-            record.write("unfinished")
-            with importing():
-                from recam.scoring.pool import score_shards  # Ray takes seconds to import
+    def run(self, stored: Overview, is_step: bool) -> dict[str, Any]:
+        self._find_inputs_and_system(stored)
+        self._take_folder()
+        with Workers(self._options.execution, self._lease.token.uri) as workers:
+            unreadable = self._score_missing(workers)
+            publication = self._judge(unreadable, workers)
+        finished = self._publish(publication)
+        if not is_step:  # the notices would name flags and folders that are not the user's
+            warn(self._options, self._results, publication, finished)
+        error = self._record_outcome(publication, finished)
+        report_quietly(finished)
+        if self._hardware:
+            merge_small_files(self._corpus.caches)
+        result = {**finished.metrics, "night": self._record.content} if self._options.nightly else finished.metrics
+        if error:
+            raise error.with_result(result)
+        return result
 
-            shared = SharedConfig(
-                settings, trained_rows(), options.retry_rejected, lease.token, corpus.columns, record.id
-            )
-            hardware, unreadable = score_shards(options, results, shared, corpus.caches, progress, overrides, workers)
-            unreadable = with_doubted_siblings(unreadable, results.outdated, corpus.columns)
-        progress.show("publishing")
-        publication = Publication(
-            results, Rules(options.gates, options.prune, options.accept), record.id, workers.run_tasks
+    def _find_inputs_and_system(self, stored: Overview) -> None:
+        options, record, full_run_folder = self._options, self._record, output_folder(self._options.output)
+        if options.limit:  # a sample reads with the flags and revisions of the full run
+            stored = overview(full_run_folder)
+        self._corpus = find_corpus(options, full_run_folder, stored)
+        if tables := {table.snapshot.folder: table.snapshot.describe() for table in self._corpus.listing.tables}:
+            record.content["tables"] = list(tables.values())
+        if options.nightly:
+            record.write("unfinished")  # which is all that a killed run can leave
+        self._settings, self._trained_rows = (
+            (self._overrides.settings, dict) if self._overrides else choose(options, stored)
         )
+        record.content["system"] = {subtask: system.describe() for subtask, system in self._settings.systems.items()}
+
+    def _take_folder(self) -> None:
+        options, output, corpus = self._options, self._context.output, self._corpus
+        self._lease = self._context.lock()
+        self._progress = RunProgress(self._lease, self._record.id)
+        description = describe_run(self._settings, corpus.columns.format)
+        require_same_settings = partial(_require_same_settings, options, output, self._settings)
+        log, self._copies = take_over(output, self._lease.renew, description, require_same_settings)
+        if options.limit:
+            _forget_sample(log, self._copies, description)
+        self._results = results = ResultsFolder(
+            output, log, description, corpus.listing, options.retry_rejected, self._copies.damaged
+        )
+        if not (results.shards or results.removed):
+            raise NoInput(f"There is no input at {options.inputs[0]}: the table has no rows there.")
+        results.require_complete_listing(options.prune)
+        results.versions.save()
+
+    def _score_missing(self, workers: Workers) -> list[ShardError]:
+        """Score the slices that have no results yet, and return the shards that could not be read."""
+        options, corpus = self._options, self._corpus
+        if not self._results.work():
+            return []
+        self._record.write("unfinished")
+        with importing():
+            from recam.scoring.pool import score_shards  # Ray takes seconds to import
+
+        shared = SharedConfig(
+            self._settings,
+            self._trained_rows(),
+            options.retry_rejected,
+            self._lease.token,
+            corpus.columns,
+            self._record.id,
+        )
+        self._hardware, unreadable = score_shards(
+            options, self._results, shared, corpus.caches, self._progress, self._overrides, workers
+        )
+        return with_doubted_siblings(unreadable, self._results.outdated, corpus.columns)
+
+    def _judge(self, unreadable: list[ShardError], workers: Workers) -> Publication:
+        """Hold the new rows against the gates, and write the files that are to be published."""
+        self._progress.show("publishing")
+        rules = Rules(self._options.gates, self._options.prune, self._options.accept)
+        publication = Publication(self._results, rules, self._record.id, workers.run_tasks)
         publication.prepare({digest(error.source): error for error in unreadable})
+        return publication
 
-    # Publish.
-    context.supervisor.let_finish()
-    publication.commit(hardware, progress.seconds)
-    copies.update()
+    def _publish(self, publication: Publication) -> FinishedRun:
+        output, results, log = self._context.output, self._results, self._results.log
+        self._context.supervisor.let_finish()
+        publication.commit(self._hardware, self._progress.seconds)
+        self._copies.update()
+        metrics = log.head.metrics or describe_results(output, log.state, results.entries)
+        if publication.verdict.refusal:
+            refusal = log.state.refusals[results.fingerprint]
+            metrics = metrics | {"held": [describe_hold(refusal.hold, refusal.rows)]}
+        return FinishedRun(output, log, metrics)
 
-    # Say what has happened.
-    metrics = log.head.metrics or describe_results(output, log.state, results.entries)
-    if publication.verdict.refusal:
-        refusal = log.state.refusals[results.fingerprint]
-        metrics = metrics | {"held": [describe_hold(refusal.hold, refusal.rows)]}
-    finished = FinishedRun(output, log, metrics)
-    if not is_step:  # its notices would name flags and folders that are not the user's
-        warn(options, results, publication, finished)
-    error = conclude(publication, copies, finished)
-    _mark_night_without_input(options, error)
-    work: dict[str, Any] = {"work": progress.work(max(kind["workers"] for kind in hardware))} if hardware else {}
-    if hardware and settings.agreement:
-        work |= describe_plan(output, results.fingerprint)
-    record.end(error, **facts_of_run(results, publication, metrics), **work)
-    report_quietly(finished)
-    if hardware:
-        merge_small_files(corpus.caches)
-    result = {**metrics, "night": record.content} if options.nightly else metrics
-    if error:
-        raise error.with_result(result)
-    return result
+    def _record_outcome(self, publication: Publication, finished: FinishedRun) -> RecamError | None:
+        """Write the run's record, and return the error that the run ends with, if any."""
+        error = conclude(publication, self._copies, finished)
+        _mark_night_without_input(self._options, error)
+        facts = facts_of_run(self._results, publication, finished.metrics)
+        if self._hardware:
+            facts["work"] = self._progress.work(max(kind["workers"] for kind in self._hardware))
+            if self._settings.agreement:
+                facts |= describe_plan(self._context.output, self._results.fingerprint)
+        self._record.end(error, **facts)
+        return error
 
 
 def _checked_overview(output: str) -> Overview:

@@ -1,4 +1,4 @@
-"""The commands that change a folder of results without scoring: `recam rollback` and `recam vacuum`."""
+"""`recam rollback` and `recam vacuum` change a folder of results without scoring."""
 
 import logging
 from typing import Any
@@ -61,7 +61,7 @@ def vacuum(location: str, drop_excerpts: bool = False, drop_caches: bool = False
 
 
 def report_quietly(run: FinishedRun) -> None:
-    """Write the report of a writer that holds the lease. Whatever goes wrong, it must not cost a night's results."""
+    """Write a run's HTML report, and only warn if that fails, since it must not cost a night's results."""
     try:
         write_report(run, remembers=True)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Saying how a scoring run ended: its warnings, its error, and the facts for its record."""
+"""A scoring run says how it ended, in its warnings, its error and its record."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -74,7 +74,7 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
 
 
 def conclude(publication: Publication, copies: Copies, run: FinishedRun) -> RecamError | None:
-    """Return the error that the run should end with, if any."""
+    """Return the error that a scoring run should end with, if any, and warn of its other problems."""
     folder, metrics = run.folder, run.metrics
     problems, new, rows = _problems(publication, copies), publication.verdict.new, metrics["rows"]
     for problem in problems[1:]:
@@ -99,7 +99,7 @@ def _first_rejection(run: FinishedRun) -> Rejection | None:
 
 
 def facts_of_run(results: ResultsFolder, publication: Publication, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what a run's record says of its publication."""
+    """Return the fields of a run's record that describe its publication."""
     held = metrics.get("held", [])
     return {
         "fingerprint": results.fingerprint,

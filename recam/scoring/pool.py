@@ -1,36 +1,25 @@
-"""Getting slices scored on Ray Data, in as many rounds as it takes.
-
-Ray does not retry a slice whose worker died: it would wait for ever for a node that never returns, and would repeat
-for ever a row that kills its process. The slice is left uncommitted, and the next round takes it up.
-"""
+"""A run's missing slices are scored in three steps: shards are cut, --fast tries a sample, and workers score."""
 
 import logging
 import math
 from collections.abc import Collection, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
 
-from recam.cluster import connection
-from recam.cluster.actors import on_actors
-from recam.cluster.failures import keep_failing, last_line
 from recam.cluster.gauges import ProgressGauges
-from recam.cluster.monitor import WorkerMonitor, monitored
 from recam.cluster.paths import require_visible, shared_paths
 from recam.cluster.placement import Placement, place, room_now
-from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
+from recam.core.errors import NotVisible, RecamError, ShardError
 from recam.core.options import ExecutionOptions, ShardJobOptions
 from recam.core.wording import counted
 from recam.inputs.slices import PIECE_BYTES
 from recam.outputs.results import ResultsFolder, ShardWork
 from recam.report.progress import ProgressMeter
-from recam.scoring.crash_tracker import CrashTracker
+from recam.scoring.rounds import Rounds
 from recam.scoring.run_progress import RunProgress
 from recam.scoring.sampling import settle_thresholds
-from recam.scoring.shard_pool import ShardPool
 from recam.scoring.slice_tasks import Overrides, SharedConfig, SliceTask, plan_shard
 from recam.scoring.worker import ScoringConfig, ScoringWorker, SliceResult
 from recam.scoring.workers import Workers
@@ -40,8 +29,6 @@ from recam.systems import GPU_GROUP_ROWS
 
 _CPU_GROUP_ROWS = 16
 _GROUPS_AT_ONCE = 2  # one has the models, while the other is being read, tokenized or written
-_FRUITLESS_ROUNDS = 4
-_LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every slice in turn
 _SLICE_BYTES = 32 << 10  # of the smallest slice of ordinary rows, compressed or not
 
 log = logging.getLogger(__name__)
@@ -56,38 +43,52 @@ def score_shards(
     overrides: Overrides | None,
     workers: Workers,
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
-    """Returns the kinds of hardware that did the work, and the shards that could not be read."""
-    # The largest shards first, so that no worker ends the job alone on a long slice.
-    work = sorted(results.work(), key=lambda one: -one.shard.size)
+    """Score all missing slices, and return the kinds of hardware that did it and the shards that could not be read."""
+    # The largest shards go first, so that no worker ends the job alone on a long slice.
+    all_work = sorted(results.work(), key=lambda work: -work.shard.size)
     workers.connect()
     progress.on_show = ProgressGauges(results.folder).show
-    slices = options.execution.workers or sum(math.ceil((one.shard.size + 1) / _SLICE_BYTES) for one in work)
-    workers.placement = placement = overrides.placement if overrides else _place(options.execution, slices)
+    most_slices = sum(math.ceil((work.shard.size + 1) / _SLICE_BYTES) for work in all_work)
+    placement = (
+        overrides.placement if overrides else _place(options.execution, options.execution.workers or most_slices)
+    )
+    workers.placement = placement
     with (
         shared_paths([results.folder, *caches.folders], results.settings.models) as paths,
-        monitored(options.execution, placement) as monitor,
         ProgressMeter("rows") as meter,
     ):
-        log.info("Shards to cut into slices: %d.", len(work))
         results.begin()
-        config = ScoringConfig(ray.put(shared), options.execution, paths, caches, monitor.watch)
-        with closing(ShardPool(placement, monitor.watch, [shared.token.uri])) as planners:
-            if room_now(placement) < placement.workers:
-                planners.start(placement.workers)  # so that all the nodes boot meanwhile
-            planned = planners.map(_plan_shard, work, (results.reusable(), shared))
-        errors = {one.uri: found for one, found in zip(work, planned, strict=True) if isinstance(found, RecamError)}
-        unreadable = [_of_one_shard(error, errors) for error in errors.values()]
-        tasks = [task for found in planned if isinstance(found, list) for task in found]
-        if tasks and not overrides:
+        tasks, unreadable = _plan(all_work, results, shared, workers, room_now(placement) < placement.workers)
+        if not tasks:
+            return [], unreadable
+        if not overrides:
             placement = _place(options.execution, len(tasks))
-        if tasks and results.settings.agreement:
-            thresholds = settle_thresholds(results, tasks, config, placement, meter, progress)
-            config = replace(config, thresholds=thresholds)
-        rounds = _Rounds(config, tasks, meter, progress, monitor, overrides.worker if overrides else ScoringWorker)
-        if tasks:
-            doing = "Summarizing" if results.settings.summaries else "Scoring"
-            rounds.run(placement.for_fast(results.settings, len(tasks)) if config.thresholds else placement, doing)
+        config = ScoringConfig(ray.put(shared), options.execution, paths, caches)
+        if results.settings.agreement:
+            config = replace(config, thresholds=settle_thresholds(results, tasks, config, placement, meter, progress))
+        if config.thresholds:
+            placement = placement.for_fast(results.settings, len(tasks))
+        rounds = _SliceRounds(overrides.worker if overrides else ScoringWorker, config, tasks, meter, progress)
+        doing = "Summarizing" if results.settings.summaries else "Scoring"
+        log.info("%s %s on %s.", doing, counted(rounds.total_rows, "row"), placement)
+        rounds.run(placement)
     return rounds.hardware, unreadable + list(rounds.unreadable.values())
+
+
+def _plan(
+    all_work: Sequence[ShardWork], results: ResultsFolder, shared: SharedConfig, workers: Workers, lacks_nodes: bool
+) -> tuple[list[SliceTask], list[ShardError]]:
+    """Cut the shards into slices, and return the slices that need a model and the shards that could not be read."""
+    log.info("Shards to cut into slices: %d.", len(all_work))
+    read = [file for work in all_work for file in (work.shard, *work.earlier)]
+    planned = workers.run_tasks(_plan_shard, all_work, (results.reusable(), shared), read, lacks_nodes)
+    tasks, unreadable = [], []
+    for work, outcome in zip(all_work, planned, strict=True):
+        if isinstance(outcome, RecamError):
+            unreadable.append(_as_shard_error(outcome, [work.uri]))
+        else:
+            tasks += outcome
+    return tasks, unreadable
 
 
 def _plan_shard(work: ShardWork, context: Any) -> list[SliceTask]:
@@ -96,14 +97,15 @@ def _plan_shard(work: ShardWork, context: Any) -> list[SliceTask]:
 
 
 def _place(execution: ExecutionOptions, slices: int) -> Placement:
+    """Place the job on no more workers than there are slices."""
     placement = place(execution)
     return place(replace(execution, workers=slices)) if placement.workers > slices else placement
 
 
-def _of_one_shard(error: RecamError, shards: Collection[str]) -> ShardError:
-    """Raises any other."""
-    if isinstance(error, NotVisible) and error.path in shards and not files.stat(error.path):  # no node has it any more
-        return ShardError(error.path, "it vanished while the run went on")
+def _as_shard_error(error: RecamError, shard_uris: Collection[str]) -> ShardError:
+    """Return the error if it concerns one shard, and raise it if it concerns the job."""
+    if isinstance(error, NotVisible) and error.path in shard_uris and not files.stat(error.path):
+        return ShardError(error.path, "it vanished while the run went on")  # since the driver cannot see it either
     if isinstance(error, ShardError):
         return error
     raise error
@@ -129,89 +131,59 @@ def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collectio
     return groups
 
 
-class _Rounds:
+class _SliceRounds(Rounds[SliceTask]):
+    """These rounds score slices, show the progress, and note the hardware and the shards that cannot be read."""
+
+    task_noun = "slice"
+    groups_at_once = _GROUPS_AT_ONCE
+
     def __init__(
         self,
+        actor: type,
         config: ScoringConfig,
-        tasks: list[SliceTask],
+        tasks: Sequence[SliceTask],
         meter: ProgressMeter,
         progress: RunProgress,
-        monitor: WorkerMonitor,
-        worker: type,
     ) -> None:
-        self._config, self._meter, self._monitor, self._worker = config, meter, monitor, worker
-        self._progress = progress
-        self._fallback: str | None = None  # why the tuned path is given up
-        self._open = {task.destination: task for task in tasks}
-        self._total, self._done = sum(task.part.rows for task in tasks), 0
+        super().__init__(actor, config, {task.destination: task for task in tasks}, config.execution)
+        self._meter, self._progress = meter, progress
+        self.total_rows, self._done_rows = sum(task.part.rows for task in tasks), 0
         self.hardware: list[dict[str, Any]] = []
         self.unreadable: dict[str, ShardError] = {}
 
-    def run(self, placement: Placement, doing: str) -> None:
-        tracker: Any = ray.remote(CrashTracker).options(**connection.on_driver_node()).remote()
-        fruitless, progress = 0, (len(self._open), 0)
-        log.info("%s %s on %s.", doing, counted(self._total, "row"), placement)
+    def run(self, placement: Placement) -> None:
         self._meter.restart()
-        self._meter.show(0, self._total)
-        self._progress.show("scoring", 0, self._total)
-        isolating, crashed = False, frozenset[str]()
-        while True:
-            groups = grouped(list(self._open.values()), placement, crashed)
-            failure = self._round(groups, placement, tracker, 1 if isolating else _GROUPS_AT_ONCE)
-            self._forget_committed()
-            if not self._open:
-                return
-            report = ray.get(tracker.report.remote())
-            isolating, crashed = report.has_suspects, report.crashed
-            earlier, progress = progress, (len(self._open), report.rows_tried_alone)
-            fruitless = fruitless + 1 if progress == earlier else 0
-            cause = report.last_error or self._monitor.last_stall() or failure or "their processes die"
-            is_tuned = placement.use_gpu and self._config.execution.tuned_gpu and not self._fallback
-            if fruitless == _FRUITLESS_ROUNDS and is_tuned:
-                self._fallback, fruitless = f"workers on the tuned path kept failing: {cause}", 0
-            if fruitless == _FRUITLESS_ROUNDS:
-                raise keep_failing(cause)
-            log.warning("Workers failed, and left %s unfinished. Trying again.", counted(len(self._open), "slice"))
-            # The pool may have lost a node, and then works with the actors that it can start.
-            placement = replace(placement.at_most(len(self._open)), fallback=self._fallback)
+        self._show_progress()
+        super().run(placement)
 
-    def _round(self, groups: list[list[SliceTask]], placement: Placement, tracker: Any, at_once: int) -> str | None:
-        """Returns Ray's reason, if it ended the round early."""
-        arguments, verbose = (self._config, placement, tracker), self._config.execution.verbose
-        losses = _LOSSES_PER_WORKER * placement.all_processes
-        try:
-            for outcome in on_actors(self._worker, arguments, groups, placement, verbose, at_once, losses=losses):
-                if isinstance(outcome, TunedPathError):
-                    self._fallback = outcome.reason
-                    return outcome.reason
-                if isinstance(outcome, RecamError):
-                    error = _of_one_shard(outcome, {task.part.shard.uri for task in self._open.values()})
-                    self.unreadable[error.source] = error
-                else:
-                    self._note(outcome, placement)
-        except RayError as failure:
-            log.debug("%s", failure)
-            return last_line(failure)
-        return None
+    def _grouped(self, placement: Placement, crashed: Collection[str]) -> list[list[SliceTask]]:
+        return grouped(list(self._open.values()), placement, crashed)
 
-    def _note(self, result: SliceResult, placement: Placement) -> None:
+    def _note(self, outcome: SliceResult | RecamError, placement: Placement) -> None:
+        if isinstance(outcome, RecamError):
+            error = _as_shard_error(outcome, {task.part.shard.uri for task in self._open.values()})
+            self.unreadable[error.source] = error
+            return
         if not self.hardware:  # the workers' start says nothing of the time that is left
-            working = sum(seconds for step, seconds in result.seconds.items() if step != "loading")
+            working = sum(seconds for step, seconds in outcome.seconds.items() if step != "loading")
             self._meter.restart(seconds_ago=working)
             self._progress.count_from(working)
-        self._done += self._open.pop(result.destination).part.rows
-        if not any(kind == result.hardware | {"workers": kind["workers"]} for kind in self.hardware):
-            self.hardware.append({**result.hardware, "workers": placement.workers})
-            if reason := result.hardware.get("fallback"):
+        self._done_rows += self._open.pop(outcome.destination).part.rows
+        if not any(kind == outcome.hardware | {"workers": kind["workers"]} for kind in self.hardware):
+            self.hardware.append({**outcome.hardware, "workers": placement.workers})
+            if reason := outcome.hardware.get("fallback"):
                 log.warning("A worker has left the tuned path, since %s.", reason)
-        self._meter.show(self._done, self._total)
-        self._progress.show("scoring", self._done, self._total)
-        self._progress.add(result.answered, result.seconds)
+        self._show_progress()
+        self._progress.add(outcome.answered, outcome.seconds)
 
-    def _forget_committed(self) -> None:
-        """A worker may have died between its commit and its result."""
+    def _close_finished(self) -> None:
+        """Close the slices of unreadable shards, and those whose worker died between its commit and its result."""
         folders = {uri.rpartition("/")[0] for uri in self._open}
         present = {file.uri for folder in folders for file in files.walk(folder)}
         for uri, task in list(self._open.items()):
             if task.part.shard.uri in self.unreadable or uri in present:
-                self._done += self._open.pop(uri).part.rows
+                self._done_rows += self._open.pop(uri).part.rows
+
+    def _show_progress(self) -> None:
+        self._meter.show(self._done_rows, self.total_rows)
+        self._progress.show("scoring", self._done_rows, self.total_rows)

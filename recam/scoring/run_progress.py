@@ -1,4 +1,4 @@
-"""How far a run is, for `recam status`, and where its workers' time went."""
+"""A run keeps count of how far it is, for `recam status`, and of where its workers' time went."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +16,8 @@ class RunProgress:
         self.show("planning")
 
     def show(self, phase: str, done: int = 0, total: int = 0) -> None:
-        self._since = self._since if done else time.monotonic()
+        if not done:
+            self._since = time.monotonic()
         left = round((time.monotonic() - self._since) * (total - done) / done) if done else None
         rows = {"done": done, "total": total, "seconds_left": left} if total else {}
         self._lease.progress = {"run": self._run_id, "phase": phase, **rows}
@@ -24,7 +25,7 @@ class RunProgress:
             self.on_show(phase, done, total)
 
     def count_from(self, seconds_ago: float) -> None:
-        """Take the pace of this phase from so long ago, when its first worker had started."""
+        """Measure the pace of the present phase from `seconds_ago`, when its first worker had started."""
         self._since = time.monotonic() - seconds_ago
 
     def require_lease(self) -> None:
@@ -32,13 +33,15 @@ class RunProgress:
 
     def add(self, rows: int, seconds: Mapping[Step, float]) -> None:
         self._rows += rows
-        for step, own in seconds.items():
-            self._seconds[step] += own
+        for step, spent in seconds.items():
+            self._seconds[step] += spent
 
     @property
     def seconds(self) -> dict[str, Any]:
-        """Summed over the workers. Empty if none has worked."""
-        return {step: round(own, 3) for step, own in self._seconds.items()} if any(self._seconds.values()) else {}
+        """Return the seconds that all workers together spent on each step, or nothing if none has worked."""
+        if not any(self._seconds.values()):
+            return {}
+        return {step: round(spent, 3) for step, spent in self._seconds.items()}
 
     def work(self, workers: int) -> dict[str, Any]:
         return {"rows": self._rows, "workers": workers, "seconds": self.seconds}

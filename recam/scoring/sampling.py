@@ -2,21 +2,18 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from random import Random
 from threading import get_ident
 from typing import Any
 
-from ray.exceptions import RayError
-
-from recam.cluster.actors import on_actors
-from recam.cluster.failures import last_line
+from recam.cluster.failures import WorkersKeepFailing
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
 from recam.core.agreement import Trial, most_learning_rows, plan_run
-from recam.core.errors import NotVisible, RecamError, ShardError, TunedPathError
+from recam.core.errors import NotVisible, RecamError, ShardError, first_line
 from recam.core.formats import Thresholds
 from recam.core.records import Question, chunks
 from recam.core.timings import Step, take_seconds, timed
@@ -24,12 +21,12 @@ from recam.inference.fast import try_all_steps
 from recam.outputs.fast_plan import is_plan_for, read_plan, write_plan
 from recam.outputs.results import ResultsFolder
 from recam.report.progress import ProgressMeter
+from recam.scoring.rounds import Rounds
 from recam.scoring.run_progress import RunProgress
 from recam.scoring.slice_tasks import SliceTask, open_slice
 from recam.scoring.worker import ScoringConfig, ScoringWorker
 
 _GROUP_ROWS = 64  # the same for any number of workers, since a batch's other rows may change a row's rounding
-_TRIES = 2
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +46,7 @@ class SampleResult:
 
 
 class SampleWorker(ScoringWorker):
-    """Takes sample groups in place of slices, and writes no results."""
+    """This worker tries every step of --fast on groups of sample rows, and writes no results."""
 
     _takes_fast_steps = True
 
@@ -91,7 +88,7 @@ def settle_thresholds(
 
 
 class _RowSampler:
-    """Draws new rows without replacement, in an order that depends on the shards alone, and has workers try them."""
+    """A sampler draws new rows without replacement, and has workers try them. Its order depends on the shards alone."""
 
     def __init__(
         self,
@@ -113,7 +110,7 @@ class _RowSampler:
         numbers_by_sample = []
         for size in sizes:
             rows, first = map(self._row_at, sorted(islice(self._places, size))), len(groups)
-            groups += [SampleGroup(number, some) for number, some in enumerate(chunks(rows, _GROUP_ROWS), first)]
+            groups += [SampleGroup(number, chunk) for number, chunk in enumerate(chunks(rows, _GROUP_ROWS), first)]
             numbers_by_sample.append(range(first, len(groups)))
         found = self._try_all(groups)
         return [[trial for number in numbers for trial in found.get(number, [])] for numbers in numbers_by_sample]
@@ -125,31 +122,38 @@ class _RowSampler:
 
     def _try_all(self, groups: Sequence[SampleGroup]) -> dict[int, list[Trial]]:
         """Return the trials by group. A group that keeps killing its worker is left out, and scoring finds its row."""
-        found: dict[int, list[Trial]] = {}
-        total = sum(len(group.rows) for group in groups)
-        log.info("Reading a sample of %d rows both ways, for --fast.", total)
+        rounds = _SampleRounds(self._config, groups, self._meter, self._progress)
+        log.info("Reading a sample of %d rows both ways, for --fast.", rounds.total_rows)
         self._meter.restart()
-        for _ in range(_TRIES):
-            if missing := [group for group in groups if group.number not in found]:
-                try:
-                    self._try_once(missing, found, total)
-                except RayError as error:
-                    log.warning("Workers failed on the sample: %s", last_line(error))
-        self.is_complete &= len(found) == len(groups)
-        return found
+        try:
+            if groups:
+                rounds.run(self._placement.at_most(len(groups)))
+        except WorkersKeepFailing as error:
+            log.warning("Part of the sample is left out. %s", first_line(error))
+        if len(rounds.results) < len(groups) or not all(result.is_whole for result in rounds.results):
+            self.is_complete = False
+        return {result.number: result.trials for result in rounds.results}
 
-    def _try_once(self, groups: Sequence[SampleGroup], found: dict[int, list[Trial]], total: int) -> None:
-        placement, verbose = self._placement.at_most(len(groups)), self._config.execution.verbose
-        arguments = (self._config, placement, None)
-        for outcome in on_actors(SampleWorker, arguments, groups, placement, verbose, losses=len(groups)):
-            if isinstance(outcome, TunedPathError):
-                self._placement = replace(self._placement, fallback=outcome.reason)
-                return
-            if isinstance(outcome, RecamError):
-                raise outcome
-            found[outcome.number] = outcome.trials
-            self.is_complete &= outcome.is_whole
-            done = min(total, _GROUP_ROWS * len(found))
-            self._meter.show(done, total)
-            self._progress.show("sampling", done, total)
-            self._progress.add(0, outcome.seconds)
+
+class _SampleRounds(Rounds[SampleGroup]):
+    task_noun = "sample group"
+
+    def __init__(
+        self, config: ScoringConfig, groups: Sequence[SampleGroup], meter: ProgressMeter, progress: RunProgress
+    ) -> None:
+        super().__init__(SampleWorker, config, {str(group.number): group for group in groups}, config.execution)
+        self._meter, self._progress = meter, progress
+        self.total_rows, self._done_rows = sum(len(group.rows) for group in groups), 0
+        self.results: list[SampleResult] = []
+
+    def _grouped(self, placement: Placement, crashed: Collection[str]) -> list[SampleGroup]:
+        return list(self._open.values())
+
+    def _note(self, outcome: SampleResult | RecamError, placement: Placement) -> None:
+        if isinstance(outcome, RecamError):
+            raise outcome
+        self.results.append(outcome)
+        self._done_rows += len(self._open.pop(str(outcome.number)).rows)
+        self._meter.show(self._done_rows, self.total_rows)
+        self._progress.show("sampling", self._done_rows, self.total_rows)
+        self._progress.add(0, outcome.seconds)

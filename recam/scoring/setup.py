@@ -1,4 +1,4 @@
-"""From a run's options, and what its output holds, to its settings and its shards."""
+"""A run's settings and shards follow from its options, and from what its output folder already holds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,7 +32,10 @@ class Corpus:
 
 
 def find_corpus(options: ShardJobOptions, output: str, stored: Overview) -> Corpus:
-    """`output` is that of a full run, even for a sample, so that the two share their summaries."""
+    """List a run's shards, and settle how their columns are read and where the caches are.
+
+    `output` is the folder of a full run, even for a sample, so that the two share their summaries.
+    """
     embedding_cache = options.embedding_cache if isinstance(options, ScoreOptions) else None
     caches = cache_folders(output, options.summary_cache, embedding_cache)
     earlier = stored.run.row_format if stored.run else RowFormat()
@@ -49,6 +52,7 @@ def find_corpus(options: ShardJobOptions, output: str, stored: Overview) -> Corp
 
 
 def choose(options: ShardJobOptions, folder: Overview) -> tuple[ScoreSettings, TrainedRows]:
+    """Return a run's settings, and a function that reads which rows its systems were trained on."""
     stored = folder.run.settings if folder.run else None
     # A rerun keeps its hub revisions, so that a model's new commit cannot stop a nightly job.
     known = [model for model in stored.models if not (options.overwrite and model.on_hub)] if stored else []
@@ -67,13 +71,16 @@ def choose(options: ShardJobOptions, folder: Overview) -> tuple[ScoreSettings, T
 
 
 def _without_losses(options: ShardJobOptions, earlier: RowFormat, output: str) -> RowFormat:
-    """A rerun by hand may well lack a flag, and would then read every row otherwise."""
-    form, of_earlier = options.row_format, earlier.model_dump(exclude_defaults=True, exclude={"column", "keep_columns"})
+    """Return a rerun's row format with the earlier kept columns, and refuse if it lacks an earlier run's flag."""
+    form, earlier_flags = (
+        options.row_format,
+        earlier.model_dump(exclude_defaults=True, exclude={"column", "keep_columns"}),
+    )
     lacking = [
         *(f"--column {field}={','.join(names)}" for field, names in earlier.column.items() if field not in form.column),
         *(
             f"{as_flag(name)} {quote(value)}"
-            for name, value in of_earlier.items()
+            for name, value in earlier_flags.items()
             if getattr(options, name, "") is None
         ),
     ]

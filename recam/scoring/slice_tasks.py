@@ -1,4 +1,4 @@
-"""What workers do with a slice, apart from answering: finding what is missing, reading, and committing. No Ray."""
+"""These functions find the slices that a shard lacks, read them and commit them. They need neither Ray nor a model."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Overrides:
-    """For a caller that brings its own worker, in place of what the options would give."""
+    """A caller passes these to run the job with its own settings, placement and worker, in place of the options'."""
 
     settings: ScoreSettings
     placement: "Placement"
@@ -42,7 +42,7 @@ class Overrides:
 
 @dataclass(frozen=True)
 class SharedConfig:
-    """What holds for every slice of a run."""
+    """This configuration is the same for every slice of a run, and is sent to each worker once."""
 
     settings: ScoreSettings
     trained_rows: Mapping[str, set[str]]  # the keys of what each of the settings' systems was trained on
@@ -68,14 +68,14 @@ class SliceTask:
 
     @property
     def new_rows(self) -> Sequence[int]:
-        """The numbers of the rows that have no earlier outcome."""
+        """Return the numbers of the slice's rows that have no earlier outcome."""
         rows = range(self.part.first_row, self.part.first_row + self.part.rows)
         return [row for bit, row in enumerate(rows) if not self.reused >> bit & 1] if self.reused else rows
 
 
 @dataclass
 class OpenSlice:
-    """It holds the passages of one piece at a time."""
+    """An open slice is read, answered and committed by a worker. It holds the passages of one piece at a time."""
 
     task: SliceTask
     reader: SliceReader
@@ -86,6 +86,7 @@ class OpenSlice:
     answered: int = 0
 
     def read_on(self, shared: SharedConfig) -> None:
+        """Read the slice's next piece, and keep as `questions` those of its rows that have no earlier outcome."""
         assert self.rest and not self.questions
         with isolated(self.rest.shard.uri, f"reading {self.rest}"):
             rows, self.rest = self.reader.read_piece(self.rest, shared.settings.subtask)
@@ -94,13 +95,13 @@ class OpenSlice:
             known = {(row.row, row.gap_number) for row, _, _ in found}
             # A row's gaps are read together, so a change to one of them may change the answers of all.
             unknown = {question.row for question in questions if (question.row, question.gap_number) not in known}
-            found = [one for one in found if one[0].row not in unknown]
+            found = [(question, outcome, origin) for question, outcome, origin in found if question.row not in unknown]
             self.settled += [scored(row, row, {}) for row in rows if isinstance(row, Rejection)]
             self.settled += [scored(row, outcome, origin, shared.was_trained_on(row)) for row, outcome, origin in found]
             self.questions = [question for question in questions if question.row in unknown]
 
     def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
-        """`outcomes` are those of its questions."""
+        """Keep the outcomes of the slice's open questions, which come in the same order, and let go of the passages."""
         self.answered += len({question.row for question in self.questions})
         origin = {"run": shared.run_id}
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
@@ -111,7 +112,7 @@ class OpenSlice:
         shared.token.confirm()  # the driver may be stalled, and another run publishing
         part = self.task.part
         with isolated(part.shard.uri, f"writing the results of {part}"):
-            rows = sorted(self.settled, key=lambda one: (one.row, one.gap_number or 0))
+            rows = sorted(self.settled, key=lambda row: (row.row, row.gap_number or 0))
             write_slice(destination or self.task.destination, rows, shared.settings.summaries is not None)
 
 
@@ -148,20 +149,20 @@ def plan_shard(work: ShardWork, context: tuple[ReusableShards, SharedConfig]) ->
             opened.commit(shared, task.partial)
         if shared.retry_rejected:
             files.delete(task.destination)  # so that a slice is there only once it is done
-        reused = {one.row for one in opened.settled} - unanswered
+        reused = {settled.row for settled in opened.settled} - unanswered
         needed.append(replace(task, reused=sum(1 << row - task.part.first_row for row in reused)))
     return needed
 
 
 def open_slice(task: SliceTask, reader: SliceReader, shared: SharedConfig) -> OpenSlice:
-    """Return the slice with its first piece read."""
+    """Open a slice for scoring, and read its first piece."""
     opened = OpenSlice(task, reader, EarlierAnswers([File(task.partial, 0, "")] if task.reused else []), task.part)
     opened.read_on(shared)
     return opened
 
 
 def attempt(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
-    """Return the result of a task on the shard `task.uri`, or the error that it ends with."""
+    """Run a task on the shard `task.uri`, and return its result or the error that it ends with."""
     try:
         with isolated(task.uri, "working on it"):
             return function(task, shared)
@@ -170,7 +171,7 @@ def attempt(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
 
 
 def _keys_of(parts: Iterable[Slice], reader: SliceReader) -> Keys:
-    """Return the sorted keys of the rows of `parts`."""
+    """Read the slices, and return the sorted content keys of their rows."""
 
     def keys() -> Iterator[int]:
         for part in parts:
@@ -184,7 +185,7 @@ def _keys_of(parts: Iterable[Slice], reader: SliceReader) -> Keys:
 
 @contextmanager
 def isolated(source: str, doing: str) -> Iterator[None]:
-    """An error that nobody foresaw costs only its shard."""
+    """Turn any unexpected error in the block into a `ShardError`, so that it costs only its shard."""
     try:
         yield
     except RecamError:

@@ -1,20 +1,20 @@
-"""The Ray Data actor that reads, scores and commits slices."""
+"""A scoring worker reads, scores and commits slices."""
 
-import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any
 
 import ray
 
+from recam.cluster.actors import TaskActor
 from recam.cluster.paths import require_visible
 from recam.cluster.placement import Placement
-from recam.cluster.watchdog import Watchdog, WatchdogConfig
+from recam.cluster.watchdog import WatchdogConfig
 from recam.core import heartbeat
 from recam.core.errors import NotVisible, RecamError, ShardError
 from recam.core.formats import Thresholds
@@ -40,7 +40,6 @@ class ScoringConfig:
     execution: ExecutionOptions
     paths: list[str]
     caches: Caches
-    watch: WatchdogConfig
     thresholds: Thresholds = field(default_factory=dict)  # of --fast; without any, every row is read exactly
 
 
@@ -52,41 +51,36 @@ class SliceResult:
     seconds: dict[Step, float]  # the worker's, since its last result
 
 
-class ScoringWorker:
-    """Takes tasks and gives results, so rows pass through neither the driver nor the object store.
+class ScoringWorker(TaskActor):
+    """This Ray Data actor reads, scores and commits slices, so no row passes through the driver or the object store.
 
-    Needing no CPU beyond the actors' own, the job cannot starve when they hold all that the cluster has.
+    The job needs no CPU beyond the actors' own, and so cannot starve when they hold all that the cluster has.
     """
 
-    def __init__(self, config: ScoringConfig, placement: Placement, tracker: Any) -> None:
+    def __init__(self, config: ScoringConfig, placement: Placement, tracker: Any, watch: WatchdogConfig) -> None:
         # Nothing here may fail, since Ray would report it as a dead actor.
+        super().__init__(watch)
         self._config, self._placement, self._tracker = config, placement, tracker
         self._checked_paths = False
         self._readers: defaultdict[int, SliceReader] = defaultdict(SliceReader)  # by thread
         self._starting = Lock()
         self._started: Scorer | None = None
-        self._watchdog = Watchdog(config.watch)
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
-        with self._watchdog.busy():
-            outcomes = [outcome for group in batch["task"] for outcome in self._try(pickle.loads(group))]
-        return {"outcome": list(map(pickle.dumps, outcomes))}
-
-    def _try(self, tasks: Sequence[SliceTask]) -> list[SliceResult | RecamError]:
-        # Returned, since whatever is raised counts as a crash.
+    def process(self, tasks: Sequence[SliceTask]) -> list[SliceResult | RecamError]:
+        # An expected error is returned, since whatever is raised counts as a crash.
         try:
             return self._process(tasks)
         except RecamError as error:
             return [error]
 
     def _process(self, tasks: Sequence[SliceTask]) -> list[SliceResult | RecamError]:
-        """The slices' rows are scored together, so that they fill the batches. Each slice commits alone."""
+        """Score the slices' rows together, so that they fill the batches, and commit each slice alone."""
         if not self._checked_paths:
             require_visible(self._config.paths)
             self._checked_paths = True
         read = self._read(tasks)
-        unreadable: list[SliceResult | RecamError] = [one for one in read if isinstance(one, RecamError)]
-        slices = [one for one in read if isinstance(one, OpenSlice)]
+        unreadable: list[SliceResult | RecamError] = [error for error in read if isinstance(error, RecamError)]
+        slices = [opened for opened in read if isinstance(opened, OpenSlice)]
         self._settle(slices)
         for opened in slices:
             while opened.rest:  # its passages are too long to hold at once
@@ -96,21 +90,21 @@ class ScoringWorker:
         return [*unreadable, *self._commit(slices)]
 
     def _read(self, tasks: Sequence[SliceTask]) -> list[OpenSlice | RecamError]:
-        def of_one_shard(own: Sequence[SliceTask], reader: SliceReader) -> list[OpenSlice | RecamError]:
+        def read_shard(shard_tasks: Sequence[SliceTask], reader: SliceReader) -> list[OpenSlice | RecamError]:
             slices: list[OpenSlice | RecamError] = []
             try:
-                require_visible([own[0].part.shard.uri])
-                for task in own:
+                require_visible([shard_tasks[0].part.shard.uri])
+                for task in shard_tasks:
                     slices.append(open_slice(task, reader, self._shared))
             except (NotVisible, ShardError) as error:
                 slices.append(error)
             return slices
 
-        by_shard = [list(own) for _, own in groupby(tasks, lambda task: task.part.shard)]
+        by_shard = [list(shard_tasks) for _, shard_tasks in groupby(tasks, lambda task: task.part.shard)]
         # The first shard is the one that the last tasks may have left off in.
         readers = [self._readers[get_ident()], *(SliceReader() for _ in by_shard[1:])]
         with self._tracked("reading", tasks):
-            return [one for own in files.in_parallel(of_one_shard, by_shard, readers) for one in own]
+            return list(chain.from_iterable(files.in_parallel(read_shard, by_shard, readers)))
 
     def _commit(self, slices: Sequence[OpenSlice]) -> list[SliceResult | RecamError]:
         def commit(opened: OpenSlice) -> SliceResult | RecamError:
@@ -126,7 +120,9 @@ class ScoringWorker:
         tasks = [opened.task for opened in slices]
         with self._tracked("writing", tasks):
             results = files.in_parallel(commit, slices)
-        return [replace(one, seconds=take_seconds()) if isinstance(one, SliceResult) else one for one in results]
+        return [
+            replace(result, seconds=take_seconds()) if isinstance(result, SliceResult) else result for result in results
+        ]
 
     @contextmanager
     def _tracked(self, step: Step, tasks: Sequence[SliceTask], from_row: int = 0) -> Iterator[None]:
@@ -146,12 +142,12 @@ class ScoringWorker:
 
         if not slices:
             return
-        questions = [question for one in slices for question in one.questions]
-        attempts = [Attempt(one.task.destination, f"scoring from {len(one.settled)}") for one in slices]
+        questions = [question for opened in slices for question in opened.questions]
+        attempts = [Attempt(opened.task.destination, f"scoring from {len(opened.settled)}") for opened in slices]
         outcomes = iter(answer_tracked(self._tracker, attempts, questions, self._answer, prove_health))
         self._scorer.save_summaries()
-        for one in slices:
-            one.settle(list(islice(outcomes, len(one.questions))), self._shared)
+        for opened in slices:
+            opened.settle(list(islice(outcomes, len(opened.questions))), self._shared)
 
     def _answer(self, questions: Sequence[Question]) -> list[Outcome]:
         return answer_fast(self._shared.settings, questions, self._scorer, self._config.thresholds)

@@ -1,7 +1,7 @@
-"""A scoring run's use of the cluster. Ray is not imported until there is work that needs it."""
+"""A scoring run reaches the cluster through `Workers`, which imports Ray only when there is work that needs it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,17 +13,17 @@ from recam.storage.files import File
 
 if TYPE_CHECKING:
     from recam.cluster.placement import Placement
-    from recam.scoring.shard_pool import ShardPool
 
-# The driver does a step of publishing itself if that reads no more, since an actor takes seconds to start.
+# The driver does a step on shards itself if that reads no more, since an actor takes seconds to start.
 DRIVER_FILES, DRIVER_BYTES = 64, 8 << 20
 
 
 class Workers(ExitStack):
+    """This context holds a run's connection to Ray, and runs its tasks on whole shards."""
+
     def __init__(self, execution: ExecutionOptions, lease_uri: str) -> None:
         super().__init__()
         self._execution, self._lease_uri = execution, lease_uri
-        self._pool: ShardPool | None = None
         self.placement: Placement | None = None  # that of the scoring workers, once there have been any
 
     def connect(self) -> None:
@@ -33,18 +33,28 @@ class Workers(ExitStack):
         self.enter_context(connection.connected(self._execution.verbose))
 
     def run_tasks(
-        self, function: Callable[[Any, Any], Any], tasks: Sequence[Any], shared: Any, read: Sequence[File]
+        self,
+        function: Callable[[Any, Any], Any],
+        tasks: Sequence[Any],
+        shared: Any,
+        read: Sequence[File],
+        starts_all_workers: bool = False,
     ) -> list[Any]:
-        """Return each task's result or expected error. `read` has the files that the tasks read."""
+        """Call `function(task, shared)` for each task, and return the results or the expected errors.
+
+        `read` has the files that the tasks read. With `starts_all_workers`, even workers that get no task are asked
+        for, so that their nodes boot meanwhile.
+        """
         if len(read) <= DRIVER_FILES and sum(file.size for file in read) <= DRIVER_BYTES:
             return files.in_parallel(partial(attempt, function, shared), tasks)
-        if not self._pool:
-            self.connect()
-            from recam.cluster.monitor import monitored
-            from recam.cluster.placement import place
-            from recam.scoring.shard_pool import ShardPool
+        self.connect()
+        import ray
 
-            placement = self.placement or place(self._execution)
-            monitor = self.enter_context(monitored(self._execution, placement))
-            self._pool = self.enter_context(closing(ShardPool(placement, monitor.watch, [self._lease_uri])))
-        return self._pool.map(function, tasks, shared)
+        from recam.cluster.placement import place
+        from recam.scoring.shard_tasks import ShardStep, run_on_workers
+
+        placement = self.placement or place(self._execution)
+        if not starts_all_workers:
+            placement = placement.at_most(len(tasks))
+        step = ShardStep(function, ray.put(shared), [self._lease_uri])
+        return run_on_workers(step, tasks, placement, self._execution)

@@ -1,9 +1,10 @@
-"""Running one function on Ray Train's workers."""
+"""Ray Train's workers run one function, under recam's watch."""
 
 import logging
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -11,6 +12,8 @@ from typing import Any, TypeVar
 from unittest.mock import patch
 
 import ray.train
+from ray.exceptions import RayError
+from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from torch import distributed
 
@@ -25,11 +28,12 @@ Result = TypeVar("Result")
 
 # Workers wait for each other through a checkpoint's upload, or the slowest one's summaries.
 _TIMEOUT = timedelta(hours=4)
+_SHUTDOWN_SECONDS = 30
 
 
 @dataclass
 class _FileRendezvous(TorchConfig):
-    """For workers on one machine. Torch's own meeting point would listen on every address."""
+    """Workers on one machine meet in a file, since torch's own meeting point would listen on every address."""
 
     path: str = ""
 
@@ -38,15 +42,29 @@ class _FileRendezvous(TorchConfig):
         return _FileBackend
 
 
-class _FileBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+class _FileBackend(Backend):
+    share_cuda_visible_devices = True  # NCCL needs each worker to see the others' GPUs
+
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         ranks, start = range(len(worker_group)), worker_group.execute_single_async
         group = backend_config.backend, f"file://{backend_config.path}", _TIMEOUT, len(ranks)
         ray.get([start(rank, distributed.init_process_group, *group, rank) for rank in ranks])
 
+    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
+        with suppress(RayError):  # the workers are ended next, whatever state they are in
+            ray.get(worker_group.execute_async(_leave_process_group), timeout=_SHUTDOWN_SECONDS)
+
+
+def _leave_process_group() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
 
 def run_on_workers(loop: Callable[[TrainingConfig], Result], config: TrainingConfig) -> Result:
-    """One try. Ray's own retries would reuse the rendezvous file, and those at start-up never end."""
+    """Run `loop` once on each of Ray Train's workers, and return the first worker's result.
+
+    The caller retries, since Ray's own retries would reuse the rendezvous file, and those at start-up never end.
+    """
     placement, execution = config.placement, config.execution
     logging.getLogger("ray.train").setLevel(logging.INFO if execution.verbose else logging.ERROR)
     environment = {
@@ -91,7 +109,8 @@ def _watched(config: dict[str, Any]) -> Any:
 
 
 def train_system(config: TrainingConfig) -> TrainingResult:
-    """The loop of `recam train`. The driver and Ray's controller load this, and need no Transformers."""
+    """Train a system's stages on this worker, as the loop of `recam train`."""
+    # The driver and Ray's controller load this module, and need no Transformers.
     with heartbeat.waiting("a worker to import torch"), importing():
         from recam.training.worker import train_stages
 

@@ -55,4 +55,4 @@ def test_both_clusters_name_the_image_that_has_the_pinned_ray():
 def test_a_ray_job_ends_after_its_own_deadline_and_before_the_next_night():
     job = yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]
     [hours] = re.findall(r"--deadline (\d+)h", job["entrypoint"])
-    assert int(hours) < job["activeDeadlineSeconds"] / 3600 < 24
+    assert int(hours) + job["preRunningDeadlineSeconds"] / 3600 < job["activeDeadlineSeconds"] / 3600 < 24

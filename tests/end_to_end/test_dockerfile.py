@@ -30,6 +30,6 @@ def test_its_files_suffice_and_its_install_resolves_to_the_tested_versions(tmp_p
 
     # All else is installed here already, at the versions that the constraints name.
     planned = json.loads(pip("--dry-run", "--report", "-").stdout)["install"]
-    assert [one["metadata"]["name"] for one in planned] == ["recam"]
+    assert [package["metadata"]["name"] for package in planned] == ["recam"]
     pip("--no-deps", "--target", tmp_path / "site")
     assert (tmp_path / "site/recam/report/templates/report.html").exists()

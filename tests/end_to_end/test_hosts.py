@@ -92,8 +92,8 @@ def cluster(roberta, tmp_path_factory):
     rows = [row | {"id": number} for number, row in enumerate(colour_rows(ROWS, seed=1))]
     local = tmp_path_factory.mktemp("upload")
     contents = {f"shards-{first:04}.jsonl": rows[first : first + 50] for first in range(0, ROWS, 50)}
-    for name, some in {**contents, "train.jsonl": colour_rows(400)}.items():
-        (local / name).write_text("".join(json.dumps(row) + "\n" for row in some))
+    for name, rows in {**contents, "train.jsonl": colour_rows(400)}.items():
+        (local / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
     with hosts(("s3", "head", *WORKERS), VARIABLES) as made:
         cluster = Cluster(made)
         cluster.start_s3()

@@ -53,7 +53,7 @@ def test_it_takes_a_job_listens_on_loopback_alone_and_ends_what_it_started(rober
             listening = set()
             for process in family:
                 with suppress(psutil.NoSuchProcess):
-                    listening |= {one.laddr for one in process.net_connections() if one.status == "LISTEN"}
+                    listening |= {port.laddr for port in process.net_connections() if port.status == "LISTEN"}
             assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
             [folder] = [word.partition("=")[2] for word in family[1].cmdline() if word.startswith("--temp-dir")]
             metrics = rays_metrics(folder, {address.port for address in listening}, exports.split("=")[-1].strip())
@@ -61,7 +61,7 @@ def test_it_takes_a_job_listens_on_loopback_alone_and_ends_what_it_started(rober
         finally:
             cluster.send_signal(signal.SIGINT)
     _, alive = psutil.wait_procs(family, timeout=20)
-    assert cluster.returncode == 0 and [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+    assert cluster.returncode == 0 and [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_a_port_that_is_taken_is_named():

@@ -27,11 +27,11 @@ def test_each_gap_keeps_its_own_answer_while_another_row_keeps_crashing(monkeypa
     many = {"article": "", "question": f"{GAP} {GAP}", "options": [["a", "b"], ["a", "b", "c"]]}
     gaps = questions([many, many | {"article": "poison"}])
 
-    def answer(some):
-        asked.append(len(some))
-        if any(gap.passage for gap in some):
+    def answer(gaps):
+        asked.append(len(gaps))
+        if any(gap.passage for gap in gaps):
             raise ValueError("poison")
-        return [Answer(0, (0.0,) * len(gap.options), "test", False) for gap in some]
+        return [Answer(0, (0.0,) * len(gap.options), "test", False) for gap in gaps]
 
     outcomes = None
     for _ in range(20):

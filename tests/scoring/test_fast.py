@@ -122,14 +122,14 @@ def test_a_run_that_is_resumed_keeps_its_plan_though_few_rows_are_left(reader, n
 
     with mock.patch.object(OpenSlice, "commit", commit_a_few):
         night("1.jsonl", rows(300, 1), *AGREEMENT, code=1)
-    with mock.patch.object(sampling, "on_actors", side_effect=AssertionError):
+    with mock.patch.object(sampling, "SampleWorker", side_effect=AssertionError):
         night("1.jsonl", rows(300, 1), *AGREEMENT)
     assert read_json(tmp_path / "out/metrics.json")["rows"]["reused"] > 0
     assert "mlm:short" in {row["decided_by"] for row in read_predictions(tmp_path / "out")[-20:]}
 
 
 def test_a_lost_sample_costs_speed_and_no_row(reader, night, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "on_actors", lambda *_, **__: [])
+    monkeypatch.setattr(sampling.SampleWorker, "process", lambda *_: [])
     assert "could not read the sample" in night("1.jsonl", rows(300, 1), *AGREEMENT).out
     assert steps_of(tmp_path / "out", "1.jsonl") == {"mlm": 300}
 
@@ -200,7 +200,7 @@ def test_any_number_of_workers_gives_the_same_answers_and_they_keep_the_promise(
 def test_a_predictor_learns_from_the_callers_rows(reader, roberta):
     def steps(sample):
         predictor = library.load(model=roberta, fast=True, agreement="90%", sample=sample)
-        return {one.decided_by for one in predictor.predict(rows(40, 2))}
+        return {row.decided_by for row in predictor.predict(rows(40, 2))}
 
     assert steps(rows(60, 1)) == steps(pd.DataFrame(rows(60, 1))) == {"mlm", "mlm:short"}
     assert steps(rows(60, 1, buried=True)) == {"mlm"}

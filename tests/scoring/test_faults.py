@@ -20,6 +20,7 @@ import ray
 import torch
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.cluster_utils import Cluster
+from ray.data._internal.cluster_autoscaler import RateBasedClusterAutoscaler
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from recam.cluster import monitor, placement, supervision, worker
@@ -27,7 +28,7 @@ from recam.core import heartbeat
 from recam.core.digests import digest
 from recam.core.errors import TunedPathError
 from recam.outputs import publication
-from recam.scoring import pool, slice_tasks
+from recam.scoring import dataset, pool, slice_tasks
 from recam.scoring.worker import ScoringWorker
 from recam.storage import files, lease
 from recam.training import worker as training_worker
@@ -323,7 +324,7 @@ def die(*_):
 
 lease.EXPIRY_SECONDS = 0.1
 if sys.argv.pop(1) == "scoring":
-    pool._Rounds._note = die
+    pool._SliceRounds._note = die
 else:
     duplicate = files.duplicate
     files.duplicate = lambda *arguments: die(duplicate(*arguments))
@@ -375,6 +376,22 @@ def test_workers_match_and_write_the_shards_and_one_of_them_dies(unbroken, rober
     files.delete_matching(f"{tmp_path}/in", ".*")
     saved(tmp_path, "in/all.jsonl", json_lines(ROWS))
     assert recam(*arguments).json["rows"] == {"read": 180, "scored": 180, "rejected": 0, "reused": 180}
+
+
+def test_a_shard_whose_planning_kills_its_worker_costs_only_itself(unbroken, roberta, tmp_path, monkeypatch):
+    arguments, plan_shard = command(tmp_path, roberta), pool._plan_shard
+    odd = saved(tmp_path, "in/d.jsonl", json_lines(colour_rows(3, seed=1))).uri
+
+    def die_on_odd(work, context):
+        if work.uri == odd:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return plan_shard(work, context)
+
+    monkeypatch.setattr("recam.scoring.workers.DRIVER_BYTES", sum(map(len, SHARDS.values())))
+    monkeypatch.setattr(pool, "_plan_shard", die_on_odd)
+    finished = recam(*arguments, "--workers", 1)
+    assert finished.code == 2 and "d.jsonl cannot be read: it crashed its worker" in finished.err
+    assert_unbroken(tmp_path, unbroken)
 
 
 def test_a_second_system_makes_no_summary_again(workers, roberta, pegasus, tmp_path):
@@ -433,7 +450,7 @@ def test_a_model_call_that_never_returns_costs_its_worker_and_a_slow_one_does_no
 def test_at_the_deadline_finished_work_is_kept_and_the_same_command_goes_on(
     workers, unbroken, roberta, tmp_path, monkeypatch, request
 ):
-    timers, note = [], pool._Rounds._note
+    timers, note = [], pool._SliceRounds._note
 
     class Timer(threading.Timer):
         def start(self):
@@ -447,7 +464,7 @@ def test_at_the_deadline_finished_work_is_kept_and_the_same_command_goes_on(
     workers.inject(before_scoring=lambda questions: time.sleep(3600 * questions[0].source.endswith("c.parquet")))
     with monkeypatch.context() as patch:
         patch.setattr(supervision, "Timer", Timer)
-        patch.setattr(pool._Rounds, "_note", ring_at_the_first_commit)
+        patch.setattr(pool._SliceRounds, "_note", ring_at_the_first_commit)
         stopped = recam(*arguments)
     assert timers[0].interval == 5400 and stopped.code == 1 and "--deadline of 1:30:00" in stopped.err
     [record] = files.walk(f"{tmp_path}/out/history")
@@ -466,12 +483,13 @@ def demand_noted(nodes, resource):
     seen, done = [], threading.Event()
 
     def total(requests):
-        return sum(one.bundle.get(resource, 0) * one.count for some in requests for one in some.bundles_by_count)
+        groups = [group for request in requests for group in request.bundles_by_count]
+        return sum(group.bundle.get(resource, 0) * group.count for group in groups)
 
     def watch():
         while not done.wait(0.1):
             status = get_cluster_status(nodes.gcs_address)
-            used = sum(one.used for one in status.cluster_resource_usage if one.resource_name == resource)
+            used = sum(usage.used for usage in status.cluster_resource_usage if usage.resource_name == resource)
             demands = status.resource_demands
             awaited = total(demands.ray_task_actor_demand) + total(demands.placement_group_demand)
             seen.append((used, awaited, total(demands.cluster_constraint_demand)))
@@ -486,14 +504,34 @@ def demand_noted(nodes, resource):
 
 
 def test_one_worker_never_asks_for_more_however_many_shards_there_are(nodes, unbroken, roberta, tmp_path):
-    for number in range(60):
+    for number in range(70):  # too many for the driver to plan or publish
         saved(tmp_path, f"in/{number}.jsonl", json_lines(ROWS[number : number + 1]))
     wait_until(lambda: ray.available_resources().get("CPU") == 2)
     with demand_noted(nodes, "CPU") as seen:
-        assert recam(*command(tmp_path, roberta), "--workers", 1).json["rows"]["scored"] == 60
+        assert recam(*command(tmp_path, roberta), "--workers", 1).json["rows"]["scored"] == 70
     used, awaited, in_advance = map(max, zip(*seen, strict=True))
     assert (used, in_advance) == (1, 0) and awaited <= 1
     assert sum(used + awaited > 1 for used, awaited, _ in seen) < len(seen) / 10  # the two figures lag a little
+
+
+def test_a_users_dataset_asks_for_no_gpu_that_it_cannot_use(nodes, monkeypatch):
+    class Slow(dataset._Worker):
+        def __call__(self, block):
+            time.sleep(0.3)
+            return {"id": block["id"].to_numpy(), "gpus": [len(ray.get_gpu_ids())] * len(block)}
+
+    defaults = RateBasedClusterAutoscaler.__init__.__kwdefaults__
+    monkeypatch.setitem(defaults, "min_gap_between_autoscaling_requests_s", 0)
+    config = dataset._Config(None, None, None, placement.Placement(1, 1, use_gpu=True), "")
+    node = nodes.add_node(num_cpus=0, **NODE | {"num_gpus": 1})
+    try:
+        with demand_noted(nodes, "GPU") as seen:
+            rows = dataset._on_workers(ray.data.range(12, override_num_blocks=12), Slow, config, 1).take_all()
+            wait_until(lambda: seen[-1] == (0, 0, 0))
+    finally:
+        nodes.remove_node(node)
+    assert sorted((row["id"], row["gpus"]) for row in rows) == [(number, 1) for number in range(12)]
+    assert max(used for used, _, _ in seen) == 1 and max(max(awaited, early) for _, awaited, early in seen) <= 1
 
 
 @pytest.mark.parametrize("job", ["score", "train"])
@@ -503,6 +541,7 @@ def test_all_nodes_are_asked_for_at_once_and_not_awaited_for_ever(nodes, roberta
         arguments[:1] = ["train", "mlm", "--batch-size", 3, "--train"]
     monkeypatch.setattr(placement, "_largest_cluster", lambda: [placement.Node(8, 1)] * 8)
     monkeypatch.setattr(monitor, "LINE_SECONDS", 1)
+    monkeypatch.setattr("recam.scoring.workers.DRIVER_FILES", 0)  # the nodes are to boot while shards are cut
     with demand_noted(nodes, "GPU") as seen:
         failed = recam(*arguments, "--workers", 3, "--max-wait", "20s" if job == "train" else "6s")
         wait_until(lambda: seen[-1] == (0, 0, 0))

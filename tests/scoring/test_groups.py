@@ -10,7 +10,7 @@ from recam.cluster.placement import Placement
 from recam.core.errors import RecamError
 from recam.core.formats import Recipe
 from recam.core.options import ExecutionOptions
-from recam.scoring import pool
+from recam.scoring import pool, rounds
 from recam.scoring.crash_tracker import CrashReport
 from recam.scoring.pool import grouped
 from recam.scoring.slice_tasks import SliceTask
@@ -50,15 +50,15 @@ def test_every_slice_is_in_one_group_and_alone_if_it_was_in_a_crash(sizes, crash
 
 def test_gpu_workers_that_keep_failing_are_tried_without_the_tuned_path_before_the_job_fails(monkeypatch):
     tried, report = [], CrashReport(frozenset(), False, 0, "SIGSEGV")
-    monkeypatch.setattr(pool, "ray", mock.Mock(get=lambda _: report))
-    monkeypatch.setattr(pool.connection, "on_driver_node", dict)
-    monkeypatch.setattr(pool._Rounds, "_forget_committed", lambda _: None)
-    monkeypatch.setattr(pool, "on_actors", lambda _, given, *__, **___: tried.append(given[1].fallback) or [])
-    rounds = pool._Rounds(
-        ScoringConfig(None, ExecutionOptions(), [], None, None), tasks([32]), *[mock.Mock()] * 3, None
-    )
+    monkeypatch.setattr(rounds, "ray", mock.Mock(get=lambda _: report))
+    monkeypatch.setattr(rounds, "monitored", mock.MagicMock())
+    monkeypatch.setattr(rounds.connection, "on_driver_node", dict)
+    monkeypatch.setattr(rounds, "on_actors", lambda _, given, *__, **___: tried.append(given[1].fallback) or [])
+    monkeypatch.setattr(pool._SliceRounds, "_close_finished", lambda _: None)
+    config = ScoringConfig(None, ExecutionOptions(), [], None)
+    slices = pool._SliceRounds(None, config, tasks([32]), mock.Mock(), mock.Mock())
     with pytest.raises(RecamError, match="Workers keep failing"):
-        rounds.run(Placement(1, 8, True), "Scoring")
+        slices.run(Placement(1, 8, True))
     assert tried == [None] * 4 + ["workers on the tuned path kept failing: SIGSEGV"] * 4
 
 

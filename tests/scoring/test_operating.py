@@ -129,7 +129,7 @@ def test_time_within_a_step_counts_once(monkeypatch):
     monkeypatch.setattr(timings, "time", SimpleNamespace(perf_counter=lambda: next(clock) ** 2))
     with timings.timed("scoring"), timings.timed("tokenizing"), timings.UntimedLock():
         pass
-    assert {step: own for step, own in timings.take_seconds().items() if own} == {"scoring": 10, "tokenizing": 10}
+    assert {step: spent for step, spent in timings.take_seconds().items() if spent} == {"scoring": 10, "tokenizing": 10}
 
 
 @pytest.mark.parametrize(("truncated", "is_said"), [(1, False), (2, True)])

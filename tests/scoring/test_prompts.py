@@ -25,15 +25,17 @@ def test_real_flan_t5_with_a_prompt_equals_generate():
     model, tokenizer = hf.AutoModelForSeq2SeqLM.from_pretrained(folder), hf.AutoTokenizer.from_pretrained(folder)
     asked = (tokenizer(PROMPT.replace("{passage}", passage), return_tensors="pt") for passage in PASSAGES)
     expected = [
-        tokenizer.decode(model.generate(**one, max_new_tokens=64)[0], skip_special_tokens=True) for one in asked
+        tokenizer.decode(model.generate(**inputs, max_new_tokens=64)[0], skip_special_tokens=True) for inputs in asked
     ]
-    assert [one.text for one in Summarizer(lambda: nullcontext(folder), FP32, prompt=PROMPT)(PASSAGES)] == expected
+    assert [
+        summary.text for summary in Summarizer(lambda: nullcontext(folder), FP32, prompt=PROMPT)(PASSAGES)
+    ] == expected
 
 
 def test_a_long_passage_is_cut_so_that_the_prompts_end_survives(t5):
     model, inputs = SummaryModel(t5, FP32, prompt="Tell: {passage} In short:"), []
     model.search = lambda asked: inputs.extend(asked) or [[1]] * len(asked)
-    assert [one.truncated for one in model.summarize(["the " * 900, "the end"])] == [True, False]
+    assert [summary.truncated for summary in model.summarize(["the " * 900, "the end"])] == [True, False]
     tokenizer = hf.AutoTokenizer.from_pretrained(t5)
     long, short = map(tokenizer.decode, inputs)
     assert len(inputs[0]) == tokenizer.model_max_length and short == "Tell: the end In short:</s>"
@@ -55,7 +57,7 @@ def test_another_prompt_is_other_settings_and_shares_no_cached_summary(pegasus, 
     refused = recam(*command, "--prompt", TYPED)
     assert refused.code == 2 and "prompt" in refused.err
     assert recam(*command, "--prompt", TYPED, "--overwrite").code == 0
-    expected = [one.text for one in Summarizer(lambda: nullcontext(pegasus), FP32, prompt=PROMPT)(PASSAGES)]
+    expected = [summary.text for summary in Summarizer(lambda: nullcontext(pegasus), FP32, prompt=PROMPT)(PASSAGES)]
     assert [row["summary"] for row in read_predictions(tmp_path / "out")] == expected != plain
 
 
@@ -95,7 +97,7 @@ def test_the_report_shows_summaries_and_their_rouge_and_lost_letters_are_counted
     metrics, page = read_json(tmp_path / "out/metrics.json"), files.read(f"{tmp_path}/out/report.html").decode()
     assert metrics["rows"]["reused"] == 3 and metrics["rouge"]["rows"] == 2
     for name in ("rouge1", "rougeL"):
-        assert metrics["rouge"][name] == pytest.approx(sum(one[name].fmeasure for one in each) / 2, abs=1e-4) != 0
+        assert metrics["rouge"][name] == pytest.approx(sum(row[name].fmeasure for row in each) / 2, abs=1e-4) != 0
     sentence = f"Against 2 references, ROUGE-1 is {100 * metrics['rouge']['rouge1']:.2f}"
     assert sentence in finished.out and sentence in page
     assert "&lt;b&gt;Rivers&lt;/b&gt; rose overnight" in page
