@@ -1,1 +1,1 @@
-"""From users' files to checked rows."""
+"""Lists and reads users' files, and turns their rows into checked questions."""

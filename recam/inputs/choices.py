@@ -1,4 +1,4 @@
-"""A row's options and its label, in the forms that other programs write them."""
+"""Parses a row's options and its label, in the forms that other programs write them."""
 
 import csv
 import json
@@ -12,8 +12,7 @@ from typing import Any
 from recam.core.formats import LabelFormat
 from recam.core.text import as_seen
 
-FROM_ONE = "if labels count from 1, pass --label-format from-1"
-# Of Hugging Face, PyTorch, R, pandas, Hive and SQL.
+# How Hugging Face, PyTorch, R, pandas, Hive and SQL write a missing label.
 _NO_LABEL = {-1, -100, "", "na", "n/a", "nan", "<na>", "none", "null", "\\n"}
 _MAX_DIGITS = 18
 # A decimal column's zero prints as 0E-10, and NumPy saves 1 as 1.000000000000000000e+00.
@@ -39,13 +38,17 @@ _MAX_PRINTED_LIST = 64 << 10
 
 
 class BadRow(ValueError):
-    pass
+    """A row cannot be used. The message becomes the reason of its rejection."""
+
+
+class LabelOneTooHigh(BadRow):
+    """A row's label equals its number of options, as happens where labels count from 1."""
 
 
 def as_list(options: Any) -> list[Any]:
-    """A cell of text holds a list as JSON, or as one of several programs prints it."""
+    """Return a row's options as a list, parsing them if they are a printed list. Anything else raises BadRow."""
     if isinstance(options, str):
-        options = _parsed(options.strip())
+        options = _parse_list(options.strip())
     if not isinstance(options, list):
         raise BadRow("""'options' is not a list such as ["one", "two"]""")
     return options
@@ -53,107 +56,155 @@ def as_list(options: Any) -> list[Any]:
 
 def as_labels(label: Any) -> list[Any]:
     """Return the labels of a row's gaps, which are in a list or in a cell that prints one, or else its only label."""
-    listed = _parsed(label.strip()) if isinstance(label, str) else label
-    is_bracketed_word = isinstance(label, str) and _BRACKETED_WORD.fullmatch(label.strip())
-    return listed if isinstance(listed, list) and not is_bracketed_word else [label]
+    if isinstance(label, list):
+        return label
+    if isinstance(label, str) and not _BRACKETED_WORD.fullmatch(label.strip()):
+        labels = _parse_list(label.strip())
+        if labels is not None:
+            return labels
+    return [label]
 
 
 def as_sentences(passage: Any) -> list[Any]:
-    """A passage may be a list of them, which pandas prints in a CSV cell."""
+    """Return a passage's sentences if it is a list, or a list as pandas prints it, and else the passage as one item."""
+    if isinstance(passage, list):
+        return passage
     if isinstance(passage, str) and passage.startswith(("['", '["')) and passage.endswith(("']", '"]')):
-        items = _parsed(passage)
-        return items if items and all(isinstance(one, str) for one in items) else [passage]
-    return passage if isinstance(passage, list) else [passage]
+        sentences = _parse_list(passage)
+        if sentences and all(isinstance(sentence, str) for sentence in sentences):
+            return sentences
+    return [passage]
 
 
-def _parsed(text: str) -> Any:
-    has_thousands = _UNQUOTED_LIST.fullmatch(text) and ", " in text and _THOUSANDS.search(text)
-    if has_thousands and not re.search(r",\S", _THOUSANDS.sub("", text)):  # Athena quotes nothing, not even 1,000
+def _parse_list(text: str) -> list[Any] | None:
+    """Parse a list as JSON, Python, NumPy, R or a SQL engine prints it, or return None if `text` is no such list."""
+    if _is_unquoted_with_thousands(text):
         return [None] if _BARE_NULL.search(text) else text[1:-1].split(", ")
     with suppress(ValueError, RecursionError):
         items = json.loads(text, parse_float=str)  # DuckDB writes the text 1.50 without quotes
-        return [json.dumps(one) if isinstance(one, bool) else one for one in items] if isinstance(items, list) else None
-    with suppress(ValueError, csv.Error):
-        if len(text) > _MAX_PRINTED_LIST:
+        if not isinstance(items, list):
             return None
+        return [json.dumps(item) if isinstance(item, bool) else item for item in items]
+    if len(text) > _MAX_PRINTED_LIST:
+        return None
+    with suppress(ValueError, csv.Error):
         if _NESTED_START.match(text):
-            return _parsed_lists(text)
+            return _parse_nested_lists(text)
         text = _NUMPY_TYPE.sub("", text)
         if _AROUND_LITERALS.fullmatch(_LITERAL.sub("\0", text)):
-            return list(map(_text_of, _LITERAL.findall(text)))
-        if (quote := _SQL_QUOTES.get(text[:1] + text[-1:])) and _SQL_ITEMS[quote].fullmatch(text[1:-1] + ","):
-            if _BARE_NULL.search(_LITERAL.sub("\0", text)):
-                return [None]
-            return next(csv.reader([text[1:-1]], quotechar=quote, escapechar="\\", skipinitialspace=True))
+            return list(map(_unquote, _LITERAL.findall(text)))
+        return _parse_sql_list(text)
     return None
 
 
-def _parsed_lists(text: str) -> list[Any] | None:
+def _is_unquoted_with_thousands(text: str) -> bool:
+    """Return whether a list such as [1,000 pounds, little] has commas inside numbers. Athena quotes no item."""
+    if not (_UNQUOTED_LIST.fullmatch(text) and ", " in text and _THOUSANDS.search(text)):
+        return False
+    return not re.search(r",\S", _THOUSANDS.sub("", text))  # a space follows every other comma
+
+
+def _parse_sql_list(text: str) -> list[Any] | None:
+    """Parse DuckDB's [a, 'b, c'] or PostgreSQL's {a,"b, c"}. Any NULL in it gives [None], which callers refuse."""
+    brackets, inside = text[:1] + text[-1:], text[1:-1]
+    quote = _SQL_QUOTES.get(brackets)
+    if not quote or not _SQL_ITEMS[quote].fullmatch(inside + ","):
+        return None
+    if _BARE_NULL.search(_LITERAL.sub("\0", text)):
+        return [None]
+    return next(csv.reader([inside], quotechar=quote, escapechar="\\", skipinitialspace=True))
+
+
+def _parse_nested_lists(text: str) -> list[Any] | None:
     """Parse a printed list of lists, or return None if one of them does not parse."""
     masked = _LITERAL.sub(lambda literal: "x" * len(literal[0]), text)  # so that a bracket in an option does not count
     if not _AROUND_LISTS.fullmatch(_INNER_LIST.sub("\0", masked)):
         return None
-    lists = [_parsed(text[found.start() : found.end()]) for found in _INNER_LIST.finditer(masked)]
+    lists = [_parse_list(text[found.start() : found.end()]) for found in _INNER_LIST.finditer(masked)]
     return None if None in lists else lists
 
 
-def _text_of(literal: str) -> str:
-    """Not by `ast`, which in Python 3.11 fails now and then when several threads read."""
+def _unquote(literal: str) -> str:
+    """Return the text of a Python literal, without its quotes and escapes.
+
+    `ast.literal_eval` would do it, but in Python 3.11 it fails now and then when several threads read.
+    """
     if literal[0] not in "'\"":
         return literal
     return _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), literal[1:-1])
 
 
 def plain_text(option: str) -> str:
+    """Return a text as a reader sees it, with single spaces, so that options and labels can be compared."""
     return " ".join(as_seen(option).split())
 
 
 def whole_number(text: str) -> int | None:
-    if text.isdecimal() and len(text) <= _MAX_DIGITS:  # nearly every row's, and a Decimal is slow to make
+    """Return the integer that a text such as "3", "3.0" or "3e0" spells, or None if it spells none."""
+    if text.isdecimal() and len(text) <= _MAX_DIGITS:  # the usual case, for which a Decimal would be slow
         return int(text)
-    if _NUMBER.fullmatch(text) and abs(number := Decimal(text)) < 10**_MAX_DIGITS and number == int(number):
-        return int(number)
+    if _NUMBER.fullmatch(text):
+        number = Decimal(text)
+        if abs(number) < 10**_MAX_DIGITS and number == int(number):
+            return int(number)
     return None
 
 
 def is_no_label(label: Any) -> bool:
+    """Return whether a value is one of the marks for a missing label, such as -1 or NA."""
     text = "" if label is None else str(label).strip()
     return text.lower() in _NO_LABEL or whole_number(text) in _NO_LABEL
 
 
 def option_number(label: Any, options: Sequence[str], form: LabelFormat) -> int | None:
-    """`options` are plain texts. A label that could mean two of them is refused."""
+    """Return the index of the option that a label names by number, letter or text, or None if it marks no label.
+
+    `options` have passed through `plain_text`. A label that names none of them, or could mean two, raises BadRow.
+    """
     if type(label) is int and 0 <= label < len(options) and form in ("auto", "from-0"):
         return label
     text = "" if label is None else plain_text(str(label))
-    readings: dict[str, int] = {}
+    readings: dict[str, int] = {}  # the index that each label format would make of it
     number = whole_number(text)
-    if form in ("auto", "from-0", "from-1") and number is not None:
-        readings["from-1" if form == "from-1" else "from-0"] = number - (form == "from-1")
+    if number is not None and form in ("auto", "from-0"):
+        readings["from-0"] = number
+    if number is not None and form == "from-1":
+        readings["from-1"] = number - 1
     if form != "text" and (letter := re.fullmatch(r"\(?([A-Za-z])[.)]?", text)):
         readings["letter"] = ascii_uppercase.index(letter[1].upper())
     if text in options and (form == "text" or (form == "auto" and isinstance(label, str))):
         readings["text"] = options.index(text)
     possible = {name: index for name, index in readings.items() if 0 <= index < len(options)}
-    if len(meant := set(possible.values())) == 1:
-        return meant.pop()
-    if meant:
-        raise BadRow(f"{_named(label)} could mean two options; pass --label-format {' or '.join(possible)}")
+    indexes = set(possible.values())
+    if len(indexes) == 1:
+        return indexes.pop()
+    if indexes:
+        raise BadRow(f"{_label_in_message(label)} could mean two options; pass --label-format {' or '.join(possible)}")
     if is_no_label(text):
         return None
+    raise _unknown_label_error(label, text, options, form)
+
+
+def _unknown_label_error(label: Any, text: str, options: Sequence[str], form: LabelFormat) -> BadRow:
+    """Return the error for a label that names no option. `text` is the label as plain text."""
+    subject = _label_in_message(label)
     wanted = {
         "auto": f"an option's number, 0 to {len(options) - 1}, nor its letter or text",
         "from-0": f"an option's number, 0 to {len(options) - 1}",
         "from-1": f"an option's number, 1 to {len(options)}",
         "letter": f"an option's letter, A to {ascii_uppercase[len(options) - 1]}",
         "text": "an option's text",
-    }
-    hint = f"; {FROM_ONE}" * (form == "auto" and readings.get("from-0") == len(options))
-    if form == "auto" and text in options and not hint:
-        raise BadRow(f"{_named(label)} is no option's number; if it is the text, pass --label-format text")
-    raise BadRow(f"{_named(label)} is not {wanted[form]}{hint}")
+    }[form]
+    if form == "auto" and whole_number(text) == len(options):
+        return LabelOneTooHigh(f"{subject} is not {wanted}; if labels count from 1, pass --label-format from-1")
+    if form == "auto" and text in options:
+        return BadRow(f"{subject} is no option's number; if it is the text, pass --label-format text")
+    return BadRow(f"{subject} is not {wanted}")
 
 
-def _named(label: Any) -> str:
-    """Quote a label only if it is one short word, since a row whose cells have shifted may have its passage there."""
+def _label_in_message(label: Any) -> str:
+    """Return how a message names a label, which it quotes only if it is one short word.
+
+    A row whose cells have shifted may have its passage there, and no message quotes a passage.
+    """
     return f"the label {label!r}" if re.fullmatch(r"\S{0,20}", str(label)) else "the label"

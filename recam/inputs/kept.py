@@ -1,4 +1,4 @@
-"""The cells that are carried from the input to the results.
+"""Converts the cells that --keep-columns carries from the input to the results.
 
 A Parquet cell is an Arrow array of one value, which keeps its type. A cell of a text file is a plain value.
 """
@@ -20,26 +20,32 @@ _NOT_CONVERTIBLE = (OverflowError, ValueError, TypeError, LookupError, NotImplem
 
 
 def kept_value(value: Any) -> Any:
-    """From what a reader gives. Raises UnicodeError for what is no text."""
+    """Convert a cell from a reader to the value that is kept: bytes become text, and a nested value becomes JSON.
+
+    Raises UnicodeError for text that UTF-8 cannot hold.
+    """
     if isinstance(value, bytes):
         return value.decode()
-    if isinstance(value, tuple) or (isinstance(value, list) and any(isinstance(one, tuple | list) for one in value)):
+    is_object = isinstance(value, tuple)
+    is_nested_list = isinstance(value, list) and any(isinstance(item, tuple | list) for item in value)
+    if is_object or is_nested_list:
         value = json.dumps(_with_dicts(value), ensure_ascii=False)  # rows may nest as they like, and a column may not
-    for text in value if isinstance(value, list) else [value]:
-        if isinstance(text, str):
-            text.encode()
+    items = value if isinstance(value, list) else [value]
+    for item in items:
+        if isinstance(item, str):
+            item.encode()  # raises for half of a surrogate pair
     return value
 
 
 def _with_dicts(value: Any) -> Any:
-    """The JSON decoder gives an object as a tuple of pairs."""
+    """Return a decoded JSON value with a dict for each object, which our decoder gives as a tuple of pairs."""
     if isinstance(value, tuple):
-        return {name: _with_dicts(own) for name, own in value}
+        return {name: _with_dicts(member) for name, member in value}
     return list(map(_with_dicts, value)) if isinstance(value, list) else value
 
 
 def as_json(cell: Any) -> Any:
-    """What JSON has no type for, such as a date, is text."""
+    """Convert a kept cell to a value that JSON can hold. What JSON has no type for, such as a date, becomes text."""
     try:
         value = cell[0].as_py() if isinstance(cell, pa.Array) else cell
     except _NOT_CONVERTIBLE:  # such as a date past the year 9999
@@ -50,32 +56,41 @@ def as_json(cell: Any) -> Any:
 
 
 def as_text(cell: Any) -> str | None:
+    """Convert a kept cell to text, which is JSON for anything but a string. A null stays None."""
     value = as_json(cell)
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
-    """`taken` is in lower case, since SQL does not tell the cases apart."""
-    return free_name(f"input_{name}", taken) if name.lower() in taken else name
+    """Return a column's name, with `input_` put in front until it is none of `taken`.
+
+    `taken` is in lower case, since SQL does not tell the cases apart.
+    """
+    while name.lower() in taken:
+        name = f"input_{name}"
+    return name
 
 
 def is_kept(name: str, keep_columns: Collection[str]) -> bool:
     """Return whether --keep-columns asks for the column of results that is called `name`."""
+    if ALL_COLUMNS in keep_columns:
+        return True
     wanted = "|".join(re.escape(plain_name(column)) for column in keep_columns)
-    return ALL_COLUMNS in keep_columns or bool(wanted and re.fullmatch(f"(input_)*({wanted})", plain_name(name)))
+    return bool(wanted and re.fullmatch(f"(input_)*({wanted})", plain_name(name)))
 
 
 def kept_columns(rows: Sequence[Cells | None], taken: Collection[str]) -> dict[str, pa.Array]:
+    """Turn the kept cells of many rows into Arrow columns, under names that are not among `taken`."""
     names = dict.fromkeys(name for cells in rows for name in cells or ())
     columns: dict[str, pa.Array] = {}
-    for name in sorted(names, key=lambda name: name.lower() in taken):
+    for name in sorted(names, key=lambda name: name.lower() in taken):  # names that need no prefix choose first
         free = free_name(name, {*taken, *map(str.lower, columns)})
         columns[free] = _column([(cells or {}).get(name) for cells in rows])
     return columns
 
 
 def _column(cells: list[Any]) -> pa.Array:
-    """Cells that share no type become text."""
+    """Build one Arrow array from kept cells. Cells that share no type become text."""
     try:
         arrays = [cell for cell in cells if isinstance(cell, pa.Array)]
         if not arrays:
@@ -89,59 +104,69 @@ def _column(cells: list[Any]) -> pa.Array:
         return pa.array(map(as_text, cells), pa.string())
 
 
-def without_views(kind: pa.DataType) -> pa.DataType:
-    """Return the type with plain texts and bytes. Some writers switch to views at will, and few kernels take those."""
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(without_views(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        keys, items = (field.with_type(without_views(field.type)) for field in (kind.key_field, kind.item_field))
-        return pa.map_(keys, items, kind.keys_sorted)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        items = kind.value_field.with_type(without_views(kind.value_type))
-        return pa.list_(items) if pa.types.is_list(kind) else pa.large_list(items)
-    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+def without_views(data_type: pa.DataType) -> pa.DataType:
+    """Return an Arrow type with plain strings and bytes in place of their view types, at any depth.
+
+    Some writers switch to views at will, and few of Arrow's kernels take those.
+    """
+    if pa.types.is_struct(data_type):
+        return pa.struct([field.with_type(without_views(field.type)) for field in data_type])
+    if pa.types.is_map(data_type):
+        keys, items = (
+            field.with_type(without_views(field.type)) for field in (data_type.key_field, data_type.item_field)
+        )
+        return pa.map_(keys, items, data_type.keys_sorted)
+    if pa.types.is_list(data_type) or pa.types.is_large_list(data_type):
+        items = data_type.value_field.with_type(without_views(data_type.value_type))
+        return pa.list_(items) if pa.types.is_list(data_type) else pa.large_list(items)
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(data_type, data_type)
 
 
 def common_type(types: Iterable[pa.DataType]) -> pa.DataType:
-    kinds = set(map(without_views, types)) - {pa.null()}
+    """Return the Arrow type that all of `types` can be promoted to, or string if there is none."""
+    distinct = set(map(without_views, types)) - {pa.null()}
     try:
-        schemas = [pa.schema({"": kind}) for kind in kinds or [pa.null()]]
+        schemas = [pa.schema({"": data_type}) for data_type in distinct or [pa.null()]]
         return pa.unify_schemas(schemas, promote_options="permissive")[0].type
     except _NOT_CONVERTIBLE:
         return pa.string()
 
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    types: dict[str, set[pa.DataType]] = {}
+    """Return a schema with every column of `schemas`, each in a type that holds all the types that it has there."""
+    types_by_name: dict[str, set[pa.DataType]] = {}
     for schema in schemas:
-        for own in schema:
-            types.setdefault(own.name, set()).add(own.type)
-    return pa.schema({name: common_type(own) for name, own in types.items()})
+        for field in schema:
+            types_by_name.setdefault(field.name, set()).add(field.type)
+    return pa.schema({name: common_type(types) for name, types in types_by_name.items()})
 
 
 class InexactColumn(RecamError):
-    """The column that it names has a value that the common type cannot hold."""
+    """A column has a value that its common type cannot hold. The error's argument is the column's name."""
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With nulls for the columns that it lacks."""
+    """Cast a table to `schema`, with nulls for the columns that it lacks. A failed cast raises InexactColumn."""
     columns = []
-    for own in schema:
-        present = table[own.name].combine_chunks() if own.name in table.column_names else pa.nulls(len(table))
+    for field in schema:
+        present = table[field.name].combine_chunks() if field.name in table.column_names else pa.nulls(len(table))
         try:
-            columns.append(_cast(present, own.type))
+            columns.append(_cast(present, field.type))
         except _NOT_CONVERTIBLE as error:
-            raise InexactColumn(own.name) from error
+            raise InexactColumn(field.name) from error
     return pa.table(columns, schema=schema)
 
 
 def with_text(schema: pa.Schema, name: str) -> pa.Schema:
+    """Return the schema with the type of the column `name` changed to string."""
     return schema.set(schema.get_field_index(name), pa.field(name, pa.string()))
 
 
 def _cast(array: pa.Array, wanted: pa.DataType) -> pa.Array:
-    if array.type == wanted or array.null_count == len(array):
-        return array if array.type == wanted else pa.nulls(len(array), wanted)
+    if array.type == wanted:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), wanted)
     if wanted == pa.string():
         return pa.array((as_text(array.slice(row, 1)) for row in range(len(array))), wanted)
     return array.cast(wanted)

@@ -1,4 +1,4 @@
-"""Reaching into nested fields, by names such as `data.article` and `choices.0.text`."""
+"""Reaches into a row's nested fields, by names such as `data.article` and `choices.0.text`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -24,7 +24,11 @@ def _flattened(pairs: Pairs, columns: Columns) -> Iterator[tuple[str, Any]]:
 
 
 def _members(cell: Any) -> Pairs:
-    """A list's members are its items by their numbers, and for each field that its objects have, the list of those."""
+    """Return the names and values of what is nested directly in a cell.
+
+    An object gives its fields. A list gives its items by their numbers, and for each field that its objects have, the
+    list of that field's values.
+    """
     if isinstance(cell, pa.Array):
         cell = cell.to_pylist(maps_as_pydicts="lossy")[0]
     if not isinstance(cell, list):
@@ -32,7 +36,8 @@ def _members(cell: Any) -> Pairs:
     objects = [dict(_fields(item)) for item in cell]
     keys = dict.fromkeys(key for fields in objects for key in fields)
     by_number = [(str(number), item) for number, item in enumerate(cell)]
-    return [*((key, [fields.get(key) for fields in objects]) for key in keys), *by_number]
+    by_field = [(key, [fields.get(key) for fields in objects]) for key in keys]
+    return [*by_field, *by_number]
 
 
 def _fields(value: Any) -> Pairs:

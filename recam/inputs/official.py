@@ -1,4 +1,4 @@
-"""The organisers' files: fetching them, and finding them in a folder."""
+"""Downloads the organisers' data files, and finds them in a folder."""
 
 import hashlib
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from recam.storage import files
 REPOSITORY = "boyuanzheng010/SemEval2021-Reading-Comprehension-of-Abstract-Meaning"
 COMMIT = "93dff63af52d031980da8a8c8ea71f5a399031dc"
 SOURCE = f"https://raw.githubusercontent.com/{REPOSITORY}/{COMMIT}/data"
-_MOST_BYTES = 64 << 20  # several times the largest file
-_PATIENCE_SECONDS = 30
+_MAX_BYTES = 64 << 20  # several times the largest file
+_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class OfficialFile:
     path: str
     split: Split
     subtask: str
-    blob_id: str  # git's
+    blob_id: str  # the SHA-1 that git gives the file's content
 
     @property
     def name(self) -> str:
@@ -49,7 +49,10 @@ FILES = (
 
 
 def fetch(file: OfficialFile, source: str, folder: str, overwrite: bool) -> bool:
-    """Says whether it had to download. Nothing is written unless it is whole and right."""
+    """Download an official file into `folder` unless it is there already, and return whether it was downloaded.
+
+    Nothing is written unless the checksum is right.
+    """
     target = files.join(folder, file.name)
     if present := files.read_versioned(target):
         if file.matches(present[0]):
@@ -57,8 +60,8 @@ def fetch(file: OfficialFile, source: str, folder: str, overwrite: bool) -> bool
         if not overwrite:
             raise UsageError(f"{target} differs from the official file. Move it away, or pass --overwrite.")
     try:
-        with urlopen(f"{source.rstrip('/')}/{file.path}", timeout=_PATIENCE_SECONDS) as response:
-            content = response.read(_MOST_BYTES)
+        with urlopen(f"{source.rstrip('/')}/{file.path}", timeout=_TIMEOUT_SECONDS) as response:
+            content = response.read(_MAX_BYTES)
         if not file.matches(content):
             raise ValueError("its checksum is wrong")
     except (OSError, ValueError, HTTPException) as error:
@@ -72,18 +75,23 @@ def fetch(file: OfficialFile, source: str, folder: str, overwrite: bool) -> bool
 
 
 def locate(folder: str) -> dict[tuple[Split, str], str]:
-    """By split and subtask. The files may be in subfolders, as in a clone of the organisers' repository."""
+    """Return the URIs of the official files in a folder, by split and subtask.
+
+    The files may be in subfolders, as in a clone of the organisers' repository.
+    """
     by_name = {file.name.casefold(): (file.split, file.subtask) for file in FILES}
     found: dict[tuple[Split, str], str] = {}
     for file in files.walk(folder):
         key = by_name.get(files.basename(file.uri).casefold())
-        # With links followed, as in the predictions.
-        if key and found.setdefault(key, uri := files.normalize(file.uri)) != uri:
+        if key is None:
+            continue
+        uri = files.normalize(file.uri)  # this follows links, as the sources in the predictions do
+        if found.setdefault(key, uri) != uri:
             raise UsageError(f"Both {found[key]} and {uri} could be meant. Remove one, or give a folder with one.")
     return found
 
 
 def altered(located: dict[tuple[Split, str], str]) -> list[str]:
-    """The names of those that differ from the official ones."""
+    """Return the names of the located files whose content differs from the official files'."""
     present = ((file, located.get((file.split, file.subtask))) for file in FILES)
     return [file.name for file, uri in present if uri and not file.matches(files.read(uri))]

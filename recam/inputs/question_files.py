@@ -1,4 +1,4 @@
-"""Checked questions as a Parquet shard that recam reads back."""
+"""Writes checked questions as a Parquet shard that recam reads back."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,27 +35,33 @@ _NAMES_KEY = b"recam.columns"  # so that a copy with a column more is not taken 
 
 
 def write_questions(uri: str, questions: Iterator[Question], count: int, others: pa.Schema | None = None) -> None:
-    """Write the next `count` of `questions`, each as its whole row. `others` are their `other_columns`."""
+    """Write the next `count` of `questions` to one Parquet file, each with all the gaps of its row.
+
+    `others` is the schema of their `other_columns`, if they have any.
+    """
     taken, schema = islice(questions, count), pa.schema([*_SCHEMA, *(others or ())])
     schema = schema.with_metadata({_NAMES_KEY: json.dumps(schema.names)})
     with files.drafted(uri) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
         while group := list(islice(taken, GROUP_ROWS)):
             table = pa.Table.from_pylist(list(map(_row, group)), _SCHEMA)
             kept = other_columns(group) if others else pa.table({})
-            writer.write_table(
-                conformed(pa.table([*table.columns, *kept.columns], table.column_names + kept.column_names), schema)
-            )
+            table = pa.table([*table.columns, *kept.columns], table.column_names + kept.column_names)
+            writer.write_table(conformed(table, schema))
 
 
 def other_columns(questions: Sequence[Question]) -> pa.Table:
-    """Return the columns of many gaps and of kept cells. One whose name would be read as a field's gets another."""
+    """Return the columns that questions need beyond the usual ones: their kept cells, and their many gaps.
+
+    A kept column whose name would be read back as a field's gets a prefix.
+    """
     names = {name for question in questions for name in question.kept or ()}
     taken = {*_SCHEMA.names, *(name.lower() for name in names if QUESTIONS.use(name))}
     columns = kept_columns([question.kept for question in questions], taken)
     if any(question.gaps for question in questions):
         options, labels = _BY_GAP
-        columns[options.name] = pa.array([[gap.options for gap in one.gaps] or None for one in questions], options.type)
-        columns[labels.name] = pa.array([[gap.label for gap in one.gaps] or None for one in questions], labels.type)
+        gaps_by_row = [question.gaps for question in questions]
+        columns[options.name] = pa.array([[gap.options for gap in gaps] or None for gaps in gaps_by_row], options.type)
+        columns[labels.name] = pa.array([[gap.label for gap in gaps] or None for gaps in gaps_by_row], labels.type)
     return pa.table(columns)
 
 
@@ -65,12 +71,11 @@ def one_of_each_row(questions: Iterable[Question]) -> Iterator[Question]:
 
 
 def is_shard(file: File) -> bool:
-    """Whether `write_questions` wrote it."""
+    """Return whether a file is a Parquet shard that `write_questions` wrote."""
     with suppress(ShardError), open_parquet(file) as table:
         schema = table.schema_arrow
-        return bool(
-            schema.names == json.loads((schema.metadata or {}).get(_NAMES_KEY, "0")) or schema.names == _SCHEMA.names
-        )
+        names_as_written = json.loads((schema.metadata or {}).get(_NAMES_KEY, "null"))
+        return schema.names in (names_as_written, _SCHEMA.names)
     return False
 
 

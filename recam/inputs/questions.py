@@ -1,4 +1,4 @@
-"""Questions that are given one by one, and not as shards."""
+"""Makes questions from what is given directly: dicts, typed text, or one row of a file."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
@@ -17,16 +17,18 @@ Usable = TypeVar("Usable")
 
 def from_dicts(rows: Iterable[Mapping[str, Any]], subtask: str | None, columns: Columns) -> list[Question | Rejection]:
     """Return a question or a rejection for each gap of each row."""
-    parsed = (parse_row(_fields(row, columns), "", number, subtask, columns) for number, row in enumerate(rows))
+    parsed = (parse_row(_raw_row(row, columns), "", number, subtask, columns) for number, row in enumerate(rows))
     return list(chain.from_iterable(parsed))
 
 
 def typed_question(passage: str, question: str, options: list[str], subtask: str | None, gap: str) -> Question:
+    """Return the question that a user typed, or raise UsageError if it cannot be used."""
     row = {"article": passage, "question": question, "options": options}
     return all_usable(from_dicts([row], subtask, Columns(RowFormat(gap=gap))))[0]
 
 
 def stored_question(location: str, row: int, gap_number: int | None, subtask: str | None, form: RowFormat) -> Question:
+    """Return one gap of one row of a file as a question, or raise UsageError if it is absent or unusable."""
     shard, *others = list_shards([location], form=form)
     if others:
         raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
@@ -41,13 +43,14 @@ def stored_question(location: str, row: int, gap_number: int | None, subtask: st
 
 
 def require_fields(names: Sequence[str], columns: Columns) -> None:
-    """Refuse a table in memory that lacks a required column. Its rows show whether they have the nested ones."""
+    """Raise UsageError if a table in memory lacks a required column. Nested fields are checked later, by row."""
     if columns.missing(names) and not any(map(columns.is_parent, names)):
-        reason = columns.why_missing(names).partition(". Pass")[0]
+        reason = columns.describe_missing(names)
         raise UsageError(f"The table cannot be read: {reason}. Name them, as in column={{'article': 'body'}}.")
 
 
 def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
+    """Return the outcomes if none of them is a rejection, and else raise UsageError with the first one's reason."""
     for outcome in outcomes:
         if isinstance(outcome, Rejection):
             which = f"Question {row_name(outcome.describe())}" if len(outcomes) > 1 else "The question"
@@ -55,21 +58,22 @@ def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
     return [outcome for outcome in outcomes if not isinstance(outcome, Rejection)]
 
 
-def _fields(row: Any, columns: Columns) -> list[tuple[str, Any]] | UnparsedRow:
+def _raw_row(row: Any, columns: Columns) -> list[tuple[str, Any]] | UnparsedRow:
+    """Return a dict's names and values as a reader would give them, or the reason why it is no row."""
     if not isinstance(row, Mapping):
         return UnparsedRow(f"it is a {type(row).__name__}, and no dict", b"")
-    pairs = [(str(name), _plain(value)) for name, value in row.items()]
+    pairs = [(str(name), _as_python(value)) for name, value in row.items()]
     if missing := columns.missing(field_names(pairs, columns)):
         return UnparsedRow(f"'{columns.names_of(missing[0])[0]}' is missing", b"")
     return pairs
 
 
-def _plain(value: Any) -> Any:
-    """pandas holds lists and numbers as NumPy's, and has a null of its own."""
+def _as_python(value: Any) -> Any:
+    """Convert NumPy's arrays and numbers and pandas' NA to Python's lists, numbers and None, at any depth."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_as_python, value))
     if isinstance(value, Mapping):
-        return {key: _plain(member) for key, member in value.items()}
+        return {key: _as_python(member) for key, member in value.items()}
     return None if type(value).__name__ == "NAType" else value

@@ -1,4 +1,4 @@
-"""From one row of any format to a checked question, or the reason why it is none."""
+"""Turns one row of any format into a checked question, or into a rejection that says what is wrong."""
 
 import json
 import math
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -31,7 +30,6 @@ from recam.inputs.nested import with_nested
 
 MAX_ROW_BYTES = 1 << 20
 TOO_LONG = "the row is longer than the limit of 1 MiB"
-OTHER_GAP = "if another text marks the gap, pass it as --gap"
 MAX_OPTIONS = 26
 MAX_NESTING = 100
 MAX_NAME_LENGTH = 4096  # of an id or a subtask, which are kept for all rows of a slice
@@ -43,13 +41,13 @@ _JSON = json.JSONDecoder(strict=False, object_pairs_hook=tuple)  # pairs, so tha
 
 @dataclass(frozen=True)
 class UnparsedRow:
-    """What a reader gives for a row that it cannot divide into fields."""
+    """An `UnparsedRow` is what a reader gives for a row that it cannot divide into fields."""
 
     reason: str
     start: bytes
 
 
-# One JSON object, or a table's column names with this row's cells.
+# A raw row is the bytes of one JSON object, or a table's column names with this row's cells.
 RawRow = bytes | Iterable[tuple[str, Any]] | UnparsedRow
 Record = TypeVar("Record")
 Fields = dict[str, Any]
@@ -57,22 +55,30 @@ Fields = dict[str, Any]
 
 @lru_cache(maxsize=64)
 def subtask_from_path(uri: str) -> str:
-    """The mention that is nearest to the file's own name decides."""
+    """Return the subtask that a path mentions, as in Task_1 or subtask=news/. Of several mentions, the last counts."""
     mentions = _SUBTASK_IN_PATH.findall(f"/{uri}")
     return "".join(mentions[-1]) if mentions else UNSPECIFIED
 
 
 def subtask_name(written: str) -> str:
-    """A column of numbers with a gap in it is saved as 1.0."""
-    return str(number) if "." in written and (number := whole_number(written)) is not None else written
+    """Return a subtask's name, with "1.0" as "1". pandas saves numbers so in a column that has a missing value."""
+    if "." in written and (number := whole_number(written)) is not None:
+        return str(number)
+    return written
 
 
 def parse_row(
-    raw: RawRow, source: str, row: int, subtask: str | None, columns: Columns = QUESTIONS
+    raw: RawRow,
+    source: str,
+    row: int,
+    subtask: str | None,
+    columns: Columns = QUESTIONS,
+    errors: list[Exception] | None = None,
 ) -> list[Question | Rejection]:
     """Return a question or a rejection for each gap of a row, or one rejection of all of it.
 
-    `subtask`, if given, overrules the row's own and the path's.
+    `subtask`, if given, overrules the row's own and the path's. `errors`, if given, collects the exceptions behind the
+    rejections, whose types tell the causes apart.
     """
 
     def build(fields: Fields, kept: Fields | None) -> tuple[list[Question | Rejection], Iterable[str]]:
@@ -81,29 +87,31 @@ def parse_row(
         if columns.kind != "questions":
             passage, text = _passage(fields, required=True), ""
         elif by_gap := _options_by_gap(fields):
-            passage, text = _passage(fields), _question(fields, columns.format.gap, len(by_gap))
+            passage, text = _passage(fields), _question_text(fields, columns.format.gap, len(by_gap))
         else:
-            options, plain = _options(fields)
-            passage, text = _passage(fields), _question(fields, columns.format.gap)
-            label = option_number(fields.get("label"), plain, columns.format.label_format)
-        its_subtask = subtask or _subtask(fields) or subtask_from_path(source)
-        name = _name(fields, "id") or str(row)
+            options, plain_options = _options(fields)
+            passage, text = _passage(fields), _question_text(fields, columns.format.gap)
+            label = option_number(fields.get("label"), plain_options, columns.format.label_format)
+        row_subtask = subtask or _subtask(fields) or subtask_from_path(source)
+        row_id = _short_text(fields, "id") or str(row)
         reference = _optional_text(fields, "summary")
-        question = Question(passage, text, options, label, its_subtask, source, row, name, kept, reference)
+        question = Question(passage, text, options, label, row_subtask, source, row, row_id, kept, reference)
         if not by_gap:
-            return [question], (passage, text, name, its_subtask, reference, *options)
-        gaps = _each_gap(question, by_gap, fields.get("label"), columns.format.label_format)
-        return gaps, (passage, text, name, its_subtask, *map(str, by_gap))
+            return [question], (passage, text, row_id, row_subtask, reference, *options)
+        gaps = _split_into_gaps(question, by_gap, fields.get("label"), columns.format.label_format, errors)
+        return gaps, (passage, text, row_id, row_subtask, *map(str, by_gap))
 
-    parsed = _parse(raw, source, row, build, columns)
+    parsed = _parse(raw, source, row, build, columns, errors)
     return [parsed] if isinstance(parsed, Rejection) else parsed
 
 
 def parse_passage(raw: RawRow, source: str, row: int, columns: Columns) -> Passage | Rejection:
+    """Return a row's passage with any summary, or a rejection if the row cannot be used."""
+
     def build(fields: Fields, _: Fields | None) -> tuple[Passage, Iterable[str]]:
         text, summary = _passage(fields, required=True), _optional_text(fields, "summary")
-        subtask, name = _subtask(fields) or subtask_from_path(source), _name(fields, "id") or str(row)
-        return Passage(text, summary, subtask, source, row, name), (text, summary, subtask, name)
+        subtask, row_id = _subtask(fields) or subtask_from_path(source), _short_text(fields, "id") or str(row)
+        return Passage(text, summary, subtask, source, row, row_id), (text, summary, subtask, row_id)
 
     return _parse(raw, source, row, build, columns)
 
@@ -113,7 +121,7 @@ def written_label(raw: RawRow, columns: Columns) -> Any:
     fields: Fields = {}
     if not isinstance(raw, UnparsedRow):
         with suppress(ValueError, OverflowError):
-            _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, {})
+            _collect_cells(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, {})
     return fields.get("label")
 
 
@@ -131,18 +139,22 @@ def _parse(
     row: int,
     build: Callable[[Fields, Fields | None], tuple[Record, Iterable[str]]],
     columns: Columns,
+    errors: list[Exception] | None = None,
 ) -> Record | Rejection:
-    """`build` gives the record and the texts that it holds."""
+    """Collect a raw row's fields and make a record of them with `build`, or return a rejection if either fails.
+
+    `build` gets the fields and the kept cells. It returns the record, and the texts that count towards the row's size.
+    """
     fields: Fields = {}
     kept: Fields = {}
     try:
-        if "=" in source:
-            _from_path(source, columns, {}, kept)
+        if "=" in source:  # the path's kept values go first, so that the row's own cells replace them
+            _fill_from_path(source, columns, {}, kept)
         if isinstance(raw, UnparsedRow):
             return Rejection(source, row, raw.reason, kept=kept or None, key=_key_of_start(raw.start))
-        _collect(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, kept)
-        if "=" in source:
-            _from_path(source, columns, fields, {})
+        _collect_cells(_json_pairs(raw) if isinstance(raw, bytes) else raw, columns, fields, kept)
+        if "=" in source:  # the path's fields go last, and fill only what the row lacks
+            _fill_from_path(source, columns, fields, {})
         record, texts = build(fields, kept or None)
         if not isinstance(raw, bytes) and sum(len(text.encode()) for text in texts) > MAX_ROW_BYTES:
             raise BadRow(TOO_LONG)
@@ -150,19 +162,28 @@ def _parse(
     except (MemoryError, SystemError):  # no fault of the row, which a rejection would leave out of every rerun
         raise
     except Exception as error:  # whatever a value brings about, it costs only its row
-        reason = str(error) if isinstance(error, BadRow) else f"a field cannot be read ({type(error).__name__})"
-        if isinstance(error, UnicodeDecodeError):
-            reason = "the row is not UTF-8; save the file as UTF-8"
+        if errors is not None:
+            errors.append(error)
         if not isinstance(raw, bytes):
             raw = ", ".join(f"{name}: {value!r:.60}" for name, value in fields.items()).encode()
-        return Rejection(source, row, reason, kept=kept or None, key=_key_of_start(raw))
+        return Rejection(source, row, _reason_for(error), kept=kept or None, key=_key_of_start(raw))
+
+
+def _reason_for(error: Exception) -> str:
+    if isinstance(error, BadRow):
+        return str(error)
+    if isinstance(error, UnicodeDecodeError):
+        return "the row is not UTF-8; save the file as UTF-8"
+    return f"a field cannot be read ({type(error).__name__})"
 
 
 def _key_of_start(start: bytes) -> int:
+    """Return a hash of a rejected row's first characters, by which a later run knows the row again."""
     return key_of(start[: 4 * _KEYED_CHARACTERS].decode(errors="replace").strip()[:_KEYED_CHARACTERS])
 
 
 def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
+    """Parse one JSON object into its names and values, or raise BadRow if it is none or is past a limit."""
     if len(line) > MAX_ROW_BYTES:
         raise BadRow(TOO_LONG)
     text = line.decode("utf-8-sig")
@@ -180,20 +201,31 @@ def _json_pairs(line: bytes) -> tuple[tuple[str, Any], ...]:
 def _is_too_deep(text: str) -> bool:
     if text.count("[") + text.count("{") <= MAX_NESTING:
         return False
-    steps = ((mark[0] in "[{") - (mark[0] in "]}") for mark in _STRING_OR_BRACKET.finditer(text))
-    return any(depth > MAX_NESTING for depth in accumulate(steps))
+    depth = 0
+    for mark in _STRING_OR_BRACKET.finditer(text):
+        if mark[0] in ("[", "{"):
+            depth += 1
+            if depth > MAX_NESTING:
+                return True
+        elif mark[0] in ("]", "}"):
+            depth -= 1
+    return False
 
 
-def _collect(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields, kept: Fields) -> None:
-    """A bad cell is raised only at the end, so that the rejected row has its kept columns."""
-    first_error, exact = None, set()
+def _collect_cells(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields, kept: Fields) -> None:
+    """Sort a row's cells into `fields` and `kept`, as `columns` says.
+
+    The error of a bad cell is raised only at the end, so that the rejected row has its kept columns.
+    """
+    first_error = None
+    exactly_named: set[str] = set()
     for key, cell in with_nested(pairs, columns):
         if not (use := columns.use(key)):
             continue
         try:
-            if key == use.kept_as:  # it goes before a column that is spelt otherwise
-                exact.add(key)
-            if use.kept_as and cell is not None and (key in exact or use.kept_as not in exact):
+            if key == use.kept_as:  # of `doc_id` and `doc-id`, the one that the flag spells is kept
+                exactly_named.add(key)
+            if use.kept_as and cell is not None and (key in exactly_named or use.kept_as not in exactly_named):
                 kept[use.kept_as] = kept_value(cell)
             elif use.kept_as:
                 kept.setdefault(use.kept_as, None)
@@ -211,31 +243,40 @@ def _collect(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields,
         raise first_error
 
 
-def _from_path(source: str, columns: Columns, fields: Fields, kept: Fields) -> None:
-    """For what the row itself lacks. A folder subtask=1/ is one of the mentions that `subtask_from_path` weighs."""
+def _fill_from_path(source: str, columns: Columns, fields: Fields, kept: Fields) -> None:
+    """Add the values of a path's folders, such as dt=2026-03-01/, to `kept`, and to `fields` where it lacks them."""
     for key, value in path_columns(source).items():
-        if use := columns.use(key):
-            kept |= {use.kept_as: value} if use.kept_as else {}
-            for name in use.fields if value is not None and key.lower() != "subtask" else ():
-                if name != "id" or name in columns.format.column:  # id=42/ is an experiment's folder, and no row's
-                    fields.setdefault(name, value)
+        use = columns.use(key)
+        if not use:
+            continue
+        if use.kept_as:
+            kept[use.kept_as] = value
+        if value is None or key.lower() == "subtask":  # `subtask_from_path` weighs subtask=1/ against the file's name
+            continue
+        for name in use.fields:
+            if name != "id" or name in columns.format.column:  # id=42/ is an experiment's folder, and no row's
+                fields.setdefault(name, value)
 
 
 def _passage(fields: Fields, required: bool = False) -> str:
-    """Tables do not tell an empty text from none, and Spark leaves a null out. A list holds its sentences."""
-    text = " ".join([_as_text(one, "article") for one in as_sentences(fields.get("article", ""))])
+    """Return a row's passage, with a list of sentences joined into one text.
+
+    A missing passage is an empty one, since tables do not tell the two apart and Spark leaves a null out.
+    """
+    text = " ".join([_as_text(sentence, "article") for sentence in as_sentences(fields.get("article", ""))])
     if required and not text:
         raise BadRow("the passage is empty")
     return text
 
 
-def _text(fields: Fields, name: str) -> str:
+def _required_text(fields: Fields, name: str) -> str:
     if name not in fields:
         raise BadRow(f"'{name}' is missing")
     return _as_text(fields[name], name)
 
 
 def _as_text(value: Any, name: str) -> str:
+    """Return a text or a number as stripped text, or raise BadRow that names the field `name`."""
     if value is None or isinstance(value, bool | list | tuple | dict) or value != value:
         raise BadRow(f"'{name}' is not text")
     value = value.decode() if isinstance(value, bytes) else value
@@ -248,32 +289,42 @@ def _as_text(value: Any, name: str) -> str:
 
 
 def _optional_text(fields: Fields, name: str) -> str:
-    return _text(fields, name) if name in fields else ""
+    return _required_text(fields, name) if name in fields else ""
 
 
-def _name(fields: Fields, name: str) -> str:
-    if len(text := _optional_text(fields, name)) > MAX_NAME_LENGTH:
+def _short_text(fields: Fields, name: str) -> str:
+    """Return an optional field such as the id as text, or raise BadRow if it is longer than a name may be."""
+    text = _optional_text(fields, name)
+    if len(text) > MAX_NAME_LENGTH:
         raise BadRow(f"'{name}' is longer than the limit of {MAX_NAME_LENGTH:,} characters")
     return text
 
 
 def _subtask(fields: Fields) -> str:
-    return subtask_name(_name(fields, "subtask"))
+    return subtask_name(_short_text(fields, "subtask"))
 
 
-def _question(fields: Fields, gap: str, listed_gaps: int | None = None) -> str:
-    """Return the question with GAP for each gap. It must have one, or as many as the row lists options for."""
+def _question_text(fields: Fields, gap: str, listed_gaps: int | None = None) -> str:
+    """Return a row's question with GAP for each of its marks `gap`.
+
+    Raises BadRow unless it has `listed_gaps` of them, or one if that is None.
+    """
 
     def require_count(mark: str, count: int) -> None:
         if count == (listed_gaps or 1):
             return
         wanted = f"and the row has options for {listed_gaps} gaps" if listed_gaps else "not once"
-        hint = f"; {OTHER_GAP}" if mark == GAP and not count else ""
-        raise BadRow(f"the question holds {mark} {count} times, {wanted}{hint}")
+        reason = f"the question holds {mark} {count} times, {wanted}"
+        if mark == GAP and count == 0:
+            reason += "; if another text marks the gap, pass it as --gap"
+        raise BadRow(reason)
 
-    text = _text(fields, "question")
-    if gap != GAP:  # a blank is drawn as long as its writer likes
-        text, marks = re.subn(re.escape(gap) + "+" * (len(set(gap)) == 1 and not gap.isalnum()), GAP, text)
+    text = _required_text(fields, "question")
+    if gap != GAP:
+        pattern = re.escape(gap)
+        if len(set(gap)) == 1 and not gap.isalnum():  # a blank such as ___ is drawn as long as its writer likes
+            pattern += "+"
+        text, marks = re.subn(pattern, GAP, text)
         require_count(gap, marks)
     require_count(GAP, text.count(GAP))
     return text
@@ -291,41 +342,51 @@ def _options_by_gap(fields: Fields) -> list[Any]:
     return listed
 
 
-def _each_gap(whole: Question, by_gap: list[Any], label: Any, form: LabelFormat) -> list[Question | Rejection]:
-    labels = [None] * len(by_gap) if is_no_label(label) else as_labels(label) or [None] * len(by_gap)
+def _split_into_gaps(
+    whole: Question, by_gap: list[Any], label: Any, form: LabelFormat, errors: list[Exception] | None
+) -> list[Question | Rejection]:
+    """Return a question or a rejection for each gap of a row, from each gap's options and the row's list of labels."""
+    labels = [] if is_no_label(label) else as_labels(label)
+    if not labels:
+        labels = [None] * len(by_gap)
     if len(labels) != len(by_gap):
         raise BadRow(f"the row has {len(labels)} labels for {len(by_gap)} gaps; give a list with one for each")
     gaps, reasons = [], {}
-    for number, (written, its_label) in enumerate(zip(by_gap, labels, strict=True)):
+    for number, (written, gap_label) in enumerate(zip(by_gap, labels, strict=True)):
         try:
-            options, plain = _options({"options": written}, "the gap")
-            gaps.append(Gap(options, option_number(its_label, plain, form)))
+            options, plain_options = _options({"options": written}, "the gap")
+            gaps.append(Gap(options, option_number(gap_label, plain_options, form)))
         except BadRow as error:
             gaps.append(Gap((), None))
             reasons[number] = str(error)
+            if errors is not None:
+                errors.append(error)
     whole = replace(whole, gaps=tuple(gaps))
-    questions = (replace(whole, gap_number=number, **gap._asdict()) for number, gap in enumerate(gaps))
-    return [
-        replace(question.rejected(reasons[number]), key=key_of(whole.text, number)) if number in reasons else question
-        for number, question in enumerate(questions)
-    ]
+    outcomes: list[Question | Rejection] = []
+    for number, gap in enumerate(gaps):
+        question = replace(whole, gap_number=number, options=gap.options, label=gap.label)
+        if number in reasons:
+            outcomes.append(replace(question.rejected(reasons[number]), key=key_of(whole.text, number)))
+        else:
+            outcomes.append(question)
+    return outcomes
 
 
-def _options(fields: Fields, owner: str = "the row") -> tuple[tuple[str, ...], list[str]]:
-    """As they are written, and as plain texts."""
+def _options(fields: Fields, subject: str = "the row") -> tuple[tuple[str, ...], list[str]]:
+    """Check a row's options, and return them both as they are written and as plain texts for comparing."""
     numbered = sum(name.startswith("option_") for name in fields)
-    options = [_text(fields, f"option_{index}") for index in range(numbered)]
+    options = [_required_text(fields, f"option_{index}") for index in range(numbered)]
     if "options" in fields:
         listed = [_as_text(option, "options") for option in as_list(fields["options"])]
         if options and options != listed:
             raise BadRow("'options' and 'option_0', 'option_1', ... differ; keep one form")
         options = listed
     if not 2 <= len(options) <= MAX_OPTIONS:
-        raise BadRow(f"{owner} has {len(options)} options, not 2 to {MAX_OPTIONS}")
+        raise BadRow(f"{subject} has {len(options)} options, not 2 to {MAX_OPTIONS}")
     if "" in options:
         raise BadRow(f"option {options.index('')} is empty")
     texts = list(map(plain_text, options))
-    for index, text in enumerate(texts) if len(set(texts)) < len(texts) else ():
-        if texts.index(text) != index:
-            raise BadRow(f"options {texts.index(text)} and {index} are the same text")
+    if len(set(texts)) < len(texts):
+        repeat = next(index for index, text in enumerate(texts) if text in texts[:index])
+        raise BadRow(f"options {texts.index(texts[repeat])} and {repeat} are the same text")
     return tuple(options), texts

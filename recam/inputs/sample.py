@@ -1,4 +1,4 @@
-"""The rows of --limit: the first ones of several shards, from all over the corpus."""
+"""Chooses the rows of --limit: the first ones of several shards, from all over the corpus."""
 
 from functools import partial
 
@@ -13,21 +13,26 @@ _SHARDS = 16  # more only if those have too few rows
 
 
 def sample_of(listing: Listing, columns: Columns, rows: int) -> Listing:
-    shards, count = listing.shards, min(len(listing.shards), _SHARDS, rows)
+    """Return a listing of a few evenly spread shards, with how many of the `rows` to read from the start of each."""
+    shards = listing.shards
     if not shards:
         return listing
+    count = min(len(shards), _SHARDS, rows)
     spread = [shards[len(shards) * place // count] for place in range(count)]
     sizes: dict[File, int] = {}
-    for some in chunks(dict.fromkeys([*spread, *shards]), count):
-        sizes.update(zip(some, files.in_parallel(partial(_count, columns, rows), some), strict=True))
+    for batch in chunks(dict.fromkeys([*spread, *shards]), count):
+        sizes.update(zip(batch, files.in_parallel(partial(_count_rows, columns, rows), batch), strict=True))
         if sum(sizes.values()) >= rows:
             break
+    # The smallest shards go first, so that the larger ones make up for what those lack.
     shares: dict[str, int] = {}
+    rows_left = rows
     for place, shard in enumerate(sorted(sizes, key=sizes.__getitem__)):
-        shares[shard.uri] = min(sizes[shard], rows // (len(sizes) - place))
-        rows -= shares[shard.uri]
-    return Listing([shard for shard in shards if shares.get(shard.uri)] or shards[:1], [], shares)
+        shares[shard.uri] = min(sizes[shard], rows_left // (len(sizes) - place))
+        rows_left -= shares[shard.uri]
+    chosen = [shard for shard in shards if shares.get(shard.uri)]
+    return Listing(chosen or shards[:1], [], shares)
 
 
-def _count(columns: Columns, most: int, shard: File) -> int:
-    return sum(part.rows for part in cut(shard, columns, most))
+def _count_rows(columns: Columns, most_rows: int, shard: File) -> int:
+    return sum(part.rows for part in cut(shard, columns, most_rows))

@@ -1,4 +1,4 @@
-"""From the INPUT arguments to the files that they stand for."""
+"""Lists the files that the INPUT arguments stand for."""
 
 import logging
 import re
@@ -26,26 +26,28 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """A folder that the job writes. Below an input it is passed over, if it holds no shard of another's."""
+    """An `OutputFolder` is a folder that the job writes, and so is left out of an input that contains it."""
 
     folder: str
-    own_files: str  # a regular expression for the paths in it
+    own_files: str  # a regular expression for the paths that the job writes in it
 
 
 @dataclass(frozen=True)
 class Listing:
-    shards: list[File]  # by name
-    broken_links: list[str]  # behind which there may be more
+    """A `Listing` holds the shards that some inputs stand for, and the tables that they were found in."""
+
+    shards: list[File]  # sorted by URI
+    broken_links: list[str]  # more shards may lie behind them
     most_rows: dict[str, int] = field(default_factory=dict)  # of each shard of a sample, by its URI
     tables: Sequence[TableInput] = ()
 
     def is_removed(self, uri: str) -> bool:
-        """True if `uri` is within the inputs, and is a file that its table no longer has."""
+        """Return whether `uri` is within the inputs, and is a file that its table no longer has."""
         return any(table.covers(uri) and uri not in table.snapshot.live for table in self.tables)
 
 
 def list_shards(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat | None = None) -> list[File]:
-    """Return the shards for a command that needs some."""
+    """Return the shards that the inputs stand for, and raise NoInput if they are tables without rows."""
     listing = list_inputs(inputs, *outputs, form=form)
     if listing.tables and not listing.shards:
         raise NoInput(f"There is no input in the table {listing.tables[0].snapshot.folder}: it has no rows there.")
@@ -72,11 +74,7 @@ def list_inputs(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat |
                 raise NoInput(f"There is no input at {location}: the place is right, but it holds no file yet.")
             cause = f"{unread[0]} {_why_unread(unread[0])}" if unread else "check the path"
             raise UsageError(f"No file of a known type ({KNOWN_TYPES}) at {location}: {cause}.")
-        for reason, names in group_by(unread, _why_unread).items():
-            more = f" and {len(names) - _NAMED_FILES:,} more" if len(names) > _NAMED_FILES else ""
-            log.warning("Not read, since it %s: %s%s", reason, ", ".join(names[:_NAMED_FILES]), more)
-        for link in expanded.broken_links:
-            log.warning("Not read, since it is a link to nothing: %s", link)
+        _warn_of_unread(unread, expanded.broken_links)
         shards |= readable
         broken_links += expanded.broken_links
         tables += expanded.tables
@@ -84,105 +82,168 @@ def list_inputs(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat |
 
 
 def normalize_input(location: str) -> str:
-    """Return the one spelling of an INPUT, which may also be a table's name in a catalog."""
+    """Return the canonical spelling of an INPUT, which is a path, a URI, or a table's name in a catalog."""
     return location if is_iceberg_name(location) else files.normalize(location)
 
 
+def _warn_of_unread(unread: Sequence[str], broken_links: Sequence[str]) -> None:
+    for reason, uris in group_by(unread, _why_unread).items():
+        more = f" and {len(uris) - _NAMED_FILES:,} more" if len(uris) > _NAMED_FILES else ""
+        log.warning("Not read, since it %s: %s%s", reason, ", ".join(uris[:_NAMED_FILES]), more)
+    for link in broken_links:
+        log.warning("Not read, since it is a link to nothing: %s", link)
+
+
 def _why_unread(uri: str) -> str:
-    return (
-        "is of another type" if type_and_codec(uri, RowFormat())[0] else "has no extension (--file-type names its type)"
-    )
+    file_type, _ = type_and_codec(uri, RowFormat())
+    return "is of another type" if file_type else "has no extension (--file-type names its type)"
 
 
 def _is_output(uri: str, outputs: Sequence[OutputFolder], form: RowFormat) -> bool:
-    uri = files.normalize(uri) if outputs and not files.is_s3(uri) else uri  # a link may lead there
-    around = [output for output in outputs if uri.startswith(f"{output.folder}/")]
-    is_own = any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in around)
-    if around and is_readable(uri, form) and not is_own:
-        raise ForeignFolder(f"{around[0].folder} holds an input, {uri}. Move that away, or choose another output.")
-    return bool(around)
+    """Return whether a file lies in an output folder, and raise ForeignFolder if it is a user's shard there."""
+    if outputs and not files.is_s3(uri):
+        uri = files.normalize(uri)  # a link may lead into an output
+    enclosing = [output for output in outputs if uri.startswith(f"{output.folder}/")]
+    if not enclosing:
+        return False
+    is_written_by_job = any(re.fullmatch(output.own_files, files.relative(uri, output.folder)) for output in enclosing)
+    if is_readable(uri, form) and not is_written_by_job:
+        raise ForeignFolder(f"{enclosing[0].folder} holds an input, {uri}. Move that away, or choose another output.")
+    return True
 
 
 def _one_path_each(uris: list[str]) -> list[str]:
-    """A file's own path goes before a link's, which may point elsewhere tomorrow."""
-    paths = group_by(uris, files.identity).values()
-    return sorted(min(own, key=lambda uri: files.normalize(uri) != uri) if own[1:] else own[0] for own in paths)
+    """Return one path for each file, sorted. A file's real path goes before a link, which may point elsewhere later."""
+    chosen = []
+    for paths in group_by(uris, files.identity).values():
+        if len(paths) == 1:
+            chosen.append(paths[0])
+        else:
+            chosen.append(next((uri for uri in paths if files.normalize(uri) == uri), paths[0]))
+    return sorted(chosen)
+
+
+@dataclass(frozen=True)
+class _Glob:
+    """A `_Glob` is an input as the folder to walk, and a pattern for each level below it. A plain folder has `**`."""
+
+    root: str
+    pattern: list[str]
+
+    @classmethod
+    def parse(cls, location: str, first_wildcard: int) -> "_Glob":
+        fixed, slash, _ = location[:first_wildcard].rpartition("/")
+        return cls(fixed or slash or ".", location[len(fixed + slash) :].split("/"))
+
+    def names_of(self, uri: str) -> tuple[str, ...]:
+        """Return the names of the folders and the file that lead from the root to `uri`."""
+        return PurePosixPath(uri).relative_to(self.root).parts
+
+    def selects(self, uri: str) -> bool:
+        """Return whether a file matches the pattern and is not hidden."""
+        if not PurePosixPath(uri).is_relative_to(self.root):  # another partition of a table
+            return False
+        names = self.names_of(uri)
+        return not _is_hidden(names) and _matches(names, self.pattern)
+
+    def may_select_below(self, folder: str) -> bool:
+        """Return whether the pattern could match a file in a folder, or behind a link, that lies below the root."""
+        names = self.names_of(folder)
+        leading = self.pattern[: len(names)]
+        return not _is_hidden(names) and ("**" in leading or _matches(names, leading))
+
+    def reaches_table(self, folder: str) -> bool:
+        """Return whether the pattern would match the Parquet files of a table in `folder`, if it had any."""
+        file_type, _ = type_and_codec(self.pattern[-1], RowFormat())
+        if file_type not in ("", "*", "parquet"):
+            return False
+        is_below_root = folder != self.root and PurePosixPath(folder).is_relative_to(self.root)
+        return not is_below_root or self.may_select_below(folder)
+
+    def skips_only_for_underscore(self, uri: str, form: RowFormat) -> bool:
+        """Return whether a file would be read if no name in its path began with an underscore, and is not Spark's."""
+        if "/_" not in f"/{uri}" or not is_readable(uri, form):
+            return False
+        names = self.names_of(uri)
+        if not names or not _is_hidden(names) or not _WORK_FOLDERS.isdisjoint(names):
+            return False
+        without_underscores = tuple(name.lstrip("_") or name for name in names)
+        return not _is_hidden(without_underscores) and _matches(without_underscores, self.pattern)
 
 
 def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
-    """Return all the files that one input stands for, of whatever type. `snapshots` gets those of its tables."""
+    """Return all the files that one input stands for, of whatever type, and add its tables to `snapshots`."""
     if is_iceberg_name(location) or (location.endswith(METADATA) and "/metadata/" in location and files.stat(location)):
         snapshot = read_iceberg(location, form)
         table = TableInput(snapshots.setdefault(snapshot.folder, snapshot), lambda _: True)
         return Listing(table.live_files(files.walk(snapshot.folder)), [], tables=[table])
     if file := files.stat(location):
-        # A shell has expanded a glob over shards that were half replaced.
-        if not files.is_s3(location) and swap.settle(folder := location.rpartition("/")[0] or ".", swap.SUCCESS):
+        folder = location.rpartition("/")[0] or "."
+        # A shell may have expanded a glob over shards that were half replaced.
+        if not files.is_s3(location) and swap.settle(folder, swap.SUCCESS):
             raise UsageError(f"The files in {folder} were half replaced, and now are whole. Run the command again.")
-        return _named_file(file, form, snapshots)
+        return _list_named_file(file, form, snapshots)
+
     # A folder may really be called "run[1]", so the literal name goes first.
-    root, pattern = location, ["**"]
-    found = files.walk(root)
+    glob = _Glob(location, ["**"])
+    found = files.walk(glob.root)
     if not found and (wildcard := _WILDCARD.search(location)):
-        fixed, slash, _ = location[: wildcard.start()].rpartition("/")
-        root, pattern = fixed or slash or ".", location[len(fixed + slash) :].split("/")
-        found = files.walk(root)
-
-    def names_of(uri: str) -> tuple[str, ...]:
-        return PurePosixPath(uri).relative_to(root).parts
-
-    def is_meant(uri: str) -> bool:
-        if not PurePosixPath(uri).is_relative_to(root):  # another partition of a table
-            return False
-        return not _hidden(names := names_of(uri)) and _matches(names, pattern)
-
-    def may_lead_to_input(uri: str) -> bool:
-        names = names_of(uri)
-        return not _hidden(names) and ("**" in pattern[: len(names)] or _matches(names, pattern[: len(names)]))
-
-    def reaches(folder: str) -> bool:
-        if type_and_codec(pattern[-1], RowFormat())[0] not in ("", "*", "parquet"):
-            return False
-        return folder == root or not PurePosixPath(folder).is_relative_to(root) or may_lead_to_input(folder)
-
-    # Shards or questions whose publication died are neither the old nor the new, until it is finished.
-    unfinished = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
-    if [folder for folder in unfinished if swap.settle(folder, swap.SUCCESS)]:
+        glob = _Glob.parse(location, wildcard.start())
+        found = files.walk(glob.root)
+    if _finish_swaps(found):
         return _expand(location, form, snapshots)
+
     tables = [
-        TableInput(snapshots.setdefault(snapshot.folder, snapshot), is_meant)
-        for snapshot in snapshots_of(root, [file.uri for file in found], is_meant, reaches, form)
+        TableInput(snapshots.setdefault(snapshot.folder, snapshot), glob.selects)
+        for snapshot in snapshots_of(glob.root, [file.uri for file in found], glob.selects, glob.reaches_table, form)
     ]
-    live = [file for table in tables for file in table.live_files(found)]
+    shards = [file for table in tables for file in table.live_files(found)]
+    for file in _outside_tables(found, tables):
+        if glob.skips_only_for_underscore(file.uri, form):
+            log.warning("Not read, since a name in its path begins with an underscore: %s", file.uri)
+        if glob.selects(file.uri):
+            shards.append(file)
+    return Listing(shards, list(filter(glob.may_select_below, files.broken_links(glob.root))), tables=tables)
+
+
+def _finish_swaps(found: Sequence[File]) -> bool:
+    """Finish each interrupted swap whose plan is among `found`, and return whether that changed any folder.
+
+    Until then, such a folder holds neither its old shards nor its new ones.
+    """
+    folders = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
+    settled = [swap.settle(folder, swap.SUCCESS) for folder in folders]
+    return any(settled)
+
+
+def _outside_tables(found: Sequence[File], tables: Sequence[TableInput]) -> list[File]:
+    """Return the files that belong to none of the tables."""
     # `save_to_disk` writes this beside the folders of a dataset's splits.
     beside_tables = {files.join(table.snapshot.folder.rpartition("/")[0], "dataset_dict.json") for table in tables}
-    found = [
+    return [
         file
         for file in found
         if file.uri not in beside_tables and not any(table.snapshot.holds(file.uri) for table in tables)
     ]
-    for file in found:
-        plain = tuple(name.lstrip("_") or name for name in names_of(file.uri)) if "/_" in f"/{file.uri}" else ()
-        is_wanted = plain and is_readable(file.uri, form) and not _hidden(plain) and _matches(plain, pattern)
-        if is_wanted and _hidden(names := names_of(file.uri)) and _WORK_FOLDERS.isdisjoint(names):
-            log.warning("Not read, since a name in its path begins with an underscore: %s", file.uri)
-    meant = [*live, *(file for file in found if is_meant(file.uri))]
-    return Listing(meant, list(filter(may_lead_to_input, files.broken_links(root))), tables=tables)
 
 
-def _named_file(file: File, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
+def _list_named_file(file: File, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
     """List a file, unless its Delta table has removed it. A shell expands table/*.parquet to such files too."""
     if files.is_s3(file.uri) or not file.uri.endswith(".parquet"):
         return Listing([file], [])
     known = next((snapshot for snapshot in snapshots.values() if snapshot.holds(file.uri)), None)
-    if not (snapshot := known or delta_table_around(file.uri.rpartition("/")[0] or ".", form)):
+    snapshot = known or delta_table_around(file.uri.rpartition("/")[0] or ".", form)
+    if not snapshot:
         return Listing([file], [])
-    table = TableInput(snapshots.setdefault(snapshot.folder, snapshot), file.uri.__eq__)
+    table = TableInput(snapshots.setdefault(snapshot.folder, snapshot), lambda uri: uri == file.uri)
     return Listing([file] if file.uri in snapshot.live else [], [], tables=[table])
 
 
 def _awaits_input(location: str) -> bool:
-    """Whether a place without input is there at least, or is the next of some partitions such as dt=2026-03-01/."""
+    """Return whether a location without files is one where input may yet arrive, and so is no slip in the path.
+
+    That is so if its folder exists, or if it looks like the next of some partitions such as dt=2026-03-01/.
+    """
     if wildcard := _WILDCARD.search(location):
         location = location[: wildcard.start()].rpartition("/")[0] or "."
     if files.completion(f"{location}/") is not None:
@@ -197,18 +258,21 @@ def _awaits_input(location: str) -> bool:
 
 
 def _shape(value: str) -> str:
-    """Alike for two dates of one format. A lone month or hour may have one digit or two."""
+    """Return a partition's value with 0 for each digit, so that two dates of one format are equal.
+
+    A lone month or hour has the same shape with one digit as with two.
+    """
     return "0" if value.isdecimal() and len(value) < 3 else re.sub(r"\d", "0", value)
 
 
-def _hidden(names: tuple[str, ...]) -> bool:
-    """As Spark has it: markers, unfinished tasks' folders and copies that are under way."""
+def _is_hidden(names: tuple[str, ...]) -> bool:
+    """Return whether Spark would pass a path over, as a marker, an unfinished task's file or a copy under way."""
     is_hidden = (name.startswith(".") or (name.startswith("_") and "=" not in name) for name in names)
     return any(is_hidden) or names[-1].endswith(("._COPYING_", "_$folder$"))
 
 
 def _matches(names: tuple[str, ...], pattern: list[str]) -> bool:
-    """Match as a shell does, where a folder that matches brings all that is in it."""
+    """Return whether a path's names match a pattern as in a shell. A folder that matches brings all that is in it."""
     if not pattern:
         return True
     if pattern[0] == "**":

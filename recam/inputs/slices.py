@@ -1,4 +1,4 @@
-"""Cutting shards into slices, the unit of work, retry and commit."""
+"""Cuts shards into slices, the unit of work, retry and commit, and reads their rows."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ PIECE_BYTES = 16 << 20  # of a slice's text that is held at once
 
 @dataclass(frozen=True)
 class Slice:
-    """Number `index` of the `count` runs of rows that make up a shard."""
+    """A `Slice` is a run of a shard's rows that can be read alone. It is number `index` of the shard's `count`."""
 
     reader: Reader
     index: int
@@ -43,13 +43,16 @@ class Slice:
 
 
 def slice_rows(shard_rows: int) -> int:
-    """Enough slices to keep workers busy on one small file, and few files for a large corpus."""
+    """Return the number of rows in each slice of a shard that has `shard_rows` rows.
+
+    That gives enough slices to keep workers busy on one small file, and few files for a large corpus.
+    """
     steps = math.ceil(shard_rows / SLICES_PER_SHARD / ROW_STEP)
     return min(max(steps, 1) * ROW_STEP, MAX_SLICE_ROWS)
 
 
 def cut(shard: File, columns: Columns = QUESTIONS, most_rows: int | None = None) -> list[Slice]:
-    """Index `shard` once. An empty shard gives one empty slice."""
+    """Divide a shard, or its first `most_rows` rows, into slices. An empty shard gives one empty slice."""
     reader = open_checked(shard, columns)
     index = reader.index(most_rows)
     size = slice_rows(index.rows)
@@ -62,7 +65,7 @@ def cut(shard: File, columns: Columns = QUESTIONS, most_rows: int | None = None)
 
 
 class SliceReader:
-    """Goes on from where its last slice ended, if it can.
+    """A `SliceReader` reads slices, and goes on from where its last one ended if it can.
 
     So a worker passes through a compressed file, or a large row group, once, and not once for each slice.
     """
@@ -74,11 +77,11 @@ class SliceReader:
         self._next_row = 0
 
     def read_piece(self, part: Slice, subtask: str | None) -> tuple[list[Question | Rejection], Slice | None]:
-        """As many of its rows as fit PIECE_BYTES, and what is left of it."""
+        """Read a slice's rows until they fill PIECE_BYTES, and return them with the rest of the slice, if any."""
         return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask, part.reader.columns))
 
     def read_passages(self, part: Slice) -> Iterator[list[Passage | Rejection]]:
-        """Piece by piece."""
+        """Yield a slice's rows as passages or rejections, in lists of about PIECE_BYTES at most."""
         rest: Slice | None = part
         while rest:
             rows, rest = self._read(
@@ -88,24 +91,33 @@ class SliceReader:
 
     def _read(self, part: Slice, parse: Callable[[RawRow, int], list[Record]]) -> tuple[list[Record], Slice | None]:
         with self._lock:
-            place, earlier, self._place = (part.reader, part.span), self._place, None
-            if place != earlier or self._next_row > part.first_row:
-                self._rows, self._next_row = part.reader.rows(part.span), part.span.first_row
-            skipped, size, count = part.first_row - self._next_row, 0, 0
-            rows: list[Record] = []
+            place = (part.reader, part.span)
+            can_continue = place == self._place and self._next_row <= part.first_row
+            self._place = None  # so that a read that fails is never continued
+            if not can_continue:
+                self._rows = part.reader.rows(part.span)
+                self._next_row = part.span.first_row
+            skipped = part.first_row - self._next_row
+            records: list[Record] = []
+            rows_read, size = 0, 0
             for row, raw in enumerate(islice(self._rows, skipped, skipped + part.rows), start=part.first_row):
-                rows += (gaps := parse(raw, row))
-                count += 1
-                if (size := size + sum(map(text_size, gaps))) >= PIECE_BYTES:
+                gaps = parse(raw, row)
+                records += gaps
+                rows_read += 1
+                size += sum(map(text_size, gaps))
+                if size >= PIECE_BYTES:
                     break
-            if count < part.rows and size < PIECE_BYTES:
+            if rows_read < part.rows and size < PIECE_BYTES:
                 raise ShardError(part.shard.uri, "it holds fewer rows than its index says")
-            self._place, self._next_row = place, part.first_row + count
-            rest = replace(part, first_row=self._next_row, rows=part.rows - count)
-            return rows, rest if rest.rows else None
+            self._place = place
+            self._next_row = part.first_row + rows_read
+            if rows_read == part.rows:
+                return records, None
+            return records, replace(part, first_row=self._next_row, rows=part.rows - rows_read)
 
 
 def read_shard(shard: File, subtask: str | None, columns: Columns = QUESTIONS) -> Iterator[Question | Rejection]:
+    """Return an iterator over a question or a rejection for each gap in a shard."""
     rows = open_checked(shard, columns).rows(Span())
     return (gap for row, raw in enumerate(rows) for gap in parse_row(raw, shard.uri, row, subtask, columns))
 
@@ -116,12 +128,17 @@ def read_passages(shard: File, columns: Columns) -> Iterator[Passage | Rejection
 
 
 def read_shards(shards: Sequence[File], subtask: str | None, form: RowFormat) -> Iterator[Question | Rejection]:
-    require_named_columns(shards, columns := Columns(form))
+    """Check that the columns that the flags name exist, and return an iterator over all the shards' gaps."""
+    columns = Columns(form)
+    require_named_columns(shards, columns)
     return (row for shard in shards for row in read_shard(shard, subtask, columns))
 
 
 def usable_rows(shards: Sequence[File], form: RowFormat | None = None) -> Iterator[Question]:
-    """Yield the usable rows for an experiment, which compares systems and peers that take one gap."""
+    """Yield the shards' questions without the rejected rows, and raise UsageError at a row with many gaps.
+
+    The experiments use this, since they compare systems and peers that take one gap.
+    """
     for row in read_shards(shards, None, form or RowFormat()):
         if row.gap_number is not None:
             raise UsageError(f"Row {row.row} of {row.source} has many gaps. Give rows of one gap to this command.")

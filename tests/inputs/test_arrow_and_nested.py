@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 
 import pandas as pd
 import pyarrow as pa
@@ -64,10 +65,11 @@ def test_a_cut_or_damaged_arrow_file_is_unreadable(tmp_path, opener):
             read(tmp_path)
 
 
-def test_a_saved_dataset_is_its_listed_files_without_its_caches(folder, caplog):
-    for split, some in (("train", ROWS[:60]), ("test", ROWS[60:])):
+def test_a_saved_dataset_is_its_listed_files_without_its_caches(folder, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("recam"), "propagate", True)
+    for split, split_rows in (("train", ROWS[:60]), ("test", ROWS[60:])):
         for name in ("data-00000-of-00001.arrow", "cache-1a2b.arrow"):
-            files.write(f"{folder}/{split}/{name}", ipc(pa.ipc.new_stream, pa.Table.from_pylist(some)))
+            files.write(f"{folder}/{split}/{name}", ipc(pa.ipc.new_stream, pa.Table.from_pylist(split_rows)))
         files.write(f"{folder}/{split}/state.json", b'{"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}')
         files.write(f"{folder}/{split}/dataset_info.json", b"{}")
     files.write(f"{folder}/dataset_dict.json", b'{"splits": ["train", "test"]}')

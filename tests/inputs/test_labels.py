@@ -44,7 +44,7 @@ def test_labels_that_are_unclear_are_refused_with_the_cause(tmp_path, content, m
 
 def test_labels_that_numpy_saved_name_their_subtask_and_row(tmp_path):
     np.savetxt(path := tmp_path / "a.csv", [[2, 10, 0]], delimiter=",", header="subtask,row,label", comments="")
-    assert [(one.scope, one.key, one.option) for one in each_label(str(path), RowFormat())] == [("2", 10, 0)]
+    assert [(label.scope, label.key, label.option) for label in each_label(str(path), RowFormat())] == [("2", 10, 0)]
 
 
 def test_a_missing_or_doubled_file_is_named(tmp_path):

@@ -16,7 +16,7 @@ LAST = official.FILES[-1]
 
 @pytest.fixture
 def mirror(monkeypatch):
-    """It serves stand-ins, and fails at the last file as `fault` says."""
+    """Serve stand-ins for the official files, and fail at the last one as the server's `fault` says."""
     ids = {path: hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest() for path, body in CONTENTS.items()}
     monkeypatch.setattr(official, "FILES", [replace(file, blob_id=ids[file.path]) for file in official.FILES])
 

@@ -22,7 +22,13 @@ from tests.formats import delimited, json_lines, parquet, saved
 from tests.helpers import read_slice_rows, recam
 
 ROW = {"article": "Rain.", "question": "It is @placeholder.", "options": ["wet", "dry", "hot"], "label": 0}
-OWN = {"doc_id": "d1", "body": "Rain.", "cloze": "It is _____.", "choices": ["wet", "dry", "hot"], "gold": "dry"}
+OTHER_NAMES_ROW = {
+    "doc_id": "d1",
+    "body": "Rain.",
+    "cloze": "It is _____.",
+    "choices": ["wet", "dry", "hot"],
+    "gold": "dry",
+}
 NAMES = {"article": ("body",), "question": ("cloze",), "options": ("choices",), "label": ("gold",), "id": ("doc_id",)}
 WRITERS = {"a.jsonl": json_lines, "a.csv": delimited, "a.parquet": parquet}
 SAID = 'The mayor said: "It is open, and we are sorry."'
@@ -34,7 +40,9 @@ def read(folder, name, content, **form):
 
 
 def labels(folder, values, options=("wet", "dry", "hot"), **form):
-    rows = read(folder, "a.jsonl", json_lines([{**ROW, "options": options, "label": one} for one in values]), **form)
+    rows = read(
+        folder, "a.jsonl", json_lines([{**ROW, "options": options, "label": label} for label in values]), **form
+    )
     return [row.reason if isinstance(row, Rejection) else row.label for row in rows]
 
 
@@ -50,7 +58,7 @@ def spark_csv(rows, delimiter):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_columns_of_other_names_are_named_once_and_can_be_mapped(tmp_path, name):
-    content = WRITERS[name]([OWN | {"question": "Not this one."}] * 3)
+    content = WRITERS[name]([OTHER_NAMES_ROW | {"question": "Not this one."}] * 3)
     with pytest.raises(ShardError, match=r"'doc_id', 'body', .* none for article, options\. Pass --column article="):
         read(tmp_path, name, content)
     with pytest.raises(ShardError, match=r"none for article \('bdy'\)"):
@@ -130,11 +138,11 @@ def test_a_label_is_a_number_a_letter_or_a_text_or_marks_none(tmp_path):
 
 
 def test_labels_of_a_decimal_column_or_from_numpy_are_numbers(tmp_path):
-    rows = [{**ROW, "label": Decimal(one).quantize(Decimal("1e-10"))} for one in (0, 2, -1)]
+    rows = [{**ROW, "label": Decimal(number).quantize(Decimal("1e-10"))} for number in (0, 2, -1)]
     for name in ("a.parquet", "a.csv"):
         assert [row.label for row in read(tmp_path, name, WRITERS[name](rows))] == [0, 2, None]
-    assert labels(tmp_path, [f"{one:.18e}" for one in (0, 2, -100)] + ["1.0E0"]) == [0, 2, None, 1]
-    assert all("is not an option's number" in one for one in labels(tmp_path, ["1.5", "5e-01", "1e+99", "-2"]))
+    assert labels(tmp_path, [f"{number:.18e}" for number in (0, 2, -100)] + ["1.0E0"]) == [0, 2, None, 1]
+    assert all("is not an option's number" in reason for reason in labels(tmp_path, ["1.5", "5e-01", "1e+99", "-2"]))
 
 
 def test_a_label_that_could_mean_two_options_names_the_flag(tmp_path):
@@ -259,7 +267,7 @@ def test_a_column_in_the_path_is_one_like_any_other(tmp_path):
     assert read(tmp_path, "dt=1/a.jsonl", json_lines([ROW | {"dt": 2}]), keep_columns=("dt",))[0].kept == {"dt": 2}
 
 
-def test_what_spark_passes_over_is_passed_over(folder, caplog):
+def test_what_spark_passes_over_is_passed_over(folder):
     read = ["_lang=en/part-0.json", "part-0.json"]
     for name in (
         *read,

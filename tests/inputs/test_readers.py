@@ -20,8 +20,14 @@ QUESTIONS = [
     Question("Plain.", "A @placeholder.", ("a", "b", "c"), 2, row=2, id="x"),
 ]
 LISTED = [
-    {"id": one.id, "article": one.passage, "question": one.text, "options": list(one.options), "label": one.label}
-    for one in QUESTIONS
+    {
+        "id": question.id,
+        "article": question.passage,
+        "question": question.text,
+        "options": list(question.options),
+        "label": question.label,
+    }
+    for question in QUESTIONS
 ]
 ROWS = [
     {name: value for name, value in row.items() if name != "options"}

@@ -24,7 +24,7 @@ def rows(count, passages=("",)):
 
 @st.composite
 def shards(draw):
-    """A file's name and content, and the rows that it holds."""
+    """Draw a file's name and content, and the rows that it holds."""
     content = rows(draw(st.integers(0, 300)), draw(st.lists(AWKWARD, min_size=1, max_size=7)))
     kind = draw(st.sampled_from(["jsonl", "json", "csv", "tsv", "parquet"]))
     if kind == "parquet":
@@ -43,7 +43,7 @@ def shards(draw):
 
 
 def read_in_any_order(file, slice_size, random):
-    """Two workers take the slices between them, and some a second time."""
+    """Return a file's rows as two workers read them, who share its slices and read some a second time."""
     with mock.patch.object(slices, "slice_rows", lambda _: slice_size):
         parts = cut(file)
     order = parts + random.sample(parts, len(parts) // 2)

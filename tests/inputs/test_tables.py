@@ -19,15 +19,17 @@ from tests.helpers import recam, write_rows
 from tests.stand_in import ids, rows
 
 A, B, C = rows("a", 40), rows("b", 40), rows("c", 10)
-BY_DAY = [row | {"dt": day} for day, some in (("1 é", A), ("2", B)) for row in some]
+BY_DAY = [row | {"dt": day} for day, day_rows in (("1 é", A), ("2", B)) for row in day_rows]
 
 
 class Delta:
     def __init__(self, folder, *_):
         self.input, self._options = folder, {"aws_allow_http": "true"} if files.is_s3(folder) else None
 
-    def append(self, some, **options):
-        write_deltalake(self.input, pa.Table.from_pylist(some), mode="append", storage_options=self._options, **options)
+    def append(self, new_rows, **options):
+        write_deltalake(
+            self.input, pa.Table.from_pylist(new_rows), mode="append", storage_options=self._options, **options
+        )
 
     @property
     def table(self):
@@ -57,8 +59,8 @@ class Iceberg:
         self._catalog = load_catalog("lake")
         self._catalog.create_namespace("news")
 
-    def append(self, some):
-        table = pa.Table.from_pylist(some)
+    def append(self, new_rows):
+        table = pa.Table.from_pylist(new_rows)
         self._catalog.create_table_if_not_exists("news.cloze", table.schema).append(table)
 
     @property
@@ -95,7 +97,7 @@ def test_each_night_has_the_tables_present_rows_once_and_scores_only_new_ones(co
         record = corpus.record()
         assert (corpus.published(), sorted(corpus.asked)) == (ids(published), ids(scored))
         assert (record["new"]["scored"], sum(record["lost"].values())) == (len(scored), lost)
-        assert [one["snapshot"] for one in record["tables"]] == [table.snapshot()]
+        assert [entry["snapshot"] for entry in record["tables"]] == [table.snapshot()]
 
     table.append(A)
     table.append(B)

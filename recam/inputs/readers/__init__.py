@@ -1,4 +1,4 @@
-"""One reader for each kind of input file. A file's name decides its kind, or else --file-type."""
+"""Chooses the reader for an input file, by the file's name or else by --file-type."""
 
 import re
 
@@ -38,6 +38,7 @@ def is_delimited(uri: str, form: RowFormat) -> bool:
 
 
 def is_plain_text(uri: str, form: RowFormat) -> bool:
+    """Return whether a file is JSON, CSV or TSV without compression."""
     kind, codec = type_and_codec(uri, form)
     return not codec and _OPENERS[kind] in (open_json, open_delimited)
 
@@ -49,8 +50,13 @@ def open_reader(shard: File, columns: Columns) -> Reader:
 
 def type_and_codec(uri: str, form: RowFormat) -> tuple[str, str | None]:
     """Return a file's type, which is empty if nothing says it, and its compression."""
-    *_, before, last = ["", "", *(part.strip() for part in files.basename(uri).lower().split(".")[1:])]
-    kind, codec = (before, _CODECS[last]) if last in _CODECS else (last, None)
+    extensions = [part.strip() for part in files.basename(uri).lower().split(".")[1:]]
+    codec = None
+    if extensions and extensions[-1] in _CODECS:
+        codec = _CODECS[extensions.pop()]
+    kind = extensions[-1] if extensions else ""
     if form.file_type and not kind:
         return form.file_type, codec
-    return "json" if kind not in _OPENERS and _FIREHOSE.search(uri) else kind, codec
+    if kind not in _OPENERS and _FIREHOSE.search(uri):
+        return "json", codec
+    return kind, codec

@@ -1,4 +1,4 @@
-"""Arrow's two IPC formats: the file, which Feather is too, and the stream. Spans are counted in record batches."""
+"""Reads Arrow's two IPC formats: the file, which Feather is too, and the stream. Spans count record batches."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class ArrowReader(ColumnarReader):
         sizes = [(batch.num_rows, batch.nbytes) for batch in self._batches(0)]
         *firsts, total = accumulate((rows for rows, _ in sizes), initial=0)
         row_bytes = sum(size for _, size in sizes) / max(total, 1)
-        can_seek = total and self._is_file()  # a stream can be read only from its start
+        can_seek = total > 0 and self._has_file_format()  # a stream can be read only from its start
 
         def span(first: int, _stop: int) -> Span:
             number = bisect_right(firsts, first) - 1
@@ -46,13 +46,14 @@ class ArrowReader(ColumnarReader):
             for first in range(0, batch.num_rows, ROW_STEP):
                 yield from table_rows(used.slice(first, ROW_STEP), self.columns)
 
-    def _is_file(self) -> bool:
+    def _has_file_format(self) -> bool:
         return files.RangeReader(self.shard).read(len(_FILE_MAGIC)) == _FILE_MAGIC
 
     def _batches(self, first: int) -> Iterator[pa.RecordBatch]:
+        """Yield the validated record batches, from number `first` on. For a stream, `first` must be 0."""
         source = files.stream(self.shard, buffer_bytes=HEAD_BYTES)
         with damage_explained(self.shard, "Arrow or Feather 2"):
-            if self._is_file():
+            if self._has_file_format():
                 reader = pa.ipc.open_file(source)
                 batches: Iterator[pa.RecordBatch] = map(reader.get_batch, range(first, reader.num_record_batches))
             else:

@@ -1,4 +1,4 @@
-"""What every reader does, and what those of text share."""
+"""Defines what every reader does, and what the readers of text files share."""
 
 import io
 from abc import ABC, abstractmethod
@@ -24,7 +24,7 @@ HEAD_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of a file that can be read by itself. `start` and `stop` are in the reader's own units."""
+    """A `Span` is a stretch of a file that can be read by itself. `start` and `stop` are in the reader's own units."""
 
     first_row: int = 0
     start: int | None = None  # None: from the file's first row
@@ -33,21 +33,26 @@ class Span:
 
 @dataclass(frozen=True)
 class Index:
+    """An `Index` gives a file's number of rows, and where any run of them lies."""
+
     rows: int
-    span: Callable[[int, int], Span]  # one that holds the rows from the first number up to the second
-    size: Callable[[int, int], int]  # of those rows in bytes, uncompressed, and roughly
+    span: Callable[[int, int], Span]  # given (first, stop), returns a span that holds those rows
+    size: Callable[[int, int], int]  # given (first, stop), returns roughly their bytes, uncompressed
 
 
 @dataclass(frozen=True)
 class Reader(ABC):
-    """Travels to workers with each slice. A file that cannot be read at all raises ShardError."""
+    """A `Reader` reads the raw rows of one file, and raises ShardError if the file cannot be read at all.
+
+    It holds nothing open, since it travels to workers with each slice.
+    """
 
     shard: File
     columns: Columns
 
     @abstractmethod
     def names(self) -> Iterator[Sequence[str]]:
-        """Of a table's columns if it has rows, or else of each row's fields."""
+        """Yield the names in a file: its columns once if it has a schema or header, and else each row's fields."""
 
     @abstractmethod
     def index(self, most_rows: int | None = None) -> Index:
@@ -55,23 +60,28 @@ class Reader(ABC):
 
     @abstractmethod
     def rows(self, span: Span, buffer_bytes: int = READ_BYTES) -> Iterator[RawRow]:
-        """Every row in `span`, good or bad, and the same rows whichever span they are read from."""
+        """Yield every row in `span`, good or bad. A row reads the same from any span that holds it."""
 
 
 @dataclass(frozen=True)
 class TextReader(Reader):
+    """A `TextReader` reads a text file, which may be compressed. Its spans count bytes."""
+
     codec: str | None
 
     @abstractmethod
     def split(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, RawRow]]:
-        """Each row with its offset in `stream`, which begins at a row or, if `at_start`, where the file does."""
+        """Yield each row of `stream` with its offset.
+
+        The stream begins at a row, or where the file does if `at_start`.
+        """
 
     def index(self, most_rows: int | None = None) -> Index:
-        starts, total, offset = array("q"), 0, 0
+        starts = array("q")  # the offset of every ROW_STEP-th row
+        total, last_offset = 0, 0
         with open_text(self.shard, self.codec) as stream:
-            for offset, _ in islice(
-                self.split(stream, at_start=True), most_rows or None
-            ):  # the last offset stands for the end
+            for offset, _ in islice(self.split(stream, at_start=True), most_rows or None):
+                last_offset = offset
                 if total % ROW_STEP == 0:
                     starts.append(offset)
                 total += 1
@@ -82,7 +92,10 @@ class TextReader(Reader):
             return Span(first, starts[first // ROW_STEP], starts[stop // ROW_STEP] if stop < total else None)
 
         def size(first: int, stop: int) -> int:
-            return (starts[stop // ROW_STEP] if stop < total else offset) - starts[first // ROW_STEP] if total else 0
+            if not total:
+                return 0
+            end = starts[stop // ROW_STEP] if stop < total else last_offset  # near enough to the file's end
+            return end - starts[first // ROW_STEP]
 
         return Index(total, span, size)
 
@@ -95,13 +108,14 @@ class TextReader(Reader):
 def open_text(
     shard: File, codec: str | None, start: int = 0, stop: int | None = None, buffer_bytes: int = READ_BYTES
 ) -> Iterator[IO[bytes]]:
+    """Open a range of a file as a stream of decompressed bytes. Damage found while reading raises ShardError."""
     stream = files.stream(shard, start, stop, buffer_bytes)
     with damage_explained(shard, codec or "text"):
         yield io.BufferedReader(pa.CompressedInputStream(stream, codec), HEAD_BYTES) if codec else stream
 
 
 def lines(stream: IO[AnyStr], endings: tuple[AnyStr, ...]) -> Iterator[tuple[int, AnyStr]]:
-    """Each line with its offset. Of a line past the limit only enough to tell, so that it is never held whole."""
+    """Yield each line of a stream with its offset. A line past the limit is cut just after it, and never held whole."""
     end = 0
     while line := stream.readline(MAX_ROW_BYTES + len("\r\n")):
         offset, end, rest = end, end + len(line), line

@@ -1,4 +1,4 @@
-"""What the readers of Parquet and Arrow share."""
+"""Holds what the readers of Parquet and Arrow share."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -32,17 +32,22 @@ def table_rows(batch: pa.RecordBatch, columns: Columns) -> Iterator[RawRow]:
     def row(number: int) -> Iterator[tuple[str, Any]]:
         if not cells:
             cells.extend(_cells(column, name, columns) for name, column in zip(names, batch.columns, strict=True))
-        yield from zip(names, [own[number] for own in cells], strict=True)
+        yield from zip(names, [column_cells[number] for column_cells in cells], strict=True)
 
     names = batch.schema.names
     return map(row, range(batch.num_rows))
 
 
 def _cells(column: pa.Array, name: str, columns: Columns) -> list[Any]:
-    """Plain values, or arrays of one, which keep their type. A value that Python cannot hold costs only its row."""
-    if not ((use := columns.use(name)) and use.kept_as):
+    """Return a column's cells as Python values, or as Arrow arrays of one value if the column is kept.
+
+    Arrays keep their type. They also stand in if Python cannot hold some value, which then costs only its own row.
+    """
+    use = columns.use(name)
+    if not (use and use.kept_as):
         with suppress(ValueError, OverflowError):
             return column.to_pylist(maps_as_pydicts="lossy")
-    column = column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
+    if isinstance(column, pa.DictionaryArray):
+        column = column.dictionary_decode()
     column = column.cast(without_views(column.type))
     return [column.slice(row, 1) for row in range(len(column))]

@@ -1,4 +1,4 @@
-"""Parquet. Spans are counted in row groups, and only the columns that are used are fetched."""
+"""Reads Parquet files. Spans count row groups, and only the columns that are used are fetched."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from recam.storage.parquet import open_parquet
 
 
 def open_parquet_reader(shard: File, columns: Columns, codec: str | None) -> Reader:
-    """In `.parquet.gzip`, the codec is the one inside the file."""
+    """Return a Parquet file's reader. It ignores `codec`, which in `.parquet.gzip` is the one inside the file."""
     return ParquetReader(shard, columns)
 
 

@@ -1,4 +1,7 @@
-"""Folders whose own files say which data files count. They also hold removed rows, so a listing would misread them."""
+"""Finds the tables among the inputs: folders whose own log says which of their data files count.
+
+Such a folder also holds files with removed rows, so a plain listing would misread it.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +20,7 @@ from recam.storage import files, s3
 class _Format(NamedTuple):
     title: str
     log: str  # a regular expression for a path in the table's folder
-    read: Callable[[str, RowFormat], Snapshot | None] | None = None
+    read: Callable[[str, RowFormat], Snapshot | None] | None = None  # None for a format that recam refuses
 
 
 # Of a folder with several logs, the first counts.
@@ -41,12 +44,11 @@ def snapshots_of(
     `found` is all that lies below `root`, which may be a table's partition. `reaches` tells of a folder whether the
     input would have its Parquet files, since a table that has none left must still drop its results.
     """
-    logs = [(uri, match) for uri in (*found, *_logs_above(root)) if (match := _ANY_LOG.search(f"/{uri}"))]
-    tables = sorted({((match.lastindex or 1) - 1, f"/{uri}"[: match.start()][1:] or ".") for uri, match in logs})
+    tables = _tables_among([*found, *_logs_above(root)])
     wanted = list(filter(is_wanted, found)) if tables else []
     snapshots: dict[str, Snapshot] = {}
-    for number, folder in tables:
-        kind, has_input = _FORMATS[number], any(folder == "." or uri.startswith(f"{folder}/") for uri in wanted)
+    for kind, folder in tables:
+        has_input = any(folder == "." or uri.startswith(f"{folder}/") for uri in wanted)
         if folder in snapshots or not (has_input or (kind.read and reaches(folder))):
             continue
         if not kind.read:
@@ -69,7 +71,19 @@ def delta_table_around(folder: str, form: RowFormat) -> Snapshot | None:
     return None
 
 
+def _tables_among(uris: Sequence[str]) -> list[tuple[_Format, str]]:
+    """Return the format and folder of each table that has a log file among `uris`, in the order of `_FORMATS`."""
+    tables: set[tuple[int, str]] = set()
+    for uri in uris:
+        path = f"/{uri}"
+        if match := _ANY_LOG.search(path):
+            format_index = (match.lastindex or 1) - 1  # the pattern has one group for each format
+            tables.add((format_index, path[1 : match.start()] or "."))
+    return [(_FORMATS[format_index], folder) for format_index, folder in sorted(tables)]
+
+
 def _logs_above(folder: str) -> list[str]:
+    """Return the log files of any table of which `folder` may be a partition, by looking in the folders above it."""
     log_folders = [kind.log.partition("/")[0].replace("\\", "") for kind in _FORMATS if "/" in kind.log]
     logs = []
     while _INSIDE_A_TABLE.fullmatch(files.basename(folder)):

@@ -1,4 +1,4 @@
-"""The live files of a Delta table, as `deltalake` finds them."""
+"""Finds the live files of a Delta table, with `deltalake`."""
 
 from recam.core.formats import RowFormat
 from recam.inputs.columns import path_columns
@@ -13,6 +13,7 @@ _KNOWN_FEATURES = {
 
 
 def read_delta(folder: str, _form: RowFormat) -> Snapshot:
+    """Return a Delta table's present snapshot, or raise UsageError if it uses a feature that recam would misread."""
     with reading_log(folder, "delta"):
         from deltalake import DeltaTable
 

@@ -1,4 +1,4 @@
-"""The live files of an Iceberg table, as `pyiceberg` finds them."""
+"""Finds the live files of an Iceberg table, with `pyiceberg`."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ METADATA = ".metadata.json"
 
 
 def is_iceberg_name(location: str) -> bool:
-    """True for iceberg://CATALOG/NAMESPACE.TABLE."""
+    """Return whether a location names a table in a catalog, as iceberg://CATALOG/NAMESPACE.TABLE."""
     return location.startswith(_IN_CATALOG)
 
 

@@ -1,4 +1,4 @@
-"""The files of a folder that `save_to_disk` of Hugging Face's `datasets` has written."""
+"""Finds the data files in a folder that `save_to_disk` of Hugging Face's `datasets` has written."""
 
 import json
 

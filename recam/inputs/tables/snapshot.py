@@ -1,4 +1,4 @@
-"""One state of a table, and what the readers of all table formats share."""
+"""Describes one state of a table, and holds what the readers of all table formats share."""
 
 import os
 import re
@@ -21,6 +21,8 @@ _OWN_FILES = {
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A `Snapshot` is one version of a table, with the data files that are live in it."""
+
     folder: str
     format: str
     version: str | None  # as the table's own tools name it
@@ -31,13 +33,15 @@ class Snapshot:
         """Make a snapshot from the paths in a table's log, which must lie in its folder."""
         uris, home = frozenset(map(as_uri, paths)), as_uri(folder)
         # Nothing would tell that the table has removed such a file, so its results would stay for ever.
-        if outside := min((uri for uri in uris if not uri.startswith(f"{home}/")), default=None):
-            refuse(folder, f"data files outside its folder, such as {outside}", "Copy its rows into a table of its own")
+        outside = [uri for uri in uris if not uri.startswith(f"{home}/")]
+        if outside:
+            feature = f"data files outside its folder, such as {min(outside)}"
+            refuse(folder, feature, "Copy its rows into a table of its own")
         live = frozenset(files.join(folder, files.relative(uri, home)).removeprefix("./") for uri in uris)
         return cls(folder, format, None if version is None else str(version), live)
 
     def holds(self, uri: str) -> bool:
-        """True if `uri` is one of the table's own files, live or not, and no other file that lies in its folder."""
+        """Return whether `uri` is one of the table's files, live or not, and not a stray file in its folder."""
         is_inside = self.folder == "." or uri.startswith(f"{self.folder}/")
         return is_inside and bool(_OWN_FILES[self.format].fullmatch(files.relative(uri, self.folder)))
 
@@ -47,16 +51,17 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class TableInput:
-    """The part of a table that one input asks for, such as a partition."""
+    """A `TableInput` is the part of a table that one input asks for, such as a partition."""
 
     snapshot: Snapshot
     is_wanted: Callable[[str], bool]
 
     def covers(self, uri: str) -> bool:
+        """Return whether `uri` is a file of the table, live or not, in the part that the input asks for."""
         return self.snapshot.holds(uri) and self.is_wanted(uri)
 
     def live_files(self, listed: Iterable[File]) -> list[File]:
-        """Return its data files. Those that were committed after `listed` was made are looked up."""
+        """Return the table's live data files that the input asks for, looking up any that `listed` is too old for."""
         wanted = set(filter(self.is_wanted, self.snapshot.live))
         found = {file.uri: file for file in listed if file.uri in wanted}
         later = sorted(wanted - found.keys())
@@ -79,7 +84,7 @@ def refuse(table: str, feature: str, remedy: str) -> NoReturn:
 
 @contextmanager
 def reading_log(table: str, extra: str) -> Iterator[None]:
-    """Turn the errors of a table format's library into ours. `extra` is the one that installs it."""
+    """Turn the errors of a table format's library into recam's. `extra` is recam's extra that installs the library."""
     try:
         yield
     except RecamError:
