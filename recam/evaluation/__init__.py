@@ -1,1 +1,1 @@
-"""What is worked out from finished runs, with no model."""
+"""Works out metrics, comparisons and status from finished runs, with no model."""

@@ -1,4 +1,4 @@
-"""Where a run's mistakes come from."""
+"""Shows where a run's mistakes come from."""
 
 from typing import Any
 
@@ -27,13 +27,14 @@ Cells = list[tuple[ByConfidence, Tally]]
 
 
 def analyze(run: FinishedRun, shown: int, subtask: str | None = None, passages: bool = False) -> dict[str, Any]:
-    """With the `shown` mistakes that the system was surest of."""
+    """Return a run's accuracy and calibration by subtask and deciding stage, and its `shown` surest mistakes."""
     by_subtask = grouped((cell[0].subtask, cell) for cell in run.breakdown.by_confidence)
     names = with_crossings({name: name for name in by_subtask}, run.settings)
     if subtask and subtask not in names:
         raise UsageError(f"The run has no subtask {subtask}. Choose from {', '.join(list(names)[:10])}.")
-    subtask = subtask and names[subtask]
-    by_subtask = {subtask: by_subtask[subtask]} if subtask else by_subtask
+    if subtask:
+        subtask = names[subtask]  # it may have been given by the name of its crossing
+        by_subtask = {subtask: by_subtask[subtask]}
     described = {name: _with_branches(cells, run.counts.design_effect(name)) for name, cells in by_subtask.items()}
     overall = _with_branches(run.breakdown.by_confidence, run.counts.design_effect())
     return {
@@ -52,8 +53,9 @@ def analyze(run: FinishedRun, shown: int, subtask: str | None = None, passages: 
 
 
 def _with_branches(cells: Cells, design_effect: float) -> dict[str, Any]:
+    """Return the figures of some rows as a whole, and under `branches` those for each stage that decided them."""
     by_branch = grouped((cell[0].branch, cell) for cell in cells)
-    branches = {branch: _describe(its_cells, design_effect) for branch, its_cells in by_branch.items()}
+    branches = {branch: _describe(branch_cells, design_effect) for branch, branch_cells in by_branch.items()}
     return {**_describe(cells, design_effect), "branches": branches}
 
 

@@ -1,4 +1,4 @@
-"""Two runs on the same rows, compared row by row."""
+"""Compares two runs on the same rows, row by row."""
 
 import heapq
 import os
@@ -22,34 +22,44 @@ _COMPARED = (*_SAME_ROW, "source", "id", "label", "prediction", "answer", "proba
 
 
 @dataclass
-class _Pairs:
+class _PairCounts:
+    """A `_PairCounts` counts how two runs' predictions for the same rows agree and differ."""
+
     rows: int = 0
     changed: int = 0
     labelled: int = 0
     both_right: int = 0
     fixed: int = 0  # right in the second run alone
-    broken: int = 0
+    broken: int = 0  # right in the first run alone
     squared_gains: int = 0  # summed over the rows, each with all its gaps
     gap_pairs: tuple[GapPairs, GapPairs] = (GapPairs(), GapPairs())  # of each run
 
     def add(self, gaps: Sequence[tuple[PredictionRow, PredictionRow]]) -> None:
         """Count the two runs' predictions for the gaps of one row."""
-        labelled = right_in_a = right_in_b = 0
+        labelled = both_right = fixed = broken = 0
         for a, b in gaps:
-            self.rows += 1
-            self.changed += a["prediction"] != b["prediction"]
-            if a["label"] is not None and not (a["seen"] or b["seen"]):
-                was_right, is_right = a["prediction"] == a["label"], b["prediction"] == b["label"]
-                labelled, right_in_a, right_in_b = labelled + 1, right_in_a + was_right, right_in_b + is_right
-                self.both_right += was_right and is_right
-                self.fixed += is_right and not was_right
-                self.broken += was_right and not is_right
+            if a["prediction"] != b["prediction"]:
+                self.changed += 1
+            if a["label"] is None or a["seen"] or b["seen"]:
+                continue
+            labelled += 1
+            was_right, is_right = a["prediction"] == a["label"], b["prediction"] == b["label"]
+            if was_right and is_right:
+                both_right += 1
+            elif is_right:
+                fixed += 1
+            elif was_right:
+                broken += 1
+        self.rows += len(gaps)
         self.labelled += labelled
-        self.squared_gains += (right_in_b - right_in_a) ** 2
+        self.both_right += both_right
+        self.fixed += fixed
+        self.broken += broken
+        self.squared_gains += (fixed - broken) ** 2
         if labelled > 1:
             self.gap_pairs = (
-                GapPairs.total([self.gap_pairs[0], GapPairs.of_row(labelled, right_in_a)]),
-                GapPairs.total([self.gap_pairs[1], GapPairs.of_row(labelled, right_in_b)]),
+                GapPairs.total([self.gap_pairs[0], GapPairs.of_row(labelled, both_right + broken)]),
+                GapPairs.total([self.gap_pairs[1], GapPairs.of_row(labelled, both_right + fixed)]),
             )
 
     def describe(self) -> dict[str, Any]:
@@ -76,11 +86,14 @@ class _Pairs:
 def compare(
     first: FinishedRun, second: FinishedRun, shown: int, note_change: Callable[[dict[str, Any]], object]
 ) -> dict[str, Any]:
-    """`note_change` gets every row whose answer changed, and the result has the first `shown`."""
-    subtasks: dict[str, _Pairs] = defaultdict(_Pairs)
+    """Return two runs' accuracies and a paired test of their difference for each subtask, and `shown` changed rows.
+
+    `note_change` is called with every row whose answer changed.
+    """
+    subtasks: dict[str, _PairCounts] = defaultdict(_PairCounts)
     unpaired = {"only_in_a": 0, "only_in_b": 0, "differing_input": 0}
     changes: list[dict[str, Any]] = []
-    overall = _Pairs()
+    overall = _PairCounts()
 
     def paired() -> Iterator[tuple[PredictionRow, PredictionRow]]:
         for a, b in side_by_side(first, second):
@@ -89,7 +102,10 @@ def compare(
             elif not is_same_row(a, b):
                 unpaired["differing_input"] += 1
             else:
-                a["label"] = b["label"] = b["label"] if a["label"] is None else a["label"]
+                if a["label"] is None:  # either run's label serves for both
+                    a["label"] = b["label"]
+                else:
+                    b["label"] = a["label"]
                 yield a, b
 
     for _, of_row in groupby(paired(), lambda pair: (pair[0]["source"], pair[0]["row"])):
@@ -98,8 +114,10 @@ def compare(
         overall.add(gaps)
         for a, b in gaps:
             if a["prediction"] != b["prediction"]:
-                note_change(change := _change(a, b))
-                changes += [change] * (len(changes) < shown)
+                change = _change(a, b)
+                note_change(change)
+                if len(changes) < shown:
+                    changes.append(change)
     if not subtasks:
         cause = (
             "Their rows differ in text or label" if unpaired["differing_input"] else "No file has the same name in both"
@@ -118,24 +136,27 @@ def compare(
 
 
 def is_same_row(a: PredictionRow, b: PredictionRow) -> bool:
+    """Return whether two predictions are for the same question, options and passage length, and no labels conflict."""
     return all(a[name] == b[name] for name in _SAME_ROW) and len({a["label"], b["label"]} - {None}) < 2
 
 
 def require_no_worse(comparison: dict[str, Any]) -> None:
-    tested = {name: own for name, own in comparison["subtasks"].items() if own["p_value"] is not None}
-    worse = [name for name, own in tested.items() if own["significant"] and own["broken"] > own["fixed"]]
-    if worse or not tested:
-        error = (
-            GateError(f"B is significantly worse than A on subtask {' and '.join(worse)}.")
-            if worse
-            else UsageError("--fail-if-worse has nothing to judge, since the runs share no labelled row.")
-        )
-        raise error.with_result(comparison)
+    """Raise GateError if the second run is significantly worse on any subtask, or UsageError if none was tested."""
+    tested = {name: figures for name, figures in comparison["subtasks"].items() if figures["p_value"] is not None}
+    if not tested:
+        message = "--fail-if-worse has nothing to judge, since the runs share no labelled row."
+        raise UsageError(message).with_result(comparison)
+    worse = [
+        name for name, figures in tested.items() if figures["significant"] and figures["broken"] > figures["fixed"]
+    ]
+    if worse:
+        raise GateError(f"B is significantly worse than A on subtask {' and '.join(worse)}.").with_result(comparison)
 
 
 def side_by_side(
     first: FinishedRun, second: FinishedRun
 ) -> Iterator[tuple[PredictionRow | None, PredictionRow | None]]:
+    """Yield two runs' predictions in pairs, by file, row and gap, with None where a run lacks that one."""
     lengths = _prefix_lengths(first.sources, second.sources)
 
     def keyed(side: int, run: FinishedRun) -> Iterator[tuple[tuple[str, int, int], int, PredictionRow]]:
@@ -148,7 +169,10 @@ def side_by_side(
 
 
 def _prefix_lengths(first: list[str], second: list[str]) -> tuple[int, int]:
-    """What to cut from each run's sources so that most pair up, since one corpus may be a copy of the other."""
+    """Return how many characters to cut from the start of each run's sources so that most of them pair up.
+
+    One run's corpus may be a copy of the other's, in another folder.
+    """
     if len(first) == len(second) == 1:
         return len(first[0]), len(second[0])
     if not set(first).isdisjoint(second):

@@ -1,4 +1,4 @@
-"""How the last scoring run of a folder ended, for a scheduler and for whoever is on call."""
+"""Tells a scheduler, or whoever is on call, how the last scoring run of a folder ended."""
 
 import time
 from collections.abc import Sequence
@@ -25,28 +25,31 @@ def ended_runs(location: str) -> list[Record]:
     folder = files.normalize(location)
     with s3.short_retries():
         holder, records = living_holder(folder) or {}, latest_records(folder, _SEARCHED_RECORDS)
-    going = holder.get("progress", {}).get("run")
+    running_id = holder.get("progress", {}).get("run")
 
     def has_ended(record: Record) -> bool:
-        is_going = going and record["status"] == "unfinished" and record.get("run") == going
-        return not is_going and record["status"] != "rolled_back"
+        is_running = running_id and record["status"] == "unfinished" and record.get("run") == running_id
+        return not is_running and record["status"] != "rolled_back"
 
     runs = [
         {"exit_code": _EXIT_CODES.get(record["status"], 1)} | record | {"ended": _started(record) + record["seconds"]}
         for record in filter(has_ended, reversed(records.values()))
     ]
     # A run that was refused since another had the folder began after that one, and ended before it.
-    past = time.time() + _CLOCK_SKEW
-    return sorted(runs, key=lambda run: run["ended"] if run["ended"] <= past else 0, reverse=True)
+    latest_plausible = time.time() + _CLOCK_SKEW
+    return sorted(runs, key=lambda run: run["ended"] if run["ended"] <= latest_plausible else 0, reverse=True)
 
 
 def _started(record: Record) -> float:
-    """Return the time from the run's name, which is finer than `started`, if the record has one."""
+    """Return when a run began, as a timestamp. The time in the run's name goes first, since it is finer."""
     return datetime.fromisoformat(record.get("run", "").partition("-")[0] or record["started"]).timestamp()
 
 
 def failure_of(runs: Sequence[Record], max_age: float, location: str) -> RecamError | None:
-    """Return an error with the last run's own exit code, or with 1 if none has ended within `max_age` seconds."""
+    """Return an error if the newest run failed or none has ended within `max_age` seconds, and else None.
+
+    The error for a failed run has that run's exit code.
+    """
     if not runs or time.time() - runs[0]["ended"] > max_age:
         age = timedelta(seconds=round(max_age))
         return RecamError(f"No run on {location} has ended in the last {age}. Check what starts it.")

@@ -1,4 +1,4 @@
-"""How an output folder stands, from its small documents alone. Nothing is changed."""
+"""Reports how an output folder stands, from its small documents alone, and changes nothing."""
 
 from typing import Any
 
@@ -12,19 +12,22 @@ from recam.storage import files, s3, swap
 from recam.storage.documents import document_bytes
 from recam.storage.lease import living_holder
 
-_OF_A_RUN = ("run", "started", "seconds", "status", "exit_code", "error", "submission_id", "inputs", "system")
+_RUN_FIELDS = ("run", "started", "seconds", "status", "exit_code", "error", "submission_id", "inputs", "system")
 
 
 def status(location: str, shown: int = 5) -> dict[str, Any]:
+    """Return what a folder has published and holds back, what is running on it, and its last `shown` runs."""
     folder = files.normalize(location)
     with s3.short_retries():
         holder, stored, records = living_holder(folder), overview(folder), latest_records(folder, shown)
         description = None if stored.run else trained.read_description(folder)
         metrics_file = files.read_versioned(files.join(folder, METRICS))
-        lags_log = stored.publications and (metrics_file or [None])[0] != document_bytes(stored.metrics)
+        copied_metrics = metrics_file[0] if metrics_file else None
+        lags_log = stored.publications and copied_metrics != document_bytes(stored.metrics)
         is_half_published = not holder and bool(lags_log or swap.pending_plan(folder))
     if not (holder or stored.run or records or description):
-        if overview(sample := files.join(folder, SAMPLE)).run:
+        sample = files.join(folder, SAMPLE)
+        if overview(sample).run:
             raise UsageError(f"{folder} holds only a sample. For that, give {sample}.")
         raise UsageError(f"{folder} holds no run. Give the --output of `recam score`, `summarize` or `train`.")
     trained_system = {"*": SystemSpec(**description["system"])} if description else {}
@@ -40,14 +43,14 @@ def status(location: str, shown: int = 5) -> dict[str, Any]:
         "metrics": stored.metrics or None,
         "held": stored.held,
         "publications": stored.publications,
-        "runs": [_run(record, progress.get("run")) for record in reversed(records.values())],
+        "runs": [_describe_run(record, progress.get("run")) for record in reversed(records.values())],
     }
 
 
-def _run(record: dict[str, Any], going: str | None) -> dict[str, Any]:
-    run = {name: record.get(name) for name in _OF_A_RUN}
+def _describe_run(record: dict[str, Any], running_id: str | None) -> dict[str, Any]:
+    run = {name: record.get(name) for name in _RUN_FIELDS}
     if run["status"] == "unfinished":
-        run["status"] = "running" if going and run["run"] == going else "killed"
+        run["status"] = "running" if running_id and run["run"] == running_id else "killed"
     return run | {
         "new_rows": record.get("new", {}).get("scored"),
         "lost_rows": sum(record.get("lost", {}).values()),

@@ -1,4 +1,4 @@
-"""A run's answers in the organisers' format: a zip of subtaskN.csv, with lines of `row,option` and no header."""
+"""Writes a run's answers in the organisers' format: a zip of subtaskN.csv, with `row,option` lines and no header."""
 
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,14 @@ from recam.storage import files
 
 
 def write_submission(run: FinishedRun, location: str, subtask: str | None) -> dict[str, Any]:
-    """`subtask` names the rows that have none. Nothing is written unless every row has an answer."""
+    """Write a run's answers as the organisers' zip, and return the number of rows in each of its files.
+
+    `subtask` is for the rows that have none. Nothing is written unless every row has an answer.
+    """
     output = files.normalize(location)
     run.require_exact_inputs()
-    for rejection in run.rejections():
+    rejection = next(iter(run.rejections()), None)
+    if rejection:
         raise UsageError(
             f"{counted(run.counts.rejected, 'row was', 'rows were')} rejected, and so without an answer. "
             f"One is row {rejection.row} of {rejection.source}: {rejection.reason}.\nMend them, and score again."
@@ -24,22 +28,25 @@ def write_submission(run: FinishedRun, location: str, subtask: str | None) -> di
     names = _file_names(run, subtask)
     with files.drafted(output) as draft:
         _write(run, names, draft)
-    rows = {name: run.counts.scored[own] for own, name in names.items()}
+    rows = {name: run.counts.scored[run_subtask] for run_subtask, name in names.items()}
     return {"format_version": FORMAT_VERSION, "output": output, "files": rows}
 
 
-def _file_names(run: FinishedRun, subtask: str | None) -> dict[str, str]:
+def _file_names(run: FinishedRun, given_subtask: str | None) -> dict[str, str]:
+    """Return the name of the CSV file for each of a run's subtasks, or raise UsageError if one has no number."""
     found = sorted(run.counts.scored)
     if not found:
         raise UsageError(f"{run.folder} holds no rows.")
-    if subtask and (UNSPECIFIED not in found or subtask in found):
+    if given_subtask and (UNSPECIFIED not in found or given_subtask in found):
         raise UsageError(f"--subtask is for rows without one, and the run has {', '.join(found[:5])}. Leave it out.")
-    numbers = {own: subtask or own if own == UNSPECIFIED else own for own in found}
-    for own, number in numbers.items():
+    names = {}
+    for subtask in found:
+        number = given_subtask if given_subtask and subtask == UNSPECIFIED else subtask
         if not (number.isascii() and number.isdecimal()):
-            remedy = "Say which it is, as in --subtask 1" if own == UNSPECIFIED else "Score again with --subtask"
+            remedy = "Say which it is, as in --subtask 1" if subtask == UNSPECIFIED else "Score again with --subtask"
             raise UsageError(f"The organisers number their subtasks, and some rows have '{number}'. {remedy}.")
-    return {own: f"subtask{number}.csv" for own, number in numbers.items()}
+        names[subtask] = f"subtask{number}.csv"
+    return names
 
 
 def _write(run: FinishedRun, names: dict[str, str], path: Path) -> None:

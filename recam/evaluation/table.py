@@ -1,4 +1,4 @@
-"""Any number of runs, and other programs' predictions, as a paper's table. Each is tested against the first."""
+"""Compares any number of runs, and other programs' predictions, in a table such as a paper has."""
 
 import logging
 import os
@@ -25,13 +25,16 @@ from recam.storage import files
 
 Predictions = FinishedRun | str  # the second is a file from another program
 
-_NONE, _LEFT_OUT = -1, -2  # no label or no answer; a row that the run lacks, or was trained on
+_NONE = -1  # no label, or no answer
+_LEFT_OUT = -2  # a row that the run lacks, or was trained on
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _Entry:
+    """An `_Entry` holds the answers of one run, or of one file of predictions."""
+
     source: Predictions
     answers: np.ndarray  # for each row of the first run
 
@@ -42,14 +45,14 @@ class _Entry:
 
 @dataclass(frozen=True)
 class _Results:
-    """Of one system, on one subtask."""
+    """A `_Results` says which rows one system got right, with each of its seeds."""
 
     right: np.ndarray  # [seeds, rows]
     has_seed: bool  # it may have been trained, and so owes something to luck
 
     @classmethod
     def of(cls, group: Sequence[_Entry], rows: np.ndarray, labels: np.ndarray) -> "_Results | None":
-        """None for a file that leaves out all of these rows."""
+        """Return the results of a group's runs on the mask `rows`, or None for a file that answers none of them."""
         source = group[0].source
         if isinstance(source, str) and (group[0].answers[rows] == _NONE).all():
             return None
@@ -58,83 +61,96 @@ class _Results:
 
 
 def table(sources: Sequence[Predictions], form: RowFormat, titles: Sequence[str] = ()) -> dict[str, Any]:
-    """On the labelled rows that all runs have, and none was trained on. A row takes a byte for each run.
+    """Return each system's accuracy on each subtask, with a test of its difference from the first system.
 
-    `titles`, if given, name the systems.
+    Only the labelled rows count that all runs have and that none was trained on. Runs that differ only in their seeds
+    are one system. `titles`, if given, name the systems. A row takes a byte of memory for each run.
     """
     reference = next((source for source in sources if isinstance(source, FinishedRun)), None)
     if not reference:
         raise UsageError("Give at least one output of `recam score`, which has the rows and their labels.")
-    names = sorted(reference.counts.scored)
-    own_places, own_labels, own_rows = array("i"), array("b"), array("i")
-    for number, (_, gaps) in enumerate(groupby(reference.predictions(), itemgetter("source", "row"))):
-        for gap in gaps:
-            own_places.append(names.index(gap["subtask"]))
-            own_labels.append(_NONE if gap["label"] is None else gap["label"])
-            own_rows.append(number)
-    places, labels, input_rows = np.array(own_places), np.array(own_labels), np.array(own_rows)
-    entries = [_Entry(one, np.fromiter(_answers(reference, one, form, labels), np.int8)) for one in sources]
+    subtasks = sorted(reference.counts.scored)
+    subtask_indexes, labels, input_rows = _reference_columns(reference, subtasks)
+    entries = [_Entry(source, np.fromiter(_answers(reference, source, form, labels), np.int8)) for source in sources]
     usable = np.all([labels != _NONE, *(entry.answers != _LEFT_OUT for entry in entries)], axis=0)
     if not usable.any():
         raise UsageError("The runs have no labelled row in common that none of them was trained on.")
-
-    groups, cells = _by_family(entries), []
+    groups = _by_family(entries)
     if titles and len(titles) != len(groups):
         raise UsageError(f"The table has {counted(len(groups), 'system')}. Give that many --names.")
-    for place, subtask in enumerate(names):
-        if not (rows := usable & (places == place)).any():
+
+    systems: list[dict[str, Any]] = [
+        {"name": name, "runs": [entry.location for entry in group], "subtasks": {}}
+        for name, group in zip(titles or _names(groups), groups, strict=True)
+    ]
+    tested = []
+    for index, subtask in enumerate(subtasks):
+        rows = usable & (subtask_indexes == index)
+        if not rows.any():
             log.warning(
                 "Subtask %s is left out, since the runs have no labelled and unseen row of it in common.", subtask
             )
-        else:
-            baseline = _Results.of(groups[0], rows, labels)
-            for number, group in enumerate(groups):
-                source = group[0].source
-                crossing = None if isinstance(source, str) else crossing_of(source.settings, subtask)
-                if own := _Results.of(group, rows, labels):
-                    cells.append(
-                        (number, crossing or subtask, _figures(own, baseline if number else None, input_rows[rows]))
-                    )
-    for entry in (entry for entry in entries if isinstance(entry.source, str)):
-        if missing := (entry.answers[usable] == _NONE).sum():
-            log.warning("%s has no prediction for %d of %d rows.", entry.location, missing, usable.sum())
-    tested = [figures for _, _, figures in cells if figures["p_value"] is not None]
+            continue
+        baseline = _Results.of(groups[0], rows, labels)
+        for system, group in zip(systems, groups, strict=True):
+            results = _Results.of(group, rows, labels)
+            if results is None:
+                continue
+            figures = _figures(results, None if group is groups[0] else baseline, input_rows[rows])
+            source = group[0].source
+            crossing = None if isinstance(source, str) else crossing_of(source.settings, subtask)
+            system["subtasks"][crossing or subtask] = figures
+            if figures["p_value"] is not None:
+                tested.append(figures)
     for figures, p_value in zip(tested, holm([figures["p_value"] for figures in tested]), strict=True):
         figures |= {"p_value": p_value, "significant": p_value < ALPHA}
-    systems = [
-        {
-            "name": name,
-            "runs": [entry.location for entry in group],
-            "subtasks": {subtask: figures for own, subtask, figures in cells if own == number},
-            **(
-                {"overall": _figures(results, None, input_rows[usable])}
-                if len(names) > 1 and (results := _Results.of(group, usable, labels))
-                else {}
-            ),
-        }
-        for number, (name, group) in enumerate(zip(titles or _names(groups), groups, strict=True))
-    ]
+    if len(subtasks) > 1:
+        for system, group in zip(systems, groups, strict=True):
+            if results := _Results.of(group, usable, labels):
+                system["overall"] = _figures(results, None, input_rows[usable])
+
+    for entry in entries:
+        missing = (entry.answers[usable] == _NONE).sum()
+        if missing and isinstance(entry.source, str):
+            log.warning("%s has no prediction for %d of %d rows.", entry.location, missing, usable.sum())
     left_out = int((~usable).sum())
     return {"format_version": FORMAT_VERSION, "systems": systems, "tests": len(tested), "left_out": left_out}
 
 
+def _reference_columns(reference: FinishedRun, subtasks: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return three arrays over a run's predictions: the index in `subtasks`, the label, and the input row's number."""
+    subtask_indexes, labels, input_rows = array("i"), array("b"), array("i")
+    for number, (_, gaps) in enumerate(groupby(reference.predictions(), itemgetter("source", "row"))):
+        for gap in gaps:
+            subtask_indexes.append(subtasks.index(gap["subtask"]))
+            labels.append(_NONE if gap["label"] is None else gap["label"])
+            input_rows.append(number)
+    return np.array(subtask_indexes), np.array(labels), np.array(input_rows)
+
+
 def _answers(reference: FinishedRun, source: Predictions, form: RowFormat, labels: np.ndarray) -> Iterator[int]:
-    """`labels` gains those that only this run has."""
+    """Yield the answer that `source` gives to each row of the reference run, or _NONE or _LEFT_OUT.
+
+    Labels that only `source` has are written into `labels`.
+    """
     if isinstance(source, str):
         form = form.model_copy(update={"column": {"label": ("prediction",), **form.column}})
-        yield from (_NONE if row["label"] is None else row["label"] for row in relabelled(reference, source, form))
+        as_labels = relabelled(reference, source, form)  # a file of predictions has the form of a file of labels
+        yield from (_NONE if labelled["label"] is None else labelled["label"] for labelled in as_labels)
         return
-    for place, (a, b) in enumerate((a, b) for a, b in side_by_side(reference, source) if a):
-        a["label"] = None if labels[place] == _NONE else int(labels[place])
-        if not b or b["seen"] or not is_same_row(a, b):
+    pairs = ((reference_row, row) for reference_row, row in side_by_side(reference, source) if reference_row)
+    for place, (reference_row, row) in enumerate(pairs):
+        reference_row["label"] = None if labels[place] == _NONE else int(labels[place])
+        if not row or row["seen"] or not is_same_row(reference_row, row):
             yield _LEFT_OUT
         else:
-            labels[place] = labels[place] if b["label"] is None else b["label"]
-            yield _NONE if b["prediction"] is None else b["prediction"]
+            if row["label"] is not None:
+                labels[place] = row["label"]
+            yield _NONE if row["prediction"] is None else row["prediction"]
 
 
 def _by_family(entries: Sequence[_Entry]) -> list[list[_Entry]]:
-    """Runs that differ only in their systems' seeds are one group, in which no seed counts twice."""
+    """Group the runs that differ only in their systems' seeds. A run that repeats a seed gets a group of its own."""
     groups: dict[object, dict[str, _Entry]] = defaultdict(dict)
     for number, entry in enumerate(entries):
         if isinstance(entry.source, str):
@@ -144,12 +160,18 @@ def _by_family(entries: Sequence[_Entry]) -> list[list[_Entry]]:
         unseeded = {name: _without_seed(system) for name, system in settings.systems.items()}
         family = digest([unseeded, settings.model_dump(mode="json", exclude={"systems"})])
         seeds = digest({name: system.replicate and system.replicate.seed for name, system in settings.systems.items()})
-        groups[number if seeds in groups.get(family, ()) else family][seeds] = entry
+        if seeds in groups.get(family, ()):
+            groups[number][seeds] = entry
+        else:
+            groups[family][seeds] = entry
     return [list(group.values()) for group in groups.values()]
 
 
 def _without_seed(system: SystemSpec) -> object:
-    """With its stages' settings, since flags may change how a trained system scores."""
+    """Return what identifies a system apart from its training seed.
+
+    That includes its stages' settings, since flags may change how a trained system scores.
+    """
     if not system.replicate:
         return system.fingerprint
     stages = [stage.model_dump(exclude={"model"}) for chain in system.chains for stage in chain.stages]
@@ -162,23 +184,32 @@ def _without_seed(system: SystemSpec) -> object:
 
 
 def _names(groups: Sequence[Sequence[_Entry]]) -> list[str]:
-    """The last part of each path, or all of it where that is not enough. A * stands where the seeds differ."""
-    whole = []
-    for locations in ([entry.location for entry in group] for group in groups):
-        start, end = (_shared_start(own) for own in (locations, [name[::-1] for name in locations]))
-        whole.append(f"{start}*{end[::-1]}" if locations[1:] else locations[0])
-    short = [files.basename(name) for name in whole]
-    names = [name if short.count(name) == 1 and name != "*" else own for name, own in zip(short, whole, strict=True)]
+    """Name each group by the last part of its path, or by more of it where two groups would share a name."""
+    patterns = [_path_pattern([entry.location for entry in group]) for group in groups]
+    basenames = [files.basename(pattern) for pattern in patterns]
+    names = [
+        basename if basenames.count(basename) == 1 and basename != "*" else pattern
+        for basename, pattern in zip(basenames, patterns, strict=True)
+    ]
     return [name if names.count(name) == 1 else group[0].location for name, group in zip(names, groups, strict=True)]
 
 
+def _path_pattern(locations: list[str]) -> str:
+    """Return one path that stands for several, with a * where they differ, such as runs/seed-*/mlm."""
+    if len(locations) == 1:
+        return locations[0]
+    shared_end = _shared_start([location[::-1] for location in locations])[::-1]
+    return f"{_shared_start(locations)}*{shared_end}"
+
+
 def _shared_start(names: list[str]) -> str:
+    """Return the prefix that all the names share, without any digits at its end."""
     return os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071 (URIs are no paths)
 
 
-def _figures(own: _Results, baseline: _Results | None, input_rows: np.ndarray) -> dict[str, Any]:
+def _figures(results: _Results, baseline: _Results | None, input_rows: np.ndarray) -> dict[str, Any]:
     """Return a system's accuracy, and its test against any baseline. `input_rows` has each prediction's input row."""
-    right = own.right
+    right = results.right
     seeds, rows = right.shape
     gaps, correct = np.bincount(input_rows), np.bincount(input_rows, right.mean(0))
     pairs = GapPairs.total(map(GapPairs.of_row, gaps[gaps > 1].tolist(), correct[gaps > 1].tolist()))
@@ -194,9 +225,15 @@ def _figures(own: _Results, baseline: _Results | None, input_rows: np.ndarray) -
     gains = right.mean(0) - baseline.right.mean(0)
     effect = paired_design_effect((np.bincount(input_rows, gains) ** 2).sum(), (gains**2).sum())
     p_value = mcnemar(int((gains > 0).sum()), int((gains < 0).sum()), effect)
-    if several := [one.right.mean(1) for one in (own, baseline) if len(one.right) > 1]:
+    accuracies_by_seed = [system.right.mean(1) for system in (results, baseline) if len(system.right) > 1]
+    if accuracies_by_seed:
         # The luck of the seeds adds to that of the rows. A lone seed is taken to vary as the other system's do.
-        lone = any(len(one.right) == 1 and one.has_seed for one in (own, baseline))
-        variances = [(shares.var(ddof=1) * (1 / len(shares) + lone), len(shares) - 1) for shares in several]
+        has_lone_seed = any(len(system.right) == 1 and system.has_seed for system in (results, baseline))
+        variances = []
+        for accuracies in accuracies_by_seed:
+            weight = 1 / len(accuracies)
+            if has_lone_seed:
+                weight += 1
+            variances.append((accuracies.var(ddof=1) * weight, len(accuracies) - 1))
         p_value = max(p_value, welch(gains.mean(), [(effect * (gains**2).mean() / rows, rows), *variances]))
     return figures | {"difference": round(float(gains.mean()), 4), "p_value": p_value}

@@ -1,1 +1,1 @@
-"""Choosing and loading a system, and answering in this process. No Ray."""
+"""Chooses and loads a system, and answers questions in this process, without Ray."""

@@ -1,4 +1,4 @@
-"""From the flags to complete descriptions of systems, with their weights pinned."""
+"""Turns the flags into complete descriptions of systems, with their weights pinned to a revision."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Sequence[ModelRef]) -> dict[str, SystemSpec]:
-    """Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`."""
+    """Return the system for each subtask, from the arguments of --system.
+
+    Each argument is NAME or DIR, for every subtask, or the same after `SUBTASK=`. A model among `known` keeps the
+    revision that it has there.
+    """
     pin_vectors = cache(revision_of)
     choose = cache(lambda system: _with_vector_revisions(choose_system(system, choices, known), pin_vectors))
     systems = {subtask: choose(system) for subtask, system in _by_subtask(arguments).items()}
@@ -33,7 +37,7 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
 
 
 def choose_summarizer(name: str, prompt: str | None, known: Sequence[ModelRef]) -> ModelRef:
-    """Pin a summarizer. Without a `prompt`, one that recam has tuned keeps the prompt that it was tuned with."""
+    """Return a summarizer with its weights pinned. Without a `prompt`, one that recam has tuned keeps its own."""
     model = weights.pin(name, known)
     if not prompt and (tuned := trained.system_of(model, SUMMARIZER)):
         return tuned.stages[0].model
@@ -41,6 +45,7 @@ def choose_summarizer(name: str, prompt: str | None, known: Sequence[ModelRef]) 
 
 
 def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRef] = ()) -> ScoreSettings:
+    """Return the settings that decide a run's answers, with its systems chosen and pinned."""
     return ScoreSettings(
         agreement=options.promised_agreement if isinstance(options, FastOptions) else None,
         systems=choose_systems(options.system, options.choices, known),
@@ -57,7 +62,7 @@ def without_vector_digests(settings: ScoreSettings) -> ScoreSettings:
 
 
 def trained_rows_by_subtask(arguments: Sequence[str], systems: dict[str, SystemSpec]) -> dict[str, set[str]]:
-    """The keys of the rows that each of `systems`, which `arguments` gave, has learnt from."""
+    """Return the keys of the rows that each subtask's system was trained on. `arguments` are those of --system."""
     keys = {subtask: trained.rows_seen(system.models) for subtask, system in systems.items()}
     for subtask, folder in _by_subtask(arguments).items():
         if systems[subtask].ensemble:
@@ -66,6 +71,7 @@ def trained_rows_by_subtask(arguments: Sequence[str], systems: dict[str, SystemS
 
 
 def _by_subtask(arguments: Sequence[str]) -> dict[str, str]:
+    """Split the arguments of --system into a name or folder for each subtask."""
     systems: dict[str, str] = {}
     for argument in arguments or [DEFAULT_SYSTEM]:
         subtask, equals, system = argument.partition("=")
@@ -79,18 +85,23 @@ def _by_subtask(arguments: Sequence[str]) -> dict[str, str]:
 
 
 def _with_vector_revisions(system: SystemSpec, revision: Callable[[str], str | None]) -> SystemSpec:
+    """Return the system with each stage's word vectors pinned to what `revision` gives for them."""
+
     def pinned(stage: StageSpec) -> StageSpec:
-        return stage.model_copy(update={"vectors_revision": stage.vectors and revision(stage.vectors)})
+        return stage.model_copy(update={"vectors_revision": revision(stage.vectors) if stage.vectors else None})
 
     return system.with_chains(
-        [one.model_copy(update={"stages": tuple(map(pinned, one.stages))}) for one in system.chains]
+        [chain.model_copy(update={"stages": tuple(map(pinned, chain.stages))}) for chain in system.chains]
     )
 
 
 def named_system(
     name: str, choices: ModelChoices, known: Sequence[ModelRef] = (), preset_reading: bool = False
 ) -> SystemSpec:
-    """With `preset_reading`, it reads what the preset trains it on, if no flag says what to read."""
+    """Return the built-in system called `name`, with the preset's models and the flags' choices.
+
+    With `preset_reading`, its stages read the context that the preset trains them on, unless a flag says what to read.
+    """
     reading = PRESETS[choices.preset].reading if preset_reading and not _says_what_to_read(choices) else {}
     names = {kind.name: choices.model or getattr(PRESETS[choices.preset], kind.model) for kind in stages_of(name)}
     stages = tuple(
@@ -106,6 +117,7 @@ def _says_what_to_read(choices: ModelChoices) -> bool:
 
 
 def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    """Return the system that a name or a trained folder stands for, or raise UsageError if it cannot score as it is."""
     command = "--preset best" if argument == "best" else argument
     untrained = f"{argument} has to be trained first. Run `recam train {command}`, and give its folder as --system."
     if argument in SYSTEMS:
@@ -143,11 +155,12 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
 
 
 def for_member(system: str, choices: ModelChoices) -> ModelChoices:
-    """Among several systems, --vectors is for those that read them."""
+    """Return the flags' choices for one of several systems, without --vectors unless that system reads vectors."""
     return choices if "vectors" in stages_of(system)[0].settings else replace(choices, vectors=None)
 
 
 def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
+    """Return a system with the flags' choices applied to its stages, and with a summarizer if a stage needs one."""
     stages: list[StageSpec] = []
     for stage in system.stages:
         context = choices.context or stage.context
@@ -156,11 +169,13 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
         if context == "windows" and not STAGES[stage.name].takes_likeliest:
             raise UsageError(f"{stage.name} answers from one list of top words. Choose another --context than windows.")
         limits = {"max_tokens": choices.max_tokens or stage.max_tokens, "reread_below": choices.reread_below}
-        model = (
-            stage.model.prompted(choices.prompt) if choices.prompt and STAGES[stage.name].takes_prompt else stage.model
-        )
+        model = stage.model
+        if choices.prompt and STAGES[stage.name].takes_prompt:
+            model = model.prompted(choices.prompt)
         stages.append(
-            stage.model_copy(update={"model": model, "context": context, **limits, **_own_settings(stage, choices)})
+            stage.model_copy(
+                update={"model": model, "context": context, **limits, **_stage_specific_settings(stage, choices)}
+            )
         )
     summarizer = None
     if any(stage.context in SUMMARIZING for stage in stages):
@@ -174,11 +189,14 @@ def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[Mod
     return system.model_copy(update={"stages": tuple(stages), "summarizer": summarizer})
 
 
-def _own_settings(stage: StageSpec, choices: ModelChoices) -> dict[str, Any]:
+def _stage_specific_settings(stage: StageSpec, choices: ModelChoices) -> dict[str, Any]:
+    """Return the values of --similarity and --vectors, or raise UsageError if the stage does not take a given one."""
     vectors = choices.vectors
-    vectors = files.normalize(vectors) if vectors and Path(vectors).is_dir() else vectors
+    if vectors and Path(vectors).is_dir():
+        vectors = files.normalize(vectors)
     given = {name: value for name, value in {"similarity": choices.similarity, "vectors": vectors}.items() if value}
-    for name in given.keys() - STAGES[stage.name].settings.keys():
-        owners = " and ".join(kind.name for kind in STAGES.values() if name in kind.settings)
-        raise UsageError(f"--{name} is for {owners}, not for {stage.name}. Leave it out.")
+    for name in given:
+        if name not in STAGES[stage.name].settings:
+            owners = " and ".join(kind.name for kind in STAGES.values() if name in kind.settings)
+            raise UsageError(f"--{name} is for {owners}, not for {stage.name}. Leave it out.")
     return given

@@ -1,4 +1,4 @@
-"""One question's answer and its reasons, computed in this process."""
+"""Answers one question in this process, and shows what the answer rests on."""
 
 from dataclasses import asdict
 from typing import Any
@@ -20,6 +20,7 @@ from recam.systems.probabilities import likeliest
 
 
 def explain(question: Question, options: LoadOptions) -> dict[str, Any]:
+    """Return a question's answer, and how much each word mattered to the stage that decided it."""
     set_transformers_verbosity(options.verbose)
     system = choose_settings(options).system_for(question.subtask)
     if not system:
@@ -28,8 +29,10 @@ def explain(question: Question, options: LoadOptions) -> dict[str, Any]:
     scorer = Scorer(weights.opened, Runtime(device, torch.float32, differentiable=True))
     [answer] = all_usable(scorer.answer(system, [question]))
     chain = system.chains[0]
-    [own] = scorer.answer(chain, [question]) if len(chain.stages) > 1 and system.ensemble else [answer]
-    decided_by = own.decided_by if isinstance(own, Answer) else None
+    decided_by = answer.decided_by
+    if system.ensemble and len(chain.stages) > 1:  # an ensemble's answer does not name its first member's stage
+        [member_answer] = scorer.answer(chain, [question])
+        decided_by = member_answer.decided_by if isinstance(member_answer, Answer) else None
     spec = next((spec for spec in chain.stages if spec.name == decided_by), chain.stages[-1])
     stage = scorer.stage(spec, chain.summarizer)
     explained = likeliest(answer.probabilities) if answer.prediction is None else answer.prediction

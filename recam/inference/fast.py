@@ -1,4 +1,4 @@
-"""--fast: reading a row by the cheaper steps first, and trying every step on sample rows to learn where to stop."""
+"""Implements --fast: a row is read by the cheaper steps first, and a sample shows at which step it may stop."""
 
 import logging
 import math
@@ -34,17 +34,19 @@ log = logging.getLogger(__name__)
 def answer_fast(
     settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer", thresholds: Thresholds
 ) -> list[Outcome]:
-    """Return one outcome for each question, in order. Without thresholds, all are the exact pass's."""
+    """Answer each question by the cheapest step whose margin reaches its threshold, or else by the exact pass.
+
+    The outcomes are in the questions' order. Without thresholds, all are the exact pass's.
+    """
 
     def step(name: str) -> Step[Question, Outcome]:
         unsure_rows: set[tuple[str, int]] = set()
 
         def answer(asked: Sequence[Question]) -> list[Outcome]:
             outcomes = _answer_by(name, settings, scorer, asked)
-            pairs = zip(asked, outcomes, strict=True)
-            unsure_rows.update(
-                (one.source, one.row) for one, its in pairs if one.gaps and margin(its) < thresholds[name]
-            )
+            for question, outcome in zip(asked, outcomes, strict=True):
+                if question.gaps and margin(outcome) < thresholds[name]:
+                    unsure_rows.add((question.source, question.row))
             return outcomes
 
         def is_sure(question: Question, outcome: Outcome) -> bool:
@@ -58,14 +60,16 @@ def answer_fast(
 
 
 def try_all_steps(settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer") -> list[Trial]:
-    """Read each row by every step and exactly. One that the exact pass rejects gives no trial.
+    """Read each row by every cheap step and by the exact pass, and return a trial that compares them for each row.
 
-    A row with many gaps gives one trial, of a random gap's agreement, since a sample's trials must be independent.
+    A row that the exact pass rejects gives no trial. A row with many gaps gives one, with the agreement of a random
+    gap, since a sample's trials must be independent.
     """
     by_step = {name: _answer_by(name, settings, scorer, questions) for name in _step_names(settings, scorer)}
     exact, trials = answer_by_subtask(settings, questions, scorer.answer), []
     for places in by_row(range(len(questions)), questions.__getitem__):
-        if answers := {place: answer for place in places if isinstance(answer := exact[place], Answer)}:
+        answers = {place: answer for place in places if isinstance(answer := exact[place], Answer)}
+        if answers:
             judged = list(answers)[key_of(questions[places[0]].text) % len(answers)]
             readings = {
                 name: _reading([outcomes[place] for place in places], outcomes[judged], answers[judged])
@@ -78,7 +82,7 @@ def try_all_steps(settings: ScoreSettings, questions: Sequence[Question], scorer
 def thresholds_from(
     sample: Sequence[Question], agreement: float, try_steps: Callable[[Sequence[Question]], list[Trial]]
 ) -> Thresholds:
-    """Learn thresholds from a caller's sample, and say so if rows will be read exactly."""
+    """Learn each cheap step's threshold from a sample. If no step will do, warn and return none."""
 
     def texts(gaps: Sequence[Question]) -> tuple[str, str, tuple[str, ...]]:
         return gaps[0].passage, gaps[0].text, gaps[0].options
@@ -91,14 +95,15 @@ def thresholds_from(
         needed = f"an agreement of {100 * agreement:g}% takes a sample of {fewest:,} different usable rows or more"
         log.warning("Every row is read exactly, since %s.", needed)
         return {}
-    if not (thresholds := learn_thresholds(trials, agreement)):
+    thresholds = learn_thresholds(trials, agreement)
+    if not thresholds:
         log.warning("Every row is read exactly, since on the sample no cheaper step kept the agreement and saved work.")
     log.info("The thresholds from %d sample rows: %s", len(trials), thresholds)
     return thresholds
 
 
 def margin(outcome: Outcome) -> float:
-    """Return the chosen option's log-probability less the likeliest other's. Without a choice it is minus infinity."""
+    """Return by how much an answer's log-probability leads the next option's, or minus infinity without an answer."""
     if not isinstance(outcome, Answer) or outcome.prediction is None:
         return -math.inf
     others = outcome.probabilities[: outcome.prediction] + outcome.probabilities[outcome.prediction + 1 :]
@@ -106,7 +111,7 @@ def margin(outcome: Outcome) -> float:
 
 
 def shortened(system: SystemSpec) -> SystemSpec:
-    """Return the system as it reads only the start of a passage. Of an ensemble, only the first member reads."""
+    """Return a cheaper copy of a system, which reads only the start of a passage. An ensemble keeps only one member."""
 
     def of_stage(stage: StageSpec) -> StageSpec:
         context = "none" if stage.context == "none" else "passage"
@@ -123,8 +128,10 @@ def _step_names(settings: ScoreSettings, scorer: "Scorer") -> tuple[str, ...]:
 
 
 def _answer_by(step: str, settings: ScoreSettings, scorer: "Scorer", questions: Sequence[Question]) -> list[Outcome]:
-    def ask_cheaply(system: SystemSpec, share: Sequence[Question]) -> list[Outcome]:
-        return scorer.answer(shortened(system) if step == SHORT else system, share, int8=True)
+    """Answer the questions by one cheap step, and add the step's name to each answer's `decided_by`."""
+
+    def ask_cheaply(system: SystemSpec, asked: Sequence[Question]) -> list[Outcome]:
+        return scorer.answer(shortened(system) if step == SHORT else system, asked, int8=True)
 
     def named(outcome: Outcome) -> Outcome:
         if isinstance(outcome, Answer) and outcome.decided_by:
@@ -135,5 +142,8 @@ def _answer_by(step: str, settings: ScoreSettings, scorer: "Scorer", questions: 
 
 
 def _reading(of_row: Sequence[Outcome], judged: Outcome, exact: Answer) -> Reading:
+    """Return one step's lowest margin and its work on a row, and whether the judged gap has the exact answer."""
     agrees = isinstance(judged, Answer) and judged.prediction == exact.prediction
-    return Reading(min(map(margin, of_row)), agrees, sum(one.work for one in of_row if isinstance(one, Answer)))
+    return Reading(
+        min(map(margin, of_row)), agrees, sum(outcome.work for outcome in of_row if isinstance(outcome, Answer))
+    )

@@ -1,4 +1,4 @@
-"""Answering rows that are in memory. Ray is not imported."""
+"""Answers rows that are in memory, without importing Ray."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -18,6 +18,8 @@ from recam.systems.chain import Scorer
 
 
 class RowPredictor:
+    """A `RowPredictor` holds loaded systems, and answers rows with them in this process."""
+
     def __init__(
         self, settings: ScoreSettings, scorer: Scorer, form: RowFormat, thresholds: Thresholds | None = None
     ) -> None:
@@ -28,19 +30,22 @@ class RowPredictor:
         return from_dicts(rows, self._settings.subtask, self.columns)
 
     def answer(self, rows: Sequence[Question | Rejection]) -> list[Answer | Rejection]:
-        """One outcome for each row, in order."""
+        """Return an answer or a rejection for each row, in order. A row that is a rejection already stays one."""
         questions = [row for row in rows if isinstance(row, Question)]
         outcomes = iter(answer_fast(self._settings, questions, self._scorer, self.thresholds))
         return [row if isinstance(row, Rejection) else next(outcomes) for row in rows]
 
     def answer_all(self, rows: Sequence[Question | Rejection]) -> list[tuple[Question, Answer]]:
-        """Raises for the first row that cannot be used, and before any model runs if that shows in its fields."""
+        """Return each question with its answer, or raise UsageError for the first row that cannot be used.
+
+        A fault that shows in a row's fields is raised before any model runs.
+        """
         questions = all_usable(rows)
         return list(zip(questions, all_usable(self.answer(questions)), strict=True))
 
 
 def in_this_process(options: LoadOptions, sample: Sequence[Question] = ()) -> RowPredictor:
-    """Load the systems. With --fast, also learn its thresholds from `sample`."""
+    """Load the chosen systems in this process, and return their predictor. --fast learns its thresholds on `sample`."""
     settings = choose_settings(options)
     set_transformers_verbosity(options.verbose)
     runtime = Runtime.choose(wants_gpu(options.device), options.precision, options.tuned_gpu)

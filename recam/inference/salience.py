@@ -1,4 +1,4 @@
-"""How much each word of a model's input mattered to its answer."""
+"""Measures how much each word of a model's input mattered to its answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +18,10 @@ class Word:
 
 
 def salient_words(stage: Pipeline, encoding: EncodedQuestion, option: int) -> list[Word]:
-    """The size of the gradient of that option's loss at each token's embedding, added up by word.
+    """Return the words of a model's input, each with its share in the score of `option`.
 
-    The stage's runtime must be differentiable.
+    A word's share is the norm of the loss's gradient at its tokens' embeddings. The stage's runtime must be
+    differentiable.
     """
     table, lookups = stage.model.embeddings.weight, []
 
@@ -34,27 +35,28 @@ def salient_words(stage: Pipeline, encoding: EncodedQuestion, option: int) -> li
     gradients = torch.autograd.grad(loss, [vectors for _, vectors in read])
     tokenizer, tokens, sizes = stage.model.tokenizer, [], []
     for (ids, _), gradient in zip(read, gradients, strict=True):
-        first = int(tokenizer.is_control(int(ids.flatten()[0])))  # a start token is no word
+        first = 1 if tokenizer.is_control(int(ids.flatten()[0])) else 0  # a start token is no word
         tokens += ids.flatten().tolist()[first:]
         sizes += gradient.norm(dim=-1).flatten().tolist()[first:]
     return _by_word(tokenizer, tokens, sizes)
 
 
 def _by_word(tokenizer: PlainTokenizer, ids: Sequence[int], sizes: Sequence[float]) -> list[Word]:
+    """Join tokens into words, add up their `sizes`, and scale the sums so that they total 1."""
     words: list[Word] = []
-    waiting, in_word = 0.0, False
+    carried, in_word = 0.0, False
     for token, piece, size in zip(ids, tokenizer.pieces(ids), sizes, strict=True):
         if token in tokenizer.opening + tokenizer.closing:
             continue
         if tokenizer.is_control(token):  # the gap, which is no word of the user's
             words.append(Word(" _____", 0))
         elif not piece:  # a part of a character
-            waiting += size
+            carried += size
             continue
         elif in_word and piece[0].isalnum():
-            words[-1] = Word(words[-1].text + piece, words[-1].salience + waiting + size)
+            words[-1] = Word(words[-1].text + piece, words[-1].salience + carried + size)
         else:
-            words.append(Word(piece, waiting + size))
-        waiting, in_word = 0, not tokenizer.is_control(token) and (piece[-1].isalnum() or piece.isspace())
+            words.append(Word(piece, carried + size))
+        carried, in_word = 0, not tokenizer.is_control(token) and (piece[-1].isalnum() or piece.isspace())
     total = sum(word.salience for word in words) or 1
     return [replace(word, salience=word.salience / total) for word in words]

@@ -1,4 +1,4 @@
-"""Giving each question to the system of its subtask."""
+"""Gives each question to the system of its subtask."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,21 +12,28 @@ def answer_by_subtask(
     questions: Sequence[Question],
     ask: Callable[[SystemSpec, Sequence[Question]], Sequence[Answer | Rejection]],
 ) -> list[Answer | Rejection]:
-    """One outcome for each question, in order."""
+    """Put each question to its subtask's system through `ask`, and return the outcomes in the questions' order.
+
+    A question whose subtask has no system is rejected. An answer below --min-confidence becomes an abstention.
+    """
     outcomes: dict[int, Answer | Rejection] = {}
     for system, places in by_system(settings, questions).items():
-        share = [questions[place] for place in places]
+        asked = [questions[place] for place in places]
         if system:
-            own = ask(system, share)
+            answered = ask(system, asked)
         else:
-            own = [one.rejected(f"no --system is given for subtask {one.subtask}") for one in share]
-        outcomes.update(zip(places, own, strict=True))
-    least = settings.min_confidence or 0
-    return [one.if_as_sure_as(least) if isinstance(one, Answer) else one for _, one in sorted(outcomes.items())]
+            answered = [question.rejected(f"no --system is given for subtask {question.subtask}") for question in asked]
+        outcomes.update(zip(places, answered, strict=True))
+    min_confidence = settings.min_confidence or 0
+    in_order = (outcomes[place] for place in range(len(questions)))
+    return [outcome.if_as_sure_as(min_confidence) if isinstance(outcome, Answer) else outcome for outcome in in_order]
 
 
 def by_system(settings: ScoreSettings, questions: Sequence[Question]) -> dict[SystemSpec | None, list[int]]:
-    """The questions' places. They are grouped by subtask first, since a system is slow to hash."""
+    """Return the indexes of the questions that each system is to answer, with None for those that have no system.
+
+    The questions are grouped by subtask first, since a system is slow to hash.
+    """
     by_subtask = group_by(range(len(questions)), lambda place: questions[place].subtask)
     grouped: dict[SystemSpec | None, list[int]] = defaultdict(list)
     for subtask, places in by_subtask.items():

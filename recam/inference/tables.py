@@ -1,4 +1,4 @@
-"""Answers as further columns of an Arrow table or a pandas DataFrame."""
+"""Adds answers as further columns to an Arrow table or a pandas DataFrame."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -19,13 +19,15 @@ _ADDED = pa.schema([*map(SCHEMA.field, ANSWER_COLUMNS), ("rejected", pa.string()
 
 
 def require_free_columns(columns: Sequence[Any], prefix: str) -> None:
+    """Raise UsageError if a table already has a column that the answers would add under `prefix`."""
     for name in _ADDED.names:
         if prefix + name in columns:
             raise UsageError(f"The table already has a column '{prefix}{name}'. Pass another prefix, such as 'recam_'.")
 
 
 def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) -> pa.Table:
-    used = _used(predictor, table.column_names, prefix)
+    """Return an Arrow table with the answers' columns added. A row with many gaps is repeated for each."""
+    used = _needed_columns(predictor, table.column_names, prefix)
     added, rows = _answers(predictor, table.select(used).to_pylist(maps_as_pydicts="lossy"))
     if len(rows) > len(table):
         table = table.take(rows)
@@ -35,10 +37,13 @@ def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) 
 
 
 def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> Any:
-    """Its own columns never pass through Arrow, which cannot hold all that pandas can."""
+    """Return a pandas DataFrame with the answers' columns added. A row with many gaps is repeated for each.
+
+    The frame's own columns never pass through Arrow, which cannot hold all that pandas can.
+    """
     import pandas as pd
 
-    used = _used(predictor, list(frame.columns), prefix)
+    used = _needed_columns(predictor, list(frame.columns), prefix)
     added, rows = _answers(predictor, frame.iloc[:, used].to_dict("records"))
     if len(rows) > len(frame):
         frame = frame.iloc[rows]
@@ -56,10 +61,14 @@ def usable_questions(rows: Any, subtask: str | None, form: RowFormat) -> list[Qu
     elif isinstance(rows, Mapping | str) or hasattr(rows, "columns") or not isinstance(rows, Iterable):
         raise UsageError("`sample` is a list of dicts, a pandas DataFrame or an Arrow table.")
     parsed = from_dicts(rows, subtask, Columns(form))
-    return [row for row in parsed if isinstance(row, Question)] or all_usable(parsed)  # which says what is wrong
+    questions = [row for row in parsed if isinstance(row, Question)]
+    if not questions:
+        all_usable(parsed)  # raises with the first row's fault
+    return questions
 
 
-def _used(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:
+def _needed_columns(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:
+    """Check a table's column names, and return the indexes of those that the predictor reads."""
     require_free_columns(names, prefix)
     require_fields(list(map(str, names)), predictor.columns)
     return [place for place, name in enumerate(names) if predictor.columns.reads(str(name))]

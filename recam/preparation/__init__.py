@@ -1,1 +1,1 @@
-"""`recam data`: fetching, checking, resharding and generating input."""
+"""Implements `recam data`, which fetches, checks, reshards and generates input."""

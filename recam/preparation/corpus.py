@@ -1,4 +1,4 @@
-"""`recam data`: fetching, checking and resharding input, in this process, with no model and no Ray."""
+"""Fetches, checks and reshards input for `recam data`, in this process, with no model and no Ray."""
 
 import logging
 import math
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
+    """Download the organisers' files into a folder, and return which were downloaded and which were there already."""
     with open_job(location) as context:
         output = context.output
     result: dict[str, Any] = {"output": output, "downloaded": [], "present": []}
@@ -43,36 +44,44 @@ def fetch(location: str, source: str | None, overwrite: bool) -> dict[str, Any]:
 
 
 def check(inputs: Sequence[str], form: RowFormat, shown: int, passages: bool) -> dict[str, Any]:
-    """Each file's counts, and the first `shown` bad rows. Raises, with the same as its result, if anything is bad."""
+    """Read every row of the inputs, and return each file's counts and the first `shown` rejections.
+
+    If any row or file is bad, or there is no row, it raises a UsageError that carries the same result.
+    """
     with s3.short_retries():
         shards = list_shards(inputs, form=form)
-    require_named_columns(shards, columns := Columns(form, "passages and summaries" if passages else "questions"))
+    columns = Columns(form, "passages and summaries" if passages else "questions")
+    require_named_columns(shards, columns)
     rejections: list[Rejection] = []
     reports = [_check_shard(shard, columns, rejections, shown) for shard in shards]
     rows = {name: sum(report[name] for report in reports) for name in ("read", "usable", "labelled", "rejected")}
     result = {"rows": rows, "files": reports, "rejections": [rejection.describe() for rejection in rejections]}
     unreadable = sum(report["unreadable"] is not None for report in reports)
-    if unreadable or rows["rejected"] or not rows["read"]:
-        problem = (
+    if unreadable or rows["rejected"]:
+        raise UsageError(
             f"{counted(rows['rejected'], 'row')} would be rejected, and {counted(unreadable, 'file')} cannot be read."
-        )
-        error = UsageError(problem if unreadable or rows["read"] else "The input holds no rows.")
-        raise error.with_result(result)
+        ).with_result(result)
+    if not rows["read"]:
+        raise UsageError("The input holds no rows.").with_result(result)
     return result
 
 
 def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], shown: int) -> dict[str, Any]:
+    """Return one file's counts, and add its rejections to `rejections` until that holds `shown`."""
     subtasks: Counter[str] = Counter()
     labelled, rejected, unreadable = 0, 0, None
     try:
-        for row in read_shard(shard, None, columns) if columns.kind == "questions" else read_passages(shard, columns):
+        rows = read_shard(shard, None, columns) if columns.kind == "questions" else read_passages(shard, columns)
+        for row in rows:
             if isinstance(row, Rejection):
                 rejected += 1
                 if len(rejections) < shown:
                     rejections.append(replace(row, kept=None))
             else:
                 subtasks[row.subtask] += 1
-                labelled += row.label is not None if isinstance(row, Question) else bool(row.summary)
+                is_labelled = row.label is not None if isinstance(row, Question) else bool(row.summary)
+                if is_labelled:
+                    labelled += 1
     except ShardError as error:
         subtasks, labelled, rejected, unreadable = Counter(), 0, 0, error.reason
     counts = {"read": subtasks.total() + rejected, "usable": subtasks.total(), "labelled": labelled}
@@ -80,7 +89,10 @@ def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], sho
 
 
 def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int, overwrite: bool) -> dict[str, Any]:
-    """The input is read twice: to count it, type its columns and find any unreadable file, and then to write."""
+    """Rewrite the inputs' usable rows as Parquet shards of even size, and return the counts.
+
+    The input is read twice: first to count it, type its columns and find any unreadable file, and then to write.
+    """
     with open_job(location) as context:
         output, shards = context.output, list_shards(inputs, form=form)
     for file in shards:
@@ -97,25 +109,26 @@ def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int,
 
     with tempfile.TemporaryDirectory() as scratch:
         usable, rejected, bad_rows = 0, 0, Path(scratch, REJECTED_FILE)
-        others = pa.schema([])
+        other_schema = pa.schema([])
         with files.explained(scratch), bad_rows.open("wb") as listing:
-            for some in chunks(by_row(rows()), GROUP_ROWS, lambda gaps: text_size(gaps[0]), PIECE_BYTES):
-                good = list(one_of_each_row(gap for gaps in some for gap in gaps if isinstance(gap, Question)))
-                bad = [gap for gaps in some for gap in gaps if isinstance(gap, Rejection)]
+            for batch in chunks(by_row(rows()), GROUP_ROWS, lambda gaps: text_size(gaps[0]), PIECE_BYTES):
+                good = list(one_of_each_row(gap for gaps in batch for gap in gaps if isinstance(gap, Question)))
+                bad = [gap for gaps in batch for gap in gaps if isinstance(gap, Rejection)]
                 usable, rejected = usable + len(good), rejected + len(bad)
                 listing.writelines(rejection_line(replace(row, kept=None)) for row in bad)
-                others = common_schema([others, other_columns(good).schema])
+                other_schema = common_schema([other_schema, other_columns(good).schema])
         if not usable:
             raise UsageError("The input holds no usable row. `recam data check` gives the reasons.")
         count = math.ceil(usable / most_rows)
-        sizes = [usable // count + (number < usable % count) for number in range(count)]
-        while True:
+        size, remainder = divmod(usable, count)
+        sizes = [size + 1] * remainder + [size] * (count - remainder)
+        while True:  # each failure turns one more column into text
             try:
                 questions = one_of_each_row(row for row in rows() if isinstance(row, Question))
-                folder.replace(questions, others, sizes, bad_rows if rejected else None, overwrite)
+                folder.replace(questions, other_schema, sizes, bad_rows if rejected else None, overwrite)
                 break
-            except InexactColumn as column:
-                others = with_text(others, column.args[0])
+            except InexactColumn as error:
+                other_schema = with_text(other_schema, error.args[0])
     if rejected:
         log.warning(
             "%s left out. %s gives the reasons.",

@@ -1,4 +1,4 @@
-"""`recam data generate`: a Ray Data job from passages to Parquet shards of questions, one for each slice."""
+"""Runs `recam data generate`, a Ray Data job that makes a Parquet shard of questions from each slice of passages."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -45,12 +45,11 @@ class _GenerateConfig:
 
 
 def generate(options: GenerateOptions) -> dict[str, Any]:
+    """Make questions from the slices that have none yet, publish all of them, and return the counts and examples."""
     with open_job(options.output, options) as context:
         output = context.output
-        known, shards = (
-            stored_models(output),
-            list_shards(options.inputs, OutputFolder(output, OWN_FILES), form=options.row_format),
-        )
+        known = stored_models(output)
+        shards = list_shards(options.inputs, OutputFolder(output, OWN_FILES), form=options.row_format)
         choices = replace(options.choices, context="none")
         [stage] = named_system("mlm", choices, [] if options.overwrite else known).stages
         excluded = _dev_keys(options, output)
@@ -68,8 +67,9 @@ def generate(options: GenerateOptions) -> dict[str, Any]:
         swap.require_replaceable(output, folder.conflicts(), options.overwrite)
         parts = [part for shard in shards for part in cut(shard, columns)]
         if missing := folder.missing(parts):
-            places = {(part.shard, part.index) for part in missing}
-            repeats = _repeats(sorted(parts, key=lambda part: (part.shard, part.index) in places))  # finished first
+            # Finished slices go first, since the questions that they have written cannot be taken back as repeats.
+            unfinished = {(part.shard, part.index) for part in missing}
+            repeats = _repeats(sorted(parts, key=lambda part: (part.shard, part.index) in unfinished))
             with context.connected(), shared_paths([output], [stage.model], [shard.uri for shard in shards]) as paths:
                 placement = place(options.execution)
                 log.info(
@@ -80,13 +80,15 @@ def generate(options: GenerateOptions) -> dict[str, Any]:
                     [(part, part.rows) for part in missing], partial(_Generator, config), placement, options.execution
                 )
         context.supervisor.let_finish()
-        questions, unused, first = folder.count(parts)
-        cause = f"One is row {first.row} of {first.source}: {first.reason}." if first else "The input holds no rows."
+        questions, unused, rejection = folder.count(parts)
+        cause = "The input holds no rows."
+        if rejection:
+            cause = f"One is row {rejection.row} of {rejection.source}: {rejection.reason}."
         if not questions:
             raise UsageError(f"No passage gave a question. {cause}")
         folder.publish(parts, {"model": stage.model.model_dump(), **settings}, options.overwrite, lease.require)
         examples = _examples(output)
-    if first:
+    if rejection:
         log.warning("%s gave no question, as %s lists. %s", counted(unused, "passage"), folder.rejected, cause)
     read = sum(part.rows for part in parts)
     passages = {"read": read, "used": read - unused, "unused": unused}
@@ -94,11 +96,12 @@ def generate(options: GenerateOptions) -> dict[str, Any]:
 
 
 def _repeats(parts: list[Slice]) -> set[tuple[str, int]]:
-    """The passages whose sentence an earlier one has."""
+    """Return the source and row of each passage whose summary or first sentence an earlier passage has too."""
     reader, seen, repeats = SliceReader(), set[str](), set()
     for row in (row for part in parts for piece in reader.read_passages(part) for row in piece):
         if isinstance(row, Passage) and (sentence := sentence_and_rest(row)[0]):
-            if (key := text_key(sentence)) in seen:
+            key = text_key(sentence)
+            if key in seen:
                 repeats.add((row.source, row.row))
             seen.add(key)
     return repeats
@@ -111,9 +114,11 @@ def _examples(output: str) -> list[dict[str, Any]]:
 
 
 def _dev_keys(options: GenerateOptions, output: str) -> set[str]:
+    """Return the keys of the texts in --dev, from which no question may be made."""
     shards = list_shards(options.dev, OutputFolder(output, OWN_FILES), form=options.row_format)
     rows = [row for shard in shards for row in read_shard(shard, None, Columns(options.row_format))]
-    for bad in (row for row in rows if isinstance(row, Rejection)):
+    bad = next((row for row in rows if isinstance(row, Rejection)), None)
+    if bad:
         raise UsageError(
             f"The passage in row {bad.row} of {bad.source} could not be kept out, since {bad.reason}. Mend that row."
         )
@@ -121,6 +126,8 @@ def _dev_keys(options: GenerateOptions, output: str) -> set[str]:
 
 
 class _Generator:
+    """A `_Generator` is the worker of the job: it loads the model once, and writes each slice's questions."""
+
     def __init__(self, config: _GenerateConfig) -> None:
         with importing():
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
@@ -134,12 +141,13 @@ class _Generator:
     def __call__(self, part: Slice) -> None:
         made: list[Question | Rejection] = []
         for piece in self._reader.read_passages(part):
-            rows = [self._if_new(row) if isinstance(row, Passage) else row for row in piece]
+            rows = [self._unless_seen(row) if isinstance(row, Passage) else row for row in piece]
             made += self._maker.make([row for row in rows if isinstance(row, Passage)])
             made += [row for row in rows if isinstance(row, Rejection)]
         self._config.folder.write(part, made)
 
-    def _if_new(self, passage: Passage) -> Passage | Rejection:
+    def _unless_seen(self, passage: Passage) -> Passage | Rejection:
+        """Return the passage, or a rejection if it repeats an earlier one or occurs in --dev."""
         if (passage.source, passage.row) in self._config.repeats:
             return passage.rejected("an earlier passage has the same summary or first sentence")
         is_new = self._config.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))

@@ -1,4 +1,4 @@
-"""Cloze questions from passages: an abstract word as the gap, and wrong options that suit the question alone."""
+"""Makes cloze questions from passages: the gap is an abstract word, and the wrong options suit the question alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +42,8 @@ _CONCRETE = """table horse apple truck shirt river knife window bread finger gar
 
 @dataclass(frozen=True)
 class _Gap:
+    """A `_Gap` is a word that was taken out of a sentence, in a question that still lacks its wrong options."""
+
     question: Question  # with the right word as its only option
     token: int
     masked: FilledQuestion
@@ -49,13 +51,14 @@ class _Gap:
 
 
 class QuestionMaker:
-    """The question is the passage's summary, or else its first sentence, which is then taken out of it.
+    """A `QuestionMaker` makes cloze questions from passages, with a masked language model.
 
-    No option occurs in the passage, so that looking one up there tells nothing.
+    The question is the passage's summary, or else its first sentence, which is then taken out of it. The model
+    proposes wrong options from the question alone, and keeps those that the passage rules out. No option occurs in
+    the passage, so that looking one up there tells nothing.
     """
 
     def __init__(self, stage: Pipeline, per_passage: int, seed: int) -> None:
-        """`stage` is a masked LM. From the question alone it proposes words, and from the passage it rules them out."""
         self._runner, self._processor, self._per_passage, self._seed = stage.runner, stage.processor, per_passage, seed
         self._tokenizer = stage.model.tokenizer
         table = stage.model.embeddings.weight.detach().float().cpu()
@@ -65,22 +68,25 @@ class QuestionMaker:
         self._option_word = cache(self._word_if_usable)
 
     def make(self, passages: Sequence[Passage]) -> list[Question | Rejection]:
-        """In order: each passage's questions, or the reason why it gives none."""
+        """Return each passage's questions, or a rejection that says why it gives none, in the passages' order."""
         by_passage = [self._gaps(passage) for passage in passages]
-        every = [gap for gaps in by_passage for gap in gaps]
-        proposed = self._runner.scores([self._processor.cloze.encode(gap.masked) for gap in every], _CANDIDATES)
-        inputs = [self._with_passage(gap, own.top[0]) for gap, own in zip(every, proposed, strict=True)]
-        questions = map(self._with_options, every, inputs, self._runner.scores(inputs, _RIVALS))
+        all_gaps = [gap for gaps in by_passage for gap in gaps]
+        proposed = self._runner.scores([self._processor.cloze.encode(gap.masked) for gap in all_gaps], _CANDIDATES)
+        inputs = [self._with_passage(gap, output.top[0]) for gap, output in zip(all_gaps, proposed, strict=True)]
+        questions = map(self._with_options, all_gaps, inputs, self._runner.scores(inputs, _RIVALS))
         made: list[Question | Rejection] = []
         for passage, gaps in zip(passages, by_passage, strict=True):
             reason = "the model has too few wrong options for it" if gaps else why_no_gap(passage)
-            made += list(filter(None, islice(questions, len(gaps)))) or [passage.rejected(reason)]
+            complete = [question for question in islice(questions, len(gaps)) if question]
+            made += complete or [passage.rejected(reason)]
         return made
 
     def _centre(self, words: Sequence[str]) -> Tensor:
+        """Return the mean of the words' normalized embeddings."""
         return self._directions[[int(ids[0]) for ids in self._tokenizer.ids([f" {word}" for word in words])]].mean(0)
 
     def _gaps(self, passage: Passage) -> list[_Gap]:
+        """Choose up to `per_passage` words of a passage's sentence as gaps, in an order that the seed decides."""
         sentence, rest = sentence_and_rest(passage)
         words = possible_gaps(sentence, rest)
         Random(f"{self._seed} {sentence}").shuffle(words)
@@ -105,23 +111,29 @@ class QuestionMaker:
         return gaps
 
     def _word_if_usable(self, token: int) -> str:
-        """Right and wrong options alike are abstract, common and one token long, so that none of that tells."""
+        """Return a token's word if it may be an option, and else an empty string.
+
+        Right and wrong options alike are abstract, common and one token long, so that none of that gives the answer
+        away.
+        """
         word = self._tokenizer.word(token)
         is_usable = self._is_abstract[token] and is_content_word(word) and zipf_frequency(word, "en") >= _COMMON_ZIPF
         return word if is_usable and self._tokenizer.ids([f" {word}"])[0].tolist() == [token] else ""
 
     def _with_passage(self, gap: _Gap, proposed: list[int]) -> Input:
-        """Its picks are the `proposed` words that could be options."""
+        """Return a model input of a gap with its passage, which asks for the scores of usable `proposed` tokens."""
         cloze, ending = self._processor.cloze, inflection(gap.question.options[0])
         words = ((token, word) for token in proposed if (word := self._option_word(token)))
         picks = [(0, token) for token, word in words if inflection(word) == ending and stem(word) not in gap.taken]
         [passage] = cloze.context_ids([gap.question.passage])
         return cloze.encode(gap.masked, passage[: min(_PASSAGE_TOKENS, cloze.room([gap.masked]))], picks)
 
-    def _with_options(self, gap: _Gap, read: Input, output: Output) -> Question | None:
+    def _with_options(self, gap: _Gap, model_input: Input, output: Output) -> Question | None:
+        """Return the gap's question with wrong options added and shuffled, or None if too few words qualify."""
         fitting = self._directions[[gap.token, *output.top[0]]]
-        [right] = options = list(gap.question.options)
-        for (_, token), score in zip(read.picks, output.scores, strict=True):
+        [right] = gap.question.options
+        options = [right]
+        for (_, token), score in zip(model_input.picks, output.scores, strict=True):
             word = self._option_word(token)
             is_wrong = score < _RULED_OUT and (fitting @ self._directions[token]).max() < _SYNONYM_COSINE
             if is_wrong and all(word[:_STEM_LETTERS] != other[:_STEM_LETTERS] for other in options):

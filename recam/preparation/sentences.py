@@ -1,4 +1,4 @@
-"""The sentence of a passage that a question is made from, and the words of it that may be its gap."""
+"""Finds the sentence of a passage that a question is made from, and the words in it that may be the gap."""
 
 import re
 from collections import Counter
@@ -28,7 +28,10 @@ _FUNCTION_WORDS = frozenset(
 
 
 def sentence_and_rest(passage: Passage) -> tuple[str, str]:
-    """Without a summary the two add up to the passage, which is how training tells a row that came from --dev."""
+    """Return a passage's summary and its text, or else its first sentence and the rest, or else two empty strings.
+
+    Without a summary the two add up to the passage, which is how training tells a row that came from --dev.
+    """
     if passage.summary:
         return passage.summary, passage.text
     lead = _LEAD.match(passage.text)
@@ -36,7 +39,7 @@ def sentence_and_rest(passage: Passage) -> tuple[str, str]:
 
 
 def possible_gaps(sentence: str, rest: str) -> list[re.Match[str]]:
-    """Content words of which no form is anywhere else in the sentence or the passage."""
+    """Return the sentence's content words of which no form occurs elsewhere in it or in the rest of the passage."""
     if GAP in sentence or _BOILERPLATE.search(sentence):
         return []
     counts = Counter(stems(f"{sentence} {rest}"))
@@ -57,12 +60,12 @@ def is_content_word(word: str) -> bool:
 
 
 def stem(word: str) -> str:
-    """Rough, and enough to tell that `decided` is a form of `decides`."""
+    """Strip a common ending from a word. This is rough, but enough to tell that `decided` is a form of `decides`."""
     return _ENDING.sub("", word)
 
 
 def inflection(word: str) -> str:
-    """The ending that a sentence's grammar may ask for, if the word has one."""
+    """Return a word's grammatical ending, which is -ed, -ing, -ly or -s, or an empty string if it has none."""
     return _INFLECTION.findall(word)[0]
 
 

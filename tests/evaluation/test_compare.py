@@ -18,10 +18,10 @@ def test_rows_are_paired_and_those_without_a_partner_are_counted(folder, scored)
     b = scored(f"{folder}/b", {"Task_1.jsonl": second, "Task_2.jsonl": [told(0, None)], "Task_0.jsonl": [told()] * 2})
     result = recam("compare", a, b, "--show", 3, "--changes", f"{folder}/changed.jsonl", "--json").json
     assert result["unpaired"] == {"only_in_a": 1, "only_in_b": 2, "differing_input": 1}
-    one = result["subtasks"]["1"]
-    assert [one[name] for name in ("rows", "changed", "fixed", "broken")] == [52, 12, 10, 1]
-    assert (one["a"]["correct"], one["b"]["correct"], one["difference"]) == (41, 50, round(9 / 51, 4))
-    assert one["p_value"] == pytest.approx(24 / 2048) and one["significant"] and 0 < one["ci95"][0] < 9 / 51
+    figures = result["subtasks"]["1"]
+    assert [figures[name] for name in ("rows", "changed", "fixed", "broken")] == [52, 12, 10, 1]
+    assert (figures["a"]["correct"], figures["b"]["correct"], figures["difference"]) == (41, 50, round(9 / 51, 4))
+    assert figures["p_value"] == pytest.approx(24 / 2048) and figures["significant"] and 0 < figures["ci95"][0] < 9 / 51
     assert result["subtasks"]["2"]["difference"] is None
     changes = [json.loads(line) for line in files.read(f"{folder}/changed.jsonl").splitlines()]
     assert [row["row"] for row in changes] == list(range(40, 52)) and changes[:3] == result["changes"]

@@ -92,11 +92,14 @@ def test_labels_must_tell_two_subtasks_apart(tmp_path, scored):
     assert "does not say its subtask" in evaluated(results, "gold.csv", "0,0\n").err
     assert "not one row's alone" in evaluated(results, "gold.csv", "id,label\n0,0\n").err
     copy = "subtask,question,label\n1,A,0\n2,B,1\n1,C,1\n"
-    assert [own["correct"] for own in evaluated(results, "copy.csv", copy).json["subtasks"].values()] == [2, 1]
+    assert [figures["correct"] for figures in evaluated(results, "copy.csv", copy).json["subtasks"].values()] == [2, 1]
     with ZipFile(tmp_path / "gold.zip", "w") as archive:
         archive.writestr("subtask1.csv", "0,0\n1,1\n")
     finished = recam("evaluate", results, "--labels", tmp_path / "gold.zip", "--json")
-    assert [(own["labelled"], own["correct"]) for own in finished.json["subtasks"].values()] == [(2, 2), (0, 0)]
+    assert [(figures["labelled"], figures["correct"]) for figures in finished.json["subtasks"].values()] == [
+        (2, 2),
+        (0, 0),
+    ]
     assert "1 scored rows have no label" in finished.err
 
 

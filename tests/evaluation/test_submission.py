@@ -15,14 +15,14 @@ def contents(uri):
 
 def test_rows_are_numbered_through_each_subtasks_shards_in_name_order(folder, scored):
     says = [number**2 % 7 % 2 for number in range(150)]
-    rows = [told(own, None, subtask=1, id="same") for own in says]
+    rows = [told(answer, None, subtask=1, id="same") for answer in says]
     shards = {"c.jsonl": rows[100:], "a.jsonl": [told(1, subtask=2), *rows[:100]], "b.jsonl": [told(0, subtask=2)]}
     results = scored(folder, shards)
     assert "subtask1.csv with 150 rows" in recam("submission", results, "--output", f"{folder}/answers.zip").out
-    expected = "".join(f"{number},{own}\n" for number, own in enumerate(says))
+    expected = "".join(f"{number},{answer}\n" for number, answer in enumerate(says))
     assert contents(f"{folder}/answers.zip") == {"subtask1.csv": expected, "subtask2.csv": "0,1\n1,0\n"}
     as_labels = recam("evaluate", results, "--labels", f"{folder}/answers.zip", "--json").json
-    assert [own["correct"] for own in as_labels["subtasks"].values()] == [150, 2]
+    assert [figures["correct"] for figures in as_labels["subtasks"].values()] == [150, 2]
 
 
 def test_rows_without_a_subtask_are_given_one(tmp_path, scored):

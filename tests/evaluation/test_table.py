@@ -11,7 +11,7 @@ from tests.stand_in import told
 
 @pytest.fixture
 def runs(tmp_path, scored):
-    """Of 30 labelled rows they have 10, 30 and 13 right. The last lacks one more row."""
+    """Score three runs with 10, 30 and 13 of 30 labelled rows right. The first two have one more labelled row."""
 
     def run(name, right, *more):
         rows = [told(int(row >= right)) for row in range(30)]
@@ -24,7 +24,7 @@ def test_each_run_is_tested_against_the_first_on_the_rows_of_all(runs):
     table = recam("compare", *runs, "--json").json
     a, b, c = (system["subtasks"]["1"] for system in table["systems"])
     assert [system["name"] for system in table["systems"]] == list(runs) and table["left_out"] == 2
-    assert [(own["rows"], own["accuracy"], own["difference"]) for own in (a, b, c)] == [
+    assert [(figures["rows"], figures["accuracy"], figures["difference"]) for figures in (a, b, c)] == [
         (30, 0.3333, None),
         (30, 1, 0.6667),
         (30, 0.4333, 0.1),
@@ -45,9 +45,9 @@ def test_each_run_is_tested_against_the_first_on_the_rows_of_all(runs):
 )
 def test_another_programs_predictions_are_a_system_and_a_missing_one_is_wrong(runs, tmp_path, head, cell, flags):
     (tmp_path / "theirs.csv").write_text(head + "".join(cell.format(row) + "\n" for row in range(24)))
-    theirs, ours = recam("compare", tmp_path / "theirs.csv", runs[2], *flags, "--json").json["systems"]
-    assert (theirs["name"], theirs["subtasks"]["1"]["accuracy"]) == ("theirs.csv", 0.8)
-    assert ours["subtasks"]["1"]["difference"] == round(-11 / 30, 4)
+    of_file, of_run = recam("compare", tmp_path / "theirs.csv", runs[2], *flags, "--json").json["systems"]
+    assert (of_file["name"], of_file["subtasks"]["1"]["accuracy"]) == ("theirs.csv", 0.8)
+    assert of_run["subtasks"]["1"]["difference"] == round(-11 / 30, 4)
 
 
 def test_a_name_stays_text_in_each_form(runs, tmp_path):

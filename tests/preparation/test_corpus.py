@@ -65,9 +65,9 @@ def test_sharding_replaces_nothing_unasked_and_never_its_input(corpus):
 
 def test_sharding_leaves_alone_what_it_would_not_read_or_has_not_written(corpus):
     recam("data", "shard", f"{corpus}/in/b.csv", "--output", f"{corpus}/in/big")
-    theirs = saved(corpus, "theirs/part-00007.parquet", parquet(colour_rows(3)))
+    users_shard = saved(corpus, "theirs/part-00007.parquet", parquet(colour_rows(3)))
     before = files.walk(corpus)
-    for output, cause in ((f"{corpus}/in/big", "holds an input"), (f"{corpus}/theirs", theirs.uri)):
+    for output, cause in ((f"{corpus}/in/big", "holds an input"), (f"{corpus}/theirs", users_shard.uri)):
         refused = recam("data", "shard", f"{corpus}/in", "--output", output, "--overwrite")
         assert refused.code == 2 and cause in refused.err
     assert files.walk(corpus) == before
@@ -91,16 +91,16 @@ def test_the_old_shards_stay_until_the_new_are_whole_and_a_rollback_brings_them_
 
 @pytest.mark.parametrize("name", ["system/model.safetensors", "results/metrics.json", "sample/dev.jsonl"])
 def test_the_demo_replaces_no_file_of_the_users(tmp_path, name):
-    mine = saved(tmp_path, name, b"mine")
+    users_file = saved(tmp_path, name, b"mine")
     refused = recam("demo", "--output", tmp_path)
-    assert refused.code == 2 and mine.uri in refused.err and files.walk(str(tmp_path)) == [mine]
+    assert refused.code == 2 and users_file.uri in refused.err and files.walk(str(tmp_path)) == [users_file]
 
 
 @pytest.mark.parametrize("name", ["scale.json", "scale.png"])
 def test_nor_does_an_experiment(tmp_path, name):
-    mine = saved(tmp_path, name, b'{"mine": true}')
+    users_file = saved(tmp_path, name, b'{"mine": true}')
     refused = recam("scale", "--simulate", 100, "--workers", 1, "--output", tmp_path, "--overwrite")
-    assert refused.code == 2 and mine.uri in refused.err and files.walk(str(tmp_path)) == [mine]
+    assert refused.code == 2 and users_file.uri in refused.err and files.walk(str(tmp_path)) == [users_file]
 
 
 def test_shards_go_neither_below_their_input_nor_among_another_commands_output(local_corpus):

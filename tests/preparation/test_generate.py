@@ -40,7 +40,7 @@ def test_each_passage_gives_a_question_or_a_reason_and_a_rerun_does_what_is_miss
     assert result["passages"] == {"read": 50, "used": len(made), "unused": len(unused)} and len(made) > 40
     assert [row["row"] for row in unused if "--dev" in row["reason"]] == [0, 0]
     assert [row["row"] for row in unused if "an earlier passage" in row["reason"]] == [9]
-    assert len(result["examples"]) == 3 and {one["question"] for one in result["examples"]} < {
+    assert len(result["examples"]) == 3 and {example["question"] for example in result["examples"]} < {
         row["question"] for row in made
     }
     assert all(row["generated"] and row["id"].startswith("generated-") for row in made)

@@ -30,7 +30,9 @@ def filled(question):
 
 def test_the_right_option_restores_the_summary_and_no_option_can_be_looked_up(stage):
     made = make(stage, SUMMARIZED, per_passage=2)
-    assert len(ROWS) < len(made) <= 2 * len(ROWS) and len({(one.row, one.text) for one in made}) == len(made)
+    assert len(ROWS) < len(made) <= 2 * len(ROWS) and len({(question.row, question.text) for question in made}) == len(
+        made
+    )
     for question in made:
         assert (filled(question), question.passage) == (SUMMARIZED[question.row].summary, ROWS[question.row].passage)
         assert len({option[:4] for option in question.options}) == 5
@@ -41,7 +43,7 @@ def test_the_right_option_restores_the_summary_and_no_option_can_be_looked_up(st
 
 def test_the_wrong_options_are_inflected_as_the_right_one_and_the_passage_rules_them_out(stage):
     made = make(stage, SUMMARIZED)
-    assert all(len(set(map(inflection, one.options))) == 1 for one in made)
+    assert all(len(set(map(inflection, question.options))) == 1 for question in made)
     assert [inflection(word) for word in ("decided", "risks", "process", "hoping")] == ["ed", "s", "", "ing"]
 
     def doubt(reader):
@@ -53,7 +55,11 @@ def test_the_wrong_options_are_inflected_as_the_right_one_and_the_passage_rules_
 
 def test_a_word_of_like_meaning_is_no_wrong_option(stage, monkeypatch):
     def pairs():
-        return {(one.options[one.label], word) for one in make(stage, SUMMARIZED) for word in one.options}
+        return {
+            (question.options[question.label], word)
+            for question in make(stage, SUMMARIZED)
+            for word in question.options
+        }
 
     alike = {("agreement", "settlement"), ("found", "find"), ("rated", "measured")}
     assert not alike & pairs()
