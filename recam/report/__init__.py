@@ -1,1 +1,1 @@
-"""Showing stored results to people."""
+"""This package shows stored results to people, as text, HTML pages and pictures."""

@@ -1,4 +1,4 @@
-"""Two runs' differences, as tables on stdout."""
+"""Print how two runs differ on the rows that both have scored."""
 
 from typing import Any
 
@@ -37,6 +37,7 @@ def print_comparison(comparison: dict[str, Any]) -> None:
 
 
 def _points(share: float) -> str:
+    """Format a difference of two shares as signed percentage points."""
     return f"{100 * share:+.2f}"
 
 

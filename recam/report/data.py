@@ -1,4 +1,4 @@
-"""What the `recam data` commands did, on stdout."""
+"""Print the results of the `recam data` commands."""
 
 from operator import itemgetter
 from typing import Any
@@ -15,7 +15,9 @@ def print_fetch(result: dict[str, Any]) -> None:
 
 def print_check(report: dict[str, Any]) -> None:
     table = new_table("File", "Usable", "Labelled", "Rejected", "Subtasks")
-    for file in (file for file in report["files"] if not file["unreadable"]):
+    for file in report["files"]:
+        if file["unreadable"]:
+            continue
         counts = (f"{file[column]:,}" for column in ("usable", "labelled", "rejected"))
         table.add_row(printable(file["source"]), *counts, printable(", ".join(sorted(file["subtasks"]))))
     problems = []

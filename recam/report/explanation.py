@@ -1,8 +1,9 @@
-"""One question's answer, and why the system gave it: on stdout, or as a page."""
+"""Show one question's answer and the words that mattered to it, on stdout or as an HTML page."""
 
 from typing import Any
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from recam.report.html import render
@@ -11,11 +12,16 @@ from recam.report.terminal import new_table, one_line, percent, print_table, pri
 _TOP_WORDS = 10
 
 
-def print_prediction(prediction: dict[str, Any], *more: str) -> None:
+def options_table(prediction: dict[str, Any]) -> Table:
+    """Return a table of each option's probability, which marks the system's answer and the right one."""
     table = new_table("Option", "Probability", "")
     for option in _options(prediction):
         table.add_row(one_line(option["text"]), percent(option["probability"]), option["note"])
-    print_table(table, *map(one_line, [*_remarks(prediction), *more]))
+    return table
+
+
+def print_prediction(prediction: dict[str, Any], *more_lines: str) -> None:
+    print_table(options_table(prediction), *map(one_line, [*_remarks(prediction), *more_lines]))
 
 
 def print_explanation(explanation: dict[str, Any]) -> None:
@@ -37,15 +43,17 @@ def explanation_page(explanation: dict[str, Any]) -> bytes:
         "remarks": [*_remarks(explanation), _legend(explanation)],
         "words": _shaded(explanation),
     }
-    return render("explanation.html", question=explanation["question"], **parts)
+    return render("explanation.html", question=explanation["question"], system=explanation["system"], **parts)
 
 
 def _options(explanation: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return each option's text and probability, with a note if it is the system's answer or the right one."""
     marked = {"answer": explanation["prediction"], "right": explanation["label"]}
-    return [
-        {"text": text, "probability": share, "note": ", ".join(note for note, own in marked.items() if own == index)}
-        for index, (text, share) in enumerate(zip(explanation["options"], explanation["probabilities"], strict=True))
-    ]
+    options = []
+    for index, (text, share) in enumerate(zip(explanation["options"], explanation["probabilities"], strict=True)):
+        notes = [note for note, marked_index in marked.items() if marked_index == index]
+        options.append({"text": text, "probability": share, "note": ", ".join(notes)})
+    return options
 
 
 def _remarks(prediction: dict[str, Any]) -> list[str]:
@@ -53,7 +61,9 @@ def _remarks(prediction: dict[str, Any]) -> list[str]:
     remarks = [f"Decided by {branch}." if branch else "The system abstains."]
     if prediction["top_words"]:
         remarks.append(f"The model's top five words: {', '.join(prediction['top_words'])}.")
-    return remarks + ["The passage was cut."] * prediction["truncated"]
+    if prediction["truncated"]:
+        remarks.append("The passage was cut.")
+    return remarks
 
 
 def _legend(explanation: dict[str, Any]) -> str:
@@ -62,12 +72,13 @@ def _legend(explanation: dict[str, Any]) -> str:
 
 
 def _shaded(explanation: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the words, each with the space before it and its salience as a share of the highest."""
     words = explanation["words"]
     strongest = max(word["salience"] for word in words) or 1
     return [
         {
             **word,
-            "space": " " * (index > 0 and word["text"][0].isspace()),
+            "space": " " if index > 0 and word["text"][0].isspace() else "",
             "text": word["text"].strip(),
             "strength": word["salience"] / strongest,
         }

@@ -1,4 +1,4 @@
-"""What --fast did in a run, in words for the terminal and the report."""
+"""Put into words what --fast did in a run, for the terminal and the report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from recam.report.terminal import interval, percent
 
 
 def fast_sentences(fast: Mapping[str, Any]) -> list[str]:
-    """Describe the key `fast` of metrics.json."""
+    """Return sentences on the promise, audit and saving of --fast, from the key `fast` of metrics.json."""
     promise, rows = f"{100 * fast['promised']:g}%", f"{fast['rows']:,}"
     sentences = []
     if refuted := fast["refuted"]:

@@ -1,4 +1,4 @@
-"""What a report has read from the rows and the records, so that each night's report reads only what is new."""
+"""Remember what a report has read from the rows and the records, so that the next report reads only what is new."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,10 @@ MOST_RUNS = 60
 
 
 class Memo(Stored):
-    """All of it is from files that never change, and any of it can be read again."""
+    """A `Memo` caches the mistakes, rejected rows and run records that a report shows.
+
+    It cannot go stale, since it is read from files that never change. If it is lost, they are read again.
+    """
 
     newest_format = RESULTS_FORMAT_VERSION
     mistakes: list[dict[str, Any]]
@@ -37,13 +40,13 @@ def gather(run: FinishedRun, remembers: bool) -> Memo:
             break
         rejections[part.name] = known.rejections.get(part.name) or [
             {
-                "source": one.source,
-                "row": one.row,
-                "gap_number": one.gap_number,
-                "reason": one.reason,
-                "excerpt": one.excerpt,
+                "source": rejection.source,
+                "row": rejection.row,
+                "gap_number": rejection.gap_number,
+                "reason": rejection.reason,
+                "excerpt": rejection.excerpt,
             }
-            for one in run.read(part, ()).footer.rejections[:MOST_REJECTIONS]
+            for rejection in run.read(part, ()).footer.rejections[:MOST_REJECTIONS]
         ]
     mistakes = run.surest_mistakes(MOST_MISTAKES, known=known.mistakes)
     memo = Memo(mistakes=mistakes, rejections=rejections, records=latest_records(run.folder, MOST_RUNS, known.records))

@@ -1,4 +1,4 @@
-"""report.html: one file that needs no network, and whose size does not grow with the corpus."""
+"""Write a run's report.html. It is one file that needs no network, and its size does not grow with the corpus."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -17,13 +17,15 @@ from recam.core.breakdown import (
 from recam.core.digests import digest
 from recam.core.formats import ANY_SUBTASK, SystemSpec
 from recam.core.metrics import CONFIDENCE_BINS, crossing_of
-from recam.core.records import row_name
+from recam.core.records import UNSPECIFIED, row_name
 from recam.outputs.copies import REPORT
 from recam.outputs.passages import with_passages
 from recam.outputs.runs import FinishedRun
 from recam.report.fast import fast_sentences
 from recam.report.html import render
+from recam.report.intervals import with_wilson_interval
 from recam.report.memo import MOST_REJECTIONS, Memo, gather
+from recam.report.origins import origin_sentences
 from recam.report.scores import rouge_sentence
 from recam.report.trend import trend
 from recam.storage import files
@@ -36,22 +38,33 @@ MOST_SUMMARIES = 20
 
 
 def write_report(run: FinishedRun, uri: str | None = None, passages: bool = False, remembers: bool = False) -> str:
-    """Write the report, and return where it is. Only a run that holds the folder's lease `remembers` what it read."""
+    """Write a run's HTML report, and return its URI.
+
+    `passages` looks up the mistakes' passages. `remembers` stores what was read for the next report, and is only for
+    a caller that holds the folder's lease.
+    """
     uri = uri or files.join(run.folder, REPORT)
     files.write(uri, render("report.html", **_content(run, gather(run, remembers), passages)))
     return uri
 
 
 def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
-    largest = sorted(name for name, _ in run.counts.scored.most_common(0 if run.settings.summaries else MOST_SUBTASKS))
-    rejections = (rejection for some in memo.rejections.values() for rejection in some)
+    """Return the variables of the report's template."""
+    largest: list[str] = []  # the subtasks that are shown
+    if not run.settings.summaries:
+        largest = sorted(name for name, _ in run.counts.scored.most_common(MOST_SUBTASKS))
+    design_effects = {name: run.counts.design_effect(name) for name in largest}
+    rejections = (rejection for of_part in memo.rejections.values() for rejection in of_part)
     return {
         "folder": run.folder,
         "rows": run.metrics["rows"],
         "unreadable": run.metrics.get("unreadable", []),
         "held": run.metrics.get("held", [])[:MOST_HOLDS],
         "systems": {name: system.describe() for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
+        "origins": origin_sentences(run.settings)[:MOST_SUBTASKS],
         "any_subtask": ANY_SUBTASK,
+        "names_subtasks": largest != [UNSPECIFIED],
+        "is_summarizing": bool(run.settings.summaries),
         "sample": run.settings.limit,
         "fast": fast_sentences(run.metrics["fast"]) if "fast" in run.metrics else [],
         "seconds": run.metrics.get("seconds", {}),
@@ -68,33 +81,39 @@ def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
         "rejections": list(islice(rejections, MOST_REJECTIONS)),
         "hardware": run.description.get("hardware", []),
         "versions": run.description.get("versions", {}),
-        **trend(list(memo.records.values()), largest, run.settings.fingerprint),
+        **trend(list(memo.records.values()), design_effects, run.settings.fingerprint),
     }
 
 
 def _subtask(run: FinishedRun, name: str) -> dict[str, Any]:
+    """Return a subtask's accuracy: in all, and by branch, passage length and confidence."""
     cells = [(key, tally) for key, tally in run.breakdown.by_confidence if key.subtask == name]
     lengths = {key.bin: tally for key, tally in run.breakdown.by_length if key.subtask == name}
+    branches = totals((key.branch, tally) for key, tally in cells)
     system, effect = run.settings.system_for(name), run.counts.design_effect(name)
     return {
         "name": name,
         "crossing": crossing_of(run.settings, name),
         **run.metrics["subtasks"][name],
         "papers": list(_papers_figures(run, name, system)),
-        "branches": {
-            branch: tally.describe(effect)
-            for branch, tally in totals((key.branch, tally) for key, tally in cells).items()
-        },
+        # A breakdown into one group would only repeat the subtask's accuracy.
+        "has_branches": len(branches) > 1,
+        "has_lengths": sum(tally.labelled > 0 for tally in lengths.values()) > 1,
+        "branches": {branch: tally.describe(effect) for branch, tally in branches.items()},
         "lengths": {_length_name(index): tally.describe(effect) for index, tally in lengths.items()},
-        "calibration": [
-            _calibration_bin(index, tally, effect) for index, tally in answered_by_confidence(cells).items()
-        ],
+        "calibration": {
+            _confidence_name(index): _calibration_bin(tally, effect)
+            for index, tally in answered_by_confidence(cells).items()
+        },
         "calibration_error": calibration_error(cells),
     }
 
 
 def _papers_figures(run: FinishedRun, subtask: str, system: SystemSpec | None) -> Iterator[dict[str, Any]]:
-    """If the subtask's rows are exactly one of the organisers' files, in whatever format, shards and order."""
+    """Yield the papers' published accuracies, if the subtask's rows are exactly those of an official ReCAM file.
+
+    The rows may be in any format, shards and order.
+    """
     if run.counts.seen[subtask] or run.counts.scored[subtask] not in {file.rows for file in papers.LABELLED_FILES}:
         return
     rows = (
@@ -103,19 +122,26 @@ def _papers_figures(run: FinishedRun, subtask: str, system: SystemSpec | None) -
     content = digest(sorted(map(digest, rows)))
     for file in papers.LABELLED_FILES:
         if file.content == content:
-            own = system.name + "-untrained" * (not system.trained_on) if system else None
-            for authors, name, figure in papers.figures_on(file, own):
-                yield {"authors": authors, "system": name, "accuracy": figure / 100, "split": file.split}
+            for authors, name, figure in papers.figures_on(file, _name_in_papers(system)):
+                accuracy = with_wilson_interval(figure / 100, file.rows)
+                yield {"authors": authors, "system": name, "split": file.split, **accuracy}
+
+
+def _name_in_papers(system: SystemSpec | None) -> str | None:
+    if system is None:
+        return None
+    return system.name if system.trained_on else f"{system.name}-untrained"
 
 
 def _by_column(run: FinishedRun) -> Iterator[dict[str, Any]]:
-    """Not a column that tells every row apart."""
+    """Yield each kept column's accuracy by value, except for a column whose value differs in every row."""
     for name, groups in run.breakdown.by_column.items():
         if groups and len(groups) < sum(group.rows for group in groups.values()):
             yield {
                 "name": name,
                 "groups": list(describe_groups(groups, run.counts.design_effect()).items())[-MOST_GROUPS:],
                 "count": len(groups),
+                "labelled": sum(group.labelled for group in groups.values()),
             }
 
 
@@ -124,11 +150,9 @@ def _length_name(index: int) -> str:
     return f"{bounds[index]} to {bounds[index + 1] - 1}" if index < len(LENGTH_BOUNDS) else f"{bounds[index]} or more"
 
 
-def _calibration_bin(index: int, tally: Tally, design_effect: float) -> dict[str, Any]:
-    name = f"{100 * index // CONFIDENCE_BINS} to {100 * (index + 1) // CONFIDENCE_BINS}%"
-    return {
-        "name": name,
-        **tally.describe(design_effect),
-        "rows": tally.labelled,
-        "confidence": tally.confidence / tally.labelled,
-    }
+def _confidence_name(index: int) -> str:
+    return f"{100 * index // CONFIDENCE_BINS} to {100 * (index + 1) // CONFIDENCE_BINS}%"
+
+
+def _calibration_bin(tally: Tally, design_effect: float) -> dict[str, Any]:
+    return {**tally.describe(design_effect), "rows": tally.labelled, "confidence": tally.confidence / tally.labelled}

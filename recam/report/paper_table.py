@@ -1,4 +1,4 @@
-"""Several systems' accuracies, for the terminal or as Markdown, CSV or LaTeX."""
+"""Print a table of several systems' accuracies, for the terminal or as Markdown, CSV or LaTeX."""
 
 import csv
 import re
@@ -26,12 +26,14 @@ def print_systems(table: dict[str, Any], form: TableFormat) -> None:
 def _as_text(table: dict[str, Any]) -> None:
     shown = new_table("System", "Subtask", "Accuracy", "95% interval", "Gain", "p")
     for system in table["systems"]:
-        for subtask, own in with_overall(system):
-            accuracy = percent(own["accuracy"]) + (
-                "" if own["deviation"] is None else f" ± {100 * own['deviation']:.2f}"
-            )
-            test = ("", "") if own["p_value"] is None else (f"{100 * own['difference']:+.2f}", f"{own['p_value']:.2g}")
-            shown.add_row(one_line(_name(system)), one_line(subtask), accuracy, interval(own["ci95"]), *test)
+        for subtask, figures in with_overall(system):
+            accuracy, gain, p_value = percent(figures["accuracy"]), "", ""
+            if figures["deviation"] is not None:
+                accuracy += f" ± {100 * figures['deviation']:.2f}"
+            if figures["p_value"] is not None:
+                gain, p_value = f"{100 * figures['difference']:+.2f}", f"{figures['p_value']:.2g}"
+            names = one_line(_name(system)), one_line(subtask)
+            shown.add_row(*names, accuracy, interval(figures["ci95"]), gain, p_value)
     print_table(shown, f"Gain and p are against the first system{_correction(table)}.", _rows(table))
 
 
@@ -58,18 +60,20 @@ def _as_csv(table: dict[str, Any]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(("system", "subtask", *_FIGURES, "ci95_low", "ci95_high"))
     for system in table["systems"]:
-        for subtask, own in system["subtasks"].items():
+        for subtask, figures in system["subtasks"].items():
             # A spreadsheet would run a name that looks like a formula.
             names = (re.sub(r"^(?=\s*[=+@-])", "'", one_line(name)) for name in (system["name"], subtask))
-            writer.writerow((*names, *map(own.get, _FIGURES), *own["ci95"]))
+            writer.writerow((*names, *map(figures.get, _FIGURES), *figures["ci95"]))
 
 
 def _wide(table: dict[str, Any], escaped: Callable[[str], str], plus_minus: str, star: str) -> list[list[str]]:
-    def cell(own: dict[str, Any] | None) -> str:
-        if not own:
+    """Return the cells of a table with a header, a line for each system and a column for each subtask."""
+
+    def cell(figures: dict[str, Any] | None) -> str:
+        if not figures:
             return ""
-        shares = (f"{100 * own[name]:.2f}" for name in ("accuracy", "deviation") if own[name] is not None)
-        return plus_minus.join(shares) + star * bool(own["significant"])
+        shares = (f"{100 * figures[name]:.2f}" for name in ("accuracy", "deviation") if figures[name] is not None)
+        return plus_minus.join(shares) + (star if figures["significant"] else "")
 
     columns = sorted({subtask for system in table["systems"] for subtask in system["subtasks"]})
     lines = [["System", *(escaped(one_line(f"Subtask {column}")) for column in columns)]]
@@ -82,7 +86,7 @@ def _wide(table: dict[str, Any], escaped: Callable[[str], str], plus_minus: str,
 
 
 def _name(system: dict[str, Any]) -> str:
-    return system["name"] + (f" ({len(system['runs'])} seeds)" if system["runs"][1:] else "")
+    return system["name"] + (f" ({len(system['runs'])} seeds)" if len(system["runs"]) > 1 else "")
 
 
 def _meaning_of_star(table: dict[str, Any]) -> str:
@@ -94,7 +98,7 @@ def _correction(table: dict[str, Any]) -> str:
 
 
 def _rows(table: dict[str, Any]) -> str:
-    """Return the sentences that say which rows the table is of."""
+    """Return the sentences that say how many rows a table of accuracies covers, and how many it leaves out."""
     counts = {name: figures["rows"] for system in table["systems"] for name, figures in system["subtasks"].items()}
     used = ", ".join(f"{rows:,} of subtask {one_line(name)}" for name, rows in sorted(counts.items()))
     if not table["left_out"]:

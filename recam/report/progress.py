@@ -1,4 +1,4 @@
-"""How far a job is: one bar on a terminal, and elsewhere a short line now and then."""
+"""Show how far a job has come."""
 
 import logging
 import sys
@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class ProgressMeter:
+    """A `ProgressMeter` shows a job's progress as a bar on a terminal, and elsewhere as a log line now and then."""
+
     def __init__(self, unit: str) -> None:
         self.unit = unit
         self._bar = Progress(
@@ -43,16 +45,16 @@ class ProgressMeter:
         return not self._bar.disable
 
     def restart(self, done: int = 0, seconds_ago: float = 0) -> None:
-        """The rate is that from now on, or from `seconds_ago`."""
+        """Start measuring the rate anew, from `done` units finished at the moment `seconds_ago`."""
         self._logged = time.monotonic()
         self._started = self._logged - seconds_ago
-        self._before = done
+        self._done_at_start = done
 
     def show(self, done: int, total: int) -> None:
         now = time.monotonic()
         text = f"{done:,} of {total:,} {self.unit}"
-        if done > self._before and now > self._started:
-            rate = (done - self._before) / (now - self._started)
+        if done > self._done_at_start and now > self._started:
+            rate = (done - self._done_at_start) / (now - self._started)
             text += f", {rate:,.{1 if rate >= 1 else 2}f} a second, {duration((total - done) / rate)} left"
         self._bar.update(self._task, completed=done, total=total, description=text, refresh=self.is_bar)
         if not self.is_bar and now - self._logged >= _LINE_SECONDS:

@@ -1,4 +1,4 @@
-"""A folder's status in Prometheus's text format."""
+"""Format the status of a results folder as Prometheus gauges."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 class _Figure(NamedTuple):
     name: str
     meaning: str
-    value: float | Mapping[str, float | None] | None  # one, or one for each subtask; None is left out
+    value: float | Mapping[str, float | None] | None  # a mapping has a value for each subtask; None is left out
 
 
 def as_prometheus(status: dict[str, Any], runs: Sequence[dict[str, Any]], hourly_price: float | None) -> str:
-    """Return the gauges. `runs` are the records of those that have ended, the newest first."""
+    """Return a folder's status in Prometheus's text format. `runs` are the ended runs' records, the newest first."""
     registry, output = CollectorRegistry(), status["output"]
     of_last_run = _of_last_run(runs[0], hourly_price) if runs else ()
     for name, meaning, value in (*_of_folder(status, runs), *of_last_run):

@@ -1,4 +1,4 @@
-"""A scoring run's results, plan and rollback, on stdout."""
+"""Print what a scoring run did or would do, and the results of the commands that maintain its folder."""
 
 from typing import Any
 
@@ -28,7 +28,8 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         print(*fast_sentences(metrics["fast"]), sep="\n")
     for hold in metrics.get("held", []):
         print(_held_line(hold))
-    if answered := {name: own["answered"] for name, own in metrics["subtasks"].items() if "answered" in own}:
+    answered = {name: subtask["answered"] for name, subtask in metrics["subtasks"].items() if "answered" in subtask}
+    if answered:
         _print_answered(answered)
     for column, groups in metrics.get("by", {}).items():
         _print_groups(column, groups)
@@ -89,6 +90,7 @@ def print_vacuum(result: dict[str, Any]) -> None:
 
 
 def _print_answered(subtasks: dict[str, Any]) -> None:
+    """Print each subtask's accuracy on the rows that the system did not abstain on."""
     table = new_table("Subtask", "Answered", "Coverage", "Accuracy on those", "95% interval")
     for name, rows in subtasks.items():
         shares = percent(rows["coverage"]), percent(rows["accuracy"]), interval(rows["ci95"])
@@ -98,6 +100,7 @@ def _print_answered(subtasks: dict[str, Any]) -> None:
 
 
 def _print_night(record: dict[str, Any]) -> None:
+    """Print the accuracy and confidence of a run's new rows beside those of the rows published before."""
     table = new_table("Subtask", "New rows", "Accuracy", "Before", "Confidence", "Before")
     for name, new in record["new"]["subtasks"].items():
         before = record["before"]["subtasks"].get(name, {})

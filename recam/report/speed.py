@@ -1,7 +1,8 @@
-"""Benchmarks and scaling experiments as tables on stdout."""
+"""Print the results of benchmarks and scaling experiments as tables."""
 
 from typing import Any
 
+from recam.core.formats import SystemSpec
 from recam.report.terminal import new_table, percent, print_table, printable
 
 
@@ -18,16 +19,17 @@ def print_bench(bench: dict[str, Any]) -> None:
 
 
 def print_work(work: str, result: dict[str, Any]) -> None:
+    """Print one benchmark's table, which compares the speed and answers of its contenders."""
     contenders = result["contenders"]
     is_fast = "accuracy" in contenders[0]
     title = f"{work.replace('_', ' ').capitalize()}, {result['rows']:,} rows"
     table = new_table(title, "Rows a second", "Ratio", "By round", "Same", *(["Accuracy"] if is_fast else []))
-    for one in contenders:
-        rounds = f"{min(one['ratio_by_round']):.2f} to {max(one['ratio_by_round']):.2f}"
-        ratios = ("", "") if one is contenders[0] else (f"{one['ratio']:.2f}", rounds)
-        shares = [percent(one[name], 1) for name in ("same_answers", "accuracy") if name in one]
-        table.add_row(printable(one["name"]), _rate(one["rows_per_second"]), *ratios, *shares)
-    lines = [_how_it_ran(one, result["rows"]) for one in contenders]
+    for contender in contenders:
+        rounds = f"{min(contender['ratio_by_round']):.2f} to {max(contender['ratio_by_round']):.2f}"
+        ratios = ("", "") if contender is contenders[0] else (f"{contender['ratio']:.2f}", rounds)
+        shares = [percent(contender[name], 1) for name in ("same_answers", "accuracy") if name in contender]
+        table.add_row(printable(contender["name"]), _rate(contender["rows_per_second"]), *ratios, *shares)
+    lines = [_how_it_ran(contender, result["rows"]) for contender in contenders]
     lines += [f"{name} is left out, since {printable(reason)}." for name, reason in result["left_out"].items()]
     if result["reference"]:
         lines.append(f"Same: the share of answers that equal those of {result['reference']}.")
@@ -64,7 +66,9 @@ def _how_it_ran(contender: dict[str, Any], rows: int) -> str:
 
 def print_scaling(experiment: dict[str, Any]) -> None:
     priced = experiment["hourly_price"] is not None
-    headers = ["Rows", "Rows a second", "Speed-up", "Efficiency", "Start-up", "Same", *["Cost"] * priced]
+    headers = ["Rows", "Rows a second", "Speed-up", "Efficiency", "Start-up", "Same"]
+    if priced:
+        headers.append("Cost")
     table = new_table("Workers", *headers)
     for count in experiment["counts"]:
         table.add_row(
@@ -83,13 +87,17 @@ def print_scaling(experiment: dict[str, Any]) -> None:
 
 
 def scaling_title(experiment: dict[str, Any]) -> str:
-    work = f"A simulation of {experiment['work']}" if experiment["simulated"] else experiment["work"].capitalize()
-    corpus = f"a {experiment['corpus']} corpus" + " of made-up rows" * experiment["made_up_rows"]
-    hardware = experiment["hardware"]
-    threads = (
-        "" if experiment["simulated"] else " in {precision}, threads for each worker: {threads}".format(**hardware)
-    )
-    return f"{work} on {corpus}, with {hardware['device']}{threads}"
+    """Return a line that names a scaling experiment's work, system, corpus and hardware."""
+    work, hardware, settings = experiment["work"], experiment["hardware"], experiment["settings"]
+    corpus = f"a {experiment['corpus']} corpus"
+    if experiment["made_up_rows"]:
+        corpus += " of made-up rows"
+    if experiment["simulated"]:
+        return f"A simulation of {work} on {corpus}, with {hardware['device']}"
+    systems = [settings["system"]] if work == "training" else settings["systems"].values()
+    described = printable(" and ".join(SystemSpec(**system).describe() for system in systems))
+    machine = "{device} in {precision}, threads for each worker: {threads}".format(**hardware)
+    return f"{work.capitalize()} on {corpus}, by {described}, with {machine}"
 
 
 def _rate(rate: float) -> str:

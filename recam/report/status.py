@@ -1,4 +1,4 @@
-"""`recam status` on stdout."""
+"""Print the output of `recam status`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +26,7 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
     if status["half_published"]:
         yield "The last run died while it published. The next run finishes that."
     for subtask, system in status["system"].items():
-        yield f"System{f' for subtask {subtask}' * (subtask != ANY_SUBTASK)}: {system}"
+        yield f"System: {system}" if subtask == ANY_SUBTASK else f"System for subtask {subtask}: {system}"
     if metrics := status["metrics"]:
         kind = "A sample" if "sample" in metrics else "Published"
         yield f"{kind}: {counted(metrics['rows']['scored'], 'row')}, and {metrics['rows']['rejected']:,} rejected."
@@ -36,7 +36,7 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
         yield from ("{source} cannot be read: {reason}.".format(**file) for file in metrics.get("unreadable", [])[:5])
     for hold in status["held"]:
         failures, shards = "; ".join(hold["failed_gates"]), list(hold["shards"])
-        named = ", ".join(shards[:3]) + (f" and {counted(len(shards) - 3, 'more shard')}" if shards[3:] else "")
+        named = ", ".join(shards[:3]) + (f" and {counted(len(shards) - 3, 'more shard')}" if len(shards) > 3 else "")
         lost = f" Publishing that would take {counted(hold['lost'], 'row')} away." if hold["lost"] else ""
         yield f"Held since {hold['since']}: {counted(hold['rows'], 'row')} of {named}: {failures}.{lost}"
     if runs := [publication["run"] for publication in status["publications"] if publication["run"]]:
@@ -45,6 +45,7 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
 
 
 def _going(run: dict[str, Any]) -> str:
+    """Return a sentence that says where a run in progress is running, and how far it has come."""
     phase = f": {run['phase']}" if "phase" in run else ""
     rows = f", {run['done']:,} of {run['total']:,} rows" if "total" in run else ""
     left = f", {duration(run['seconds_left'])} left" if run.get("seconds_left") else ""

@@ -1,4 +1,4 @@
-"""What training did, as tables on stdout."""
+"""Print the results of training, and put into words whether it helped."""
 
 from statistics import fmean, stdev
 from typing import Any
@@ -7,20 +7,23 @@ from recam.report.terminal import new_table, percent, print_table
 
 
 def print_system(description: dict[str, Any]) -> None:
+    """Print the result of `recam train`, whether that is one system, an ensemble, or a system for each seed."""
     if "seeds" in description:
         _print_seeds(description["seeds"])
+    elif description["system"].get("ensemble"):
+        print_ensemble(description)
     else:
-        (print_ensemble if description["system"].get("ensemble") else print_training)(description)
+        print_training(description)
 
 
 def judged_accuracy(description: dict[str, Any]) -> tuple[str, float | None]:
-    """Of the whole system, with the name of the rows: those of dev if there are any."""
+    """Return the name of the rows that a trained system is judged on, and its accuracy there. Dev rows come first."""
     if results := description.get("results"):
         learnt, dev = (results[part]["ensemble"]["accuracy"] for part in ("train", "dev"))
         return ("training", learnt) if dev is None else ("dev", dev)
     first, *later = description["stages"]
     shares = description.get("accuracy") or kept_evaluation(first)  # 0.1.0 measured each stage alone
-    whose = "first stage's " * bool(later and not description.get("accuracy"))
+    whose = "first stage's " if later and not description.get("accuracy") else ""
     return (f"{whose}held-out", shares["held_out"]) if shares["dev"] is None else (f"{whose}dev", shares["dev"])
 
 
@@ -34,7 +37,9 @@ def _print_seeds(systems: dict[str, Any]) -> None:
     for seed, (_, share) in by_seed.items():
         table.add_row(seed, percent(share))
     shares = [share for _, share in by_seed.values() if share is not None]
-    spread = [f"Mean {percent(fmean(shares))}, standard deviation {percent(stdev(shares))}."] if shares[1:] else []
+    spread = []
+    if len(shares) > 1:
+        spread.append(f"Mean {percent(fmean(shares))}, standard deviation {percent(stdev(shares))}.")
     stages = ((seed, stage) for seed, description in systems.items() for stage in description.get("stages", []))
     print_table(table, *spread, *(f"Seed {seed}, {verdict(stage)}" for seed, stage in stages))
 
@@ -57,20 +62,23 @@ def print_training(description: dict[str, Any]) -> None:
     )
     lines = [rows.format(**description["rows"]), *map(verdict, description["stages"])]
     part, share = judged_accuracy(description)
-    if description["stages"][1:] and description.get("accuracy") and share is not None:
+    if len(description["stages"]) > 1 and description.get("accuracy") and share is not None:
         lines.append(f"The stages together: {part} accuracy {percent(share)}.")
     print_table(table, *lines)
 
 
 def print_ensemble(description: dict[str, Any]) -> None:
     ensemble, results, rows = description["system"]["ensemble"], description["results"], description["rows"]
-    results = results if rows["dev"] else {"train": results["train"]}
-    table = new_table("System", "Weight", "Accuracy", "Off by", *["Dev accuracy", "Off by"] * bool(rows["dev"]))
+    headers = ["System", "Weight", "Accuracy", "Off by"]
+    if rows["dev"]:
+        headers += ["Dev accuracy", "Off by"]
+    else:
+        results = {"train": results["train"]}
+    table = new_table(*headers)
 
-    def add(name: str, weight: str, *figures: dict[str, Any]) -> None:
-        table.add_row(
-            name, weight, *(percent(own[key]) for own in figures for key in ("accuracy", "calibration_error"))
-        )
+    def add(name: str, weight: str, *by_part: dict[str, Any]) -> None:
+        shares = (figures[measure] for figures in by_part for measure in ("accuracy", "calibration_error"))
+        table.add_row(name, weight, *map(percent, shares))
 
     by_member = (part["members"] for part in results.values())
     for member, weight, *figures in zip(ensemble["members"], ensemble["together"]["weights"], *by_member, strict=True):
@@ -95,6 +103,7 @@ def print_ensemble(description: dict[str, Any]) -> None:
 
 
 def verdict(stage: dict[str, Any]) -> str:
+    """Return sentences that say whether training improved a stage's held-out accuracy by more than chance."""
     start, kept = stage["evaluations"][0], kept_evaluation(stage)
     change = f"held-out accuracy went from {percent(start['held_out'])} to {percent(kept['held_out'])}"
     if stage["helped"] is None:

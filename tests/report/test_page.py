@@ -1,4 +1,4 @@
-"""report.html, in headless Chromium."""
+"""Test the HTML reports in headless Chromium."""
 
 import json
 import shutil
@@ -7,13 +7,18 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from recam.core.options import LoadOptions
+from recam.inference.choose import choose_settings
 from recam.report.memo import MOST_MISTAKES, MOST_REJECTIONS
+from recam.report.origins import origin_sentences
 from recam.report.page import MOST_SUBTASKS
+from recam.report.training_page import training_page
 from recam.storage import files
 from tests.helpers import read_json, recam
 from tests.stand_in import option_0, told
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'{{ 1 }}"
+NONE_OF_1, SIX_OF_8 = "0.00% to 79.35%", "40.93% to 92.85%"  # Wilson intervals
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 pytestmark = pytest.mark.slow
@@ -29,7 +34,7 @@ def browser():
 
 @pytest.fixture
 def opened(browser):
-    """Fails if a page asks for anything but itself, or has an error."""
+    """Yield a function that opens a folder's report. The test fails if a page has an error or makes a request."""
     page, trouble = browser.new_page(offline=True), []
     page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
     for event in ("pageerror", "console", "dialog"):
@@ -53,6 +58,31 @@ def table(page, section):
     ]
 
 
+def axis_titles(page):
+    return list(zip(*(page.locator(f".{axis}-title").all_inner_texts() for axis in "xy"), strict=True))
+
+
+def sections(page):
+    return [section.get_attribute("id") for section in page.locator("section").all()]
+
+
+def trained_record(model, rows, accuracies):
+    """Return the system.json of one stage that was evaluated twice, both times with these accuracies."""
+    stage = {"name": "mlm", "context": "passage", "max_tokens": None}
+    stage["model"] = {"name": model, "revision": "0", "on_hub": True}
+    evaluations = [{"step": step, "loss": None, "held_out_loss": None, **accuracies} for step in (0, 2)]
+    return {
+        "format_version": 1,
+        "system": {"name": "mlm", "stages": [stage], "summarizer": None},
+        "date": "2026-01-01T00:00",
+        "seconds": 1,
+        "inputs": {},
+        "accuracy": accuracies,
+        "rows": {"train": 20, **rows},
+        "stages": [{"name": "mlm", "batch_size": 2, "evaluations": evaluations, "kept_step": 2, "helped": None}],
+    }
+
+
 def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened):
     first = [told(0, by="top5", sure=0.95)] * 6 + [
         told(1, by="top5", sure=0.95, question="The ferry @placeholder.")
@@ -65,16 +95,19 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
     assert "8 rows read" in page.inner_text("#rows")
 
     page = opened(scored(tmp_path, {}, "--accept"))
-    assert (
-        "60.00% 95% interval 31.27% to 83.18%" in page.inner_text("#accuracy") and not page.locator(".papers").count()
-    )
+    assert "60.00% accuracy, 95% interval 31.27% to 83.18%" in page.inner_text("#accuracy")
+    assert not page.locator(".papers").count()
     assert "12 rows read: 11 scored (11 reused), 1 rejected" in page.inner_text("#rows")
     assert table(page, "branches")[:3] == [
-        ["abstained", "1", "0.00%"],
-        ["classifier", "1", "0.00%"],
-        ["top5", "8", "75.00%"],
+        ["abstained", "1", "0.00%", NONE_OF_1],
+        ["classifier", "1", "0.00%", NONE_OF_1],
+        ["top5", "8", "75.00%", SIX_OF_8],
     ]
-    assert table(page, "calibration")[:2] == [["60 to 70%", "1", "0.00%"], ["90 to 100%", "8", "75.00%"]]
+    assert table(page, "calibration")[:2] == [
+        ["60 to 70%", "1", "0.00%", NONE_OF_1],
+        ["90 to 100%", "8", "75.00%", SIX_OF_8],
+    ]
+    assert page.locator("#calibration .scale").first.inner_text().split() == ["0%", "50%", "100%"]
     assert f"error {(0.65 + 8 * 0.2) / 9:.3f}" in page.inner_text("#calibration")
     assert [row[:2] for row in table(page, "lengths")[:3]] == [
         ["0 to 99", "8"],
@@ -87,6 +120,8 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
         ("gate failed", "3", "0.00%"),
         ("done", "8", "75.00%"),
     ]
+    assert table(page, "trend")[-1][6] == SIX_OF_8 and page.locator(".series-1 .whisker").count() == 3
+    assert axis_titles(page) == [("Runs with new rows", "Accuracy")]
     earlier, *_, later = (point.bounding_box() for point in page.locator(".series-1 circle").all())
     assert earlier["x"] < later["x"] and earlier["y"] < later["y"]
 
@@ -96,6 +131,43 @@ def test_it_shows_each_figure_and_filters_the_mistakes(tmp_path, scored, opened)
     assert (shown.count(), page.inner_text("output")) == (3, "3")
     page.select_option("#mistakes select", "2")
     assert shown.count() == 1
+
+
+def test_it_leaves_out_what_has_nothing_to_say(tmp_path, scored, opened):
+    page = opened(scored(tmp_path, {"a.jsonl": [told(0, None)]}))
+    assert sections(page) == ["accuracy", "throughput"] and not page.locator("a").count()
+    page = opened(scored(tmp_path, {"b.jsonl": [told(0, None, by="other")]}))
+    assert sections(page) == ["accuracy", "branches", "throughput", "trend"]
+    assert "Accuracy" not in page.inner_text("body") and axis_titles(page) == [("Runs with new rows", "Confidence")]
+    page = opened(scored(tmp_path, {"c.jsonl": [told()]}))
+    assert sections(page) == ["accuracy", "branches", "calibration", "throughput", "trend"]
+    assert "unspecified" not in page.inner_text("body")
+
+
+def test_it_names_the_model_that_a_folder_was_trained_from_while_that_holds_the_weights(tmp_path, roberta):
+    folder = shutil.copytree(roberta, tmp_path / "system")
+    (folder / "system.json").write_text(json.dumps(trained_record("a/start", {}, {})))
+    settings = choose_settings(LoadOptions([str(folder)]))
+    assert origin_sentences(settings) == [f"{folder} was trained from a/start."]
+    (folder / "config.json").write_text("{}")
+    assert origin_sentences(settings) == []
+    shutil.rmtree(folder)
+    assert origin_sentences(settings) == []
+
+
+def test_a_training_report_has_the_model_the_axes_and_the_intervals(tmp_path, opened):
+    def open_training(rows, accuracies):
+        steps = [{"stage": "mlm", "step": step, "loss": 1.7 / step} for step in (1, 2)]
+        (tmp_path / "report.html").write_bytes(training_page("out", trained_record("a/start", rows, accuracies), steps))
+        return opened(tmp_path)
+
+    page = open_training({"held_out": 8, "dev": 1}, {"held_out": 0.75, "dev": 0})
+    assert page.inner_text("h1") == "Training mlm from a/start"
+    assert page.inner_text("#accuracy") == f"0.00% dev accuracy on 1 row, 95% interval {NONE_OF_1}"
+    assert f"75.00%\t{SIX_OF_8}\t0.00%\t{NONE_OF_1}" in page.inner_text(".evaluations")
+    assert axis_titles(page) == [("Step", "Loss")] and page.inner_text(".y-ticks").split() == ["0", "1", "2"]
+    page = open_training({"held_out": 0, "dev": 0}, {"held_out": None, "dev": None})
+    assert not page.locator("#accuracy, .evaluations").count()
 
 
 @pytest.mark.parametrize("width", [360, 1200])
@@ -120,7 +192,8 @@ def test_it_shows_a_mistakes_passage_and_the_figures_by_kept_column(tmp_path, sc
     assert recam("report", results, "--passages").code == 0
     page = opened(results, 360)
     none, marked = table(page, "columns")
-    assert none == ["(none)", "1", "100.00%", "75.00%"] and marked[1:] == ["2", "50.00%", "75.00%"]
+    assert none == ["(none)", "1", "75.00%", "100.00%", "20.65% to 100.00%"]
+    assert marked[1:] == ["2", "75.00%", "50.00%", "9.45% to 90.55%"]
     assert page.inner_text("#columns caption") == "<b>" and marked[0].startswith(MARKUP[:20])
     page.click("#mistakes summary")
     assert wrong["article"] in page.inner_text("#mistakes") and page.locator("img").count() == 0
@@ -149,11 +222,11 @@ def test_it_is_rebuilt_the_same_from_the_stored_results(folder, scored):
 
 
 def test_the_papers_figures_stand_beside_an_official_file_alone(tmp_path, scored, recam_data):
-    one, two = (
+    first, second = (
         [json.loads(line) for line in (recam_data / f"Task_{n}_dev.jsonl").read_bytes().splitlines()] for n in (1, 2)
     )
-    two[0]["label"] = (two[0]["label"] + 1) % 5
-    shards = {"Task_1_x.jsonl": one[400:], "Task_1_y.jsonl": one[:400], "Task_2_dev.jsonl": two}
+    second[0]["label"] = (second[0]["label"] + 1) % 5
+    shards = {"Task_1_x.jsonl": first[400:], "Task_1_y.jsonl": first[:400], "Task_2_dev.jsonl": second}
     page = Path(scored(tmp_path, shards, answer=option_0), "report.html").read_text()
     assert "Shukla et al., cascade" in page and "87.25%" in page and "48.00%" in page
     assert "88.40%" not in page
@@ -162,5 +235,6 @@ def test_the_papers_figures_stand_beside_an_official_file_alone(tmp_path, scored
 def test_a_report_that_fails_leaves_the_run_complete(tmp_path, scored):
     files.write(f"{tmp_path}/out/history/20000101T000000.000000Z-00000000.json", b'{"format_version": 1}')
     page = Path(scored(tmp_path, {"a.jsonl": [told()]}), "report.html")
-    page.unlink(), page.mkdir()
+    page.unlink()
+    page.mkdir()
     assert read_json(f"{scored(tmp_path, {'b.jsonl': [told()]})}/metrics.json")["rows"]["scored"] == 2

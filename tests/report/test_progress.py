@@ -14,7 +14,7 @@ class Terminal(StringIO):
 
 @pytest.fixture
 def run(monkeypatch):
-    """Ten rows every ten seconds. Gives the lines that were logged."""
+    """Return a function that shows ten more rows every ten seconds, and returns the lines that were logged."""
     lines, clock = [], [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(progress.log, "info", lambda _, text: lines.append(text))

@@ -1,4 +1,4 @@
-"""Messages that a person can act on."""
+"""Test that messages are worded so that a person can act on them."""
 
 import re
 
