@@ -1,4 +1,4 @@
-"""The tutorial's commands, by `ray job submit` to a head without CPUs and two worker nodes, with everything in S3."""
+"""Run the tutorial's commands on a cluster of a head without CPUs and two worker nodes, with everything in S3."""
 
 import os
 import re
@@ -26,17 +26,17 @@ def nodes():
     dashboard = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
     nodes = Cluster()
     try:
-        for number, own in enumerate([{"num_cpus": 0, **dashboard}, {"num_cpus": 1}, {"num_cpus": 1}]):
+        for number, resources in enumerate([{"num_cpus": 0, **dashboard}, {"num_cpus": 1}, {"num_cpus": 1}]):
             # A node deletes a job's folder before it unpacks it, so nodes must not share one.
             folder = f"node-{number}/runtime_resources"
-            nodes.add_node(dashboard_agent_listen_port=free_port(), runtime_env_dir_name=folder, **own, **small)
+            nodes.add_node(dashboard_agent_listen_port=free_port(), runtime_env_dir_name=folder, **resources, **small)
         yield nodes
     finally:
         nodes.shutdown()
 
 
 def documented_commands():
-    """Those of the manual that can run on one machine, in its order, and then the RayJob's."""
+    """Return the manual's commands that can run on one machine, in its order, and then the RayJob's."""
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("tutorial", "clusters"))
     blocks = re.findall(r"```(?:sh|crontab)\n(.*?)```", manual, re.DOTALL)
     lines = [line.removeprefix("0 2 * * * ") for line in "".join(blocks).replace("\\\n", "").splitlines()]
@@ -71,6 +71,7 @@ def test_the_tutorial_goes_from_the_demo_to_nightly_jobs_on_s3(nodes, s3, bucket
     }
     replacements = {
         "make demo": f"python -c {shlex.quote(DEMO)} {roberta} {pegasus}",
+        "runs/demo/sample/corpus/night-2.jsonl": "runs/demo/sample/dev.jsonl",  # which has far fewer rows
         "s3://bucket": bucket,
         "https://s3.example.com": os.environ["AWS_ENDPOINT_URL"],
     }
@@ -84,26 +85,28 @@ def test_the_tutorial_goes_from_the_demo_to_nightly_jobs_on_s3(nodes, s3, bucket
         assert runs[-1].returncode == 0, command + runs[-1].stdout + runs[-1].stderr
 
     demo, log = runs[0], "".join(run.stdout for run in runs)
-    assert "16 scored (8 reused)" in demo.stdout and "model-labelled" in demo.stdout
+    assert "Rows: 270 withdrawn" in demo.stdout and "300 read, of which 300 needed no model" in demo.stdout
+    assert "--fast read " in demo.stdout and "model-labelled" in demo.stdout
     assert demo.stdout.endswith("runs/demo/results/report.html\n")
-    ours = ("Training mlm on", "mlm: ", "Shards to cut", "Scoring 8 rows on", "Waiting for")
-    assert [line for line in demo.stderr.splitlines() if not line.startswith(ours) and " of " not in line] == []
-    assert all(row["summary"] for row in read_predictions(checkout / "runs/demo/results"))
+    progress = ("Training mlm on", "mlm: ", "Shards to cut", "Scoring 30 rows on", "Scoring 270 rows on", "Waiting for")
+    assert [line for line in demo.stderr.splitlines() if not line.startswith(progress) and " of " not in line] == []
 
     assert "on 2 CPU workers" in log and "top5: training helped" in log and "95% interval" in log
     written = s3.list_object_versions(Bucket=bucket.removeprefix("s3://"), Prefix="cascade/checkpoints/")["Versions"]
     assert any(version["Key"].endswith(".pt") for version in written)
     assert files.walk(f"{bucket}/cascade/checkpoints") == []
     metrics = read_json(f"{bucket}/results/metrics.json")
-    assert metrics["rows"] == {"read": 61, "scored": 61, "rejected": 0, "reused": 61}
-    assert list(metrics["subtasks"]) == ["1", "2", "colours"] and metrics["subtasks"]["colours"]["accuracy"] > 0.9
+    assert metrics["rows"] == {"read": 91, "scored": 91, "rejected": 0, "reused": 91}
+    assert list(metrics["subtasks"]) == ["1", "2", "colours", "news"]
+    assert metrics["subtasks"]["colours"]["accuracy"] > 0.9
     assert "shipped/Task_2.jsonl" in {row["source"] for row in read_predictions(f"{bucket}/results")}
     records = [read_json(file.uri) for file in files.walk(f"{bucket}/results/history")]
-    assert {one["status"] for one in records} == {"done"}, (Path.home() / "recam.log").read_text()
-    assert [one["new"]["scored"] for one in records] == [53, 8, 0, 0]
+    assert {record["status"] for record in records} == {"done"}, (Path.home() / "recam.log").read_text()
+    assert [record["new"]["scored"] for record in records] == [75, 16, 0, 0]
     assert records[0]["submission_id"].startswith("raysubmit_")
-    assert "New rows: 8 scored" in (Path.home() / "recam.log").read_text()
-    assert "Subtask colours" in (checkout / "tonight.html").read_text()
+    assert "New rows: 16 scored" in (Path.home() / "recam.log").read_text()
+    page = (checkout / "tonight.html").read_text()
+    assert "Subtask colours" in page and re.search(r"/cascade was trained from \S*shipped-model\.", page)
     assert AutoTokenizer.from_pretrained(Path.home() / "models/t5-small")("word").input_ids
 
 

@@ -1,4 +1,4 @@
-"""recam as it is installed from a git URL, which builds its wheel, in an environment that cannot see the checkout."""
+"""Test recam as pip installs it from a git URL, in an environment that cannot see the checkout."""
 
 import os
 import pty
@@ -19,7 +19,10 @@ pytestmark = pytest.mark.ray
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """The libraries are this environment's, which saves minutes. Its own .pth files, and so the checkout, are not."""
+    """Install recam's wheel in a new environment, and return that environment's bin folder.
+
+    It borrows this environment's libraries, which saves minutes, but not its .pth files, which lead to the checkout.
+    """
     folder = tmp_path_factory.mktemp("installed")
     checkout, environment = copy_checkout(folder), folder / "venv"
     commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm all"
@@ -29,7 +32,7 @@ def installed(tmp_path_factory):
     subprocess.run([*pip, "install", "--quiet", "--no-deps", f"git+{checkout.as_uri()}"], check=True)
     packages = environment / os.path.relpath(sysconfig.get_path("purelib"), sys.prefix)
     (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
-    assert all((packages / "recam" / name).exists() for name in ("py.typed", "sample/dev.jsonl"))
+    assert all((packages / "recam" / name).exists() for name in ("py.typed", "sample/stories.jsonl"))
     return environment / "bin"
 
 
