@@ -9,7 +9,7 @@ import numpy as np
 
 from recam.outputs.facts import HELD_IN, PUBLISHED_BY, Facts
 from recam.outputs.parts import LEFT_OUT, Statuses, files_of, read_facts, read_keys
-from recam.outputs.row_keys import Keys, are_in, concat_keys, is_mostly_in
+from recam.outputs.row_keys import Keys, are_in, concat_keys, is_mostly_in, matches
 from recam.outputs.state import PUBLISHED, WAITING, Entries, Entry, Hold, Version, VersionId
 
 
@@ -43,6 +43,7 @@ class Remainder:
 class Departures(NamedTuple):
     remainders: dict[VersionId, Remainder]  # of the versions that rows leave
     awaiting: set[str]  # the shards with published rows whose copies are not published yet
+    deleted: Counter[str]  # by shard id, the leaving rows that a table has deleted, though an identical row is left
 
 
 def departure_task(
@@ -74,7 +75,7 @@ def find_remainders(task: DepartureTask, data: str) -> Departures:
         for role, version in entry.by_role.items()
     }
     pools = _copied_keys(task.copies, np.unique(concat_keys(facts["key"] for facts in rows.values())), data)
-    remainders, awaiting = {}, set()
+    remainders, awaiting, rewritten = {}, set(), {}
     for (shard_id, role), facts in rows.items():
         original, keys = task.originals[shard_id], facts["key"]
         leaves = are_in(keys, pools[role])
@@ -89,7 +90,9 @@ def find_remainders(task: DepartureTask, data: str) -> Departures:
         if leaves.any():
             facts["status"][leaves] = LEFT_OUT
             remainders[shard_id, role] = _remainder(facts)
-    return Departures(remainders, awaiting)
+            if role == PUBLISHED and original.uri in task.removed:
+                rewritten[shard_id] = keys[leaves & facts["scored"]]
+    return Departures(remainders, awaiting, _count_unmatched(rewritten, pools[WAITING]))
 
 
 def _copied_keys(copies: Iterable[Entry], wanted: Keys, data: str) -> dict[str, Keys]:
@@ -106,6 +109,12 @@ def _copied_keys(copies: Iterable[Entry], wanted: Keys, data: str) -> dict[str, 
         found[WAITING].append(latest)
         found[PUBLISHED].append(published[are_in(published, latest)])
     return {role: np.sort(concat_keys(keys)) for role, keys in found.items()}
+
+
+def _count_unmatched(keys: Mapping[str, Keys], pool: Keys) -> Counter[str]:
+    """Count for each shard its keys that find no equal in `pool`, where each key of the pool serves only once."""
+    shard_ids = np.repeat(np.array(list(keys), object), [len(shard_keys) for shard_keys in keys.values()])
+    return Counter(shard_ids[matches(concat_keys(keys.values()), pool) < 0].tolist())
 
 
 def _remainder(facts: Facts) -> Remainder:

@@ -303,8 +303,10 @@ class Publication:
         [departures] = _raising(self._run_tasks(find_remainders, [task], data, stored))
         self._write_remainders(departures.remainders)
         for shard_id, original in task.originals.items():
-            if (shard_id, PUBLISHED) in departures.remainders:
-                self.moved[original.uri] = original.published_rows - self.entries[shard_id].published_rows
+            if deleted := departures.deleted[shard_id]:
+                self.lost[original.uri] = deleted
+            if moved := original.published_rows - self.entries[shard_id].published_rows - deleted:
+                self.moved[original.uri] = moved
             if original.gone and not self.entries[shard_id].versions:
                 del self.entries[shard_id]
         return departures.awaiting
@@ -361,7 +363,7 @@ class Publication:
         for shard_id in results.gone_among(prunable & self.entries.keys()):
             entry = self.entries.pop(shard_id)
             if entry.published and entry.uri in results.removed:
-                self.lost[entry.uri] = entry.published_rows
+                self.lost[entry.uri] = self.lost.get(entry.uri, 0) + entry.published_rows
             elif entry.published:
                 self.removed.append(entry.uri)
 

@@ -5,6 +5,7 @@ import pytest
 import recam as library
 from recam.storage import files
 from tests.helpers import recam
+from tests.inputs.test_tables import Delta
 from tests.stand_in import ids, rows
 
 A, B, BAD = rows("a", 1000), rows("b", 100), rows("bad", 10, label=1)
@@ -148,3 +149,31 @@ def test_an_overwrite_whose_slices_vanish_replaces_nothing(corpus, monkeypatch):
     )
     assert "have vanished" in corpus.run("--overwrite", model="other", code=1).err
     assert (corpus.published(), corpus.answered_by()) == (ids(A, B), {"good"})
+
+
+@pytest.mark.parametrize(("twin_is_in", "others_deleted"), [("the same file", 0), ("the same file", 1), ("another", 0)])
+def test_a_table_that_deletes_one_of_two_identical_rows_has_lost_it(local_corpus, twin_is_in, others_deleted):
+    corpus, table, twin = local_corpus, Delta(local_corpus.input), B[0] | {"id": "twin"}
+    if twin_is_in == "the same file":
+        table.append([*B[:5], twin])
+    else:
+        table.append(B[:5])
+        table.append([twin])
+    corpus.run()
+    table.optimize()
+    table.delete("id IN ('twin', 'b4')" if others_deleted else "id = 'twin'")
+    corpus.run()
+    record, left = corpus.record(), B[: 5 - others_deleted]
+    assert corpus.published() == ids(left)
+    assert (sum(record["lost"].values()), sum(record["moved"].values())) == (1 + others_deleted, len(left))
+    assert all(record["moved"].values())
+
+
+def test_a_table_that_only_compacts_identical_rows_has_lost_none(local_corpus):
+    corpus, table = local_corpus, Delta(local_corpus.input)
+    for content in (B[:5] + B[:1], B[:2]):
+        table.append(content)
+    corpus.run()
+    table.optimize()
+    corpus.run()
+    assert (len(corpus.published()), corpus.record()["lost"], sum(corpus.record()["moved"].values())) == (8, {}, 8)
