@@ -1,7 +1,7 @@
 """Compute any model by Transformers' own forward pass. The head runs in fp32, and only at the wanted positions."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -84,19 +84,21 @@ class TransformersLayers:
             return arguments[0].flatten(0, 1).index_select(0, real)[None].float()
 
         with self._computing(), model.get_output_embeddings().register_forward_pre_hook(before_head):
-            arguments_after = self._after_prefixes if is_causal else self._after_encoder
-            return model(**arguments_after(batch, written, owners)).logits[0]
+            if is_causal:
+                return model(**self._after_prefixes(batch, written, owners)).logits[0]
+            return self._encode_and_decode(batch, written, owners)
 
-    def _after_encoder(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
-        """Run the encoder on the inputs, and return the arguments with which the decoder reads `written`."""
+    def _encode_and_decode(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> Tensor:
+        """Run the encoder once on each input and the decoder on the continuations `written`, and return the logits."""
         inputs = self._padded(batch)
         encoded = self._model.get_encoder()(**inputs).last_hidden_state
-        return {
-            "encoder_outputs": (encoded[owners],),
-            "attention_mask": inputs["attention_mask"][owners],
-            "decoder_input_ids": written["input_ids"],
-            "use_cache": False,
-        }
+        with _projected_once(self._model.get_decoder(), encoded, owners) as repeated:
+            return self._model(
+                encoder_outputs=(repeated,),
+                attention_mask=inputs["attention_mask"][owners],
+                decoder_input_ids=written["input_ids"],
+                use_cache=False,
+            ).logits[0]
 
     def _after_prefixes(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
         """Run a decoder on each input up to its last token, and return the arguments that go on to `written`."""
@@ -129,6 +131,28 @@ class TransformersLayers:
     def _computing(self) -> Iterator[None]:
         with self._runtime.autocast(), self._runtime.attention_kernels():
             yield
+
+
+@contextmanager
+def _projected_once(decoder: nn.Module, encoded: Tensor, owners: Tensor) -> Iterator[Tensor]:
+    """Yield the encoder's output with a row for each continuation, and have the decoder project each input only once.
+
+    Cross-attention would compute a passage's keys and values for each option, at almost the encoder's own cost.
+    """
+    repeated = encoded[owners]
+
+    def take_distinct(_module: nn.Module, arguments: tuple[Tensor]) -> Tensor | None:
+        return encoded if arguments[0] is repeated else None
+
+    def repeat(_module: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor | None:
+        return output[owners] if arguments[0] is encoded else None
+
+    with ExitStack() as hooks:
+        for module in decoder.modules():
+            if isinstance(module, nn.Linear):
+                hooks.enter_context(module.register_forward_pre_hook(take_distinct))
+                hooks.enter_context(module.register_forward_hook(repeat))
+        yield repeated
 
 
 def _positions(mask_BL: Tensor) -> Tensor:
