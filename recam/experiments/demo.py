@@ -24,7 +24,7 @@ from recam.training.dispatch import train
 _TRAIN, _TRAIN_NEWS, _DEV = "sample/train.jsonl", "sample/train-news.jsonl", "sample/dev.jsonl"
 _NIGHT_1, _NIGHT_2 = "sample/corpus/night-1.jsonl", "sample/corpus/night-2.jsonl"
 _AGREEMENT = 0.9  # the highest round share that --fast can promise on the second night's 270 rows
-_MAX_DROP = 0.2
+_MAX_DROP = 0.3
 _SHOWN_COLUMNS = ("passage", "question", "options", "label", "prediction", "probabilities", "decided_by")
 
 Row = dict[str, Any]

@@ -4,14 +4,18 @@ from contextlib import suppress
 
 from recam.core.errors import RecamError
 from recam.core.formats import ModelRef, ScoreSettings, SystemDocument
-from recam.storage import model_digests, s3, weights
+from recam.storage import files, model_digests, s3, weights
 
 
-def origin_sentences(settings: ScoreSettings) -> list[str]:
-    """Return sentences that say which model each trained folder started from, and which model summarizes."""
+def origin_sentences(settings: ScoreSettings, reads_s3: bool) -> list[str]:
+    """Return sentences that say which model each trained folder started from, and which model summarizes.
+
+    Without `reads_s3`, folders in S3 are passed over, so that a report on local results needs no network.
+    """
     chains = [chain for system in settings.systems.values() for chain in system.chains]
     models = dict.fromkeys(stage.model for chain in chains for stage in chain.stages)
-    sentences = [sentence for model in models if (sentence := _trained_from(model))]
+    readable = [model for model in models if reads_s3 or not files.is_s3(model.name)]
+    sentences = list(filter(None, map(_trained_from, readable)))
     sentences += [f"Summaries are by {chain.summarizer.name}." for chain in chains if chain.stages and chain.summarizer]
     return list(dict.fromkeys(sentences))
 

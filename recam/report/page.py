@@ -61,7 +61,7 @@ def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
         "unreadable": run.metrics.get("unreadable", []),
         "held": run.metrics.get("held", [])[:MOST_HOLDS],
         "systems": {name: system.describe() for name, system in islice(run.settings.systems.items(), MOST_SUBTASKS)},
-        "origins": origin_sentences(run.settings)[:MOST_SUBTASKS],
+        "origins": origin_sentences(run.settings, reads_s3=files.is_s3(run.folder))[:MOST_SUBTASKS],
         "any_subtask": ANY_SUBTASK,
         "names_subtasks": largest != [UNSPECIFIED],
         "is_summarizing": bool(run.settings.summaries),

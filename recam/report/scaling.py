@@ -31,7 +31,7 @@ def draw(experiment: dict[str, Any]) -> Figure:
     rate.set(title="Rate: median and range", ylabel="Rows a second")
     speedup.plot(workers, column("speedup"), "o-", label="measured")
     speedup.plot(workers, [count / workers[0] for count in workers], ":", color="grey", label="ideal")
-    speedup.set(title="Speed-up", ylabel="Times the rate of the fewest workers")
+    speedup.set(title="Speed-up", ylabel="Times the first rate")
     speedup.legend()
     efficiency.plot(workers, column("efficiency"), "o-")
     efficiency.axhline(1, linestyle=":", color="grey")

@@ -28,7 +28,8 @@ def trend(records: Sequence[Record], design_effects: Mapping[str, float], finger
 
 def _run(record: Record, design_effects: Mapping[str, float], fingerprint: str) -> dict[str, Any]:
     rows, new = record.get("rows", {}), record.get("new", {})
-    worked = rows.get("scored", 0) - rows.get("reused", 0)
+    newly_published = rows.get("scored", 0) - rows.get("reused", 0)
+    worked = newly_published or record.get("work", {}).get("rows", 0)  # a run whose rows are held has worked too
     accuracies = {}
     for name, figures in new.get("subtasks", {}).items():
         if name in design_effects and figures["accuracy"] is not None:

@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from recam.core.formats import ScoreSettings
 from recam.core.options import LoadOptions
 from recam.inference.choose import choose_settings
 from recam.report.memo import MOST_MISTAKES, MOST_REJECTIONS
 from recam.report.origins import origin_sentences
 from recam.report.page import MOST_SUBTASKS
 from recam.report.training_page import training_page
+from recam.report.trend import trend
 from recam.storage import files
 from tests.helpers import read_json, recam
 from tests.stand_in import option_0, told
@@ -148,11 +150,20 @@ def test_it_names_the_model_that_a_folder_was_trained_from_while_that_holds_the_
     folder = shutil.copytree(roberta, tmp_path / "system")
     (folder / "system.json").write_text(json.dumps(trained_record("a/start", {}, {})))
     settings = choose_settings(LoadOptions([str(folder)]))
-    assert origin_sentences(settings) == [f"{folder} was trained from a/start."]
+    assert origin_sentences(settings, reads_s3=False) == [f"{folder} was trained from a/start."]
     (folder / "config.json").write_text("{}")
-    assert origin_sentences(settings) == []
+    assert origin_sentences(settings, reads_s3=False) == []
     shutil.rmtree(folder)
-    assert origin_sentences(settings) == []
+    assert origin_sentences(settings, reads_s3=False) == []
+
+
+def test_a_report_on_local_results_asks_s3_nothing(monkeypatch):
+    asked, system = [], trained_record("s3://bucket/system", {}, {})["system"]
+    system["stages"][0]["model"]["on_hub"] = False
+    settings = ScoreSettings(systems={"*": system}, subtask=None, precision="auto")
+    monkeypatch.setattr("recam.storage.model_digests.owner", asked.append)
+    assert origin_sentences(settings, reads_s3=False) == asked == []
+    assert origin_sentences(settings, reads_s3=True) == [] and asked == ["s3://bucket/system"]
 
 
 def test_a_training_report_has_the_model_the_axes_and_the_intervals(tmp_path, opened):
@@ -168,6 +179,12 @@ def test_a_training_report_has_the_model_the_axes_and_the_intervals(tmp_path, op
     assert axis_titles(page) == [("Step", "Loss")] and page.inner_text(".y-ticks").split() == ["0", "1", "2"]
     page = open_training({"held_out": 0, "dev": 0}, {"held_out": None, "dev": None})
     assert not page.locator("#accuracy, .evaluations").count()
+
+
+def test_a_run_whose_rows_are_all_held_has_a_rate():
+    rows = {"scored": 30, "reused": 30}
+    record = {"started": "", "status": "gate_failed", "seconds": 10, "rows": rows, "work": {"rows": 270}}
+    assert trend([record], {}, "")["last_work"]["rate"] == 27
 
 
 @pytest.mark.parametrize("width", [360, 1200])
