@@ -124,6 +124,11 @@ def test_a_parquet_cell_that_python_cannot_hold_rejects_its_row_alone(tmp_path):
     assert [type(row) for row in rows] == [Question, Rejection, Question]
 
 
+def test_a_comment_above_json_lines_is_one_bad_row(tmp_path):
+    comment, *rows = read(tmp_path, "a.jsonl", b"// Exported in May\n" + json_lines(ROWS))
+    assert "not JSON" in comment.reason and verdicts(rows) == ["007", "1e3", "x"]
+
+
 def test_a_bad_value_in_an_array_takes_no_neighbour_with_it(tmp_path):
     good = json_array(LISTED[2])
     rows = read(tmp_path, "a.json", b"[" + b",".join([good, b'{"a": nope}', b"7", b'"text"', good]) + b"]")
@@ -169,6 +174,8 @@ UNREADABLE = {
     "unclosed.json": (json_array(ROWS)[:-1], "a quote or bracket is missing"),
     "brace.json": (json_array(ROWS).replace(b"}, {", b", {", 1), "a quote or bracket is missing"),
     "quotes.json": (json_array(ROWS[2:] * 9).replace(b"Plain.", b'5" disk', 2), "a quote or bracket is missing"),
+    "comment.json": (b"// Exported in May\r\n" + json_array(ROWS), "not JSON above its array"),
+    "fenced.json": (b"```json\n" + json_array(ROWS, 2) + b"\n```\n", "not JSON above its array"),
     "wrapped.json": (json_array({"version": 1, "data": ROWS}), "inside one object"),
     "columns.json": (json_array({name: {"0": ROWS[0][name]} for name in ROWS[0]}, 2), "inside one object"),
     "wide.jsonl": (json_lines(ROWS).decode().encode("utf-16"), "not UTF-8"),

@@ -17,6 +17,7 @@ from recam.storage.files import File
 
 # A file is not JSON Lines if it starts with an array of objects, an indented object, or lines that end in CR alone.
 _NOT_LINES = re.compile(rb'\s*+(\[\s*+(\{|\]\s*+$)|\{[^\S\n]*+\n\s*+"|\{[^\n]*\}\r++\{)')
+_TEXT_ABOVE_ARRAY = re.compile(rb"\s*+(?:[^\s{\[][^\n]*+\n\s*+)++\[\s*+\{")  # such as a comment or a Markdown fence
 _MARK = re.compile(rb'\\.?|["{}\[\],]', re.DOTALL)
 _CLOSING = {b"{": b"}", b"[": b"]"}
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*+,?\s*+\{")
@@ -31,6 +32,8 @@ def open_json(shard: File, columns: Columns, codec: str | None) -> Reader:
         first_line = b"" if b"\n" in head else head + stream.readline(MAX_ROW_BYTES)
     if b"\0" in head[:16]:
         raise ShardError(shard.uri, "it is not UTF-8 text; save it as UTF-8 or, if it is compressed, add .gz or .zst")
+    if _TEXT_ABOVE_ARRAY.match(head):  # read as JSON Lines, each line of the array would count as one bad row
+        raise ShardError(shard.uri, "it has text that is not JSON above its array; remove all text outside the array")
     has_objects_without_breaks = len(first_line) > MAX_ROW_BYTES and _NEXT_OBJECT.search(first_line)
     if _NOT_LINES.match(head) or has_objects_without_breaks:
         return JsonValues(shard, columns, codec)
