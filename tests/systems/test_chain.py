@@ -15,7 +15,7 @@ LONG = "The ferry is late. " * 40
 
 @pytest.fixture
 def cascade(roberta, pegasus, tmp_path, monkeypatch):
-    """Its masked LM finds an option exactly where there is a `red` one."""
+    """Return a cascade whose masked LM answers exactly those questions that have the option `red`."""
     monkeypatch.setattr(Top5, "choose", lambda _, options, *__: options.index("red") if "red" in options else None)
     head = load_stage("classifier", roberta, recipe=Recipe()).trainable
     head.save(head.trained_weights(), tmp_path)

@@ -1,6 +1,7 @@
-"""What holds for every system in the table."""
+"""Check what must hold for every system in the table."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 import torch
@@ -16,9 +17,27 @@ from recam.systems.ensemble import learn_blend
 from recam.training.loop import StageTraining
 from recam.training.optimizer import DistributedContext
 from recam.training.splits import split
-from tests.helpers import FP32, as_it_is, colour_rows, load_stage, model_ref, questions
+from tests.helpers import COLOURS, FP32, as_it_is, load_stage, model_ref, questions
+from tests.tiny import SAMPLE
 
-UNSEEN = questions(colour_rows(20, seed=1))
+RIGHT_ANSWERS = {f"The ferry is {GAP}.": "green", f"All day the water was {GAP}": "blue"}
+
+
+def paired_questions(count, seed):
+    """Return `count` questions in pairs that share their passage and options, but not their text or right answer.
+
+    So a system that ignores the question's text answers at most half of them rightly.
+    """
+    random, words, rows = Random(seed), SAMPLE[0]["article"].split(), []
+    for _ in range(count // 2):
+        passage = " ".join(random.choices(words, k=random.randint(4, 12)))
+        options = random.sample(COLOURS, len(COLOURS))
+        for text, answer in RIGHT_ANSWERS.items():
+            rows.append({"article": passage, "question": text, "options": options, "label": options.index(answer)})
+    return questions(rows)
+
+
+UNSEEN = paired_questions(20, seed=1)
 MIXED = [*UNSEEN[:3], *questions()[:5], replace(UNSEEN[3], passage="", options=("red", "green"), label=1)]
 
 VARIANTS = [(name, None) for name in SYSTEMS] + [("bert-s", "cosine"), ("bert-s", "euclidean"), ("mlm", "options")]
@@ -28,7 +47,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module", params=VARIANTS, ids=lambda variant: "-".join(filter(None, variant)))
 def trained(request, roberta, bert, t5, gpt2, electra, vectors, tmp_path_factory):
-    """The saved system, and its first stage's probabilities before it was saved."""
+    """Train and save a system, and return it with its first stage's probabilities from before it was saved."""
     name, variant = request.param
     similarity, loss = (variant, "vocabulary") if name != "mlm" else (None, variant or "vocabulary")
     recipe = Recipe(
@@ -37,16 +56,14 @@ def trained(request, roberta, bert, t5, gpt2, electra, vectors, tmp_path_factory
     starts = {"model": roberta, "bert": bert, "t5": t5, "language_model": gpt2, "electra": electra}
     stages, unsaved = [], []
     for kind in SYSTEMS[name]:
-        own = (
-            {"similarity": similarity}
-            if similarity
-            else {"vectors": str(vectors)}
-            if "vectors" in kind.settings
-            else {}
-        )
+        settings = {}
+        if similarity:
+            settings["similarity"] = similarity
+        if "vectors" in kind.settings:
+            settings["vectors"] = str(vectors)
         torch.manual_seed(0)
-        stage = load_stage(kind.name, starts[kind.model], recipe=recipe, **own)
-        training = StageTraining(stage, split(questions(colour_rows(120)), [], recipe), recipe, DistributedContext())
+        stage = load_stage(kind.name, starts[kind.model], recipe=recipe, **settings)
+        training = StageTraining(stage, split(paired_questions(120, seed=0), [], recipe), recipe, DistributedContext())
         list(training.run())
         folder = tmp_path_factory.mktemp(kind.name)
         stage.trainable.save(training.best_weights, folder)
@@ -65,22 +82,22 @@ def scorer():
     return Scorer(as_it_is, FP32)
 
 
-def test_it_learns_what_chance_cannot(system, scorer):
+def test_it_learns_an_answer_that_depends_on_the_question(system, scorer):
     answers = scorer.answer(system, UNSEEN)
     assert sum(answer.prediction == row.label for answer, row in zip(answers, UNSEEN, strict=True)) >= 18
 
 
 def test_it_can_be_a_member_of_an_ensemble(system, scorer, roberta):
     untrained = SystemSpec(name="mlm", stages=[load_stage("mlm", roberta).processor.spec], summarizer=None)
-    rows = questions(colour_rows(40, seed=2))
+    rows = paired_questions(40, seed=2)
     answers = [scorer.answer(member, rows) for member in (untrained, system)]
-    alone, together = (learn_blend(rows, own, in_passage=False) for own in (answers[:1], answers))
+    alone, together = (learn_blend(rows, by_member, in_passage=False) for by_member in (answers[:1], answers))
     ensemble = Ensemble(members=(untrained, system), first_alone=alone, together=together, ask_below=1)
     joined = SystemSpec(name="ensemble", stages=(), summarizer=None, ensemble=ensemble)
-    test_it_learns_what_chance_cannot(joined, scorer)
+    test_it_learns_an_answer_that_depends_on_the_question(joined, scorer)
     test_the_batch_changes_no_answer(joined, scorer)
     settings = ScoreSettings(systems={"*": joined}, subtask=None, precision="fp32")
-    assert {one.decided_by for one in answer_fast(settings, UNSEEN, scorer, {SHORT: 0})} == {"mlm:short"}
+    assert {answer.decided_by for answer in answer_fast(settings, UNSEEN, scorer, {SHORT: 0})} == {"mlm:short"}
     if system.name != "t5":
         test_the_order_of_the_options_changes_no_word(joined, scorer)
 
@@ -92,9 +109,9 @@ def test_it_can_be_read_fast_with_its_weights_loaded_once(system):
     rows = [replace(row, passage=f"{row.passage} " * 30) for row in UNSEEN]
     exact, fast = (answer_fast(settings, rows, scorer, thresholds) for thresholds in ({}, {SHORT: 0}))
     assert exact == scorer.answer(system, rows) and len(opened) == len(set(opened))
-    assert all(one.decided_by.endswith(":short") for one in fast if one.decided_by != "cosine")
-    assert sum(one.prediction == other.prediction for one, other in zip(fast, exact, strict=True)) >= 16
-    assert sum(one.work for one in fast) <= 0.6 * sum(one.work for one in exact)
+    assert all(answer.decided_by.endswith(":short") for answer in fast if answer.decided_by != "cosine")
+    assert sum(quick.prediction == slow.prediction for quick, slow in zip(fast, exact, strict=True)) >= 16
+    assert sum(answer.work for answer in fast) <= 0.6 * sum(answer.work for answer in exact)
     never = answer_fast(settings, rows, scorer, {SHORT: 99, INT8: 99})
     assert never == exact
 
@@ -107,9 +124,11 @@ def test_it_saves_and_loads_to_the_same_answers(trained, scorer):
 
 def test_it_can_say_how_much_each_word_mattered(system):
     scorer = Scorer(as_it_is, replace(FP32, differentiable=True))
+    row = replace(UNSEEN[0], passage="Safety first")
+    wrong = row.options.index("red")  # the right option's loss, and so its gradient, may round to 0
     for spec in system.stages:
         stage = scorer.stage(spec, None)
-        words = salient_words(stage, stage.read([replace(UNSEEN[0], passage="Safety first")])[0], option=1)
+        words = salient_words(stage, stage.read([row])[0], option=wrong)
         assert sum(word.salience for word in words) == pytest.approx(1)
         shares = {word.text.strip().lower(): word.salience for word in words}
         assert shares["safety"] > 0 and shares["ferry"] > 0

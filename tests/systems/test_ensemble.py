@@ -19,7 +19,7 @@ def answer(*probabilities, **others):
 
 
 def simulated(count, seed):
-    """Rows of two to five options, a member that is three times too sure of itself, and one that knows nothing."""
+    """Return rows of two to five options, and two members' answers: one thrice too sure, and one at random."""
     random, rows, boastful, clueless = Random(seed), [], [], []
     for _ in range(count):
         truth = [random.gauss(0, 1.5) for _ in range(random.randint(2, 5))]
@@ -37,8 +37,8 @@ def test_the_weights_undo_overconfidence_and_ignore_noise():
 
     before, after = Calibration(), Calibration()
     for row, *answers in zip(*simulated(3000, seed=1), strict=True):
-        for calibration, own in ((before, answers[0]), (after, blended(blend, row, answers, "ensemble"))):
-            calibration.add(own.confidence, own.prediction == row.label)
+        for calibration, given in ((before, answers[0]), (after, blended(blend, row, answers, "ensemble"))):
+            calibration.add(given.confidence, given.prediction == row.label)
     assert before.error > 0.15 and after.error < 0.03
 
 

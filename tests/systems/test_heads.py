@@ -1,4 +1,4 @@
-"""The systems of Markchom and Liang, against their paper's formulas and a plain BERT."""
+"""Check the systems of Markchom and Liang against their paper's formulas and a plain BERT."""
 
 from dataclasses import replace
 from functools import partial
@@ -17,8 +17,8 @@ from tests.helpers import BF16, FP32, load_stage, questions
 ROWS = [replace(row, passage=" ".join(row.passage.split()[: 5 + row.row])) for row in questions()[:6]]
 
 
-def prepared(name, folder, **own):
-    stage = load_stage(name, folder, recipe=Recipe(), **own)
+def prepared(name, folder, **settings):
+    stage = load_stage(name, folder, recipe=Recipe(), **settings)
     return stage, stage.prepare(stage.read(ROWS))
 
 

@@ -1,4 +1,4 @@
-"""`likelihood` against Transformers' own forward pass, one option at a time."""
+"""Check `likelihood` against Transformers' own forward pass, one option at a time."""
 
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ def transformers_probabilities(folder, prompt, rows):
         return -model(ids, labels=ids).loss * (ids.numel() - 1)
 
     by_row = (
-        [log_likelihood(prompt.replace("{passage}", row.passage), row.text.replace(GAP, one)) for one in row.options]
+        [log_likelihood(prompt.replace("{passage}", row.passage), row.text.replace(GAP, word)) for word in row.options]
         for row in rows
     )
     return [tuple(torch.stack(scores).softmax(0).tolist()) for scores in by_row]
@@ -79,7 +79,10 @@ def test_a_long_passage_is_cut_before_the_prompts_end_and_an_empty_one_is_answer
     stage = stage_of(gpt2, "{passage} In short:")
     long, empty = stage.read([replace(ROWS[0], passage=text) for text in ("rain " * 2000, "")])
     assert "".join(stage.model.tokenizer.pieces(stage.processor.inputs(long)[0].ids.tolist())).endswith(" In short:")
-    assert [(one.truncated, one.is_finite) for one in stage.answer([long, empty])] == [(True, True), (False, True)]
+    assert [(answer.truncated, answer.is_finite) for answer in stage.answer([long, empty])] == [
+        (True, True),
+        (False, True),
+    ]
     bare = stage_of(gpt2, "{passage} ")
     assert bare.answer(bare.read([empty.question]))[0].is_finite
     with pytest.raises(UsageError, match="leaves none for the passage"):

@@ -1,4 +1,4 @@
-"""Texts with many gaps, from their tokens to their answers and losses."""
+"""Check texts with many gaps, from their tokens to their answers and losses."""
 
 from dataclasses import replace
 from random import Random
@@ -53,8 +53,10 @@ def test_scores_equal_transformers_with_all_gaps_masked(request, model):
         ids, places = [*stage.model.tokenizer.opening], []
         for number, text in enumerate(["The ferry was", ", and the sea was", ". The"]):
             ids += tokens(text)
-            masks = len(tokens(f" {option}")) if number == gap else 1
-            places += range(len(ids), len(ids) + masks) if number == gap else ()
+            masks = 1
+            if number == gap:
+                masks = len(tokens(f" {option}"))
+                places += range(len(ids), len(ids) + masks)
             ids += [tokenizer.mask_token_id] * masks
         logits = masked_lm(torch.tensor([[*ids, *tokens(" sky stayed."), *stage.model.tokenizer.closing]])).logits
         return logits[0].log_softmax(-1)[places, tokens(f" {option}")].mean().item()
@@ -133,8 +135,8 @@ def test_a_rows_loss_is_the_mean_of_its_gaps_in_shared_passes(roberta, recipe):
     examples = [stage.examples(encoding, None)[0] for encoding in stage.read(questions([ROW]))]
     together = Together.of(examples)
     assert len(together.inputs) == (2 if recipe.loss == "options" else 1)
-    each = [next(stage.trainable.losses([example])) for example in examples]
-    torch.testing.assert_close(sum(stage.trainable.losses([together, examples[0]])), sum(each) / 3 + each[0])
+    by_gap = [next(stage.trainable.losses([example])) for example in examples]
+    torch.testing.assert_close(sum(stage.trainable.losses([together, examples[0]])), sum(by_gap) / 3 + by_gap[0])
 
 
 @pytest.mark.slow
@@ -163,7 +165,7 @@ def test_with_fast_a_row_climbs_whole_and_counts_once_in_a_sample(roberta):
     margins = list(map(margin, answer_fast(settings, gaps, scorer, {SHORT: 0})))
     least = [min(margins[:3]), min(margins[3:])]
     steps = [answer.decided_by for answer in answer_fast(settings, gaps, scorer, {SHORT: max(least)})]
-    assert steps == [step for one in least for step in ["mlm:short" if one == max(least) else "mlm"] * 3]
+    assert steps == [step for lowest in least for step in ["mlm:short" if lowest == max(least) else "mlm"] * 3]
     assert [trial.readings[SHORT].margin for trial in try_all_steps(settings, gaps, scorer)] == least
 
 

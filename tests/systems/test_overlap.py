@@ -56,4 +56,5 @@ def test_on_a_gpu_many_rows_go_in_groups_and_come_back_in_order(roberta, monkeyp
     with mock.patch.object(pipeline, "read", wraps=pipeline.read) as read:
         answers = scorer.answer(system, rows)
     assert sorted(len(call.args[0]) for call in read.call_args_list) == [2, 5, 5]
-    torch.testing.assert_close(*([one.probabilities for one in own] for own in (answers, expected)), atol=1e-5, rtol=0)
+    for answer, in_one_group in zip(answers, expected, strict=True):
+        assert answer.probabilities == pytest.approx(in_one_group.probabilities, abs=1e-5)

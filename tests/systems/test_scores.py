@@ -1,4 +1,4 @@
-"""Our scores against a plain Transformers forward pass, one row at a time."""
+"""Check our scores against a plain Transformers forward pass, one row at a time."""
 
 from dataclasses import replace
 from random import Random
@@ -160,9 +160,8 @@ def test_the_head_sees_only_the_gaps(request, architecture):
     stage = load_stage("mlm", request.getfixturevalue(architecture), recipe=Recipe())
     encodings = stage.read([replace(row, options=("red", "green")) for row in ROWS])
     with Counts() as counts:
-        stage.model.layers.logits(
-            pack([one for encoding in encodings for one in stage.processor.inputs(encoding)], FP32)
-        )
+        inputs = [sequence for encoding in encodings for sequence in stage.processor.inputs(encoding)]
+        stage.model.layers.logits(pack(inputs, FP32))
     assert [rows for rows, columns in counts.products if columns == stage.model.config.vocab_size] == [len(ROWS)]
 
 
@@ -179,9 +178,10 @@ def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
         assert decode(encoded.ids[encoded.wanted.start : encoded.wanted.stop]) == f" {option}"
     limit = max(min(max_tokens or POSITIONS, POSITIONS), stage.processor.cloze.length(long.options))
     longest = max(len(encoded.ids) for encoded in inputs)
-    assert (
-        longest == limit if stage.processor.question_first else limit / 2 < longest <= limit
-    )  # cut at a sentence's end
+    if stage.processor.question_first:
+        assert longest == limit
+    else:  # the passage is cut at a sentence's end
+        assert limit / 2 < longest <= limit
     assert len(stage.answer([long, empty])) == 2
 
 
@@ -207,7 +207,7 @@ def test_extra_spaces_in_a_question_change_nothing(roberta, spaces):
 @pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u2009", "\u3000"])
 def test_a_no_break_or_other_typeset_space_reads_as_a_space(roberta, space):
     stage, row = load_stage("mlm", roberta), replace(ROWS[0], options=("set up", "end"))
-    passage, text, *options = (one.replace(" ", space) for one in (row.passage, row.text, *row.options))
+    passage, text, *options = (part.replace(" ", space) for part in (row.passage, row.text, *row.options))
     clean, typeset = stage.read([row, replace(row, passage=passage, text=text, options=tuple(options))])
     assert (clean.options, list(clean.context)) == (typeset.options, list(typeset.context))
 

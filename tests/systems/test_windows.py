@@ -38,11 +38,10 @@ def test_windows_that_end_at_sentences_leave_nothing_out(roberta):
 def test_the_answer_is_the_geometric_mean_of_the_windows_and_is_not_flagged_as_cut(stage):
     short, long = stage.read([replace(ROWS[0], passage="Brief."), LONG])
     alone, pooled = stage.decide([short, long])
-    each = torch.tensor(
-        [answer.probabilities for answer in stage.answer([replace(one, later_windows=()) for one in long.by_window()])]
-    )
-    expected = each.log().mean(0).softmax(0)
-    assert len(each) > 2 and not pooled.truncated
+    windows = [replace(window, later_windows=()) for window in long.by_window()]
+    by_window = torch.tensor([answer.probabilities for answer in stage.answer(windows)])
+    expected = by_window.log().mean(0).softmax(0)
+    assert len(by_window) > 2 and not pooled.truncated
     assert pooled.probabilities == pytest.approx(expected.tolist(), abs=1e-5) and pooled.prediction == expected.argmax()
     assert alone.probabilities == pytest.approx(stage.answer([short])[0].probabilities, abs=1e-5)
 

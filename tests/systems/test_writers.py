@@ -1,4 +1,4 @@
-"""`t5` and the summarizer's training, against Transformers' own loss."""
+"""Check `t5` and the summarizer's training against Transformers' own loss."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ ROWS = questions()[:4]
 
 @torch.no_grad()
 def plain_losses(folder, pairs):
-    """The mean loss and the number of tokens, for each text and target."""
+    """Yield Transformers' mean loss and the target's number of tokens, for each text and target."""
     model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     for text, target, closed in pairs:
         labels = tokenizer(target, return_tensors="pt", add_special_tokens=closed).input_ids
@@ -28,9 +28,9 @@ def plain_losses(folder, pairs):
 
 def test_real_t5_compares_how_likely_it_is_to_write_each_option():
     folder = downloaded("google-t5/t5-small")
-    stage, rough = load_stage("t5", folder), load_stage("t5", folder, runtime=BF16)
+    stage, in_bf16 = load_stage("t5", folder), load_stage("t5", folder, runtime=BF16)
     rows = [replace(row, text=row.text.replace(f"{GAP}.", f"{GAP} .").replace(f"{GAP},", f"{GAP} ,")) for row in ROWS]
-    for row, answer, near in zip(rows, stage.answer(stage.read(rows)), rough.answer(rough.read(rows)), strict=True):
+    for row, answer, near in zip(rows, stage.answer(stage.read(rows)), in_bf16.answer(in_bf16.read(rows)), strict=True):
         question = row.text.replace(f" {GAP}", "<extra_id_0>")
         text = f"question: {question} options: {', '.join(row.options)}. context: {row.passage}"
         losses = plain_losses(folder, [(text, f"<extra_id_0> {word}<extra_id_1>", False) for word in row.options])

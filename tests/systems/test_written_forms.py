@@ -1,4 +1,4 @@
-"""Text and models as people have them give the answers of clean ones, or a message that names the cause."""
+"""Check that text and models as people have them give the answers of clean ones, or a message naming the cause."""
 
 import shutil
 from contextlib import nullcontext
@@ -35,7 +35,7 @@ FORMS = {
 @pytest.mark.parametrize(("name", "model"), [("mlm", "roberta"), ("top5", "roberta"), ("likelihood", "gpt2")])
 def test_a_form_that_a_reader_cannot_see_changes_no_answer(request, name, model, form):
     stage = load_stage(name, request.getfixturevalue(model))
-    passage, text, *options = (one.replace(*FORMS[form]) for one in (CLEAN.passage, CLEAN.text, *CLEAN.options))
+    passage, text, *options = (part.replace(*FORMS[form]) for part in (CLEAN.passage, CLEAN.text, *CLEAN.options))
     written = Question(passage, text, tuple(options))
     assert written != CLEAN and GAP in written.text
     assert stage.answer(stage.read([written])) == stage.answer(stage.read([CLEAN]))
@@ -57,7 +57,7 @@ def test_capitals_are_a_style_in_mid_sentence_unless_the_options_are_names():
         (river, f"{GAP} covered the streets.", ["Sand", "Water", "Music"]),
     ]
     asked = [dict(zip(("article", "question", "options"), row, strict=True)) for row in rows]
-    answers = [one.answer for one in recam.load(preset="small").predict(asked)]
+    answers = [prediction.answer for prediction in recam.load(preset="small").predict(asked)]
     assert answers == ["Flood", "FLOOD", "\ufb02ood", "Paris", "Water"]
 
 
@@ -66,7 +66,7 @@ def test_capitals_at_a_sentences_start_are_read_as_they_are(roberta):
     system = SystemSpec(name="mlm", stages=[stage.processor.spec], summarizer=None)
     rows = [replace(CLEAN, text=f"{start}{GAP} came.", options=("Red", "Green")) for start in ("", 'Rain. "', "The ")]
     answers = zip(Scorer(as_it_is, FP32).answer(system, rows), stage.answer(stage.read(rows)), strict=True)
-    same = [one.probabilities == pytest.approx(plain.probabilities, abs=1e-5) for one, plain in answers]
+    same = [answer.probabilities == pytest.approx(plain.probabilities, abs=1e-5) for answer, plain in answers]
     assert same == [True, True, False]
 
 
@@ -76,10 +76,10 @@ def test_training_reports_the_accuracy_that_scoring_gives_on_options_with_capita
     stage = load_stage("mlm", roberta, recipe=recipe)
     system = SystemSpec(name="mlm", stages=[stage.processor.spec], summarizer=None)
     rows = [
-        replace(row, label=one.prediction)
-        for row, one in zip(rows, Scorer(as_it_is, FP32).answer(system, rows), strict=True)
+        replace(row, label=answer.prediction)
+        for row, answer in zip(rows, Scorer(as_it_is, FP32).answer(system, rows), strict=True)
     ]
-    assert [one.prediction for one in stage.answer(stage.read(rows))] != [row.label for row in rows]
+    assert [answer.prediction for answer in stage.answer(stage.read(rows))] != [row.label for row in rows]
     assert next(StageTraining(stage, split(rows, rows, recipe), recipe, DistributedContext()).run()).evaluation.dev == 1
 
 
