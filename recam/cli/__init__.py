@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from functools import cache
 from typing import Annotated, Any
@@ -59,6 +60,8 @@ def commands() -> Any:
 def main(*command: str) -> None:
     """Run the command line, with the words of `command` before this process's arguments, and exit."""
     atexit.register(gc.freeze)  # or Python would spend a second on collecting what the system takes back anyway
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it, for letters that the locale lacks
     try:
         commands()([*command, *sys.argv[1:]], prog_name="recam")
     except RecamError as error:

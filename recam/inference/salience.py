@@ -37,7 +37,7 @@ def salient_words(stage: Pipeline, encoding: EncodedQuestion, option: int) -> li
     for (ids, _), gradient in zip(read, gradients, strict=True):
         first = 1 if tokenizer.is_control(int(ids.flatten()[0])) else 0  # a start token is no word
         tokens += ids.flatten().tolist()[first:]
-        sizes += gradient.norm(dim=-1).flatten().tolist()[first:]
+        sizes += gradient.double().norm(dim=-1).flatten().tolist()[first:]  # in fp32, tiny squares round to 0
     return _by_word(tokenizer, tokens, sizes)
 
 

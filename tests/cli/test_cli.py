@@ -1,3 +1,4 @@
+import os
 import runpy
 import subprocess
 import sys
@@ -9,6 +10,13 @@ from recam import cli
 from recam.report.scores import print_metrics
 from recam.report.training import print_training
 from tests.helpers import ROOT, colour_rows, recam, write_rows
+
+
+def test_a_letter_that_the_locale_lacks_is_printed_as_an_escape(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"question": "A @placeholder.", "options": ["a", "b"], "label": "\\u00eb"}')
+    command = [sys.executable, "-m", "recam", "data", "check", tmp_path / "a.jsonl", "--column", "article="]
+    finished = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "\\xeb" in finished.stdout and "Traceback" not in finished.stderr
 
 
 def test_help_imports_neither_ray_nor_torch():

@@ -125,10 +125,9 @@ def test_it_saves_and_loads_to_the_same_answers(trained, scorer):
 def test_it_can_say_how_much_each_word_mattered(system):
     scorer = Scorer(as_it_is, replace(FP32, differentiable=True))
     row = replace(UNSEEN[0], passage="Safety first")
-    wrong = row.options.index("red")  # the right option's loss, and so its gradient, may round to 0
     for spec in system.stages:
         stage = scorer.stage(spec, None)
-        words = salient_words(stage, stage.read([row])[0], option=wrong)
+        words = salient_words(stage, stage.read([row])[0], option=row.label)
         assert sum(word.salience for word in words) == pytest.approx(1)
         shares = {word.text.strip().lower(): word.salience for word in words}
         assert shares["safety"] > 0 and shares["ferry"] > 0
