@@ -55,5 +55,5 @@ def open_job(location: str, execution: ExecutionOptions | None = None) -> Iterat
     execution = execution or ExecutionOptions()
     with supervised(execution) as supervisor, ExitStack() as held, ExitStack() as checks:
         checks.enter_context(s3.short_retries())
-        swap.settle(output := output_folder(location))
+        swap.finish_interrupted(output := output_folder(location))
         yield JobContext(output, supervisor, execution.verbose, checks, held)

@@ -43,7 +43,7 @@ class Gates:
     max_rejected: int | float | None = None
     max_lost: float | None = None  # of one shard's published rows
 
-    def over(self, earlier: "Gates") -> "Gates":
+    def with_fallback(self, earlier: "Gates") -> "Gates":
         """Return these limits, with any that is not set taken from `earlier`.
 
         A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed.

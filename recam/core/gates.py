@@ -47,7 +47,7 @@ def too_many_lost(gates: Gates, lost: int, published: int) -> list[str]:
     return _above_max_lost(gates, lost, published, "a shard would lose more of its published rows")
 
 
-def too_many_spoiled(gates: Gates, spoiled: int, rows: int) -> list[str]:
+def too_many_newly_rejected(gates: Gates, spoiled: int, rows: int) -> list[str]:
     """Return a failure message if a table's new file has more newly rejected rows than --max-lost allows.
 
     The check is for a file that may replace one that the table has dropped.

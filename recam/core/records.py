@@ -139,7 +139,7 @@ class Answer:
         of_question = {"answer": chosen, "gap_number": question.gap_number}
         return {name: of_question[name] if name in of_question else getattr(self, name) for name in ANSWER_COLUMNS}
 
-    def if_as_sure_as(self, confidence: float) -> "Answer":
+    def abstaining_below(self, confidence: float) -> "Answer":
         """Return this answer if it reaches `confidence`, or else a copy that abstains."""
         return self if self.confidence >= confidence else replace(self, prediction=None, decided_by=None)
 

@@ -91,17 +91,17 @@ class ScaleOptions(DeviceOptions, RowOptions, SystemOptions):
     counts: Annotated[
         Any, PlainValidator(_counts), Flag("The numbers to compare. By default 1,2,4,8.", "N,N,...", name="--workers")
     ] = (1, 2, 4, 8)
-    repeats: Annotated[Positive, Flag("Runs at each number of workers.", "N")] = 3
+    repeats: Annotated[Positive, Flag("The number of runs at each number of workers.", "N")] = 3
     rows: Annotated[Positive | None, Flag("Use the first N rows; with --grow, N for each worker.", "N")] = None
     grow: Annotated[bool, Flag("Let the corpus grow with the workers.")] = False
     train: Annotated[bool, Flag("Time training, not scoring.")] = False
     batch_size: Annotated[
-        Positive | None, Flag("For --train. By default the system's own times the most workers.", "N")
+        Positive | None, Flag("The batch size for --train. By default the system's times the most workers.", "N")
     ] = None
     simulate: Annotated[
         AboveZero | None, Flag("In place of the models, wait as if each worker scored RATE rows a second.", "RATE")
     ] = None
-    hourly_price: Annotated[AboveZero | None, Flag("Of one worker, for the cost of a million rows.", "X")] = None
+    hourly_price: Annotated[AboveZero | None, Flag("One worker's price for an hour, to show costs.", "X")] = None
     overwrite: Overwrite = False
 
     def __post_init__(self) -> None:
@@ -126,8 +126,8 @@ class ReproduceOptions(ExecutionOptions, SystemOptions):
     ] = ()
     subtasks: Annotated[Names, Flag(f"Run these columns, and not all: {', '.join(COLUMNS)}.", "NAME,...")] = ()
     labels: Annotated[Location | None, Flag("The test files' labels. Without them, dev stands in.", "DIR|ZIP")] = None
-    t5_model: Annotated[Location | None, Flag("In place of the preset's T5.", "M")] = None
-    bert_model: Annotated[Location | None, Flag("In place of the preset's BERT.", "M")] = None
+    t5_model: Annotated[Location | None, Flag("Use this in place of the preset's T5.", "M")] = None
+    bert_model: Annotated[Location | None, Flag("Use this in place of the preset's BERT.", "M")] = None
     epochs: Epochs = None
     top_layers: TopLayers = None
     holdout: Holdout = None

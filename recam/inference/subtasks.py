@@ -26,7 +26,9 @@ def answer_by_subtask(
         outcomes.update(zip(places, answered, strict=True))
     min_confidence = settings.min_confidence or 0
     in_order = (outcomes[place] for place in range(len(questions)))
-    return [outcome.if_as_sure_as(min_confidence) if isinstance(outcome, Answer) else outcome for outcome in in_order]
+    return [
+        outcome.abstaining_below(min_confidence) if isinstance(outcome, Answer) else outcome for outcome in in_order
+    ]
 
 
 def by_system(settings: ScoreSettings, questions: Sequence[Question]) -> dict[SystemSpec | None, list[int]]:

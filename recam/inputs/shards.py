@@ -180,7 +180,7 @@ def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> L
     if file := files.stat(location):
         folder = location.rpartition("/")[0] or "."
         # A shell may have expanded a glob over shards that were half replaced.
-        if not files.is_s3(location) and swap.settle(folder, swap.SUCCESS):
+        if not files.is_s3(location) and swap.finish_interrupted(folder, swap.SUCCESS):
             raise UsageError(f"The files in {folder} were half replaced, and now are whole. Run the command again.")
         return _list_named_file(file, form, snapshots)
 
@@ -212,7 +212,7 @@ def _finish_swaps(found: Sequence[File]) -> bool:
     Until then, such a folder holds neither its old shards nor its new ones.
     """
     folders = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
-    settled = [swap.settle(folder, swap.SUCCESS) for folder in folders]
+    settled = [swap.finish_interrupted(folder, swap.SUCCESS) for folder in folders]
     return any(settled)
 
 
@@ -246,15 +246,15 @@ def _awaits_input(location: str) -> bool:
     """
     if wildcard := _WILDCARD.search(location):
         location = location[: wildcard.start()].rpartition("/")[0] or "."
-    if files.completion(f"{location}/") is not None:
+    if files.complete_name(f"{location}/") is not None:
         return True
     above, _, name = location.rpartition("/")
     if "=" not in name[1:]:
         return False
     value = name.partition("=")[2]
-    if (sibling := files.completion(location.removesuffix(value))) is not None:
+    if (sibling := files.complete_name(location.removesuffix(value))) is not None:
         return _shape(value) == _shape(sibling)
-    return "=" in files.basename(above) and files.completion(f"{above}/") is None and _awaits_input(above)
+    return "=" in files.basename(above) and files.complete_name(f"{above}/") is None and _awaits_input(above)
 
 
 def _shape(value: str) -> str:

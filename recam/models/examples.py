@@ -43,13 +43,13 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Together:
-    """A `Together` holds the examples of one row's gaps, which share their passes. Its loss is the mean of theirs."""
+class MultiGapExample:
+    """A `MultiGapExample` holds the examples of one row's gaps, which share passes. Its loss is their mean."""
 
     gaps: tuple[Example | Choice, ...]
 
     @classmethod
-    def of(cls, gaps: Sequence[Example | Choice]) -> "Together":
+    def of(cls, gaps: Sequence[Example | Choice]) -> "MultiGapExample":
         """Join the examples of one row's gaps, and merge those of their inputs that have the same tokens."""
         parts = {part.input: part for part in share_passes([gap.inputs for gap in gaps])}
 

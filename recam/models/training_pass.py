@@ -11,10 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from recam.models.batch import Batch, pack
-from recam.models.examples import Choice, Example, Together
+from recam.models.examples import Choice, Example, MultiGapExample
 from recam.models.runtime import Runtime
 
-Row = Example | Choice | Together
+Row = Example | Choice | MultiGapExample
 
 _FEWEST_FIXED = (4, 1, 4)  # examples, options and tokens of a fixed shape
 
@@ -35,7 +35,7 @@ class TrainingPass:
         With a `step`, the pass is filled up to one of a few fixed shapes.
         """
         inputs = [sequence for row in rows for sequence in row.inputs]
-        by_row = [row.gaps if isinstance(row, Together) else (row,) for row in rows]
+        by_row = [row.gaps if isinstance(row, MultiGapExample) else (row,) for row in rows]
         examples = [gap for gaps in by_row for gap in gaps]
         weights = [scale / len(gaps) for gaps in by_row for _ in gaps]
         most_tokens = max(len(option.targets) for example in examples for option in example.options)

@@ -123,7 +123,7 @@ def overview(folder: str) -> Overview:
 
 def converted_aside(folder: str, description: dict[str, Any] | None) -> Log:
     """Convert a folder of format 1 into a temporary folder and return its log, for a command that only reads."""
-    swap.settle(folder, METRICS)
+    swap.finish_interrupted(folder, METRICS)
     scratch = tempfile.TemporaryDirectory(prefix="recam-")
     conversion = _Conversion(folder, scratch.name, _description(folder, description), reads_inputs=False)
     converted, stored = conversion.run(), _read_metrics(folder)
@@ -201,7 +201,7 @@ class _Conversion:
         refusals = {}
         for hold in _read_holds(self._folder, _REFUSAL):
             if origins := [Origin(*text.split("-")) for text in hold.shards]:
-                versions = {origin.source: origin.version for origin in origins}
+                versions = {origin.shard_id: origin.version for origin in origins}
                 refusals[origins[0].fingerprint] = Refusal(hold.converted(), hold.rows, versions)
         state, earlier = State(self.description, converted.store(entries), holds, refusals), []
         previous = swap.read_previous(self._folder)
@@ -227,7 +227,7 @@ class _Conversion:
         """Return the ids of the shards that were first published after the publication that .previous/ undoes."""
         origins, added = set(previous.note.get("origins", ())), set(previous.added)
         known = (name for name in self._published if str(name.origin) in origins or f"{_PUBLISHED}/{name}" in added)
-        return {name.origin.source for name in self._published} - {name.origin.source for name in known}
+        return {name.origin.shard_id for name in self._published} - {name.origin.shard_id for name in known}
 
     def _take_unjudged(self) -> Slices:
         """Remove from the published slices, and return, those that a run of 0.1.0 wrote and died before judging."""
@@ -244,12 +244,12 @@ class _Conversion:
         """Convert published and held slices into the log's entries, and the old holds into holds by id."""
         groups, entries = by_origin(published), {}
         for origin, found in zip(groups, files.in_parallel(self._version, groups.values()), strict=True):
-            if origin.source in entries:
+            if origin.shard_id in entries:
                 first = next(iter(groups[origin].values()))
                 raise UsageError(f"{first.uri} is of one of two versions of a shard. Delete the slices of the other.")
             if found:
                 uri, version = found
-                entries[origin.source] = Entry(uri, version, arrived=arrived, published_in=_FIRST_COMMIT)
+                entries[origin.shard_id] = Entry(uri, version, arrived=arrived, published_in=_FIRST_COMMIT)
         holds, unlabelled = {f"{arrived}-{number}": hold for number, hold in enumerate(old_holds)}, Counter[str]()
         for origin, slices in by_origin(held).items():
             stem = str(origin)
@@ -261,8 +261,8 @@ class _Conversion:
                     in_hold = facts[facts["status"] == HELD_IN + hold_id]
                     rows[hold_id] = len(in_hold)
                     unlabelled[hold_id] += int(((in_hold["label"] < 0) | in_hold["seen"]).sum())
-                entry = entries.get(origin.source) or Entry(uri, arrived=arrived)
-                entries[origin.source] = replace(entry, waiting=version, held=rows)
+                entry = entries.get(origin.shard_id) or Entry(uri, arrived=arrived)
+                entries[origin.shard_id] = replace(entry, waiting=version, held=rows)
         return entries, {
             hold_id: replace(hold.converted(), unlabelled=unlabelled[hold_id]) for hold_id, hold in holds.items()
         }
@@ -293,13 +293,13 @@ class _Conversion:
         place, added = files.join(self._folder, previous.place("")).rstrip("/"), set(previous.added)
         description = previous.note["run"] | {"format_version": RESULTS_FORMAT_VERSION}
         restored = list_slices(files.join(place, _PUBLISHED))
-        origins = {name.origin.source: name.origin for name in restored}
+        origins = {name.origin.shard_id: name.origin for name in restored}
         staying = {
             name: file
             for name, file in self._published.items()
             if f"{_PUBLISHED}/{name}" not in added
-            and name.origin.source not in later
-            and origins.get(name.origin.source, name.origin) == name.origin
+            and name.origin.shard_id not in later
+            and origins.get(name.origin.shard_id, name.origin) == name.origin
         }
         entries, holds = self._entries(staying | restored, list_slices(files.join(place, _HELD)), _read_holds(place), 0)
         return State(description, converted.store(entries), holds)

@@ -61,7 +61,7 @@ class Publication:
         self.added: list[str] = []  # the URIs of the shards that get new published rows
         self.lost: dict[str, int] = {}  # by URI, the published rows that each shard loses
         self.moved: dict[str, int] = {}  # by URI, the published rows that leave each shard for their copies
-        self.removed: list[str] = []  # the URIs of the shards that are pruned
+        self.pruned: list[str] = []  # the URIs of the shards that are pruned
         self.without_passages: list[str] = []  # the URIs of the arriving shards in which no row has a passage
         self.mixed_columns: list[str] = []  # kept columns that are text because the shards disagree
 
@@ -359,13 +359,13 @@ class Publication:
         results = self._results
         if results.overwrites:
             left_out = (entry for shard_id, entry in results.entries.items() if shard_id not in self.entries)
-            self.removed = [entry.uri for entry in left_out if entry.published]
+            self.pruned = [entry.uri for entry in left_out if entry.published]
         for shard_id in results.gone_among(prunable & self.entries.keys()):
             entry = self.entries.pop(shard_id)
             if entry.published and entry.uri in results.removed:
                 self.lost[entry.uri] = self.lost.get(entry.uri, 0) + entry.published_rows
             elif entry.published:
-                self.removed.append(entry.uri)
+                self.pruned.append(entry.uri)
 
 
 def _raising(outcomes: list[Any]) -> list[Any]:

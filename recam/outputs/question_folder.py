@@ -48,9 +48,11 @@ class QuestionFolder:
         self._origins = {shard.uri: Origin(digest(shard.uri), versions.of(shard), fingerprint) for shard in inputs}
 
     def conflicts(self) -> swap.Conflicts:
-        shard_ids = {origin.source for origin in self._origins.values()}
+        shard_ids = {origin.shard_id for origin in self._origins.values()}
         origins = {name.origin for name in list_slices(self._folder)}
-        is_other = any(origin.fingerprint != self._fingerprint or origin.source not in shard_ids for origin in origins)
+        is_other = any(
+            origin.fingerprint != self._fingerprint or origin.shard_id not in shard_ids for origin in origins
+        )
         return swap.Conflicts(conflict="questions from other inputs or settings" if is_other else None)
 
     def missing(self, parts: Sequence[Slice]) -> list[Slice]:
@@ -105,10 +107,10 @@ class QuestionFolder:
     def _losses(self, current: Slices) -> swap.Conflicts:
         """Return a conflict if an input gives fewer questions than it did, since it may have been emptied or cut."""
         before = _questions({name: file for name, file in list_slices(self._folder).items() if name not in current})
-        now = _questions({name: file for name, file in current.items() if name.origin.source in before})
+        now = _questions({name: file for name, file in current.items() if name.origin.shard_id in before})
         for uri, origin in self._origins.items():
-            if now[origin.source] < before[origin.source]:
-                counts = before[origin.source], uri, now[origin.source]
+            if now[origin.shard_id] < before[origin.shard_id]:
+                counts = before[origin.shard_id], uri, now[origin.shard_id]
                 return swap.Conflicts(conflict="{:,} questions from {}, which now gives only {:,}".format(*counts))
         return swap.Conflicts()
 
@@ -128,5 +130,5 @@ def _questions(shards: Mapping[SliceName, File]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for name, file in shards.items():
         with open_parquet(file) as table:
-            counts[name.origin.source] += table.metadata.num_rows
+            counts[name.origin.shard_id] += table.metadata.num_rows
     return counts

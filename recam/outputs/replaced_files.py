@@ -58,11 +58,11 @@ def _restoring(folder: str, previous: PreviousDocument) -> swap.Change:
     marker = {} if previous.marker in restored else {previous.marker: b""}
     # Questions that were generated since then would double the restored ones, or have other settings.
     origins = {name.origin for name in map(parse_name, restored) if name}
-    shard_ids, fingerprints = {origin.source for origin in origins}, {origin.fingerprint for origin in origins}
+    shard_ids, fingerprints = {origin.shard_id for origin in origins}, {origin.fingerprint for origin in origins}
     later = [
         name
         for name in (list_slices(folder) if origins else [])
-        if name.origin.source in shard_ids or name.origin.fingerprint not in fingerprints
+        if name.origin.shard_id in shard_ids or name.origin.fingerprint not in fingerprints
     ]
     discarded = [*previous.added, *map(str, later), *(f"{REJECTED}/{listing_name(name)}" for name in later)]
     return swap.Change(previous.marker, previous.lease, restored, marker, discarded=discarded)

@@ -117,19 +117,19 @@ class ResultsFolder:
             elif origin in self._slices:
                 states["unfinished"].append(shard)
             else:
-                states["changed" if origin.source in self.entries else "new"].append(shard)
+                states["changed" if origin.shard_id in self.entries else "new"].append(shard)
         return states
 
     def rows_of_same_file(self, shard: File) -> int | None:
         """Return a shard's number of rows if its present version has results, and otherwise None."""
         origin = self.origins[shard]
-        entry = self._same_system.get(origin.source)
+        entry = self._same_system.get(origin.shard_id)
         return entry.latest.counts.input_rows if entry and entry.latest.input_version == origin.version else None
 
     def answered_rows(self, shard: File) -> int:
         """Return how many rows a shard had when this system last scored it, under this name or another, or 0."""
         origin = self.origins[shard]
-        entry = self._same_system.get(origin.source) or self._by_input_version.get(origin.version)
+        entry = self._same_system.get(origin.shard_id) or self._by_input_version.get(origin.version)
         return entry.latest.counts.input_rows if entry else 0
 
     def scored_slices(self, shard: File) -> int:
@@ -143,11 +143,11 @@ class ResultsFolder:
         """
         self._slices, arrivals = by_origin(list_slices(self.slice_folder)), {}
         for shard, origin in self.outdated.items():
-            if origin.source not in unreadable:
+            if origin.shard_id not in unreadable:
                 if not self._is_scored(origin):
                     raise RecamError(f"Slices of {shard.uri} have vanished from {self.slice_folder}. Run again.")
                 slices = tuple(self._slices[origin].values())
-                arrivals[origin.source] = self._arrival(origin.source, shard.uri, origin.version, slices)
+                arrivals[origin.shard_id] = self._arrival(origin.shard_id, shard.uri, origin.version, slices)
         if not (arrivals or with_waiting or self.overwrites):
             return []
         for shard_id, entry in self._same_system.items():
@@ -220,10 +220,10 @@ class ResultsFolder:
         """Delete the slices of shards that are now stored, and with `prune` those of other shards or settings too."""
 
         def is_needless(origin: Origin) -> bool:
-            if origin.fingerprint != self.fingerprint or origin.source not in self.shards:
+            if origin.fingerprint != self.fingerprint or origin.shard_id not in self.shards:
                 return prune
-            entry = entries.get(origin.source)
-            return bool(entry and entry.latest.input_version == self.origins[self.shards[origin.source]].version)
+            entry = entries.get(origin.shard_id)
+            return bool(entry and entry.latest.input_version == self.origins[self.shards[origin.shard_id]].version)
 
         names = ((re.fullmatch(SLICE_FILE, files.basename(file.uri)), file) for file in files.walk(self.slice_folder))
         files.delete_all([file.uri for found, file in names if found and is_needless(Origin(*found.group(1, 2, 3)))])
@@ -241,10 +241,10 @@ class ResultsFolder:
         return bool(files.stat(uri) and files.identity(uri) not in self._listed_files)
 
     def _is_outdated(self, origin: Origin) -> bool:
-        entry = self._same_system.get(origin.source)
+        entry = self._same_system.get(origin.shard_id)
         if not entry or entry.latest.input_version != origin.version:
             return True
-        is_damaged = origin.source in self.damaged and not self.overwrites
+        is_damaged = origin.shard_id in self.damaged and not self.overwrites
         return is_damaged or bool(self._retry_rejected and entry.latest.counts.rejected)
 
     def _is_scored(self, origin: Origin) -> bool:
@@ -253,12 +253,12 @@ class ResultsFolder:
 
     def _work(self, shard: File, origin: Origin) -> ShardWork:
         done = () if self._retry_rejected else (name.index for name in self._slices.get(origin, {}))
-        others = {*self._slice_origins.get(origin.source, ()), *self._slice_origins.get(origin.version, ())}
+        others = {*self._slice_origins.get(origin.shard_id, ()), *self._slice_origins.get(origin.version, ())}
         if not self._retry_rejected:
             others.discard(origin)
         earlier = [file for other in sorted(others) for file in self._slices[other].values()]
-        entry = self._same_system.get(origin.source)
-        if entry and origin.source not in self.damaged:
+        entry = self._same_system.get(origin.shard_id)
+        if entry and origin.shard_id not in self.damaged:
             for version in entry.versions:
                 if version.reusable:
                     earlier += files_of(self.log.data, version)
@@ -283,4 +283,4 @@ class ResultsFolder:
     def _slice_origins(self) -> Mapping[str, list[Origin]]:
         """Return the origins of this system's slices, indexed both by shard id and by input version."""
         origins = [origin for origin in self._slices if origin.fingerprint == self.fingerprint]
-        return grouped((key, origin) for origin in origins for key in (origin.source, origin.version))
+        return grouped((key, origin) for origin in origins for key in (origin.shard_id, origin.version))

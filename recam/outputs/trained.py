@@ -45,7 +45,7 @@ def read_description(folder: str) -> dict[str, Any] | None:
 
 def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | None:
     """Return the trained system in a folder, with its models pinned where they are now, or None if there is none."""
-    swap.settle(folder, DESCRIPTION)
+    swap.finish_interrupted(folder, DESCRIPTION)
     description = read_description(folder)
     if description is None:
         return None
@@ -115,7 +115,7 @@ def row_keys(folder: str) -> set[str] | None:
 
 def require_free(folder: str, starting: Iterable[ModelRef]) -> None:
     """Refuse an output folder that holds a model which training starts from, or files that recam did not write."""
-    swap.settle(folder, DESCRIPTION)
+    swap.finish_interrupted(folder, DESCRIPTION)
     if any(re.fullmatch(f"{re.escape(folder)}/{PLACE}", f"{model.name}/") for model in starting):
         raise UsageError(f"{folder} holds the model that training starts from. Choose another --output.")
     swap.require_replaceable(folder, _survey(folder)[1], overwrite=True)
@@ -133,7 +133,7 @@ def changed_settings(stored: dict[str, Any], settings: dict[str, Any]) -> str:
     return differences({name: before.get(name) for name in settings}, settings)
 
 
-def if_trained_so(folder: str, settings: dict[str, Any], hint: str = "") -> dict[str, Any] | None:
+def read_if_same_settings(folder: str, settings: dict[str, Any], hint: str = "") -> dict[str, Any] | None:
     """Return the description of a folder's trained system, if any. Raise if it was trained with other settings."""
     if stored := read_training(folder):
         if changes := changed_settings(stored, settings):

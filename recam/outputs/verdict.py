@@ -53,7 +53,7 @@ def judge(found: Sequence[Matched], holds: dict[str, Hold], before: Counts, rule
             lost_labels = sum(relabelled.get(group, ()))
             hold = replace(hold, unlabelled=min(hold.unlabelled, _unlabelled(counts) - lost_labels))
             if rules.accept or counts.rows < hold.rows or group in relabelled:
-                hold = replace(hold, gates=rules.gates.over(hold.gates))
+                hold = replace(hold, gates=rules.gates.with_fallback(hold.gates))
                 failures = [] if rules.accept else _failures_of_hold(hold, counts, before)
                 judged.append(counts)
         # Even a hold that has passed may live on in shards that are gone.
@@ -84,14 +84,14 @@ def place(arrival: Arrival, matched: Matched, verdict: Verdict, rules: Rules, te
         displaced += sum(matched.fates[group] for group in verdict.held)
     earlier_wait = entry.wait if entry else None
     is_as_it_was = bool(entry and arrival.input_version == entry.latest.input_version)
-    limits, reasons = rules.gates.over(Gates(max_lost=earlier_wait.max_lost if earlier_wait else None)), []
+    limits, reasons = rules.gates.with_fallback(Gates(max_lost=earlier_wait.max_lost if earlier_wait else None)), []
     if earlier_wait and earlier_wait.undone and (displaced or is_as_it_was or earlier_wait.whatever_changes):
         reasons.append(WITHDRAWN)
     elif entry and entry.published:
         reasons += gates.too_many_lost(limits, displaced, entry.published_rows)
     else:
         displaced = matched.spoiled
-        reasons += gates.too_many_spoiled(limits, displaced, matched.total.rows)
+        reasons += gates.too_many_newly_rejected(limits, displaced, matched.total.rows)
     if text_column:
         reasons.append(f"a shard would turn the kept column {text_column!r} into text")
     is_no_worse = earlier_wait and displaced <= earlier_wait.lost and text_column in (None, earlier_wait.text_column)
@@ -117,7 +117,7 @@ def judge_overwrite(
     new_system, old_system = compared if compared[0].scored else (new, before)
     pairs, failures = list(zip(arrivals, found, strict=True)), list[str]()
     if refused:
-        limits = limits.over(refused.hold.gates)
+        limits = limits.with_fallback(refused.hold.gates)
     if refused and rules.accept:
         pairs = [pair for pair in pairs if refused.input_versions.get(pair[0].shard_id) != pair[0].input_version]
     elif refused and refused.hold.undone_run:
@@ -145,13 +145,13 @@ def _failures_as_on_any_night(
             failures += [f"among the new rows, {failure}" for failure in gates.failed_gates(limits, counts, before)]
         elif group != PASSED:
             hold = holds[group.removeprefix(HELD_IN)]
-            failed = _failures_of_hold(replace(hold, gates=limits.over(hold.gates)), counts, before)
+            failed = _failures_of_hold(replace(hold, gates=limits.with_fallback(hold.gates)), counts, before)
             failures += [f"among the held rows, {failure}" for failure in failed]
     for arrival, matched in pairs:
         if arrival.earlier and arrival.earlier.published:
             failures += gates.too_many_lost(limits, matched.fates[LOST], arrival.earlier.published_rows)
         else:
-            failures += gates.too_many_spoiled(limits, matched.spoiled, matched.total.rows)
+            failures += gates.too_many_newly_rejected(limits, matched.spoiled, matched.total.rows)
     return list(dict.fromkeys(failures))
 
 

@@ -110,7 +110,7 @@ def shard(inputs: Sequence[str], form: RowFormat, location: str, most_rows: int,
     with tempfile.TemporaryDirectory() as scratch:
         usable, rejected, bad_rows = 0, 0, Path(scratch, REJECTED_FILE)
         other_schema = pa.schema([])
-        with files.explained(scratch), bad_rows.open("wb") as listing:
+        with files.disk_errors_explained(scratch), bad_rows.open("wb") as listing:
             for batch in chunks(by_row(rows()), GROUP_ROWS, lambda gaps: text_size(gaps[0]), PIECE_BYTES):
                 good = list(one_of_each_row(gap for gaps in batch for gap in gaps if isinstance(gap, Question)))
                 bad = [gap for gaps in batch for gap in gaps if isinstance(gap, Rejection)]

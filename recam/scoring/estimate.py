@@ -45,7 +45,7 @@ def lost_rows(results: ResultsFolder, columns: Columns) -> dict[str, int]:
     published = {
         shard: entry.published.counts
         for shard, origin in results.outdated.items()
-        if (entry := results.entries.get(origin.source)) and entry.published
+        if (entry := results.entries.get(origin.shard_id)) and entry.published
     }
 
     def lost(shard: File) -> int:
@@ -54,7 +54,7 @@ def lost_rows(results: ResultsFolder, columns: Columns) -> dict[str, int]:
             rows for name, rows in counts.scored.items() if not settings.system_for(settings.subtask or name)
         )
         is_changed = (
-            results.entries[results.origins[shard].source].latest.input_version != results.origins[shard].version
+            results.entries[results.origins[shard].shard_id].latest.input_version != results.origins[shard].version
         )
         rows = _count(shard, columns) if is_changed else 0  # an empty or unreadable shard keeps its results
         return max(unanswered, counts.input_rows - rows if rows else 0)

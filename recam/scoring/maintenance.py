@@ -47,7 +47,7 @@ def vacuum(location: str, drop_excerpts: bool = False, drop_caches: bool = False
             deleted = vacuum_results(results, copies, drop_excerpts, drop_caches)
             if results.head.metrics:
                 report_quietly(FinishedRun(output, results, results.head.metrics))
-        elif files.completion(f"{output}/") is None:
+        elif files.complete_name(f"{output}/") is None:
             raise UsageError(f"There is no folder {output}. Give the --output of a command that has ended.")
         elif drop_excerpts or drop_caches:
             raise UsageError(

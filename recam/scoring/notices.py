@@ -29,7 +29,7 @@ def warn(options: ShardJobOptions, results: ResultsFolder, publication: Publicat
     if publication.verdict.refusal:
         return
     new, kept = publication.verdict.new, [uri for uri in results.vanished() if uri in run.shards]
-    _warn_of_each("Not among the inputs; its earlier results are removed: %s", sorted(publication.removed))
+    _warn_of_each("Not among the inputs; its earlier results are removed: %s", sorted(publication.pruned))
     _warn_of_each(
         "Not among the inputs; its earlier results stay and count until --prune: %s",
         [uri for uri in kept if uri not in results.removed],
@@ -134,10 +134,9 @@ def _many_truncated(results: ResultsFolder, new: Counts) -> str:
 
 def _problems(publication: Publication, copies: Copies) -> list[str]:
     problems = []
-    for reason, (first, *others) in grouped((error.reason, error) for error in publication.unreadable.values()).items():
+    for first, *others in grouped((error.reason, error) for error in publication.unreadable.values()).values():
         more = f" So it is for {len(others):,} more, which metrics.json lists." if others else ""
-        remedy = "" if "pass --" in reason.lower() else " Mend or remove it, and run again."
-        problems.append(f"{first}{more}{remedy}")
+        problems.append(f"{first}{more} Run again once that is mended, or remove the file.")
     for uri in copies.strays:
         problems.append(f"{uri} is not recam's, and readers would take it for results. Move it away.")
     for uri in copies.damaged.values():

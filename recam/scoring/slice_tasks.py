@@ -125,7 +125,7 @@ def plan_shard(work: ShardWork, context: tuple[ReusableShards, SharedConfig]) ->
         for part in parts
         if part.index not in work.done
     ]
-    stored, keys, shard_id = list(work.earlier), None, work.origin.source
+    stored, keys, shard_id = list(work.earlier), None, work.origin.shard_id
     if reusable.has_others_than(shard_id):
         spread = parts[:: (len(parts) - 1) // _PROBED_SLICES + 1]
         probed = _keys_of((replace(part, rows=min(part.rows, _PROBED_ROWS)) for part in spread), reader)

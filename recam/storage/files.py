@@ -105,7 +105,7 @@ def identity(uri: str) -> object:
 def stat(uri: str) -> File | None:
     """Return the size and version of the file at `uri`, or None if there is a folder or nothing."""
     if not is_s3(uri):
-        with explained(uri):
+        with disk_errors_explained(uri):
             return _local_file(Path(uri)) if Path(uri).is_file() else None
     bucket, key = s3.split(uri)
     # A listing, since HEAD answers alike for a missing key and a missing bucket.
@@ -113,7 +113,7 @@ def stat(uri: str) -> File | None:
     return next((_s3_file(bucket, entry) for entry in first.get("Contents", []) if entry["Key"] == key), None)
 
 
-def completion(start: str) -> str | None:
+def complete_name(start: str) -> str | None:
     """Return the rest of the name of the first file or folder whose path begins with `start`, or None if none does.
 
     If `start` ends in a slash, any result but None says that the folder exists. An empty folder or bucket gives "".
@@ -127,7 +127,7 @@ def completion(start: str) -> str | None:
         return None if key else ""
     parent, slash, name = start.rpartition("/")
     folder = Path(parent or slash or ".")
-    with explained(start):
+    with disk_errors_explained(start):
         if not folder.is_dir():
             return None
         if not name:
@@ -148,7 +148,7 @@ def walk(folder: str, recursive: bool = True) -> list[File]:
                 break
             query["ContinuationToken"] = page["NextContinuationToken"]
     else:
-        with explained(folder):
+        with disk_errors_explained(folder):
             entries = _local_entries(str(Path(folder)), recursive) if Path(folder).is_dir() else ()
             found = [_file_of(path, status) for path, status in entries if status and S_ISREG(status.st_mode)]
     return sorted(found, key=lambda file: file.uri)
@@ -156,7 +156,7 @@ def walk(folder: str, recursive: bool = True) -> list[File]:
 
 def broken_links(folder: str) -> list[str]:
     """List the symbolic links below `folder` that lead nowhere, such as to a disk that is not mounted."""
-    with explained(folder):
+    with disk_errors_explained(folder):
         if is_s3(folder) or not Path(folder).is_dir():
             return []
         entries = _local_entries(str(Path(folder)), recursive=True)
@@ -246,7 +246,7 @@ def read_versioned(uri: str) -> tuple[bytes, str] | None:
     """Return a file's content and the version that `write_if` takes, or None if there is no such file."""
     if is_s3(uri):
         return _get(uri)
-    with explained(uri), suppress(FileNotFoundError):
+    with disk_errors_explained(uri), suppress(FileNotFoundError):
         content = Path(uri).read_bytes()
         return content, hashlib.sha256(content).hexdigest()
     return None
@@ -258,7 +258,7 @@ def write(uri: str, content: bytes) -> None:
         bucket, key = s3.split(uri)
         s3.request(uri, lambda client: client.put_object(Bucket=bucket, Key=key, Body=content))
     else:
-        with explained(uri), _replacing(Path(uri)) as draft:
+        with disk_errors_explained(uri), _replacing(Path(uri)) as draft:
             draft.write_bytes(content)
 
 
@@ -271,7 +271,7 @@ def write_if(uri: str, content: bytes, version: str | None) -> bool:
         bucket, key = s3.split(uri)
         put = {"Bucket": bucket, "Key": key, "Body": content, **({"IfMatch": version} if version else _IF_ABSENT)}
         return s3.request(uri, lambda client: s3.conditional(lambda: client.put_object(**put))) is not None
-    with explained(uri), FileLock(Path(uri).with_name(f".{basename(uri)}.lock"), timeout=10):
+    with disk_errors_explained(uri), FileLock(Path(uri).with_name(f".{basename(uri)}.lock"), timeout=10):
         found = read_versioned(uri)
         present_version = found[1] if found else None
         if present_version != version:
@@ -293,7 +293,7 @@ def replace_if(uri: str, content: bytes, version: str | None) -> str | None:
 def copy(source: str, target: str) -> None:
     """Copy a file of any size atomically, between any two places on a disk or in S3."""
     if not is_s3(target):
-        with explained(f"{source} -> {target}"), _replacing(Path(target)) as draft:
+        with disk_errors_explained(f"{source} -> {target}"), _replacing(Path(target)) as draft:
             if is_s3(source):
                 s3.request(source, lambda client: client.download_file(*s3.split(source), str(draft)), in_parts=True)
             else:
@@ -302,7 +302,7 @@ def copy(source: str, target: str) -> None:
         bucket, key = s3.split(source)
         s3.request(target, lambda client: client.copy({"Bucket": bucket, "Key": key}, *s3.split(target)), in_parts=True)
     else:
-        with explained(source):
+        with disk_errors_explained(source):
             s3.request(target, lambda client: client.upload_file(source, *s3.split(target)), in_parts=True)
 
 
@@ -327,7 +327,7 @@ def downloaded(file: File, folder: Path) -> File:
 @contextmanager
 def drafted(uri: str) -> Iterator[Path]:
     """Yield a temporary local path to write, and copy that file to `uri` if the block ends without an error."""
-    with explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
+    with disk_errors_explained(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as draft:
         yield Path(draft.name)
         copy(draft.name, uri)
 
@@ -338,7 +338,7 @@ def move(source: str, target: str) -> None:
         copy(source, target)
         delete(source)
     else:
-        with explained(f"{source} -> {target}"):
+        with disk_errors_explained(f"{source} -> {target}"):
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             Path(source).replace(target)
 
@@ -349,7 +349,7 @@ def delete(uri: str) -> None:
         bucket, key = s3.split(uri)
         s3.request(uri, lambda client: client.delete_object(Bucket=bucket, Key=key))
     else:
-        with explained(uri):
+        with disk_errors_explained(uri):
             Path(uri).unlink(missing_ok=True)
 
 
@@ -423,7 +423,7 @@ def _read_range(file: File, start: int, size: int) -> bytes | None:
     if is_s3(file.uri):
         found = _get(file.uri, Range=f"bytes={start}-{start + size - 1}", IfMatch=f'"{file.version}"')
         return found[0] if found else None
-    with explained(file.uri), suppress(FileNotFoundError), Path(file.uri).open("rb") as opened:
+    with disk_errors_explained(file.uri), suppress(FileNotFoundError), Path(file.uri).open("rb") as opened:
         content = os.pread(opened.fileno(), size, start)
         # Ray gives each node its own copy of a job's files, with its own modification times.
         if _local_file(Path(file.uri)) == file or in_job_folder(file.uri):
@@ -446,7 +446,7 @@ def _replacing(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def disk_errors_explained(path: str) -> Iterator[None]:
     """Turn the block's errors of the local disk into recam's errors, which name `path` and a remedy."""
     try:
         yield

@@ -22,7 +22,7 @@ def owner(folder: str) -> tuple[str, dict[str, Any]] | None:
     """
     candidates = [folder, folder.removesuffix("/classifier"), re.sub(f"/{PLACE}$", "", f"{folder}/")]
     for system in dict.fromkeys(candidates):
-        swap.settle(system, DESCRIPTION)
+        swap.finish_interrupted(system, DESCRIPTION)
         try:
             description = read_document(files.join(system, DESCRIPTION), SystemDocument)
         except UsageError:

@@ -98,7 +98,7 @@ def finish(folder: str, guard: LeaseCheck) -> None:
         _carry_out(folder, *found, guard, resuming=True)
 
 
-def settle(folder: str, marker: str | None = None) -> bool:
+def finish_interrupted(folder: str, marker: str | None = None) -> bool:
     """Take the folder's lease and finish an interrupted publication, if there is one. Return whether there was.
 
     With `marker`, only a publication that has this marker is finished.

@@ -10,7 +10,7 @@ _SENTENCE_START = re.compile(r"""(?:^|[.!?\n])[\s"'\u201c\u201d\u2018\u2019(\[-]
 _LOOKED_BACK = 40  # characters
 
 
-def with_small_letters(question: Question) -> Question:
+def with_lower_case_options(question: Question) -> Question:
     """Add a lower-case spelling of each option to a question whose options all have a capital in mid-sentence.
 
     Any other question keeps its options as they are.

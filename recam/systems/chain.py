@@ -14,7 +14,7 @@ from recam.models.model import load_model
 from recam.models.runtime import Runtime
 from recam.models.summarize.summarizer import Summarizer
 from recam.systems import GPU_GROUP_ROWS, STAGES, why_not_many_gaps
-from recam.systems.capitals import with_small_letters
+from recam.systems.capitals import with_lower_case_options
 from recam.systems.ensemble import answer_together
 from recam.systems.head import HeadProcessor
 from recam.systems.head_pipeline import HeadPipeline, VectorCaches
@@ -103,7 +103,7 @@ class Scorer:
     def _through_stages(self, system: SystemSpec, questions: Sequence[Question], int8: bool) -> list[Outcome]:
         """Answer questions with a system's stages, each of which gets those that the one before left undecided."""
         outcomes: dict[int, Answer | Rejection] = {}
-        undecided = dict(enumerate(map(with_small_letters, questions)))
+        undecided = dict(enumerate(map(with_lower_case_options, questions)))
         if reason := why_not_many_gaps(system.name):
             for index in [index for index, question in undecided.items() if question.gaps]:
                 outcomes[index] = undecided.pop(index).rejected(reason)
@@ -134,7 +134,7 @@ class Scorer:
             with self.runtime.model_lock:
                 if weights not in self._by_weights:
                     self._by_weights[weights] = self.load_stage(spec, summarizer)
-                self._stages[key] = self._by_weights[weights].reading_as(spec, self._summarize(summarizer), int8)
+                self._stages[key] = self._by_weights[weights].with_spec(spec, self._summarize(summarizer), int8)
         return self._stages[key]
 
     def _summarize(self, summarizer: ModelRef | None) -> Summarize:

@@ -26,7 +26,7 @@ class ScoringPipeline:
     def __init__(self, processor: Processor, model: Model, summarize: Summarize) -> None:
         self.processor, self.model, self.runner, self._summarize = processor, model, Runner(model), summarize
 
-    def reading_as(self, spec: StageSpec, summarize: Summarize, int8: bool) -> Self:
+    def with_spec(self, spec: StageSpec, summarize: Summarize, int8: bool) -> Self:
         """Return a pipeline that shares this one's weights, but takes its context and token limit from `spec`.
 
         With `int8`, it runs the model's int8 layers if there are any.

@@ -59,7 +59,7 @@ def train_best(options: EnsembleConfig, shared: str | None = None) -> dict[str, 
         }
         settings = {"preset": "best", **tuning_settings, **options.settings}
         context.lock()
-        if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
+        if not training.overwrite and (finished := trained.read_if_same_settings(output, settings)):
             return judged(finished, training.min_accuracy, output)
         # The workspace lies among the checkpoints, so an interrupted run finds it and publishing clears it away.
         workspace = files.join(shared or trained.checkpoints(output), digest(tuning_settings))

@@ -54,7 +54,7 @@ class Writer:
         with heartbeat.waiting("a checkpoint to be written"), ExitStack() as cleanup:
             self._wait_until_stored()
             started = time.monotonic()
-            with files.explained(tempfile.gettempdir()):
+            with files.disk_errors_explained(tempfile.gettempdir()):
                 draft = cleanup.enter_context(tempfile.NamedTemporaryFile())
                 write(draft)
                 draft.flush()

@@ -84,7 +84,7 @@ def train_ensemble(
             "data": content_digest(rows, dev),
         }
         lease = context.lock()
-        if not training.overwrite and (finished := trained.if_trained_so(output, settings)):
+        if not training.overwrite and (finished := trained.read_if_same_settings(output, settings)):
             return judged(finished, training.min_accuracy, output)
         workspace = files.join(trained.checkpoints(output), digest(settings))
         outcomes = _ask_members(training, members, rows + dev, tuned.answers if tuned else workspace)

@@ -8,7 +8,7 @@ from recam.core import heartbeat
 from recam.core.errors import RecamError
 from recam.core.records import Question
 from recam.storage import files, weights
-from recam.systems.capitals import with_small_letters
+from recam.systems.capitals import with_lower_case_options
 from recam.systems.chain import load_pipeline
 from recam.systems.pipeline import Pipeline
 from recam.training.loop import StageTraining
@@ -44,7 +44,7 @@ def _require_answer(stage: Pipeline, folder: Path, row: Question) -> None:
     if spec.context != "none":
         spec = spec.model_copy(update={"context": "passage"})  # so that no summarizer is needed
     loaded = load_pipeline(spec, folder, stage.model.runtime, lambda _: [])
-    [metrics] = loaded.metrics(loaded.read([with_small_letters(row)]))
+    [metrics] = loaded.metrics(loaded.read([with_lower_case_options(row)]))
     if not math.isfinite(metrics.loss):
         raise RecamError(
             f"The trained {spec.name} model gives scores that are not finite, so it replaces nothing. "

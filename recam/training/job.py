@@ -72,7 +72,7 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
         earlier = training_to_extend(output, stored, settings) if stored and options.extend else None
         if stored and not earlier:
             hint = "" if obstacle_to_extending(stored, settings) else " (--extend trains it on)"
-            trained.if_trained_so(output, settings, hint)  # raises if the settings differ
+            trained.read_if_same_settings(output, settings, hint)  # raises if the settings differ
             return judged(stored, options.min_accuracy, output)
         # A run resumes from the checkpoints under its name, so the name stands for all that shapes the weights.
         name = digest([settings, earlier.system.fingerprint] if earlier else settings)

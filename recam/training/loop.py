@@ -17,9 +17,9 @@ from recam.core import heartbeat
 from recam.core.errors import RecamError, UsageError
 from recam.core.formats import Recipe
 from recam.core.records import Question, by_row, chunks
-from recam.models.examples import Together
+from recam.models.examples import MultiGapExample
 from recam.systems import STAGES
-from recam.systems.capitals import with_small_letters
+from recam.systems.capitals import with_lower_case_options
 from recam.systems.pipeline import Pipeline
 from recam.systems.processor import EncodedQuestion
 from recam.training.evaluations import Evaluation, Evaluations, RowResults, row_keys
@@ -180,7 +180,7 @@ class StageTraining:
         self._train.extend(by_row(chain.from_iterable(gathered), lambda encoding: encoding.question))
         for part, rows in (("held_out", splits.held_out), ("dev", splits.dev)):
             self._keys[part] = row_keys(rows)
-            self._shares[part] = self._encode_share(list(map(with_small_letters, rows)), total)
+            self._shares[part] = self._encode_share(list(map(with_lower_case_options, rows)), total)
 
     def _plan_steps(self) -> None:
         """Work out how many steps an epoch, the pretraining and the whole run take."""
@@ -243,7 +243,7 @@ class StageTraining:
             elif len(gaps) == 1:
                 yield from self._stage.examples(gaps[0], random)
             else:
-                yield Together.of([example for gap in gaps for example in self._stage.examples(gap, random)])
+                yield MultiGapExample.of([example for gap in gaps for example in self._stage.examples(gap, random)])
 
     def _batches(self, steps_done: int) -> Iterator[list[Any]]:
         """Yield the batches of all epochs, leaving out those of the steps that are done."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from recam.core.errors import UsageError
 from recam.core.records import Question, Rejection, chunks, text_size
-from recam.systems.capitals import with_small_letters
+from recam.systems.capitals import with_lower_case_options
 from recam.systems.pipeline import Pipeline
 from recam.training.optimizer import DistributedContext
 from recam.training.splits import Splits
@@ -24,7 +24,7 @@ def readable(stage: Pipeline, splits: Splits, rejections: list[Rejection], dist:
     def keep(rows: Collection[Question]) -> Collection[Question]:
         refused, start = set(), 0
         for chunk in in_chunks(rows, dist):
-            filled = stage.processor.fill(list(map(with_small_letters, dist.share(chunk))))
+            filled = stage.processor.fill(list(map(with_lower_case_options, dist.share(chunk))))
             reasons = dist.gather(list(map(stage.processor.refusal, filled)))
             rejections.extend(row.rejected(reason) for row, reason in zip(chunk, reasons, strict=True) if reason)
             refused |= {start + index for index, reason in enumerate(reasons) if reason}

@@ -61,7 +61,7 @@ def test_of_a_trained_system(unpacked, tmp_path, name):
     for _ in each_without_a_key(system / "system.json"):
         try:
             trained.open_system(str(system))
-            (print_ensemble if name == "best" else print_training)(trained.if_trained_so(str(system), {}))
+            (print_ensemble if name == "best" else print_training)(trained.read_if_same_settings(str(system), {}))
         except UsageError:
             refusals += 1
     assert refusals

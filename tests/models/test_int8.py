@@ -12,7 +12,7 @@ ROWS = questions()[:16]
 
 
 def scores(stage, int8, rows=ROWS):
-    stage = stage.reading_as(stage.processor.spec, first_words, int8)
+    stage = stage.with_spec(stage.processor.spec, first_words, int8)
     found = torch.tensor(option_scores(stage, stage.read(rows)))
     return found - found.mean(1, keepdim=True)
 

@@ -103,9 +103,9 @@ def test_a_description_from_before_a_setting_existed_counts_as_having_its_defaul
     rows = dict.fromkeys(("train", "dev", "also_in_dev", "rejected", "held_out"), 0)
     stage = {"name": "mlm", "evaluations": [], "kept_step": 0, "helped": None}
     publish(tmp_path, system("start"), *MODEL, recipe=earlier, rows=rows, stages=[stage])
-    assert trained.if_trained_so(f"{tmp_path}/out", {"recipe": recipe})
+    assert trained.read_if_same_settings(f"{tmp_path}/out", {"recipe": recipe})
     with pytest.raises(UsageError, match="loss was vocabulary, is options"):
-        trained.if_trained_so(f"{tmp_path}/out", {"recipe": {**recipe, "loss": "options"}})
+        trained.read_if_same_settings(f"{tmp_path}/out", {"recipe": {**recipe, "loss": "options"}})
 
 
 def test_a_file_that_training_did_not_write_and_a_damaged_description_are_named(tmp_path):

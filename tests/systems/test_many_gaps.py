@@ -14,7 +14,7 @@ from recam.core.formats import Recipe, ScoreSettings, SystemSpec
 from recam.core.records import GAP, Rejection
 from recam.core.text import as_seen
 from recam.inference.fast import answer_fast, margin, try_all_steps
-from recam.models.examples import Together
+from recam.models.examples import MultiGapExample
 from recam.models.tokenize.many_gaps import fill_gaps
 from recam.models.tokenize.tokens import PlainTokenizer
 from recam.systems.chain import Scorer
@@ -133,7 +133,7 @@ def test_a_system_that_takes_one_gap_says_so(electra):
 def test_a_rows_loss_is_the_mean_of_its_gaps_in_shared_passes(roberta, recipe):
     stage = load_stage("mlm", roberta, recipe=recipe)
     examples = [stage.examples(encoding, None)[0] for encoding in stage.read(questions([ROW]))]
-    together = Together.of(examples)
+    together = MultiGapExample.of(examples)
     assert len(together.inputs) == (2 if recipe.loss == "options" else 1)
     by_gap = [next(stage.trainable.losses([example])) for example in examples]
     torch.testing.assert_close(sum(stage.trainable.losses([together, examples[0]])), sum(by_gap) / 3 + by_gap[0])

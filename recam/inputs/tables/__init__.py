@@ -66,7 +66,7 @@ def delta_table_around(folder: str, form: RowFormat) -> Snapshot | None:
     while "=" in files.basename(folder):
         folder = folder.rpartition("/")[0]
     with suppress(UsageError):  # to name its live files is the way round a refusal
-        if files.completion(files.join(folder, "_delta_log") + "/") is not None:
+        if files.complete_name(files.join(folder, "_delta_log") + "/") is not None:
             return read_delta(folder, form)
     return None
 

@@ -21,12 +21,12 @@ _SLICE_NAME = re.compile(rf"{STEM}\.parquet")
 class Origin(NamedTuple):
     """An `Origin` says, in digests, which shard a slice came from, which version of it, and with which settings."""
 
-    source: str  # the shard id
+    shard_id: str
     version: str
     fingerprint: str
 
     def __str__(self) -> str:
-        return f"{self.source}-{self.version}-{self.fingerprint}"
+        return f"{self.shard_id}-{self.version}-{self.fingerprint}"
 
 
 class SliceName(NamedTuple):
