@@ -65,14 +65,19 @@ def _print_night(metrics: dict[str, Any]) -> None:
 
 def _print_question(row: dict[str, Any]) -> None:
     print(fill(row["passage"], _WIDTH), row["question"].replace(GAP, "_____"), "", sep="\n\n", end="")
-    print_table(options_table(row))
+    print_table(options_table(row), f"Decided by {row['decided_by']}, which reads {_reading(row['decided_by'])}.", "")
+
+
+def _reading(branch: str) -> str:
+    """Return the words for what the branch named in `decided_by` reads."""
+    _, _, step = branch.partition(":")
+    return _STEPS.get(step, "all of the passage")
 
 
 def _print_fast(fast: dict[str, Any], rows_by_branch: dict[str, int]) -> None:
     table = new_table("Decided by", "Rows", "That step reads")
     for branch, rows in sorted(rows_by_branch.items(), reverse=True):
-        _, _, step = branch.partition(":")
-        table.add_row(branch, f"{rows:,}", _STEPS.get(step, "all of the passage"))
+        table.add_row(branch, f"{rows:,}", _reading(branch))
     caveat = (
         f"Learning the thresholds pays only on a larger corpus. The default promise of {AGREEMENT:.0%} "
         f"takes {fewest_corpus_rows(AGREEMENT):,} rows or more."

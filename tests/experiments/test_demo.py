@@ -63,7 +63,7 @@ def test_it_holds_undoes_and_mends_a_bad_night_and_can_run_again(tmp_path):
         for text, row in ((story, ROWS[0]), (mistake, ROWS[SUREST_MISTAKE])):
             assert f"{row['article']} {row['question'].replace('@placeholder', '_____')}" in text
         assert "70.00% answer, right" in story and "97.00% answer" in mistake and "1.00% right" in mistake
-        assert "mlm:short 180" in story
+        assert "mlm:short 180" in story and "by mlm:short, which reads the first 64 tokens" in mistake
 
 
 def test_the_second_night_has_enough_different_rows_for_fast():
