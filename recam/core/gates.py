@@ -47,12 +47,9 @@ def too_many_lost(gates: Gates, lost: int, published: int) -> list[str]:
     return _above_max_lost(gates, lost, published, "a shard would lose more of its published rows")
 
 
-def too_many_newly_rejected(gates: Gates, spoiled: int, rows: int) -> list[str]:
-    """Return a failure message if a table's new file has more newly rejected rows than --max-lost allows.
-
-    The check is for a file that may replace one that the table has dropped.
-    """
-    return _above_max_lost(gates, spoiled, rows, "a table has dropped a file, and a new one has more rejected rows")
+def too_many_spoiled(gates: Gates, spoiled: int, published: int) -> list[str]:
+    """Return a failure message if more of a table file's `published` rows became unusable than --max-lost allows."""
+    return _above_max_lost(gates, spoiled, published, "rejected rows may have replaced more of a table file's rows")
 
 
 def _above_max_lost(gates: Gates, affected: int, rows: int, message: str) -> list[str]:

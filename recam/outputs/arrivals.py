@@ -1,6 +1,7 @@
 """This module has workers match the shards that arrive in one run, and sets aside those that look damaged."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from recam.outputs.matching import Arrival, Matched, Matcher, MatchTask, match, 
 from recam.outputs.parts import files_of
 from recam.outputs.results import ResultsFolder
 from recam.outputs.row_keys import concat_keys, decode_keys, may_be_mostly_in
-from recam.outputs.state import Entries
+from recam.outputs.state import Entries, published_counts
 from recam.outputs.stored_rows import DamagedFile
 from recam.storage import files
 from recam.storage.files import File, RangeReader
@@ -35,6 +36,8 @@ def match_arrivals(
     withdrawn = {hold.undone_run: hold_id for hold_id, hold in results.log.state.holds.items() if hold.undone_run}
     damaged = frozenset(entries[shard_id].uri for shard_id in results.damaged)
     matcher = Matcher(results.log.data, samples, withdrawn, damaged, results.overwrites, results.removed)
+    if results.removed and (published := published_counts(entries)).scored:
+        matcher = replace(matcher, usual_rejections=published.rejected / published.scored.total())
     while True:
         arrivals = results.arrivals(unreadable, with_waiting)
         found = _match(arrivals, entries, matcher, run_tasks)
@@ -89,7 +92,8 @@ def _joint_task(
         or (len(hits) and any(may_be_mostly_in(version.sample, hits) for version in entry.versions))
         or (not entry.gone and any(may_have_copies_in(original, entry) for original in copied))
     }
-    searching = {shard_id for shard_id, matched in found.items() if NEW in matched.counts or matched.spoiled}
+    # A file that waits has no new rows any more, but a table's dropped rows are still looked for in it.
+    searching = {shard_id for shard_id, matched in found.items() if NEW in matched.counts or matcher.removed}
     joint = tuple(arrival for arrival in arrivals if arrival.shard_id in related or arrival.shard_id in searching)
     others = tuple(entries[shard_id] for shard_id in sorted(related - found.keys()))
     return MatchTask(joint, others) if related and joint and len(joint) + len(others) > 1 else None

@@ -7,6 +7,7 @@ arriving shards have lost, and with any shard of which more than half arrives. A
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from recam.core.metrics import Counts
 from recam.core.records import Rejection
 from recam.outputs.facts import FACTS, HELD_IN, NEW, PASSED, PUBLISHED_BY, Facts, count, is_held
 from recam.outputs.parts import Statuses, files_of, read_facts, read_files
-from recam.outputs.row_keys import Keys, are_in, concat_keys, distinct_in, is_mostly_in, matches, sample_keys
+from recam.outputs.row_keys import Keys, are_in, distinct_in, is_mostly_in, matches, sample_keys
 from recam.outputs.slices.columns import kept_schema
+from recam.outputs.spoiled import Spoiled, find_spoiled
 from recam.outputs.state import Entry
 from recam.storage.files import File
 
@@ -60,6 +62,7 @@ class Matcher:
     damaged: frozenset[str] = frozenset()  # the URIs of shards whose stored rows cannot be read
     compares_systems: bool = False  # in an overwrite
     removed: frozenset[str] = frozenset()  # the URIs of files that their tables have dropped
+    usual_rejections: float = 0  # the published results' rejected rows for each scored one
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Matched:
     fates: Counter[str]  # its published rows by the group of the row that now has their text, or LOST
     moved_out: int  # its earlier rows that only other shards have now
     missing: int  # its earlier rows that no shard has now
-    spoiled: int  # if a table has dropped files: its rejected rows that no other shard has published
+    spoiled: Spoiled  # the rows of a table's dropped file that its rejected rows may once have been
     relabelled: Counter[str]  # for each group with a changed label or subtask, how many rows lost their labels
     schemas: list[pa.Schema]  # of its files' kept columns
     sample: str
@@ -106,7 +109,6 @@ class _Context(NamedTuple):
 
     keys: Keys  # sorted: those of the scored rows in the arrivals and in their copies
     statuses: NDArray[np.object_]  # of those rows
-    published_keys: Keys  # sorted: those of the published rows in the shards that do not arrive
 
 
 class _Shard:
@@ -135,17 +137,19 @@ def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
     """Give each row of a task's arriving shards the status of the stored row that it matches, and count the results."""
     shards = [_Shard(arrival, matcher) for arrival in task.arrivals]
     others = [_read_earlier(entry, matcher) for entry in task.others]
-    present = np.empty(0, FACTS)
+    present, are_removed = np.empty(0, FACTS), [entry.uri in matcher.removed for entry in task.others]
     if len(shards) > 1 or others:
-        _match_across(shards, others, [entry.uri in matcher.removed for entry in task.others])
+        _match_across(shards, others, are_removed)
         pairs = zip(others, task.others, strict=True)
         copies = [other.rows for other, entry in pairs if _is_copy(entry, task.arrivals)]
         present = np.concatenate([*(shard.rows for shard in shards), *copies])
         present = present[present["scored"]]
         present = present[np.argsort(present["key"])]
-    published_keys = np.sort(concat_keys(other.rows["key"][: other.published] for other in others))
-    context = _Context(np.ascontiguousarray(present["key"]), present["status"], published_keys)
-    return [_summarize(shard, context, matcher) for shard in shards]
+    context = _Context(np.ascontiguousarray(present["key"]), present["status"])
+    spoiled = [Spoiled()] * len(shards)
+    if dropped := [other.rows[: other.published] for other in compress(others, are_removed)]:
+        spoiled = find_spoiled([shard.rows for shard in shards], dropped, matcher.usual_rejections)
+    return [_summarize(shard, context, loss, matcher) for shard, loss in zip(shards, spoiled, strict=True)]
 
 
 def group_of(status: str) -> str:
@@ -222,7 +226,7 @@ def _match_across(shards: Sequence[_Shard], others: Sequence[_EarlierRows], are_
         shard.rows["status"][is_new] = statuses
 
 
-def _summarize(shard: _Shard, context: _Context, matcher: Matcher) -> Matched:
+def _summarize(shard: _Shard, context: _Context, spoiled: Spoiled, matcher: Matcher) -> Matched:
     """Reduce a shard's matched rows to the statuses and counts that the driver needs."""
     rows = shard.rows
     statuses = Statuses.pack(rows["status"].tolist())
@@ -237,7 +241,7 @@ def _summarize(shard: _Shard, context: _Context, matcher: Matcher) -> Matched:
         fates=_count_published_fates(shard, fates),
         moved_out=int(has_moved.sum()),
         missing=int((fates == LOST).sum()),
-        spoiled=int((~rows["scored"] & ~are_in(rows["key"], context.published_keys)).sum()) if matcher.removed else 0,
+        spoiled=spoiled,
         relabelled=shard.relabelled,
         schemas=list(shard.schemas),
         sample=sample_keys(rows["key"]),

@@ -90,8 +90,8 @@ def place(arrival: Arrival, matched: Matched, verdict: Verdict, rules: Rules, te
     elif entry and entry.published:
         reasons += gates.too_many_lost(limits, displaced, entry.published_rows)
     else:
-        displaced = matched.spoiled
-        reasons += gates.too_many_newly_rejected(limits, displaced, matched.total.rows)
+        displaced = min(matched.spoiled.rows, matched.spoiled.rejected_here)
+        reasons += gates.too_many_spoiled(limits, matched.spoiled.rows, matched.spoiled.published)
     if text_column:
         reasons.append(f"a shard would turn the kept column {text_column!r} into text")
     is_no_worse = earlier_wait and displaced <= earlier_wait.lost and text_column in (None, earlier_wait.text_column)
@@ -151,7 +151,7 @@ def _failures_as_on_any_night(
         if arrival.earlier and arrival.earlier.published:
             failures += gates.too_many_lost(limits, matched.fates[LOST], arrival.earlier.published_rows)
         else:
-            failures += gates.too_many_newly_rejected(limits, matched.spoiled, matched.total.rows)
+            failures += gates.too_many_spoiled(limits, matched.spoiled.rows, matched.spoiled.published)
     return list(dict.fromkeys(failures))
 
 

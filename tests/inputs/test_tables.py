@@ -157,7 +157,7 @@ def test_an_update_that_makes_most_rows_unusable_waits(local_corpus, spoiled, is
     corpus.run()
     those = f"id IN {tuple(row['id'] for row in A[:spoiled])}"
     table.table.update({"question": "replace(question, '@placeholder', 'GAP')"}, predicate=those)
-    assert "a table has dropped a file" in corpus.run(code=3).err and corpus.published() == ids(A)
+    assert "rejected rows may have replaced" in corpus.run(code=3).err and corpus.published() == ids(A)
     table.append(C)
     corpus.run(code=3)
     table.optimize()
@@ -174,6 +174,38 @@ def test_an_update_that_makes_most_rows_unusable_waits(local_corpus, spoiled, is
         table.optimize()
         corpus.run()
         assert corpus.published() == ids(A[spoiled:], B[:1], C)
+
+
+def without_gap(good):
+    return [row | {"question": row["question"].replace("@placeholder", "GAP")} for row in good]
+
+
+@pytest.mark.parametrize("long_rejected", [0, 70])
+@pytest.mark.parametrize("is_held_first", [False, True])
+def test_good_rows_in_the_same_new_file_do_not_hide_such_an_update(local_corpus, long_rejected, is_held_first):
+    corpus, table = local_corpus, Delta(local_corpus.input)
+    table.append(A + without_gap(rows("bad", long_rejected)))
+    corpus.run()
+    table.table.update({"question": "replace(question, '@placeholder', 'GAP')"})
+    if is_held_first:
+        corpus.run(code=3)
+    table.append(C if long_rejected else B + C)
+    table.optimize()
+    corpus.run(code=3)
+    assert corpus.published() == ids(A)
+
+
+@pytest.mark.parametrize("deleted", ["id = 'a0'", "id < 'b'"])
+def test_a_delete_does_not_wait_for_rejected_rows_that_cannot_explain_it(local_corpus, deleted):
+    corpus, table = local_corpus, Delta(local_corpus.input)
+    table.append(A)
+    table.append(B + without_gap(rows("bad", 40)))
+    corpus.run()
+    table.delete(deleted)
+    new = C if deleted == "id = 'a0'" else rows("d", 80)  # with the usual one rejected row for two scored
+    table.append(new + without_gap(rows("worse", 15 if new is C else 40)))
+    corpus.run()
+    assert corpus.published() == ids(A[1:] if new is C else [], B, new)
 
 
 def test_a_kept_column_keeps_its_type_when_the_library_rewrites_it_as_a_view(local_corpus):
