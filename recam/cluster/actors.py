@@ -62,7 +62,7 @@ def on_actors(
     context.execution_no_progress_timeout_s = -1  # the workers are watched instead
     context.max_errored_blocks = losses
     context.max_consecutive_actor_init_deaths = placement.all_processes
-    cpus, gpus = placement.workers * placement.threads, placement.workers * placement.use_gpu
+    cpus, gpus = placement.workers * placement.threads, placement.workers if placement.use_gpu else 0
     total = ray.data.ExecutionResources.for_limits(cpu=cpus, gpu=gpus, object_store_memory=_OBJECT_STORE_BYTES)
     context.set_config(FIXED_POOL, total)
     # The pool has a fixed size: work starts with the first actor, and those that wait make the autoscaler add nodes.

@@ -20,7 +20,7 @@ from recam.storage.local_s3 import local_s3
 
 _LOOPBACK = "127.0.0.1"
 _OTHER_PORTS = ("--port", "--dashboard-agent-listen-port", "--ray-client-server-port")  # Ray's defaults are fixed
-_START_SECONDS = 120
+_START_SECONDS, _STOP_SECONDS = 120, 60
 
 
 class LaptopCluster(NamedTuple):
@@ -76,13 +76,16 @@ def _end_with_descendants(head: subprocess.Popen) -> None:
     """End Ray's head and all that it started, since Ray alone can leave its servers running."""
     # If the head has died, only their session tells its descendants. The number stays taken while one of them lives.
     descendants = [process for process in psutil.process_iter() if _session_of(process) == head.pid]
-    if head.poll() is None:
-        descendants += psutil.Process(head.pid).children(recursive=True)
-        head.terminate()
-        head.wait()
-    for process in descendants:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    try:
+        if head.poll() is None:
+            descendants += psutil.Process(head.pid).children(recursive=True)
+            head.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                head.wait(_STOP_SECONDS)
+    finally:  # also after a second Ctrl-C
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def _session_of(process: psutil.Process) -> int | None:

@@ -15,6 +15,7 @@ from recam.core.errors import NotVisible, RecamError, ShardError
 from recam.core.options import ExecutionOptions, ShardJobOptions
 from recam.core.wording import counted
 from recam.inputs.slices import PIECE_BYTES
+from recam.outputs.history import latest_records
 from recam.outputs.results import ResultsFolder, ShardWork
 from recam.report.progress import ProgressMeter
 from recam.scoring.rounds import Rounds
@@ -81,7 +82,10 @@ def _plan(
     """Cut the shards into slices, and return the slices that need a model and the shards that could not be read."""
     log.info("Shards to cut into slices: %d.", len(all_work))
     read = [file for work in all_work for file in (work.shard, *work.earlier)]
-    planned = workers.run_tasks(_plan_shard, all_work, (results.reusable(), shared), read, lacks_nodes)
+    # A shard may have killed the last run's driver. If it kills a worker instead, it costs only itself.
+    earlier = [record for record in latest_records(results.folder, 2).values() if record.get("run") != shared.run_id]
+    was_killed = any(record["status"] == "unfinished" for record in earlier)
+    planned = workers.run_tasks(_plan_shard, all_work, (results.reusable(), shared), read, lacks_nodes, was_killed)
     tasks, unreadable = [], []
     for work, outcome in zip(all_work, planned, strict=True):
         if isinstance(outcome, RecamError):

@@ -25,7 +25,6 @@ from recam.scoring.crash_tracker import CrashTracker
 
 Task = TypeVar("Task")
 
-_FRUITLESS_ROUNDS = 4
 _LOSSES_PER_WORKER = 8  # then a round ends, or workers that die as they start would be offered every task in turn
 
 log = logging.getLogger(__name__)
@@ -38,13 +37,14 @@ class Rounds(ABC, Generic[Task]):
     """
 
     task_noun: str  # for messages
-    runs_models = True
+    fruitless_rounds = 4  # in a row, before the workers are given up
+    may_blame_tuned_path = True  # on a GPU they are then tried as often without it
     groups_at_once = 1  # on one actor
 
     def __init__(self, actor: type, config: Any, tasks: dict[str, Task], execution: ExecutionOptions) -> None:
         self._actor, self._config, self._execution = actor, config, execution
         self._open = tasks  # by the name under which an actor tells the crash tracker of them
-        self._fallback: str | None = None  # why the tuned path is given up
+        self.fallback: str | None = None  # why the tuned path is given up
 
     @abstractmethod
     def _grouped(self, placement: Placement, crashed: Collection[str]) -> Sequence[Any]:
@@ -60,6 +60,7 @@ class Rounds(ABC, Generic[Task]):
     def run(self, placement: Placement) -> None:
         """Run rounds until no task is open, or raise `WorkersKeepFailing` if several in a row get nowhere."""
         tracker: Any = ray.remote(CrashTracker).options(**connection.on_driver_node()).remote()
+        self.fallback = placement.fallback
         fruitless, progress = 0, (len(self._open), 0)
         groups_at_once, crashed = self.groups_at_once, frozenset[str]()
         with monitored(self._execution, placement) as monitor:
@@ -74,15 +75,15 @@ class Rounds(ABC, Generic[Task]):
                 groups_at_once, crashed = 1 if report.has_suspects else self.groups_at_once, report.crashed
                 earlier, progress = progress, (len(self._open), report.rows_tried_alone)
                 fruitless = fruitless + 1 if progress == earlier else 0
-                if fruitless == _FRUITLESS_ROUNDS:
+                if fruitless == self.fruitless_rounds:
                     cause = report.last_error or monitor.last_stall() or failure or "their processes die"
-                    if not self._is_on_tuned_path(placement):
+                    if not (self.may_blame_tuned_path and self._is_on_tuned_path(placement)):
                         raise WorkersKeepFailing.because(cause)
-                    self._fallback, fruitless = f"workers on the tuned path kept failing: {cause}", 0
+                    self.fallback, fruitless = f"workers on the tuned path kept failing: {cause}", 0
                 unfinished = counted(len(self._open), self.task_noun)
                 log.warning("Workers failed, and left %s unfinished. Trying again.", unfinished)
                 # The pool may have lost a node, and then works with the actors that it can start.
-                placement = replace(placement.at_most(len(self._open)), fallback=self._fallback)
+                placement = replace(placement.at_most(len(self._open)), fallback=self.fallback)
 
     def _run_round(
         self, arguments: tuple[Any, ...], groups: Sequence[Any], placement: Placement, at_once: int
@@ -92,7 +93,7 @@ class Rounds(ABC, Generic[Task]):
         try:
             for outcome in on_actors(self._actor, arguments, groups, placement, verbose, at_once, losses=losses):
                 if isinstance(outcome, TunedPathError):
-                    self._fallback = outcome.reason
+                    self.fallback = outcome.reason
                     return outcome.reason
                 self._note(outcome, placement)
         except RayError as failure:
@@ -101,4 +102,4 @@ class Rounds(ABC, Generic[Task]):
         return None
 
     def _is_on_tuned_path(self, placement: Placement) -> bool:
-        return self.runs_models and placement.use_gpu and self._execution.tuned_gpu and not self._fallback
+        return placement.use_gpu and self._execution.tuned_gpu and not self.fallback

@@ -130,6 +130,7 @@ class _RowSampler:
                 rounds.run(self._placement.at_most(len(groups)))
         except WorkersKeepFailing as error:
             log.warning("Part of the sample is left out. %s", first_line(error))
+        self._placement = replace(self._placement, fallback=rounds.fallback or self._placement.fallback)
         if len(rounds.results) < len(groups) or not all(result.is_whole for result in rounds.results):
             self.is_complete = False
         return {result.number: result.trials for result in rounds.results}
@@ -137,6 +138,8 @@ class _RowSampler:
 
 class _SampleRounds(Rounds[SampleGroup]):
     task_noun = "sample group"
+    # Scoring finds what kills workers, so the sample gives up soon.
+    fruitless_rounds, may_blame_tuned_path = 2, False
 
     def __init__(
         self, config: ScoringConfig, groups: Sequence[SampleGroup], meter: ProgressMeter, progress: RunProgress

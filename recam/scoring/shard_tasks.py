@@ -61,7 +61,7 @@ class ShardWorker(TaskActor):
 
 class _ShardRounds(Rounds[Any]):
     task_noun = "shard"
-    runs_models = False
+    may_blame_tuned_path = False
 
     def __init__(self, step: ShardStep, tasks: Sequence[Any], execution: ExecutionOptions) -> None:
         named = {str(number): task for number, task in enumerate(tasks)}

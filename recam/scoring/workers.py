@@ -39,13 +39,14 @@ class Workers(ExitStack):
         shared: Any,
         read: Sequence[File],
         starts_all_workers: bool = False,
+        spares_driver: bool = False,
     ) -> list[Any]:
         """Call `function(task, shared)` for each task, and return the results or the expected errors.
 
         `read` has the files that the tasks read. With `starts_all_workers`, even workers that get no task are asked
-        for, so that their nodes boot meanwhile.
+        for, so that their nodes boot meanwhile. With `spares_driver`, workers do the tasks however little they read.
         """
-        if len(read) <= DRIVER_FILES and sum(file.size for file in read) <= DRIVER_BYTES:
+        if not spares_driver and len(read) <= DRIVER_FILES and sum(file.size for file in read) <= DRIVER_BYTES:
             return files.in_parallel(partial(attempt, function, shared), tasks)
         self.connect()
         import ray

@@ -91,9 +91,10 @@ def ended(job, code=0):
 def cluster(roberta, tmp_path_factory):
     rows = [row | {"id": number} for number, row in enumerate(colour_rows(ROWS, seed=1))]
     local = tmp_path_factory.mktemp("upload")
-    contents = {f"shards-{first:04}.jsonl": rows[first : first + 50] for first in range(0, ROWS, 50)}
-    for name, rows in {**contents, "train.jsonl": colour_rows(400)}.items():
-        (local / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    # There are too many shards for the driver to plan.
+    contents = {f"shards-{first:04}.jsonl": rows[first : first + 40] for first in range(0, ROWS, 40)}
+    for name, content in {**contents, "train.jsonl": colour_rows(400)}.items():
+        (local / name).write_text("".join(json.dumps(row) + "\n" for row in content))
     with hosts(("s3", "head", *WORKERS), VARIABLES) as made:
         cluster = Cluster(made)
         cluster.start_s3()

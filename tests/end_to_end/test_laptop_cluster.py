@@ -15,6 +15,7 @@ from urllib.request import Request, urlopen
 import psutil
 import pytest
 
+from recam.cluster.laptop import _end_with_descendants
 from tests.helpers import colour_rows, free_port, recam, write_rows
 
 
@@ -62,6 +63,16 @@ def test_it_takes_a_job_listens_on_loopback_alone_and_ends_what_it_started(rober
             cluster.send_signal(signal.SIGINT)
     _, alive = psutil.wait_procs(family, timeout=20)
     assert cluster.returncode == 0 and [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_what_a_dead_head_has_started_is_ended():
+    command = ["sh", "-c", "sleep 600 & echo $!"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as head:
+        orphan = psutil.Process(int(head.stdout.readline()))
+        head.wait()
+        _end_with_descendants(head)
+    _, alive = psutil.wait_procs([orphan], timeout=5)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_a_port_that_is_taken_is_named():

@@ -28,6 +28,7 @@ from recam.core import heartbeat
 from recam.core.digests import digest
 from recam.core.errors import TunedPathError
 from recam.outputs import publication
+from recam.outputs.history import RunRecord
 from recam.scoring import dataset, pool, slice_tasks
 from recam.scoring.worker import ScoringWorker
 from recam.storage import files, lease
@@ -387,7 +388,7 @@ def test_a_shard_whose_planning_kills_its_worker_costs_only_itself(unbroken, rob
             os.kill(os.getpid(), signal.SIGKILL)
         return plan_shard(work, context)
 
-    monkeypatch.setattr("recam.scoring.workers.DRIVER_BYTES", sum(map(len, SHARDS.values())))
+    RunRecord(f"{tmp_path}/out").write("unfinished")  # as the driver that the shard has killed leaves it
     monkeypatch.setattr(pool, "_plan_shard", die_on_odd)
     finished = recam(*arguments, "--workers", 1)
     assert finished.code == 2 and "d.jsonl cannot be read: it crashed its worker" in finished.err

@@ -52,6 +52,7 @@ def test_it_is_summarized_and_scored_in_one_command_each_and_joins_on_its_id(buc
     summarize = ["summarize", f"{bucket}/corpus", "--output", f"{bucket}/short", *flags]
     finished = recam(*summarize)
     assert "40 read, 39 summarized (0 reused), 1 rejected" in finished.out, finished.err
+    assert "Summarizing 40 rows" in finished.err
     assert [(row["doc_id"], row["reason"]) for row in read_rejections(f"{bucket}/short")] == [
         (1000, "the passage is empty")
     ]
