@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 @takes(ScoreOptions)
 def score(options: ScoreOptions) -> dict[str, Any]:
-    """Answer every question in the inputs as `recam score` does, and return what that prints with --json.
+    """Answer every question in the input files as `recam score` does, and write the results to `output`.
 
-    While a gate holds rows back it raises GateError, whose `result` holds the same figures.
+    Return the metrics that the command prints with --json. While a failed quality gate holds rows back it raises
+    GateError, whose `result` holds the same figures.
     """
     from recam.scoring import job
 
@@ -24,7 +25,10 @@ def score(options: ScoreOptions) -> dict[str, Any]:
 
 @takes(SummarizeOptions)
 def summarize(options: SummarizeOptions) -> dict[str, Any]:
-    """Summarize every passage in the inputs as `recam summarize` does, and return what that prints with --json."""
+    """Summarize every passage in the input files as `recam summarize` does, and write the summaries to `output`.
+
+    Return the metrics that the command prints with --json.
+    """
     from recam.scoring import job
 
     return job.run(options)
@@ -32,9 +36,9 @@ def summarize(options: SummarizeOptions) -> dict[str, Any]:
 
 @takes(TrainOptions)
 def train(options: TrainOptions) -> dict[str, Any]:
-    """Fine-tune a system as `recam train` does, and return the content of its system.json.
+    """Fine-tune a system or train an ensemble as `recam train` does, and write it to the folder `output`.
 
-    With `preset="best"`, give no `system`.
+    Return the content of its system.json. With `preset="best"`, give no `system`.
     """
     from recam.training import dispatch
 
@@ -65,7 +69,11 @@ class _ReadOptions(_OutputOption):
 
 @takes(_RollbackOptions)
 def rollback(options: _RollbackOptions) -> dict[str, Any]:
-    """Undo an output's last publication as `recam rollback` does, and return what that prints with --json."""
+    """Restore an output folder to what it held before its last publication, as `recam rollback` does.
+
+    With `to`, go back to what that run published, and with `dry_run` change nothing. Return the report that the command
+    prints with --json.
+    """
     from recam.scoring import maintenance
 
     return maintenance.rollback(options.output, options.to, options.dry_run)
@@ -73,7 +81,11 @@ def rollback(options: _RollbackOptions) -> dict[str, Any]:
 
 @takes(_VacuumOptions)
 def vacuum(options: _VacuumOptions) -> dict[str, Any]:
-    """Delete what an output keeps for rollbacks as `recam vacuum` does, and return what that prints with --json."""
+    """Delete the files that an output folder keeps only for rollbacks, as `recam vacuum` does.
+
+    It can also drop the caches and the stored excerpts of the input. Return the report that the command prints with
+    --json.
+    """
     from recam.scoring import maintenance
 
     return maintenance.vacuum(options.output, options.drop_excerpts, options.drop_caches)
@@ -81,7 +93,10 @@ def vacuum(options: _VacuumOptions) -> dict[str, Any]:
 
 @takes(_ReadOptions)
 def read_predictions(options: _ReadOptions) -> "pa.Table":
-    """Return the predictions of one whole publication as an Arrow table, even while a run is publishing the next."""
+    """Return all the published predictions in an output folder as an Arrow table, optionally only some columns.
+
+    They all come from one publication, even while a run is publishing the next.
+    """
     from recam.outputs.runs import FinishedRun
 
     return FinishedRun.open(options.output).table(list(options.columns) or None)
@@ -89,7 +104,10 @@ def read_predictions(options: _ReadOptions) -> "pa.Table":
 
 @takes(_OutputOption)
 def status(options: _OutputOption) -> dict[str, Any]:
-    """Return the progress, recent runs and held rows of an output, as `recam status --json` prints them."""
+    """Return an output folder's metrics, running job, recent runs and rows held back by a quality gate.
+
+    The result is what `recam status --json` prints.
+    """
     from recam.evaluation.status import status
 
     return status(options.output)

@@ -46,11 +46,10 @@ class Predictor:
     def predict(self, questions: Rows, prefix: str = "") -> Rows: ...
 
     def predict(self, questions: Any, prefix: str = "") -> Any:
-        """Return one prediction for each gap of each question, in order. A question is a dict like an input row.
+        """Answer fill-in-the-gap questions, and return one prediction for each gap of each question, in order.
 
-        A question that cannot be used raises UsageError, with its place in the list and the reason.
-
-        A pandas DataFrame or an Arrow table comes back with the columns that `score_dataset` adds.
+        A question is a dict like an input row. One that cannot be used raises UsageError, with its place in the list
+        and the reason. A pandas DataFrame or an Arrow table comes back with the columns that `score_dataset` adds.
         """
         import pyarrow as pa
 
@@ -73,9 +72,10 @@ class _LoadOptions(SampleOptions, LoadOptions):
 
 @takes(_LoadOptions)
 def load(options: _LoadOptions) -> Predictor:
-    """Load a system by its name or from a folder of `recam train`, and return a Predictor. It starts no Ray.
+    """Load a question-answering system into this process, without Ray, and return a Predictor for it.
 
-    With `fast=True`, `sample` gives rows like those to come, from which it learns when a short pass is enough.
+    The system is given by its name, or as a folder that `recam train` wrote. With `fast=True`, `sample` gives rows like
+    those to come, from which it learns when a short pass is enough.
     """
     if options.fast and options.sample is None:
         raise UsageError("fast=True learns from rows like those to come. Give a few hundred of them as `sample`.")

@@ -19,7 +19,10 @@ class ConfigError(UsageError):
 
 
 def _load(context: typer.Context, location: str | None) -> dict[str, Any]:
-    """Make the flags in the config file the command's defaults, and return them."""
+    """Read the file of --config, make its flags the command's defaults, and return them as a dict.
+
+    Raise ConfigError for a key that is no flag of the command, or a value of the wrong form.
+    """
     if location is None:
         return {}
     flags = {_plain(name): flag for flag in context.command.params for name in (*flag.opts, *flag.secondary_opts)}

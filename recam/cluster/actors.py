@@ -33,7 +33,7 @@ class TaskActor(ABC):
 
     @abstractmethod
     def process(self, task: Any, /) -> Sequence[Any]:
-        """Do one task, and return its outcomes."""
+        """Do one task in this Ray actor, and return the results that are to be sent back to the driver."""
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, list[bytes]]:
         with self._watchdog.busy():
@@ -93,10 +93,10 @@ def run_tasks(
     placement: Placement,
     execution: ExecutionOptions,
 ) -> None:
-    """Run tasks that leave their results in storage and can be repeated, and show the progress.
+    """Run tasks on a pool of Ray actors with a progress bar, and retry a task whose actor dies.
 
-    Each task comes with its number of rows. Each actor calls `start` once, and gives each of its tasks to the function
-    that `start` returns.
+    The tasks must leave their results in storage and be safe to repeat. Each task comes with its number of rows. Each
+    actor calls `start` once, and gives each of its tasks to the function that `start` returns.
     """
     placement, total = placement.at_most(len(tasks)), sum(count for _, count in tasks)
     with monitored(execution, placement) as monitor, ProgressMeter("rows") as meter:

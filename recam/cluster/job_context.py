@@ -32,7 +32,10 @@ class JobContext:
         self._checks.close()
 
     def lock(self, subfolder: str = "") -> Lease:
-        """Take the lease on the output folder until the job ends, and finish any publication that died there."""
+        """Lock the job's output folder against other jobs until this one ends, and return the lease that holds it.
+
+        If an earlier job died while it published results there, that publication is finished first.
+        """
         self.end_checks()
         folder, outer_leases = files.join(self.output, subfolder), _held_leases.get({})
         if folder in outer_leases:
@@ -51,7 +54,11 @@ class JobContext:
 
 @contextmanager
 def open_job(location: str, execution: ExecutionOptions | None = None) -> Iterator[JobContext]:
-    """Open a job on an output folder, and start its deadline. A job may be opened within another, as a step of it."""
+    """Start a job's deadline and signal handling, and yield the context that gives the job its output folder.
+
+    Any publication of results that was interrupted in that folder is finished first. A job may be opened within
+    another, as a step of it.
+    """
     execution = execution or ExecutionOptions()
     with supervised(execution) as supervisor, ExitStack() as held, ExitStack() as checks:
         checks.enter_context(s3.short_retries())

@@ -30,7 +30,10 @@ class LaptopCluster(NamedTuple):
 
 @contextmanager
 def laptop_cluster(port: int, s3_port: int, verbose: bool) -> Iterator[LaptopCluster]:
-    """Run a Ray head and an S3 server on loopback during the block."""
+    """Run a Ray head and an S3 server on loopback during the block, and yield a handle to that local cluster.
+
+    The handle has the head's process, and the environment variables with which a client reaches both servers.
+    """
     if port == s3_port:
         raise UsageError("Ray and the S3 server cannot share a port. Choose another --s3-port.")
     _require_free(port, "--port")

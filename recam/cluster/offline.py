@@ -12,7 +12,10 @@ WORKER_ENVIRONMENT = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_TELEM
 
 
 def offline_variables(home: Path) -> dict[str, str]:
-    """Return the variables that keep Ray offline, and prepare `home`, which its processes must get as their HOME."""
+    """Return the environment variables that keep a local Ray from contacting anything beyond this machine.
+
+    It also writes a Ray config file into `home`, which Ray's processes must get as their HOME.
+    """
     # Without this file in its home, Ray asks the cloud providers' metadata addresses where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))

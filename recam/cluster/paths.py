@@ -18,7 +18,11 @@ _PROBE = ".probe-"
 
 @contextmanager
 def shared_paths(outputs: Sequence[str], models: Iterable[ModelRef], inputs: Iterable[str] = ()) -> Iterator[list[str]]:
-    """Check that the nodes that are up see a job's local paths, and yield those for later nodes to check too."""
+    """Check that every live Ray node can see a job's local inputs, model folders and output folders.
+
+    Each output folder is checked through a probe file, which is deleted after the block. The checked paths are yielded,
+    so that nodes that start later can check them too.
+    """
     # A file that only this run knows tells a shared disk from a folder of the same name.
     outermost = [output for output in outputs if not output.startswith(tuple(f"{other}/" for other in outputs))]
     probes = [files.join(output, _PROBE + uuid.uuid4().hex) for output in outermost]

@@ -58,9 +58,10 @@ class Placement:
         return {"num_cpus": self.process_threads, "num_gpus": 1 / self.processes, "scheduling_strategy": "DEFAULT"}
 
     def for_fast(self, settings: ScoreSettings, tasks: float = math.inf) -> "Placement":
-        """Return this placement with several processes on each GPU, since with --fast one cannot keep a GPU busy.
+        """Return a copy of this plan for a job's workers in which several processes share each GPU.
 
-        A summarizer keeps the GPU to itself, since it is slower than any host and plans on half of the memory.
+        With --fast, one process cannot keep a GPU busy. The plan is returned unchanged on CPUs and for a job that
+        summarizes, since a summarizer is slower than any host and plans on half of the GPU's memory.
         """
         summarizes = any(chain.summarizer for system in settings.systems.values() for chain in system.chains)
         if not self.use_gpu or summarizes:
@@ -69,7 +70,7 @@ class Placement:
         return replace(self, processes=next(count for count in _PROCESSES_PER_GPU if count <= most))
 
     def room_on(self, nodes: Sequence[Node]) -> int:
-        """Return how many such workers the nodes have room for, were they free."""
+        """Return how many workers with this plan's CPUs and GPU would fit on the given nodes, if those were idle."""
         return _room(nodes, self.threads, self.use_gpu)
 
     def at_most(self, workers: int) -> "Placement":
@@ -82,21 +83,26 @@ class Placement:
 
 
 def place(execution: ExecutionOptions, batch_size: int | None = None) -> Placement:
-    """Place a job on the connected cluster. Unless it asks for more, each worker gets a real share of `batch_size`."""
+    """Decide how many workers a job gets on the connected Ray cluster, and the CPUs and GPU of each.
+
+    The plan is returned, and nothing is started. Unless the job asks for more workers, it gets few enough for each to
+    have a real share of the training batch of `batch_size`.
+    """
     return plan(execution, _live_nodes(), _largest_cluster(), batch_size)
 
 
 def room_now(placement: Placement) -> int:
-    """Return how many of a placement's workers the nodes that are up would have room for, were they free."""
+    """Return how many of a job's planned workers would fit on the cluster's live nodes, if those were idle."""
     return placement.room_on(_live_nodes())
 
 
 def plan(
     execution: ExecutionOptions, live: Sequence[Node], largest: Sequence[Node], batch_size: int | None
 ) -> Placement:
-    """Place a job on the larger of two sets of nodes.
+    """Return a plan of how many workers a job gets and the CPUs and GPU of each, or raise a `UsageError`.
 
-    By default it gets one worker for each GPU, or else for each node. Training keeps to the GPUs of one node.
+    It plans for the live nodes or for the largest cluster that the autoscaler allows, whichever has more room. By
+    default a job gets one worker for each GPU, or else for each node. Training keeps to the GPUs of one node.
     """
     nodes = max(largest, live, key=lambda nodes: (_room(nodes, 1, True), _room(nodes, 1, False)))
     use_gpu = execution.device == "gpu" or (execution.device == "auto" and _room(nodes, 1, True) > 0)

@@ -33,7 +33,10 @@ class Supervisor:
                 threading.Thread(target=self._interrupt, daemon=True).start()
 
     def let_finish(self) -> None:
-        """Ignore all later stops, so that the job can finish publishing. A step of another job can still be stopped."""
+        """Ignore all later requests to stop the job, such as its deadline, so that it can publish its results.
+
+        This does nothing for a job that runs as a step of another, which can still be stopped.
+        """
         with self._lock:
             if self.depth == 1:
                 self._finishing.set()
@@ -53,7 +56,10 @@ _current: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
 
 @contextmanager
 def supervised(execution: ExecutionOptions) -> Iterator[Supervisor]:
-    """Run the block under a supervisor with the deadline of `execution`. Jobs within a job share its supervisor."""
+    """Yield a supervisor that interrupts the block on SIGTERM, at the deadline of `execution`, or on request.
+
+    The block then ends with the error that it was stopped for, if there is one. Jobs within a job share its supervisor.
+    """
     outer = _current.get()
     supervisor = outer or Supervisor()
     token = _current.set(supervisor)
@@ -93,7 +99,10 @@ def _deadline_set(supervisor: Supervisor, seconds: float | None) -> Iterator[Non
 
 @contextmanager
 def _signals_handled(supervisor: Supervisor) -> Iterator[None]:
-    """Let SIGTERM and a supervisor's stop interrupt the block. A SIGTERM handler of the program's own is kept."""
+    """Install signal handlers for the block, so that SIGTERM or a request to stop raises a KeyboardInterrupt.
+
+    A SIGTERM handler of the program's own is kept. Outside the main thread, nothing is installed.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

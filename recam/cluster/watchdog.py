@@ -39,7 +39,10 @@ class Heartbeat(NamedTuple):
 
 class Watchdog:
     def __init__(self, watch: WatchdogConfig, in_lockstep: bool = False) -> None:
-        """Start watching this process. A worker `in_lockstep` has hung only if all workers are quiet."""
+        """Start a thread that sends this worker's heartbeats to the driver, and ends the process if it hangs.
+
+        A worker `in_lockstep` has hung only if all workers are quiet.
+        """
         self._watch, self._in_lockstep = watch, in_lockstep
         self._name, self._calls = uuid.uuid4().hex, set[object]()
         threading.Thread(target=self._run, daemon=True).start()
@@ -68,7 +71,10 @@ class Watchdog:
             time.sleep(BEAT_SECONDS)
 
     def _report(self, beat: Heartbeat) -> float:
-        """Send a heartbeat to the driver, and return for how many seconds all workers have been quiet."""
+        """Send a heartbeat to the driver, and return for how many seconds all workers have been quiet.
+
+        If the driver's monitoring actor has died, this process exits.
+        """
         try:
             return ray.get(self._watch.monitor.beat.remote(beat), timeout=_GRACE_SECONDS / 2)
         except ActorDiedError:  # the job is over, on a Ray that outlives it

@@ -52,7 +52,10 @@ class Trial(NamedTuple):
     exact_work: int
 
     def climbed(self, thresholds: Thresholds) -> Climb:
-        """Replay the row's steps under `thresholds`, and return whether its answer agrees and what it costs."""
+        """Simulate --fast on one sampled row with these confidence thresholds, from its recorded passes.
+
+        Return whether the answer would agree with that of the exact pass, and the work and cost that it would take.
+        """
         work = 0
         price = _INT8_COST if INT8 in self.readings else 1
         for step, reading in self.readings.items():
@@ -72,12 +75,15 @@ Sampler = Callable[[Sequence[int]], Sequence[Sequence[Trial]]]
 
 
 def fewest_rows(agreement: float) -> int:
-    """Return the size of the smallest sample that can prove `agreement`, which it does if all its rows agree."""
+    """Return the fewest sampled rows that can show, at 95% confidence, that --fast keeps the share `agreement`.
+
+    That is the share of its answers that equal the exact pass's. So small a sample shows it only if all its rows agree.
+    """
     return math.ceil(math.log(ALPHA) / math.log(agreement))
 
 
 def fewest_corpus_rows(agreement: float) -> int:
-    """Return the size of the smallest corpus that thresholds are learnt from."""
+    """Return the fewest rows that a corpus needs for --fast to learn its confidence thresholds from it."""
     return _ROWS_PER_SAMPLE_ROW * _LEARNING_MULTIPLES[0] * fewest_rows(agreement)
 
 
@@ -86,15 +92,19 @@ def most_learning_rows(agreement: float) -> int:
 
 
 def learning_rows(rows: int, agreement: float) -> int:
-    """Return how many of a corpus's rows to learn thresholds on, or 0 if it has too few for that to pay."""
+    """Return how many of a corpus's rows --fast samples to learn its confidence thresholds.
+
+    Return 0 if the corpus has too few rows for that to pay.
+    """
     return _sample_size(rows, _LEARNING_SHARE, _LEARNING_MULTIPLES, agreement)
 
 
 def learn_thresholds(trials: Sequence[Trial], agreement: float) -> Thresholds:
-    """Return the cheapest thresholds that keep `agreement` at 95% confidence. They are empty if none saves work.
+    """Choose the cheapest confidence thresholds at which --fast may answer from a cheap pass, and return them.
 
-    This is Learn-then-Test (Angelopoulos et al., 2021). Candidates are tested in a fixed order until one fails, so the
-    confidence holds for all that passed together, and any of those may be chosen.
+    At 95% confidence, the share `agreement` of its answers must equal the exact pass's. The thresholds are empty if
+    none saves work. This is Learn-then-Test (Angelopoulos et al., 2021). Candidates are tested in a fixed order until
+    one fails, so the confidence holds for all that passed together, and any of those may be chosen.
     """
     best: Thresholds = {}
     least_cost: float = sum(trial.exact_work for trial in trials)
@@ -109,7 +119,10 @@ def learn_thresholds(trials: Sequence[Trial], agreement: float) -> Thresholds:
 
 
 def audit(trials: Sequence[Trial], thresholds: Thresholds) -> Audit:
-    """Measure the agreement and the cost of `thresholds`, on one or more trials that they were not learnt from."""
+    """Measure how often --fast with `thresholds` gives the exact pass's answer, and what share of work it takes.
+
+    `trials` holds one or more sampled rows that the thresholds were not learnt from.
+    """
     climbs = [trial.climbed(thresholds) for trial in trials]
     agreed = sum(climb.agrees for climb in climbs)
     exact_work = max(1, sum(trial.exact_work for trial in trials))
@@ -125,14 +138,18 @@ def audit(trials: Sequence[Trial], thresholds: Thresholds) -> Audit:
 
 
 def is_refuted(found: Audit, agreement: float) -> bool:
-    """Return whether the audit shows, at 95% confidence, that the corpus's agreement is below the promise."""
+    """Return whether a sample shows, at 95% confidence, that --fast matches the exact answers too seldom.
+
+    `agreement` is the share of matching answers that was promised.
+    """
     return binomial_at_most(found.agreed, found.rows, agreement) <= ALPHA
 
 
 def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: Sampler) -> FastDocument:
-    """Decide how a run reads its `rows`: under the earlier thresholds, under new ones, or exactly.
+    """Decide from sampled rows which confidence thresholds a run with --fast uses, and return that plan.
 
-    Thresholds are used only after an audit on these rows, so a row is never scored under a promise that is refuted.
+    It keeps the earlier thresholds, learns new ones, or falls back to the exact pass. Thresholds are used only after an
+    audit on these rows, so a row is never scored under a promise of agreement that is refuted.
     """
     to_learn = learning_rows(rows, agreement)
     to_audit = _sample_size(rows, AUDIT_SHARE, _AUDIT_MULTIPLES, agreement)
@@ -140,7 +157,10 @@ def plan_run(agreement: float, rows: int, earlier: FastDocument | None, sample: 
     refuted: Audit | None = None
 
     def plan(status: FastStatus, thresholds: Thresholds, learnt_on: int, found: Audit | None = None) -> FastDocument:
-        """Build the run's plan, whose work includes that of the rows sampled so far."""
+        """Build the record of which thresholds a run with --fast uses, with their audit and the expected work.
+
+        The work is a share of the exact pass's, and includes that of the rows sampled so far.
+        """
         exact_work = rows * sum(trial.exact_work for trial in sampled) / max(1, len(sampled))
         sampling = sum(trial.work for trial in sampled) / max(1, exact_work)
         return FastDocument(
@@ -193,9 +213,9 @@ def _sample_size(rows: int, share: float, multiples: tuple[int, int], agreement:
 
 
 def _candidates(with_int8: bool) -> Iterator[Thresholds]:
-    """Yield the candidate thresholds, from strict to loose.
+    """Yield the candidate confidence thresholds for the cheap passes of --fast, from strict to loose.
 
-    The int8 step comes first, since it saves work even where the short step cannot.
+    Those of the int8 pass come first, since it saves work even where the pass over a shortened passage cannot.
     """
     int8: Thresholds = {}
     if with_int8:

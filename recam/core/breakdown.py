@@ -45,7 +45,7 @@ class Group(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Group":
-        """Return the counts of a single prediction."""
+        """Return the counts for a group of one prediction: whether it is labelled and correct, and its confidence."""
         if not _counts_for_accuracy(row):
             return cls(rows=1, confidence=confidence_of(row))
         return cls(rows=1, labelled=1, correct=int(not is_mistake(row)), confidence=confidence_of(row))
@@ -62,7 +62,10 @@ Groups = dict[str, Group]  # by the value as text, which is empty for a null
 
 
 def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | None:
-    """Sum the groups by value. Return None if there are over `most` values, or a value is too long for a name."""
+    """Add up the prediction counts that belong to the same value of a column, and return the sums by value.
+
+    Return None if there are over `most` values, or a value is too long for a name.
+    """
     sums: Groups = {}
     for value, group in groups:
         sums[value] = sums.get(value, Group()).plus(group)
@@ -72,7 +75,7 @@ def add_groups(groups: Iterable[tuple[str, Group]], most: float) -> Groups | Non
 
 
 def describe_groups(groups: Groups, design_effect: float) -> dict[str, dict[str, Any]]:
-    """Return each group's rows, accuracy and confidence, sorted by value so that 9 comes before 10."""
+    """Return the rows, accuracy and mean confidence for each value of a column, in natural order (9 before 10)."""
     order = sorted(groups, key=lambda value: re.sub(r"\d+", lambda digits: digits[0].zfill(20), value))
     return {value: groups[value].describe(design_effect) for value in order}
 
@@ -99,7 +102,11 @@ class Breakdown:
 
     @classmethod
     def of(cls, predictions: Sequence[Mapping[str, Any]], kept: Mapping[str, Iterable[str]]) -> "Breakdown":
-        """Tally the predictions. `kept` maps each kept column to its values, in the order of the predictions."""
+        """Count predictions and right answers by confidence, by passage length and by each copied input column.
+
+        The result also has the highest confidence of a mistake. `kept` maps each such column to its values, in the
+        order of the predictions.
+        """
         groups = list(map(Group.of, predictions)) if kept else []
         by_column = {name: add_groups(zip(values, groups, strict=True), MOST_VALUES) for name, values in kept.items()}
         by_confidence, by_length, mistakes = [], [], []
@@ -137,12 +144,12 @@ def grouped(cells: Iterable[tuple[Key, Any]]) -> dict[Key, list[Any]]:
 
 
 def totals(cells: Iterable[tuple[Key, Tally]]) -> dict[Key, Tally]:
-    """Sum the tallies that share a key."""
+    """Add up the prediction counts that share a key, and return the sums in a dict that is sorted by key."""
     return {key: Tally.total(tallies) for key, tallies in grouped(cells).items()}
 
 
 def answered_by_confidence(cells: Iterable[tuple[ByConfidence, Tally]]) -> dict[int, Tally]:
-    """Sum the tallies for each bin of confidence, leaving out abstentions and tallies with no labels."""
+    """Add up the prediction counts for each bin of confidence, leaving out abstentions and unlabelled counts."""
     return totals((key.bin, tally) for key, tally in cells if key.branch != ABSTAINED and tally.labelled)
 
 

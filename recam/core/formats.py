@@ -44,7 +44,7 @@ class Gates:
     max_lost: float | None = None  # of one shard's published rows
 
     def with_fallback(self, earlier: "Gates") -> "Gates":
-        """Return these limits, with any that is not set taken from `earlier`.
+        """Return these quality gates, with any limit that is not set taken from `earlier`.
 
         A rerun by hand may well lack a flag, which is no reason to drop the gate that rows have failed.
         """
@@ -115,7 +115,7 @@ class Recipe(Stored):
     by_stage: dict[str, dict[str, Any]] = _optional({})  # where a stage's values of the fields above differ
 
     def of_stage(self, name: str) -> "Recipe":
-        """Return the recipe with the overrides of the stage `name` applied."""
+        """Return the training hyperparameters for the stage `name`, with that stage's overrides applied."""
         return Recipe(**{**dict(self), **self.by_stage.get(name, {}), "by_stage": {}})
 
 
@@ -199,7 +199,10 @@ class SystemSpec(Stored):
         return f"{self.name} of {' and '.join(stages)}"
 
     def with_chains(self, chains: Sequence["SystemSpec"]) -> "SystemSpec":
-        """Return the system with `chains` as its ensemble's members, or the only chain if it is no ensemble."""
+        """Return a copy of this system with `chains` as its ensemble's members.
+
+        If the system is no ensemble, return the only item of `chains`, which takes its place.
+        """
         if not self.ensemble:
             return chains[0]
         return self.model_copy(update={"ensemble": self.ensemble.model_copy(update={"members": tuple(chains)})})
@@ -460,7 +463,7 @@ class PreviousDocument(Stored):
     note: dict[str, Any] = {}
 
     def place(self, name: str) -> str:
-        """Return where the replaced file `name` is kept, relative to the folder."""
+        """Return the path at which the replaced file `name` is kept for a rollback, relative to the output folder."""
         return f".previous/{self.id}/{name}"
 
 

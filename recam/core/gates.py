@@ -10,7 +10,10 @@ DEFAULT_MAX_LOST = 0.5
 
 
 def describe(counts: Counts) -> dict[str, Any]:
-    """Return the figures that the gates judge, as plain values for a run's record."""
+    """Return the row counts, and each subtask's accuracy and mean confidence, as a dict for a run's record.
+
+    These are the figures that the quality gates judge.
+    """
     subtasks = {
         name: {
             "scored": scored,
@@ -30,12 +33,15 @@ def describe(counts: Counts) -> dict[str, Any]:
 
 
 def failed_gates(gates: Gates, new: Counts, before: Counts) -> list[str]:
-    """Return a message for each gate that the new rows fail. Each subtask is judged by itself."""
+    """Return a message for each quality gate that a run's new rows fail.
+
+    The gates limit low accuracy and a drop from `before`, for each subtask by itself, and the rejected rows.
+    """
     return [*_too_inaccurate(gates, new), *_drops(gates, new, before), *_too_many_rejected(gates, new)]
 
 
 def failed_by_overwrite(gates: Gates, new: Counts, same_rows: tuple[Counts, Counts]) -> list[str]:
-    """Return a message for each gate that the results of an overwrite fail.
+    """Return a message for each quality gate that the results of an --overwrite fail.
 
     `same_rows` holds the new system's counts and the old system's, on the rows that both have scored.
     """

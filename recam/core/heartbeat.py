@@ -27,7 +27,10 @@ def seconds_since_tick() -> float:
 
 @contextmanager
 def waiting(what: str) -> Iterator[None]:
-    """Tell the watchdog that the block may rightly take long, as a download does, so that it gets --max-wait."""
+    """Mark the block as a wait that may rightly take long, such as a download, for the watchdog of hung work.
+
+    The watchdog then allows it the time of --max-wait.
+    """
     key = object()
     _waits[key] = what, time.monotonic()
     try:

@@ -19,9 +19,10 @@ class Step(Generic[Row, Result]):
 
 
 def climb(rows: Sequence[Row], *steps: Step[Row, Result]) -> list[Result]:
-    """Return each row's outcome from the first step that is sure of it, or else from the last step.
+    """Answer rows by ever costlier steps, passing on only the unsure rows, and return each row's outcome.
 
-    An answer's `work` includes that of the steps below it. A step that no row reaches is never called.
+    That comes from the first step that is sure of it, or else from the last step. An answer's `work` includes that of
+    the steps before it. A step that no row reaches is never called.
     """
     outcomes: dict[int, Result] = {}
     unsure = list(range(len(rows)))

@@ -28,7 +28,10 @@ class GapPairs(NamedTuple):
 
     @classmethod
     def of_row(cls, labelled: int, correct: float) -> "GapPairs":
-        """Count the pairs in one row that has `labelled` gaps, of which `correct` are right."""
+        """Count the ordered pairs of gaps in one row, and those whose first gap or both gaps were answered rightly.
+
+        The row has `labelled` gaps, of which `correct` are right.
+        """
         return cls(labelled * (labelled - 1), correct * (labelled - 1), correct * (correct - 1), int(labelled > 1))
 
     @classmethod
@@ -36,7 +39,10 @@ class GapPairs(NamedTuple):
         return cls(*map(sum, zip(*parts, strict=True)))
 
     def design_effect(self, correct: float, labelled: int) -> float:
-        """Return the ratio of the accuracy's variance to that of as many independent rows. It is at least 1."""
+        """Return the factor by which correlated gaps in the same rows widen an accuracy's variance.
+
+        It compares with as many independent rows, and is at least 1.
+        """
         if not self.pairs:
             return 1
         accuracy, degrees = correct / labelled, self.rows - 1
@@ -112,7 +118,10 @@ class Counts:
             self.correct[subtask] += int(prediction == label)
 
     def record_gaps(self, subtask: str, labelled: int, correct: int) -> None:
-        """Record that `labelled` gaps, of which `correct` are right, belong to the same row."""
+        """Record that one row has `labelled` gaps, of which `correct` were answered rightly.
+
+        Such gaps are not independent, which the accuracy's confidence interval must allow for.
+        """
         self._add_pairs(subtask, GapPairs.of_row(labelled, correct))
 
     def _add_pairs(self, subtask: str, pairs: GapPairs) -> None:
@@ -151,7 +160,10 @@ class Calibration:
         self._answers, self._excess = 0, [0.0] * CONFIDENCE_BINS
 
     def add(self, confidence: float, accuracy: float, answers: int = 1) -> None:
-        """Add one answer to its bin of confidence, or the mean confidence and accuracy of several from one bin."""
+        """Add an answer's confidence and correctness to the running sums for the expected calibration error.
+
+        With `answers`, it adds the mean confidence and accuracy of several answers from one bin of confidence.
+        """
         self._answers += answers
         self._excess[confidence_bin(confidence)] += (confidence - accuracy) * answers
 
@@ -174,7 +186,7 @@ def wilson_interval(correct: float, total: float) -> tuple[float, float]:
 
 
 def accuracy_of(correct: int, labelled: int, design_effect: float = 1) -> dict[str, Any]:
-    """Return the counts with their accuracy and its 95% interval, as the JSON documents give them."""
+    """Return a dict of the labelled and correct counts, their accuracy, and its 95% Wilson interval."""
     bounds = wilson_interval(correct / design_effect, labelled / design_effect) if labelled else ()
     return {
         "labelled": labelled,
@@ -185,15 +197,19 @@ def accuracy_of(correct: int, labelled: int, design_effect: float = 1) -> dict[s
 
 
 def crossing_of(settings: ScoreSettings, subtask: str) -> str | None:
-    """Return "3-1" or "3-2" if the system that scores `subtask` was trained only on the other subtask, or else None."""
+    """Return the name of the cross-subtask test, "3-1" or "3-2", that scoring `subtask` amounts to, or None.
+
+    It is such a test if the system that scores `subtask` was trained only on the other subtask.
+    """
     system = settings.system_for(subtask)
     return CROSSINGS.get((system.trained_on[0], subtask)) if system and len(system.trained_on) == 1 else None
 
 
 def with_crossings(subtasks: dict[str, Any], *settings: ScoreSettings) -> dict[str, Any]:
-    """Return the figures by subtask, sorted, with a copy under "3-1" or "3-2" where they are a cross-subtask test.
+    """Return the figures by subtask, sorted, and repeat those of a cross-subtask test under "3-1" or "3-2".
 
-    A subtask is copied only if it is the same crossing under all of `settings`.
+    In such a test, a system trained on one subtask is scored on the other. A subtask is repeated only if it is the same
+    test under all of `settings`.
     """
     crossings = {}
     for name, figures in subtasks.items():
@@ -204,7 +220,7 @@ def with_crossings(subtasks: dict[str, Any], *settings: ScoreSettings) -> dict[s
 
 
 def summarize_counts(counts: Counts, reused: int, settings: ScoreSettings) -> dict[str, Any]:
-    """Build the content of metrics.json from a run's counts."""
+    """Build the content of metrics.json from a run's counts: row totals, accuracy by subtask, and any ROUGE."""
     subtasks = {
         subtask: {
             "scored": scored,

@@ -163,7 +163,10 @@ class FastOptions:
 
     @property
     def promised_agreement(self) -> float | None:
-        """Return the agreement that --fast is to keep, or None without --fast. Raise if the flags conflict."""
+        """Return the share of answers that --fast must keep equal to the exact pass's, or None without --fast.
+
+        Raise UsageError if --agreement is out of range, or is given without --fast.
+        """
         if self.agreement is None:
             return AGREEMENT if self.fast else None
         if not self.fast:

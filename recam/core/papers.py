@@ -173,9 +173,9 @@ LABELLED_FILES = (
 
 
 def figures_on(file: LabelledFile, row_name: str | None) -> Iterator[tuple[str, str, float]]:
-    """Yield (authors, row name, accuracy in percent) for the published results on `file`.
+    """Yield (authors, system's name, accuracy in percent) for the papers' results on one official data file.
 
-    Each table gives its best row, and the row called `row_name` if it has one.
+    Each paper's table gives its best row, and the row called `row_name` if it has one.
     """
     column = list(COLUMNS).index(file.subtask)
     for table in TABLES:

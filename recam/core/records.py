@@ -169,7 +169,7 @@ def by_row(items: Iterable[Item], question_of: Callable[[Item], Any] = lambda it
 
 
 def row_name(row: Mapping[str, Any]) -> str:
-    """Return how a message names a prediction or a rejected row, such as "3" or "3, gap 12,"."""
+    """Return the row's number, with any gap's number, as text for a message, such as "3" or "3, gap 12,"."""
     return str(row["row"]) if row.get("gap_number") is None else f"{row['row']}, gap {row['gap_number']},"
 
 

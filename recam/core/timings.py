@@ -16,7 +16,7 @@ _adding, _thread = threading.Lock(), threading.local()
 
 @contextmanager
 def timed(step: Step | None) -> Iterator[None]:
-    """Add the block's time to `step`, except for time in nested blocks.
+    """Time the block, and add its seconds to this process's total for `step`, less those of nested blocks.
 
     Pass None for a wait on another thread, whose work is counted already.
     """

@@ -1,1 +1,1 @@
-"""Works out metrics, comparisons and status from finished runs, with no model."""
+"""This package works out metrics, comparisons and status from finished runs, with no model."""

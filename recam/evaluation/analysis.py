@@ -1,4 +1,4 @@
-"""Shows where a run's mistakes come from."""
+"""This module shows where a run's mistakes come from."""
 
 from typing import Any
 
@@ -53,7 +53,10 @@ def analyze(run: FinishedRun, shown: int, subtask: str | None = None, passages: 
 
 
 def _with_branches(cells: Cells, design_effect: float) -> dict[str, Any]:
-    """Return the figures of some rows as a whole, and under `branches` those for each stage that decided them."""
+    """Return the accuracy, calibration and top-five coverage of some predictions, overall and by deciding stage.
+
+    The figures for each stage of the system that decided answers are under `branches`.
+    """
     by_branch = grouped((cell[0].branch, cell) for cell in cells)
     branches = {branch: _describe(branch_cells, design_effect) for branch, branch_cells in by_branch.items()}
     return {**_describe(cells, design_effect), "branches": branches}

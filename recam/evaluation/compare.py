@@ -1,4 +1,4 @@
-"""Compares two runs on the same rows, row by row."""
+"""This module compares two runs on the same rows, row by row."""
 
 import heapq
 import os
@@ -35,7 +35,10 @@ class _PairCounts:
     gap_pairs: tuple[GapPairs, GapPairs] = (GapPairs(), GapPairs())  # of each run
 
     def add(self, gaps: Sequence[tuple[PredictionRow, PredictionRow]]) -> None:
-        """Count the two runs' predictions for the gaps of one row."""
+        """Add one row to the running comparison of two runs, given both runs' predictions for each of its gaps.
+
+        It counts the answers that changed, and those that the second run fixed or broke.
+        """
         labelled = both_right = fixed = broken = 0
         for a, b in gaps:
             if a["prediction"] != b["prediction"]:
@@ -169,7 +172,7 @@ def side_by_side(
 
 
 def _prefix_lengths(first: list[str], second: list[str]) -> tuple[int, int]:
-    """Return how many characters to cut from the start of each run's sources so that most of them pair up.
+    """Return how many leading characters to cut from each of two runs' input paths so that most of them pair up.
 
     One run's corpus may be a copy of the other's, in another folder.
     """

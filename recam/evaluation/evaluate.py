@@ -1,4 +1,4 @@
-"""Counts a run's metrics again from its rows, with its own labels or with those of a separate file."""
+"""This module counts a run's metrics again from its rows, with its own labels or with those of a separate file."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -88,7 +88,7 @@ def relabelled(run: FinishedRun, location: str, form: RowFormat, by: Sequence[st
 
 
 def _kept_column(run: FinishedRun, name: str) -> str | None:
-    """Return the run's spelling of the kept column that a user calls `name`, or None if it has no such column."""
+    """Return the results' spelling of the copied input column that a user calls `name`, or None if it is absent."""
     return next((column for column in run.columns[len(SCHEMA) :] if plain_name(column) == plain_name(name)), None)
 
 

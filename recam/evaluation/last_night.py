@@ -1,4 +1,4 @@
-"""Tells a scheduler, or whoever is on call, how the last scoring run of a folder ended."""
+"""This module tells a scheduler, or whoever is on call, how the last scoring run of a folder ended."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Reports how an output folder stands, from its small documents alone, and changes nothing."""
+"""This module reports how an output folder stands, from its small documents alone, and changes nothing."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ _RUN_FIELDS = ("run", "started", "seconds", "status", "exit_code", "error", "sub
 
 
 def status(location: str, shown: int = 5) -> dict[str, Any]:
-    """Return what a folder has published and holds back, what is running on it, and its last `shown` runs."""
+    """Return the status of an output folder: its metrics, held-back rows, running job and last `shown` runs.
+
+    It also names the system and the publications. Raise UsageError if the folder holds no run.
+    """
     folder = files.normalize(location)
     with s3.short_retries():
         holder, stored, records = living_holder(folder), overview(folder), latest_records(folder, shown)

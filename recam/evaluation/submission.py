@@ -1,4 +1,4 @@
-"""Writes a run's answers in the organisers' format: a zip of subtaskN.csv, with `row,option` lines and no header."""
+"""This module writes a run's answers in the organisers' format: a zip of subtaskN.csv, with `row,option` lines."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Compares any number of runs, and other programs' predictions, in a table such as a paper has."""
+"""This module compares any number of runs, and other programs' predictions, in a table such as a paper has."""
 
 import logging
 import os
@@ -52,7 +52,10 @@ class _Results:
 
     @classmethod
     def of(cls, group: Sequence[_Entry], rows: np.ndarray, labels: np.ndarray) -> "_Results | None":
-        """Return the results of a group's runs on the mask `rows`, or None for a file that answers none of them."""
+        """Return which of the rows in the mask `rows` each run of one system answered rightly, one run per seed.
+
+        Return None for a file of predictions that answers none of those rows.
+        """
         source = group[0].source
         if isinstance(source, str) and (group[0].answers[rows] == _NONE).all():
             return None
@@ -118,7 +121,10 @@ def table(sources: Sequence[Predictions], form: RowFormat, titles: Sequence[str]
 
 
 def _reference_columns(reference: FinishedRun, subtasks: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return three arrays over a run's predictions: the index in `subtasks`, the label, and the input row's number."""
+    """Return three arrays with an item for each prediction of a run: its subtask, its label and its input row.
+
+    The subtask is an index in `subtasks`, and the gaps of one input row share a number.
+    """
     subtask_indexes, labels, input_rows = array("i"), array("b"), array("i")
     for number, (_, gaps) in enumerate(groupby(reference.predictions(), itemgetter("source", "row"))):
         for gap in gaps:
@@ -129,9 +135,10 @@ def _reference_columns(reference: FinishedRun, subtasks: list[str]) -> tuple[np.
 
 
 def _answers(reference: FinishedRun, source: Predictions, form: RowFormat, labels: np.ndarray) -> Iterator[int]:
-    """Yield the answer that `source` gives to each row of the reference run, or _NONE or _LEFT_OUT.
+    """Yield the option that a run or a file of predictions, `source`, chose for each row of the reference run.
 
-    Labels that only `source` has are written into `labels`.
+    _NONE stands for no answer, and _LEFT_OUT for a row that `source` lacks or was trained on. Labels that only `source`
+    has are written into `labels`.
     """
     if isinstance(source, str):
         form = form.model_copy(update={"column": {"label": ("prediction",), **form.column}})
@@ -184,7 +191,10 @@ def _without_seed(system: SystemSpec) -> object:
 
 
 def _names(groups: Sequence[Sequence[_Entry]]) -> list[str]:
-    """Name each group by the last part of its path, or by more of it where two groups would share a name."""
+    """Return a display name for each group of runs, which is the last part of the path that they share.
+
+    More of the path is used where two groups would share a name.
+    """
     patterns = [_path_pattern([entry.location for entry in group]) for group in groups]
     basenames = [files.basename(pattern) for pattern in patterns]
     names = [
@@ -208,7 +218,10 @@ def _shared_start(names: list[str]) -> str:
 
 
 def _figures(results: _Results, baseline: _Results | None, input_rows: np.ndarray) -> dict[str, Any]:
-    """Return a system's accuracy, and its test against any baseline. `input_rows` has each prediction's input row."""
+    """Return a system's accuracy over its seeds with a 95% interval, and its difference from any baseline.
+
+    The difference comes with a p-value. `input_rows` has each prediction's input row.
+    """
     right = results.right
     seeds, rows = right.shape
     gaps, correct = np.bincount(input_rows), np.bincount(input_rows, right.mean(0))

@@ -31,7 +31,11 @@ Row = dict[str, Any]
 
 
 def demo(location: str, execution: ExecutionOptions) -> dict[str, Any]:
-    """Run the demo's jobs in the folder `location`, and return the result of each step."""
+    """Run the demo in the folder `location`: train on a bundled sample, and score a few nightly batches of rows.
+
+    One batch is mislabelled, so it is held back, then accepted, rolled back and mended. The result of each step is
+    returned.
+    """
     rows = _story_rows()
     first_rows, second_rows, training_rows = rows[:30], rows[30:300], rows[300:]
     sample = {
@@ -106,7 +110,10 @@ def _nightly_options(output: str, execution: ExecutionOptions) -> ScoreOptions:
 
 
 def _run_night(options: ScoreOptions) -> dict[str, Any]:
-    """Run the nightly job, and return its metrics and, as `gate_error`, the message of any gate that failed."""
+    """Run a nightly scoring job, and return its metrics even if a quality check holds its new results back.
+
+    The message of such a failed check, or None, is added as `gate_error`.
+    """
     try:
         score_as_step(options)
         gate_error = None
@@ -116,7 +123,11 @@ def _run_night(options: ScoreOptions) -> dict[str, Any]:
 
 
 def _examples(run: FinishedRun, first_passage: str, second_shard: str) -> dict[str, Any]:
-    """Return the first published answer, the surest mistake if any, and the second shard's rows by deciding step."""
+    """Return the examples that the demo shows from a scoring run: its first answer and its most confident mistake.
+
+    The mistake is None if there is none. The result also counts the second input file's rows by the step that decided
+    them.
+    """
     predictions = list(run.predictions())
     answer = predictions[0] | {"passage": first_passage}
     mistakes = with_passages(run, run.surest_mistakes(1), looks_up=True)
@@ -149,9 +160,10 @@ def _json_lines(rows: Iterable[Row]) -> bytes:
 
 
 def _conflicts(output: str, sample: Mapping[str, bytes], mislabelled: bytes) -> swap.Conflicts:
-    """Return the user's files that lie where the sample goes, and refuse a system or results that are not a demo's.
+    """Return the user's files that the demo's sample data would overwrite in the output folder.
 
-    A demo writes its sample first, so a system or results without that sample come from the user's jobs.
+    It raises an error if the folder holds a trained system or results that are not a demo's. A demo writes its sample
+    first, so a system or results without that sample come from the user's jobs.
     """
     dev_lines = sample[_DEV].splitlines(keepends=True)
     # An interrupted demo can leave the wrong labels, and that of 0.2.0 made its nights from the dev rows.

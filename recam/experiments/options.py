@@ -60,7 +60,7 @@ class BenchOptions(DeviceOptions, RowOptions, FastOptions, RereadOption, SystemO
 
     @property
     def works(self) -> list[str]:
-        """Return the names of the works to time, in their usual order."""
+        """Return the names of the benchmark workloads that the options select, in their usual order."""
         chosen = [work for work in WORKS if work in (self.only or WORKS)]
         if self.fast:
             return [FAST_WORKS[work] for work in chosen if work in FAST_WORKS]
@@ -142,5 +142,5 @@ class ReproduceOptions(ExecutionOptions, SystemOptions):
             raise UsageError("--folds measures on dev, and --labels on test. Give one of them.")
 
     def columns_of(self, row: Row) -> list[str]:
-        """Return the columns that a table's row has figures for, limited to those of `--subtasks`."""
+        """Return the subtask columns in which a row of a paper's table has figures, limited to `--subtasks`."""
         return [column for column in list(COLUMNS)[: len(row.figures)] if column in (self.subtasks or COLUMNS)]

@@ -102,7 +102,11 @@ def reproduce(options: ReproduceOptions) -> dict[str, Any]:
 def _table(
     table: Table, options: ReproduceOptions, split: Split | None, by_seed: list[list["_Steps"]]
 ) -> dict[str, Any]:
-    """Return one table of reproduce.json, with the paper's figures and, if there is a `split` to score, ours."""
+    """Reproduce one of the papers' tables, and return its entry in reproduce.json.
+
+    Each cell has the published figure. If there is a data `split` to score, the cell's system is trained and scored as
+    needed, and recam's figure is added.
+    """
     rows = []
     for row in table.rows:
         figures: dict[str, dict[str, Any]] = {}
@@ -115,7 +119,10 @@ def _table(
 
 
 def _figure(row: Row, column: str, split: Split, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
-    """Train and score what one cell of a table needs, and return its figure over all folds and seeds."""
+    """Train and score the system behind one cell of a paper's table, and return its accuracy and calibration.
+
+    The figures cover all folds and seeds.
+    """
     if not row.setup.training:
         by_seed = by_seed[:1]  # no seed changes an untrained system
     if split is not Split.DEV:
@@ -138,7 +145,10 @@ class _Steps:
         self._trained, self._scored = cache(self._train), cache(self._score)
 
     def check(self, setups: set[Setup]) -> None:
-        """Resolve the models and word vectors that the setups need, so that a missing one fails before any training."""
+        """Look up the models and load the word vectors of every system to reproduce, so that a missing one fails early.
+
+        This runs before any training.
+        """
         setups = {Setup(DEFAULT_SYSTEM) if setup.system in BEST_VARIANTS else setup for setup in setups}
         for setup in sorted(setups, key=str):
             for system in {setup.system, setup.training.system if setup.training else setup.system}:
@@ -148,7 +158,10 @@ class _Steps:
                         load_vectors(stage.vectors)
 
     def part(self, row: Row, column: str, split: Split) -> Part:
-        """Train and score the system of a table's cell, and return its answers for this fold and seed."""
+        """Train and score the system behind one cell of a paper's table, and return its answers for this fold and seed.
+
+        Training and scoring that an earlier cell has done are not repeated.
+        """
         trained_on, scored_on = COLUMNS[column]
         if row.setup.system in BEST_VARIANTS:
             trained_on = _BOTH
@@ -161,7 +174,11 @@ class _Steps:
         return part_of(run, self.data.file(split, scored_on), self.data.labels(split, scored_on), row.branch, unchanged)
 
     def _train(self, training: PaperTraining, subtask: str) -> tuple[str, dict[str, Any]]:
-        """Train one system on a subtask, and return its folder and the content of its system.json."""
+        """Train a system that a paper's table needs, and return its folder and the content of its system.json.
+
+        For one subtask, that is a single system. For both subtasks together, it is the ensemble of `--preset best`,
+        whose masked LM is fine-tuned first.
+        """
         log.info("Training %s for %s.", training, "both subtasks" if subtask == _BOTH else f"subtask {subtask}")
         chosen = _given(self._options, ("top_layers", "epochs", "holdout"))
         chosen |= {"dev_rows": 0, "seed": self._seed}
@@ -192,7 +209,11 @@ class _Steps:
         return tuning.output, train_best(EnsembleConfig(tuning, **blending), files.join(systems, "best-members"))
 
     def _score(self, setup: Setup, trained_on: str | None, split: Split) -> str:
-        """Score a setup on every file of the split that a chosen cell needs, and return the folder of the results."""
+        """Run a scoring job for one system of the papers' tables, and return the folder of its results.
+
+        The system is trained first if it needs that. The job reads each file of the data split that a chosen cell of
+        the tables needs.
+        """
         folder = self._trained(setup.training, trained_on)[0] if setup.training and trained_on else None
         if folder and setup.training and setup.training.system == setup.system:
             system, choices = folder, ModelChoices()
@@ -219,7 +240,10 @@ class _Steps:
         return output
 
     def _reading(self, system: str) -> dict[str, Any]:
-        """Return the context and the token limit with which the preset trains a system of one stage."""
+        """Return the kind of context, such as a summary, and the token limit that a one-stage system trains with.
+
+        Both come from the chosen preset.
+        """
         [stage] = named_system(system, self._choices(system), preset_reading=True).stages
         return {"context": stage.context, "max_tokens": stage.max_tokens}
 
@@ -236,5 +260,5 @@ def _given(options: ReproduceOptions, names: Iterable[str]) -> dict[str, Any]:
 
 
 def _rows() -> Iterator[tuple[Table, Row]]:
-    """Yield every row of every table, with its table."""
+    """Yield every row of the papers' result tables that recam can reproduce, each with its table."""
     return ((table, row) for table in _TABLES for row in table.rows)

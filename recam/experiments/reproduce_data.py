@@ -50,7 +50,7 @@ class OfficialData:
         ]
 
     def scored_for(self, split: Split) -> Split | None:
-        """Return the split to score for a table that the paper measured on `split`, or None if there is none.
+        """Return which data split to score in order to reproduce a paper's figures on `split`, or None if none will do.
 
         Dev stands in for test files without labels. Nothing stands in for trial files that are trained on.
         """
@@ -101,7 +101,10 @@ class DevFold(OfficialData):
 
 
 def _write_unless_same(uri: str, rows: list[Question]) -> None:
-    """Write the rows as a shard, unless that file holds them already. A file of the user's is never replaced."""
+    """Write questions to the data file at `uri`, unless it holds them already.
+
+    A file that recam did not write is never replaced, and raises a `UsageError`. So does an empty list of rows.
+    """
     if not rows:
         raise UsageError("The dev files have too few passages for --folds.")
     if stored := files.stat(uri):

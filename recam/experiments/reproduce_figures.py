@@ -19,9 +19,10 @@ class Part(NamedTuple):
 
 
 def part_of(run: str, source: str, labels: Mapping[int, int], branch: str | None, unchanged: list[str]) -> Part:
-    """Read a run's answers to the labelled rows of one file, leaving out rows that the model was trained on.
+    """Read a scoring run's answers to one file's labelled rows, and return each one's confidence and correctness.
 
-    With a `branch`, the answers of other stages count as abstentions.
+    The result also counts those rows. Rows that the model was trained on are left out. With a `branch`, which names a
+    stage, the answers of other stages count as abstentions.
     """
     rows = [row for row in FinishedRun.open(run).predictions() if row["source"] == source]
     unseen = labels.keys() - {row["row"] for row in rows if row["seen"]}
@@ -34,7 +35,10 @@ def part_of(run: str, source: str, labels: Mapping[int, int], branch: str | None
 
 
 def figure_of(by_seed: Sequence[Sequence[Part]]) -> dict[str, Any]:
-    """Return the accuracy and calibration of one cell of a table, pooled over the folds and averaged over the seeds."""
+    """Return the accuracy and calibration error for one cell of a paper's table, from its runs' answers.
+
+    The answers are pooled over the folds, and the figures averaged over the seeds.
+    """
     answers = [[answer for part in folds for answer in part.answers] for folds in by_seed]
     correct = [sum(is_right for _, is_right in seed_answers) for seed_answers in answers]
     labelled = sum(part.labelled for part in by_seed[0])

@@ -76,7 +76,7 @@ def _scale(options: ScaleOptions, context: JobContext) -> dict[str, Any]:
 
 
 def _conflicts(output: str) -> swap.Conflicts:
-    """Return what in the output folder stands in a new experiment's way: an earlier one, or a stray scale.png."""
+    """Return what a new scaling experiment would overwrite in its folder: an earlier one, or a stray scale.png."""
     if read_document(files.join(output, _RESULT)):
         return swap.Conflicts(conflict="an experiment already")
     stray_plot = files.stat(files.join(output, _PLOT))
@@ -84,14 +84,17 @@ def _conflicts(output: str) -> swap.Conflicts:
 
 
 def _publish(output: str, result: dict[str, Any], is_first: bool) -> None:
-    """Write scale.json. The first run sets any earlier experiment aside, so that a rollback can bring it back."""
+    """Write a scaling experiment's results so far to scale.json in the output folder.
+
+    The first run sets any earlier experiment aside, so that a rollback can bring it back.
+    """
     replaced = [name for name in (_RESULT, _PLOT) if is_first and files.stat(files.join(output, name))]
     change = swap.Change(_RESULT, documents={_RESULT: document_bytes(result)}, replaced=replaced)
     swap.publish(output, change, _conflicts(output), overwrite=True, guard=lambda: None)
 
 
 def _runner(options: ScaleOptions, scratch: str) -> Any:
-    """Return the object that runs the timed job, which is either scoring or training."""
+    """Return the object that times a scaling experiment's runs, which are either scoring or training jobs."""
     if not options.train:
         return ScoringRuns(options, scratch)
     from recam.experiments.scale_training import TrainingRuns  # it imports torch
@@ -100,7 +103,11 @@ def _runner(options: ScaleOptions, scratch: str) -> Any:
 
 
 def _corpus(options: ScaleOptions, output: str, scratch: str, made_up_per_worker: int) -> list[str]:
-    """Return the shards to run on: the inputs as they are, or new ones, one for each worker at the highest count."""
+    """Return the URIs of the data files that a scaling experiment runs on, writing them first if need be.
+
+    The inputs serve as they are if no option changes their rows. Otherwise their rows, or made-up ones, are written to
+    new Parquet files, one for each worker at the highest count.
+    """
     shards = list_shards(
         options.inputs, OutputFolder(output, r"scale\.json|scratch-[0-9a-f]{8}/.*"), form=options.row_format
     )
@@ -130,7 +137,7 @@ def _corpus(options: ScaleOptions, output: str, scratch: str, made_up_per_worker
 
 
 def _describe(options: ScaleOptions, setup: dict[str, Any], runs: list[ScalingRun]) -> dict[str, Any]:
-    """Return the content of scale.json for the runs so far."""
+    """Return a scaling experiment's settings and its figures for the runs so far, as scale.json stores them."""
     return {
         "format_version": FORMAT_VERSION,
         "work": "training" if options.train else "scoring",

@@ -27,7 +27,11 @@ class ScoringRuns:
         self._last: dict[str, Any] = {}  # run.json
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
-        """Score the shards into a new folder with the given workers, and return the run's timing."""
+        """Time one scoring job over the input files with the given workers, and return its timing.
+
+        The result also says how many of its answers agree with the first run's. The job writes to a new folder, which
+        is deleted afterwards.
+        """
         output = files.join(self._scratch, uuid.uuid4().hex)  # a new one holds no result and no summary
         scoring = build(ScoreOptions, self._options.execution, inputs=shards, output=output)
         timed, run = timed_scoring(scoring, self._systems, placement, self._options.simulate)
@@ -43,7 +47,10 @@ class ScoringRuns:
         return {"settings": self._last["settings"], "hardware": hardware}
 
     def _compare(self, run: FinishedRun) -> tuple[int, int]:
-        """Return how many rows were compared with the first answers to their shard, and how many of those agree."""
+        """Compare a scoring run's answers with the first run's, and return how many were compared and how many agree.
+
+        The answers to an input file that no earlier run has scored are stored for later comparisons.
+        """
         compared = agreeing = 0
         for uri, version in run.shards.items():
             rows = [row for part in version.parts for row in run.read(part, ["prediction"]).predictions()]

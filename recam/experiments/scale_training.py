@@ -60,7 +60,10 @@ class TrainingRuns:
         self._first: _TimedEpoch | None = None
 
     def run(self, placement: Placement, shards: list[str]) -> ScalingRun:
-        """Train on the shards' labelled rows with the given workers, and return the run's timing."""
+        """Time one epoch of training on the input files' labelled rows with the given workers, and return its timing.
+
+        The result also says how many of the trained model's answers agree with those of the first run's model.
+        """
         rows = [row for row in usable_rows(list_shards(shards)) if row.label is not None]
         if not rows:
             raise UsageError("The input has no labelled row to train on.")

@@ -58,7 +58,10 @@ class TimedRun:
 
 @contextmanager
 def timed_run(placement: Placement) -> Iterator[TimedRun]:
-    """Yield a `TimedRun`, and on exit fill in the seconds until all workers were ready and those from then on."""
+    """Time a Ray job in the block, and yield a `TimedRun` at whose barrier the job's workers wait for each other.
+
+    On exit, it gets the seconds until all workers were ready, and the seconds from then to the end.
+    """
     actor = ray.remote(_Barrier).options(**connection.on_driver_node())  # so it shares our clock
     timed, started = TimedRun(placement, actor.remote(placement.all_processes)), time.time()
     yield timed

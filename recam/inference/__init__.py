@@ -1,1 +1,1 @@
-"""Chooses and loads a system, and answers questions in this process, without Ray."""
+"""This package chooses and loads a system, and answers questions in this process, without Ray."""

@@ -1,4 +1,4 @@
-"""Turns the flags into complete descriptions of systems, with their weights pinned to a revision."""
+"""This module turns the flags into complete descriptions of systems, with their weights pinned to a revision."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -37,7 +37,10 @@ def choose_systems(arguments: Sequence[str], choices: ModelChoices, known: Seque
 
 
 def choose_summarizer(name: str, prompt: str | None, known: Sequence[ModelRef]) -> ModelRef:
-    """Return a summarizer with its weights pinned. Without a `prompt`, one that recam has tuned keeps its own."""
+    """Return a reference to the summarization model `name`, with its weights pinned to a revision and its prompt set.
+
+    Without a `prompt`, a model that recam has fine-tuned keeps its own.
+    """
     model = weights.pin(name, known)
     if not prompt and (tuned := trained.system_of(model, SUMMARIZER)):
         return tuned.stages[0].model
@@ -45,7 +48,10 @@ def choose_summarizer(name: str, prompt: str | None, known: Sequence[ModelRef]) 
 
 
 def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRef] = ()) -> ScoreSettings:
-    """Return the settings that decide a run's answers, with its systems chosen and pinned."""
+    """Build a scoring run's settings from its options: the systems, the precision and all else that decides answers.
+
+    The systems' weights are pinned to a revision.
+    """
     return ScoreSettings(
         agreement=options.promised_agreement if isinstance(options, FastOptions) else None,
         systems=choose_systems(options.system, options.choices, known),
@@ -56,7 +62,10 @@ def choose_settings(options: LoadOptions | ScoreOptions, known: Sequence[ModelRe
 
 
 def without_vector_digests(settings: ScoreSettings) -> ScoreSettings:
-    """Return the settings as they are in a run that has not pinned its word vectors."""
+    """Return a copy of a run's settings in which the digest of every stage's word vectors is cleared.
+
+    Those are the settings of a run that has not pinned its word vectors.
+    """
     systems = {key: _with_vector_revisions(system, lambda _: None) for key, system in settings.systems.items()}
     return settings.model_copy(update={"systems": systems})
 
@@ -155,12 +164,15 @@ def choose_system(argument: str, choices: ModelChoices, known: Sequence[ModelRef
 
 
 def for_member(system: str, choices: ModelChoices) -> ModelChoices:
-    """Return the flags' choices for one of several systems, without --vectors unless that system reads vectors."""
+    """Return the model flags that apply to one of several systems, dropping --vectors unless it reads word vectors."""
     return choices if "vectors" in stages_of(system)[0].settings else replace(choices, vectors=None)
 
 
 def _with_choices(system: SystemSpec, choices: ModelChoices, known: Sequence[ModelRef]) -> SystemSpec:
-    """Return a system with the flags' choices applied to its stages, and with a summarizer if a stage needs one."""
+    """Return a copy of a system's description with flags such as --context and --max-tokens applied to its stages.
+
+    If a stage then reads summaries, the system also gets a summarization model with pinned weights.
+    """
     stages: list[StageSpec] = []
     for stage in system.stages:
         context = choices.context or stage.context

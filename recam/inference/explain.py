@@ -1,4 +1,4 @@
-"""Answers one question in this process, and shows what the answer rests on."""
+"""This module answers one question in this process, and shows what the answer rests on."""
 
 from dataclasses import asdict
 from typing import Any

@@ -1,4 +1,4 @@
-"""Implements --fast: a row is read by the cheaper steps first, and a sample shows at which step it may stop."""
+"""This module implements --fast: a row is read by cheaper steps first, and a sample shows where it may stop."""
 
 import logging
 import math
@@ -34,9 +34,10 @@ log = logging.getLogger(__name__)
 def answer_fast(
     settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer", thresholds: Thresholds
 ) -> list[Outcome]:
-    """Answer each question by the cheapest step whose margin reaches its threshold, or else by the exact pass.
+    """Answer questions as --fast does: by cheaper model passes first, and by the full model where those are unsure.
 
-    The outcomes are in the questions' order. Without thresholds, all are the exact pass's.
+    A cheap pass settles a question if its best option leads the next by at least that pass's threshold. The outcomes
+    are in the questions' order. Without thresholds, all are the exact pass's.
     """
 
     def step(name: str) -> Step[Question, Outcome]:
@@ -60,10 +61,10 @@ def answer_fast(
 
 
 def try_all_steps(settings: ScoreSettings, questions: Sequence[Question], scorer: "Scorer") -> list[Trial]:
-    """Read each row by every cheap step and by the exact pass, and return a trial that compares them for each row.
+    """Answer each row by every cheap pass of --fast and by the full model, and return a comparison for each row.
 
-    A row that the exact pass rejects gives no trial. A row with many gaps gives one, with the agreement of a random
-    gap, since a sample's trials must be independent.
+    A row that the full model rejects gives no comparison. A row with many gaps gives one, with the agreement of a
+    random gap, since a sample's comparisons must be independent.
     """
     by_step = {name: _answer_by(name, settings, scorer, questions) for name in _step_names(settings, scorer)}
     exact, trials = answer_by_subtask(settings, questions, scorer.answer), []
@@ -82,7 +83,11 @@ def try_all_steps(settings: ScoreSettings, questions: Sequence[Question], scorer
 def thresholds_from(
     sample: Sequence[Question], agreement: float, try_steps: Callable[[Sequence[Question]], list[Trial]]
 ) -> Thresholds:
-    """Learn each cheap step's threshold from a sample. If no step will do, warn and return none."""
+    """Learn from sample rows how sure each cheap pass of --fast must be to keep `agreement` with exact scoring.
+
+    It returns a threshold for each pass that is worth using. If none is, or the sample is too small, it warns and
+    returns no thresholds.
+    """
 
     def texts(gaps: Sequence[Question]) -> tuple[str, str, tuple[str, ...]]:
         return gaps[0].passage, gaps[0].text, gaps[0].options
@@ -128,7 +133,10 @@ def _step_names(settings: ScoreSettings, scorer: "Scorer") -> tuple[str, ...]:
 
 
 def _answer_by(step: str, settings: ScoreSettings, scorer: "Scorer", questions: Sequence[Question]) -> list[Outcome]:
-    """Answer the questions by one cheap step, and add the step's name to each answer's `decided_by`."""
+    """Answer the questions by one cheap pass of --fast, which computes in int8 where it can and may cut the passages.
+
+    The name of the pass, `step`, is added to each answer's `decided_by`.
+    """
 
     def ask_cheaply(system: SystemSpec, asked: Sequence[Question]) -> list[Outcome]:
         return scorer.answer(shortened(system) if step == SHORT else system, asked, int8=True)
@@ -142,7 +150,11 @@ def _answer_by(step: str, settings: ScoreSettings, scorer: "Scorer", questions: 
 
 
 def _reading(of_row: Sequence[Outcome], judged: Outcome, exact: Answer) -> Reading:
-    """Return one step's lowest margin and its work on a row, and whether the judged gap has the exact answer."""
+    """Return how one cheap pass of --fast did on a row: how sure it was, whether it agreed, and what it cost.
+
+    Its sureness is the smallest lead of the best option over the next among the row's gaps. It agrees if its answer to
+    the one `judged` gap equals the `exact` answer.
+    """
     agrees = isinstance(judged, Answer) and judged.prediction == exact.prediction
     return Reading(
         min(map(margin, of_row)), agrees, sum(outcome.work for outcome in of_row if isinstance(outcome, Answer))

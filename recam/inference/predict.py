@@ -1,4 +1,4 @@
-"""Answers rows that are in memory, without importing Ray."""
+"""This module answers rows that are in memory, without importing Ray."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -45,7 +45,10 @@ class RowPredictor:
 
 
 def in_this_process(options: LoadOptions, sample: Sequence[Question] = ()) -> RowPredictor:
-    """Load the chosen systems in this process, and return their predictor. --fast learns its thresholds on `sample`."""
+    """Load the chosen systems in this process, without Ray, and return an object that answers rows with them.
+
+    With --fast, the confidence thresholds of the cheap passes are first learnt on `sample`.
+    """
     settings = choose_settings(options)
     set_transformers_verbosity(options.verbose)
     runtime = Runtime.choose(wants_gpu(options.device), options.precision, options.tuned_gpu)

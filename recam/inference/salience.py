@@ -1,4 +1,4 @@
-"""Measures how much each word of a model's input mattered to its answer."""
+"""This module measures how much each word of a model's input mattered to its answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

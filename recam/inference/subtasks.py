@@ -1,4 +1,4 @@
-"""Gives each question to the system of its subtask."""
+"""This module gives each question to the system of its subtask."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ def answer_by_subtask(
 
 
 def by_system(settings: ScoreSettings, questions: Sequence[Question]) -> dict[SystemSpec | None, list[int]]:
-    """Return the indexes of the questions that each system is to answer, with None for those that have no system.
+    """Group the questions' indexes by the system that is to answer them, under None for a subtask with no system.
 
     The questions are grouped by subtask first, since a system is slow to hash.
     """

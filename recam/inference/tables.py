@@ -1,4 +1,4 @@
-"""Adds answers as further columns to an Arrow table or a pandas DataFrame."""
+"""This module adds answers as further columns to an Arrow table or a pandas DataFrame."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -26,7 +26,10 @@ def require_free_columns(columns: Sequence[Any], prefix: str) -> None:
 
 
 def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) -> pa.Table:
-    """Return an Arrow table with the answers' columns added. A row with many gaps is repeated for each."""
+    """Answer the questions in an Arrow table, and return the table with the answers as further columns.
+
+    A row with many gaps is repeated for each.
+    """
     used = _needed_columns(predictor, table.column_names, prefix)
     added, rows = _answers(predictor, table.select(used).to_pylist(maps_as_pydicts="lossy"))
     if len(rows) > len(table):
@@ -37,9 +40,10 @@ def table_with_answers(predictor: "RowPredictor", table: pa.Table, prefix: str) 
 
 
 def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> Any:
-    """Return a pandas DataFrame with the answers' columns added. A row with many gaps is repeated for each.
+    """Answer the questions in a pandas DataFrame, and return the frame with the answers as further columns.
 
-    The frame's own columns never pass through Arrow, which cannot hold all that pandas can.
+    A row with many gaps is repeated for each. The frame's own columns never pass through Arrow, which cannot hold all
+    that pandas can.
     """
     import pandas as pd
 
@@ -53,7 +57,10 @@ def frame_with_answers(predictor: "RowPredictor", frame: Any, prefix: str) -> An
 
 
 def usable_questions(rows: Any, subtask: str | None, form: RowFormat) -> list[Question]:
-    """Return the usable rows of a list of dicts, a pandas DataFrame or an Arrow table."""
+    """Parse a list of dicts, a pandas DataFrame or an Arrow table into questions, and return those that are valid.
+
+    If there are rows and none is valid, it raises a `UsageError`.
+    """
     if isinstance(rows, pa.Table | pa.RecordBatch):
         rows = rows.to_pylist()
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):
@@ -68,14 +75,20 @@ def usable_questions(rows: Any, subtask: str | None, form: RowFormat) -> list[Qu
 
 
 def _needed_columns(predictor: "RowPredictor", names: Sequence[Any], prefix: str) -> list[int]:
-    """Check a table's column names, and return the indexes of those that the predictor reads."""
+    """Return the indexes of the table columns that questions are read from.
+
+    It raises an error if a needed column is missing, or if a column has a name that the answers would take.
+    """
     require_free_columns(names, prefix)
     require_fields(list(map(str, names)), predictor.columns)
     return [place for place, name in enumerate(names) if predictor.columns.reads(str(name))]
 
 
 def _answers(predictor: "RowPredictor", records: Iterable[dict[str, Any]]) -> tuple[pa.Table, list[int]]:
-    """Return the columns to add, with a line for each gap, and the number of the record that each line is for."""
+    """Answer the questions in `records`, and return an Arrow table of the answers, with a line for each gap.
+
+    It also returns the number of the record that each line is for. A rejected row's line has the reason.
+    """
     rows = predictor.read(records)
     added = [
         {"rejected": outcome.reason, "gap_number": outcome.gap_number}

@@ -1,1 +1,1 @@
-"""Lists and reads users' files, and turns their rows into checked questions."""
+"""This package lists and reads users' files, and turns their rows into checked questions."""

@@ -1,4 +1,4 @@
-"""Parses a row's options and its label, in the forms that other programs write them."""
+"""This module parses a row's options and its label, in the forms that other programs write them."""
 
 import csv
 import json
@@ -55,7 +55,10 @@ def as_list(options: Any) -> list[Any]:
 
 
 def as_labels(label: Any) -> list[Any]:
-    """Return the labels of a row's gaps, which are in a list or in a cell that prints one, or else its only label."""
+    """Return a row's label cell as a list with one label for each gap in its question.
+
+    The cell may hold a list, a list printed as text, or a single label.
+    """
     if isinstance(label, list):
         return label
     if isinstance(label, str) and not _BRACKETED_WORD.fullmatch(label.strip()):
@@ -135,7 +138,7 @@ def _unquote(literal: str) -> str:
 
 
 def plain_text(option: str) -> str:
-    """Return a text as a reader sees it, with single spaces, so that options and labels can be compared."""
+    """Return a text with its Unicode normalized and single spaces, so that options and labels can be compared."""
     return " ".join(as_seen(option).split())
 
 
@@ -203,7 +206,7 @@ def _unknown_label_error(label: Any, text: str, options: Sequence[str], form: La
 
 
 def _label_in_message(label: Any) -> str:
-    """Return how a message names a label, which it quotes only if it is one short word.
+    """Return the words that name a label in an error message, quoting the label only if it is one short word.
 
     A row whose cells have shifted may have its passage there, and no message quotes a passage.
     """

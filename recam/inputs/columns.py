@@ -1,4 +1,4 @@
-"""Decides which of a file's columns fill the fields of a row, and which are carried into the results."""
+"""This module decides which of a file's columns fill the fields of a row, and which are carried into the results."""
 
 import dataclasses
 import re
@@ -42,7 +42,10 @@ class Columns:
     _uses: dict[str, ColumnUse | None] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def use(self, name: str) -> ColumnUse | None:
-        """Return what recam does with the column that a file calls `name`, or None if it ignores the column."""
+        """Return which fields of a row the input column `name` fills, and under which name the results keep it.
+
+        Return None if recam ignores the column.
+        """
         if name in self._uses:
             return self._uses[name]
         plain = plain_name(name)
@@ -58,15 +61,18 @@ class Columns:
 
     @cached_property
     def parents(self) -> frozenset[str]:
-        """Return the plain names of the nested fields that the flags reach into: `a` and `a.b`, for `a.b.c`."""
+        """Return the normalized names of the parents of the nested columns that --column or --keep-columns name.
+
+        For `a.b.c`, those are `a` and `a.b`.
+        """
         return frozenset(name[: dot.start()] for name in self._names_in_flags for dot in re.finditer(r"\.", name))
 
     def is_parent(self, name: str) -> bool:
-        """Return whether a flag names a field that is nested in this column."""
+        """Return whether --column or --keep-columns names a field that is nested in this input column."""
         return plain_name(name) in self.parents
 
     def is_named(self, name: str) -> bool:
-        """Return whether a flag names this column, or a field that is nested in it."""
+        """Return whether --column or --keep-columns names this input column, or a field that is nested in it."""
         return plain_name(name) in self._names_in_flags or self.is_parent(name)
 
     def reads(self, name: str) -> bool:
@@ -122,9 +128,10 @@ class Columns:
         return frozenset(map(plain_name, chain(*self.format.column.values(), self.format.keep_columns)))
 
     def _fields_of(self, name: str) -> tuple[str, ...]:
-        """Return the fields that the column with this plain name fills.
+        """Return the fields of a row, such as question or label, that the input column of this name fills.
 
-        A column that --column names fills only the fields that it is named for, and no other column fills those.
+        The name must be normalized already. A column that --column names fills only the fields that it is named for,
+        and no other column fills those.
         """
         mapped = [
             field if len(names) == 1 else f"option_{index}"

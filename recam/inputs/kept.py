@@ -1,4 +1,4 @@
-"""Converts the cells that --keep-columns carries from the input to the results.
+"""This module converts the cells that --keep-columns carries from the input to the results.
 
 A Parquet cell is an Arrow array of one value, which keeps its type. A cell of a text file is a plain value.
 """
@@ -20,9 +20,9 @@ _NOT_CONVERTIBLE = (OverflowError, ValueError, TypeError, LookupError, NotImplem
 
 
 def kept_value(value: Any) -> Any:
-    """Convert a cell from a reader to the value that is kept: bytes become text, and a nested value becomes JSON.
+    """Convert an input cell to the value that --keep-columns copies into the results.
 
-    Raises UnicodeError for text that UTF-8 cannot hold.
+    Bytes become text, and a nested value becomes JSON. Raises UnicodeError for text that UTF-8 cannot hold.
     """
     if isinstance(value, bytes):
         return value.decode()
@@ -45,7 +45,10 @@ def _with_dicts(value: Any) -> Any:
 
 
 def as_json(cell: Any) -> Any:
-    """Convert a kept cell to a value that JSON can hold. What JSON has no type for, such as a date, becomes text."""
+    """Convert a cell copied from the input to a value that JSON can hold.
+
+    What JSON has no type for, such as a date, becomes text.
+    """
     try:
         value = cell[0].as_py() if isinstance(cell, pa.Array) else cell
     except _NOT_CONVERTIBLE:  # such as a date past the year 9999
@@ -56,7 +59,7 @@ def as_json(cell: Any) -> Any:
 
 
 def as_text(cell: Any) -> str | None:
-    """Convert a kept cell to text, which is JSON for anything but a string. A null stays None."""
+    """Convert a cell copied from the input to text, which is JSON for anything but a string. A null stays None."""
     value = as_json(cell)
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -80,7 +83,7 @@ def is_kept(name: str, keep_columns: Collection[str]) -> bool:
 
 
 def kept_columns(rows: Sequence[Cells | None], taken: Collection[str]) -> dict[str, pa.Array]:
-    """Turn the kept cells of many rows into Arrow columns, under names that are not among `taken`."""
+    """Turn the cells that many rows copy from the input into Arrow columns, under names not among `taken`."""
     names = dict.fromkeys(name for cells in rows for name in cells or ())
     columns: dict[str, pa.Array] = {}
     for name in sorted(names, key=lambda name: name.lower() in taken):  # names that need no prefix choose first
@@ -90,7 +93,10 @@ def kept_columns(rows: Sequence[Cells | None], taken: Collection[str]) -> dict[s
 
 
 def _column(cells: list[Any]) -> pa.Array:
-    """Build one Arrow array from kept cells. Cells that share no type become text."""
+    """Build one Arrow array from a column's cells, which may be plain values or Arrow arrays of one value.
+
+    Cells that share no type become text.
+    """
     try:
         arrays = [cell for cell in cells if isinstance(cell, pa.Array)]
         if not arrays:

@@ -1,4 +1,4 @@
-"""Looks up the labels of a separate file by row. They wait in a temporary database, so any number fits in memory."""
+"""This module looks up the labels of a separate file by row. They wait in a temporary database, to save memory."""
 
 import json
 import sqlite3
@@ -67,7 +67,11 @@ class LabelIndex:
         database.execute(_CREATE_TABLE)
 
     def add(self, label: Label, scope: str) -> None:
-        """Store a label under `scope`. A gap's label may be repeated, but a different one raises UsageError."""
+        """Add a label to the index under `scope`, which is its row's subtask or source file.
+
+        A label may be repeated, but a different one for the same gap raises UsageError. So does a label that names its
+        row in another way than the earlier ones.
+        """
         if label.match is not self.match:
             raise UsageError(
                 f"{label.where} names a row by {label.match.value}, and the lines before by {self.match.value}."
@@ -79,7 +83,10 @@ class LabelIndex:
         self._labelled_scopes.add(scope)
 
     def take(self, scope: str, key: int | str, gap_number: int | None) -> int | str | None:
-        """Return the label of one gap and mark it as taken, or return None if the gap may go without a label."""
+        """Look up the label for one gap of a row in the index, mark it as used, and return it.
+
+        Return None if the gap may go without a label. Raise UsageError if it may not, or if the row's id is ambiguous.
+        """
         parameters = _row_parameters(scope, key) | {"gap_number": gap_number or 0}
         labels = self._database.execute(_TAKE_LABEL, parameters).fetchall()
         if not labels:
@@ -93,7 +100,10 @@ class LabelIndex:
         return option
 
     def skip_rejected(self, scope: str, key: int, gap_number: int | None) -> None:
-        """Mark the label of a rejected gap as taken, or all the labels of a rejected row if `gap_number` is None."""
+        """Mark the label of a rejected gap as used, so that it does not count as left over in the index.
+
+        If `gap_number` is None, the whole row was rejected, and all its labels are marked.
+        """
         if gap_number is not None:
             self.take(scope, key, gap_number)
             return
@@ -106,11 +116,11 @@ class LabelIndex:
         return self._database.execute("SELECT 1 FROM labels WHERE option IS NOT NULL").fetchone() is not None
 
     def count_unused(self) -> int:
-        """Return the number of labels that were never taken. A row of which none was taken counts as one."""
+        """Return how many labels in the index no row has used. A row with only unused labels counts as one."""
         return self._database.execute(_COUNT_UNUSED).fetchone()[0]
 
     def name_first_unused(self) -> str:
-        """Return how a message names the row of the first label that was never taken, such as "id 7 of subtask 1"."""
+        """Return the words that name the row of the first unused label in a message, such as "id 7 of subtask 1"."""
         stored = self._database.execute("SELECT scope, key FROM labels WHERE times_taken = 0").fetchone()
         scope, key = map(json.loads, stored)
         row = f"id {key}" if self.match is Match.ID else f"row {key}"
@@ -121,7 +131,11 @@ class LabelIndex:
         return f"{row} of subtask {scope}"
 
     def _require_label_optional(self, scope: str, key: int | str) -> None:
-        """Raise UsageError if the lack of a label for a gap of this row means that other labels are misplaced."""
+        """Raise UsageError if a row's missing label shows that the file of labels is out of step with the rows.
+
+        That is so if the row has fewer labels than gaps, or if labels go by the order of the lines and the row has no
+        line.
+        """
         labels_of_row = self._database.execute(_LABELS_OF_ROW, _row_parameters(scope, key)).fetchall()
         if any(is_of_whole_row and option is not None for option, is_of_whole_row in labels_of_row):
             raise UsageError(
@@ -132,13 +146,16 @@ class LabelIndex:
 
 
 def _row_parameters(scope: str, key: int | str) -> dict[str, object]:
-    """Return the SQL parameters that name one row."""
+    """Return the SQL parameters that select one row's labels in the index, by its subtask or file and its key."""
     return {"scope": json.dumps(scope), "key": json.dumps(key), "any_subtask": json.dumps(_ANY_SUBTASK)}
 
 
 @contextmanager
 def indexed_labels(location: str, run_subtasks: set[str], form: RowFormat) -> Iterator[LabelIndex]:
-    """Read the labels at `location` into a temporary index, except those for a subtask that the run lacks."""
+    """Read the labels at `location` into a temporary SQLite index, and yield that for the length of the block.
+
+    Labels for a subtask that the run lacks are left out. Raise UsageError if none remains.
+    """
     index: LabelIndex | None = None
     # A run without subtasks takes the labels of any one subtask. Those of two could not be told apart.
     subtasks_taken_as_unspecified: set[str | None] = set()
@@ -162,7 +179,10 @@ def indexed_labels(location: str, run_subtasks: set[str], form: RowFormat) -> It
 
 
 def _scope_in_run(label: Label, run_subtasks: set[str]) -> str | None:
-    """Return the scope under which a run's rows will look a label up, or None if it is for another subtask."""
+    """Return the subtask or source file under which to index a label, so that a run's rows will find it.
+
+    Return None if the label is for a subtask that the run lacks.
+    """
     if label.match is Match.PLACE:
         return label.scope  # a source file
 

@@ -1,4 +1,4 @@
-"""Reads labels that are kept apart from the questions, a line at a time."""
+"""This module reads labels that are kept apart from the questions, a line at a time."""
 
 import csv
 import json
@@ -91,7 +91,10 @@ _LabelRows = Iterator[tuple[str, dict[str, Any]]]  # each line's place for messa
 
 
 def _labels_in(rows: _LabelRows, file_subtask: str | None, form: RowFormat) -> Iterator[Label]:
-    """Yield a label for each gap of each line of one file. `file_subtask` is for the lines that name no subtask."""
+    """Yield a label for each gap from the parsed lines of a file of labels, with what identifies its row.
+
+    `file_subtask` is for the lines that name no subtask.
+    """
     lines_by_subtask: Counter[str | None] = Counter()
     for where, written in rows:
         cells = {_field_of(name, form): value for name, value in written.items()}
@@ -131,7 +134,7 @@ def _parse_option(written: Any, form: RowFormat) -> int | str | None:
 
 
 def _delimited_rows(text: IO[str], name: str, is_organisers: bool, form: RowFormat) -> _LabelRows:
-    """Yield each line of a CSV or TSV of labels as its place for messages, and its cells by their columns."""
+    """Yield each line of a CSV or TSV file of labels as a pair: "Line N of FILE", and its cells by column name."""
     lines = _lines(text, name)
     leading = list(islice(lines, _HEADER_LINES))
     header, separator, skipped = _find_header(leading, name, is_organisers, form)
@@ -151,9 +154,10 @@ def _delimited_rows(text: IO[str], name: str, is_organisers: bool, form: RowForm
 
 
 def _find_header(leading: list[str], name: str, is_organisers: bool, form: RowFormat) -> tuple[list[str], str, int]:
-    """Return a file's column names, its separator, and the number of lines before its first row.
+    """Find the header in the first lines of a CSV or TSV file of labels.
 
-    A title above the header is passed over. A file without a header has the columns row and label.
+    Return the column names, the separator, and the number of lines before the first row. A title above the header is
+    passed over. A file without a header has the columns row and label.
     """
     headless = ["row", *(form.column.get("label") or ["label"])]
     for number, line in enumerate(leading):
@@ -185,7 +189,7 @@ def _field_of(written: str, form: RowFormat) -> str:
 
 
 def _json_rows(text: IO[str], name: str) -> _LabelRows:
-    """Yield each line of a JSON Lines file of labels as its place for messages, and its object."""
+    """Yield each line of a JSON Lines file of labels as a pair: "Line N of FILE", and its parsed object."""
     for number, line in enumerate(_lines(text, name), 1):
         if line.strip():
             try:

@@ -1,4 +1,4 @@
-"""Reaches into a row's nested fields, by names such as `data.article` and `choices.0.text`."""
+"""This module reaches into a row's nested fields, by names such as `data.article` and `choices.0.text`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,7 +11,7 @@ Pairs = Iterable[tuple[str, Any]]
 
 
 def with_nested(pairs: Pairs, columns: Columns) -> Pairs:
-    """Return a row's names and cells, with the nested ones that the flags name."""
+    """Return a row's (name, cell) pairs, adding the nested fields that --column or --keep-columns name."""
     return _flattened(pairs, columns) if columns.parents else pairs
 
 

@@ -1,4 +1,4 @@
-"""Downloads the organisers' data files, and finds them in a folder."""
+"""This module downloads the organisers' data files, and finds them in a folder."""
 
 import hashlib
 from dataclasses import dataclass
@@ -49,8 +49,9 @@ FILES = (
 
 
 def fetch(file: OfficialFile, source: str, folder: str, overwrite: bool) -> bool:
-    """Download an official file into `folder` unless it is there already, and return whether it was downloaded.
+    """Download one of the task's official data files into `folder`, and return whether it had to be downloaded.
 
+    A correct copy that is there already is left alone, and another file of that name is replaced only with `overwrite`.
     Nothing is written unless the checksum is right.
     """
     target = files.join(folder, file.name)
@@ -75,7 +76,7 @@ def fetch(file: OfficialFile, source: str, folder: str, overwrite: bool) -> bool
 
 
 def locate(folder: str) -> dict[tuple[Split, str], str]:
-    """Return the URIs of the official files in a folder, by split and subtask.
+    """Return the URIs of the task's official data files in a folder, by split and subtask.
 
     The files may be in subfolders, as in a clone of the organisers' repository.
     """
@@ -92,6 +93,6 @@ def locate(folder: str) -> dict[tuple[Split, str], str]:
 
 
 def altered(located: dict[tuple[Split, str], str]) -> list[str]:
-    """Return the names of the located files whose content differs from the official files'."""
+    """Return the names of those local copies of the task's official data files whose checksums are wrong."""
     present = ((file, located.get((file.split, file.subtask))) for file in FILES)
     return [file.name for file, uri in present if uri and not file.matches(files.read(uri))]

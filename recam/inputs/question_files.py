@@ -1,4 +1,4 @@
-"""Writes checked questions as a Parquet shard that recam reads back."""
+"""This module writes checked questions as a Parquet shard that recam reads back."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,9 +50,10 @@ def write_questions(uri: str, questions: Iterator[Question], count: int, others:
 
 
 def other_columns(questions: Sequence[Question]) -> pa.Table:
-    """Return the columns that questions need beyond the usual ones: their kept cells, and their many gaps.
+    """Return an Arrow table of the extra columns that these questions need when they are written as a shard.
 
-    A kept column whose name would be read back as a field's gets a prefix.
+    Those are the cells copied from the input, and the options and labels of rows with many gaps. A copied column whose
+    name would be read back as a field's gets a prefix.
     """
     names = {name for question in questions for name in question.kept or ()}
     taken = {*_SCHEMA.names, *(name.lower() for name in names if QUESTIONS.use(name))}
@@ -66,7 +67,10 @@ def other_columns(questions: Sequence[Question]) -> pa.Table:
 
 
 def one_of_each_row(questions: Iterable[Question]) -> Iterator[Question]:
-    """Yield the first gap of each row, which stands for all of it in `write_questions`."""
+    """Yield one question for each input row, which is the first of a row that has many gaps.
+
+    It stands for the whole row in `write_questions`.
+    """
     return (gaps[0] for gaps in by_row(questions))
 
 

@@ -1,4 +1,4 @@
-"""Makes questions from what is given directly: dicts, typed text, or one row of a file."""
+"""This module makes questions from what is given directly: dicts, typed text, or one row of a file."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
@@ -16,19 +16,22 @@ Usable = TypeVar("Usable")
 
 
 def from_dicts(rows: Iterable[Mapping[str, Any]], subtask: str | None, columns: Columns) -> list[Question | Rejection]:
-    """Return a question or a rejection for each gap of each row."""
+    """Parse rows that are given as dicts, and return a question or a rejection for each gap of each row."""
     parsed = (parse_row(_raw_row(row, columns), "", number, subtask, columns) for number, row in enumerate(rows))
     return list(chain.from_iterable(parsed))
 
 
 def typed_question(passage: str, question: str, options: list[str], subtask: str | None, gap: str) -> Question:
-    """Return the question that a user typed, or raise UsageError if it cannot be used."""
+    """Build a validated question from a typed passage, question and options, or raise UsageError if unusable."""
     row = {"article": passage, "question": question, "options": options}
     return all_usable(from_dicts([row], subtask, Columns(RowFormat(gap=gap))))[0]
 
 
 def stored_question(location: str, row: int, gap_number: int | None, subtask: str | None, form: RowFormat) -> Question:
-    """Return one gap of one row of a file as a question, or raise UsageError if it is absent or unusable."""
+    """Read one row of an input file, and return it, or its gap `gap_number`, as a question.
+
+    Raise UsageError if it is absent or unusable.
+    """
     shard, *others = list_shards([location], form=form)
     if others:
         raise UsageError(f"{location} holds {1 + len(others)} files. Give one, such as {shard.uri}.")
@@ -59,7 +62,10 @@ def all_usable(outcomes: Sequence[Usable | Rejection]) -> list[Usable]:
 
 
 def _raw_row(row: Any, columns: Columns) -> list[tuple[str, Any]] | UnparsedRow:
-    """Return a dict's names and values as a reader would give them, or the reason why it is no row."""
+    """Convert a row that is given as a dict to the (name, value) pairs that a file reader would give.
+
+    If it is no dict or lacks a required field, return an UnparsedRow with the reason.
+    """
     if not isinstance(row, Mapping):
         return UnparsedRow(f"it is a {type(row).__name__}, and no dict", b"")
     pairs = [(str(name), _as_python(value)) for name, value in row.items()]

@@ -1,4 +1,4 @@
-"""Turns one row of any format into a checked question, or into a rejection that says what is wrong."""
+"""This module turns one row of any format into a checked question, or into a rejection that says what is wrong."""
 
 import json
 import math
@@ -75,10 +75,10 @@ def parse_row(
     columns: Columns = QUESTIONS,
     errors: list[Exception] | None = None,
 ) -> list[Question | Rejection]:
-    """Return a question or a rejection for each gap of a row, or one rejection of all of it.
+    """Parse and validate one input row, and return a question or a rejection for each gap in its text.
 
-    `subtask`, if given, overrules the row's own and the path's. `errors`, if given, collects the exceptions behind the
-    rejections, whose types tell the causes apart.
+    A row that is unusable as a whole gives one rejection. `subtask`, if given, overrules the row's own and the path's.
+    `errors`, if given, collects the exceptions behind the rejections, whose types tell the causes apart.
     """
 
     def build(fields: Fields, kept: Fields | None) -> tuple[list[Question | Rejection], Iterable[str]]:
@@ -213,9 +213,10 @@ def _is_too_deep(text: str) -> bool:
 
 
 def _collect_cells(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: Fields, kept: Fields) -> None:
-    """Sort a row's cells into `fields` and `kept`, as `columns` says.
+    """Sort a row's cells into the dict `fields`, which recam reads, and `kept`, which it copies to the results.
 
-    The error of a bad cell is raised only at the end, so that the rejected row has its kept columns.
+    `columns` says which cell goes where. The error of a bad cell is raised only at the end, so that the rejected row
+    has its kept columns.
     """
     first_error = None
     exactly_named: set[str] = set()
@@ -244,7 +245,10 @@ def _collect_cells(pairs: Iterable[tuple[str, Any]], columns: Columns, fields: F
 
 
 def _fill_from_path(source: str, columns: Columns, fields: Fields, kept: Fields) -> None:
-    """Add the values of a path's folders, such as dt=2026-03-01/, to `kept`, and to `fields` where it lacks them."""
+    """Add the partition values in a file's path, such as dt=2026-03-01/, to a row's fields and copied cells.
+
+    They replace the values in `kept`, and fill only what `fields` lacks.
+    """
     for key, value in path_columns(source).items():
         use = columns.use(key)
         if not use:
@@ -305,9 +309,9 @@ def _subtask(fields: Fields) -> str:
 
 
 def _question_text(fields: Fields, gap: str, listed_gaps: int | None = None) -> str:
-    """Return a row's question with GAP for each of its marks `gap`.
+    """Return a row's question text, with the standard placeholder GAP in place of the user's mark `gap`.
 
-    Raises BadRow unless it has `listed_gaps` of them, or one if that is None.
+    Raises BadRow unless the text has `listed_gaps` such marks, or one if that is None.
     """
 
     def require_count(mark: str, count: int) -> None:
@@ -331,7 +335,10 @@ def _question_text(fields: Fields, gap: str, listed_gaps: int | None = None) -> 
 
 
 def _options_by_gap(fields: Fields) -> list[Any]:
-    """Return the options of each gap as they are written, or nothing if the row has one plain list of them."""
+    """Return the list of options for each gap of a row with many gaps, as they are written.
+
+    Return an empty list if the row has one plain list of options.
+    """
     if "options" not in fields:
         return []
     fields["options"] = listed = as_list(fields["options"])

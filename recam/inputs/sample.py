@@ -1,4 +1,4 @@
-"""Chooses the rows of --limit: the first ones of several shards, from all over the corpus."""
+"""This module chooses the rows of --limit: the first ones of several shards, from all over the corpus."""
 
 from functools import partial
 
@@ -13,7 +13,10 @@ _SHARDS = 16  # more only if those have too few rows
 
 
 def sample_of(listing: Listing, columns: Columns, rows: int) -> Listing:
-    """Return a listing of a few evenly spread shards, with how many of the `rows` to read from the start of each."""
+    """Choose a sample of `rows` rows from the starts of a few shards that are spread evenly over the input.
+
+    Return a listing of those shards, with how many rows to read from each.
+    """
     shards = listing.shards
     if not shards:
         return listing

@@ -1,4 +1,4 @@
-"""Lists the files that the INPUT arguments stand for."""
+"""This module lists the files that the INPUT arguments stand for."""
 
 import logging
 import re
@@ -42,12 +42,18 @@ class Listing:
     tables: Sequence[TableInput] = ()
 
     def is_removed(self, uri: str) -> bool:
-        """Return whether `uri` is within the inputs, and is a file that its table no longer has."""
+        """Return whether `uri` is a data file that an input table, such as a Delta table, no longer has.
+
+        Only the part of the table that the inputs ask for counts.
+        """
         return any(table.covers(uri) and uri not in table.snapshot.live for table in self.tables)
 
 
 def list_shards(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat | None = None) -> list[File]:
-    """Return the shards that the inputs stand for, and raise NoInput if they are tables without rows."""
+    """Return the data files that the input paths, globs and tables stand for.
+
+    Raise NoInput if the inputs are tables without rows.
+    """
     listing = list_inputs(inputs, *outputs, form=form)
     if listing.tables and not listing.shards:
         raise NoInput(f"There is no input in the table {listing.tables[0].snapshot.folder}: it has no rows there.")
@@ -55,7 +61,11 @@ def list_shards(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat |
 
 
 def list_inputs(inputs: Iterable[str], *outputs: OutputFolder, form: RowFormat | None = None) -> Listing:
-    """List every shard once, by however many paths it is reached. Only a table may be without any."""
+    """Expand the input paths, globs and tables into a listing of readable data files, each listed once.
+
+    The listing also has the tables and the broken links that were found, and leaves out the output folders. An input
+    without such a file raises an error, unless it is a table.
+    """
     form = form or RowFormat()
     shards: dict[str, File] = {}
     broken_links: list[str] = []
@@ -147,7 +157,7 @@ class _Glob:
         return not _is_hidden(names) and _matches(names, self.pattern)
 
     def may_select_below(self, folder: str) -> bool:
-        """Return whether the pattern could match a file in a folder, or behind a link, that lies below the root."""
+        """Return whether the glob could match a file inside `folder`, a folder or link below the glob's root."""
         names = self.names_of(folder)
         leading = self.pattern[: len(names)]
         return not _is_hidden(names) and ("**" in leading or _matches(names, leading))
@@ -172,7 +182,10 @@ class _Glob:
 
 
 def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
-    """Return all the files that one input stands for, of whatever type, and add its tables to `snapshots`."""
+    """Expand one input path, glob or table into a listing of its files, of whatever type.
+
+    Of a table only the live files are listed, and its snapshot is added to `snapshots`.
+    """
     if is_iceberg_name(location) or (location.endswith(METADATA) and "/metadata/" in location and files.stat(location)):
         snapshot = read_iceberg(location, form)
         table = TableInput(snapshots.setdefault(snapshot.folder, snapshot), lambda _: True)
@@ -207,9 +220,9 @@ def _expand(location: str, form: RowFormat, snapshots: dict[str, Snapshot]) -> L
 
 
 def _finish_swaps(found: Sequence[File]) -> bool:
-    """Finish each interrupted swap whose plan is among `found`, and return whether that changed any folder.
+    """Finish each interrupted replacement of a folder's shards whose plan of file moves is among `found`.
 
-    Until then, such a folder holds neither its old shards nor its new ones.
+    Return whether that changed any folder. Until then, such a folder holds neither its old shards nor its new ones.
     """
     folders = [file.uri.removesuffix(f"/{swap.PLAN}") for file in found if file.uri.endswith(f"/{swap.PLAN}")]
     settled = [swap.finish_interrupted(folder, swap.SUCCESS) for folder in folders]
@@ -228,7 +241,10 @@ def _outside_tables(found: Sequence[File], tables: Sequence[TableInput]) -> list
 
 
 def _list_named_file(file: File, form: RowFormat, snapshots: dict[str, Snapshot]) -> Listing:
-    """List a file, unless its Delta table has removed it. A shell expands table/*.parquet to such files too."""
+    """Return a listing of one file that was named as an input, which is empty if its Delta table removed it.
+
+    A shell expands table/*.parquet to such files too.
+    """
     if files.is_s3(file.uri) or not file.uri.endswith(".parquet"):
         return Listing([file], [])
     known = next((snapshot for snapshot in snapshots.values() if snapshot.holds(file.uri)), None)

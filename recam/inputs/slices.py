@@ -1,4 +1,4 @@
-"""Cuts shards into slices, the unit of work, retry and commit, and reads their rows."""
+"""This module cuts shards into slices, the unit of work, retry and commit, and reads their rows."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -52,7 +52,10 @@ def slice_rows(shard_rows: int) -> int:
 
 
 def cut(shard: File, columns: Columns = QUESTIONS, most_rows: int | None = None) -> list[Slice]:
-    """Divide a shard, or its first `most_rows` rows, into slices. An empty shard gives one empty slice."""
+    """Divide an input file, or its first `most_rows` rows, into slices: ranges of rows that can be read alone.
+
+    An empty file gives one empty slice.
+    """
     reader = open_checked(shard, columns)
     index = reader.index(most_rows)
     size = slice_rows(index.rows)
@@ -77,11 +80,17 @@ class SliceReader:
         self._next_row = 0
 
     def read_piece(self, part: Slice, subtask: str | None) -> tuple[list[Question | Rejection], Slice | None]:
-        """Read a slice's rows until they fill PIECE_BYTES, and return them with the rest of the slice, if any."""
+        """Read and parse the next rows of a slice of an input file, until their text fills PIECE_BYTES.
+
+        Return their questions and rejections, and the unread rest of the slice or None.
+        """
         return self._read(part, lambda raw, row: parse_row(raw, part.shard.uri, row, subtask, part.reader.columns))
 
     def read_passages(self, part: Slice) -> Iterator[list[Passage | Rejection]]:
-        """Yield a slice's rows as passages or rejections, in lists of about PIECE_BYTES at most."""
+        """Read a slice of an input file's rows, and yield lists of passages and rejections.
+
+        Each list holds about PIECE_BYTES of text at most.
+        """
         rest: Slice | None = part
         while rest:
             rows, rest = self._read(
@@ -117,7 +126,7 @@ class SliceReader:
 
 
 def read_shard(shard: File, subtask: str | None, columns: Columns = QUESTIONS) -> Iterator[Question | Rejection]:
-    """Return an iterator over a question or a rejection for each gap in a shard."""
+    """Read an input file lazily, and return an iterator over a question or a rejection for each gap of each row."""
     rows = open_checked(shard, columns).rows(Span())
     return (gap for row, raw in enumerate(rows) for gap in parse_row(raw, shard.uri, row, subtask, columns))
 
@@ -128,7 +137,10 @@ def read_passages(shard: File, columns: Columns) -> Iterator[Passage | Rejection
 
 
 def read_shards(shards: Sequence[File], subtask: str | None, form: RowFormat) -> Iterator[Question | Rejection]:
-    """Check that the columns that the flags name exist, and return an iterator over all the shards' gaps."""
+    """Return an iterator over a question or a rejection for each gap of each row in all the input files.
+
+    It first checks that the columns that --column and --keep-columns name exist.
+    """
     columns = Columns(form)
     require_named_columns(shards, columns)
     return (row for shard in shards for row in read_shard(shard, subtask, columns))

@@ -1,4 +1,4 @@
-"""Finds faults of a whole file, or of the flags, which would otherwise show in every row or in none."""
+"""This module finds faults of a whole file, or of the flags, which would otherwise show in every row or in none."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -37,7 +37,10 @@ class _Numbering(Enum):
 
 
 def open_checked(shard: File, columns: Columns) -> Reader:
-    """Open a shard's reader, and raise ShardError if it lacks a required column or its labels seem to count from 1."""
+    """Return a reader for an input file, after checking the file's columns and labels.
+
+    Raise ShardError if it lacks a required column, or if its labels seem to count from 1.
+    """
     reader = open_reader(shard, columns)
     _require_fields(reader)
     guesses_label_format = columns.kind == "questions" and columns.format.label_format == "auto"
@@ -48,9 +51,10 @@ def open_checked(shard: File, columns: Columns) -> Reader:
 
 
 def with_doubted_siblings(unreadable: list[ShardError], shards: Iterable[File], columns: Columns) -> list[ShardError]:
-    """Return `unreadable`, and if one file's labels seem to count from 1, an error for each shard without a 0 too.
+    """Return the errors `unreadable`, adding one for each other file whose labels may count from 1.
 
-    The labels of those shards may count from 1 as well, and merely never name the last option.
+    That happens only if one error already says so of its file. Any file without a label 0 is then in doubt, since it
+    may merely never name the last option.
     """
     if not any(isinstance(error, LabelsMayCountFromOne) for error in unreadable):
         return unreadable

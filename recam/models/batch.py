@@ -79,9 +79,9 @@ class Batch:
 
 
 def pack(inputs: Sequence[Input], runtime: Runtime, step: int | None = None) -> Batch:
-    """Lay the inputs end to end, and send them to the device without waiting for the copy.
+    """Pack token sequences end to end with no padding, and return them as a `Batch` on the device.
 
-    With a `step`, the batch is filled up to a fixed shape. See `Shape.fixed`.
+    It does not wait for the copy. With a `step`, the batch is filled up to a fixed shape. See `Shape.fixed`.
     """
     lengths = np.array([len(sequence.ids) for sequence in inputs])
     bounds = np.concatenate([[0], lengths.cumsum()])

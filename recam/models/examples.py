@@ -50,7 +50,10 @@ class MultiGapExample:
 
     @classmethod
     def of(cls, gaps: Sequence[Example | Choice]) -> "MultiGapExample":
-        """Join the examples of one row's gaps, and merge those of their inputs that have the same tokens."""
+        """Combine the training examples for all gaps of one text into a single example.
+
+        Those of their inputs that have the same tokens are merged, so that they share a forward pass.
+        """
         parts = {part.input: part for part in share_passes([gap.inputs for gap in gaps])}
 
         def shared(example: Example) -> Example:

@@ -106,14 +106,18 @@ class FineTuning(TrainableModel):
         self._graphs(lambda _: self._backward(recorded), shape, size=len(recorded.batch.ids_T))
 
     def _loss(self, training_pass: TrainingPass) -> Tensor:
-        """Run the model on a pass, and return the weighted sum of its examples' losses."""
+        """Run the model on one packed batch of training examples, and return the weighted sum of their losses."""
         log_scores = self._model.log_scores(training_pass.batch)
         rows_EOG, classes_EOG = training_pass.targets_2EOG
         places_EOG = torch.where(rows_EOG < 0, -1, rows_EOG * log_scores.shape[1] + classes_EOG)
         return (self._example_losses(log_scores, places_EOG, training_pass.rights_E) * training_pass.weights_E).sum()
 
     def _example_losses(self, log_scores: Tensor, places_EOG: Tensor, rights_E: Tensor | None) -> Tensor:
-        """Return each example's loss. `places_EOG` index the flattened scores, and are -1 where there is no target."""
+        """Compute each training example's loss from the model's log-scores.
+
+        That is minus the mean log-score of its targets or, with `rights_E`, the cross-entropy of the right option among
+        its rivals. `places_EOG` index the flattened scores, and are -1 where there is no target.
+        """
         shape = places_EOG.shape
         picked_EOG = log_scores.flatten().gather(0, places_EOG.clamp(min=0).flatten()).view(shape)
         counts_EO = (places_EOG >= 0).sum(-1)
@@ -133,7 +137,7 @@ class FineTuning(TrainableModel):
         return loss
 
     def _hard_negatives(self, log_scores: Tensor, firsts_EO: Tensor, counts_EO: Tensor) -> Tensor:
-        """Return for each example the scores of the likeliest words that begin none of its options.
+        """Return hard negatives for each training example: the scores of the likeliest words that begin no option.
 
         They are taken at the first mask of the example's shortest option.
         """

@@ -32,7 +32,10 @@ class Input:
 
     @property
     def size(self) -> int:
-        """Return how much of a batch's token budget this input takes."""
+        """Return how many tokens this model input counts for when batches are filled.
+
+        That is its length, or more if outputs are wanted at many of its positions.
+        """
         return max(len(self.ids), _TOKENS_PER_WANTED * len(self.wanted))
 
 

@@ -33,7 +33,10 @@ class Int8Linear:
     def __init__(
         self, dtype: torch.dtype, *linears: nn.Linear, activation: str | None = None, sparse_inputs: bool = False
     ) -> None:
-        """Keep `linears` until the first call quantizes them. Pass `sparse_inputs` if an activation feeds them."""
+        """Set up an int8 layer that stands for `linears`, whose weights are quantized only at its first call.
+
+        Pass `sparse_inputs` if an activation feeds them.
+        """
         self._dtype, self._unquantized, self._activation = dtype, linears, activation or "none"
         self._sparse_inputs, self._zero = sparse_inputs, _SPARSE_ZERO if sparse_inputs else _LEVELS // 2
 
@@ -55,7 +58,7 @@ class Int8Linear:
         return fractions.bitwise_right_shift_(_FRACTION_BITS).to(torch.uint8)
 
     def _quantize(self, sample: Tensor) -> None:
-        """Choose the input's scales from `sample`, and quantize the weights to match."""
+        """Calibrate this int8 linear layer: take its input scales from `sample`, and quantize its weights to match."""
         weight = torch.cat([linear.weight.detach() for linear in self._unquantized])
         bias = torch.cat([linear.bias.detach() for linear in self._unquantized])
         mean = sample.mean(0, dtype=torch.float32)
@@ -77,14 +80,17 @@ class Int8Linear:
 
 
 def _smoothed_ranges(peaks: Tensor, weight: Tensor) -> Tensor:
-    """Return each input channel's range, which is wider where small weights make its rounding matter less."""
+    """Return the range over which each input channel of a linear layer is quantized to int8.
+
+    A range is wider where small weights make the channel's rounding matter less.
+    """
     weight_peaks = torch.maximum(weight.amax(0), -weight.amin(0)).clamp(min=1e-6)
     shape = peaks**_SMOOTHING / weight_peaks ** (1 - _SMOOTHING)
     return shape * (peaks / shape).max()
 
 
 def _sparse_ranges(peaks: Tensor) -> Tensor:
-    """Return a range with headroom for each channel of an input that comes from an activation.
+    """Return the int8 quantization range, with headroom, for each channel of an input that comes from an activation.
 
     A channel that was quiet on the sample may answer to a word that the sample lacks.
     """

@@ -59,12 +59,16 @@ class Model:
         return isinstance(self.layers, Roberta)
 
     def log_scores(self, batch: Batch) -> Tensor:
-        """Run the model, and return the log-scores that options are compared by, [wanted positions, classes]."""
+        """Run the model on a batch, and return each class's log-probability at the positions whose output is wanted.
+
+        The shape is [wanted positions, classes]. A discriminator gives its negated logits instead. Options are compared
+        by these scores.
+        """
         logits = self.layers.logits(batch)
         return -logits if self.task is Task.DISCRIMINATOR else logits.log_softmax(-1)
 
     def save(self, weights: dict[str, Tensor], folder: Path) -> None:
-        """Write the starting model and its tokenizer to `folder`, with `weights` in place of its own.
+        """Save a fine-tuned model and its tokenizer to `folder`: the starting model, with `weights` put in.
 
         The starting model is read afresh, since freezing has rounded some of the loaded weights.
         """
@@ -75,7 +79,7 @@ class Model:
         tokenizer.save_pretrained(folder)
 
     def weights_in(self, folder: Path) -> dict[str, Tensor]:
-        """Read the values of the trained weights from a folder that `save` wrote."""
+        """Load the model that `save` wrote to `folder`, and return the values of its trainable weights by name."""
         saved = _open(self.task, folder, training=False)[0].state_dict()
         return {name: saved[name].clone() for name in self.trained_weights}  # the file may be mapped, and be replaced
 
@@ -112,7 +116,7 @@ def load_model(task: Task, folder: Path, runtime: Runtime, recipe: Recipe | None
 
 
 def _in_int8(layers: Roberta, model: Any, tokenizer: PlainTokenizer, limit: int, runtime: Runtime) -> Roberta:
-    """Return an int8 copy of the layers, with scales taken from the bundled sample text."""
+    """Return a copy of recam's RoBERTa layers that computes in int8, calibrated on the bundled sample text."""
     lengths = [min(length, limit) for length in _SAMPLE_LENGTHS]
     inputs = [Input(ids, range(len(ids))) for ids in sample_sequences(tokenizer, lengths, hasattr(model, "lm_head"))]
     # Sums may round differently with another number of threads, and every worker must get the same scales.

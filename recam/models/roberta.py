@@ -47,7 +47,10 @@ class _Layer:
 
     @classmethod
     def of(cls, layer: Any, activation: str, make_linear: Callable[..., Function]) -> "_Layer":
-        """Build a layer from Transformers' one. `make_linear` gets a field's name and the linear layers to fuse."""
+        """Build one of recam's RoBERTa encoder layers from the matching Transformers layer.
+
+        `make_linear` gets a field's name and the linear layers to fuse.
+        """
         attention, output = layer.attention, layer.output
         return cls(
             make_linear("qkv", attention.self.query, attention.self.key, attention.self.value),
@@ -64,7 +67,10 @@ class Roberta:
     """A `Roberta` computes a RoBERTa or XLM-RoBERTa encoder and its head on packed batches."""
 
     def __init__(self, model: Any, runtime: Runtime) -> None:
-        """Build the layers from a Transformers model that is on the device, and that can be dropped afterwards."""
+        """Build recam's own RoBERTa encoder and head from the weights of a Transformers model that is on the device.
+
+        The Transformers model can be dropped afterwards.
+        """
         self.runtime, self._config, self._dropout = runtime, model.config, False
         self._embeddings = model.base_model.embeddings
         self._attend = attend

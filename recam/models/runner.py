@@ -23,7 +23,10 @@ class Runner:
         self._model, self.batcher = model, Batcher(model.runtime, model.uses_our_layers)
 
     def scores(self, inputs: Sequence[Input], top: int = 0) -> list[Output]:
-        """Run the model, and return each input's picked scores and its wanted positions' `top` likeliest classes."""
+        """Run the model on the inputs in batches, and return for each the log-scores of the classes that it asks about.
+
+        Each output also has the `top` likeliest classes at every position whose output the input wants.
+        """
 
         def compute(batch: Batch, _: list[int]) -> list[Tensor]:
             log_scores = self._model.log_scores(batch)

@@ -40,7 +40,11 @@ class Runtime:
 
     @classmethod
     def choose(cls, use_gpu: bool, precision: Precision, tuned_gpu: bool = True) -> "Runtime":
-        """Return the runtime for a CPU or a GPU. The precision "auto" is bf16 where that is native, and else fp32."""
+        """Return a `Runtime`, which holds the torch device and dtype to compute in, for a CPU or a GPU.
+
+        The precision "auto" is bf16 where that is native, and else fp32. Asking for a GPU that torch cannot use is a
+        `UsageError`.
+        """
         if use_gpu and not torch.cuda.is_available():
             raise UsageError(
                 f"Ray offers a GPU, but torch {torch.__version__} cannot use it. "
@@ -51,7 +55,7 @@ class Runtime:
         return cls(device, torch.bfloat16 if bf16 else torch.float32, use_gpu and tuned_gpu)
 
     def for_fast(self) -> "Runtime":
-        """Return the runtime for --fast, which has int8 products where those are faster."""
+        """Return a copy of these device settings for --fast, with int8 products on if this CPU is faster at them."""
         return replace(self, int8=self.on_cpu and has_fast_int8())
 
     @property
@@ -110,7 +114,10 @@ class Runtime:
         return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
 
     def receive(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Copy a result to the host. The caller holds `model_lock`, which other threads may take while it waits."""
+        """Copy a tensor from the device to the CPU, and return the copy.
+
+        The caller holds `model_lock`, which other threads may take while it waits.
+        """
         if self.device.type != "cuda":
             return tensor.cpu()
         # A plain copy would also wait for what those threads queue meanwhile.
@@ -130,7 +137,10 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype is torch.bfloat16)
 
     def describe(self) -> dict[str, Any]:
-        """Return the device's name, the precision and any fallback from the tuned path, for a run's report."""
+        """Return the device's name and the precision, for a run's report.
+
+        On a GPU it also says whether recam's own GPU code is on, and gives the reasons for any fallback from it.
+        """
         cpu = str(torch.cpu.get_capabilities().get("cpu_name") or "CPU")
         description: dict[str, Any] = {
             "device": cpu if self.on_cpu else torch.cuda.get_device_name(self.device),

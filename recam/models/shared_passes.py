@@ -16,7 +16,7 @@ class Part(NamedTuple):
     first_pick: int = 0
 
     def of(self, output: Output) -> Output:
-        """Cut this input's scores and likeliest classes out of the shared pass's output."""
+        """Return this input's own scores and likeliest classes from the output of a forward pass that it shared."""
         if self.shared is self.input:
             return output
         scores = output.scores[self.first_pick : self.first_pick + len(self.input.picks)]
@@ -24,7 +24,10 @@ class Part(NamedTuple):
 
 
 def share_passes(by_gap: Sequence[Sequence[Input]]) -> list[Part]:
-    """Merge those inputs of one row's gaps that have the same tokens, and return a `Part` for each input, in order."""
+    """Merge the model inputs for one text's gaps wherever they have the same tokens, so that they share a pass.
+
+    It returns a `Part` for each input, in order, which says where its results lie in the merged input's output.
+    """
     inputs = [sequence for gap_inputs in by_gap for sequence in gap_inputs]
     if len(by_gap) == 1:
         return [Part(sequence, sequence) for sequence in inputs]

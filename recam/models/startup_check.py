@@ -47,9 +47,10 @@ class Disagreement(Exception):
 def checked(
     build: Callable[[Runtime], Built], check: Callable[[Built], None], name: str, runtime: Runtime
 ) -> Built | None:
-    """Build our layers with Triton's kernels, or else with torch's, and return the first build that passes `check`.
+    """Build recam's own model layers with Triton's kernels, or else with torch's, and return the first sound build.
 
-    The result is None if both fail. Only a GPU is checked. `runtime.fallbacks` gets the reason for each failure.
+    A build is sound if it passes `check`. The result is None if both fail. Only a GPU is checked. `runtime.fallbacks`
+    gets the reason for each failure.
     """
     if not runtime.tuned_gpu:
         return build(runtime)
@@ -72,7 +73,7 @@ def checked(
 
 
 def _build_and_check(build: Callable[[Runtime], Built], check: Callable[[Built], None], runtime: Runtime) -> Built:
-    """Build the layers, check them and return them.
+    """Build a model's layers with `build`, pass them to `check`, which raises if they are wrong, and return them.
 
     This is a function of its own so that a failed build's memory is free for the next.
     """
@@ -131,9 +132,10 @@ def check_roberta(ours: Roberta, model: Any, tokenizer: PlainTokenizer, limit: i
 def check_search(
     ours: BeamSearch, model: Any, beam_config: BeamConfig, tokenizer: PlainTokenizer, limit: int, runtime: Runtime
 ) -> None:
-    """Raise a `Disagreement` unless Transformers finds our search's sample summaries as likely as the search did.
+    """Check recam's own beam search against Transformers on sample passages, and raise a `Disagreement` if it fails.
 
-    Their words are not compared, since rounding may rightly change those.
+    Transformers must find the search's summaries as likely as the search did. Their words are not compared, since
+    rounding may rightly change those.
     """
     starts, config = (ids[: limit - tokenizer.overhead] for ids in tokenizer.ids(_PASSAGES)), model.config
     passages = [np.array([*tokenizer.opening, *ids, *tokenizer.closing]) for ids in starts]
@@ -187,7 +189,7 @@ def _packed(inputs: Sequence[Input], runtime: Runtime) -> Batch:
 
 
 def _rows(tokenizer: PlainTokenizer, limit: int) -> Sequence[np.ndarray]:
-    """Return the token sequences for the check: one of the greatest length, and two short ones.
+    """Return sample token sequences for checking a model's layers: one of the greatest length, and two short ones.
 
     They do not repeat themselves, since that would magnify rounding errors many times.
     """

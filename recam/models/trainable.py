@@ -25,7 +25,10 @@ class TrainableModel(ABC):
 
     @abstractmethod
     def losses(self, examples: Sequence[Any]) -> Iterator[Tensor]:
-        """Yield losses that add up to the sum of the examples' losses, each from a pass that fits the memory."""
+        """Run the model on training examples in passes that fit the memory, and yield each pass's summed loss.
+
+        The yielded losses add up to the sum of all the examples' losses.
+        """
 
     def add_gradients(self, examples: Sequence[Any], scale: float, before_last: Callable[[], None]) -> Iterator[Tensor]:
         """Add the gradients of `scale` times the examples' losses to the weights' `grad`, and yield the loss's parts.
@@ -39,7 +42,10 @@ class TrainableModel(ABC):
             yield loss.detach()
 
     def use_less_memory(self) -> bool:
-        """Make later passes smaller than the one that just ran out of memory. Return False if they cannot be."""
+        """Make later training passes smaller than the one that just ran out of memory.
+
+        It returns True if they are, and False if they cannot be.
+        """
         return False
 
     @abstractmethod
@@ -51,4 +57,7 @@ class TrainableModel(ABC):
 
     @abstractmethod
     def load(self, folder: Path) -> dict[str, Tensor]:
-        """Read the trained weights back from a folder that `save` wrote."""
+        """Read the trained weights from a model folder that `save` wrote, and return them by name.
+
+        The model's own weights stay as they are.
+        """

@@ -30,9 +30,9 @@ class TrainingPass:
 
     @classmethod
     def of(cls, rows: Sequence[Row], scale: float, runtime: Runtime, step: int | None) -> "TrainingPass":
-        """Pack training rows of one kind into a pass, in whose loss each row has the weight `scale`.
+        """Pack training examples of one kind into device tensors for one forward and backward pass.
 
-        With a `step`, the pass is filled up to one of a few fixed shapes.
+        Each row has the weight `scale` in the loss. With a `step`, the pass is filled up to one of a few fixed shapes.
         """
         inputs = [sequence for row in rows for sequence in row.inputs]
         by_row = [row.gaps if isinstance(row, MultiGapExample) else (row,) for row in rows]
@@ -64,7 +64,7 @@ class TrainingPass:
 
     @property
     def tensors(self) -> list[Tensor]:
-        """Return every tensor that the loss reads from a pass of a fixed shape."""
+        """Return every input, target and weight tensor that the loss reads from this fixed-shape training batch."""
         batch = self.batch
         inputs = batch.ids_T, batch.positions_T, batch.bounds, batch.wanted_W
         return [tensor for tensor in (*inputs, self.targets_2EOG, self.weights_E, self.rights_E) if tensor is not None]

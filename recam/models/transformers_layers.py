@@ -65,7 +65,10 @@ class TransformersLayers:
             return self._model(**self._padded(batch)).logits
 
     def _continuations(self, batch: Batch) -> Tensor:
-        """Return the logits at each token of each continuation. An input is read once for all its continuations."""
+        """Run a generative model on each input's candidate continuations, and return the logits at their tokens.
+
+        An input is read once for all its continuations.
+        """
         model, runtime, is_causal = self._model, self._runtime, self._task is Task.CAUSAL_LM
         start = model.generation_config.decoder_start_token_id
         shifted = [
@@ -101,7 +104,10 @@ class TransformersLayers:
             ).logits[0]
 
     def _after_prefixes(self, batch: Batch, written: dict[str, Tensor], owners: Tensor) -> dict[str, Any]:
-        """Run a decoder on each input up to its last token, and return the arguments that go on to `written`."""
+        """Run a causal LM on each prompt up to its last token, to fill a key-value cache for its continuations.
+
+        It returns the arguments with which the model goes on from that cache to the continuations in `written`.
+        """
         # Padded on the left, so that no padding stands between an input and its continuations.
         backwards = padded([sequence.ids[-2::-1] for sequence in batch.inputs], self._tokenizer.pad_id, self._runtime)
         ids_BL, mask_BL = backwards["input_ids"].flip(1), backwards["attention_mask"].flip(1)

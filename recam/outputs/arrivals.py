@@ -27,9 +27,10 @@ RunTasks = Callable[[Callable[[Any, Any], Any], Sequence[Any], Any, Sequence[Fil
 def match_arrivals(
     results: ResultsFolder, unreadable: dict[str, ShardError], with_waiting: bool, run_tasks: RunTasks
 ) -> tuple[list[Arrival], list[Matched]]:
-    """Match the shards that await a verdict with the stored rows, and return those shards and their results.
+    """Match the rows of the input shards that await publication with the rows that are already stored.
 
-    A shard that turns out unreadable is added to `unreadable`, and the others are matched again without it.
+    Return those shards, and for each the counts of its new, published and held rows. A shard that turns out unreadable,
+    or looks emptied or cut by accident, is added to `unreadable`, and the others are matched again without it.
     """
     entries = results.entries
     samples = np.unique(decode_keys(*(version.sample for entry in entries.values() for version in entry.versions)))
@@ -57,7 +58,10 @@ def match_arrivals(
 
 
 def _match(arrivals: Sequence[Arrival], entries: Entries, matcher: Matcher, run_tasks: RunTasks) -> list[Any]:
-    """Match each arriving shard alone, and then match together the shards that rows may have moved between."""
+    """Have workers match each incoming shard's rows with stored rows, and return a result or error for each.
+
+    Each shard is first matched alone. The shards that rows may have moved between are then matched again together.
+    """
 
     def run(tasks: Sequence[MatchTask]) -> list[Any]:
         earlier = [entry for task in tasks for entry in task.others]
@@ -81,7 +85,10 @@ def _match(arrivals: Sequence[Arrival], entries: Entries, matcher: Matcher, run_
 def _joint_task(
     arrivals: Sequence[Arrival], found: Mapping[str, Matched], entries: Entries, matcher: Matcher
 ) -> MatchTask | None:
-    """Return one task with all the shards that rows may have moved between, or None if there are no two such."""
+    """Return one row-matching task for all the shards that rows may have moved between.
+
+    Return None if there are no two such shards.
+    """
     hits = np.unique(concat_keys(matched.sample_hits for matched in found.values()))
     shrunk = {shard_id for shard_id, matched in found.items() if matched.missing}
     copied = [entries[shard_id] for shard_id in shrunk if entries[shard_id].copied_since is not None]

@@ -44,14 +44,15 @@ class Copies:
 
     @property
     def strays(self) -> list[str]:
-        """Return the URIs of the foreign files in predictions/ that a reader would take for results."""
+        """Return the URIs of the files in predictions/ that recam did not write, but that look like results."""
         visible = (name for name in self._present if re.fullmatch(rf"{PREDICTIONS}(/[^._/][^/]*)+", name))
         return [self._uri(name) for name in visible if not re.fullmatch(COPY, name)]
 
     def repair(self) -> None:
-        """Restore each damaged file from its original or its copy, and finish a publication that died.
+        """Restore each damaged file of results from its duplicate, and finish a publication that was interrupted.
 
-        A writer calls this first.
+        The original in data/ and its copy for readers mend each other. A shard that has lost both is noted in
+        `damaged`. A writer calls this first.
         """
         data_files = self._data_files()
         if self._read(_STAMP) != self._stamp(data_files):
@@ -61,9 +62,9 @@ class Copies:
         self._match_log(data_files)
 
     def update(self) -> list[File]:
-        """Make the copies match the log, and delete and return the files that no state needs.
+        """Bring the readers' copies of the results in line with the commit log, and delete the unneeded files.
 
-        A writer calls this last.
+        Return the deleted data files, which neither the present results nor a rollback needs. A writer calls this last.
         """
         data_files = self._data_files()
         originals = {self._uri(file.original) for file in data_files}
@@ -81,9 +82,9 @@ class Copies:
         return deleted
 
     def _match_log(self, data_files: list[_DataFile]) -> bool:
-        """Add and delete copies and write the documents as the log says, and return whether any copy came or went.
+        """Make the readers' copies of the result files, and the JSON documents, agree with the commit log.
 
-        There is no metrics.json while the copies change.
+        Return whether any copy was added or deleted. There is no metrics.json while the copies change.
         """
         head, wanted = self._log.head, {file.copy: file for file in data_files if file.copy}
         missing = [
@@ -113,16 +114,20 @@ class Copies:
         for shard_id, entry in sorted(self._log.entries().items(), key=lambda item: item[1].uri):
             for role, version in entry.by_role.items():
                 for part in version.parts:
-                    of_part = [(PREDICTIONS, f"{part.name}.parquet", part.md5)]
+                    part_files = [(PREDICTIONS, f"{part.name}.parquet", part.md5)]
                     if part.rejected_md5:
-                        of_part.append((REJECTED, f"{part.name}.jsonl", part.rejected_md5))
-                    for place, name, md5 in of_part:
+                        part_files.append((REJECTED, f"{part.name}.jsonl", part.rejected_md5))
+                    for place, name, md5 in part_files:
                         copy = f"{place}/{entry.published_in:08}-{name}" if role == PUBLISHED else None
                         data_files.append(_DataFile(shard_id, f"{DATA}/{name}", copy, md5))
         return data_files
 
     def _mend(self, file: _DataFile) -> bool:
-        """Restore a damaged original from its copy, or mark a damaged copy as missing. Return False if both are bad."""
+        """Repair one file of results from its duplicate, and return whether an intact one of the two exists.
+
+        A damaged original is restored from its published copy. A damaged copy is marked as missing, so that it is made
+        again.
+        """
         has_original = is_intact(self._present.get(file.original), file.md5)
         if not file.copy:
             return has_original
@@ -134,7 +139,10 @@ class Copies:
         return has_original or has_copy
 
     def _stamp(self, data_files: list[_DataFile]) -> bytes:
-        """Return a digest of the listed names and versions of all originals and copies."""
+        """Return a digest of the names and storage versions of all result files and their published copies.
+
+        While it stays the same, the files need not be checked for damage again.
+        """
         found = (self._present.get(name) for file in data_files for name in (file.original, file.copy) if name)
         return digest([file and (files.basename(file.uri), file.version) for file in found]).encode()
 

@@ -34,7 +34,10 @@ class Remainder:
     rows: dict[str, int]  # by status
 
     def rows_by_hold(self, holds: Mapping[str, Hold]) -> dict[str, int]:
-        """Count the remaining rows in each hold, including those that the hold's undone run had published."""
+        """Return how many of a shard's remaining rows are in each hold, a group of rows kept from publication.
+
+        A hold that a rollback made also counts the rows that the undone run had published. Empty holds are left out.
+        """
         statuses = {hold_id: (HELD_IN + hold_id, f"{PUBLISHED_BY}{hold.undone_run}") for hold_id, hold in holds.items()}
         counts = {hold_id: sum(self.rows.get(status, 0) for status in held) for hold_id, held in statuses.items()}
         return {hold_id: rows for hold_id, rows in counts.items() if rows}
@@ -49,7 +52,10 @@ class Departures(NamedTuple):
 def departure_task(
     entries: Entries, copied: Collection[str], gone: Collection[str], removed: Collection[str]
 ) -> DepartureTask | None:
-    """Return a task that looks for the rows of the `copied` shards in those that have arrived since, or None."""
+    """Return a task that searches newer shards for the rows of `copied` shards that are gone or have changed.
+
+    Return None if no such shard exists, or if no shard has arrived since the copies were first noticed.
+    """
 
     def is_outdated(entry: Entry) -> bool:
         return bool(entry.published and entry.published.input_version != entry.latest.input_version)
@@ -65,9 +71,11 @@ def departure_task(
 
 
 def find_remainders(task: DepartureTask, data: str) -> Departures:
-    """Find which rows leave a task's original shards for their copies, and return what is left of each version.
+    """Find the stored rows that have moved from their shards to others, and return what stays in each shard.
 
-    A published row leaves only for a published copy. A gone shard outside a table needs the rule of half.
+    The result also names the shards whose rows' copies are not published yet, and counts the rows that a table has
+    deleted. A published row leaves only for a published copy. A vanished shard that is in no table loses rows only if
+    more than half of them were copied.
     """
     rows = {
         (shard_id, role): read_facts(files_of(data, version))
@@ -96,7 +104,11 @@ def find_remainders(task: DepartureTask, data: str) -> Departures:
 
 
 def _copied_keys(copies: Iterable[Entry], wanted: Keys, data: str) -> dict[str, Keys]:
-    """Return the `wanted` keys that the shards now have, sorted: all under WAITING, the published under PUBLISHED."""
+    """Return which of the `wanted` row hashes occur in the given shards, as two sorted arrays.
+
+    The array under WAITING has all that the shards now have, and the one under PUBLISHED only those that are published
+    too.
+    """
 
     def wanted_keys(version: Version | None) -> Keys:
         keys = read_keys(files_of(data, version))
@@ -112,7 +124,7 @@ def _copied_keys(copies: Iterable[Entry], wanted: Keys, data: str) -> dict[str, 
 
 
 def _count_unmatched(keys: Mapping[str, Keys], pool: Keys) -> Counter[str]:
-    """Count for each shard its keys that find no equal in `pool`, where each key of the pool serves only once."""
+    """Count for each shard its row hashes that find no equal in `pool`, where each of the pool's serves once."""
     shard_ids = np.repeat(np.array(list(keys), object), [len(shard_keys) for shard_keys in keys.values()])
     return Counter(shard_ids[matches(concat_keys(keys.values()), pool) < 0].tolist())
 

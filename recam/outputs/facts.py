@@ -49,9 +49,10 @@ FACT_COLUMNS = (
 
 
 def fill_facts(facts: Facts, places: NDArray[np.int64], table: pa.Table) -> None:
-    """Copy a table of predictions into the facts at `places`, and give all the facts their identities.
+    """Fill an array of per-row records in place, from a table of predictions whose rows belong at `places`.
 
-    The other facts are those of rejected rows. All must have their keys already.
+    The other records are those of rejected rows. Every record also gets an identity, a hash of its content, label and
+    subtask, so all must have their content keys already.
     """
     columns = builtin_names(table.schema)
     facts["status"] = PASSED

@@ -14,7 +14,10 @@ FAST_PLANS = rf"fast/{DIGEST}\.json"
 
 
 def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
-    """Return the stored plan of --fast, or None if it is absent or damaged, since a run can learn it again."""
+    """Return the confidence thresholds and the audit that a folder stores for --fast with these settings.
+
+    Return None if the file is absent or damaged, since a run can learn them again.
+    """
     with suppress(DamagedDocument):
         if document := read_document(_uri(folder, fingerprint), FastDocument):
             return FastDocument.model_validate(document)
@@ -22,18 +25,24 @@ def read_plan(folder: str, fingerprint: str) -> FastDocument | None:
 
 
 def write_plan(folder: str, fingerprint: str, plan: FastDocument, origins: Iterable[Origin]) -> None:
-    """Store the plan of --fast with the shard versions that it is for, so that a resumed run answers alike."""
+    """Write the confidence thresholds of --fast to the output folder, with the shard versions they are for.
+
+    A resumed run can then answer in the same way.
+    """
     content = {**plan.model_dump(mode="json"), "shards": sorted(_digests(origins))}
     write_document(_uri(folder, fingerprint), {"format_version": RESULTS_FORMAT_VERSION, **content})
 
 
 def is_plan_for(plan: FastDocument, origins: Iterable[Origin]) -> bool:
-    """Return whether a stored plan of --fast covers all these versions of shards."""
+    """Return whether the stored thresholds of --fast were chosen for all these versions of input shards."""
     return _digests(origins) <= set(plan.shards)
 
 
 def describe_plan(folder: str, fingerprint: str) -> dict[str, Any]:
-    """Return the key `fast` of metrics.json and of a run's record, or nothing if there is no plan."""
+    """Return the stored thresholds and audit of --fast as a dict with the one key `fast`, or an empty dict.
+
+    The result is merged into metrics.json and into a run's record.
+    """
     plan = read_plan(folder, fingerprint)
     return {"fast": plan.model_dump(mode="json", exclude={"shards"})} if plan else {}
 

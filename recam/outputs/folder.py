@@ -30,7 +30,7 @@ OWN_FILES = f"({SAMPLE}/)?({_OWN_FILES})"
 
 
 def overview(folder: str) -> Overview:
-    """Return a folder's settings, metrics, holds and publications, without reading any rows."""
+    """Return a results folder's settings, metrics, held-back rows and past publications, without reading rows."""
     log = Log.read(folder)
     return _overview_of(log) if log else format_1.overview(folder)
 
@@ -62,7 +62,11 @@ def conflicts(stored: Overview, settings: ScoreSettings) -> Conflicts:
 
 
 def read_log(folder: str, description: dict[str, Any] | None = None) -> Log:
-    """Return a folder's log, for reading only. `description` stands in for a run.json that the folder lacks."""
+    """Return the commit log of a folder of results, for reading only.
+
+    A folder of the old format is converted in a temporary folder. `description` stands in for a run.json that the
+    folder lacks.
+    """
     return Log.read(folder) or format_1.converted_aside(folder, description)
 
 
@@ -72,10 +76,11 @@ def take_over(
     description: dict[str, Any] | None = None,
     check: Callable[[Overview], None] = lambda _: None,
 ) -> tuple[Log, Copies]:
-    """Become the writer of a folder of results whose lease is held, and finish what an earlier writer left undone.
+    """Become the only writer of a results folder, and return its commit log and the keeper of its copies.
 
-    `guard` must ask the storage whether the lease is still held. `check` may raise to refuse the folder, and a folder
-    of an earlier format then stays as it is.
+    A folder of an earlier format is upgraded, and what an earlier writer left undone is finished. The caller must hold
+    the folder's lease, and `guard` must ask the storage whether it still does. `check` may raise to refuse the folder,
+    and a folder of an earlier format then stays as it is.
     """
     while True:
         if not (log := Log.read(folder)):

@@ -111,7 +111,10 @@ _FOOTER = TypeAdapter(_Footer)
 
 
 def overview(folder: str) -> Overview:
-    """Return the overview of a folder without a log. Refuse a folder of format 2 that has lost its log."""
+    """Return the settings, metrics and held-back rows of a results folder that has no commit log.
+
+    Such a folder is empty or has the old format 1. Raise UsageError for a folder of format 2 that has lost its log.
+    """
     run = read_document(files.join(folder, RUN), RunDocument)
     holds = _read_holds(folder) + _read_holds(folder, _REFUSAL)
     has_work = any(list_slices(files.join(folder, place)) for place in (_PUBLISHED, _HELD, _STAGED))
@@ -122,7 +125,10 @@ def overview(folder: str) -> Overview:
 
 
 def converted_aside(folder: str, description: dict[str, Any] | None) -> Log:
-    """Convert a folder of format 1 into a temporary folder and return its log, for a command that only reads."""
+    """Convert results of the old format 1 into a temporary folder, and return the commit log of that copy.
+
+    It is for commands that only read. Raise UsageError if the rows do not add up to those in metrics.json.
+    """
     swap.finish_interrupted(folder, METRICS)
     scratch = tempfile.TemporaryDirectory(prefix="recam-")
     conversion = _Conversion(folder, scratch.name, _description(folder, description), reads_inputs=False)
@@ -137,7 +143,7 @@ def converted_aside(folder: str, description: dict[str, Any] | None) -> Log:
 
 
 def upgrade(folder: str, description: dict[str, Any] | None, guard: swap.LeaseCheck) -> Log:
-    """Convert a folder without a log in place, and return its log, ready for the first commit.
+    """Upgrade a results folder of the old format 1 in place, and return its new, uncommitted commit log.
 
     An empty folder is converted like any other.
     """
@@ -193,7 +199,11 @@ class _Conversion:
             raise UsageError(f"{folder} holds results with other settings, such as {others[0].uri}. Restore its {RUN}.")
 
     def run(self) -> Log:
-        """Write the parts, the pages and the unjudged slices, and return a log whose head is not yet committed."""
+        """Convert a folder's results from format 1 to format 2, and return the new commit log, still uncommitted.
+
+        It writes the data files, the log's records of the shards, and the scored rows that no quality gate has judged
+        yet.
+        """
         converted = Log(self._target, Head(number=0, state=State(self.description), earlier=(), metrics=None))
         old_holds = _read_holds(self._folder)
         entries, holds = self._entries(self._published, self._held, old_holds, _FIRST_COMMIT)
@@ -224,13 +234,16 @@ class _Conversion:
         return converted
 
     def _added_since(self, previous: PreviousDocument) -> set[str]:
-        """Return the ids of the shards that were first published after the publication that .previous/ undoes."""
+        """Return the ids of the shards that an old-format folder gained after the publication it can roll back."""
         origins, added = set(previous.note.get("origins", ())), set(previous.added)
         known = (name for name in self._published if str(name.origin) in origins or f"{_PUBLISHED}/{name}" in added)
         return {name.origin.shard_id for name in self._published} - {name.origin.shard_id for name in known}
 
     def _take_unjudged(self) -> Slices:
-        """Remove from the published slices, and return, those that a run of 0.1.0 wrote and died before judging."""
+        """Remove from the list of published files, and return, those that no quality gate has judged.
+
+        A run of release 0.1.0 leaves such files if it dies between writing and judging them.
+        """
         folder, judged = self._folder, set[str]()
         if not self._published or files.stat(files.join(folder, METRICS)) or files.walk(files.join(folder, "ledger")):
             return {}
@@ -241,7 +254,11 @@ class _Conversion:
     def _entries(
         self, published: Slices, held: Slices, old_holds: list[_Hold], arrived: int
     ) -> tuple[Entries, dict[str, Hold]]:
-        """Convert published and held slices into the log's entries, and the old holds into holds by id."""
+        """Convert an old-format folder's published and held-back result files into records for the commit log.
+
+        Their rows are written as data files of the new format. Return the record of each shard, and the groups of
+        held-back rows by their new ids.
+        """
         groups, entries = by_origin(published), {}
         for origin, found in zip(groups, files.in_parallel(self._version, groups.values()), strict=True):
             if origin.shard_id in entries:
@@ -268,9 +285,10 @@ class _Conversion:
         }
 
     def _with_copies_noted(self, entries: Entries) -> Entries:
-        """Return the entries with `copied_since` set on each shard whose rows seem to be mostly in other shards too.
+        """Return the shards' log records, with `copied_since` set where most rows seem to be in other shards too.
 
-        Format 1 did not notice a compaction. Once it is noted, its rows leave the originals that are gone.
+        Format 1 did not notice when input files were compacted. With this mark, the results of an original that is gone
+        give way to those of its copies.
         """
         if not self._reads_inputs:
             return entries
@@ -289,7 +307,11 @@ class _Conversion:
         }
 
     def _state_before(self, previous: PreviousDocument, later: set[str], converted: Log) -> State:
-        """Return the state before the publication that .previous/ undoes. `later` has the shards added since."""
+        """Rebuild the state that an old-format results folder had before its last publication, and return it.
+
+        It comes from the files that .previous/ keeps for a rollback, and is written in the new format. `later` has the
+        shards added since, which are left out.
+        """
         place, added = files.join(self._folder, previous.place("")).rstrip("/"), set(previous.added)
         description = previous.note["run"] | {"format_version": RESULTS_FORMAT_VERSION}
         restored = list_slices(files.join(place, _PUBLISHED))
@@ -305,9 +327,9 @@ class _Conversion:
         return State(description, converted.store(entries), holds)
 
     def _version(self, slices: Slices, held: Mapping[str, RowRanges] = {}) -> tuple[str, Version] | None:
-        """Write the slices of one origin as a version, and return the shard's URI and the version.
+        """Rewrite one shard's old-format result files as data files of the new format.
 
-        Return None if all the slices are damaged.
+        Return the shard's URI and the description of the written rows, or None if all the old files are damaged.
         """
         if (key := tuple(slices.values())) in self._versions:
             return self._versions[key]
@@ -327,7 +349,10 @@ class _Conversion:
         return self._versions[key]
 
     def _stage(self, slices: Slices) -> None:
-        """Write unjudged slices to slices/ in format 2, so that the next run reuses their answers."""
+        """Convert old-format result files that no quality gate has judged, and write them to slices/.
+
+        The next run then reuses their answers.
+        """
         reader = _SliceReader(self._reads_inputs)
         for name, rows in reader.read(slices, {}):
             if reader.lacked_keys:  # 0.1.0 cut some files into other rows, so its slices only lend their answers
@@ -362,9 +387,10 @@ class _SliceReader:
             yield name, rows.with_statuses(statuses)
 
     def _keys_from_input(self, name: SliceName, table: pa.Table, old: _Footer) -> str:
-        """Return the encoded keys of a slice of 0.1.0, which stored none, by finding its rows in the input.
+        """Return the encoded row hashes for a result file of release 0.1.0, which stored none.
 
-        A row that the input has no longer gets a key that matches nothing.
+        They are computed by finding the file's rows in the input. A row that the input no longer has gets a hash that
+        matches nothing.
         """
         if self._input is None:
             self._input, self.lacked_keys = {}, True
@@ -385,7 +411,10 @@ class _SliceReader:
 
 
 def _traces(row: Question | Rejection) -> set[int]:
-    """Return hashes of what 0.1.0 stored of a row, whether it scored it or rejected it."""
+    """Return the hashes by which an input row can be recognized in the results that release 0.1.0 stored.
+
+    They cover both cases: that the release scored the row, and that it rejected it.
+    """
     if isinstance(row, Rejection):
         return {row.key}
     return {key_of(row.text, *row.options, len(row.passage.split())), key_of(row.text[:200])}

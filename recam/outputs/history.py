@@ -55,7 +55,10 @@ class RunRecord:
 
     @cached_property
     def _uri(self) -> str:
-        """Return the record's URI. It has the run's time, or a later one if an earlier run's clock was ahead."""
+        """Return the URI of this run's record in history/, whose name sorts after those of all earlier records.
+
+        The name has the run's time, or a later one if an earlier run's clock was ahead.
+        """
         name = f"{self.id}.json"
         last = max(map(files.basename, _record_uris(self._folder)), default="")
         if last > name:

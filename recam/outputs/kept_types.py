@@ -13,7 +13,10 @@ class KeptTypes:
         self.inexact: set[str] = set()  # columns with a value that their common type has turned out not to hold
 
     def common(self, schemas: Iterable[pa.Schema]) -> pa.Schema:
-        """Merge schemas into one with the columns that are still kept, each with a type that holds all its values."""
+        """Merge Arrow schemas into one that has only the input columns which --keep-columns still asks for.
+
+        Each column gets a type that holds all its values, which is text if no other does.
+        """
         distinct = list(dict.fromkeys(schemas))
         common = pa.schema([field for field in common_schema(distinct) if is_kept(field.name, self._keep_columns)])
         for name in self.inexact & set(common.names):

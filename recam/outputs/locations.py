@@ -10,7 +10,10 @@ CACHES_IN_OUTPUT = f"(summaries|embeddings)/{_CACHE_FILES}"
 
 
 def output_folder(location: str) -> str:
-    """Normalize an output's location, and refuse a file or a place that Ray deletes after the job."""
+    """Return the canonical form of an output folder's path or URI.
+
+    Raise UsageError if it is a file, or lies in a temporary folder that Ray deletes after the job.
+    """
     output = files.normalize(location)
     if files.in_job_folder(output):
         raise UsageError(

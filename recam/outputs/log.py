@@ -65,7 +65,10 @@ class Log:
         return self.head.state
 
     def entries(self, pages: Iterable[str] | None = None) -> Entries:
-        """Return the shards' entries in the named pages of the log, or by default those of the present state."""
+        """Return the commit log's record of each shard by its id, for the present state or for the given `pages`.
+
+        A page is a file of such records, and a later page overrules the earlier ones.
+        """
         names = list(self.state.pages if pages is None else pages)
         unread = [name for name in names if name not in self._pages]
         self._pages.update(zip(unread, files.in_parallel(self._read_page, unread), strict=True))
@@ -79,7 +82,10 @@ class Log:
         self.writer = self.head.number
 
     def commit(self, **changes: Any) -> None:
-        """Replace log.json with a head that has these `changes`. Raise `LeaseLost` if another writer came first."""
+        """Commit `changes` to a results folder's log, by replacing log.json in one conditional write.
+
+        Raise `LeaseLost` if another writer came first.
+        """
         head = self.head.model_copy(update={**changes, "number": self.head.number + 1})
         self.guard()
         content = _encode(head, f'"write":"{uuid.uuid4().hex}",')
@@ -88,7 +94,11 @@ class Log:
         self.head, self._version = head, version
 
     def commit_state(self, state: State, entries: Entries, **changes: Any) -> None:
-        """Store `entries` and commit them as `state`. Where the published files change, the copies get new names."""
+        """Write the shards' records `entries` to the log, and commit `state` with them as the folder's new state.
+
+        A shard whose published files change is stamped with this commit's number, so that the readers' copies get new
+        names.
+        """
         before = self.entries()
 
         def named(shard_id: str, entry: Entry) -> Entry:
@@ -103,7 +113,10 @@ class Log:
         self.commit(state=state, **changes)
 
     def store(self, entries: Entries, base: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """Write a page of the entries that differ from those in the pages `base`, and return all the pages needed."""
+        """Write a page of the commit log with the shard records that differ from those in the pages `base`.
+
+        Return the names of all the pages that together hold `entries`. Small earlier pages are merged into the new one.
+        """
         before, shared = self.entries(base), list(base)
         changed = {shard_id for shard_id, entry in entries.items() if entry is not before.get(shard_id)}
         changed |= before.keys() - entries.keys()
@@ -120,7 +133,10 @@ class Log:
         return (*shared, name)
 
     def delete_dead_files(self, listing: Iterable[files.File]) -> list[files.File]:
-        """Delete and return those files of data/ that no state needs. A later writer's files are left alone."""
+        """Delete and return the files in data/ that neither the present results nor a rollback needs.
+
+        A later writer's files are left alone.
+        """
         dead: dict[str, list[files.File]] = {}
         for file in listing:
             found = re.fullmatch(DATA_FILE, name := files.relative(file.uri, self.data))

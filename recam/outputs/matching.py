@@ -134,7 +134,11 @@ class _Shard:
 
 
 def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
-    """Give each row of a task's arriving shards the status of the stored row that it matches, and count the results."""
+    """Match the rows of a task's incoming shards with stored rows, and return a summary for each shard.
+
+    A row takes the status of its match, which is published or held back, and is new otherwise. The summary has these
+    statuses, their counts, and how many earlier rows have moved or been lost.
+    """
     shards = [_Shard(arrival, matcher) for arrival in task.arrivals]
     others = [_read_earlier(entry, matcher) for entry in task.others]
     present, are_removed = np.empty(0, FACTS), [entry.uri in matcher.removed for entry in task.others]
@@ -153,12 +157,18 @@ def match(task: MatchTask, matcher: Matcher) -> list[Matched]:
 
 
 def group_of(status: str) -> str:
-    """Return the group that a row's status is judged in, which is PASSED for all published rows."""
+    """Return the group in which the quality gates judge a row that has this status.
+
+    That is PASSED for a row that any run has published, and otherwise the status itself.
+    """
     return PASSED if status.startswith(PUBLISHED_BY) else status
 
 
 def may_have_copies_in(original: Entry, other: Entry) -> bool:
-    """Return whether the shard `other` has arrived since rows of `original` were first seen to be copied."""
+    """Return whether the shard `other` may hold copies of the rows of the shard `original`.
+
+    That is so if it has arrived since those rows were first seen to be copied.
+    """
     return original.copied_since is not None and other.arrived >= original.copied_since and other.uri != original.uri
 
 
@@ -167,7 +177,11 @@ def _is_copy(entry: Entry, arrivals: Iterable[Arrival]) -> bool:
 
 
 def _read_earlier(entry: Entry | None, matcher: Matcher) -> _EarlierRows:
-    """Read the facts of a shard's stored rows. A row that is in both its versions is there once, as published."""
+    """Read the hashes, labels, answers and statuses of a shard's stored rows, the published ones first.
+
+    A row that is also in the version that awaits publication is there once, as published. A new or damaged shard gives
+    no rows.
+    """
     if not entry or entry.uri in matcher.damaged:
         return _EarlierRows(np.empty(0, FACTS), 0, [])
     published, waiting = (read_facts(files_of(matcher.data, version)) for version in (entry.published, entry.waiting))
@@ -179,7 +193,10 @@ def _read_earlier(entry: Entry | None, matcher: Matcher) -> _EarlierRows:
 
 
 def _places_in(rows: Facts, pool: Facts) -> NDArray[np.int64]:
-    """Return for each row the index in `pool` of an identical row, or else of a held row with its text, or else -1."""
+    """Return for each row the index of its match among the stored rows `pool`, or -1 if it has none.
+
+    A match is an identical row, or else a held-back row with the same text. Each stored row matches at most once.
+    """
     places = matches(rows["identity"], pool["identity"])
     is_free = is_held(pool)
     is_free[places[places >= 0]] = False
@@ -190,9 +207,10 @@ def _places_in(rows: Facts, pool: Facts) -> NDArray[np.int64]:
 
 
 def _take_statuses(rows: Facts, pool: Facts, relabelled: Counter[str]) -> NDArray[np.int64]:
-    """Give each row the status of its match in `pool`, and return the matches' indices, or -1 for none.
+    """Copy to each row the publication status of the stored row in `pool` that it matches.
 
-    The status of each match with another label or subtask is entered in `relabelled`, which counts the lost labels.
+    Return the matches' indices, with -1 for none. The status of each match with another label or subtask is entered in
+    `relabelled`, which counts the lost labels.
     """
     places = _places_in(rows, pool)
     is_matched, earlier = places >= 0, pool[places[places >= 0]]
@@ -205,7 +223,10 @@ def _take_statuses(rows: Facts, pool: Facts, relabelled: Counter[str]) -> NDArra
 
 
 def _match_across(shards: Sequence[_Shard], others: Sequence[_EarlierRows], are_removed: Sequence[bool]) -> None:
-    """Give the arrivals' rows that are still new the statuses of the rows that have moved or been copied to them."""
+    """Match the incoming shards' still unmatched rows with stored rows that have moved or been copied to them.
+
+    Each matched row takes the status of the stored one in place, so that it no longer counts as new.
+    """
     are_new = [shard.rows["status"] == NEW for shard in shards]
     new = np.concatenate([shard.rows[is_new] for shard, is_new in zip(shards, are_new, strict=True)])
     new_keys = np.sort(new["key"])
@@ -227,7 +248,11 @@ def _match_across(shards: Sequence[_Shard], others: Sequence[_EarlierRows], are_
 
 
 def _summarize(shard: _Shard, context: _Context, spoiled: Spoiled, matcher: Matcher) -> Matched:
-    """Reduce a shard's matched rows to the statuses and counts that the driver needs."""
+    """Summarize how one incoming shard's rows matched the stored rows, in a form small enough for the driver.
+
+    The result has each row's status, the counts of new, published and held-back rows, and how many earlier rows have
+    moved or been lost.
+    """
     rows = shard.rows
     statuses = Statuses.pack(rows["status"].tolist())
     groups = statuses._replace(names=tuple(map(group_of, statuses.names))).unpack()
@@ -254,9 +279,10 @@ def _summarize(shard: _Shard, context: _Context, spoiled: Spoiled, matcher: Matc
 
 
 def _fates(shard: _Shard, context: _Context) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
-    """Return the fate of each of a shard's earlier scored rows, and whether only other shards now have the row.
+    """Return two arrays that say what has become of each scored row that a shard had before.
 
-    A row's fate is the status of the row that now has its text, or LOST.
+    The first has the status of the row that now has its text, or LOST. The second says whether only other shards now
+    have the row.
     """
     keys = shard.earlier.rows["key"][shard.earlier.rows["scored"]]
     scored = shard.rows[shard.rows["scored"]]
@@ -278,7 +304,10 @@ def _count_published_fates(shard: _Shard, fates: NDArray[np.object_]) -> Counter
 
 
 def _compare_systems(shard: _Shard, is_unchanged: NDArray[np.bool_]) -> tuple[Counts, Counts]:
-    """Count the new system's answers and the old system's, on the unchanged rows that neither was trained on."""
+    """Return the accuracy counts of a new system and of the old one that it would replace, on one shard.
+
+    Only the unchanged rows count that neither system was trained on.
+    """
     new, old = shard.rows[is_unchanged], shard.earlier.rows[shard.places[is_unchanged]]
     is_fair = new["scored"] & ~new["seen"] & ~old["seen"]
     return count(new[is_fair]), count(old[is_fair])

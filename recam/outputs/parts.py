@@ -86,7 +86,7 @@ def files_of(data: str, version: Version | None) -> tuple[File, ...]:
 
 
 def read_groups(stored: Sequence[File], columns: Iterable[str] | None = None) -> Iterator[list[StoredRows]]:
-    """Read files of results in order, and yield their contents in groups that are the size of one part."""
+    """Read files of results in order, and yield their contents in groups small enough to join into one file."""
     for group in chunks(stored, SLICES_PER_PART, lambda file: file.size, _PART_BYTES):
         if len(group) == 1:
             yield [StoredRows.read(group[0].uri, columns)]
@@ -107,18 +107,21 @@ def read_facts(stored: Sequence[File]) -> Facts:
 
 
 def rewrite(data: str, uri: str, version: Version, columns: pa.Schema, statuses: Statuses | None = None) -> WriteTask:
-    """Return a task that writes a stored version again, with these kept columns and statuses."""
+    """Return a task for a worker to rewrite a shard's stored results, with these input columns and statuses."""
     return WriteTask(uri, version.input_version, files_of(data, version), columns, statuses, version.reusable)
 
 
 def write_version(task: WriteTask, writer: Writer) -> Written:
-    """Join a task's files into parts in data/, with the rows' new statuses and without those that are LEFT_OUT."""
+    """Merge the result files of one shard into new files in data/, and return a description of what was written.
+
+    The rows get the task's publication statuses, and those marked LEFT_OUT are dropped.
+    """
     statuses = task.statuses.unpack() if task.statuses else np.empty(0, object)
 
     def with_statuses(rows: StoredRows) -> StoredRows:
         nonlocal statuses
-        of_file, statuses = np.split(statuses, [rows.footer.counts.rows])
-        return rows.with_statuses(of_file).only(of_file != LEFT_OUT)
+        file_statuses, statuses = np.split(statuses, [rows.footer.counts.rows])
+        return rows.with_statuses(file_statuses).only(file_statuses != LEFT_OUT)
 
     def joined() -> Iterator[StoredRows]:
         for group in read_groups(task.files):
@@ -128,7 +131,10 @@ def write_version(task: WriteTask, writer: Writer) -> Written:
 
 
 def join(group: Sequence[StoredRows], columns: pa.Schema, writer: Writer) -> StoredRows:
-    """Concatenate the rows and the footers of several files, and give them the kept columns `columns`."""
+    """Concatenate the contents of several result files into one, with their counts and rejected rows added up.
+
+    The columns that are copied from the input are cast to the schema `columns`.
+    """
 
     def as_stored(rejection: Rejection) -> Rejection:
         kept = {name: cell for name, cell in (rejection.kept or {}).items() if is_kept(name, writer.keep_columns)}
@@ -158,7 +164,11 @@ def join(group: Sequence[StoredRows], columns: pa.Schema, writer: Writer) -> Sto
 
 
 def store_version(joined: Iterable[StoredRows], input_version: str, writer: Writer, reusable: bool = True) -> Written:
-    """Write each item of `joined` as one part in data/, and return the version that the parts make up."""
+    """Write each batch of rows in `joined` as a Parquet file in data/, with a list of any rejected rows.
+
+    Return the description of the shard version that the files make up, how many of its rows this run answered, and
+    which of the writer's sampled row hashes it has.
+    """
     parts, keys, counts, breakdown, first_rejection = [], [], Counts(), Breakdown(), None
     published_by, answered, columns, digests = Counter[str](), 0, "", []
     for rows in joined:

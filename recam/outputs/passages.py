@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 def with_passages(run: FinishedRun, mistakes: Sequence[PredictionRow], looks_up: bool) -> list[PredictionRow]:
-    """Add `passage` to each row: a stored excerpt, or with `looks_up` the text from a kept column or the input."""
+    """Return the prediction rows, each with the text of its passage added under `passage`.
+
+    That is the stored excerpt, or with `looks_up` the whole text from a kept column or from the input file.
+    """
     found: dict[tuple[str, int], str] = {}
     if looks_up:
         for uri, rows in group_by(mistakes, lambda row: row["source"]).items():
@@ -58,7 +61,10 @@ def _passages(run: FinishedRun, uri: str, rows: Sequence[PredictionRow]) -> dict
 
 
 def _read_rows(uri: str, columns: Columns, numbers: Sequence[int]) -> Iterator[Question | Rejection]:
-    """Yield each gap of the input rows with these numbers, if the shard still exists."""
+    """Read the rows with these numbers from an input file, and yield a question or a rejection for each gap.
+
+    A file that no longer exists gives nothing.
+    """
     if not numbers or not (shard := files.stat(uri)):
         return
     reader = SliceReader()

@@ -32,7 +32,10 @@ class ScoredRow(NamedTuple):
 def scored(
     row: Question | Rejection, outcome: Answer | Rejection, provenance: Mapping[str, Any], seen: bool = False
 ) -> ScoredRow:
-    """Combine an input row and its outcome into the row to store. `provenance` has columns such as `run`."""
+    """Combine an input row and its answer or rejection into the row of results to store.
+
+    `provenance` has further columns, such as `run`.
+    """
     if isinstance(outcome, Rejection):
         return ScoredRow(row.row, row.gap_number, content_key(row), outcome, row.kept)
     assert isinstance(row, Question)
@@ -78,7 +81,10 @@ def answer_of(row: PredictionRow) -> Answer:
 
 
 def _shortened(cells: Cells | None, taken: set[str]) -> dict[str, Any] | None:
-    """Return a rejected row's kept cells with long values cut, since the footer is read whole and often."""
+    """Return the input cells that are stored with a rejected row, with long values cut short.
+
+    They go into a Parquet footer, which is read whole and often.
+    """
 
     def short(cell: Any) -> Any:
         text = as_text(cell) or ""

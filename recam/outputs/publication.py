@@ -66,7 +66,11 @@ class Publication:
         self.mixed_columns: list[str] = []  # kept columns that are text because the shards disagree
 
     def prepare(self, unreadable: dict[str, ShardError]) -> None:
-        """Match and judge the scored shards, write their versions, and work out the entries of the next state."""
+        """Prepare the publication of a run's scored shards, without changing anything that a reader sees.
+
+        It matches their rows with the stored ones, applies the quality gates, writes the new data files, drops the rows
+        that have moved or are pruned, and works out the shards' records for the next commit.
+        """
         results, rules, self.unreadable = self._results, self._rules, dict(unreadable)
         before, holds = published_counts(results.entries), self._log.state.holds
         newly_gone = results.look_for_gone()
@@ -100,7 +104,10 @@ class Publication:
         self._prune(self._prunable() - awaiting)
 
     def commit(self, hardware: list[dict[str, Any]], seconds: dict[str, float]) -> None:
-        """Commit the prepared state to the log, or the refusal of an overwrite, and delete the slices that are done."""
+        """Publish the prepared results by committing them to the folder's log, and delete the finished work files.
+
+        If the quality gates refused an overwrite, only that refusal is committed.
+        """
         log, results, state = self._log, self._results, self._log.state
         if hold := self.verdict.refusal:
             pairs = zip(self._arrivals, self._found, strict=True)
@@ -130,7 +137,7 @@ class Publication:
         results.delete_slices(self.entries, clears_others)
 
     def _require_whole(self, found: Sequence[Matched]) -> None:
-        """Refuse an overwrite if a shard is unreadable, or if no row could be scored."""
+        """Raise UsageError to stop an --overwrite if an input shard is unreadable, or if no row could be scored."""
         why = next(map(str, self.unreadable.values()), None)
         if not why and not any(matched.total.scored for matched in found):
             reasons = (matched.first_rejection.reason for matched in found if matched.first_rejection)
@@ -139,7 +146,11 @@ class Publication:
             raise UsageError(f"{why}\nThe earlier results in {self._results.folder} were not overwritten.")
 
     def _write(self) -> set[str]:
-        """Write the arrivals' versions, give all published ones the same columns, and return the copied shards' ids."""
+        """Write the incoming shards' results as data files, and update the shards' records for the next commit.
+
+        Stored files are rewritten where needed, so that all published ones have the same columns. Return the ids of the
+        shards whose rows may now be in other shards too.
+        """
         results = self._results
         self.entries = results.carried_over() if results.overwrites else dict(results.entries)
         self.added, self.lost = [], {}
@@ -155,7 +166,7 @@ class Publication:
         return self._mark_copied(placed, samples, written)
 
     def _place_arrivals(self) -> list[_Placed]:
-        """Decide for each arriving shard whether it is published or waits."""
+        """Return each incoming shard with the decision whether its results are published now or held back."""
         columns, placed = self._published_columns(self.entries.values()), []
         for arrival, matched in zip(self._arrivals, self._found, strict=True):
             if self._results.overwrites:
@@ -167,7 +178,10 @@ class Publication:
         return placed
 
     def _choose_columns(self, placed: Sequence[_Placed]) -> pa.Schema:
-        """Return the kept columns that all published files are to have, and note which of them become text."""
+        """Return the schema of the copied input columns that all published files are to share.
+
+        The columns that become text because the shards disagree on their type are noted in `mixed_columns`.
+        """
         published = {arrival.shard_id: matched for arrival, matched, placement in placed if placement.is_published}
         staying = (entry for shard_id, entry in self.entries.items() if shard_id not in published)
         schemas = [schema for matched in published.values() for schema in matched.schemas]
@@ -183,7 +197,11 @@ class Publication:
     def _enter(
         self, arrival: Arrival, matched: Matched, placement: Placement, columns: pa.Schema
     ) -> dict[VersionId, WriteTask]:
-        """Update an arriving shard's entry, and return the tasks that write the versions which it then lacks."""
+        """Update an incoming shard's record for the commit log, and return the tasks that write its data files.
+
+        There is a task for the rows to publish, one for the version that is held back, both or neither. The shard is
+        also noted in `added` or `lost` if it gains or loses published rows.
+        """
         shard_id, held, overwrites = arrival.shard_id, self.verdict.held, self._results.overwrites
 
         def task(columns: pa.Schema, leaves_held_out: bool) -> WriteTask:
@@ -218,7 +236,7 @@ class Publication:
         return tasks
 
     def _column_changes(self, columns: pa.Schema) -> dict[VersionId, WriteTask]:
-        """Return tasks that rewrite the stored versions whose kept columns are not what they should now be."""
+        """Return tasks that rewrite the stored results whose copied input columns differ from those now wanted."""
         tasks = {}
         for shard_id, entry in self.entries.items():
             for role, version in entry.by_role.items():
@@ -229,14 +247,18 @@ class Publication:
         return tasks
 
     def _samples_by_shard(self) -> dict[str, list[str]]:
-        """Return the encoded key samples of each shard's stored and arriving versions."""
+        """Return for each shard id the encoded samples of row hashes, from its stored and its incoming results."""
         samples = {shard_id: [version.sample for version in entry.versions] for shard_id, entry in self.entries.items()}
         for arrival, matched in zip(self._arrivals, self._found, strict=True):
             samples[arrival.shard_id].append(matched.sample)
         return samples
 
     def _write_all(self, tasks: dict[VersionId, WriteTask], samples: Keys | None = None) -> dict[VersionId, Written]:
-        """Have workers write the versions, and put those in the entries. Each reports which of `samples` it has."""
+        """Have workers write shards' results as data files, and enter the written versions in the shards' records.
+
+        Return each task's outcome, which also says which of the row hashes `samples` it has. A published version whose
+        rows are unchanged keeps its old files.
+        """
         log, results = self._log, self._results
         undoable = {self._run, *(state.run for state in log.head.states if state.run)}
         writer = Writer(log.data, log.writer, undoable, self._run, results.row_format.keep_columns)
@@ -257,7 +279,10 @@ class Publication:
     def _mark_copied(
         self, placed: Sequence[_Placed], samples: Mapping[str, list[str]], written: Mapping[VersionId, Written]
     ) -> set[str]:
-        """Set `copied_since` on the shards whose rows may now be in other shards too, and return their ids."""
+        """Mark the shards whose rows may now be in other shards too, and return their ids.
+
+        The mark is `copied_since` in a shard's record, which has the commit from which on copies may have arrived.
+        """
         copied = self._sampled_in_arrivals(samples, written)
         for arrival, matched, placement in placed:
             if matched.moved_out and not placement.is_published:
@@ -269,7 +294,7 @@ class Publication:
         return copied
 
     def _sampled_in_arrivals(self, samples: Mapping[str, list[str]], written: Mapping[VersionId, Written]) -> set[str]:
-        """Return the ids of the shards whose sampled keys suggest that other, arriving shards have copies of them."""
+        """Return the ids of the shards whose rows seem to recur in other, incoming shards, going by sampled hashes."""
         arrived = {arrival.shard_id for arrival in self._arrivals}
         # WAITING sorts after PUBLISHED, so a shard's latest version wins.
         hits = {
@@ -292,9 +317,11 @@ class Publication:
         return {shard_id for shard_id, entry in self.entries.items() if entry.uri in self._results.removed}
 
     def _depart(self, suspects: set[str]) -> set[str]:
-        """Remove from the shards `suspects` the stored rows that their files have no longer, and that have copies.
+        """Remove from the results of the shards `suspects` the rows that have moved to other shards.
 
-        Return the ids of the shards that keep published rows because the copies of those are not published yet.
+        Those are rows that the shard's input file no longer has and another shard does. They are counted in `moved`, or
+        in `lost` if a table deleted them. Return the ids of the shards that keep published rows because the copies of
+        those are not published yet.
         """
         if not (task := self._departure_task(suspects)):
             return set()
@@ -312,7 +339,10 @@ class Publication:
         return departures.awaiting
 
     def _departure_task(self, suspects: set[str]) -> DepartureTask | None:
-        """Mark those of the copied shards among `suspects` that are gone, and return the task that finds their rows."""
+        """Return the task that finds which rows of the shards `suspects` have moved to other shards, or None.
+
+        Only shards that are known to have copies count. Those whose input files have vanished are marked as gone.
+        """
         entries, results = self.entries, self._results
         intact = entries.keys() - results.damaged
         copied = {shard_id for shard_id in suspects & intact if entries[shard_id].copied_since is not None}
@@ -323,7 +353,10 @@ class Publication:
         return departure_task(usable, copied, gone, results.removed)
 
     def _write_remainders(self, remainders: Mapping[VersionId, Remainder]) -> None:
-        """Replace each version that rows leave with one of its remaining rows, or drop it if none remains."""
+        """Rewrite the stored results of shards whose rows have moved elsewhere, with only the rows that remain.
+
+        A stored version in which no row remains is dropped from its shard's record.
+        """
         tasks = {}
         for (shard_id, role), remainder in remainders.items():
             entry = self.entries[shard_id]
@@ -340,11 +373,18 @@ class Publication:
 
     @property
     def _may_prune(self) -> bool:
-        """Return whether --prune applies. It does not while a shard is unreadable, which may be a renamed one."""
+        """Return whether the run may remove the results of vanished input shards, as --prune asks.
+
+        It may not while a shard is unreadable, since that may be a renamed one.
+        """
         return self._rules.prune and not self.unreadable
 
     def _prunable(self) -> set[str]:
-        """Return the shards whose results go if they are gone: all with --prune, and else those that tables dropped."""
+        """Return the ids of the shards whose results may be removed if their input files have vanished.
+
+        With --prune that is all of them. Otherwise it is the files that a table has dropped, unless a shard that may
+        replace them is held back or unreadable.
+        """
         if self._may_prune:
             return set(self.entries)
         dropped = self._dropped_by_tables()
@@ -355,7 +395,10 @@ class Publication:
         return dropped
 
     def _prune(self, prunable: set[str]) -> None:
-        """Delete the entries of those `prunable` shards that are gone, and note what they had published."""
+        """Drop from the next commit the results of those `prunable` shards whose input files have vanished.
+
+        Each that had published rows is noted in `pruned`, or in `lost` if a table dropped it.
+        """
         results = self._results
         if results.overwrites:
             left_out = (entry for shard_id, entry in results.entries.items() if shard_id not in self.entries)

@@ -56,12 +56,15 @@ class QuestionFolder:
         return swap.Conflicts(conflict="questions from other inputs or settings" if is_other else None)
 
     def missing(self, parts: Sequence[Slice]) -> list[Slice]:
-        """Return the slices of the input whose questions are neither staged nor published."""
+        """Return the slices of input rows for which no generated questions have been written yet."""
         present = self._shards()
         return [part for part in parts if self._name(part) not in present]
 
     def write(self, part: Slice, made: Sequence[Question | Rejection]) -> None:
-        """Stage a slice's questions, and the list of its unused passages."""
+        """Write the questions generated from one slice of input rows to the staging folder, as a Parquet file.
+
+        The passages that gave no question are listed in a file beside it.
+        """
         name = self._name(part)
         if rejections := sorted((row for row in made if isinstance(row, Rejection)), key=lambda row: row.row):
             files.write(files.join(self.staging, listing_name(name)), b"".join(map(rejection_line, rejections)))
@@ -70,7 +73,10 @@ class QuestionFolder:
         write_questions(files.join(self.staging, str(name)), iter(questions), len(questions), GENERATED)
 
     def count(self, parts: Sequence[Slice]) -> tuple[int, int, Rejection | None]:
-        """Return the slices' number of questions, their number of unused passages, and the first unused passage."""
+        """Return how many questions were generated from these slices of input, and how many passages gave none.
+
+        The third value is the rejection of the first such passage, or None.
+        """
         names, listings, shards = list(map(self._name, parts)), self._listings(), self._shards()
         unused, first = 0, None
         for listing in filter(None, (listings.get(listing_name(name)) for name in names)):
@@ -81,7 +87,11 @@ class QuestionFolder:
         return _questions({name: shards[name] for name in names}).total(), unused, first
 
     def publish(self, parts: Sequence[Slice], record: dict[str, Any], overwrite: bool, guard: swap.LeaseCheck) -> None:
-        """Swap in the questions of these slices, in place of all others in the folder."""
+        """Publish the questions generated from these slices of input, replacing all others in the output folder.
+
+        The files change in one step. Without `overwrite`, it refuses to replace questions from other inputs or
+        settings, or those of an input that now gives fewer.
+        """
         shards, listings = self._shards(), self._listings()
         current = {name: shards[name] for name in map(self._name, parts)}
         wanted = {str(name): file for name, file in current.items()}
@@ -105,7 +115,10 @@ class QuestionFolder:
         swap.publish(self._folder, change, conflicts if conflicts.conflict else self._losses(current), overwrite, guard)
 
     def _losses(self, current: Slices) -> swap.Conflicts:
-        """Return a conflict if an input gives fewer questions than it did, since it may have been emptied or cut."""
+        """Check whether an input file now gives fewer generated questions than the folder holds from it.
+
+        Return a conflict that says so, since the file may have been emptied or cut, and otherwise an empty one.
+        """
         before = _questions({name: file for name, file in list_slices(self._folder).items() if name not in current})
         now = _questions({name: file for name, file in current.items() if name.origin.shard_id in before})
         for uri, origin in self._origins.items():

@@ -53,7 +53,10 @@ def _read_previous(folder: str) -> PreviousDocument:
 
 
 def _restoring(folder: str, previous: PreviousDocument) -> swap.Change:
-    """Return the change that moves the replaced files back, and discards the files that were added since."""
+    """Return the file moves and deletions that would roll a folder back to before its last replacement.
+
+    They put the replaced files back, and discard the files that were added since.
+    """
     restored = {name: previous.place(name) for name in previous.replaced}
     marker = {} if previous.marker in restored else {previous.marker: b""}
     # Questions that were generated since then would double the restored ones, or have other settings.

@@ -41,7 +41,10 @@ class ShardWork:
 
 
 def describe_run(settings: ScoreSettings, row_format: RowFormat) -> dict[str, Any]:
-    """Return the content of run.json, without the hardware."""
+    """Return the description of a run for run.json: its settings, input format and library versions.
+
+    The hardware is added later.
+    """
     return {
         "format_version": RESULTS_FORMAT_VERSION,
         "versions": library_versions(),
@@ -90,15 +93,18 @@ class ResultsFolder:
         self._is_there: dict[str, bool] = {}  # by URI, for shards that are not listed
 
     def begin(self) -> None:
-        """Commit this run's settings to a folder without results, before the first slice is written.
+        """Commit this run's settings to the log of a folder that has no results yet, before any row is written.
 
-        A second try then knows the settings and the hub's revisions.
+        A second try then knows the settings and the revisions of the hub's models.
         """
         if not self.entries and self.log.state.description != self.description:
             self.log.commit(state=replace(self.log.state, description=self.description))
 
     def work(self) -> list[ShardWork]:
-        """Return the work for each shard that has slices left to score."""
+        """Return a work item for each input shard that still has rows to score.
+
+        An item names the shard's finished slices of rows, and the files with answers that may be reused.
+        """
         return [
             self._work(shard, origin)
             for shard, origin in self.outdated.items()
@@ -121,25 +127,29 @@ class ResultsFolder:
         return states
 
     def rows_of_same_file(self, shard: File) -> int | None:
-        """Return a shard's number of rows if its present version has results, and otherwise None."""
+        """Return an input shard's number of rows if results are stored for its present content, and otherwise None."""
         origin = self.origins[shard]
         entry = self._same_system.get(origin.shard_id)
         return entry.latest.counts.input_rows if entry and entry.latest.input_version == origin.version else None
 
     def answered_rows(self, shard: File) -> int:
-        """Return how many rows a shard had when this system last scored it, under this name or another, or 0."""
+        """Return how many rows an input shard had when it was last scored with this run's settings, or 0 if never.
+
+        A shard that has since been renamed is recognized by its content.
+        """
         origin = self.origins[shard]
         entry = self._same_system.get(origin.shard_id) or self._by_input_version.get(origin.version)
         return entry.latest.counts.input_rows if entry else 0
 
     def scored_slices(self, shard: File) -> int:
-        """Return how many of a shard's slices are scored, and not yet judged."""
+        """Return how many slices of a shard's rows are already scored, and still await the quality gates."""
         return len(self._slices.get(self.origins[shard], {}))
 
     def arrivals(self, unreadable: Collection[str], with_waiting: bool) -> list[Arrival]:
-        """Return the shards that await a verdict: those whose slices are all scored, and then those that have waited.
+        """Return the shards whose scored rows the quality gates are now to judge.
 
-        The waiting shards come only along with others, in an overwrite, or if `with_waiting` is true.
+        First come those that this run has finished scoring, and then those that earlier runs held back. The latter come
+        only along with others, in an overwrite, or if `with_waiting` is true.
         """
         self._slices, arrivals = by_origin(list_slices(self.slice_folder)), {}
         for shard, origin in self.outdated.items():
@@ -159,7 +169,10 @@ class ResultsFolder:
         return list(arrivals.values())
 
     def carried_over(self) -> Entries:
-        """Return the entries of unlisted shards that an overwrite keeps: its system's results that were rolled back."""
+        """Return the log records of the shards that an --overwrite keeps although they are not among its inputs.
+
+        They are earlier results with this run's settings, which a rollback has withdrawn.
+        """
         return {
             shard_id: Entry(entry.uri, entry.published)
             for shard_id, entry in self._same_system.items()
@@ -167,7 +180,7 @@ class ResultsFolder:
         }
 
     def vanished(self) -> list[str]:
-        """Return the URIs of the shards that have published rows, and are not listed."""
+        """Return the URIs of the shards that have published results, but are not among this run's inputs."""
         unlisted = (self.entries[shard_id] for shard_id in self.entries.keys() - self.shards.keys())
         return sorted(entry.uri for entry in unlisted if entry.published)
 
@@ -185,7 +198,10 @@ class ResultsFolder:
         return set(compress(uris, (not self._is_there[uri] for uri in uris.values())))
 
     def look_for_gone(self) -> set[str]:
-        """Update `gone` in the entries of shards with waiting or copied rows, and return the ids where it changed."""
+        """Check whether the input files of shards with held-back or copied rows have vanished or come back.
+
+        Update the flag `gone` in those shards' records, and return the ids of the shards where it changed.
+        """
         entries = self.entries
         watched = (shard_id for shard_id, entry in entries.items() if entry.waiting or entry.copied_since is not None)
         changed = self.gone_among(shard_id for shard_id in watched if not entries[shard_id].gone)
@@ -195,7 +211,10 @@ class ResultsFolder:
         return changed
 
     def require_complete_listing(self, prune: bool) -> None:
-        """Refuse a --prune or --overwrite that would remove the results of a shard that the run was not given."""
+        """Raise UsageError if --prune or --overwrite would wrongly remove the results of a shard not in the inputs.
+
+        That is so if its file still exists or may lie behind a broken link, or if an overwrite lacks --prune.
+        """
         if not prune and not self.overwrites:
             return
         flag, known = "--prune" if prune else "--overwrite", self._known()
@@ -217,7 +236,10 @@ class ResultsFolder:
             )
 
     def delete_slices(self, entries: Entries, prune: bool) -> None:
-        """Delete the slices of shards that are now stored, and with `prune` those of other shards or settings too."""
+        """Delete the intermediate result files in slices/ of the shards whose rows are now committed.
+
+        With `prune`, those of other shards or other settings are deleted too.
+        """
 
         def is_needless(origin: Origin) -> bool:
             if origin.fingerprint != self.fingerprint or origin.shard_id not in self.shards:
@@ -230,7 +252,7 @@ class ResultsFolder:
         files.tidy(self.slice_folder)
 
     def _known(self) -> Entries:
-        """Return the present state's entries, together with any that a rollback withdrew from this run's system."""
+        """Return the log's records of the shards, with any for this run's settings that a rollback has withdrawn."""
         return self._same_system | self.entries
 
     def _exists_unlisted(self, uri: str) -> bool:
@@ -281,6 +303,10 @@ class ResultsFolder:
 
     @cached_property
     def _slice_origins(self) -> Mapping[str, list[Origin]]:
-        """Return the origins of this system's slices, indexed both by shard id and by input version."""
+        """Return an index of the intermediate result files that were scored with this run's settings.
+
+        It maps each shard id, and each digest of a shard's content, to the origins (shard, content and settings) of
+        such files.
+        """
         origins = [origin for origin in self._slices if origin.fingerprint == self.fingerprint]
         return grouped((key, origin) for origin in origins for key in (origin.shard_id, origin.version))

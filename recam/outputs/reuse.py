@@ -41,7 +41,10 @@ class ReusableShards:
         return any(other_id != shard_id for other_id in self._shard_ids)
 
     def holding(self, keys: Keys, apart_from: str) -> list[File]:
-        """Return the files of the shards that have one of `keys` in their samples, except the shard `apart_from`."""
+        """Return the result files of the stored shards that seem to have some of the rows with the hashes `keys`.
+
+        It goes by a small sample of each shard's hashes. The shard `apart_from` is left out.
+        """
         places = np.searchsorted(self._keys, keys[are_in(keys, self._keys)])
         holders = (holder for holder in np.unique(self._holders[places]) if self._shard_ids[holder] != apart_from)
         return [file for holder in holders for file in self._files[holder]]
@@ -51,7 +54,10 @@ class EarlierAnswers:
     """An `EarlierAnswers` looks up the answers and rejections in some files of results by the rows' keys."""
 
     def __init__(self, stored: Sequence[File], wanted: Keys | None = None) -> None:
-        """Read the files `stored`. If the sorted keys `wanted` are given, keep only the answers of those rows."""
+        """Load the answers and rejections in the result files `stored`, indexed by the hashes of their rows.
+
+        If the sorted hashes `wanted` are given, only the answers of those rows are kept.
+        """
         tables, keys = [], []
         self._rejections: dict[int, str] = {}
         with suppress(DamagedFile):  # its rows are scored again
@@ -69,7 +75,10 @@ class EarlierAnswers:
     def find(
         self, questions: Sequence[Question], settings: ScoreSettings, retry_rejected: bool
     ) -> Iterable[tuple[Question, Answer | Rejection, dict[str, Any]]]:
-        """Yield each question that has a stored outcome, with the outcome and its provenance columns."""
+        """Yield each question for which an earlier answer or rejection can be reused, together with that outcome.
+
+        The third value has the stored columns that stay with an answer, such as the run that gave it.
+        """
         if self._table is None:
             return
         # With a system for each subtask, a row may have been rejected for its subtask alone.

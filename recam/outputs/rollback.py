@@ -44,7 +44,10 @@ class Rollback:
             self._metrics["vanished"] = vanished
 
     def describe(self) -> dict[str, Any]:
-        """Return the runs that the rollback undoes, and the rows that it withdraws and restores."""
+        """Return a report of the planned rollback: the runs that it undoes, and the rows it withdraws and restores.
+
+        It also has each changed shard's row counts before and after, and the resulting metrics.
+        """
         before, after = self._log.entries(), self._entries
         undone = self._log.head.states[: self._steps]
         rows_before, rows_after = (published_counts(entries).scored.total() for entries in (before, after))
@@ -69,7 +72,10 @@ class Rollback:
         }
 
     def commit(self) -> None:
-        """Commit the earlier state to the log, after checking that the files which it brings back are intact."""
+        """Carry out the rollback, by committing the earlier state of the results to the folder's log.
+
+        If a file that it would bring back is damaged or lost, it raises RecamError and changes nothing.
+        """
         log, present = self._log, {version.parts for version in published_versions(self._log.entries())}
         returning = (version for version in published_versions(self._entries) if version.parts not in present)
         stored = [file for version in returning for file in files_of(log.data, version)]
@@ -83,7 +89,11 @@ class Rollback:
         log.commit_state(state, self._entries, earlier=earlier, metrics=self._metrics)
 
     def _undo(self, earlier: State, earlier_entries: Entries) -> None:
-        """Plan one step back within one system. The versions that it withdraws wait, and their new rows form a hold."""
+        """Work out, in memory, the state of the results after undoing one publication that kept the same settings.
+
+        Each changed shard gets its earlier published rows back. The withdrawn rows stay stored, and are held back until
+        --accept.
+        """
         state, entries, hold_id = self._state, {}, uuid.uuid4().hex[:8]
         wait, withdrawn = Wait(now(), (WITHDRAWN,), undone=True, whatever_changes=not state.run), 0
         changed = differently_published(self._entries, earlier_entries)
@@ -110,7 +120,11 @@ class Rollback:
         self._entries = entries
 
     def _undo_overwrite(self, earlier: State, earlier_entries: Entries) -> None:
-        """Plan one step back to another system. The results that it withdraws become a refused overwrite."""
+        """Work out, in memory, the state of the results after undoing an --overwrite that changed the settings.
+
+        The earlier results come back. The withdrawn ones are recorded as a refused overwrite, which --accept can
+        publish again.
+        """
         state, entries = self._state, self._newest
         hold = Hold(now(), Gates(), (WITHDRAWN,), undone_run=state.run or "unnamed")
         rows = {entry.uri: entry.latest.counts.rows for entry in entries.values()}

@@ -42,7 +42,10 @@ def concat_keys(arrays: Iterable[Keys]) -> Keys:
 
 
 def sample_keys(keys: Keys) -> str:
-    """Return a random sample of a shard's keys, which is the same in whatever order they come."""
+    """Return a small pseudo-random sample of a shard's row hashes, encoded as text.
+
+    The sample is the same in whatever order the hashes come.
+    """
     return encode_keys(np.unique(keys)[: max(_SMALLEST_SAMPLE, len(keys) // _ROWS_PER_SAMPLED_KEY)])
 
 
@@ -56,7 +59,7 @@ def distinct_in(keys: Keys, sorted_pool: Keys) -> Keys:
 
 
 def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
-    """Return whether more than half of `keys`, and more than half of the distinct ones, are in the pool.
+    """Return whether more than half of the row hashes `keys`, and of the distinct ones, are in a sorted pool.
 
     Without this rule of half, a row that really recurs each day would be taken for a move. The distinct keys count too,
     since one boilerplate row may make up most of each day.
@@ -67,7 +70,10 @@ def is_mostly_in(keys: Keys, sorted_pool: Keys) -> bool:
 
 
 def may_be_mostly_in(sample: str, sorted_pool: Keys) -> bool:
-    """Guess from a sample of a shard's keys whether most of them are in the pool, erring widely towards yes."""
+    """Guess from a sample of a shard's row hashes whether most of its rows are in a sorted pool of hashes.
+
+    The guess errs widely towards yes.
+    """
     keys = decode_keys(sample)
     return bool(4 * are_in(keys, sorted_pool).sum() > len(keys))
 

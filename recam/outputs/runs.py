@@ -48,7 +48,7 @@ class FinishedRun:
 
     @property
     def description(self) -> dict[str, Any]:
-        """Return the content of run.json."""
+        """Return the run's settings, hardware and library versions, as run.json holds them."""
         return self.log.state.description
 
     @cached_property
@@ -61,7 +61,7 @@ class FinishedRun:
 
     @cached_property
     def shards(self) -> dict[str, Version]:
-        """Return the published version of each shard by its URI, in the order of the URIs."""
+        """Return the description of each input shard's published results, by the shard's URI and in that order."""
         entries = sorted(self.log.entries().values(), key=attrgetter("uri"))
         return {entry.uri: entry.published for entry in entries if entry.published}
 
@@ -89,7 +89,10 @@ class FinishedRun:
         return self
 
     def require_exact_inputs(self) -> None:
-        """Refuse results that are not those of all the inputs and no others, since the rows' numbers would be off."""
+        """Raise UsageError unless the published results cover all the last run's inputs and no others.
+
+        A sample, a vanished or unreadable shard, or held-back rows would put the rows' numbers off.
+        """
         if self.settings.limit:
             raise UsageError(f"{self.folder} holds only a sample. Score without --limit.")
         if vanished := self.metrics.get("vanished"):
@@ -116,9 +119,10 @@ class FinishedRun:
     def predictions(
         self, subtask: str | None = None, by: Sequence[str] = (), columns: Sequence[str] | None = None
     ) -> Iterator[PredictionRow]:
-        """Yield the published predictions as dicts, by shard and row, optionally of one subtask.
+        """Yield the published predictions as dicts, in order of shard and row, optionally of one subtask only.
 
-        A row's key `by` has the columns `by` as text. Reading only some `columns` is faster.
+        The values of the columns `by` are listed as text under each dict's key "by". Reading only some `columns` is
+        faster.
         """
         wanted = ["subtask", *columns, *by] if columns else None
         for version in self.shards.values():
@@ -136,7 +140,7 @@ class FinishedRun:
             yield from self.read(part, ()).footer.rejections
 
     def numbered(self, by: Sequence[str] = ()) -> Iterator[tuple[str, int, PredictionRow | Rejection]]:
-        """Yield each prediction and rejection, after its subtask and its row's number within that subtask.
+        """Yield (subtask, row number within that subtask, prediction or rejection) for all published results.
 
         The rows are numbered from 0 across all shards, in the order of the shards' URIs.
         """
@@ -156,10 +160,10 @@ class FinishedRun:
     def surest_mistakes(
         self, count: int, subtask: str | None = None, known: Sequence[PredictionRow] = ()
     ) -> list[PredictionRow]:
-        """Return the `count` wrong predictions with the highest confidence, each with the name of its `part`.
+        """Return the `count` wrong predictions with the highest confidence, each with its data file under `part`.
 
-        Parts are opened in the order of their surest mistakes, until no other can have a surer one. `known` is an
-        earlier result, which saves work while its parts are published.
+        Files are opened in the order of their most confident mistakes, until no other can have a more confident one.
+        `known` is an earlier result, which saves work while its files are published.
         """
         parts = {
             part.name: part

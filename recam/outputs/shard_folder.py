@@ -26,7 +26,10 @@ class ShardFolder:
         self._folder, self._staging = folder, files.join(folder, swap.HIDDEN_STAGING)
 
     def conflicts(self) -> swap.Conflicts:
-        """Return the files that stand in the way of new shards. Raise if the folder is another command's output."""
+        """Return what stands in the way of writing shards to the folder: users' files, and any earlier content.
+
+        Raise UsageError if the folder is another command's output.
+        """
         visible = files.matching(self._folder, r"[^.].*")
         foreign = [file.uri for file in compress(visible, files.in_parallel(self._is_foreign, visible))]
         for file in visible:
@@ -42,7 +45,10 @@ class ShardFolder:
         rejected: Path | None,
         overwrite: bool,
     ) -> None:
-        """Write the questions as shards of `sizes` rows, and swap those in for the folder's earlier shards."""
+        """Write the questions as Parquet shards of `sizes` rows, which replace the folder's shards in one step.
+
+        The file `rejected`, if given, is published with them as the list of rejected rows.
+        """
         with leased(self._staging) as lease:
             swap.finish(self._folder, lease.require)
             files.delete_matching(self._staging, _OWN_FILES)

@@ -152,7 +152,7 @@ class Head(Stored):
 
     @property
     def states(self) -> tuple[State, ...]:
-        """Return the present state and then the earlier ones, the newest first."""
+        """Return the results folder's present state and then those that a rollback can restore, the newest first."""
         return (self.state, *self.earlier)
 
     @model_validator(mode="after")
@@ -202,7 +202,10 @@ def holds_in_use(holds: Mapping[str, Hold], entries: Entries) -> dict[str, Hold]
 
 
 def describe_results(folder: str, state: State, entries: Entries, answered: int = 0) -> dict[str, Any]:
-    """Return the content of metrics.json for a state. The `answered` rows do not count as reused."""
+    """Return the content of metrics.json for a results folder: row counts, accuracies and held-back rows.
+
+    `answered` is the number of rows that this run's models answered. The other scored rows count as reused.
+    """
     counts, settings = published_counts(entries), state.run_document.settings
     metrics = summarize_counts(counts, counts.scored.total() - answered, settings)
     if held := describe_holds(state.holds, entries):
@@ -213,7 +216,11 @@ def describe_results(folder: str, state: State, entries: Entries, answered: int 
 
 
 def describe_holds(holds: Mapping[str, Hold], entries: Entries) -> list[dict[str, Any]]:
-    """Return the key `held` of metrics.json: the holds, and then the versions that wait."""
+    """Return the list under `held` in metrics.json, which says what is kept from publication and why.
+
+    First come the groups of rows that failed a quality gate or were rolled back, and then the shards that wait as a
+    whole.
+    """
     described: dict[tuple[str, tuple[str, ...]], dict[str, Any]] = {}
 
     def add(since: str, reasons: tuple[str, ...], uri: str, rows: int, lost: int) -> None:
@@ -234,6 +241,9 @@ def describe_holds(holds: Mapping[str, Hold], entries: Entries) -> list[dict[str
 
 
 def describe_hold(hold: Hold, rows: dict[str, int]) -> dict[str, Any]:
-    """Describe a hold as an item of the key `held` of metrics.json. `rows` has its number of rows by URI."""
+    """Describe one group of held-back rows for metrics.json: since when, how many, and which gates they failed.
+
+    `rows` has the group's number of rows by the shard's URI.
+    """
     failures = list(hold.failed_gates)
     return {"since": hold.since, "rows": sum(rows.values()), "failed_gates": failures, "shards": rows, "lost": 0}

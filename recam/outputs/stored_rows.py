@@ -74,7 +74,10 @@ class StoredRows:
         seen: RowRanges,
         predictions: list[dict[str, Any]] | None = None,
     ) -> "StoredRows":
-        """Build a file's content, with a footer that counts its rows. `predictions` is `table` as dicts, if known."""
+        """Build the content of a result file from its predictions and rejections, with their counts in the footer.
+
+        `predictions` is `table` as dicts, if the caller has that already.
+        """
         footer = Footer(RESULTS_FORMAT_VERSION, Counts(), rejections, Breakdown(), encode_keys(keys), seen)
         rows = cls(table, footer)
         kept = {name: rows.texts(name) for name in kept_schema(table.schema).names}
@@ -100,7 +103,7 @@ class StoredRows:
 
     @property
     def places(self) -> NDArray[np.int64]:
-        """Return for each row of the table its index among all the file's rows, scored and rejected."""
+        """Return for each scored row its index among all the rows of a result file, the rejected ones included."""
         positions = self._positions
         return np.searchsorted(np.sort(positions), positions[: len(self.table)])
 
@@ -117,7 +120,10 @@ class StoredRows:
         return np.concatenate([scored, np.fromiter(rejected, np.int64)])
 
     def predictions(self, by: Sequence[str] = ()) -> list[dict[str, Any]]:
-        """Return the scored rows as dicts of the built-in columns. A row's key `by` has the columns `by` as text."""
+        """Return the scored rows as dicts of recam's own columns, with `seen` for whether training had the row.
+
+        The values of the columns `by` are listed as text under each dict's key "by".
+        """
         seen = set(numbers_in(self.footer.seen))
         table = self.table.select(builtin_names(self.table.schema))
         rows = [EMPTY_ROW | row | {"seen": row["row"] in seen} for row in table.to_pylist()]
@@ -144,7 +150,10 @@ class StoredRows:
         return facts
 
     def only(self, wanted: NDArray[np.bool_]) -> "StoredRows":
-        """Return the rows that a mask selects, counted again. The mask covers both scored and rejected rows."""
+        """Return a result file's content with only the rows that a boolean mask selects, and its counts redone.
+
+        The mask covers both scored and rejected rows.
+        """
         if wanted.all():
             return self
         numbers, new_places = set(self.numbers[wanted].tolist()), (wanted.cumsum() - 1).tolist()
@@ -160,7 +169,10 @@ class StoredRows:
         return StoredRows(table, replace(rows.footer, held=held))
 
     def with_statuses(self, statuses: NDArray[np.object_]) -> "StoredRows":
-        """Return a copy that stores each row's status: its run in `published_by`, or its hold in the footer."""
+        """Return a copy of a result file's content that records whether each row is published or held back.
+
+        The run that published a row goes in the column `published_by`, and the held-back rows are listed in the footer.
+        """
         distinct = set(statuses.tolist())
         runs = {status: status.removeprefix(PUBLISHED_BY) for status in distinct if status.startswith(PUBLISHED_BY)}
         column = pa.array(list(map(runs.get, statuses[self.places])), pa.string())

@@ -44,7 +44,10 @@ def read_description(folder: str) -> dict[str, Any] | None:
 
 
 def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | None:
-    """Return the trained system in a folder, with its models pinned where they are now, or None if there is none."""
+    """Return the specification of the trained system in a folder, or None if the folder holds none.
+
+    Its model references are set to the files' present location and revision, since the folder may have moved.
+    """
     swap.finish_interrupted(folder, DESCRIPTION)
     description = read_description(folder)
     if description is None:
@@ -65,7 +68,10 @@ def open_system(folder: str, known: Sequence[ModelRef] = ()) -> SystemSpec | Non
 
 
 def system_of(model: ModelRef, name: str) -> SystemSpec | None:
-    """Return a system of just the stage `name` with these weights, as training described it, if recam trained them."""
+    """Return the specification of a one-stage system that uses this model as training set up the stage `name`.
+
+    Return None if recam did not train the model as that stage.
+    """
     if model.on_hub or not (owner := model_digests.owner(model.name)):
         return None
     folder, description = owner
@@ -78,7 +84,10 @@ def system_of(model: ModelRef, name: str) -> SystemSpec | None:
 
 
 def logged_steps(folder: str) -> list[dict[str, Any]]:
-    """Return the steps in a trained folder's log, without a last line that a crash has cut short."""
+    """Return the records of training steps in a folder's JSON Lines log, or none if it is absent or damaged.
+
+    A last line that a crash has cut short is left out.
+    """
     uri = files.join(folder, LOGS, STEPS)
     try:
         return [json.loads(line) for line in files.read(uri).split(b"\n")[:-1]] if files.stat(uri) else []
@@ -96,7 +105,7 @@ def starting_models(folder: str, overwrite: bool) -> list[ModelRef]:
 
 
 def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
-    """Return the keys of all rows that recam has trained any of these models on."""
+    """Return the text hashes of all the rows that recam has trained any of these models on."""
     keys: set[str] = set()
     for folder in {model.name for model in weights if not model.on_hub}:
         if (trained_on := row_keys(folder)) is not None:
@@ -107,7 +116,7 @@ def rows_seen(weights: Iterable[ModelRef]) -> set[str]:
 
 
 def row_keys(folder: str) -> set[str] | None:
-    """Return the keys of the rows that a folder's model was trained on, or None if it does not record them."""
+    """Return the text hashes of the rows that a folder's model was trained on, or None if it records none."""
     file = files.stat(files.join(folder, ROW_KEYS))
     model_digests.require_intact(folder, [file] if file else [], model_digests.recorded(folder), re.escape(ROW_KEYS))
     return set(files.read(file.uri).decode().split()) if file else None
@@ -134,7 +143,10 @@ def changed_settings(stored: dict[str, Any], settings: dict[str, Any]) -> str:
 
 
 def read_if_same_settings(folder: str, settings: dict[str, Any], hint: str = "") -> dict[str, Any] | None:
-    """Return the description of a folder's trained system, if any. Raise if it was trained with other settings."""
+    """Return the content of a folder's system.json if its system was trained with these settings.
+
+    Return None if the folder holds no trained system, and raise UsageError if it was trained with other settings.
+    """
     if stored := read_training(folder):
         if changes := changed_settings(stored, settings):
             conflict = f"a system that was trained otherwise: {changes}{hint}"
@@ -145,7 +157,10 @@ def read_if_same_settings(folder: str, settings: dict[str, Any], hint: str = "")
 
 
 def copy_members(ensemble: SystemSpec, folder: str) -> None:
-    """Copy the files of an ensemble's members into its folder, except those of models on the hub."""
+    """Copy the model files of an ensemble's members into its folder, except those of models on the hub.
+
+    Beside each member it also writes the hashes of the rows that the member was trained on.
+    """
     for place, member in {place: member for member, place in _chain_folders(folder, ensemble)}.items():
         seen = rows_seen(member.models)
         for stage in member.stages:
@@ -173,9 +188,10 @@ def checkpoints(folder: str) -> str:
 def publish(
     draft: str, folder: str, record: dict[str, Any], rejections: Sequence[Rejection], guard: swap.LeaseCheck
 ) -> dict[str, Any]:
-    """Swap the models in the subfolder `draft` in for the folder's earlier system, and return the new system.json.
+    """Publish the newly trained models in the subfolder `draft`, in place of the folder's earlier system.
 
-    A rollback undoes that.
+    It writes system.json and the list of rejected rows too, and returns the content of system.json. A rollback undoes
+    it.
     """
     made = {files.relative(file.uri, draft): file for file in files.matching(draft, r"(?!(.*/)?\.).*")}
     digests = {name: files.sha256(file) for name, file in made.items()}
@@ -201,7 +217,10 @@ def publish(
 
 
 def _survey(folder: str) -> tuple[list[str], swap.Conflicts]:
-    """Return the names of the files of a folder's trained system, and the foreign files in a new system's way."""
+    """Return the names of the files that training wrote in a folder, and the conflicts with a new system.
+
+    The conflicts are the files that recam did not write, and that a new system would replace.
+    """
     names = [files.relative(file.uri, folder) for file in files.walk(folder)]
     present = [name for name in names if name == DESCRIPTION or re.fullmatch(_SYSTEM_FILE, name)]
     description = None
@@ -221,7 +240,10 @@ def _survey(folder: str) -> tuple[list[str], swap.Conflicts]:
 
 
 def _chain_folders(folder: str, system: SystemSpec) -> list[tuple[SystemSpec, str]]:
-    """Return each chain of stages of a system with its folder. Members with the same models share a folder."""
+    """Return each member of an ensemble with the folder of its models, or a single system with `folder` itself.
+
+    Members with the same models share a folder.
+    """
     if not system.ensemble:
         return [(system, folder)]
     models = [[(stage.name, stage.model) for stage in chain.stages] for chain in system.chains]

@@ -15,7 +15,11 @@ from recam.storage.files import File
 
 
 def vacuum(log: Log, copies: Copies, drop_excerpts: bool, drop_caches: bool) -> list[File]:
-    """Forget all earlier publications, and delete and return the files that are then not needed."""
+    """Drop a results folder's rollback history, and delete and return the files that are then not needed.
+
+    `drop_excerpts` also rewrites the results without their excerpts of the input, and `drop_caches` deletes the caches.
+    Either one deletes unfinished work and the sample too.
+    """
     state, entries = log.state, log.entries()
     if drop_excerpts:
         writer = Writer(log.data, log.writer, drops_excerpts=True)

@@ -42,7 +42,11 @@ class Placement:
 
 
 def judge(found: Sequence[Matched], holds: dict[str, Hold], before: Counts, rules: Rules) -> Verdict:
-    """Apply the gates to a run's new rows together, and again to each hold that has lost rows or been relabelled."""
+    """Apply the quality gates to a run's rows, and return a verdict that says which are held back.
+
+    The new rows are judged together. A group that an earlier run held back is judged again if it has lost rows or been
+    relabelled, and passes with --accept.
+    """
     groups = _counts_by_group(found)
     relabelled = grouped(item for matched in found for item in matched.relabelled.items())
     verdict, judged = Verdict(Counts(), before), []
@@ -70,10 +74,10 @@ def judge(found: Sequence[Matched], holds: dict[str, Hold], before: Counts, rule
 
 
 def place(arrival: Arrival, matched: Matched, verdict: Verdict, rules: Rules, text_column: str | None) -> Placement:
-    """Decide whether an arriving shard is published without its held rows, or waits.
+    """Decide whether an incoming shard's results are published, less any held-back rows, or wait as a whole.
 
-    It waits if it has held rows and nothing else to add, loses too many rows, was withdrawn by a rollback, or would
-    turn `text_column` into text.
+    The shard waits if it has held rows and nothing else to add, loses too many rows, was withdrawn by a rollback, or
+    would turn `text_column` into text.
     """
     entry = arrival.earlier
     held = {verdict.held[group]: counts.rows for group, counts in matched.counts.items() if group in verdict.held}
@@ -111,7 +115,10 @@ def judge_overwrite(
     refused: Refusal | None,
     rules: Rules,
 ) -> Verdict:
-    """Apply the gates to the results of an --overwrite, which pass or are refused as a whole."""
+    """Apply the quality gates to the results of an --overwrite, and return the verdict.
+
+    The results pass or are refused as a whole.
+    """
     new, limits = Counts.total(matched.total for matched in found), rules.gates
     compared = [Counts.total(matched.compared[side] for matched in found if matched.compared) for side in (0, 1)]
     new_system, old_system = compared if compared[0].scored else (new, before)
@@ -135,9 +142,10 @@ def judge_overwrite(
 def _failures_as_on_any_night(
     pairs: Collection[tuple[Arrival, Matched]], holds: dict[str, Hold], limits: Gates, before: Counts
 ) -> list[str]:
-    """Return the gates that an overwrite's new rows, held rows or lost rows fail when they are judged by themselves.
+    """Return a message for each quality gate that an --overwrite would fail if it were an ordinary run.
 
-    Without this check an overwrite would be a way round the gates.
+    Its new rows, its held-back rows and the rows that it loses are each judged by themselves. Without this check an
+    overwrite would be a way round the gates.
     """
     failures = []
     for group, counts in _counts_by_group([matched for _, matched in pairs]).items():

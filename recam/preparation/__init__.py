@@ -1,1 +1,1 @@
-"""Implements `recam data`, which fetches, checks, reshards and generates input."""
+"""This package implements `recam data`, which fetches, checks, reshards and generates input."""

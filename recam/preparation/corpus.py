@@ -1,4 +1,4 @@
-"""Fetches, checks and reshards input for `recam data`, in this process, with no model and no Ray."""
+"""This module fetches, checks and reshards input for `recam data`, in this process, with no model and no Ray."""
 
 import logging
 import math
@@ -67,7 +67,11 @@ def check(inputs: Sequence[str], form: RowFormat, shown: int, passages: bool) ->
 
 
 def _check_shard(shard: File, columns: Columns, rejections: list[Rejection], shown: int) -> dict[str, Any]:
-    """Return one file's counts, and add its rejections to `rejections` until that holds `shown`."""
+    """Read every row of one input file, and return its counts of usable, labelled and rejected rows.
+
+    The result also gives the reason if the file is unreadable. Its rejections are added to `rejections` until that
+    holds `shown`.
+    """
     subtasks: Counter[str] = Counter()
     labelled, rejected, unreadable = 0, 0, None
     try:

@@ -1,4 +1,4 @@
-"""Runs `recam data generate`, a Ray Data job that makes a Parquet shard of questions from each slice of passages."""
+"""This module runs `recam data generate`, a Ray Data job that makes shards of questions from passages."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -45,7 +45,11 @@ class _GenerateConfig:
 
 
 def generate(options: GenerateOptions) -> dict[str, Any]:
-    """Make questions from the slices that have none yet, publish all of them, and return the counts and examples."""
+    """Generate fill-in-the-gap questions from the input's passages on Ray, and publish them as Parquet shards.
+
+    Rows that an earlier run has finished are not done again. Return the counts of questions and passages, and a few
+    examples.
+    """
     with open_job(options.output, options) as context:
         output = context.output
         known = stored_models(output)
@@ -114,7 +118,10 @@ def _examples(output: str) -> list[dict[str, Any]]:
 
 
 def _dev_keys(options: GenerateOptions, output: str) -> set[str]:
-    """Return the keys of the texts in --dev, from which no question may be made."""
+    """Return the hashes of the texts in the evaluation rows of --dev, from which no question may be generated.
+
+    Raise UsageError if one of those rows cannot be read.
+    """
     shards = list_shards(options.dev, OutputFolder(output, OWN_FILES), form=options.row_format)
     rows = [row for shard in shards for row in read_shard(shard, None, Columns(options.row_format))]
     bad = next((row for row in rows if isinstance(row, Rejection)), None)
@@ -147,7 +154,10 @@ class _Generator:
         self._config.folder.write(part, made)
 
     def _unless_seen(self, passage: Passage) -> Passage | Rejection:
-        """Return the passage, or a rejection if it repeats an earlier one or occurs in --dev."""
+        """Return the passage if questions may be generated from it, or else a rejection that says why not.
+
+        It is rejected if it repeats an earlier passage, or occurs among the evaluation rows of --dev.
+        """
         if (passage.source, passage.row) in self._config.repeats:
             return passage.rejected("an earlier passage has the same summary or first sentence")
         is_new = self._config.excluded.isdisjoint(map(text_key, (passage.text, passage.summary)))

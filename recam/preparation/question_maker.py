@@ -1,4 +1,7 @@
-"""Makes cloze questions from passages: the gap is an abstract word, and the wrong options suit the question alone."""
+"""This module makes cloze questions from passages.
+
+The gap is an abstract word, and the wrong options suit the question alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -68,7 +71,10 @@ class QuestionMaker:
         self._option_word = cache(self._word_if_usable)
 
     def make(self, passages: Sequence[Passage]) -> list[Question | Rejection]:
-        """Return each passage's questions, or a rejection that says why it gives none, in the passages' order."""
+        """Generate fill-in-the-gap questions from passages with a masked language model, and return them in order.
+
+        A passage that gives no question gives a rejection that says why.
+        """
         by_passage = [self._gaps(passage) for passage in passages]
         all_gaps = [gap for gaps in by_passage for gap in gaps]
         proposed = self._runner.scores([self._processor.cloze.encode(gap.masked) for gap in all_gaps], _CANDIDATES)
@@ -86,7 +92,11 @@ class QuestionMaker:
         return self._directions[[int(ids[0]) for ids in self._tokenizer.ids([f" {word}" for word in words])]].mean(0)
 
     def _gaps(self, passage: Passage) -> list[_Gap]:
-        """Choose up to `per_passage` words of a passage's sentence as gaps, in an order that the seed decides."""
+        """Choose up to `per_passage` words to blank out of a passage's summary or first sentence.
+
+        Return an unfinished question for each, which still lacks its wrong options. The seed decides the order in which
+        words are tried.
+        """
         sentence, rest = sentence_and_rest(passage)
         words = possible_gaps(sentence, rest)
         Random(f"{self._seed} {sentence}").shuffle(words)
@@ -121,7 +131,11 @@ class QuestionMaker:
         return word if is_usable and self._tokenizer.ids([f" {word}"])[0].tolist() == [token] else ""
 
     def _with_passage(self, gap: _Gap, proposed: list[int]) -> Input:
-        """Return a model input of a gap with its passage, which asks for the scores of usable `proposed` tokens."""
+        """Build the model input that scores candidate wrong options for a masked word, given the passage.
+
+        The candidates are the `proposed` tokens that are usable as options, have the right word's grammatical ending,
+        and do not occur in the text.
+        """
         cloze, ending = self._processor.cloze, inflection(gap.question.options[0])
         words = ((token, word) for token in proposed if (word := self._option_word(token)))
         picks = [(0, token) for token, word in words if inflection(word) == ending and stem(word) not in gap.taken]
@@ -129,7 +143,10 @@ class QuestionMaker:
         return cloze.encode(gap.masked, passage[: min(_PASSAGE_TOKENS, cloze.room([gap.masked]))], picks)
 
     def _with_options(self, gap: _Gap, model_input: Input, output: Output) -> Question | None:
-        """Return the gap's question with wrong options added and shuffled, or None if too few words qualify."""
+        """Complete a generated question with wrong options that the model rules out, and return it with them shuffled.
+
+        Near synonyms of the words that fit are passed over. Return None if too few words qualify.
+        """
         fitting = self._directions[[gap.token, *output.top[0]]]
         [right] = gap.question.options
         options = [right]

@@ -1,4 +1,4 @@
-"""Finds the sentence of a passage that a question is made from, and the words in it that may be the gap."""
+"""This module finds the sentence of a passage that a question is made from, and the words in it that may be the gap."""
 
 import re
 from collections import Counter
@@ -28,9 +28,10 @@ _FUNCTION_WORDS = frozenset(
 
 
 def sentence_and_rest(passage: Passage) -> tuple[str, str]:
-    """Return a passage's summary and its text, or else its first sentence and the rest, or else two empty strings.
+    """Split a passage into the sentence that a question is made from, and the text that is read to answer it.
 
-    Without a summary the two add up to the passage, which is how training tells a row that came from --dev.
+    That is its summary and its text, or else its first sentence and the rest, or else two empty strings. Without a
+    summary the two add up to the passage, which is how training tells a row that came from --dev.
     """
     if passage.summary:
         return passage.summary, passage.text

@@ -56,7 +56,7 @@ def print_demo(demo: dict[str, Any]) -> None:
 
 
 def _print_night(metrics: dict[str, Any]) -> None:
-    """Print the message of a gate that failed, if one did, and what is published afterwards."""
+    """Print the outcome of a nightly run in the demo: any failed quality check, and the published rows' accuracy."""
     if metrics.get("gate_error"):
         print(f"Exit code 3: {printable(metrics['gate_error'])}")
     [subtask] = metrics["subtasks"].values()

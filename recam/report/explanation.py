@@ -72,7 +72,10 @@ def _legend(explanation: dict[str, Any]) -> str:
 
 
 def _shaded(explanation: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the words, each with the space before it and its salience as a share of the highest."""
+    """Return an explanation's words ready for shading, each with its importance as a share of the highest.
+
+    Each word also has the space that goes before it.
+    """
     words = explanation["words"]
     strongest = max(word["salience"] for word in words) or 1
     return [

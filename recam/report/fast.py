@@ -8,7 +8,11 @@ from recam.report.terminal import interval, percent
 
 
 def fast_sentences(fast: Mapping[str, Any]) -> list[str]:
-    """Return sentences on the promise, audit and saving of --fast, from the key `fast` of metrics.json."""
+    """Return sentences that tell the user how --fast did in a run, from the key `fast` of metrics.json.
+
+    They give the promised and the measured agreement with exact scoring and the work that was saved, or say why every
+    row was scored exactly.
+    """
     promise, rows = f"{100 * fast['promised']:g}%", f"{fast['rows']:,}"
     sentences = []
     if refuted := fast["refuted"]:

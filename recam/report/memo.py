@@ -29,7 +29,10 @@ class Memo(Stored):
 
 
 def gather(run: FinishedRun, remembers: bool) -> Memo:
-    """Return the rows and records that a report shows. With `remembers`, start from the stored memo and renew it."""
+    """Collect and return the most confident mistakes, rejected rows and run records that a run's HTML report shows.
+
+    With `remembers`, it starts from what the last report cached in the results folder, and then rewrites that cache.
+    """
     known, uri = Memo(mistakes=[], rejections={}, records={}), files.join(run.folder, REPORT_MEMO)
     with suppress(UsageError):
         if remembers and (stored := read_document(uri, Memo)):

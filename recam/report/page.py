@@ -49,7 +49,7 @@ def write_report(run: FinishedRun, uri: str | None = None, passages: bool = Fals
 
 
 def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
-    """Return the variables of the report's template."""
+    """Return all the values with which the HTML template of a scoring run's report is filled."""
     largest: list[str] = []  # the subtasks that are shown
     if not run.settings.summaries:
         largest = sorted(name for name, _ in run.counts.scored.most_common(MOST_SUBTASKS))
@@ -86,7 +86,11 @@ def _content(run: FinishedRun, memo: Memo, passages: bool) -> dict[str, Any]:
 
 
 def _subtask(run: FinishedRun, name: str) -> dict[str, Any]:
-    """Return a subtask's accuracy: in all, and by branch, passage length and confidence."""
+    """Return the values that fill one subtask's section of a scoring run's HTML report.
+
+    They are its overall metrics, any accuracies that the papers published for the same rows, its accuracy by deciding
+    stage and by passage length, and its calibration by confidence.
+    """
     cells = [(key, tally) for key, tally in run.breakdown.by_confidence if key.subtask == name]
     lengths = {key.bin: tally for key, tally in run.breakdown.by_length if key.subtask == name}
     branches = totals((key.branch, tally) for key, tally in cells)
@@ -134,7 +138,10 @@ def _name_in_papers(system: SystemSpec | None) -> str | None:
 
 
 def _by_column(run: FinishedRun) -> Iterator[dict[str, Any]]:
-    """Yield each kept column's accuracy by value, except for a column whose value differs in every row."""
+    """Yield, for each input column that was carried into the results, the accuracy for each of its values.
+
+    A column whose value differs in every row is left out.
+    """
     for name, groups in run.breakdown.by_column.items():
         if groups and len(groups) < sum(group.rows for group in groups.values()):
             yield {

@@ -45,7 +45,7 @@ class ProgressMeter:
         return not self._bar.disable
 
     def restart(self, done: int = 0, seconds_ago: float = 0) -> None:
-        """Start measuring the rate anew, from `done` units finished at the moment `seconds_ago`."""
+        """Restart the progress meter's rate, counting from `done` units that were finished at `seconds_ago`."""
         self._logged = time.monotonic()
         self._started = self._logged - seconds_ago
         self._done_at_start = done

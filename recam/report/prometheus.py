@@ -15,8 +15,8 @@ class _Figure(NamedTuple):
 def as_prometheus(status: dict[str, Any], runs: Sequence[dict[str, Any]], hourly_price: float | None) -> str:
     """Return a folder's status in Prometheus's text format. `runs` are the ended runs' records, the newest first."""
     registry, output = CollectorRegistry(), status["output"]
-    of_last_run = _of_last_run(runs[0], hourly_price) if runs else ()
-    for name, meaning, value in (*_of_folder(status, runs), *of_last_run):
+    last_run_gauges = _of_last_run(runs[0], hourly_price) if runs else ()
+    for name, meaning, value in (*_of_folder(status, runs), *last_run_gauges):
         if isinstance(value, Mapping):
             gauge = Gauge(f"recam_{name}", meaning, ["output", "subtask"], registry=registry)
             for subtask, share in value.items():

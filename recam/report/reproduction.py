@@ -30,7 +30,7 @@ def print_reproduction(reproduction: dict[str, Any]) -> None:
 
 
 def _print_rows(rows: list[dict[str, Any]]) -> None:
-    """Print one paper's table, and name the stages that training did not improve."""
+    """Print recam's accuracies beside those of a paper's table, and name any stage that training did not help."""
     table = new_table("Row", "Subtask", "Ours", "95% interval", "The paper", "Calib. error")
     table.columns[0].no_wrap = True  # a row's name is what --only takes
     unchanged = set()

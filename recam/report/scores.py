@@ -111,7 +111,10 @@ def _print_night(record: dict[str, Any]) -> None:
 
 
 def print_plan(plan: dict[str, Any], command: str) -> None:
-    """Print what a dry run found. `command` names the recam command that can try such a job with --limit."""
+    """Print what a scoring run would do, for --dry-run: the state of its input files, and its estimated time and cost.
+
+    `command` names the recam command that can try such a job with --limit.
+    """
     shards, vanished = plan["shards"], plan["vanished"]
     named = {state: shards[state] for state in ("new", "changed", "unfinished")}
     named |= {f"vanished, results {fate}": sources for fate, sources in vanished.items()}

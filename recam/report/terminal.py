@@ -22,7 +22,7 @@ def one_line(text: str) -> str:
 
 
 def with_overall(document: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Return a document's figures for each subtask by name, and those over all subtasks last, if it has them."""
+    """Return (name, figures) pairs for each subtask in a document of results, then any overall figures as "all"."""
     overall = [("all", document["overall"])] if "overall" in document else []
     return [*document["subtasks"].items(), *overall]
 

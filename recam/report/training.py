@@ -17,7 +17,10 @@ def print_system(description: dict[str, Any]) -> None:
 
 
 def judged_accuracy(description: dict[str, Any]) -> tuple[str, float | None]:
-    """Return the name of the rows that a trained system is judged on, and its accuracy there. Dev rows come first."""
+    """Return which rows a trained system is judged on, such as "dev" or "held-out", and its accuracy on them.
+
+    Dev rows are preferred where there are any.
+    """
     if results := description.get("results"):
         learnt, dev = (results[part]["ensemble"]["accuracy"] for part in ("train", "dev"))
         return ("training", learnt) if dev is None else ("dev", dev)

@@ -59,7 +59,10 @@ def training_page(folder: str, record: dict[str, Any], steps: Sequence[Line]) ->
 
 
 def _judged_rows(rows: dict[str, int]) -> int:
-    """Return the number of rows behind a system's accuracy: dev, or else held out, or else an ensemble's training."""
+    """Return how many rows a trained system's reported accuracy was measured on.
+
+    Those are the dev rows, or else the held-out rows, or else an ensemble's training rows.
+    """
     return rows["dev"] or rows.get("held_out", rows["train"])
 
 
@@ -75,7 +78,10 @@ def _why_kept(stage: dict[str, Any]) -> str:
 
 
 def _charts(lines: Sequence[Line], kept_step: int) -> list[dict[str, Any]]:
-    """Lay out the charts of one stage's logged steps. Coordinates are percentages, from a chart's top left."""
+    """Return the curves and axis ticks of the charts, such as loss and accuracy, for one stage's training steps.
+
+    Coordinates are percentages, from a chart's top left.
+    """
     charts, last = [], max((line["step"] for line in lines), default=0) or 1
     for title, form, labels in _CHARTS:
         curves = {label: points for name, label in labels.items() if (points := _points(lines, name))}
@@ -102,7 +108,7 @@ def _round_up(value: float) -> float:
 
 
 def _points(lines: Sequence[Line], name: str) -> list[tuple[float, float]]:
-    """Return the step and value of the figure `name`, averaged over runs of steps so that there are few points."""
+    """Return the (step, value) points of the training curve `name`, averaging neighbouring steps to keep them few."""
     logged = [line for line in lines if name in line]
     groups = chunks(logged, math.ceil(len(logged) / _MOST_POINTS))
     return [(fmean(line["step"] for line in group), fmean(line[name] for line in group)) for group in groups]

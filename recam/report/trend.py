@@ -10,10 +10,10 @@ Record = dict[str, Any]
 
 
 def trend(records: Sequence[Record], design_effects: Mapping[str, float], fingerprint: str) -> dict[str, Any]:
-    """Return the report's runs, newest first, the last run that scored a row, and the chart.
+    """Return the history section of a scoring report: its runs, newest first, and a chart of their accuracy over time.
 
-    `design_effects` has the subtasks to show. The chart leaves out runs with other settings, whose results have been
-    overwritten.
+    It also has the last run that scored a row. `design_effects` has the subtasks to show. The chart leaves out runs
+    with other settings, whose results have been overwritten.
     """
     runs = [_run(record, design_effects, fingerprint) for record in records]
     current = [run for run in runs if run["same_settings"]]
@@ -51,7 +51,10 @@ def _run(record: Record, design_effects: Mapping[str, float], fingerprint: str) 
 
 
 def _chart(runs: Sequence[dict[str, Any]], subtasks: Sequence[str]) -> dict[str, Any] | None:
-    """Lay out one line for each subtask over the runs. Coordinates are percentages, from the chart's top left."""
+    """Return the lines and axis ticks of a chart of each subtask's accuracy or confidence over the scoring runs.
+
+    Coordinates are percentages, from the chart's top left. The result is None if there is no point to draw.
+    """
     lines = [line for name in subtasks if (line := _line(runs, name))["points"]]
     if not lines:
         return None
@@ -76,7 +79,10 @@ def _chart(runs: Sequence[dict[str, Any]], subtasks: Sequence[str]) -> dict[str,
 
 
 def _line(runs: Sequence[dict[str, Any]], subtask: str) -> dict[str, Any]:
-    """Return a subtask's accuracy on each run's new rows, or its mean confidence if fewer than two runs had labels."""
+    """Return one subtask's line for the chart of scoring runs, with a point for its accuracy on each run's new rows.
+
+    If fewer than two runs had labels, the points show its mean confidence instead.
+    """
     has_labels = sum(subtask in run["accuracies"] for run in runs) > 1
     points = []
     for place, run in enumerate(runs):

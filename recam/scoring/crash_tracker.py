@@ -40,7 +40,10 @@ class CrashTracker:
         self._rows_tried_alone = self._since_answer = 0
 
     def begin(self, attempts: Sequence[Attempt]) -> tuple[int, str | None]:
-        """Note that the attempts begin, and return how often the first has crashed before, and its last error."""
+        """Record that a worker is starting these pieces of work, which count as crashed unless their end is reported.
+
+        It returns how often the first of them has crashed before, and its last error.
+        """
         self._unended.update(attempts)
         if attempts[0].row is not None:
             self._since_answer += 1
@@ -52,7 +55,11 @@ class CrashTracker:
         self._errors.update(dict.fromkeys(attempts, error))
 
     def end(self, attempts: Sequence[Attempt], outcomes: Sequence[Outcome] = ()) -> None:
-        """Note that the attempts have ended. An attempt on a single row comes with an outcome for each of its gaps."""
+        """Record that a worker finished these pieces of work without crashing, and clear their counts of crashes.
+
+        Work on a single row comes with an outcome for each of its gaps, which is kept for a retry of the rows around
+        it.
+        """
         for attempt in attempts:
             del self._unended[attempt]
             if attempt.row is None:
@@ -74,7 +81,10 @@ class CrashTracker:
 
 @contextmanager
 def tracked(tracker: Any, attempts: Sequence[Attempt]) -> Iterator[bool]:
-    """Tell the crash tracker of a step that cannot be divided, and yield True if it alone keeps killing workers."""
+    """Report the block's start and end to the actor that counts worker crashes, for work that cannot be divided.
+
+    It yields True if this work, tried alone, keeps killing workers.
+    """
     with _attempting(tracker, attempts) as (crashes, _):
         yield len(attempts) == 1 and crashes > CRASHES
     ray.get(tracker.end.remote(attempts))
@@ -87,9 +97,10 @@ def answer_tracked(
     answer: Callable[[Sequence[Question]], list[Outcome]],
     prove_health: Callable[[], None],
 ) -> list[Outcome]:
-    """Answer the slices' questions at once, or row by row if they are of a lone slice that has been crashing.
+    """Answer the questions in some slices of input files while worker crashes are counted, and return the outcomes.
 
-    A crash counts against all the slices. `prove_health` must crash if any row would.
+    They are answered at once, or row by row if they are of a lone slice that has been crashing. A crash counts against
+    all the slices. `prove_health` must crash if any row would.
     """
     with _attempting(tracker, attempts) as (crashes, _):
         if len(attempts) > 1 or crashes < CRASHES:
@@ -121,7 +132,7 @@ def _answer_alone(
 
 @contextmanager
 def _attempting(tracker: Any, attempts: Sequence[Attempt]) -> Iterator[tuple[int, str | None]]:
-    """Tell the crash tracker that attempts begin, and yield their earlier crashes and error.
+    """Tell the actor that counts worker crashes that some work begins, and yield its earlier crashes and last error.
 
     An unexpected error in the block counts as a crash, since the process may be spoilt, as after a CUDA fault.
     """

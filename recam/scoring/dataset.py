@@ -49,7 +49,10 @@ def with_answers(
     prefix: str,
     sample: Sequence[Question] | None = None,
 ) -> ray.data.Dataset:
-    """Return the dataset with its answers' columns. It stays lazy, but the thresholds of --fast are learnt now."""
+    """Return a Ray Dataset that scores the questions of `dataset` and adds the answers as further columns.
+
+    It stays lazy, but the confidence thresholds of --fast are learnt now.
+    """
     if not isinstance(dataset, ray.data.Dataset):
         raise UsageError(
             f"This takes a Ray Dataset, and no {type(dataset).__name__}. For rows in memory, use recam.load().predict."
@@ -85,7 +88,10 @@ def _on_workers(dataset: ray.data.Dataset, actor: type, config: _Config, batch_s
 
 
 def _random_rows(dataset: ray.data.Dataset, config: _Config, agreement: float) -> list[Question] | None:
-    """Draw rows to learn thresholds from. If the dataset is too small for that, warn and return None."""
+    """Return a random sample of a Ray Dataset's questions, on which --fast learns its confidence thresholds.
+
+    If the dataset is too small for that, it warns and returns None.
+    """
     total = dataset.count()
     if not (wanted := learning_rows(total, agreement)):
         log.warning("Every row is read exactly, since learning takes %d rows or more.", fewest_corpus_rows(agreement))
@@ -129,7 +135,10 @@ class _Worker:
         """Do nothing. A remote call to this returns once the actor has a node."""
 
     def _scorer(self, fast: bool) -> "Scorer":
-        """Return the worker's scorer, which starts at the first batch: Ray takes an error in `__init__` for a death."""
+        """Return the object that holds this worker's models, creating it at the first call.
+
+        It is not created in `__init__`, since Ray takes an error there for the actor's death.
+        """
         with importing():
             from recam.cluster.worker import start_worker  # the driver imports this module, and needs no torch
 

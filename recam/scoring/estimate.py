@@ -41,7 +41,11 @@ def estimate(results: ResultsFolder, columns: Columns, workers: int | None, pric
 
 
 def lost_rows(results: ResultsFolder, columns: Columns) -> dict[str, int]:
-    """Return how many published rows each shard would lose at least, by being shorter or by a subtask's system."""
+    """Return, by input file, the least number of already published answers that a new run would lose.
+
+    Answers are lost if the file has become shorter, or if their subtask no longer has a system. Files that lose none
+    are left out.
+    """
     published = {
         shard: entry.published.counts
         for shard, origin in results.outdated.items()
@@ -88,7 +92,7 @@ def _rows_left(results: ResultsFolder, columns: Columns) -> int | None:
 
 
 def _worth_counting(shards: Sequence[File], form: RowFormat) -> list[File]:
-    """Choose a few shards whose rows are to be counted, starting with one of each file type."""
+    """Choose a few input files whose rows are counted to estimate a run's size, starting with one of each file type."""
     firsts = {
         type_and_codec(shard.uri, form): shard for shard in sorted(shards, key=lambda shard: -shard.size) if shard.size
     }
@@ -111,7 +115,10 @@ def _count(shard: File, columns: Columns) -> int:
 
 
 def _pace(results: ResultsFolder) -> _Pace | None:
-    """Return the pace of the last runs with the same settings, a sample's among them, or None if there are none."""
+    """Return the start-up seconds, the seconds for a row and the number of workers of recent runs with these settings.
+
+    A trial run with --limit counts among them. The result is None if there are no such runs.
+    """
     records = _records_with(results.fingerprint, results.folder, _RECORDS)
     sample_folder = files.join(results.folder, SAMPLE)
     sample = overview(sample_folder).run

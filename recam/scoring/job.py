@@ -61,7 +61,10 @@ def score(options: ShardJobOptions, overrides: Overrides | None = None, is_step:
 
 
 def score_as_step(options: ScoreOptions, overrides: Overrides | None = None) -> dict[str, Any]:
-    """Run the scoring job as a step of another job, whose command must not show a failed run's metrics."""
+    """Run a scoring job as one step of another job, and return its metrics.
+
+    If it fails, the metrics are taken off its error, since the outer job's command must not show them.
+    """
     try:
         return score(options, overrides, is_step=True)
     except RecamError as error:
@@ -157,7 +160,10 @@ class _Run:
         results.versions.save()
 
     def _score_missing(self, workers: Workers) -> list[ShardError]:
-        """Score the slices that have no results yet, and return the shards that could not be read."""
+        """Score on Ray the parts of the input files that have no results yet.
+
+        It returns an error for each file that could not be read.
+        """
         options, corpus = self._options, self._corpus
         if not self._results.work():
             return []
@@ -179,7 +185,10 @@ class _Run:
         return with_doubted_siblings(unreadable, self._results.outdated, corpus.columns)
 
     def _judge(self, unreadable: list[ShardError], workers: Workers) -> Publication:
-        """Hold the new rows against the gates, and write the files that are to be published."""
+        """Check the newly scored rows against the run's quality limits, and write the files that are to be published.
+
+        It returns the prepared `Publication`, which says what passed and what is held back.
+        """
         self._progress.show("publishing")
         rules = Rules(self._options.gates, self._options.prune, self._options.accept)
         publication = Publication(self._results, rules, self._record.id, workers.run_tasks)
@@ -198,7 +207,7 @@ class _Run:
         return FinishedRun(output, log, metrics)
 
     def _record_outcome(self, publication: Publication, finished: FinishedRun) -> RecamError | None:
-        """Write the run's record, and return the error that the run ends with, if any."""
+        """Write a scoring run's entry in its folder's history, and return the error that the run ends with, if any."""
         error = conclude(publication, self._copies, finished)
         _mark_night_without_input(self._options, error)
         facts = facts_of_run(self._results, publication, finished.metrics)

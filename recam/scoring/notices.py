@@ -99,7 +99,11 @@ def _first_rejection(run: FinishedRun) -> Rejection | None:
 
 
 def facts_of_run(results: ResultsFolder, publication: Publication, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields of a run's record that describe its publication."""
+    """Return what a scoring run's history entry says about its published results.
+
+    That includes the counts of rows, what was added, lost or moved, the figures of the new and the earlier rows, and
+    any quality checks that failed.
+    """
     held = metrics.get("held", [])
     return {
         "fingerprint": results.fingerprint,

@@ -44,7 +44,11 @@ def score_shards(
     overrides: Overrides | None,
     workers: Workers,
 ) -> tuple[list[dict[str, Any]], list[ShardError]]:
-    """Score all missing slices, and return the kinds of hardware that did it and the shards that could not be read."""
+    """Cut the unfinished input files into slices of rows, and score on Ray workers those that have no results yet.
+
+    With --fast, its confidence thresholds are settled first. It returns the kinds of hardware that did the work, and an
+    error for each file that could not be read.
+    """
     # The largest shards go first, so that no worker ends the job alone on a long slice.
     all_work = sorted(results.work(), key=lambda work: -work.shard.size)
     workers.connect()
@@ -79,7 +83,10 @@ def score_shards(
 def _plan(
     all_work: Sequence[ShardWork], results: ResultsFolder, shared: SharedConfig, workers: Workers, lacks_nodes: bool
 ) -> tuple[list[SliceTask], list[ShardError]]:
-    """Cut the shards into slices, and return the slices that need a model and the shards that could not be read."""
+    """Cut the input files into slices of rows, and return a scoring task for each slice that still needs a model.
+
+    It also returns an error for each file that could not be read.
+    """
     log.info("Shards to cut into slices: %d.", len(all_work))
     read = [file for work in all_work for file in (work.shard, *work.earlier)]
     # A shard may have killed the last run's driver. If it kills a worker instead, it costs only itself.
@@ -101,13 +108,13 @@ def _plan_shard(work: ShardWork, context: Any) -> list[SliceTask]:
 
 
 def _place(execution: ExecutionOptions, slices: int) -> Placement:
-    """Place the job on no more workers than there are slices."""
+    """Return the plan for a scoring job's workers on the cluster, with no more workers than it has `slices` of rows."""
     placement = place(execution)
     return place(replace(execution, workers=slices)) if placement.workers > slices else placement
 
 
 def _as_shard_error(error: RecamError, shard_uris: Collection[str]) -> ShardError:
-    """Return the error if it concerns one shard, and raise it if it concerns the job."""
+    """Return an error as a `ShardError` if it concerns only one input file, and raise it if it concerns the job."""
     if isinstance(error, NotVisible) and error.path in shard_uris and not files.stat(error.path):
         return ShardError(error.path, "it vanished while the run went on")  # since the driver cannot see it either
     if isinstance(error, ShardError):
@@ -116,9 +123,10 @@ def _as_shard_error(error: RecamError, shard_uris: Collection[str]) -> ShardErro
 
 
 def grouped(tasks: Sequence[SliceTask], placement: Placement, crashed: Collection[str]) -> list[list[SliceTask]]:
-    """Return the slices that a worker scores together: many for a GPU, and for a CPU enough to keep its threads busy.
+    """Divide the pending slices of rows into groups, each of which one worker scores together, and return the groups.
 
-    A slice that was in a crash goes alone, so that the next crash shows whether it was the cause.
+    A group has many slices for a GPU, and for a CPU enough to keep its threads busy. A slice that was in a crash goes
+    alone, so that the next crash shows whether it was the cause.
     """
     share = sum(task.part.rows for task in tasks) // (_GROUPS_AT_ONCE * placement.all_processes) + 1
     enough = share if placement.use_gpu else min(share, _CPU_GROUP_ROWS)  # every worker needs some
@@ -181,7 +189,11 @@ class _SliceRounds(Rounds[SliceTask]):
         self._progress.add(outcome.answered, outcome.seconds)
 
     def _close_finished(self) -> None:
-        """Close the slices of unreadable shards, and those whose worker died between its commit and its result."""
+        """Remove from the pending scoring tasks those that need no retry, and count their rows as done.
+
+        A task is a slice of an input file's rows. It needs no retry if the file is unreadable, or if its results are in
+        storage already because its worker died after writing them and before reporting back.
+        """
         folders = {uri.rpartition("/")[0] for uri in self._open}
         present = {file.uri for folder in folders for file in files.walk(folder)}
         for uri, task in list(self._open.items()):

@@ -48,17 +48,27 @@ class Rounds(ABC, Generic[Task]):
 
     @abstractmethod
     def _grouped(self, placement: Placement, crashed: Collection[str]) -> Sequence[Any]:
-        """Return the open tasks in the groups that actors get. A task that was in a crash must go alone."""
+        """Divide the unfinished tasks into groups that are each sent to one Ray actor, and return the groups.
+
+        A task that was in a crash must go alone.
+        """
 
     @abstractmethod
     def _note(self, outcome: Any, placement: Placement) -> None:
-        """Take in one outcome from an actor, and close its task."""
+        """Record one result that a Ray actor sent back, and remove its task from the unfinished ones."""
 
     def _close_finished(self) -> None:
-        """Close the tasks that need no further round, although no outcome has come for them."""
+        """Remove from the unfinished tasks those that need no retry, although no result has come back for them.
+
+        By default it removes none.
+        """
 
     def run(self, placement: Placement) -> None:
-        """Run rounds until no task is open, or raise `WorkersKeepFailing` if several in a row get nowhere."""
+        """Run all tasks on a pool of Ray actors, and retry the unfinished ones in further rounds until none is left.
+
+        If several rounds in a row get nowhere, the workers fall back from recam's own GPU code to plain Transformers.
+        Where there is nothing to fall back from, it raises `WorkersKeepFailing`.
+        """
         tracker: Any = ray.remote(CrashTracker).options(**connection.on_driver_node()).remote()
         self.fallback = placement.fallback
         fruitless, progress = 0, (len(self._open), 0)
@@ -88,7 +98,10 @@ class Rounds(ABC, Generic[Task]):
     def _run_round(
         self, arguments: tuple[Any, ...], groups: Sequence[Any], placement: Placement, at_once: int
     ) -> str | None:
-        """Offer each group to an actor once, and return the reason if the round ended early."""
+        """Run each group of tasks once on a pool of Ray actors, and record the results as they come.
+
+        It returns the reason if a failure ended the round early, and else None.
+        """
         verbose, losses = self._execution.verbose, _LOSSES_PER_WORKER * placement.all_processes
         try:
             for outcome in on_actors(self._actor, arguments, groups, placement, verbose, at_once, losses=losses):

@@ -25,7 +25,7 @@ class RunProgress:
             self.on_show(phase, done, total)
 
     def count_from(self, seconds_ago: float) -> None:
-        """Measure the pace of the present phase from `seconds_ago`, when its first worker had started."""
+        """Restart the clock for the rate of a run's present phase at `seconds_ago`, when its first worker started."""
         self._since = time.monotonic() - seconds_ago
 
     def require_lease(self) -> None:
@@ -38,7 +38,10 @@ class RunProgress:
 
     @property
     def seconds(self) -> dict[str, Any]:
-        """Return the seconds that all workers together spent on each step, or nothing if none has worked."""
+        """Return the seconds that all workers together spent on each activity, such as loading or tokenizing.
+
+        The dict is empty if none has worked.
+        """
         if not any(self._seconds.values()):
             return {}
         return {step: round(spent, 3) for step, spent in self._seconds.items()}

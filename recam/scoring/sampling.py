@@ -72,7 +72,11 @@ def settle_thresholds(
     meter: ProgressMeter,
     progress: RunProgress,
 ) -> Thresholds:
-    """Return the thresholds to score `tasks` under, once they are audited and stored."""
+    """Return the confidence thresholds with which --fast is to score `tasks`, learning them first if need be.
+
+    Thresholds that were stored for the same input files are reused. Otherwise workers score a sample of rows both
+    cheaply and exactly, to learn or re-check them, and the outcome is stored. The result is empty if none can be used.
+    """
     agreement, origins = results.settings.agreement, {results.origins[task.part.shard] for task in tasks}
     assert agreement
     plan = read_plan(results.folder, results.fingerprint)
@@ -121,7 +125,10 @@ class _RowSampler:
         return replace(task, part=replace(task.part, first_row=task.new_rows[place - self._starts[index]], rows=1))
 
     def _try_all(self, groups: Sequence[SampleGroup]) -> dict[int, list[Trial]]:
-        """Return the trials by group. A group that keeps killing its worker is left out, and scoring finds its row."""
+        """Have Ray workers score groups of sample rows both cheaply and exactly, and return the comparisons by group.
+
+        A group that keeps killing its worker is left out, and the later scoring finds the row that is to blame.
+        """
         rounds = _SampleRounds(self._config, groups, self._meter, self._progress)
         log.info("Reading a sample of %d rows both ways, for --fast.", rounds.total_rows)
         self._meter.restart()

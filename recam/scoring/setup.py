@@ -32,7 +32,7 @@ class Corpus:
 
 
 def find_corpus(options: ShardJobOptions, output: str, stored: Overview) -> Corpus:
-    """List a run's shards, and settle how their columns are read and where the caches are.
+    """List a scoring run's input files, and return them with how their columns are read and where the caches are.
 
     `output` is the folder of a full run, even for a sample, so that the two share their summaries.
     """
@@ -71,7 +71,10 @@ def choose(options: ShardJobOptions, folder: Overview) -> tuple[ScoreSettings, T
 
 
 def _without_losses(options: ShardJobOptions, earlier: RowFormat, output: str) -> RowFormat:
-    """Return a rerun's row format with the earlier kept columns, and refuse if it lacks an earlier run's flag."""
+    """Return how a rerun reads its input rows, by default keeping the same extra columns as the earlier run.
+
+    It raises a `UsageError` if the rerun lacks a flag, such as --column, with which the earlier run read its rows.
+    """
     form, earlier_flags = (
         options.row_format,
         earlier.model_dump(exclude_defaults=True, exclude={"column", "keep_columns"}),

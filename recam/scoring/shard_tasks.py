@@ -83,7 +83,10 @@ class _ShardRounds(Rounds[Any]):
 def run_on_workers(
     step: ShardStep, tasks: Sequence[Any], placement: Placement, execution: ExecutionOptions
 ) -> list[Any]:
-    """Return each task's result or expected error. A task that keeps killing its worker gets a `ShardError`."""
+    """Run a function on Ray workers for each input file's task, and return each task's result or expected error.
+
+    A task that keeps killing its worker gets a `ShardError`.
+    """
     rounds = _ShardRounds(step, tasks, execution)
     rounds.run(placement)
     return list(rounds.results.values())

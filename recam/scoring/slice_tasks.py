@@ -68,7 +68,7 @@ class SliceTask:
 
     @property
     def new_rows(self) -> Sequence[int]:
-        """Return the numbers of the slice's rows that have no earlier outcome."""
+        """Return the numbers of the rows in this slice of an input file that have no stored result to reuse."""
         rows = range(self.part.first_row, self.part.first_row + self.part.rows)
         return [row for bit, row in enumerate(rows) if not self.reused >> bit & 1] if self.reused else rows
 
@@ -86,7 +86,10 @@ class OpenSlice:
     answered: int = 0
 
     def read_on(self, shared: SharedConfig) -> None:
-        """Read the slice's next piece, and keep as `questions` those of its rows that have no earlier outcome."""
+        """Read the next piece of this slice of an input file, and keep in `questions` the rows that still need a model.
+
+        Invalid rows, and rows whose earlier answers can be reused, go straight into the slice's results.
+        """
         assert self.rest and not self.questions
         with isolated(self.rest.shard.uri, f"reading {self.rest}"):
             rows, self.rest = self.reader.read_piece(self.rest, shared.settings.subtask)
@@ -101,7 +104,10 @@ class OpenSlice:
             self.questions = [question for question in questions if question.row in unknown]
 
     def settle(self, outcomes: Sequence[Answer | Rejection], shared: SharedConfig) -> None:
-        """Keep the outcomes of the slice's open questions, which come in the same order, and let go of the passages."""
+        """Add the answers or rejections for the pending questions to the results of this slice of an input file.
+
+        `outcomes` are in the questions' order. The questions are then dropped, to free their passages.
+        """
         self.answered += len({question.row for question in self.questions})
         origin = {"run": shared.run_id}
         pairs, self.questions = zip(self.questions, outcomes, strict=True), []
@@ -117,7 +123,11 @@ class OpenSlice:
 
 
 def plan_shard(work: ShardWork, context: tuple[ReusableShards, SharedConfig]) -> list[SliceTask]:
-    """Return the slices of a shard that need a model. Those whose rows all have an outcome are committed on the way."""
+    """Cut an input file into slices of rows, and return a scoring task for each slice that still needs a model.
+
+    Earlier answers to the same rows are reused. A slice that they cover wholly has its results written here. One that
+    they cover in part has those answers stored for the worker that scores the rest.
+    """
     (reusable, shared), reader = context, SliceReader()
     parts = cut(work.shard, shared.columns, work.most_rows)
     tasks = [
@@ -155,14 +165,17 @@ def plan_shard(work: ShardWork, context: tuple[ReusableShards, SharedConfig]) ->
 
 
 def open_slice(task: SliceTask, reader: SliceReader, shared: SharedConfig) -> OpenSlice:
-    """Open a slice for scoring, and read its first piece."""
+    """Read the first piece of a slice of an input file, and return the object that holds it while it is scored."""
     opened = OpenSlice(task, reader, EarlierAnswers([File(task.partial, 0, "")] if task.reused else []), task.part)
     opened.read_on(shared)
     return opened
 
 
 def attempt(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
-    """Run a task on the shard `task.uri`, and return its result or the error that it ends with."""
+    """Call `function(task, shared)` for the input file `task.uri`, and return its result or the error that it raises.
+
+    An unexpected error is returned as a `ShardError` for that file.
+    """
     try:
         with isolated(task.uri, "working on it"):
             return function(task, shared)
@@ -171,7 +184,7 @@ def attempt(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> Any:
 
 
 def _keys_of(parts: Iterable[Slice], reader: SliceReader) -> Keys:
-    """Read the slices, and return the sorted content keys of their rows."""
+    """Read the given slices of an input file, and return a sorted array with a hash of each row's content."""
 
     def keys() -> Iterator[int]:
         for part in parts:
@@ -185,7 +198,7 @@ def _keys_of(parts: Iterable[Slice], reader: SliceReader) -> Keys:
 
 @contextmanager
 def isolated(source: str, doing: str) -> Iterator[None]:
-    """Turn any unexpected error in the block into a `ShardError`, so that it costs only its shard."""
+    """Turn any unexpected error in the block into a `ShardError`, so that only one input file fails and not the job."""
     try:
         yield
     except RecamError:

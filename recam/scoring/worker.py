@@ -74,7 +74,11 @@ class ScoringWorker(TaskActor):
             return [error]
 
     def _process(self, tasks: Sequence[SliceTask]) -> list[SliceResult | RecamError]:
-        """Score the slices' rows together, so that they fill the batches, and commit each slice alone."""
+        """Read and score several slices of input files, and write each slice's results to storage on its own.
+
+        Their rows are scored together, so that they fill the batches. It returns a record of each slice's work, or the
+        error that kept the slice from being read or written.
+        """
         if not self._checked_paths:
             require_visible(self._config.paths)
             self._checked_paths = True

@@ -87,7 +87,10 @@ class Cache(ABC, Generic[Value]):
 
     @cached_property
     def _index(self) -> tuple[list[RowGroup], np.ndarray, np.ndarray]:
-        """Index the cache's files: return their row groups, all key prefixes sorted, and each prefix's group number."""
+        """Build and return an index from key prefixes to the Parquet row groups of the cache that hold them.
+
+        It has the row groups, all key prefixes sorted, and each prefix's group number.
+        """
 
         def groups_of(file: File) -> list[tuple[RowGroup, np.ndarray]]:
             with _damage_forgiven():

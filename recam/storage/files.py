@@ -103,7 +103,7 @@ def identity(uri: str) -> object:
 
 
 def stat(uri: str) -> File | None:
-    """Return the size and version of the file at `uri`, or None if there is a folder or nothing."""
+    """Return the size and version of the local or S3 file at `uri`, or None if there is a folder or nothing."""
     if not is_s3(uri):
         with disk_errors_explained(uri):
             return _local_file(Path(uri)) if Path(uri).is_file() else None
@@ -390,7 +390,7 @@ def delete_matching(folder: str, pattern: str) -> None:
 
 
 def tidy(folder: str) -> None:
-    """Remove what killed writers left below a local folder, and the folders that are empty."""
+    """Delete the temporary files that killed writers left below a local folder, and the folders that are empty."""
     if not is_s3(folder):
         delete_matching(folder, rf"(.*/)?{DRAFT}")
 
@@ -433,7 +433,7 @@ def _read_range(file: File, start: int, size: int) -> bytes | None:
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[Path]:
-    """Yield the path of a hidden draft, which atomically replaces `target` if the block ends without an error."""
+    """Yield the path of a temporary file, which atomically replaces `target` if the block ends without an error."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")  # Parquet readers pass over hidden files
     try:

@@ -43,7 +43,7 @@ class Journal(Generic[Value]):
         self.next_name = f"{last_number + 1:08}.json"
 
     def update(self, values: Mapping[str, Value]) -> tuple[bytes | None, list[str]]:
-        """Plan the change that makes the journal hold `values`, without writing anything.
+        """Work out the file of changes that would make a stored dictionary equal `values`, without writing it.
 
         Return the content for the file `next_name`, or None if nothing has changed, and the files to delete after that.
         """
@@ -60,7 +60,7 @@ class Journal(Generic[Value]):
         return self._adapter.dump_json(changes, exclude_defaults=True), self._unusable + merged
 
     def _read(self, file: files.File) -> dict[str, Value | None] | None:
-        """Return the changes in one of the journal's files, or None if it is damaged or gone."""
+        """Return the keys and values that one file of changes sets or removes, or None if it is damaged or gone."""
         # `json` parses it, since Python could not reuse the memory that pydantic's own parser takes.
         with suppress(ValueError, RecursionError):
             found = files.read_versioned(file.uri)

@@ -57,7 +57,10 @@ class Lease:
         self._lock = threading.RLock()
 
     def acquire(self) -> None:
-        """Take the lease, waiting out one that is no longer renewed. Raise UsageError if a living run holds it."""
+        """Take the lease that lets one run at a time write a folder, waiting out one that is no longer renewed.
+
+        Raise UsageError if a living run holds it.
+        """
         watched, since = None, 0.0
         while True:
             found = files.read_versioned(self.token.uri)

@@ -65,7 +65,10 @@ def require_replaceable(folder: str, conflicts: Conflicts, overwrite: bool) -> N
 
 
 def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, guard: LeaseCheck) -> None:
-    """Apply `change` to the folder in one step, and keep the replaced files for a rollback."""
+    """Add, replace and delete a folder's files in one step as `change` says, keeping replaced ones for rollback.
+
+    It raises first if `conflicts` has a user's file in the way, or other work of recam's without `overwrite`.
+    """
     require_replaceable(folder, conflicts, overwrite)
     documents = dict(change.documents)
     if not (change.incoming or change.replaced or change.discarded):
@@ -93,15 +96,19 @@ def publish(folder: str, change: Change, conflicts: Conflicts, overwrite: bool, 
 
 
 def finish(folder: str, guard: LeaseCheck) -> None:
-    """Carry out the rest of an interrupted publication, if there is one. The caller must hold the lease."""
+    """Finish the file moves of an interrupted replacement of a folder's files, if there is one.
+
+    The caller must hold the folder's lease.
+    """
     if found := _read_plan(folder):
         _carry_out(folder, *found, guard, resuming=True)
 
 
 def finish_interrupted(folder: str, marker: str | None = None) -> bool:
-    """Take the folder's lease and finish an interrupted publication, if there is one. Return whether there was.
+    """Finish an interrupted replacement of a folder's files, and return whether there was one.
 
-    With `marker`, only a publication that has this marker is finished.
+    It takes the folder's lease to do so. With `marker`, it finishes only a replacement whose completion is marked by
+    the file of that name.
     """
     plan = pending_plan(folder)
     if not plan or marker not in (None, plan.marker):
@@ -112,7 +119,7 @@ def finish_interrupted(folder: str, marker: str | None = None) -> bool:
 
 
 def pending_plan(folder: str) -> PlanDocument | None:
-    """Return the plan of a publication that is committed and not yet carried out."""
+    """Return a folder's plan of file moves if it is committed and not yet carried out, and otherwise None."""
     found = _read_plan(folder)
     return found[0] if found and (found[0].outgoing or found[0].incoming) else None
 
@@ -129,9 +136,10 @@ def previous_files(folder: str) -> list[str]:
 
 
 def _carry_out(folder: str, plan: PlanDocument, version: str, guard: LeaseCheck, resuming: bool) -> None:
-    """Make the moves of a committed plan, and then delete the plan and the scratch files.
+    """Move and delete a folder's files as a committed plan says, and then delete the plan and the scratch files.
 
-    The marker leaves first and arrives last, so the folder never looks complete halfway.
+    The file that marks the folder as complete leaves first and arrives last, so the folder never looks complete
+    halfway.
     """
 
     def move(source: str, target: str | None) -> None:
@@ -158,7 +166,11 @@ def _carry_out(folder: str, plan: PlanDocument, version: str, guard: LeaseCheck,
 
 
 def _write_fence(folder: str, change: Change, guard: LeaseCheck) -> str:
-    """Write an empty plan for the real one to replace, and return its version."""
+    """Write an empty plan of file moves to a folder as a placeholder, and return that file's version.
+
+    The real plan may replace only this version, so the late write of a run that has lost the lease is refused. An
+    interrupted earlier plan is finished first, and a folder of scoring results raises UsageError.
+    """
     uri = files.join(folder, PLAN)
     found = files.read_versioned(uri)
     if found and parse_document(uri, found[0], PlanDocument)[1].format_version > FORMAT_VERSION:
@@ -170,7 +182,10 @@ def _write_fence(folder: str, change: Change, guard: LeaseCheck) -> str:
 
 
 def _write_plan(folder: str, plan: PlanDocument, expected_version: str | None, guard: LeaseCheck) -> str:
-    """Write the plan in place of `expected_version`, and return its new version, or raise LeaseLost."""
+    """Write a folder's plan of file moves if that file still has `expected_version`, and return its new version.
+
+    Raise LeaseLost if another run has written it in between.
+    """
     guard()
     content = document_bytes({**dict(plan), "write": uuid.uuid4().hex})
     if not (version := files.replace_if(files.join(folder, PLAN), content, expected_version)):
@@ -179,7 +194,10 @@ def _write_plan(folder: str, plan: PlanDocument, expected_version: str | None, g
 
 
 def _read_plan(folder: str) -> tuple[PlanDocument, str] | None:
-    """Return the folder's plan of moves and that file's version, or None if it has none or is a folder of results."""
+    """Return a folder's stored plan of file moves and that file's version.
+
+    Return None if there is no plan, or if the folder holds scoring results, which do not use one.
+    """
     uri = files.join(folder, PLAN)
     if not (found := files.read_versioned(uri)):
         return None

@@ -33,7 +33,7 @@ _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # by preference; P
 
 
 def pin(name: str, known: Iterable[ModelRef] = ()) -> ModelRef:
-    """Resolve a hub name, folder or URI to the exact weights that it stands for now.
+    """Resolve a model's hub name, folder or URI to a reference to the exact weights that it stands for now.
 
     A hub model among `known` keeps its revision.
     """

@@ -45,13 +45,13 @@ class StageKind:
         return resolve_name(f"{__name__}.{self.path}")
 
     def spec(self, model: ModelRef, **others: Any) -> StageSpec:
-        """Return the settings of a stage of this kind on `model`: its defaults, except where `others` gives a value."""
+        """Return the settings for running this kind of stage with `model`: its defaults, overridden by `others`."""
         limits = {"context": self.default_context, "max_tokens": self.default_max_tokens}
         return StageSpec(name=self.name, model=model, **{**limits, **self.settings, **others})
 
 
 def _head(name: str, path: str, epochs: int, learning_rate: float, **others: Any) -> StageKind:
-    """Describe a stage that trains a small network on top of a frozen BERT."""
+    """Return the definition and training defaults of a kind of stage that trains a small network on a frozen BERT."""
     recipe = {"epochs": epochs, "learning_rate": learning_rate, "top_layers": 0}
     return StageKind(name, path, 32, needs_training=True, model="bert", recipe=recipe, **others)
 
@@ -115,7 +115,7 @@ def is_head(system: str) -> bool:
 
 
 def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
-    """Return the training recipe of a system under a preset, with the user's `chosen` settings in place of defaults.
+    """Return a system's training hyperparameters under a preset, with the user's `chosen` ones in place of defaults.
 
     A setting that does not apply to the system is a `UsageError`.
     """
@@ -157,7 +157,10 @@ def _require_applicable(system: str, chosen: Mapping[str, Any]) -> None:
 
 
 def recipe_with(recipe: Recipe, chosen: Mapping[str, Any]) -> Recipe:
-    """Return a copy of a recipe with the user's `chosen` settings, or raise a `UsageError` if they conflict."""
+    """Return a copy of the training hyperparameters with the user's `chosen` ones applied.
+
+    It raises a `UsageError` if they conflict.
+    """
     all_layers = {"top_layers": None} if chosen.get("top_layers") == "all" else {}
     recipe = Recipe(**{**dict(recipe), **chosen, **all_layers})
     for_options_loss = [name for name in _OPTIONS_LOSS_SETTINGS if chosen.get(name)]

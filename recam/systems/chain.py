@@ -48,7 +48,10 @@ class Scorer:
 
     @timed("loading")
     def load_stage(self, spec: StageSpec, summarizer: ModelRef | None, recipe: Recipe | None = None) -> Pipeline:
-        """Load a new pipeline for a stage, with weights that no other shares. With a `recipe`, it can be trained."""
+        """Load a fresh copy of a stage's model, and return the pipeline that answers questions with it.
+
+        No other pipeline shares its weights. With a training `recipe`, it can be trained.
+        """
         with self._opened(spec.model) as folder:
             return load_pipeline(spec, folder, self.runtime, self._summarize(summarizer), recipe, self._vector_cache)
 
@@ -127,7 +130,10 @@ class Scorer:
         return [outcomes[index] for index in range(len(questions))]
 
     def stage(self, spec: StageSpec, summarizer: ModelRef | None, int8: bool = False) -> Pipeline:
-        """Return a stage's pipeline, loading it if need be. Stages that differ only in their context share weights."""
+        """Return the pipeline that answers questions for one stage of a system, loading and caching it at first use.
+
+        Stages that differ only in the context that they read share weights.
+        """
         key = spec, summarizer, int8
         if key not in self._stages:  # asked first without the lock, which is held whenever a model runs
             weights = spec.model_copy(update={"context": "none", "max_tokens": None, "reread_below": None})
@@ -138,7 +144,7 @@ class Scorer:
         return self._stages[key]
 
     def _summarize(self, summarizer: ModelRef | None) -> Summarize:
-        """Return the function that summarizes with this model. Without a model, that function raises."""
+        """Return the function that summarizes passages with the given model, or one that raises if there is none."""
         return self._summarizer(summarizer) if summarizer else _no_summaries
 
     def _summarizer(self, model: ModelRef) -> Summarizer:
@@ -173,7 +179,11 @@ def _no_summaries(passages: Sequence[str]) -> list[Summary]:
 
 
 def _merged(earlier: Answer, answer: Answer) -> Answer:
-    """Return a later stage's answer, with the earlier stage's summary, top words, truncation and work added."""
+    """Return the answer of a system's later stage, merged with what an earlier stage found for the same question.
+
+    The earlier summary and top words fill in for missing ones. Truncation in either counts, and their computing costs
+    are added.
+    """
     return replace(
         answer,
         truncated=answer.truncated or earlier.truncated,

@@ -22,7 +22,7 @@ class ContinuationProcessor(Processor):
 
     @abstractmethod
     def prompt_ids(self, encoding: EncodedQuestion) -> np.ndarray:
-        """Return the tokens that the model reads before it writes. All options share them."""
+        """Return the token ids of the prompt that a generative model reads for a question. All options share them."""
 
     @abstractmethod
     def continuation(self, option: FilledQuestion) -> tuple[int, ...]:
@@ -42,7 +42,10 @@ class ContinuationProcessor(Processor):
         return [Example(self._input_for(encoding, [right]), self.continuation(right))]
 
     def _input_for(self, encoding: EncodedQuestion, options: Sequence[FilledQuestion]) -> Input:
-        """Return an input that asks how likely each token of each option's continuation is."""
+        """Return a model input that holds a question's prompt and, for each option, the tokens that should follow it.
+
+        It asks for the log-probability of each of those tokens.
+        """
         continuations = tuple(map(self.continuation, options))
         tokens = [token for continuation in continuations for token in continuation]
         return Input(self.prompt_ids(encoding), range(len(tokens)), tuple(enumerate(tokens)), continuations)

@@ -60,9 +60,9 @@ def answer_together(ensemble: Ensemble, questions: Sequence[Question], ask: Ask)
 
 
 def _blend_or_rejection(blend: Blend, question: Question, first: Outcome, later: Sequence[Outcome]) -> Outcome:
-    """Blend all members' answers to a question, or return the first rejection among them.
+    """Combine all ensemble members' answers to a question into one, or return the first rejection among them.
 
-    The blend counts only the later members' work.
+    The combined answer's `work` counts only the computation of the members after the first.
     """
     answers = []
     for outcome in (first, *later):
@@ -73,7 +73,11 @@ def _blend_or_rejection(blend: Blend, question: Question, first: Outcome, later:
 
 
 def blended(blend: Blend, question: Question, answers: Sequence[Answer], decided_by: str) -> Answer:
-    """Combine the members' answers to a question into one, by a weighted sum of the evidence for each option."""
+    """Combine the answers of an ensemble's members to a question into one, by a weighted sum for each option.
+
+    The sum covers each member's log-probability, whether the passage holds the option, and the option's rarity. A
+    softmax turns the sums into probabilities.
+    """
     weights = (*blend.weights, blend.in_passage, blend.rarity)
     scores = [
         sum(weight * value for weight, value in zip(weights, evidence, strict=True))

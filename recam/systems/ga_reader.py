@@ -31,7 +31,10 @@ class _Texts:
     present: Tensor  # [B, L]
 
     def weighed(self, scores: Tensor) -> Tensor:
-        """Return the mean of each text's vectors, weighted by the softmax of each row of `scores`, [B, any, L]."""
+        """Pool each text's token vectors by attention, with one weighted mean for each row of `scores`, [B, any, L].
+
+        The weights are the softmax of that row over the text's real tokens.
+        """
         return scores.masked_fill(~self.present[:, None], -math.inf).softmax(-1) @ self.vectors
 
 
@@ -88,7 +91,7 @@ class GaReader(HeadProcessor):
     task = Task.MASKED_LM
 
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:
-        """Return no inputs for the encoder, since the reader needs only its embedding table."""
+        """Return an empty list of encoder inputs, since the Gated-Attention Reader needs only the embedding table."""
         return []
 
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> _Reader:

@@ -42,7 +42,10 @@ class HeadProcessor(Processor):
 
     @abstractmethod
     def network(self, embeddings: nn.Embedding, runtime: Runtime) -> Network:
-        """Build the system's network with new weights. `embeddings` is the encoder's embedding table."""
+        """Build and return the small trainable network that runs on top of the frozen encoder, with new weights.
+
+        `embeddings` is the encoder's embedding table.
+        """
 
     def answer(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
         [logits] = outputs

@@ -84,7 +84,10 @@ class HeadPipeline(Pipeline):
                 ) from error
 
     def prepare(self, encodings: Sequence[EncodedQuestion]) -> list[EncodedQuestion]:
-        """Return the encodings with the frozen encoder's vectors added, from the cache where it has them."""
+        """Return the tokenized questions with the frozen encoder's vectors attached.
+
+        Vectors that the cache lacks are computed and saved to it.
+        """
         inputs = [self.processor.inputs(encoding) if encoding.vectors is None else [] for encoding in encodings]
         if not any(inputs):
             return list(encodings)
@@ -108,7 +111,10 @@ class HeadPipeline(Pipeline):
         return super().loss(encoding)
 
     def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
-        """Run the network, and return for each window of each question an output with a logit for each option."""
+        """Run the small trained network on the frozen encoder's vectors, and return each question's option logits.
+
+        A question has one output for each window of its context.
+        """
         outputs: list[Output] = []
         windows = self.prepare([window for encoding in encodings for window in encoding.by_window()])
         for chunk in chunks(windows, _ROWS_AT_ONCE):

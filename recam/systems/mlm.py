@@ -41,7 +41,10 @@ class Mlm(Processor):
         return Answer(prediction, probabilities, decided_by, encoding.truncated, encoding.summary, top_words)
 
     def option_scores(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> list[float]:
-        """Return each option's mean log-probability, over as many masks as it has tokens."""
+        """Return each option's score from a masked LM's outputs: the mean log-probability of its tokens in the gap.
+
+        The gap holds as many masks as the option has tokens.
+        """
         means = [0.0] * len(encoding.options)
         for options, output in zip(self._by_input(encoding).values(), outputs, strict=True):
             scores, tokens = iter(output.scores), len(output.top)
@@ -65,7 +68,11 @@ class Mlm(Processor):
         return [Choice(options, encoding.label)]
 
     def _by_input(self, encoding: EncodedQuestion) -> dict[_Masked, list[int]]:
-        """Group the options by the masked input that they share. The first input gives the top words."""
+        """Group a question's options by the masked-LM input that scores them, and return their indexes by input.
+
+        Options with equally many tokens and the same tokens around them share an input. The model's likeliest words for
+        the gap are read from the first input.
+        """
         masked = [(option.before, len(option.gap), option.after) for option in encoding.options]
         before, fewest, after = min(masked, key=itemgetter(1))
         masks = fewest if encoding.question.gaps else 1  # a pass for the top words alone would serve no other gap

@@ -22,7 +22,10 @@ class Pipeline(ScoringPipeline):
         return FineTuning(self.model, self.processor.recipe or Recipe(), self.processor.tokenizer.plain_word)
 
     def prepare(self, encodings: Sequence[EncodedQuestion]) -> list[EncodedQuestion]:
-        """Return the encodings with anything added that training would otherwise compute again in every epoch."""
+        """Return the tokenized questions with anything attached that training would otherwise compute in every epoch.
+
+        By default nothing is attached.
+        """
         return list(encodings)
 
     def examples(self, encoding: EncodedQuestion, random: Random) -> list[Any]:

@@ -43,7 +43,7 @@ class EncodedQuestion:
         return self.question.label
 
     def by_window(self) -> list["EncodedQuestion"]:
-        """Return one encoding for each window of the context, starting with this encoding itself."""
+        """Return a copy of this tokenized question for each window of its passage, starting with this one itself."""
         return [self, *(replace(self, context=window, vectors=None, later_windows=()) for window in self.later_windows)]
 
     def with_gap(self, token: int) -> FilledQuestion:
@@ -72,7 +72,10 @@ class Processor(ABC):
     def __init__(
         self, spec: StageSpec, tokenizer: PlainTokenizer, position_limit: int, config: Any, recipe: Recipe | None
     ) -> None:
-        """Set the processor up for a model's tokenizer and limits. A `recipe` is given only if the stage is trained."""
+        """Set up the object that turns questions into a model's inputs and its outputs into answers.
+
+        It takes the model's tokenizer and limits. A training `recipe` is given only if the stage is trained.
+        """
         self.spec, self.tokenizer, self.config, self.recipe = spec, tokenizer, config, recipe
         self._position_limit = position_limit
         self.cloze = Cloze(tokenizer, position_limit, spec.max_tokens, self.question_first)
@@ -80,12 +83,15 @@ class Processor(ABC):
 
     @property
     def top_classes(self) -> int:
-        """Return how many of the likeliest classes the processor needs at each wanted position."""
+        """Return how many of the model's likeliest tokens are needed at each output position to make an answer.
+
+        By default none are.
+        """
         return 0
 
     @abstractmethod
     def inputs(self, encoding: EncodedQuestion) -> list[Input]:
-        """Return the model's inputs for a question with one window of its context.
+        """Return the model's input sequences for a tokenized question with one window of its passage or summary.
 
         Their number must not depend on the context.
         """
@@ -111,7 +117,10 @@ class Processor(ABC):
         return self.cloze.fill(questions, with_context=self.spec.context != "none")
 
     def refusal(self, options: Sequence[FilledQuestion]) -> str | None:
-        """Return why the model cannot read a question, or None if it can. `options` is the question's `fill`."""
+        """Return why the model cannot read a question, such as its length or an unknown token, or None if it can.
+
+        `options` holds the question's tokens with each option in its gap, as `fill` returns them.
+        """
         if not options:
             return f"the question is far longer than the {self._position_limit} tokens that the model takes"
         length = self.cloze.length(options)
@@ -125,9 +134,10 @@ class Processor(ABC):
         return None
 
     def read(self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]]) -> list[EncodedQuestion]:
-        """Encode filled questions with their passages as context, or with none if the policy does not read those.
+        """Tokenize each question's passage, and return encoded questions that hold it and the tokenized options.
 
-        `with_summaries` puts in any summaries afterwards.
+        The passage is left empty if --context does not let the model read it. `with_summaries` puts in any summaries
+        afterwards.
         """
         passages = [question.passage if reads_passage(self.spec.context) else "" for question in questions]
         return list(map(self._encoding, questions, options, self.cloze.context_ids(passages, self._most_windows)))
@@ -138,9 +148,9 @@ class Processor(ABC):
     def with_summaries(
         self, encodings: Sequence[EncodedQuestion], summaries: Sequence[Sequence[Summary]]
     ) -> list[EncodedQuestion]:
-        """Return the encodings with their summaries as context. An encoding that has no summary stays as it is.
+        """Return the tokenized questions with their passages' summaries as the context that the model reads.
 
-        `summaries` holds those of each question's `texts_to_summarize`.
+        A question that has no summary stays as it is. `summaries` holds those of each question's `texts_to_summarize`.
         """
         texts = [" ".join(part.text for part in parts).strip() for parts in summaries]
         summarized = []
@@ -152,7 +162,10 @@ class Processor(ABC):
         return summarized
 
     def skimmed(self, encoding: EncodedQuestion) -> EncodedQuestion:
-        """Return the encoding with its context cut to fit SKIM_TOKENS, or `encoding` itself if that cuts nothing."""
+        """Return a copy of a tokenized question with its context cut to fit SKIM_TOKENS, for a cheap first reading.
+
+        If that cuts nothing, it returns `encoding` itself.
+        """
         room = max(0, SKIM_TOKENS - self.cloze.length(encoding.options))
         if len(encoding.context) <= room and not encoding.later_windows:
             return encoding
@@ -164,7 +177,10 @@ class Processor(ABC):
         return [sequence for window in encoding.by_window() for sequence in self.inputs(window)]
 
     def decode(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> Answer:
-        """Turn the model's outputs for `encode` into one answer, over the options as the user wrote them."""
+        """Turn the model's outputs for all windows of a question's context into one answer.
+
+        Any lower-case spellings that were added are folded back onto the options as the user wrote them.
+        """
         answer = self._pooled_answer(encoding, outputs)
         return among_written(answer, encoding.question, STAGES[self.spec.name].takes_likeliest)
 
@@ -180,7 +196,7 @@ class Processor(ABC):
         return replace(windows[0], prediction=likeliest(probabilities), probabilities=probabilities)
 
     def encode_labelled(self, encoding: EncodedQuestion) -> list[Input]:
-        """Return the model's inputs whose outputs `row_metrics` needs for a labelled question."""
+        """Return the model inputs that are needed to measure the accuracy and loss on a labelled question."""
         return self.encode(encoding)
 
     def row_metrics(self, encoding: EncodedQuestion, outputs: Sequence[Output]) -> RowMetrics:
@@ -190,7 +206,10 @@ class Processor(ABC):
         return RowMetrics(answer.prediction == encoding.label, loss, answer.prediction is None)
 
     def likeliest(self, encoding: EncodedQuestion, log_scores: Sequence[float]) -> Answer:
-        """Return the answer that chooses the option with the highest log-score, with the scores' softmax."""
+        """Return an answer that chooses the option with the highest log-score.
+
+        Its probabilities are the softmax of the scores.
+        """
         probabilities = among_options(log_scores)
         return Answer(likeliest(probabilities), probabilities, self.spec.name, encoding.truncated, encoding.summary)
 

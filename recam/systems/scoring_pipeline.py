@@ -27,9 +27,9 @@ class ScoringPipeline:
         self.processor, self.model, self.runner, self._summarize = processor, model, Runner(model), summarize
 
     def with_spec(self, spec: StageSpec, summarize: Summarize, int8: bool) -> Self:
-        """Return a pipeline that shares this one's weights, but takes its context and token limit from `spec`.
+        """Return a copy of this question-answering pipeline that shares its weights, but reads as `spec` says.
 
-        With `int8`, it runs the model's int8 layers if there are any.
+        `spec` gives its context and token limit. With `int8`, it runs the model's int8 layers if there are any.
         """
         model, pipeline = self.model, copy(self)
         pipeline.processor = type(self.processor)(spec, model.tokenizer, model.position_limit, model.config, None)
@@ -41,9 +41,10 @@ class ScoringPipeline:
     def read(
         self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]] | None = None
     ) -> list[EncodedQuestion]:
-        """Tokenize questions with their contexts, and summarize the passages where the context policy asks for it.
+        """Tokenize questions with their passages, or with summaries that are made here where --context asks for them.
 
-        `options` is the questions' `Processor.fill`, if the caller has it. `Processor.refusal` must pass them all.
+        It returns the encoded questions. `options` is the questions' `Processor.fill`, if the caller has it.
+        `Processor.refusal` must pass them all.
         """
         encodings = self.processor.read(questions, options or self.processor.fill(questions))
         wanted = list(map(self.processor.texts_to_summarize, encodings))
@@ -84,7 +85,10 @@ class ScoringPipeline:
         return list(map(encode, encodings))
 
     def _run(self, encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> list[list[Output]]:
-        """Run the model, and return an output for each input of each question. A row's gaps share their passes."""
+        """Run the model, and return an output for each input of each question.
+
+        Gaps of the same text share a forward pass wherever their inputs have the same tokens.
+        """
         top = self.processor.top_classes
         if _has_many_gaps(encodings):
             parts = [part for row in _inputs_by_row(encodings, inputs) for part in share_passes(row)]
@@ -97,18 +101,21 @@ class ScoringPipeline:
 
 
 def _has_many_gaps(encodings: Sequence[EncodedQuestion]) -> bool:
-    """True if any of the questions comes from a row with many gaps, whose passes could be shared."""
+    """True if any of the questions is one of several gaps in a text, so that they could share forward passes."""
     return any(encoding.question.gaps for encoding in encodings)
 
 
 def _inputs_by_row(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> Iterator[list[list[Input]]]:
-    """Yield for each row the inputs of each of its gaps."""
+    """Group the model inputs by the data row that they come from, and yield each row's inputs, gap by gap."""
     rows = by_row(zip(encodings, inputs, strict=True), lambda pair: pair[0].question)
     return ([gap_inputs for _, gap_inputs in gaps] for gaps in rows)
 
 
 def _tokens_read(encodings: Sequence[EncodedQuestion], inputs: Sequence[list[Input]]) -> Iterator[int]:
-    """Yield how many tokens the model reads for each question. The gaps of a row have equal shares of its passes."""
+    """Yield how many tokens the model reads for each question.
+
+    Gaps of the same text share forward passes, whose tokens are divided equally among them.
+    """
     if not _has_many_gaps(encodings):
         yield from (sum(len(sequence.ids) for sequence in question_inputs) for question_inputs in inputs)
         return

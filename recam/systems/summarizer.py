@@ -27,7 +27,10 @@ class SummarizerTuning(ContinuationProcessor):
         return self.cloze.fill(questions, with_context=False)
 
     def read(self, questions: Sequence[Question], options: Sequence[list[FilledQuestion]]) -> list[EncodedQuestion]:
-        """Tokenize each passage in the summarizer's prompt, as scoring will later, with no question beside it."""
+        """Tokenize each question's passage inside the summarizer's prompt, and return the encoded questions.
+
+        The input is the same as scoring will use later, with no question beside the passage.
+        """
         template = self.spec.model.prompt or usual_prompt(self.config)
         prompt = Prompt(template, self.tokenizer, self.cloze.room([_NO_QUESTION]))
         passages = prompt.encode([question.passage for question in questions])

@@ -29,7 +29,7 @@ class Top5Cosine(Top5):
             return replace(answer, prediction=self._nearest(encoding.question.options, answer), decided_by="cosine")
 
     def _nearest(self, options: Sequence[str], answer: Answer) -> int:
-        """Return the index of the option whose word vector has the highest cosine with any of the top words."""
+        """Return the index of the option whose word vector is nearest by cosine to any of a masked LM's top words."""
         nearness = (self._unit_vectors(options) @ self._unit_vectors(answer.top_words).T).max(1).round(6)
         # spaCy's words share vectors, and some have none, so there are ties. The masked LM breaks them.
         return max(range(len(options)), key=lambda option: (nearness[option], answer.probabilities[option]))

@@ -24,7 +24,10 @@ _TUNING_FIELDS = ("rows", "stages", "hardware", "seconds")  # of the tuned model
 
 
 def best_recipe(chosen: Mapping[str, Any]) -> Recipe:
-    """Return the recipe of `--preset best` with the `chosen` settings applied. It must hold out some rows."""
+    """Return the training hyperparameters of `--preset best`, with the user's `chosen` ones applied.
+
+    It raises a `UsageError` if they hold out no rows.
+    """
     recipe = recipe_with(BEST_RECIPE, chosen)
     if not recipe.holdout:
         raise UsageError("best learns its ensemble on held-out rows. Give a --holdout above 0.")
@@ -32,9 +35,11 @@ def best_recipe(chosen: Mapping[str, Any]) -> Recipe:
 
 
 def train_best(options: EnsembleConfig, shared: str | None = None) -> dict[str, Any]:
-    """Fine-tune a masked LM, fit an ensemble of its two readings on the held-out rows, and return its system.json.
+    """Train `--preset best`: fine-tune a masked LM, and fit an ensemble of two ways of running it on held-out rows.
 
-    Jobs that are given the same `shared` folder tune the model and score its readings only once.
+    One way reads the start of a passage, and the other reads more. The ensemble is published to the output folder, and
+    the content of its system.json is returned. Jobs that are given the same `shared` folder tune the model and score
+    with it only once.
     """
     training = options.training
     # The last step is kept, since held-out rows that picked one would flatter it.

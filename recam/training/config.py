@@ -52,7 +52,7 @@ class EnsembleConfig:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Return the blend's settings as system.json stores them.
+        """Return an ensemble's settings for combining its members' answers, as system.json stores them.
 
         `rarity` and `temperature` are None at their defaults, so that they match a file that lacks them.
         """

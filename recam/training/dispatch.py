@@ -38,7 +38,10 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
 
 def _train_each_seed(options: TrainOptions) -> dict[str, Any]:
-    """Train one system for each seed, each in a subfolder of the output. A failed gate is raised after the last."""
+    """Train one system for each seed, each in a subfolder of the output, and return their descriptions by seed.
+
+    If any falls below --min-accuracy, a `GateError` is raised only after the last has been trained.
+    """
     if options.system == ENSEMBLE:
         raise UsageError("No seed changes an ensemble's weights. Give several when you train its members.")
     with open_job(options.output, options) as context:
@@ -67,7 +70,10 @@ def _train_each_seed(options: TrainOptions) -> dict[str, Any]:
 
 
 def _train_with_seed(options: TrainOptions, seed: int) -> dict[str, Any]:
-    """Train `--preset best`, an ensemble or a single system, after refusing the options that do not apply to it."""
+    """Train what the options ask for with one seed, and return the content of the result's system.json.
+
+    That is `--preset best`, an ensemble or a single system. Options that do not apply to it raise a `UsageError`.
+    """
     given = {name: value for name, value in vars(options).items() if value not in (None, (), [])}
     recipe_settings: dict[str, Any] = {name: given[name] for name in _RECIPE_OPTIONS if name in given} | {"seed": seed}
     blend_settings = {name: given[name] for name in _ENSEMBLE_OPTIONS if name in given}

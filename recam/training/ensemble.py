@@ -124,7 +124,10 @@ def train_ensemble(
 
 
 def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> _Member:
-    """Resolve one `--member` argument, which is NAME, NAME=MODEL or a trained folder."""
+    """Turn one `--member` argument into the description of an ensemble's member, with its system and model choices.
+
+    The argument is NAME, NAME=MODEL or a trained folder. A folder that holds an ensemble is a `UsageError`.
+    """
     name, _, model = argument.partition("=")
     if name in SYSTEMS:
         choices = replace(for_member(name, choices), model=model or None)
@@ -136,7 +139,10 @@ def _member(argument: str, choices: ModelChoices, known: Sequence[ModelRef]) -> 
 
 
 def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
-    """Raise an error if no training row is new to the members, and warn if few are or if dev rows were left out."""
+    """Raise a `UsageError` if an ensemble's members were trained on every row that it could fit its weights on.
+
+    It warns if only a few such rows are left, or if dev rows were left out because a member was trained on them.
+    """
     if not rows:
         raise UsageError(
             "The members were trained on every row of --train, so those cannot tell how far to trust them. "
@@ -153,7 +159,7 @@ def _check_rows(rows: Sequence[Question], seen_dev_rows: int) -> None:
 def _ask_members(
     options: FineTuneOptions, members: Sequence[_Member], rows: list[Question], workspace: str
 ) -> Outcomes:
-    """Score the rows with each member in turn, and return every member's outcome for every row."""
+    """Run a scoring job over the rows with each member of an ensemble, and return each one's answers and rejections."""
     shard = files.join(workspace, "rows.parquet")
     gaps_by_row = list(by_row(rows))
     if not files.stat(shard):  # written again, it would count as changed
@@ -189,12 +195,12 @@ def _stored_outcomes(run: FinishedRun, gaps_by_row: Sequence[Sequence[Question]]
 
 
 def _answered_by_all(rows: Sequence[Question], outcomes: Outcomes) -> list[Question]:
-    """Return the rows that no member rejected."""
+    """Return the rows that every member of an ensemble answered, leaving out those that any rejected."""
     return [row for row in rows if all(isinstance(by_question[row], Answer) for by_question in outcomes.values())]
 
 
 def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Rejection]:
-    """Return one rejection for each row that any member rejected, with the first such member's reason."""
+    """Return one rejection for each row that any ensemble member rejected, with the first such member's reason."""
     rejections = []
     for row in rows:
         for by_question in outcomes.values():
@@ -206,7 +212,10 @@ def _first_rejections(rows: Sequence[Question], outcomes: Outcomes) -> list[Reje
 
 
 def _learn(options: EnsembleConfig, members: list[SystemSpec], rows: list[Question], outcomes: Outcomes) -> Ensemble:
-    """Fit an ensemble's two blends to the members' answers: one for the first member alone, and one for all."""
+    """Fit the weights that combine the members' answers on labelled rows, and return the resulting ensemble.
+
+    It gets two sets of weights: one for the first member alone, and one for all members together.
+    """
     if not rows:
         raise UsageError("No training row can be read by every member. Check the rows with `recam score`.")
     answers: list[Any] = [[outcomes[member][row] for row in rows] for member in members]

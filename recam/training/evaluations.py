@@ -114,7 +114,10 @@ def row_keys(rows: Sequence[Question]) -> list[str]:
 
 
 def system_accuracy(stages: Sequence[RowResults]) -> dict[str, float | None]:
-    """Return a chain's accuracy on each part, where a row is answered by the first stage that does not abstain."""
+    """Return a multi-stage system's accuracy on the held-out rows and on the dev rows, from its stages' results.
+
+    A row is answered by the first stage that does not abstain.
+    """
 
     def accuracy(part: str, row: str) -> float:
         for stage in stages:

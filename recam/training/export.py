@@ -39,7 +39,7 @@ def is_whole(target: str, digests: Digests) -> bool:
 
 
 def _require_answer(stage: Pipeline, folder: Path, row: Question) -> None:
-    """Load the saved stage from `folder`, and raise an error unless its scores for `row` are finite."""
+    """Load a saved model from `folder`, score `row` with it, and raise an error if its loss is not finite."""
     spec = stage.processor.spec
     if spec.context != "none":
         spec = spec.model_copy(update={"context": "passage"})  # so that no summarizer is needed

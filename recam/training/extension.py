@@ -12,7 +12,7 @@ _LENGTH_SETTINGS = {"epochs", "max_steps", "patience", "evaluations_per_epoch"} 
 
 
 def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, Any]) -> FinishedTraining | None:
-    """Return the finished training in `folder` to go on from, or raise an error if it cannot be extended.
+    """Return the finished training run in `folder` that `--extend` is to continue, or raise if that is not allowed.
 
     Return None if it has these `settings` already, so that the same command can be run again.
     """
@@ -27,7 +27,7 @@ def training_to_extend(folder: str, stored: dict[str, Any], settings: dict[str, 
 
 
 def last_steps(stages: list[dict[str, Any]]) -> list[int]:
-    """Return the last step that each stage took, according to the stages' reports."""
+    """Return the number of the last training step of each of a system's stages, from the stages' reports."""
     return [stage["evaluations"][-1]["step"] for stage in stages]
 
 

@@ -21,9 +21,10 @@ class SharedGradients:
     """
 
     def __init__(self, weights: Sequence[nn.Parameter], start_sum: Callable[[Tensor], Any] | None) -> None:
-        """Make each weight's `grad` a view of the buffer, and divide the buffer into buckets.
+        """Allocate one flat buffer for the loss and all gradients, and divide it into buckets to all-reduce.
 
-        `start_sum` begins to sum a tensor over the workers, and returns what to `wait` on. A lone worker passes None.
+        Each weight's `grad` becomes a view of the buffer, and a hook notes when it is ready. `start_sum` begins to sum
+        a tensor over the workers, and returns what to `wait` on. A lone worker passes None.
         """
         starts = list(accumulate((weight.numel() for weight in weights), initial=1))
         self._buffer, self._start_sum = torch.zeros(starts[-1], device=weights[0].device), start_sum
@@ -51,11 +52,14 @@ class SharedGradients:
         self._awaited, self._sent = [], []
 
     def expect_last_pass(self) -> None:
-        """Announce that the next backward pass is the step's last, so that each bucket is sent once it is complete."""
+        """Announce that the next backward pass is the step's last, so that gradients are all-reduced while it runs.
+
+        Each bucket of gradients is then sent as soon as it is complete.
+        """
         self._awaited = list(self._weights_per_bucket)
 
     def finish(self) -> None:
-        """Send the remaining buckets and the loss, and wait until the buffer holds their sums over the workers."""
+        """All-reduce the loss and the gradient buckets not yet sent, and wait until all are summed over the workers."""
         if not self._start_sum:
             return
         self._sent += map(self._start_sum, [*self._buckets[len(self._sent) :], self.loss])
@@ -64,7 +68,7 @@ class SharedGradients:
         self._awaited = []
 
     def _note_gradient(self, bucket: int, _weight: Tensor) -> None:
-        """Count one more finished gradient of a bucket, and send the complete buckets that are next in order."""
+        """Note that one more gradient of a bucket is ready, and start to all-reduce the next complete buckets."""
         if not (self._awaited and self._start_sum):
             return
         self._awaited[bucket] -= 1

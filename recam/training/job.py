@@ -114,7 +114,10 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
 
 
 def _leave_out_seen_rows(splits: Splits, seen_keys: set[str]) -> tuple[Splits, int]:
-    """Return splits that evaluate on no row that the starting model was trained on, and the number of dev rows lost."""
+    """Take the rows that the starting model was already trained on out of the held-out and dev rows.
+
+    It returns the new splits and the number of dev rows that were dropped, and warns if there are any.
+    """
     unseen = without_seen_rows(splits, seen_keys)
     lost = len(splits.dev) - len(unseen.dev)
     if lost:
@@ -125,10 +128,11 @@ def _leave_out_seen_rows(splits: Splits, seen_keys: set[str]) -> tuple[Splits, i
 def _with_restarts(
     attempt: Callable[[Placement], TrainingResult], options: FineTuneOptions, lease: Lease, workspace: str
 ) -> TrainingResult:
-    """Run `attempt`, and restart it when a worker fails, until a few tries in a row have saved no checkpoint.
+    """Run the training `attempt` and return its result, restarting from the last checkpoint when a worker fails.
 
-    A failure of the tuned GPU path restarts it on the plain path. Ray's `max_failures` would not do: it would repeat a
-    mistake of the user's too, and end a long run on spot nodes.
+    It gives up once a few tries in a row have saved no checkpoint. If recam's own GPU code fails, the restart uses
+    plain Transformers. Ray's `max_failures` would not do: it would repeat a mistake of the user's too, and end a long
+    run on spot nodes.
     """
     restarts, fallback, placement = 0, None, place(options, options.smallest_batch)
     while True:
@@ -189,9 +193,10 @@ def fit(
     placement: Placement,
     earlier: FinishedTraining | None = None,
 ) -> Result:
-    """Hand the rows to Ray Train's workers, run `loop` on them once, and return its result.
+    """Hand the training rows to Ray Train's workers, run the function `loop` on them once, and return its result.
 
-    Stages on frozen vectors get those computed first. `workspace` is the folder for the checkpoints.
+    For stages that train on a frozen encoder's vectors, those are computed and cached first. `workspace` is the folder
+    for the checkpoints.
     """
     caches, output = options.caches, output_folder(options.output)
     with shared_paths([output, *caches.folders], system.models) as paths, logged_progress(output) as progress:

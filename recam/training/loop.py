@@ -161,19 +161,25 @@ class StageTraining:
         self._losses, self._first_step = list(state.get("losses", [])), state.get("first_step", 0)
 
     def extend(self, report: dict[str, Any], kept_weights: dict[str, Tensor]) -> None:
-        """Set training to go on after a finished run's last step, from its kept weights and with a new optimizer."""
+        """Set training to continue after a finished run's last step, from its best weights with a new optimizer."""
         self.prepare()
         self._take_over(report["evaluations"], kept_weights, None)
         self._first_step = self.step
 
     def _chance_accuracy(self) -> float | None:
-        """Return the held-out accuracy of guessing, or None unless the stage has a new head and held-out rows."""
+        """Return the accuracy that random guessing would have on the held-out rows.
+
+        The result is None if no rows are held out, or unless the stage trains a newly initialized head.
+        """
         if not (STAGES[self._name].needs_training and self._splits.held_out):
             return None
         return fmean(1 / len(row.options) for row in self._splits.held_out)
 
     def _encode_rows(self) -> None:
-        """Encode this worker's share of all rows, and exchange the training rows so that every worker has them all."""
+        """Tokenize this worker's share of the training, held-out and dev rows, and keep the results.
+
+        The training rows are exchanged, so that every worker has them all.
+        """
         splits, dist = self._splits, self._dist
         total = len(splits.train) + len(splits.held_out) + len(splits.dev)
         gathered = (dist.gather(self._encode_share(chunk, total)) for chunk in in_chunks(splits.train, dist))
@@ -183,7 +189,10 @@ class StageTraining:
             self._shares[part] = self._encode_share(list(map(with_lower_case_options, rows)), total)
 
     def _plan_steps(self) -> None:
-        """Work out how many steps an epoch, the pretraining and the whole run take."""
+        """Work out and store how many optimizer steps an epoch, the pretraining and the whole run take.
+
+        It raises a `UsageError` if pretraining would take all the steps.
+        """
         examples_per_row = len(self._stage.examples(self._train[0][0], Random(0)))
         self._epoch_steps = math.ceil(len(self._train) * examples_per_row / self._batch_size)
         self.steps = min(self._epoch_steps * self._epochs, self._recipe.max_steps or sys.maxsize)
@@ -215,7 +224,7 @@ class StageTraining:
         self.evaluations.at_best = rows[1] if rows else self._measure()[0]
 
     def _encode_share(self, questions: Sequence[Question], total: int) -> list[EncodedQuestion]:
-        """Encode this worker's share of the questions, and report the progress towards `total` rows."""
+        """Tokenize and return this worker's share of the questions, and report the progress towards `total` rows."""
         pieces = self._with_progress(self._dist.share(questions), "rows read", total)
         return [encoding for piece in pieces for encoding in self._stage.prepare(self._stage.read(piece))]
 
@@ -268,7 +277,10 @@ class StageTraining:
         return self.evaluations.since_best(max(self._first_step, self._pretraining_steps)) == self._recipe.patience
 
     def _evaluate(self, step: int, loss: float | None) -> Evaluation:
-        """Evaluate the present weights, record the result, and copy the weights if they are the best so far."""
+        """Evaluate the present weights on the held-out and dev rows, and record and return the result.
+
+        If the weights are the best so far, a copy of them is kept on the CPU.
+        """
         rows, losses = self._measure()
         evaluation = Evaluation(step, loss, _accuracy(rows["held_out"]), losses["held_out"], _accuracy(rows["dev"]))
         self._losses = []
@@ -277,7 +289,7 @@ class StageTraining:
         return evaluation
 
     def _measure(self) -> tuple[RowResults, dict[str, float | None]]:
-        """Score the held-out and dev rows on all workers, and return each row's result and each part's mean loss."""
+        """Score the held-out and dev rows on all workers, and return each row's result and each set's mean loss."""
         self._stage.trainable.set_dropout(False)
         results: RowResults = {}
         losses: dict[str, float | None] = {}

@@ -44,7 +44,7 @@ class DistributedContext:
         return items[self.rank :: self.size]
 
     def gather(self, results: Sequence[Item]) -> list[Item]:
-        """Exchange the results for each worker's share, and return them all in the order of the shared items."""
+        """All-gather the workers' results for their shares of a list, and return them all in the order of that list."""
         shares: list[Any] = [results] * self.size
         if self.size > 1:
             distributed.all_gather_object(shares, results)

@@ -57,7 +57,7 @@ class WorkerProgress:
             self._unit, self._last_sent = unit, time.monotonic()
 
     def follow(self, steps: Iterator["Step"], total: int) -> Iterator["Step"]:
-        """Pass the training steps through, and send a line at each evaluation and each twentieth of the run."""
+        """Yield the training steps unchanged, and log a line at each evaluation and each twentieth of the run."""
         losses = []
         for step in steps:
             if step.loss is not None:

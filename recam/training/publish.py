@@ -45,7 +45,11 @@ def publish(
     rejected: Sequence[Rejection],
     guard: swap.LeaseCheck,
 ) -> dict[str, Any]:
-    """Write the training report, apply `--min-accuracy`, move the draft to the output, and return its system.json."""
+    """Publish a trained system by moving its draft folder to the output, and return the content of its system.json.
+
+    The training report is written first. If the accuracy is below `--min-accuracy`, it raises a `GateError` and
+    publishes nothing.
+    """
     report = files.join(draft, trained.REPORT)
     files.write(report, training_page(output, record, trained.logged_steps(draft)))
     judged({"format_version": FORMAT_VERSION, **record}, options.min_accuracy, report)

@@ -109,7 +109,10 @@ def _watched(config: dict[str, Any]) -> Any:
 
 
 def train_system(config: TrainingConfig) -> TrainingResult:
-    """Train a system's stages on this worker, as the loop of `recam train`."""
+    """Train all of a system's stages on this Ray Train worker, and return their figures.
+
+    This is the function that the workers of `recam train` run.
+    """
     # The driver and Ray's controller load this module, and need no Transformers.
     with heartbeat.waiting("a worker to import torch"), importing():
         from recam.training.worker import train_stages

@@ -33,7 +33,11 @@ class TrainingRows:
 
 
 def read_training_rows(options: FineTuneOptions) -> TrainingRows:
-    """Read `--train` and `--dev`, reject training rows without a label, and drop those that also occur in dev."""
+    """Read the `--train` and `--dev` files, and return their usable rows with an account of those left out.
+
+    Training rows without a label are rejected, and those that also occur in dev are dropped. It raises a `UsageError`
+    if no training row is left.
+    """
     outputs = written_folders(output_folder(options.output), trained.OWN_FILES, options.caches)
     rejections: list[Rejection] = []
 

@@ -33,7 +33,10 @@ class SpilledList(Generic[Item]):
         return pickle.loads(os.pread(self._file.fileno(), stop - start, start))
 
     def extend(self, items: Iterable[Item]) -> None:
-        """Append a copy of each item. A copy keeps no larger array alive, as a view would."""
+        """Append a copy of each item to this list, in memory up to a size limit and in a temporary file beyond it.
+
+        A copy keeps no larger array alive, as a view would.
+        """
         for pickled in map(pickle.dumps, items):
             self._bytes += len(pickled)
             if self._bytes <= BYTES_IN_MEMORY:

@@ -28,14 +28,15 @@ def without_dev_rows(rows: Sequence[Question], dev: Sequence[Question]) -> list[
 
 
 def without(rows: Sequence[Question], keys: set[str]) -> list[Question]:
-    """Return the rows of which neither the question nor the passage has its text key among `keys`."""
+    """Return the rows for which the hash of neither the question nor the passage is among `keys`."""
     return [row for row in rows if keys.isdisjoint(keys_of([row]))]
 
 
 def split(rows: Sequence[Question], dev: Sequence[Question], recipe: Recipe) -> Splits:
-    """Shuffle the rows, hold out the recipe's share of them, and pick the dev rows to report on.
+    """Divide labelled rows at random into training and held-out rows, and return them with the dev rows to report on.
 
-    Rows about one passage stay together, or the held-out ones would flatter the model.
+    The training `recipe` gives the share to hold out. Rows about one passage stay together, or the held-out ones would
+    flatter the model.
     """
     groups = list(group_by(rows, lambda row: plain_text(row.passage or row.text)).values())
     Random(recipe.seed).shuffle(groups)

@@ -23,7 +23,10 @@ class StepLog:
     """
 
     def __init__(self, folder: str, scratch: Path, earlier: Sequence[dict[str, Any]]) -> None:
-        """Start both files anew with only the `earlier` lines, since a resumed run takes some steps again."""
+        """Start a training run's steps.jsonl and TensorBoard event file anew, with only the `earlier` lines in them.
+
+        Other lines are dropped, since a resumed run takes some steps again.
+        """
         self._folder, self._local = folder, scratch if files.is_s3(folder) else Path(folder)
         files.delete_matching(folder, EVENTS)
         with files.drafted(str(self._local / STEPS)) as draft:

@@ -40,7 +40,10 @@ class TrainingWorker:
         self.rejections: list[Rejection] = []
 
     def load_stage(self, spec: StageSpec) -> Pipeline:
-        """Load a stage for training, and drop from this worker's splits the rows that the stage cannot read."""
+        """Load one stage's model for training, and return its pipeline.
+
+        The rows that the stage cannot read are dropped from this worker's training, held-out and dev rows.
+        """
         torch.manual_seed(self._config.recipe.seed)  # a new head must start alike on every worker
         stage = self.scorer.load_stage(spec, self._config.system.summarizer, self._config.recipe.of_stage(spec.name))
         self.splits = readable(stage, self.splits, self.rejections, self.dist)
@@ -141,7 +144,7 @@ def _lines_to_keep(config: TrainingConfig, position: int, training: StageTrainin
 
 
 def _log_line(step: Step) -> dict[str, Any]:
-    """Return a step's figures as a line of steps.jsonl, with the time and without those that it lacks."""
+    """Return a training step's figures and the present time as a dict for steps.jsonl, without those that are None."""
     line = {**vars(step), "time": round(time.time(), 3)}
     if evaluation := line.pop("evaluation"):
         line["held_out_loss"] = evaluation.held_out_loss
@@ -165,7 +168,11 @@ def _resume(config: TrainingConfig, dist: DistributedContext, progress: WorkerPr
 def _without_damaged_stages(
     saved: dict[str, Any], config: TrainingConfig, dist: DistributedContext, progress: WorkerProgress
 ) -> dict[str, Any]:
-    """Return the checkpoint's content up to the first finished stage whose files are no longer as they were written."""
+    """Return a checkpoint's content, cut back so that a stage whose exported files are damaged is trained again.
+
+    Only the records of the finished stages before the first damaged one are kept. Without damage, the content is
+    returned as it is.
+    """
     for position, (name, digests) in enumerate(saved.get("digests", {}).items()):
         folder = trained.stage_folder(config.draft, config.system, name)
         # The first worker checks the files, and tells the others.

@@ -79,7 +79,7 @@ class CTranslateMlm(PlainMlm):
 
 
 def int8_mlm(folder: Path, converted: Path, practice: Rows) -> CTranslateMlm:
-    """Convert a RoBERTa to CTranslate2's int8, and return it as a peer on the CPU.
+    """Convert a RoBERTa to CTranslate2's int8 on the CPU, and return a scorer to benchmark recam against.
 
     Its threads take a row each or share a batch, whichever is faster on the practice rows.
     """
@@ -150,7 +150,7 @@ def _convert(folder: Path, target: Path) -> None:
 
 
 def _candidates(plain: PlainSummarizer, config: BeamConfig, converted: Path) -> Iterator[CTranslateSummarizer]:
-    """Yield the converted summarizer in each setup that is worth trying on its device."""
+    """Yield a CTranslate2 summarizer for each setup worth timing: thread layouts on a CPU, batch sizes on a GPU."""
     import ctranslate2
 
     threads, compute = torch.get_num_threads(), str(plain.dtype).removeprefix("torch.")

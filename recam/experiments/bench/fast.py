@@ -57,7 +57,10 @@ class FastBenchmark:
         self._notes: dict[str, _Notes] = {}
 
     def run(self, systems: Mapping[str, SystemSpec], mlm_folder: Path, compile_peers: bool) -> dict[str, Any]:
-        """Time `systems`, by their names, and the peers. Each ratio is to the first system with --fast."""
+        """Benchmark `systems` with and without --fast against other libraries, and return each one's speed and quality.
+
+        `systems` holds recam's systems by name. Each speed ratio is to the first system with --fast.
+        """
         runtime = self._scorer.runtime
         with tempfile.TemporaryDirectory(prefix="recam-") as scratch:
             ours = [contender for name, system in systems.items() for contender in self._ours(name, system)]
@@ -67,7 +70,10 @@ class FastBenchmark:
         return {**result, "contenders": contenders}
 
     def _ours(self, name: str, system: SystemSpec) -> list[Contender]:
-        """Return two contenders for one of recam's systems: with --fast, and without."""
+        """Return two benchmark entries for one of recam's systems: one that scores with --fast, and one without.
+
+        The first learns its confidence thresholds when it is loaded, and its timings include the cost of auditing them.
+        """
         settings = ScoreSettings(systems={ANY_SUBTASK: system}, subtask=None, precision="auto")
         runtime, fast_name = self._scorer.runtime, f"{name} --fast"
         fast, exact = _Notes(name), _Notes(name)
@@ -102,9 +108,10 @@ class FastBenchmark:
         return [Contender(fast_name, load_fast), Contender(name, lambda: loaded)]
 
     def _peers(self, folder: Path, runtime: Runtime, may_compile: bool, scratch: Path) -> list[Contender]:
-        """Return the peers: the exact one and, on a CPU, one in int8, each also with its passages cut short.
+        """Return the benchmark entries that run the masked LM through other libraries, for comparison with --fast.
 
-        Their agreement is with the exact peer and not with recam, since they score an option by its first token alone.
+        One computes exactly and, on a CPU, another in int8. Each also comes with its passages cut short. Their
+        agreement is with the exact one and not with recam, since they score an option by its first token alone.
         """
         practice = self._data.practice
 
@@ -123,7 +130,7 @@ class FastBenchmark:
         return [self._peer(name, start) for name, start in starts.items()]
 
     def _peer(self, name: str, start: Callable[[], PlainMlm]) -> Contender:
-        """Return a contender that starts a peer when it is loaded, and notes the peer's answers."""
+        """Return a benchmark entry that builds another library's scorer, times it, and records its answers."""
         notes = self._notes[name] = _Notes("the peer")
 
         def load() -> LoadedContender:
@@ -139,7 +146,11 @@ class FastBenchmark:
         return Contender(name, load)
 
     def _quality(self, name: str) -> dict[str, Any]:
-        """Return a contender's agreement and accuracy, and for --fast its share of the exact work and its learning."""
+        """Return one benchmark entry's accuracy, and the share of its answers that equal those of its exact reference.
+
+        For an entry with --fast, the result also has its computation as a share of exact scoring's, and the thresholds
+        that it learnt, with the rows and seconds which that took.
+        """
         notes, rows = self._notes[name], self._data.rows
         reference, labelled = self._notes[notes.reference], [row for row in rows if row.label is not None]
         quality = {
@@ -154,7 +165,10 @@ class FastBenchmark:
 
 
 def _cut(start: Callable[[], PlainMlm], tokens: int) -> PlainMlm:
-    """Return a copy of a peer that reads at most `tokens` tokens of a row, in batches that suit that length."""
+    """Return a copy of a benchmark's baseline scorer that reads at most `tokens` tokens of a row.
+
+    On a CPU, its batch size grows to suit that length.
+    """
     peer = copy(start())
     if peer.device.type == "cpu":
         peer.batch_size = max(peer.batch_size, _CUT_BATCH_TOKENS // tokens)

@@ -82,7 +82,10 @@ class FastHost:
         self._thresholds = {SHORT: float(np.quantile(margins, _CLIMBING_SHARE))}
 
     def score(self, shard: str) -> int:
-        """Read, answer and write a shard of JSON Lines, and return its number of rows."""
+        """Score a JSON Lines file with made-up logits in place of a model, and return its number of rows.
+
+        The results are written to a Parquet file beside it. This is all the work of --fast except the forward passes.
+        """
         file = files.stat(shard)
         assert file
         reader = open_checked(file, QUESTIONS)
@@ -117,7 +120,7 @@ class FastHostPool:
 
 @contextmanager
 def fast_hosts(system: SystemSpec, practice: Rows, processes: int) -> Iterator[FastHostPool]:
-    """Yield a `FastHostPool` of new processes, and end them afterwards."""
+    """Yield a pool of new processes that time --fast scoring without its model, and end them after the block."""
     context = multiprocessing.get_context("spawn")
     arguments = (system, practice, context.Barrier(processes))
     with ProcessPoolExecutor(processes, context, _start, arguments) as pool:
@@ -125,7 +128,7 @@ def fast_hosts(system: SystemSpec, practice: Rows, processes: int) -> Iterator[F
 
 
 def _start(system: SystemSpec, practice: Rows, all_started: Any) -> None:
-    """Set up one process of the pool with one thread and a `FastHost`, and wait until the others are ready too."""
+    """Set up a benchmark's child process to score on one thread with no model, and wait until the others are ready."""
     os.environ["RAYON_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     set_transformers_verbosity(verbose=False)
@@ -138,7 +141,10 @@ def _score(shard: str) -> int:
 
 
 def _without_layers(system: SystemSpec, fill: Callable[[int, int], Tensor]) -> Scorer:
-    """Return a scorer whose exact and short stages take their logits from `fill`, and run no model."""
+    """Return a scorer whose model layers are replaced by `fill`, which makes up logits at no cost.
+
+    That holds both for a system's first stage and for the shortened copy of it that --fast runs.
+    """
     scorer = local_scorer(Runtime.choose(False, "fp32"))
     layers: Any = _NoLayers(fill)
     for stage in (scorer.stage(system.stages[0], None), scorer.stage(shortened(system).stages[0], None, int8=True)):

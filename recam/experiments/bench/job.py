@@ -50,7 +50,10 @@ log = logging.getLogger(__name__)
 
 
 def bench(options: BenchOptions) -> dict[str, Any]:
-    """Time each chosen work for recam and its peers, and return the figures with the hardware and models."""
+    """Benchmark recam against other libraries on each chosen workload, such as scoring, summaries or training.
+
+    The result has each workload's figures, with the hardware, the models and the library versions.
+    """
     set_transformers_verbosity(options.verbose)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or the peers would download some
     use_gpu = wants_gpu(options.device)
@@ -94,7 +97,10 @@ def bench(options: BenchOptions) -> dict[str, Any]:
 
 
 def _rows_by_work(options: BenchOptions, use_gpu: bool) -> dict[str, BenchRows]:
-    """Draw each work's practice rows and timed rounds, from the input or from made-up rows."""
+    """Return, for each workload of a benchmark, the rows to warm up on and the rows of each timed round.
+
+    They are drawn from the input, or made up if there is none. An input with too few rows is a `UsageError`.
+    """
     given = _read(options.inputs, options)
     rows_by_work = {}
     for work in options.works:
@@ -135,7 +141,10 @@ def _read(inputs: Sequence[str], options: BenchOptions) -> list[Question]:
 
 
 def _learning_sample(options: BenchOptions, timed: Sequence[Question], agreement: float) -> list[Question]:
-    """Draw the rows on which --fast learns its thresholds from --sample, leaving out any that the input has too."""
+    """Return a random draw of the --sample files' rows, on which --fast learns its confidence thresholds.
+
+    Rows that the benchmark's input has too are left out. If too few remain, that is a `UsageError`.
+    """
     texts = {(row.passage, row.text) for row in timed}
     rows = [row for row in _read(options.sample, options) if (row.passage, row.text) not in texts]
     if len(rows) < (fewest := fewest_rows(agreement)):

@@ -27,7 +27,7 @@ from recam.storage import files, weights
 
 @contextmanager
 def one_worker(execution: ExecutionOptions, runtime: Runtime, scratch: str) -> Iterator["OneWorker"]:
-    """Connect to Ray, and yield a `OneWorker` that has the same device and threads as `runtime`."""
+    """Connect to Ray, and yield an object that times jobs on one worker with the device and threads of `runtime`."""
     execution = replace(execution, workers=1, device="cpu" if runtime.on_cpu else "gpu")
     with connection.connected(execution.verbose):
         placement = place(execution)
@@ -57,9 +57,9 @@ class OneWorker:
         return Timing(timed.seconds, [answers.get(row) for row in range(len(rows))], timed.startup_seconds, fallback)
 
     def peer(self, cascade: PlainCascade, rows: Rows) -> Timing:
-        """Time the plain cascade in Ray Data's `map_batches`, set up as in Ray's guide to batch inference.
+        """Time the plain Transformers baseline of the `cascade` system in Ray Data, and return its seconds and answers.
 
-        It neither reads nor writes a file.
+        It runs in `map_batches`, set up as in Ray's guide to batch inference. It neither reads nor writes a file.
         """
         items = [{"place": place, "row": pickle.dumps(row)} for place, row in enumerate(rows)]
         release_memory()

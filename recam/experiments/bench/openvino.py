@@ -54,7 +54,7 @@ class _AtGaps(nn.Module):
 
 
 def at_its_best(folder: Path, runtime: Runtime, practice: Rows) -> OpenVinoMlm:
-    """Convert a masked LM to OpenVINO, and return it as a peer.
+    """Convert a masked LM to OpenVINO, and return a scorer to benchmark recam against.
 
     Its threads take a row each or share a batch, whichever is faster on the practice rows.
     """

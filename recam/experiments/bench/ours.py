@@ -37,7 +37,7 @@ def system(name: str, folder_of: Callable[[str], Path], reread_below: float | No
 
 
 def local_scorer(runtime: Runtime) -> Scorer:
-    """Return a scorer for the systems that `system` describes, and for trained ones."""
+    """Return a scorer that loads a benchmark's models straight from their local folders, and others as usual."""
 
     def opened(model: ModelRef) -> AbstractContextManager[Path]:
         return nullcontext(Path(model.name)) if model.revision in _ROLES else weights.opened(model)

@@ -55,7 +55,7 @@ class Plain:
         return ", ".join(settings)
 
     def resized(self, batch_size: int) -> Self:
-        """Return a peer with another batch size that shares this one's loaded model."""
+        """Return a copy of this Transformers baseline with another batch size, which shares the loaded model."""
         other = replace(self, batch_size=batch_size)
         other.model, other.tokenizer = self.model, self.tokenizer
         return other

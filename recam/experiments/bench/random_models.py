@@ -44,7 +44,7 @@ KNOWN_CONFIGS: dict[str, dict[str, Any]] = {
 
 
 def write_masked_lm(config: dict[str, Any], rows: Sequence[Question], folder: Path) -> None:
-    """Save a random masked LM, with a tokenizer for the rows' words, to `folder`.
+    """Save a masked LM with random weights, and a tokenizer for the rows' words, to `folder`.
 
     Its likeliest word is always the one that `with_real_coverage` puts among the options.
     """
@@ -56,9 +56,10 @@ def write_masked_lm(config: dict[str, Any], rows: Sequence[Question], folder: Pa
 
 
 def with_real_coverage(rows: Sequence[Question]) -> list[Question]:
-    """Return the rows, with the random model's favourite word as an option in as many as a real model would cover.
+    """Return the rows, with the word that a benchmark's random model always predicts put among some rows' options.
 
-    Otherwise a random model's top five words would hold no option, and every row would go to the classifier.
+    It replaces the first option, in the share of rows where a real model's top five words hold an option. Otherwise a
+    random model's top five words would hold no option, and every row would go to the classifier.
     """
     covered = set(Random(0).sample(range(len(rows)), round(TOP5_COVERAGE * len(rows))))
     return [

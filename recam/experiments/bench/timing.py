@@ -89,7 +89,7 @@ class _Record:
 def with_clock(
     function: RowFunction, runtime: Runtime | None = None, clock: Callable[[], float] = time.perf_counter
 ) -> Callable[[Rows], Timing]:
-    """Wrap a function of rows so that it returns a `Timing`.
+    """Wrap a function of rows so that it returns the seconds that it took along with its answers, as a `Timing`.
 
     For a function of recam's, pass the `runtime` that it computes in, so that the timing notes any fallback.
     """
@@ -200,9 +200,10 @@ def _rate(timing: Timing) -> float:
 
 
 def _describe(record: _Record, first: _Record, reference: _Record | None) -> dict[str, Any]:
-    """Return a contender's figures: its speed, the first contender's ratio to it, and its agreement.
+    """Return one benchmark entry's figures, such as its rows a second and how much faster the first entry is.
 
-    Its answers are compared with those of `reference`, if there is one.
+    They include its start-up time and peak GPU memory and, if there is a `reference`, the share of its answers that
+    equal the reference's.
     """
     startups = [timing.startup_seconds for timing in record.timings if timing.startup_seconds is not None]
     same = [

@@ -24,7 +24,10 @@ log = logging.getLogger(__name__)
 
 
 def typical(practice: Rows) -> Rows:
-    """Return a CPU's batch of copies of the median row, which is of one length as a sorted batch would be."""
+    """Return a CPU-sized batch made of copies of the row with the median passage length, for timing trials.
+
+    Its rows are all of one length, as those of a sorted batch would be.
+    """
     return [sorted(practice, key=lambda row: len(row.passage))[len(practice) // 2]] * CPU_BATCH
 
 
@@ -76,7 +79,7 @@ def _up_to(sizes: tuple[int, ...], rows: Rows) -> list[int]:
 
 
 def _best_attention(peer: Peer, rows: Rows) -> Peer:
-    """Return the peer with fused or eager attention, whichever is faster.
+    """Time a Transformers baseline with fused and with eager attention, and return the faster variant.
 
     Only in bf16 does torch's fused kernel lose on some CPUs, so fp32 is not tried.
     """
@@ -86,7 +89,10 @@ def _best_attention(peer: Peer, rows: Rows) -> Peer:
 
 
 def _compile_if_faster(peer: PlainMlm, rows: Rows, eager_seconds: float) -> None:
-    """Compile the peer's layers, and undo that if it fails or does not beat `eager_seconds` on the rows."""
+    """Apply `torch.compile` to a baseline model's layers, and undo that if it fails or is no faster.
+
+    It must beat `eager_seconds` on the rows.
+    """
     peer.set_compiled(True)
     try:
         if fastest([peer], rows, rows)[1] < eager_seconds:

@@ -60,7 +60,10 @@ class Benchmarks:
         self._best: dict[str, Any] = {}  # the peers' settings, once found
 
     def scoring(self, data: BenchRows) -> dict[str, Any]:
-        """Time `mlm` against Transformers, OpenVINO and the paper's recipe."""
+        """Benchmark recam's masked-LM scoring against other implementations, and return the figures.
+
+        Those are Transformers, OpenVINO and the paper's code.
+        """
         folder, runtime, warm_up = self._folder_of("mlm"), self._runtime, self._warm_up(data.practice)
         variants = self._variants("recam", partial(ours.scoring, ours.system("mlm", self._folder_of)), warm_up)
         if self._reread_below is not None:
@@ -77,7 +80,10 @@ class Benchmarks:
         )
 
     def fast(self, data: BenchRows, agreement: float, others: Mapping[str, SystemSpec] | None = None) -> dict[str, Any]:
-        """Time `mlm`, and any `others` by their names, with and without --fast."""
+        """Benchmark recam's masked-LM system and any `others` with and without --fast, and return the figures.
+
+        Other libraries are timed beside them. `others` holds further systems by name.
+        """
         scorer = ours.local_scorer(self._runtime.for_fast())
         systems = {"recam": ours.system("mlm", self._folder_of), **(others or {})}
         return FastBenchmark(scorer, data, agreement).run(systems, self._folder_of("mlm"), self._compile_peers)
@@ -126,7 +132,11 @@ class Benchmarks:
             )
 
     def cascade(self, data: BenchRows, on_ray: "OneWorker | None") -> dict[str, Any]:
-        """Time the cascade against one made of plain Transformers, through Ray if `on_ray` is given."""
+        """Benchmark the `cascade` system against a copy made of plain Transformers, and return the figures.
+
+        That system answers by a masked LM's top words, and else by a classifier. If `on_ray` is given, both are timed
+        through Ray, and recam without Ray as well.
+        """
         system, few = ours.system("cascade", self._folder_of), data.practice[: max(8, len(data.practice) // 4)]
         alone = self._variants("recam without Ray", partial(ours.scoring, system), self._warm_up(few))
         plain, most_rows = partial(self._plain_cascade, few), self._on_gpu(2 * _PLAIN_SUMMARIES)
@@ -184,12 +194,12 @@ class Benchmarks:
     def _variants(
         self, name: str, start: Callable[[Runtime], RowFunction], warm_up: Rows, settings: str = ""
     ) -> list[Contender]:
-        """Return recam's contenders for a work: two if the tuned GPU path is on, with and without it, and else one."""
+        """Return recam's entries in one benchmark: one with its own GPU code, if that is on, and one without it."""
         paths = (True, False) if self._runtime.tuned_gpu else (False,)
         return [self._ours(self._name(name, on), start, warm_up, tuned_gpu=on, settings=settings) for on in paths]
 
     def _name(self, name: str, tuned_gpu: bool) -> str:
-        """Return a contender's name, with --no-tuned-gpu added where it runs on a GPU without the tuned path."""
+        """Return a benchmark entry's name, adding --no-tuned-gpu if it runs on a GPU without recam's own GPU code."""
         return name if tuned_gpu or self._runtime.on_cpu else name.replace("recam", "recam --no-tuned-gpu")
 
     def _ours(
@@ -201,7 +211,10 @@ class Benchmarks:
         tuned_gpu: bool = True,
         settings: str = "",
     ) -> Contender:
-        """Return a contender that runs one of recam's functions, made by `start`, in a runtime of its own."""
+        """Return a benchmark entry that, when loaded, builds one of recam's functions with `start` and times its calls.
+
+        The function gets a runtime of its own, with the given precision.
+        """
 
         def load() -> LoadedContender:
             # The runtime is new, so that a fallback is blamed on this contender alone.
@@ -229,9 +242,10 @@ class Benchmarks:
         return peer
 
     def _plain_cascade(self, practice: Rows) -> PlainCascade:
-        """Return the peer's cascade, not yet loaded, with the best settings that were found for its models.
+        """Return a plain Transformers baseline for the `cascade` system: a masked LM, a summarizer and a classifier.
 
-        It is not compiled, since nearly all its time goes to summaries.
+        The models are not yet loaded, and have the fastest settings that were found for them. They are not compiled,
+        since nearly all the time goes to summaries.
         """
         mlm = replace(self._best.get("mlm") or self._best_mlm(practice, may_compile=False))
         summarizer = replace(self._best.get("summarizer") or self._best_summarizer(practice))
@@ -243,7 +257,10 @@ class Benchmarks:
 
 
 def _peer(name: str, best: Callable[[], RowFunction], warm_up: Rows = (), most_rows: int | None = None) -> Contender:
-    """Return a contender that gets a peer from `best` when it is loaded, and times it by the wall clock."""
+    """Return a benchmark entry that gets another library's model from `best` when loaded, and times its calls.
+
+    The time is that of the wall clock.
+    """
 
     def load() -> LoadedContender:
         function = best()

@@ -1,4 +1,4 @@
-"""Chooses the reader for an input file, by the file's name or else by --file-type."""
+"""This package chooses the reader for an input file, by the file's name or else by --file-type."""
 
 import re
 
@@ -49,7 +49,10 @@ def open_reader(shard: File, columns: Columns) -> Reader:
 
 
 def type_and_codec(uri: str, form: RowFormat) -> tuple[str, str | None]:
-    """Return a file's type, which is empty if nothing says it, and its compression."""
+    """Return a file's format, such as "csv", and its compression codec, going by its name or by --file-type.
+
+    The format is empty if nothing says it, and the codec is None for an uncompressed file.
+    """
     extensions = [part.strip() for part in files.basename(uri).lower().split(".")[1:]]
     codec = None
     if extensions and extensions[-1] in _CODECS:

@@ -1,4 +1,4 @@
-"""Reads Arrow's two IPC formats: the file, which Feather is too, and the stream. Spans count record batches."""
+"""This module reads Arrow's IPC files, such as Feather's, and its IPC streams. Spans count record batches."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Defines what every reader does, and what the readers of text files share."""
+"""This module defines what every reader does, and what the readers of text files share."""
 
 import io
 from abc import ABC, abstractmethod
@@ -56,11 +56,17 @@ class Reader(ABC):
 
     @abstractmethod
     def index(self, most_rows: int | None = None) -> Index:
-        """Count the rows, and find where reading can begin."""
+        """Return an index of the file: its number of rows, and where any range of them lies and how large it is.
+
+        With `most_rows`, only so many rows are indexed.
+        """
 
     @abstractmethod
     def rows(self, span: Span, buffer_bytes: int = READ_BYTES) -> Iterator[RawRow]:
-        """Yield every row in `span`, good or bad. A row reads the same from any span that holds it."""
+        """Yield every unparsed row, good or bad, in the stretch `span` of the file.
+
+        A row reads the same from any span that holds it.
+        """
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Holds what the readers of Parquet and Arrow share."""
+"""This module holds what the readers of Parquet and Arrow share."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,10 @@ class ColumnarReader(Reader):
 
 
 def table_rows(batch: pa.RecordBatch, columns: Columns) -> Iterator[RawRow]:
-    """Return a batch's rows. They are converted lazily, so that one that is passed over costs next to nothing."""
+    """Return an iterator over an Arrow record batch's rows, each as (column name, cell) pairs.
+
+    They are converted lazily, so that one that is passed over costs next to nothing.
+    """
     cells: list[list[Any]] = []
 
     def row(number: int) -> Iterator[tuple[str, Any]]:
@@ -39,9 +42,10 @@ def table_rows(batch: pa.RecordBatch, columns: Columns) -> Iterator[RawRow]:
 
 
 def _cells(column: pa.Array, name: str, columns: Columns) -> list[Any]:
-    """Return a column's cells as Python values, or as Arrow arrays of one value if the column is kept.
+    """Return an Arrow column's cells as a list of Python values, or of Arrow arrays of one value each.
 
-    Arrays keep their type. They also stand in if Python cannot hold some value, which then costs only its own row.
+    A column that is copied into the results gives arrays, which keep their type. They also stand in if Python cannot
+    hold some value, which then costs only its own row.
     """
     use = columns.use(name)
     if not (use and use.kept_as):

@@ -1,4 +1,4 @@
-"""Reads CSV and TSV files.
+"""This module reads CSV and TSV files.
 
 Bytes pass through `csv` as Latin-1, one character each. So offsets are exact, and only the cells that are used are
 decoded as UTF-8, row by row.
@@ -94,9 +94,10 @@ class Delimited(TextReader):
                 yield offset, row
 
     def _next_row(self, ahead: deque[Line], unread: Iterator[Line]) -> tuple[RawRow | None, int]:
-        """Return the row that begins at the first line of `ahead`, or None if it is blank, and its number of lines.
+        """Parse the CSV row that begins at the first line of `ahead`, and return it with its number of lines.
 
-        A row that does not parse takes one line only. Otherwise a stray quote would swallow the good rows after it.
+        The row is None if it is blank. A row that does not parse comes back with the reason, and takes one line only.
+        Otherwise a stray quote would swallow the good rows after it.
         """
         first, escape = ahead[0][1], self.columns.format.csv_escape
         if len(first.rstrip("\r\n")) > MAX_ROW_BYTES:
@@ -173,7 +174,10 @@ class Delimited(TextReader):
         return cells is not None and len(cells) >= len(self.header) and not "".join(cells[len(self.header) :]).strip()
 
     def _named_cells(self, cells: list[str], taken: list[str]) -> RawRow:
-        """Return the cells of the columns that are used, each with its name, as bytes or as None for a null."""
+        """Return a CSV row's (column name, cell) pairs for the columns in use, each cell as bytes or None for null.
+
+        If its last option is an NA that may or may not be a null, return an UnparsedRow that says so.
+        """
         null = self.columns.format.csv_null
         if null is None and "NA" in cells and self.quotes_all_text:
             without_bare_na = _parse_cells((self._bare_na.sub(r"\1", line) for line in taken), self.delimiter)
@@ -195,7 +199,10 @@ class Delimited(TextReader):
 
     @cached_property
     def _last_option(self) -> int | None:
-        """Return the index of the last option's column, or None if there are only two, which every row must fill."""
+        """Return the index of the CSV column that has a question's last option.
+
+        Return None if there are only two such columns, which every row must fill.
+        """
         places = {field: place for place, _, use in self._used for field in use.fields if field.startswith("option_")}
         return places.get(f"option_{len(places) - 1}") if len(places) > 2 else None
 

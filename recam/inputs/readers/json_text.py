@@ -1,4 +1,4 @@
-"""Reads JSON Lines, and JSON whose objects are in an array or run over several lines."""
+"""This module reads JSON Lines, and JSON whose objects are in an array or run over several lines."""
 
 import codecs
 import json
@@ -48,7 +48,7 @@ class _JsonReader(TextReader):
 
     @abstractmethod
     def values(self, stream: IO[bytes], at_start: bool) -> Iterator[tuple[int, bytes]]:
-        """Yield the offset and the bytes of each stretch of `stream` that may be a row. Some are blank."""
+        """Yield the offset and the bytes of each stretch of a JSON stream that may be one row. Some are blank."""
 
     def names(self) -> Iterator[Sequence[str]]:
         return (field_names(row, self.columns) for row in self.rows(Span(), HEAD_BYTES))

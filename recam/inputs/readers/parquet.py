@@ -1,4 +1,4 @@
-"""Reads Parquet files. Spans count row groups, and only the columns that are used are fetched."""
+"""This module reads Parquet files. Spans count row groups, and only the columns that are used are fetched."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Finds the tables among the inputs: folders whose own log says which of their data files count.
+"""This package finds the tables among the inputs: folders whose own log says which of their data files count.
 
 Such a folder also holds files with removed rows, so a plain listing would misread it.
 """
@@ -39,10 +39,11 @@ _INSIDE_A_TABLE = re.compile(r"[^=]+=.*|data|bucket-\d+")
 def snapshots_of(
     root: str, found: Sequence[str], is_wanted: Callable[[str], bool], reaches: Callable[[str], bool], form: RowFormat
 ) -> list[Snapshot]:
-    """Return the present snapshot of each table that an input asks for.
+    """Find the tables, such as Delta or Iceberg tables, that an input reaches, and return their snapshots.
 
-    `found` is all that lies below `root`, which may be a table's partition. `reaches` tells of a folder whether the
-    input would have its Parquet files, since a table that has none left must still drop its results.
+    A table of an unsupported format raises UsageError. `found` is all that lies below `root`, which may be a table's
+    partition. `reaches` tells of a folder whether the input would have its Parquet files, since a table that has none
+    left must still drop its results.
     """
     tables = _tables_among([*found, *_logs_above(root)])
     wanted = list(filter(is_wanted, found)) if tables else []

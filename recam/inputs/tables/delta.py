@@ -1,4 +1,4 @@
-"""Finds the live files of a Delta table, with `deltalake`."""
+"""This module finds the live files of a Delta table, with `deltalake`."""
 
 from recam.core.formats import RowFormat
 from recam.inputs.columns import path_columns

@@ -1,4 +1,4 @@
-"""Finds the live files of an Iceberg table, with `pyiceberg`."""
+"""This module finds the live files of an Iceberg table, with `pyiceberg`."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ def is_iceberg_name(location: str) -> bool:
 
 
 def read_iceberg(location: str, form: RowFormat) -> Snapshot:
-    """Return a table's snapshot, from its name in a catalog, a metadata file, or a folder with a version hint."""
+    """Return an Iceberg table's present snapshot, or raise UsageError if recam would misread the table.
+
+    `location` is its name in a catalog, a metadata file, or a folder with a version hint.
+    """
     with reading_log(location, "iceberg"):
         table = _load(location)
         folder, tasks = as_uri(table.location()), list(table.scan().plan_files())
@@ -58,7 +61,10 @@ def _load(location: str) -> Any:
 
 
 def _changed_column(table: Any, form: RowFormat) -> str | None:
-    """Return a column that recam reads and whose name has changed. Older files still have the old name."""
+    """Return the old name of a column that recam reads and an Iceberg table has renamed or dropped, or None.
+
+    Older data files still have the old name.
+    """
     readers = Columns(form), Columns(form, "passages and summaries")
     present = table.schema()
     for schema in table.schemas().values():

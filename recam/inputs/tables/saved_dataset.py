@@ -1,4 +1,4 @@
-"""Finds the data files in a folder that `save_to_disk` of Hugging Face's `datasets` has written."""
+"""This module finds the data files in a folder that `save_to_disk` of Hugging Face's `datasets` has written."""
 
 import json
 
@@ -9,7 +9,10 @@ from recam.storage import files
 
 
 def read_saved_dataset(folder: str, _form: RowFormat) -> Snapshot | None:
-    """Return the files that a dataset's state.json lists, or None if that file is another program's."""
+    """Return a snapshot of the data files that a saved Hugging Face dataset lists in its state.json.
+
+    Return None if the folder is no such dataset.
+    """
     if not files.stat(files.join(folder, "dataset_info.json")):
         return None
     state_file = files.join(folder, "state.json")

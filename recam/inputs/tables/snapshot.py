@@ -1,4 +1,4 @@
-"""Describes one state of a table, and holds what the readers of all table formats share."""
+"""This module describes one state of a table, and holds what the readers of all table formats share."""
 
 import os
 import re
@@ -30,7 +30,10 @@ class Snapshot:
 
     @classmethod
     def of(cls, folder: str, format: str, version: object, paths: Iterable[str]) -> "Snapshot":
-        """Make a snapshot from the paths in a table's log, which must lie in its folder."""
+        """Build the snapshot of one version of a table, from the paths of the live data files in its log.
+
+        Raise UsageError if a file lies outside the table's folder.
+        """
         uris, home = frozenset(map(as_uri, paths)), as_uri(folder)
         # Nothing would tell that the table has removed such a file, so its results would stay for ever.
         outside = [uri for uri in uris if not uri.startswith(f"{home}/")]
@@ -61,7 +64,10 @@ class TableInput:
         return self.snapshot.holds(uri) and self.is_wanted(uri)
 
     def live_files(self, listed: Iterable[File]) -> list[File]:
-        """Return the table's live data files that the input asks for, looking up any that `listed` is too old for."""
+        """Return those live data files of a table that the input asks for, with their sizes and versions.
+
+        A file that is newer than the listing `listed` is looked up, and a missing one raises UsageError.
+        """
         wanted = set(filter(self.is_wanted, self.snapshot.live))
         found = {file.uri: file for file in listed if file.uri in wanted}
         later = sorted(wanted - found.keys())

@@ -17,7 +17,10 @@ _QUERY_BLOCK, _KEY_BLOCK, _WARPS, _STAGES = 64, 64, 4, 3  # the fastest on an H1
 def attend_packed(
     query_TND: Tensor, key_TND: Tensor, value_TND: Tensor, bounds: Tensor, longest: int, bias_NQS: Tensor | None = None
 ) -> Tensor:
-    """Attend within each of the sequences that `bounds` divides the tokens into, and return [T, N, D]."""
+    """Compute self-attention by a Triton kernel within each sequence of a packed batch, and return [T, N, D].
+
+    `bounds` divides the tokens into the sequences.
+    """
     sequences, result_TND = len(bounds) - 1, query_TND.new_empty(query_TND.shape)
     views = [
         tensor.transpose(0, 1).expand(sequences, -1, -1, -1) for tensor in (query_TND, key_TND, value_TND, result_TND)
@@ -28,7 +31,10 @@ def attend_packed(
 
 
 def attend_cached(query_BNQD: Tensor, key_BNSD: Tensor, value_BNSD: Tensor, bias: Tensor, used_B: Tensor) -> Tensor:
-    """Attend to the first `used_B` keys of a cache, and return [B, N, Q, D]. The rest of the cache is not read."""
+    """Compute attention by a Triton kernel over the first `used_B` keys of each sequence in a key-value cache.
+
+    The result is [B, N, Q, D]. The rest of the cache is not read.
+    """
     sequences, heads, queries, head_width = query_BNQD.shape
     result_BNQD = query_BNQD.new_empty(sequences, queries, heads, head_width).transpose(1, 2)
     bias_BNQS = bias.expand(sequences, heads, queries, -1)
@@ -68,7 +74,7 @@ def _block(size: int) -> int:
 
 @triton.jit
 def _head_start(tensor: tl.tensor, strides: tl.tuple, first_token: tl.tensor) -> tl.tensor:
-    """Return the address at which this program's head and sequence start in a tensor."""
+    """Return, inside a Triton kernel, the address in a tensor at which this instance's head and sequence start."""
     return (
         tensor + tl.program_id(2).to(tl.int64) * strides[0] + tl.program_id(1) * strides[1] + first_token * strides[2]
     )
@@ -95,7 +101,10 @@ def _attention(
     query_block: tl.constexpr,
     key_block: tl.constexpr,
 ) -> None:
-    """Attend from one block of one head's queries, with the running softmax of FlashAttention (Dao et al., 2022)."""
+    """Compute and store the attention output for one block of one head's queries, as a Triton kernel.
+
+    It uses the running softmax of FlashAttention (Dao et al., 2022).
+    """
     if bounds is None:
         first_token, keys = 0, tl.load(used + tl.program_id(2)).to(tl.int32)
     else:
@@ -119,8 +128,8 @@ def _attention(
         key_SD = tl.load(key + places[:, None] * key_strides[2] + columns, is_key, 0)
         scores_QS = tl.dot(query_QD, tl.trans(key_SD)) * (scale * _LOG2_E) + tl.where(places < keys, 0, -float("inf"))
         if bias is not None:
-            of_scores = _head_start(bias, bias_strides, 0) + rows * bias_strides[2] + places[None, :]
-            scores_QS += tl.load(of_scores, (rows < queries) & (places[None, :] < keys), 0).to(tl.float32) * _LOG2_E
+            biases = _head_start(bias, bias_strides, 0) + rows * bias_strides[2] + places[None, :]
+            scores_QS += tl.load(biases, (rows < queries) & (places[None, :] < keys), 0).to(tl.float32) * _LOG2_E
         new_highest_Q = tl.maximum(highest_Q, tl.max(scores_QS, 1))
         weights_QS, decay_Q = tl.exp2(scores_QS - new_highest_Q[:, None]), tl.exp2(highest_Q - new_highest_Q)
         value_SD = tl.load(value + places[:, None] * value_strides[2] + columns, is_key, 0)

@@ -33,7 +33,7 @@ class BeamCache:
         self._beam_numbers = torch.arange(config.beams, device=model.runtime.device)
 
     def start(self, lengths: Sequence[int], padded_length: int) -> None:
-        """Clear the cache for a new batch of passages of these lengths, and mask their padding."""
+        """Clear a beam search's key-value cache for new passages of these lengths, and mask their padding."""
         # With the same padded length a passage is always at the same address, as a CUDA graph needs.
         shape = (len(lengths), self._model.heads, padded_length, self._summary_L2BNMD.shape[-1])
         self._source_L2BNSD = self._source[..., : math.prod(shape)].unflatten(2, shape).zero_()
@@ -44,14 +44,20 @@ class BeamCache:
         self._padding_BS.zero_().masked_fill_(beyond_BS, -math.inf)
 
     def keep_sources(self, batch: Batch, passages: Sequence[int]) -> None:
-        """Run the encoder on a batch, and store its keys and values in the places that `passages` gives."""
+        """Run the encoder on a batch of passages, and cache the keys and values that the decoder will attend to.
+
+        `passages` gives each one's place in the cache.
+        """
         owners_T = self._model.runtime.send(np.repeat(passages, batch.lengths))
         places = owners_T, batch.positions_T[: len(owners_T)]
         for kept_2BNSD, packed in zip(self._source_L2BNSD, self._model.encode(batch), strict=True):
             kept_2BNSD.permute(1, 3, 0, 2, 4)[places] = packed[: len(owners_T)].unflatten(1, (2, self._model.heads, -1))
 
     def by_passage(self, steps: int) -> list[Tensor]:
-        """Return views of all that is cached after `steps` steps, with the passages along their first axis."""
+        """Return views of a beam search's cached keys, values, padding and lengths after `steps` decoding steps.
+
+        Each has the passages along its first axis.
+        """
         summary = self._summary_L2BNMD[..., : steps * self._beams, :]
         return [summary.movedim(2, 0), self._source_L2BNSD.movedim(2, 0), self._padding_BS, self._lengths_B]
 

@@ -33,9 +33,9 @@ class BeamConfig:
 
     @classmethod
     def of(cls, settings: Any) -> "BeamConfig | None":
-        """Convert a Transformers `GenerationConfig`, or return None if it asks for what our search cannot do.
+        """Convert a Transformers `GenerationConfig` to the settings of recam's own beam search.
 
-        The settings must state a greatest length.
+        The result is None if it asks for what that search cannot do. The settings must state a greatest length.
         """
         defaults = GenerationConfig._get_default_generation_params()
         stated = {name: value for name, value in settings.to_dict().items() if value is not None}

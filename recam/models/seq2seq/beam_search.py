@@ -49,7 +49,7 @@ class BeamSearch:
         self._batch_size = max(1, self._fitting_passages())
 
     def __call__(self, passages: Passages) -> list[list[int]]:
-        """Return the tokens of each passage's best summary, with its start and end tokens."""
+        """Summarize tokenized passages by beam search, and return each summary's tokens, start and end included."""
         return [best.tokens for best in self.hypotheses(passages)]
 
     def hypotheses(self, passages: Passages) -> list[Hypothesis]:
@@ -108,7 +108,10 @@ class _Workspace:
     def __init__(
         self, model: EncoderDecoder, config: BeamConfig, passages: int, source_length: int, sizes: Sequence[int]
     ) -> None:
-        """Allocate the memory for `passages` passages. `sizes` are the numbers of passages that a step may run on."""
+        """Allocate the key-value cache, the beams and the buffers for a beam search over `passages` passages at once.
+
+        `sizes` are the numbers of passages that a step may run on.
+        """
         self._model, self._config, self._sizes, self._fixed_shapes = model, config, sizes, model.runtime.tuned_gpu
         self.passages = passages
         self._cache = BeamCache(model, config, passages, source_length)

@@ -32,7 +32,10 @@ class Phase:
 
     @classmethod
     def after(cls, length: int, config: BeamConfig) -> "Phase":
-        """Return the phase of the step that follows a summary's first `length` tokens."""
+        """Return what is special about the decoding step that follows a summary's first `length` tokens.
+
+        That is the token that the step is forced to write, if any, and whether it is the last step.
+        """
         return cls(config.forced(length), length + 1 >= config.max_length)
 
 
@@ -86,7 +89,10 @@ class Beams:
         self._finished_scores_BK.fill_(-math.inf)
 
     def advance(self, log_probabilities_BKV: Tensor, phase: Phase) -> None:
-        """Extend the beams of the first B passages by their best next tokens. The argument is overwritten."""
+        """Take one step of beam search: extend the first B passages' beams by their best next tokens.
+
+        Summaries that end here are recorded. The tensor of log-probabilities that is passed in is overwritten.
+        """
         config, passages = self._config, len(log_probabilities_BKV)
         tokens, ancestors, scores = (
             state[:passages] for state in (self.tokens_BKM, self.ancestors_BKM, self._scores_BK)
@@ -147,7 +153,7 @@ def _pick(rows_BKM: Tensor, which_BC: Tensor) -> Tensor:
 
 
 def _best_continuations(log_probabilities_BKV: Tensor, scores_BK: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the scores, parent beams and words of each passage's C best continuations.
+    """Return the scores, parent beams and next tokens of each passage's C best beam extensions, for C = 2 * beams.
 
     The C best lie in the C groups of words with the best maxima, and a maximum costs far less than a top-k.
     """

@@ -66,7 +66,7 @@ class EncoderDecoder(ABC):
     def _decoder_states(
         self, tokens_BK: Tensor, position: Tensor, attend_self: Attend, attend_source: Attend
     ) -> Tensor:
-        """Run the decoder's layers on each beam's newest token, and return the input of the head, [B, K, H]."""
+        """Run the decoder's layers on each beam's newest token, and return the final hidden states, [B, K, H]."""
 
 
 def as_linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:

@@ -73,7 +73,7 @@ class _Stack:
         self._norms = [deepcopy(norm).to(runtime.device, torch.float32).requires_grad_(False) for norm in norms]
 
     def run(self, ids: Tensor, positions: Tensor, *attends: Attend) -> Tensor:
-        """Embed the tokens, run them through all layers, and return the normalized result.
+        """Run the encoder or decoder of Pegasus or BART on token ids, and return its normalized final hidden states.
 
         `attends` has a function for each attention in a layer.
         """

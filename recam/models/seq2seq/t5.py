@@ -76,11 +76,14 @@ class _Stack:
         self._bias_by_distance = bias_1N1M.detach()[0, :, 0].to(runtime.device, runtime.dtype).contiguous()
 
     def position_bias(self, distances: Tensor) -> Tensor:
-        """Return each head's bias for keys that stand `distances` after their queries, [N, *distances.shape]."""
+        """Return T5's relative position bias for each head, for keys that stand `distances` after their queries.
+
+        The shape is [N, *distances.shape].
+        """
         return self._bias_by_distance[:, distances.clamp(-self._farthest, self._farthest) + self._farthest]
 
     def run(self, ids: Tensor, *attends: Attend) -> Tensor:
-        """Embed the tokens, run them through all layers, and return the normalized result.
+        """Run T5's encoder or decoder on token ids, and return its normalized final hidden states.
 
         `attends` has a function for each attention in a layer.
         """

@@ -6,12 +6,12 @@ from recam.core.formats import SUMMARIZING, Context
 
 
 def reads_passage(policy: Context) -> bool:
-    """True if the context policy may give the model the passage itself, and not only a summary or nothing."""
+    """True if this value of --context may give the model the passage itself, and not only a summary or nothing."""
     return policy in ("passage", "windows", "fit")
 
 
 def texts_to_summarize(policy: Context, passage: str, fits: bool) -> list[str]:
-    """Return the texts that the context policy needs summaries of: none, the passage, or each third of it.
+    """Return the texts that must be summarized under this value of --context: none, the passage, or each third of it.
 
     `fits` says whether the model can read the passage whole. An empty passage is never summarized.
     """

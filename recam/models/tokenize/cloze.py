@@ -107,7 +107,10 @@ class Cloze:
         return max(options[0].longest_pass, *map(len, options)) + self._tokenizer.overhead
 
     def room(self, options: Sequence[FilledQuestion]) -> int:
-        """Return how many tokens are left for the context. Every option gets the same, so that their scores compare."""
+        """Return how many tokens of the limit are left for the passage or summary beside the question's longest option.
+
+        Every option gets the same, so that their scores compare.
+        """
         return max(0, self._max_tokens - self.length(options))
 
     def windows(self, context: np.ndarray, room: int, most: int) -> tuple[list[np.ndarray], bool]:
@@ -128,7 +131,10 @@ class Cloze:
     def encode(
         self, filled: FilledQuestion, context: np.ndarray = NO_CONTEXT, picks: Sequence[tuple[int, int]] = ()
     ) -> Input:
-        """Join a filled question, a context and the special tokens into an `Input` that wants the gap's output."""
+        """Join a question with an option in its gap, the context's tokens and the special tokens into one model input.
+
+        The returned `Input` asks for the model's output at the gap's positions.
+        """
         opening, closing = self._tokenizer.opening, self._tokenizer.closing
         question = filled.before + filled.gap + filled.after
         before, after = (opening + question, closing) if self._question_first else (opening, question + closing)

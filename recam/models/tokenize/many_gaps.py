@@ -97,9 +97,10 @@ def _tokenized(
 
 
 def _windows(starts: Sequence[int], widths: Sequence[int], total: int, room: int) -> Iterator[_Window]:
-    """Divide a text into as few windows as give every gap its margins.
+    """Divide a text with many gaps into as few token windows as give every gap some text on either side.
 
-    A window is longer than `room` only for an overlong option.
+    It yields each window's bounds with the gaps that are read in it. A window is longer than `room` only for an
+    overlong option.
     """
     margin, first = room // _MARGIN_SHARE, 0
     while first < len(starts):

@@ -79,7 +79,10 @@ class PlainTokenizer:
         return [ids[:most].copy() if len(ids) > most else ids for ids in found.values()]
 
     def located(self, texts: Sequence[str]) -> list[TokenSpans]:
-        """Tokenize texts that have been through `as_seen`, and return where each token starts and stops too."""
+        """Tokenize texts, and return each one's token ids with the characters at which each token starts and stops.
+
+        The texts must have been normalized by `as_seen`.
+        """
         located = []
         encode = partial(self._backend.encode_batch, add_special_tokens=False)
         for encoding in chain.from_iterable(map(encode, _batches(texts))):
@@ -133,7 +136,7 @@ class PlainTokenizer:
 
 
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the texts after `as_seen`, in batches that are small enough for the tokenizer's memory."""
+    """Normalize the texts' characters, and yield the texts in batches that fit the tokenizer's memory."""
     for batch in chunks(texts, len(texts), len, _CHARACTERS_AT_ONCE):
         heartbeat.tick()
         yield list(map(as_seen, batch))

@@ -54,12 +54,12 @@ def list_slices(folder: str) -> Slices:
 
 
 def listing_name(name: SliceName) -> str:
-    """Return the name of the file that lists a slice's rejected rows."""
+    """Return the name of the JSON Lines file that lists the rejected rows of one slice of a shard's rows."""
     return str(name).replace(".parquet", ".jsonl")
 
 
 def by_origin(slices: Slices) -> dict[Origin, Slices]:
-    """Group slices by their origin, and sort each group by index."""
+    """Group result files by the shard, shard version and settings that they came from, each group in row order."""
     groups: dict[Origin, Slices] = {}
     for name in sorted(slices):
         groups.setdefault(name.origin, {})[name] = slices[name]

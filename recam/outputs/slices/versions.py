@@ -30,7 +30,10 @@ class ShardVersions:
     """
 
     def __init__(self, folder: str, shards: Collection[File], stored: Iterable[tuple[str, str]]) -> None:
-        """Hash the local shards that have changed. `stored` has (shard id, version) for each stored result."""
+        """Work out a content digest for each local input shard, hashing only the files changed since the last run.
+
+        `stored` has (shard id, version) for each stored result.
+        """
         self._folder = files.join(folder, _STAMPS)
         self._stored = set(stored)
         local = {digest(shard.uri): shard for shard in shards if not files.is_s3(shard.uri)}
@@ -47,12 +50,15 @@ class ShardVersions:
         self._stamps = {shard_id: stamp for shard_id, stamp in stamps.items() if shard_id in needed}
 
     def of(self, shard: File, format_hash: str = "") -> str:
-        """Return the version of a shard that is read with the flags whose `format_digest` is `format_hash`."""
+        """Return a digest that identifies an input shard's content, together with the flags that it is read with.
+
+        `format_hash` is the `format_digest` of those flags.
+        """
         plain = digest(shard.version) if files.is_s3(shard.uri) else self._stamps[digest(shard.uri)].version
         return digest([plain, format_hash]) if format_hash else plain
 
     def save(self) -> None:
-        """Write the shards' digests to .stamps/, for the next run."""
+        """Save the content digests of the local input shards in .stamps/, so the next run need not hash them again."""
         content, merged = self._journal.update(self._stamps)
         if content is not None:
             files.write(files.join(self._folder, self._journal.next_name), content)
@@ -60,7 +66,10 @@ class ShardVersions:
             files.delete(files.join(self._folder, name))
 
     def _examine(self, shard: File) -> _Stamp:
-        """Hash a local shard, and return its stamp. Unchanged content keeps the version that it had."""
+        """Hash a local input file, and return a record of its size and times, its content digest and its version.
+
+        Unchanged content keeps the version that it had.
+        """
         shard_id, by_time = digest(shard.uri), digest(shard.version)
         try:
             content = digest(files.sha256(shard))
@@ -73,5 +82,8 @@ class ShardVersions:
 
 
 def format_digest(row_format: RowFormat) -> str:
-    """Return what the flags that rows are read with add to a shard's version, which for the defaults is nothing."""
+    """Return a digest of the flags that say how input rows are read, or an empty string for the defaults.
+
+    It becomes part of a shard's version.
+    """
     return "" if row_format == RowFormat() else row_format.fingerprint
