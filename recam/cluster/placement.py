@@ -58,10 +58,10 @@ class Placement:
         return {"num_cpus": self.process_threads, "num_gpus": 1 / self.processes, "scheduling_strategy": "DEFAULT"}
 
     def for_fast(self, settings: ScoreSettings, tasks: float = math.inf) -> "Placement":
-        """Return a copy of this plan for a job's workers in which several processes share each GPU.
+        """Return a copy of this plan for a job's workers in which up to four processes share each GPU.
 
         With --fast, one process cannot keep a GPU busy. The plan is returned unchanged on CPUs and for a job that
-        summarizes, since a summarizer is slower than any host and plans on half of the GPU's memory.
+        summarizes, since a summarizer keeps the GPU busy by itself and plans on half of the GPU's memory.
         """
         summarizes = any(chain.summarizer for system in settings.systems.values() for chain in system.chains)
         if not self.use_gpu or summarizes:

@@ -66,9 +66,10 @@ class Batch:
 
     @cached_property
     def padding(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the indices that turn this packed batch into a padded one, and back. Its shape must be exact.
+        """Return the indices that turn this packed batch into a padded one, and back.
 
         They are the token for each padded place [B, L], whether that place is real [B, L], and each token's place [T].
+        The batch must not have been rounded up to a fixed shape.
         """
         lengths_B1, device = self.bounds.diff()[:, None], self.bounds.device
         places_L, tokens_T = torch.arange(self.longest, device=device), torch.arange(len(self.ids_T), device=device)

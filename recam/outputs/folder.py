@@ -76,7 +76,9 @@ def take_over(
     description: dict[str, Any] | None = None,
     check: Callable[[Overview], None] = lambda _: None,
 ) -> tuple[Log, Copies]:
-    """Become the only writer of a results folder, and return its commit log and the keeper of its copies.
+    """Become the only writer of a results folder, and return its commit log and its `Copies`.
+
+    The latter keeps the files that users read, such as predictions/, in step with the log.
 
     A folder of an earlier format is upgraded, and what an earlier writer left undone is finished. The caller must hold
     the folder's lease, and `guard` must ask the storage whether it still does. `check` may raise to refuse the folder,

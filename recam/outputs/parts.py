@@ -107,7 +107,10 @@ def read_facts(stored: Sequence[File]) -> Facts:
 
 
 def rewrite(data: str, uri: str, version: Version, columns: pa.Schema, statuses: Statuses | None = None) -> WriteTask:
-    """Return a task for a worker to rewrite a shard's stored results, with these input columns and statuses."""
+    """Return a task for a worker to rewrite a shard's stored results, casting its kept input columns to `columns`.
+
+    `statuses` gives each row a new publication status, of which LEFT_OUT drops the row. None keeps the stored ones.
+    """
     return WriteTask(uri, version.input_version, files_of(data, version), columns, statuses, version.reusable)
 
 
