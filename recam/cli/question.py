@@ -71,7 +71,7 @@ def explain(
         from recam.inference.explain import explain
     from recam.storage import files
 
-    explanation = explain(question, options)
+    explanation, system = explain(question, options)
     if html:
-        files.write(files.normalize(html), explanation_page(explanation))
+        files.write(files.normalize(html), explanation_page(explanation, system.describe()))
     return explanation

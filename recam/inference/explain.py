@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from recam.core.errors import UsageError
-from recam.core.formats import FORMAT_VERSION
+from recam.core.formats import FORMAT_VERSION, SystemSpec
 from recam.core.options import LoadOptions
 from recam.core.records import Answer, Question
 from recam.inference.choose import choose_settings
@@ -19,8 +19,8 @@ from recam.systems.chain import Scorer
 from recam.systems.probabilities import likeliest
 
 
-def explain(question: Question, options: LoadOptions) -> dict[str, Any]:
-    """Return a question's answer, and how much each word mattered to the stage that decided it."""
+def explain(question: Question, options: LoadOptions) -> tuple[dict[str, Any], SystemSpec]:
+    """Return a question's answer with how much each word mattered to it, and the system that gave the answer."""
     set_transformers_verbosity(options.verbose)
     system = choose_settings(options).system_for(question.subtask)
     if not system:
@@ -46,4 +46,4 @@ def explain(question: Question, options: LoadOptions) -> dict[str, Any]:
         **asdict(answer),
         "explained": explained,
         "words": list(map(asdict, words)),
-    }
+    }, system

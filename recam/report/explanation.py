@@ -37,13 +37,13 @@ def print_explanation(explanation: dict[str, Any]) -> None:
     print(f"\nMattered most: {listed}.")
 
 
-def explanation_page(explanation: dict[str, Any]) -> bytes:
+def explanation_page(explanation: dict[str, Any], system: str) -> bytes:
     parts = {
         "options": _options(explanation),
         "remarks": [*_remarks(explanation), _legend(explanation)],
         "words": _shaded(explanation),
     }
-    return render("explanation.html", question=explanation["question"], system=explanation["system"], **parts)
+    return render("explanation.html", question=explanation["question"], system=system, **parts)
 
 
 def _options(explanation: dict[str, Any]) -> list[dict[str, Any]]:

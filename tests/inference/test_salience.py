@@ -65,4 +65,5 @@ def test_users_text_stays_text_in_the_terminal_and_the_page(roberta, hostile, tm
     page = (tmp_path / "page.html").read_text()
     assert "&lt;img src=x&gt;" in page and "&lt;b&gt;red" in page and ">script</span>" in page
     assert not any(tag in page for tag in ("<script", "<img", "<b>"))
+    assert f"System: mlm ({roberta}" in page
     assert sum(json.loads(recam(*command, "--json").out)["probabilities"]) == pytest.approx(1)
