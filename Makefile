@@ -3,19 +3,22 @@ BIN := .venv/bin
 OUT ?= runs/gpu-check
 SIZE := real
 
-.PHONY: demo quick test lint docs gpu-check hosts-test
+.PHONY: demo quick test long-test lint docs gpu-check hosts-test
 
 demo: .venv/installed
 	$(BIN)/recam demo
 
 quick: lint
-	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (ray or s3 or slow)'
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (ray or s3 or slow or long)'
 
 docs: .venv/installed
 	$(BIN)/python docs/write_flags.py
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not long'
+
+long-test: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long
 
 lint: .venv/installed
 	$(BIN)/ruff check .

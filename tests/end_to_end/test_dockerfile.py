@@ -12,6 +12,7 @@ from tests.helpers import ROOT
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_its_files_suffice_and_its_install_resolves_to_the_tested_versions(tmp_path):
     lines = (ROOT / "Dockerfile").read_text().replace("/tmp/", f"{tmp_path}/").splitlines()
     steps = [shlex.split(line) for line in lines if line.startswith(("COPY", "RUN"))]

@@ -33,6 +33,7 @@ def rays_metrics(folder, own_ports, token):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_it_takes_a_job_listens_on_loopback_alone_and_ends_what_it_started(roberta, tmp_path):
     def shell(command, code=0):
         run = subprocess.run(f"{exports}{command}", shell=True, cwd=tmp_path, env=fresh, capture_output=True, text=True)

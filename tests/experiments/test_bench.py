@@ -173,6 +173,7 @@ def test_the_table_says_what_was_timed_and_on_what(roberta, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_fast_is_timed_beside_the_exact_pass_and_peers_that_cut_or_round(roberta, tmp_path):
     flags = ("--fast", "--agreement", "80%", "--model", roberta, "--rows", 16, "--rounds", 1, "--no-compile-peers")
     result = recam("bench", *flags, "--device", "cpu", "--json").json

@@ -10,6 +10,7 @@ from tests.helpers import ROOT, read_json
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_every_part_passes_and_leaves_its_results(tmp_path):
     run = subprocess.run(
         ["make", "gpu-check", "SIZE=tiny", f"OUT={tmp_path}"], cwd=ROOT, capture_output=True, text=True

@@ -20,6 +20,7 @@ def write_official(folder):
             write_rows(f"{folder}/{file.name}", colour_rows(40 if file.split == "trial" else 10, number))
 
 
+@pytest.mark.long
 def test_a_head_is_embedded_trained_on_two_workers_and_scored_on_s3_and_a_rerun_repeats_nothing(
     bert, bucket, monkeypatch
 ):

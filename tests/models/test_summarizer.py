@@ -67,6 +67,7 @@ def test_real_t5_equals_generate(t5):
     assert isinstance(summarizer._model.search, BeamSearch)
 
 
+@pytest.mark.long
 def test_real_bart_equals_generate():
     bart, passages = downloaded("facebook/bart-large-cnn"), PASSAGES[:2]
     summarizer = Summarizer(lambda: nullcontext(bart), FP32)

@@ -20,6 +20,7 @@ PROMPT = TYPED.replace(r"\n", "\n")
 PASSAGES = [row["article"] for row in SAMPLE[:3]]
 
 
+@pytest.mark.long
 def test_real_flan_t5_with_a_prompt_equals_generate():
     folder = downloaded("google/flan-t5-small")
     model, tokenizer = hf.AutoModelForSeq2SeqLM.from_pretrained(folder), hf.AutoTokenizer.from_pretrained(folder)
