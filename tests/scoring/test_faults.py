@@ -523,6 +523,15 @@ def test_a_users_dataset_asks_for_no_gpu_that_it_cannot_use(nodes, monkeypatch):
 
     defaults = RateBasedClusterAutoscaler.__init__.__kwdefaults__
     monkeypatch.setitem(defaults, "min_gap_between_autoscaling_requests_s", 0)
+    # Ray Data passes its requests on to the cluster only now and then, so they are noted where it makes them.
+    asked = []
+    send = RateBasedClusterAutoscaler._send_resource_request
+
+    def note(autoscaler, bundles):
+        asked.append(sum(bundle.get("GPU", 0) for bundle in bundles))
+        send(autoscaler, bundles)
+
+    monkeypatch.setattr(RateBasedClusterAutoscaler, "_send_resource_request", note)
     config = dataset._Config(None, None, None, placement.Placement(1, 1, use_gpu=True), "")
     node = nodes.add_node(num_cpus=0, **NODE | {"num_gpus": 1})
     try:
@@ -532,7 +541,7 @@ def test_a_users_dataset_asks_for_no_gpu_that_it_cannot_use(nodes, monkeypatch):
     finally:
         nodes.remove_node(node)
     assert sorted((row["id"], row["gpus"]) for row in rows) == [(number, 1) for number in range(12)]
-    assert max(used for used, _, _ in seen) == 1 and max(max(awaited, early) for _, awaited, early in seen) <= 1
+    assert max(used for used, _, _ in seen) == 1 and max(asked) <= 1 and len(asked) > 1
 
 
 @pytest.mark.parametrize("job", ["score", "train"])
