@@ -312,7 +312,9 @@ ShardJobOptions = ScoreOptions | SummarizeOptions
 class RecipeOptions:
     """`RecipeOptions` holds the hyperparameters of training that the user gave. None leaves one to the system."""
 
-    loss: Annotated[Loss | None, Flag("For mlm: what the right word competes with. By default the vocabulary.")] = None
+    loss: Annotated[
+        Loss | None, Flag("For mlm: what the right word competes with. The default depends on the preset and the rows.")
+    ] = None
     label_smoothing: Annotated[
         Share | None, Flag("For --loss options: the share of the target to spread over all options.", "SHARE")
     ] = None

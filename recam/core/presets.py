@@ -21,26 +21,30 @@ class PresetValues:
     language_model: str = "google/flan-t5-large"
     bert: str = "google-bert/bert-base-uncased"
     tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by stage, where it is not the paper's
+    # By stage, what replaces `tuning` if the training rows have many gaps.
+    many_gaps_tuning: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # What each stage is trained to read, where that is not the paper's choice. The trained folder keeps it.
     reading: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
-_ADAMW = {"warmup": 0.1, "schedule": "linear", "weight_decay": 0.01, "clip_norm": 1.0}
+_SCHEDULED = {"warmup": 0.1, "schedule": "linear", "clip_norm": 1.0}
+_ADAMW = {**_SCHEDULED, "weight_decay": 0.01}
 # On a few thousand rows, a classifier learns much less if it has a context to search as well.
 _QUESTION_ALONE = {"context": "none"}
 _FIRST_TOKENS = 128
 _START_OF_PASSAGE = {"context": "passage", "max_tokens": _FIRST_TOKENS}
-_LARGE_MLM: dict[str, Any] = {
-    "loss": "options",
-    "learning_rate": 4e-6,
-    "batch_size": 4,
-    "top_layers": 8,
-    "dropout": False,
-}
+_RANKING_MLM: dict[str, Any] = {"loss": "options", "top_layers": 8, "dropout": False}
+_LARGE_MLM = {**_RANKING_MLM, "learning_rate": 4e-6, "batch_size": 4}
 _LARGE_TOP5 = {**_ADAMW, "learning_rate": 3e-5, "top_layers": 6, "batch_size": 8, "dropout": False}
 
 PRESETS: dict[Preset, PresetValues] = {
-    "paper": PresetValues("FacebookAI/roberta-large", "google/pegasus-xsum", None),
+    "paper": PresetValues(
+        "FacebookAI/roberta-large",
+        "google/pegasus-xsum",
+        top_layers=None,
+        # The papers have no rows with many gaps, and on CLOTH their recipe lowers the accuracy.
+        many_gaps_tuning={"mlm": {**_SCHEDULED, **_RANKING_MLM}},
+    ),
     "large": PresetValues(
         "FacebookAI/roberta-large",
         "google/pegasus-xsum",
@@ -63,7 +67,7 @@ PRESETS: dict[Preset, PresetValues] = {
         tuning={
             # With more layers or epochs, it learns the training rows' right words by heart.
             "classifier": {**_ADAMW, "learning_rate": 1e-4, "top_layers": 2, "batch_size": 16},
-            "summarizer": {**_ADAMW, "learning_rate": 5e-4, "weight_decay": 0.0},
+            "summarizer": {**_SCHEDULED, "learning_rate": 5e-4},
         },
         reading={"classifier": _QUESTION_ALONE},
     ),

@@ -114,14 +114,17 @@ def is_head(system: str) -> bool:
     return stages_of(system)[0].recipe.get("top_layers") == 0
 
 
-def recipe_for(system: str, preset: Preset, **chosen: Any) -> Recipe:
+def recipe_for(system: str, preset: Preset, many_gaps: bool = False, **chosen: Any) -> Recipe:
     """Return a system's training hyperparameters under a preset, with the user's `chosen` ones in place of defaults.
 
-    A setting that does not apply to the system is a `UsageError`.
+    `many_gaps` asks for the defaults for training rows with many gaps. A setting that does not apply to the system is a
+    `UsageError`.
     """
     first, *later = stages_of(system)
     _require_applicable(system, chosen)
-    tuning = PRESETS[preset].tuning
+    tuning = dict(PRESETS[preset].tuning)
+    if many_gaps:
+        tuning.update(PRESETS[preset].many_gaps_tuning)
     defaults = {"top_layers": PRESETS[preset].top_layers, **first.recipe}
     if is_head(system):
         defaults["evaluations_per_epoch"] = _HEAD_EVALUATIONS / chosen.get("epochs", first.recipe["epochs"])

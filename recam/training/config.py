@@ -27,6 +27,7 @@ class FineTuneOptions(TrainingInputs):
 
     system: str
     recipe: Recipe
+    many_gaps_recipe: Recipe | None = None  # it replaces `recipe` if a training row has many gaps
 
     @property
     def smallest_batch(self) -> int:

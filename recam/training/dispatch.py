@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 from recam.cluster.job_context import open_job
@@ -94,9 +95,10 @@ def _train_with_seed(options: TrainOptions, seed: int) -> dict[str, Any]:
         _check_ensemble(options, given)
         training = build(FineTuneOptions, options, recipe=Recipe(**recipe_settings))
         return train_ensemble(EnsembleConfig(training, **blend_settings))
-    recipe = recipe_for(str(options.system), options.choices.preset, **recipe_settings)
+    choose_recipe = partial(recipe_for, str(options.system), options.choices.preset, **recipe_settings)
+    recipes = {"recipe": choose_recipe(), "many_gaps_recipe": choose_recipe(many_gaps=True)}
     _refuse(given, _ENSEMBLE_OPTIONS, f"is for an ensemble, not for {options.system}")
-    return fine_tune(build(FineTuneOptions, options, recipe=recipe))
+    return fine_tune(build(FineTuneOptions, options, **recipes))
 
 
 def _check_best(options: TrainOptions, given: Mapping[str, Any]) -> None:

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pytest
 
 import recam as library
+from recam.core.formats import Recipe
 from recam.core.metrics import Counts, accuracy_of
 from recam.core.records import GAP, Answer, Question, Rejection
 from recam.inputs.shards import list_shards
 from recam.inputs.slices import read_shard
 from recam.storage import files
-from tests.helpers import questions, read_json, read_predictions, read_rejections, recam, write_rows
+from tests.helpers import colour_rows, questions, read_json, read_predictions, read_rejections, recam, write_rows
 from tests.stand_in import rows
 
 SCHOOL = ("--gap", "_", "--column", "question=article", "--column", "article=", "--column", "label=answers")
@@ -255,6 +256,21 @@ def test_the_organisers_format_is_refused(local_corpus, tmp_path):
     local_corpus.run()
     finished = recam("submission", local_corpus.output, "--output", tmp_path / "answers.zip")
     assert finished.code == 2 and "many gaps" in finished.err
+
+
+@pytest.mark.usefixtures("local_ray", "worker_in_process")
+def test_mlm_takes_the_recipe_measured_on_cloth_only_for_many_gaps_and_flags_overrule_it(roberta, tmp_path):
+    def recipe(name, rows, *flags):
+        train = write_rows(tmp_path / f"{name}.jsonl", rows)
+        trained = recam("train", "mlm", "--model", roberta, "--train", train, "--output", tmp_path / name, *flags)
+        assert trained.code == 0, trained.err
+        return Recipe(**read_json(tmp_path / name / "system.json")["recipe"])
+
+    passages = [passage(f"p{row}", [0, 0, 1], MIXED) for row in range(3)]
+    measured = Recipe(loss="options", top_layers=8, dropout=False, warmup=0.1, schedule="linear", clip_norm=1)
+    assert recipe("many", passages) == recipe("many", passages) == measured
+    assert recipe("flags", passages, "--top-layers", "all") == measured.model_copy(update={"top_layers": None})
+    assert recipe("one", colour_rows(3)) == Recipe()
 
 
 @pytest.mark.usefixtures("local_ray", "worker_in_process")
