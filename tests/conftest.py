@@ -47,6 +47,7 @@ os.environ.update(
 )
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.fsync = lambda descriptor: None  # no test cuts the power, and thousands of files would each wait for the disk
 
 import boto3  # noqa: E402
 import hypothesis  # noqa: E402

@@ -4,7 +4,7 @@ import logging
 import threading
 from contextlib import contextmanager
 
-from moto.server import DomainDispatcherApplication, create_backend_app
+from moto.server import create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
@@ -16,7 +16,7 @@ def error(status, code, message=""):
 class S3Server:
     def __init__(self, port):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self._port, self._moto, self._lock = port, DomainDispatcherApplication(create_backend_app), threading.Lock()
+        self._port, self._moto, self._lock = port, create_backend_app("s3"), threading.Lock()
         self._intercept = lambda request, answer: answer()
 
     def start(self):
