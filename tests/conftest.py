@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import ExitStack
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -36,6 +38,10 @@ os.environ.update(
     RAY_AUTH_TOKEN=uuid.uuid4().hex,
     RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2",
     RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",  # one process less to start
+    # Ray's own metrics and events cost CPU time in every process.
+    RAY_enable_metrics_collection="false",
+    RAY_task_events_report_interval_ms="0",
+    REPORTER_UPDATE_INTERVAL_MS="600000",
     GLOO_SOCKET_IFNAME=next(name for _, name in socket.if_nameindex() if name.startswith("lo")),
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="test-key-id",
@@ -205,12 +211,28 @@ def local_corpus(tmp_path, tmp_path_factory):
     return Corpus(str(tmp_path), tmp_path_factory.mktemp("models"))
 
 
+def files_using(fixture, items):
+    return {item.path for item in items if fixture in item.fixturenames}
+
+
+@pytest.fixture(scope="session")
+def ray_connection():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray_stops_where_it_is_not_used(request, ray_connection):
+    """Files that use `local_ray` hand their Ray on to the next, since a start takes seconds."""
+    if request.path not in files_using("local_ray", request.session.items):
+        ray_connection.close()
+
+
 @pytest.fixture(scope="module")
-def local_ray():
+def local_ray(ray_connection):
     from recam.cluster import connection
 
-    with connection.connected(verbose=False):
-        yield
+    ray_connection.enter_context(connection.connected(verbose=False))
 
 
 @pytest.fixture
@@ -227,11 +249,16 @@ def worker_in_process(monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
-    """The marks of `make quick`. Tests with Ray go first, since they take longest."""
+    """Add the marks of `make quick`, and put the slowest files first: those with a Ray of their own, then with ours."""
     for item in items:
         if {"local_ray", "nodes"} & set(item.fixturenames):
             item.add_marker("ray")
         if "s3" in item.fixturenames or getattr(item, "callspec", mock.Mock(params={})).params.get("folder") == "s3":
             item.add_marker("s3")
     with_ray = {item.path for item in items if item.get_closest_marker("ray")}
-    items.sort(key=lambda item: item.path not in with_ray)
+    with_local_ray = files_using("local_ray", items)
+    items.sort(key=lambda item: (item.path not in with_ray, item.path in with_local_ray))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that torch, Transformers and Ray hold

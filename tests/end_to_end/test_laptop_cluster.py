@@ -40,7 +40,8 @@ def test_it_takes_a_job_listens_on_loopback_alone_and_ends_what_it_started(rober
         assert run.returncode == code, run.stdout + run.stderr
         return run.stdout
 
-    fresh = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_ACCESS", "RAY_AUTH"))}
+    dropped = ("AWS_ACCESS", "RAY_AUTH", "RAY_enable_metrics", "REPORTER_")
+    fresh = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     command = [sys.executable, "-m", "recam", "cluster", "--port", str(free_port()), "--s3-port", str(free_port())]
     with subprocess.Popen(command, env=fresh, stdout=subprocess.PIPE, text=True) as cluster:
         try:

@@ -149,6 +149,7 @@ def test_a_parquet_cell_that_is_not_utf8_rejects_its_row_alone(tmp_path):
 def test_a_row_past_the_limit_is_rejected_without_being_held(tmp_path, name, write):
     sizes = [1, (2 if name == "a.parquet" else 30) * MAX_ROW_BYTES, MAX_ROW_BYTES - 200, MAX_ROW_BYTES + 1, 1]
     file = saved(tmp_path, name, write([{**ROWS[2], "article": "x" * size} for size in sizes]))
+    read(tmp_path, f"small-{name}", write(ROWS))  # what the reader imports would count too
     tracemalloc.start()
     rows = read_slice_rows(cut(file)[0])
     _, peak = tracemalloc.get_traced_memory()

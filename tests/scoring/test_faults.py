@@ -45,7 +45,7 @@ SHARDS = {
     "b.csv.gz": compressed(delimited(ROWS[70:140]), "gzip"),
     "c.parquet": parquet(ROWS[140:]),
 }
-NODE = {"num_gpus": 0, "object_store_memory": 100 << 20}
+NODE = {"num_gpus": 0, "object_store_memory": 100 << 20, "include_log_monitor": False}
 
 
 @pytest.fixture(scope="module")
