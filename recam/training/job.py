@@ -55,7 +55,7 @@ def train(options: FineTuneOptions, read: TrainingRows | None = None) -> dict[st
         check_workers(options)
         trained.require_free(output, system.models)
         read = read or read_training_rows(options)
-        if options.many_gaps_recipe and any(row.gaps for row in read.labelled):
+        if options.many_gaps_recipe and any(len(row.gaps) > 1 for row in read.labelled):
             options = replace(options, recipe=options.many_gaps_recipe)
         splits = split(read.labelled, read.dev, options.recipe)
         system = system.model_copy(update={"trained_on": tuple(sorted({row.subtask for row in splits.train}))})

@@ -57,7 +57,7 @@ def test_it_listens_on_loopback_contacts_nothing_and_its_driver_needs_no_transfo
     (tmp_path / "sitecustomize.py").write_text(GUARD)
     home = tmp_path / "home"
     home.mkdir()
-    switches = ("RAY_", "GLOO_", "AWS_", "NCCL_")
+    switches = ("RAY_", "REPORTER_", "GLOO_", "AWS_", "NCCL_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(switches)}
     environment |= {"HOME": home, "RAY_TMPDIR": os.environ["RAY_TMPDIR"]}
     environment |= {"PYTHONPATH": tmp_path, "CONTACTS": tmp_path / "contacts"}

@@ -270,7 +270,7 @@ def test_mlm_takes_the_recipe_measured_on_cloth_only_for_many_gaps_and_flags_ove
     measured = Recipe(loss="options", top_layers=8, dropout=False, warmup=0.1, schedule="linear", clip_norm=1)
     assert recipe("many", passages) == recipe("many", passages) == measured
     assert recipe("flags", passages, "--top-layers", "all") == measured.model_copy(update={"top_layers": None})
-    assert recipe("one", colour_rows(3)) == Recipe()
+    assert recipe("one", [*colour_rows(3), passage("listed", [0])]) == Recipe()
 
 
 @pytest.mark.usefixtures("local_ray", "worker_in_process")
