@@ -223,7 +223,7 @@ def ray_connection():
 
 @pytest.fixture(scope="module", autouse=True)
 def _ray_stops_where_it_is_not_used(request, ray_connection):
-    """Files that use `local_ray` hand their Ray on to the next, since a start takes seconds."""
+    """Stop the shared Ray before a test file that does not use `local_ray`. Files that do use it share one start."""
     if request.path not in files_using("local_ray", request.session.items):
         ray_connection.close()
 
@@ -249,7 +249,7 @@ def worker_in_process(monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
-    """Add the marks of `make quick`, and put the slowest files first: those with a Ray of their own, then with ours."""
+    """Mark the tests that need Ray or S3, and order the files: own Ray cluster first, then shared Ray, then no Ray."""
     for item in items:
         if {"local_ray", "nodes"} & set(item.fixturenames):
             item.add_marker("ray")
