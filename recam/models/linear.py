@@ -42,14 +42,17 @@ class FrozenLinear:
     """A `FrozenLinear` computes linear layers that share their input as one product, without gradients.
 
     On most CPUs the weights are put in oneDNN's layout once, not at every call, and the activation is applied while the
-    product is still in the cache. On a GPU, the product's kernel applies a GELU or ReLU.
+    product is still in the cache. On a GPU, the product's kernel applies a GELU or ReLU. `few_rows` says that the
+    inputs will be small, as in a decoder's step.
     """
 
-    def __init__(self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, *linears: nn.Linear, activation: str | None = None, few_rows: bool = False
+    ) -> None:
         self._activation = activation
         self._weight = _concatenated([layer.weight.detach() for layer in linears], runtime.dtype).to(runtime.device)
         self._bias = _concatenated([layer.bias.detach() for layer in linears], runtime.dtype).to(runtime.device)
-        self._prepacked = runtime.on_cpu and _onednn_pays(runtime.dtype)
+        self._prepacked = runtime.on_cpu and _onednn_pays(runtime.dtype, few_rows)
         # cuBLAS has only the tanh form of GELU, whose error is below bf16's rounding.
         self._fuses_activation = (
             activation in ("gelu", "relu") and runtime.tuned_gpu and runtime.dtype is torch.bfloat16
@@ -76,10 +79,11 @@ def _concatenated(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     return torch.cat([part.to(dtype) for part in parts]) if len(parts) > 1 else parts[0].to(dtype)
 
 
-def _onednn_pays(dtype: torch.dtype) -> bool:
+def _onednn_pays(dtype: torch.dtype, few_rows: bool) -> bool:
     """True if this CPU multiplies in `dtype` faster with weights that are prepacked for oneDNN."""
     if not torch.backends.mkldnn.is_available():
         return False
     if dtype is torch.bfloat16:
         return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return torch.backends.cpu.get_cpu_capability() != "AVX2"  # without AVX-512, MKL's product is a tenth faster
+    # Without AVX-512, MKL's product is a tenth faster, but only many rows make up for its repacking at every call.
+    return few_rows or torch.backends.cpu.get_cpu_capability() != "AVX2"

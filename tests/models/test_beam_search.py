@@ -144,7 +144,7 @@ def test_a_recorded_step_can_be_replayed(searched, monkeypatch):
         return [search._workspace._beams.position, *search._workspace._beams.by_passage]
 
     monkeypatch.setattr(CudaGraphRunner, "_record", record)
-    monkeypatch.setattr("recam.models.linear._onednn_pays", lambda _: False)
+    monkeypatch.setattr("recam.models.linear._onednn_pays", lambda *_: False)
     search = ours(model, SEARCH, replace(FP32, tuned_gpu=True))
     search._batch_size = 16
     assert search(batch) == expected

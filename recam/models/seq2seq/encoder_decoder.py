@@ -36,7 +36,7 @@ class EncoderDecoder(ABC):
         words, spare = len(head_VH), -len(head_VH) % WORD_GROUP
         self.words, self._last_word = words + spare, words - 1
         weight, bias = functional.pad(head_VH, (0, 0, 0, spare)), functional.pad(bias_V, (0, spare), value=-1e30)
-        self._head = FrozenLinear(runtime, as_linear(weight, bias))
+        self._head = FrozenLinear(runtime, as_linear(weight, bias), few_rows=True)
 
     @staticmethod
     @abstractmethod

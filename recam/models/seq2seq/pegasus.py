@@ -92,11 +92,12 @@ class _Stack:
     @staticmethod
     def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[FrozenLinear, FrozenLinear]]:
         """Return the input and output linear layers of each of a layer's attentions, and then those of its MLP."""
-        linear, self_attention = partial(FrozenLinear, runtime), layer.self_attn
+        self_attention, cross_attention = layer.self_attn, getattr(layer, "encoder_attn", None)
+        linear = partial(FrozenLinear, runtime, few_rows=cross_attention is not None)
         qkv = linear(self_attention.q_proj, self_attention.k_proj, self_attention.v_proj)
         attention_out = linear(self_attention.out_proj)
         branches = [(qkv, attention_out)]
-        if cross_attention := getattr(layer, "encoder_attn", None):
+        if cross_attention:
             branches.append((linear(cross_attention.q_proj), linear(cross_attention.out_proj)))
         mlp_in, mlp_out = linear(layer.fc1, activation=activation), linear(layer.fc2)
         return [*branches, (mlp_in, mlp_out)]

@@ -65,6 +65,7 @@ class _Stack:
 
     def __init__(self, stack: Any, config: Any, runtime: Runtime) -> None:
         self._runtime, self._config = runtime, config
+        self._linear = partial(_linear, runtime, few_rows=stack.is_decoder)
         self._words = stack.embed_tokens.weight.detach().to(runtime.device)
         self._final_norm = self._norm(stack.final_layer_norm)
         self._attentions = [[self._attention(layer) for layer in block.layer[:-1]] for block in stack.block]
@@ -102,16 +103,15 @@ class _Stack:
         # T5 does not scale its scores, and our attention does.
         query = weights.q.weight.float() * self._config.d_kv**0.5
         projections = [query] if is_cross else [query, weights.k.weight, weights.v.weight]
-        runtime = self._runtime
-        return self._norm(layer.layer_norm), _linear(runtime, *projections), _linear(runtime, weights.o.weight)
+        return self._norm(layer.layer_norm), self._linear(*projections), self._linear(weights.o.weight)
 
     def _mlp(self, layer: Any) -> Layer:
         weights, norm = layer.DenseReluDense, self._norm(layer.layer_norm)
-        mlp_out = _linear(self._runtime, weights.wo.weight)
+        mlp_out = self._linear(weights.wo.weight)
         if not self._config.is_gated_act:
-            mlp_in = _linear(self._runtime, weights.wi.weight, activation="relu")
+            mlp_in = self._linear(weights.wi.weight, activation="relu")
             return lambda hidden: mlp_out(mlp_in(norm(hidden)))
-        gate_and_value = _linear(self._runtime, weights.wi_0.weight, weights.wi_1.weight)
+        gate_and_value = self._linear(weights.wi_0.weight, weights.wi_1.weight)
 
         def gated(hidden: Tensor) -> Tensor:
             gate, value = gate_and_value(norm(hidden)).chunk(2, -1)
@@ -126,5 +126,5 @@ class _Stack:
         )
 
 
-def _linear(runtime: Runtime, *weights: Tensor, activation: str | None = None) -> FrozenLinear:
-    return FrozenLinear(runtime, *map(as_linear, weights), activation=activation)
+def _linear(runtime: Runtime, *weights: Tensor, activation: str | None = None, few_rows: bool = False) -> FrozenLinear:
+    return FrozenLinear(runtime, *map(as_linear, weights), activation=activation, few_rows=few_rows)
