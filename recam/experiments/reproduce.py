@@ -219,6 +219,8 @@ class _Steps:
             system, choices = folder, ModelChoices()
         else:
             system, choices = setup.system, self._choices(setup.system, context=setup.context)
+            if not named_system(system, choices, preset_reading=bool(folder)).summarizer:
+                choices = replace(choices, summarizer=None, prompt=None)  # the job would warn that they are unused
             if folder:  # one stage of a trained system, which reads what it was trained to
                 choices = replace(choices, model=files.join(folder, setup.subfolder), **self._reading(system))
         subtasks = {

@@ -131,6 +131,14 @@ def test_a_stage_that_is_scored_alone_reads_what_its_preset_trained_it_to(lab):
     ]
 
 
+def test_only_a_row_that_reads_summaries_is_given_the_summarizer_and_its_prompt(lab):
+    assert lab.run("--only", "context-none,context-summary", "--prompt", "In short: {passage}").code == 0
+    assert [(job.context, bool(job.summarizer), job.prompt) for job in lab.scored] == [
+        ("none", False, None),
+        ("summary", True, "In short: {passage}"),
+    ]
+
+
 def test_linked_files_give_the_same_figures(lab, tmp_path):
     (tmp_path / "links").mkdir()
     for file in official.FILES:
