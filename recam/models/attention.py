@@ -3,7 +3,7 @@
 Shapes: T tokens of all sequences, B sequences, L tokens of one, H width, N heads, D = H / N.
 """
 
-from itertools import groupby
+from itertools import groupby, repeat
 
 import torch
 from torch import Tensor
@@ -25,9 +25,7 @@ def attend(qkv_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout:
         return _flash(query, key, value, batch.bounds, batch.longest, dropout).flatten(1)
     if runtime.tuned_gpu:
         return _padded(query, key, value, batch, runtime, dropout).flatten(1)
-    attend_sequence = _fused if runtime.fused_attention_pays else _plain
-    sequences = zip(*(part.transpose(0, 1).split(batch.lengths, 1) for part in (query, key, value)), strict=True)
-    return torch.cat([attend_sequence(query, key, value, dropout) for query, key, value in sequences]).flatten(1)
+    return _by_sequence(query, key, value, batch, runtime, dropout).flatten(1)
 
 
 def attend_with_bias(qkv_T3H: Tensor, bias_NLL: Tensor, batch: Batch, runtime: Runtime) -> Tensor:
@@ -35,18 +33,12 @@ def attend_with_bias(qkv_T3H: Tensor, bias_NLL: Tensor, batch: Batch, runtime: R
 
     The batch must have an exact shape, with no filler.
     """
-    qkv_T3ND = qkv_T3H.unflatten(1, (3, len(bias_NLL), -1))
-    query, key, value = qkv_T3ND.unbind(1)
+    query, key, value = qkv_T3H.unflatten(1, (3, len(bias_NLL), -1)).unbind(1)
     if runtime.triton:
         return runtime.kernels.attend_packed(query, key, value, batch.bounds, batch.longest, bias_NLL).flatten(1)
     if runtime.tuned_gpu:
         return _padded(query, key, value, batch, runtime, 0, bias_NLL).flatten(1)
-    attended = []
-    for length, sequence_L3ND in zip(batch.lengths, qkv_T3ND.split(batch.lengths), strict=True):
-        query, key, value = sequence_L3ND.permute(1, 2, 0, 3)[:, None]
-        result_1NLD = functional.scaled_dot_product_attention(query, key, value, bias_NLL[None, :, :length, :length])
-        attended.append(result_1NLD[0].transpose(0, 1))
-    return torch.cat(attended).flatten(1)
+    return _by_sequence(query, key, value, batch, runtime, 0, bias_NLL).flatten(1)
 
 
 def attend_equal_lengths(qkv_T3H: Tensor, heads: int, batch: Batch, runtime: Runtime, dropout: float = 0) -> Tensor:
@@ -111,19 +103,43 @@ def _padded(
     return attended.transpose(1, 2).flatten(0, 1).index_select(0, places_T)
 
 
-def _fused(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
+def _by_sequence(
+    query_TND: Tensor,
+    key_TND: Tensor,
+    value_TND: Tensor,
+    batch: Batch,
+    runtime: Runtime,
+    dropout: float,
+    bias_NLL: Tensor | None = None,
+) -> Tensor:
+    """Compute attention for one packed sequence at a time, in the way that is fastest on this CPU."""
+    attend_sequence = _fused if runtime.fused_attention_pays else _plain
+    parts = (part.transpose(0, 1).split(batch.lengths, 1) for part in (query_TND, key_TND, value_TND))
+    attended = []
+    for length, query, key, value in zip(batch.lengths, *parts, strict=True):
+        bias = None if bias_NLL is None else bias_NLL[:, :length, :length]
+        attended.append(attend_sequence(query, key, value, bias, dropout))
+    return torch.cat(attended)
+
+
+def _fused(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, bias_NLL: Tensor | None, dropout: float) -> Tensor:
     """Compute one sequence's attention with torch's fused kernel, and return [L, N, D]."""
-    attended = functional.scaled_dot_product_attention(query_NLD[None], key_NLD[None], value_NLD[None], None, dropout)
+    mask = None if bias_NLL is None else bias_NLL[None]
+    attended = functional.scaled_dot_product_attention(query_NLD[None], key_NLD[None], value_NLD[None], mask, dropout)
     return attended[0].transpose(0, 1)
 
 
-def _plain(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, dropout: float) -> Tensor:
+def _plain(query_NLD: Tensor, key_NLD: Tensor, value_NLD: Tensor, bias_NLL: Tensor | None, dropout: float) -> Tensor:
     """Compute one sequence's attention with plain matrix products, and return [L, N, D]."""
     query_NLD = query_NLD.contiguous() * query_NLD.shape[-1] ** -0.5
     # Softmax ignores what all keys share. Without it the scores are smaller, and bf16 rounds them less.
     key_NLD = key_NLD.contiguous()
     key_NLD = key_NLD - key_NLD.mean(1, keepdim=True)
     at_once = 2 * torch.get_num_threads()  # so few heads that their scores stay in the cores' caches
-    groups = zip(query_NLD.split(at_once), key_NLD.split(at_once), value_NLD.contiguous().split(at_once), strict=True)
-    attended = [functional.dropout((query @ key.mT).softmax(-1), dropout) @ value for query, key, value in groups]
-    return torch.cat([heads.transpose(0, 1) for heads in attended], 1)
+    groups = [part.split(at_once) for part in (query_NLD, key_NLD, value_NLD.contiguous())]
+    biases = repeat(None) if bias_NLL is None else bias_NLL.split(at_once)
+    attended = []
+    for query, key, value, bias in zip(*groups, biases, strict=False):
+        scores = query @ key.mT if bias is None else torch.baddbmm(bias, query, key.mT)
+        attended.append((functional.dropout(scores.softmax(-1), dropout) @ value).transpose(0, 1))
+    return torch.cat(attended, 1)

@@ -170,6 +170,12 @@ def test_a_passage_with_scores_that_are_not_finite_spoils_no_other(searched):
     assert search(batch[:4]) == expected[:4]
 
 
+def test_attention_by_plain_products_gives_generates_tokens(searched, monkeypatch):
+    monkeypatch.setattr(Runtime, "fused_attention_pays", False)
+    model, batch, expected = searched
+    assert ours(model, SEARCH)(batch) == expected
+
+
 def test_bf16_mostly_agrees(searched):
     model, batch, expected = searched
     assert sum(map(list.__eq__, ours(model, SEARCH, BF16)(batch), expected)) > len(batch) / 2
