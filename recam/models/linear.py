@@ -42,8 +42,8 @@ class FrozenLinear:
     """A `FrozenLinear` computes linear layers that share their input as one product, without gradients.
 
     On most CPUs the weights are put in oneDNN's layout once, not at every call, and the activation is applied while the
-    product is still in the cache. On a GPU, the product's kernel applies a GELU or ReLU. `few_rows` says that the
-    inputs will be small, as in a decoder's step.
+    product is still in the cache. On a GPU, the product's kernel applies a GELU or ReLU. Pass `few_rows` if the
+    inputs will be small, as in a decoder's step: oneDNN's layout then pays without AVX-512 too.
     """
 
     def __init__(

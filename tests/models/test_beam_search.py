@@ -161,9 +161,12 @@ def test_a_batch_that_does_not_fit_is_halved(searched, monkeypatch):
     assert ours(model, SEARCH)(batch) == expected
 
 
-def test_a_passage_with_scores_that_are_not_finite_spoils_no_other(searched):
+@pytest.mark.parametrize(("fused", "tuned_gpu"), [(True, False), (False, False), (True, True)])
+def test_a_passage_with_scores_that_are_not_finite_spoils_no_other(searched, monkeypatch, fused, tuned_gpu):
+    monkeypatch.setattr(Runtime, "fused_attention_pays", fused)
+    monkeypatch.setattr(CudaGraphRunner, "_record", lambda _, step: step)
     model, batch, expected = searched
-    search = ours(model, SEARCH)
+    search = ours(model, SEARCH, replace(FP32, tuned_gpu=tuned_gpu))
     encoder = search._model._encoder
     encoder._words = torch.cat([encoder._words, torch.full_like(encoder._words[:1], torch.nan)])
     assert search([[300] * POSITIONS, *batch[:3]]) == [[], *expected[:3]]

@@ -32,13 +32,15 @@ class BeamCache:
         self._padding = torch.empty(passages * source_length, **like)
         self._lengths_B = torch.empty(passages, dtype=torch.long, device=model.runtime.device)
         self._beam_numbers = torch.arange(config.beams, device=model.runtime.device)
+        # A GPU needs one call for all passages, and plain products would copy the keys of a shorter passage.
+        self._skips_padding = model.runtime.fused_attention_pays and not model.runtime.tuned_gpu
 
     def start(self, lengths: Sequence[int], padded_length: int) -> None:
-        """Clear a beam search's key-value cache for new passages of these lengths, and mask their padding."""
+        """Prepare a beam search's key-value cache for new passages of these lengths."""
         # With the same padded length a passage is always at the same address, as a CUDA graph needs.
         shape = (len(lengths), self._model.heads, padded_length, self._summary_L2BNMD.shape[-1])
         self._source_L2BNSD = self._source[..., : math.prod(shape)].unflatten(2, shape)
-        if self._model.runtime.tuned_gpu:  # only a GPU reads unwritten slots, where a masked NaN would still spread
+        if not self._skips_padding:  # unwritten slots are then read, and a masked NaN would still spread
             self._source_L2BNSD.zero_()
             self._summary_L2BNMD[:, :, : len(lengths)].zero_()
         lengths_B = self._lengths_B[: len(lengths)].copy_(self._model.runtime.send(np.array(lengths)))
@@ -91,26 +93,25 @@ class BeamCache:
             key, value = self._source_L2BNSD[layer, :, :passages]
             if runtime.triton:
                 return _merge_heads(runtime.kernels.attend_cached(query, key, value, padding, self._lengths_B))
-            if runtime.tuned_gpu:
+            if self._skips_padding:
+                return _merge_heads(self._attend_unpadded(query, key, value))
+            if runtime.fused_attention_pays:
                 return _merge_heads(functional.scaled_dot_product_attention(query, key, value, padding))
-            return _merge_heads(self._attend_unpadded(query, key, value))
+            return _merge_heads(((query * query.shape[-1] ** -0.5) @ key.mT).add_(padding).softmax(-1) @ value)
 
         return attend_self, attend_source
 
     def _attend_unpadded(self, query_BNKD: Tensor, key_BNSD: Tensor, value_BNSD: Tensor) -> Tensor:
         """Attend to the passages' keys and values without their padding, and return [B, N, K, D].
 
-        On a CPU, reading those from memory takes most of the time. Neighbours of equal length share one call.
+        On a CPU, reading the keys and values takes most of the time. Neighbours of equal length share one call.
         """
         attended, start = [], 0
         for length, neighbours in groupby(self._lengths_B[: len(query_BNKD)].tolist()):
             run = slice(start, start + len(list(neighbours)))
             start = run.stop
-            query, key, value = query_BNKD[run], key_BNSD[run, :, :length], value_BNSD[run, :, :length]
-            if self._model.runtime.fused_attention_pays:
-                attended.append(functional.scaled_dot_product_attention(query, key, value))
-            else:
-                attended.append(((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value)
+            key, value = key_BNSD[run, :, :length], value_BNSD[run, :, :length]
+            attended.append(functional.scaled_dot_product_attention(query_BNKD[run], key, value))
         return torch.cat(attended)
 
 

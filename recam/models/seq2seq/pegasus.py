@@ -93,7 +93,8 @@ class _Stack:
     def _branches(layer: Any, activation: str, runtime: Runtime) -> list[tuple[FrozenLinear, FrozenLinear]]:
         """Return the input and output linear layers of each of a layer's attentions, and then those of its MLP."""
         self_attention, cross_attention = layer.self_attn, getattr(layer, "encoder_attn", None)
-        linear = partial(FrozenLinear, runtime, few_rows=cross_attention is not None)
+        is_decoder = cross_attention is not None
+        linear = partial(FrozenLinear, runtime, few_rows=is_decoder)
         qkv = linear(self_attention.q_proj, self_attention.k_proj, self_attention.v_proj)
         attention_out = linear(self_attention.out_proj)
         branches = [(qkv, attention_out)]
