@@ -1,10 +1,11 @@
 """Print the papers' tables, with recam's figures beside the published ones."""
 
+from shlex import quote
 from typing import Any
 
 from recam.core.papers import OWN_TABLE
 from recam.core.presets import PRESETS
-from recam.report.terminal import interval, new_table, percent, print_table, printable
+from recam.report.terminal import interval, new_table, one_line, percent, print_table, printable
 
 
 def print_reproduction(reproduction: dict[str, Any]) -> None:
@@ -16,7 +17,7 @@ def print_reproduction(reproduction: dict[str, Any]) -> None:
     if reproduction["trained_on"] == "trial":
         smaller = ", which are smaller and easier than the papers' train files"
     flags = {"preset": reproduction["preset"], **reproduction["overrides"]}
-    given = printable(" ".join(f"--{name.replace('_', '-')} {value}" for name, value in flags.items()))
+    given = one_line(" ".join(f"--{name.replace('_', '-')} {quote(str(value))}" for name, value in flags.items()))
     print(f"With {given}, trained on the {reproduction['trained_on']} files{smaller}.")
     print(_models_sentence(reproduction))
     if any(result["title"] == OWN_TABLE.title for result in reproduction["tables"]):

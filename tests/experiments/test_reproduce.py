@@ -139,6 +139,11 @@ def test_only_a_row_that_reads_summaries_is_given_the_summarizer_and_its_prompt(
     ]
 
 
+def test_the_prompt_is_printed_as_it_is_typed(lab):
+    prompt = r"In short:\n\n{passage}"
+    assert f"--prompt '{prompt}'" in lab.run("--only", "context-summary", "--prompt", prompt).out
+
+
 def test_linked_files_give_the_same_figures(lab, tmp_path):
     (tmp_path / "links").mkdir()
     for file in official.FILES:
