@@ -32,7 +32,7 @@ class BeamCache:
         self._padding = torch.empty(passages * source_length, **like)
         self._lengths_B = torch.empty(passages, dtype=torch.long, device=model.runtime.device)
         self._beam_numbers = torch.arange(config.beams, device=model.runtime.device)
-        # A GPU needs one call for all passages, and plain products would copy the keys of a shorter passage.
+        # Skipping does not pay on a GPU, which needs one call for all, nor with plain products, which copy a slice.
         self._skips_padding = model.runtime.fused_attention_pays and not model.runtime.tuned_gpu
 
     def start(self, lengths: Sequence[int], padded_length: int) -> None:
