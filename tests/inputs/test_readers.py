@@ -149,14 +149,15 @@ def test_a_parquet_cell_that_is_not_utf8_rejects_its_row_alone(tmp_path):
 def test_a_row_past_the_limit_is_rejected_without_being_held(tmp_path, name, write):
     sizes = [1, (2 if name == "a.parquet" else 30) * MAX_ROW_BYTES, MAX_ROW_BYTES - 200, MAX_ROW_BYTES + 1, 1]
     file = saved(tmp_path, name, write([{**ROWS[2], "article": "x" * size} for size in sizes]))
-    read(tmp_path, f"small-{name}", write(ROWS))  # what the reader imports would count too
-    tracemalloc.start()
-    rows = read_slice_rows(cut(file)[0])
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    peaks = []
+    for _ in range(3):  # imports, and the growth of Python's table of interned strings, count too, but not each time
+        tracemalloc.start()
+        rows = read_slice_rows(cut(file)[0])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
     too_long = "the row is longer than the limit of 1 MiB"
     assert verdicts(rows) == ["x", too_long, "x", too_long, "x"]
-    assert peak < 25 * MAX_ROW_BYTES
+    assert min(peaks) < 15 * MAX_ROW_BYTES
 
 
 def test_a_line_of_exactly_the_limit_is_read(tmp_path):

@@ -234,7 +234,8 @@ def test_intervals_cover_the_true_accuracy_when_passages_differ_in_difficulty(pa
 
 
 def test_python_and_the_commands_for_one_question_take_many_gaps(roberta, tmp_path):
-    good, predictor = passage("p", [0, 1]), library.load(model=roberta)
+    good = passage("p", [0, 1])
+    predictor = library.load(model=roberta, precision="fp32")  # as `explain` computes, on any CPU
     predictions = predictor.predict([good, *rows("r", 1)])
     assert [prediction.gap_number for prediction in predictions] == [0, 1, None]
     frame = predictor.predict(pd.DataFrame([passage("q", [0, 0, 0], MIXED), good], index=[7, 8]))
@@ -246,8 +247,8 @@ def test_python_and_the_commands_for_one_question_take_many_gaps(roberta, tmp_pa
 
     asked = (write_rows(tmp_path / "rows.jsonl", [passage("first", [0, 0]), good]), "--row", 1, "--model", roberta)
     assert "Row 1 has gaps 0 to 1. Choose one with --gap-number." in recam("predict", *asked).err
-    for command in ("predict", "explain"):
-        probabilities = recam(command, *asked, "--gap-number", 1, "--json").json["probabilities"]
+    for command in (("predict", "--precision", "fp32"), ("explain",)):
+        probabilities = recam(*command, *asked, "--gap-number", 1, "--json").json["probabilities"]
         assert probabilities == pytest.approx(predictions[1].probabilities, abs=1e-4)
 
 

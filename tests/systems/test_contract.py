@@ -110,10 +110,20 @@ def test_it_can_be_read_fast_with_its_weights_loaded_once(system):
     exact, fast = (answer_fast(settings, rows, scorer, thresholds) for thresholds in ({}, {SHORT: 0}))
     assert exact == scorer.answer(system, rows) and len(opened) == len(set(opened))
     assert all(answer.decided_by.endswith(":short") for answer in fast if answer.decided_by != "cosine")
-    assert sum(quick.prediction == slow.prediction for quick, slow in zip(fast, exact, strict=True)) >= 16
+    assert len({answer.probabilities for answer in fast[:2]}) == 2, "the cut leaves the question's text"
     assert sum(answer.work for answer in fast) <= 0.6 * sum(answer.work for answer in exact)
     never = answer_fast(settings, rows, scorer, {SHORT: 99, INT8: 99})
     assert never == exact
+
+
+def test_the_short_step_changes_no_answer_to_a_row_that_it_need_not_cut(system, scorer):
+    settings = ScoreSettings(systems={"*": system}, subtask=None, precision="fp32")
+    exact = [answer.prediction for answer in scorer.answer(system, UNSEEN)]
+    assert [answer.prediction for answer in answer_fast(settings, UNSEEN, scorer, {SHORT: 0})] == exact
+    # Int8 takes its scales from the sample text, and clips what a tiny model has learned for other text. So this asks
+    # only for more than the half that ignoring the question would give.
+    in_int8 = answer_fast(settings, UNSEEN, Scorer(as_it_is, FP32.for_fast()), {SHORT: 0})
+    assert sum(answer.prediction == prediction for answer, prediction in zip(in_int8, exact, strict=True)) > 12
 
 
 def test_it_saves_and_loads_to_the_same_answers(trained, scorer):
