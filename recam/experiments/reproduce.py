@@ -1,7 +1,7 @@
 """Train and score the rows of the papers' tables. Each step is an ordinary job, and so resumes."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -105,29 +105,32 @@ def _table(
     """Reproduce one of the papers' tables, and return its entry in reproduce.json.
 
     Each cell has the published figure. If there is a data `split` to score, the cell's system is trained and scored as
-    needed, and recam's figure is added.
+    needed, and recam's figure is added. A row with figures for both subtasks also gets one for the two together.
     """
     rows = []
     for row in table.rows:
-        figures: dict[str, dict[str, Any]] = {}
-        for column in options.columns_of(row):
-            figures[column] = {"paper": row.published(column)}
-            if split:
-                figures[column] |= _figure(row, column, split, by_seed)
-        rows.append({"name": row.name, "figures": figures})
+        columns = options.columns_of(row)
+        figures: dict[str, dict[str, Any]] = {column: {"paper": row.published(column)} for column in columns}
+        entry: dict[str, Any] = {"name": row.name, "figures": figures}
+        if split:
+            for column in columns:
+                figures[column] |= _figure(row, [column], split, by_seed)
+            if set(SUBTASKS) <= set(columns):
+                entry["overall"] = _figure(row, SUBTASKS, split, by_seed)
+        rows.append(entry)
     return {"title": table.title, "paper_split": table.split, "split": split, "rows": rows}
 
 
-def _figure(row: Row, column: str, split: Split, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
-    """Train and score the system behind one cell of a paper's table, and return its accuracy and calibration.
+def _figure(row: Row, columns: Sequence[str], split: Split, by_seed: list[list["_Steps"]]) -> dict[str, Any]:
+    """Train and score the systems behind some cells of a row of a paper's table, and return accuracy and calibration.
 
-    The figures cover all folds and seeds.
+    The figures cover those cells together, with all folds and seeds.
     """
     if not row.setup.training:
         by_seed = by_seed[:1]  # no seed changes an untrained system
     if split is not Split.DEV:
         by_seed = [folds[:1] for folds in by_seed]  # both folds would score the same trial rows
-    return figure_of([[steps.part(row, column, split) for steps in folds] for folds in by_seed])
+    return figure_of([[steps.part(row, column, split) for column in columns for steps in folds] for folds in by_seed])
 
 
 class _Steps:

@@ -37,15 +37,21 @@ def _print_rows(rows: list[dict[str, Any]]) -> None:
     unchanged = set()
     for row in rows:
         for index, (column, figure) in enumerate(row["figures"].items()):
-            spread = f" ± {100 * figure['deviation']:.2f}" if "deviation" in figure else ""
-            measured = percent(figure.get("accuracy")) + spread, interval(figure.get("ci95"))
-            error = "-" if figure.get("calibration_error") is None else f"{figure['calibration_error']:.3f}"
-            table.add_row(row["name"] if index == 0 else "", column, *measured, percent(figure["paper"]), error)
+            table.add_row(row["name"] if index == 0 else "", column, *_cells(figure))
             unchanged |= {f"{stage} for subtask {column[-1]}" for stage in figure.get("kept_starting_weights", [])}
+        if "overall" in row:
+            table.add_row("", "1 and 2", *_cells(row["overall"]))
     notes = []
     if unchanged:
         notes = [f"Training did not help, and the starting weights were kept: {', '.join(sorted(unchanged))}.", ""]
     print_table(table, *notes)
+
+
+def _cells(figure: dict[str, Any]) -> tuple[str, ...]:
+    """Return the texts of a figure's accuracy, its interval, the paper's accuracy and the calibration error."""
+    spread = f" ± {100 * figure['deviation']:.2f}" if "deviation" in figure else ""
+    error = "-" if figure.get("calibration_error") is None else f"{figure['calibration_error']:.3f}"
+    return percent(figure.get("accuracy")) + spread, interval(figure.get("ci95")), percent(figure.get("paper")), error
 
 
 def _models_sentence(reproduction: dict[str, Any]) -> str:

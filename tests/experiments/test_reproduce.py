@@ -102,6 +102,17 @@ def test_departures_from_the_preset_and_the_official_files_are_named(lab):
     assert "differ from the official files: Task_1_Imperceptibility.jsonl" in out
 
 
+def test_subtasks_1_and_2_also_get_a_figure_together(lab):
+    write_rows(lab.data / "training_data/Task_2_dev.jsonl", colour_rows(1, seed=99))
+    [row] = lab.run("--only", "top5-untrained", "--json").json["tables"][0]["rows"]
+    assert [(figure["correct"], figure["labelled"]) for figure in row["figures"].values()] == [(1, 4), (0, 1)]
+    assert (row["overall"]["accuracy"], row["overall"]["labelled"]) == (0.2, 5)
+    [crossed] = lab.run("--only", "cascade", "--json").json["tables"][1]["rows"]
+    assert (len(crossed["figures"]), crossed["overall"]["labelled"], crossed["overall"]["accuracy"]) == (4, 5, 1)
+    assert "1 and 2 20.00%" in " ".join(lab.run("--only", "top5-untrained").out.split())
+    assert "1 and 2" not in lab.run("--only", "top5-untrained", "--subtasks", "1").out
+
+
 def test_only_the_subtasks_that_are_asked_for_are_trained_and_scored(lab):
     first, second = lab.run("--only", "cascade", "--subtasks", "1", "--json").json["tables"]
     assert accuracies(first) == accuracies(second) == {"cascade": [1]}
