@@ -140,6 +140,11 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def modernbert(tmp_path_factory):
+    return tiny.modernbert(tmp_path_factory.mktemp("modernbert"))
+
+
+@pytest.fixture(scope="session")
 def electra(tmp_path_factory):
     return tiny.electra(tmp_path_factory.mktemp("electra"))
 

@@ -38,6 +38,14 @@ def roberta(folder):
     return save(hf.RobertaForMaskedLM, config, tokenizer, folder)
 
 
+def modernbert(folder):
+    tokenizer = byte_tokenizer()
+    ids = {"bos_token_id": 0, "cls_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "sep_token_id": 2}
+    sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": POSITIONS, "local_attention": 16}
+    config = hf.ModernBertConfig(initializer_range=0.2, **ids, **sizes, **SHAPE)
+    return save(hf.ModernBertForMaskedLM, config, tokenizer, folder)
+
+
 def gpt2(folder):
     tokenizer = byte_tokenizer()
     tokenizer.backend_tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)  # which adds no token

@@ -110,10 +110,18 @@ def test_it_can_be_read_fast_with_its_weights_loaded_once(system):
     exact, fast = (answer_fast(settings, rows, scorer, thresholds) for thresholds in ({}, {SHORT: 0}))
     assert exact == scorer.answer(system, rows) and len(opened) == len(set(opened))
     assert all(answer.decided_by.endswith(":short") for answer in fast if answer.decided_by != "cosine")
-    assert len({answer.probabilities for answer in fast[:2]}) == 2, "the cut leaves the question's text"
     assert sum(answer.work for answer in fast) <= 0.6 * sum(answer.work for answer in exact)
     never = answer_fast(settings, rows, scorer, {SHORT: 99, INT8: 99})
     assert never == exact
+
+
+def test_the_short_step_cuts_the_passage_and_keeps_the_question(system, scorer, monkeypatch):
+    # A tiny model knows only the lengths that it was trained on.
+    monkeypatch.setattr("recam.inference.fast.SHORT_TOKENS", 24)
+    settings = ScoreSettings(systems={"*": system}, subtask=None, precision="fp32")
+    rows = [replace(row, passage=f"{row.passage} " * 30) for row in UNSEEN]
+    answers = answer_fast(settings, rows, scorer, {SHORT: 0})
+    assert sum(answer.prediction == row.label for answer, row in zip(answers, rows, strict=True)) >= 16
 
 
 def test_the_short_step_changes_no_answer_to_a_row_that_it_need_not_cut(system, scorer):

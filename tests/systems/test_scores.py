@@ -17,6 +17,7 @@ from tests.helpers import BF16, FP32, downloaded, load_stage, option_scores, que
 from tests.tiny import POSITIONS
 
 ROWS = questions()[:12]
+MASKED_LMS = ["roberta", "bert", "modernbert"]  # RoBERTa takes the packed path, and the others the padded one
 
 
 def running_text(question, word, question_first):
@@ -45,7 +46,7 @@ def short(rows):
     return [replace(row, passage=" ".join(row.passage.split()[: 8 + row.row])) for row in rows]
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])  # the packed path, and the padded one
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 @pytest.mark.parametrize("name", ["mlm", "top5"])
 def test_option_scores_equal_a_plain_forward_pass_in_any_batch(request, architecture, name):
     folder, rows = request.getfixturevalue(architecture), short(ROWS)
@@ -72,7 +73,7 @@ def test_real_roberta_equals_a_plain_forward_pass():
     assert "safety" in stage.answer(stage.read(rows[:1]))[0].top_words
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 def test_top_words_are_the_models_five_likeliest(request, architecture):
     folder, row = request.getfixturevalue(architecture), short(ROWS)[0]
     model, tokenizer = AutoModelForMaskedLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
@@ -82,7 +83,7 @@ def test_top_words_are_the_models_five_likeliest(request, architecture):
     assert stage.answer(stage.read([row]))[0].top_words == tuple(tokenizer.decode([token]).strip() for token in top)
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path):
     untrained = load_stage("classifier", request.getfixturevalue(architecture), recipe=Recipe())
     untrained.trainable.save(untrained.trainable.trained_weights(), tmp_path)
@@ -98,7 +99,7 @@ def test_classifier_equals_a_plain_forward_pass(request, architecture, tmp_path)
         assert answer.prediction == logits.softmax(-1)[:, 1].argmax()
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 def test_each_loss_of_mlm_is_that_of_the_plain_scores(request, architecture):
     folder, rows = request.getfixturevalue(architecture), short(ROWS)
     scores, labels = torch.tensor(list(plain_scores(folder, rows, True))), torch.tensor([row.label for row in rows])
@@ -132,7 +133,7 @@ def test_electra_refuses_another_kind_of_model(roberta):
         load_stage("electra", roberta)
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, device):
     if device == "cuda" and not torch.cuda.is_available():
@@ -148,14 +149,14 @@ def test_bf16_stays_near_fp32_and_keeps_its_head_in_fp32(request, architecture, 
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 def test_the_classifiers_head_is_in_fp32_too(request, architecture):
     stage = load_stage("classifier", request.getfixturevalue(architecture), runtime=BF16, recipe=Recipe())
     logits = stage.model.layers.logits(pack(stage.processor.inputs(stage.read(ROWS)[0]), BF16))
     assert not torch.equal(logits, logits.bfloat16().float())
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 def test_the_head_sees_only_the_gaps(request, architecture):
     stage = load_stage("mlm", request.getfixturevalue(architecture), recipe=Recipe())
     encodings = stage.read([replace(row, options=("red", "green")) for row in ROWS])
@@ -185,7 +186,7 @@ def test_only_the_passage_is_cut_and_it_is_flagged(roberta, name, max_tokens):
     assert len(stage.answer([long, empty])) == 2
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", MASKED_LMS)
 def test_control_tokens_and_gaps_in_text_stay_text(request, architecture):
     folder = request.getfixturevalue(architecture)
     tokenizer, stage = AutoTokenizer.from_pretrained(folder), load_stage("mlm", folder)

@@ -61,7 +61,7 @@ def test_without_held_out_rows_the_last_step_is_kept(roberta):
     assert (training.report()["kept_step"], training.report()["helped"]) == (last.step, None)
 
 
-@pytest.mark.parametrize("architecture", ["roberta", "bert"])
+@pytest.mark.parametrize("architecture", ["roberta", "bert", "modernbert"])
 @pytest.mark.parametrize("runtime", [FP32, BF16], ids=["fp32", "bf16"])
 def test_top_layers_leaves_every_other_weight_exactly_as_it_was(request, architecture, runtime, tmp_path):
     folder, recipe = request.getfixturevalue(architecture), Recipe(learning_rate=3e-3, top_layers=2)
@@ -70,9 +70,9 @@ def test_top_layers_leaves_every_other_weight_exactly_as_it_was(request, archite
     stage.trainable.save(training.best_weights, tmp_path)
     before, after = load_file(folder / "model.safetensors"), load_file(tmp_path / "model.safetensors")
     changed = {name for name in before if not torch.equal(before[name], after[name])}
-    assert {name.split(".")[3] for name in changed if ".layer." in name} == {"1", "2"}
+    assert {part for name in changed for part in name.split(".") if part.isdigit()} == {"1", "2"}
     assert not any("embeddings" in name for name in changed)
-    assert any(not name.startswith(architecture) for name in changed)
+    assert any(not name.startswith((architecture, "model.")) for name in changed)
 
 
 def test_a_restored_run_ends_where_an_unbroken_one_does(roberta):
